@@ -1,0 +1,1 @@
+"""The operations, as their callers see them."""

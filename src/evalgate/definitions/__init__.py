@@ -1,0 +1,1 @@
+"""Suites and cases: how they are written, hashed and found."""

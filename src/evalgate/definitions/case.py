@@ -1,0 +1,155 @@
+"""A case: an input, what is expected of it, and its own graders."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from evalgate.graders.base import Grader
+from evalgate.graders.parse import as_graders
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.run import Expected
+from evalgate.schema.text import shorten
+
+_ARGUMENTS = ("name", "variables", "messages", "expected", "expect", "tags")
+_WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
+_INPUT_KEYS = ("variables", "messages")
+_EXPECTED_KEYS = ("text", "json", "facts")
+
+
+class Source(NamedTuple):
+    """Where something is written."""
+
+    file: str
+    line: int | None
+
+
+def caller_source() -> Source:
+    """The line that called the function that calls this."""
+    frame = sys._getframe(2)
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Case:
+    """One input to a target, with what is expected of the run."""
+
+    __slots__ = ("expect", "expected", "messages", "name", "source", "tags", "variables")
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        messages: Sequence[Mapping[str, Any]] | None = None,
+        expected: Json = None,
+        expect: Iterable[Grader | Mapping[str, Any]] = (),
+        tags: Iterable[str] = (),
+        **unknown: object,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise DefinitionError(f"a case needs a name, as text; got {name!r}", path="name")
+        self.name = name
+        self.source: Source | None = caller_source()
+        try:
+            if unknown:
+                refuse_unknown_keys(unknown, _ARGUMENTS)
+            self.variables = _variables(variables)
+            self.messages = _messages(messages)
+            self.expected = _expected(expected)
+            self.expect = as_graders(expect, "expect")
+            self.tags = _tags(tags)
+        except DefinitionError as error:
+            raise error.within(f"case {shorten(name)!r}") from None
+
+    def __repr__(self) -> str:
+        return f"Case({self.name!r})"
+
+
+def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Case:
+    name: Any = wire.get("name")
+    try:
+        for key in _INPUT_KEYS:
+            if key in wire:
+                raise DefinitionError(f'{key!r} belongs inside "input": {{...}}', path=key)
+        refuse_unknown_keys(wire, _WIRE_KEYS)
+        given = {} if wire.get("input") is None else wire["input"]
+        if not isinstance(given, Mapping):
+            raise DefinitionError(
+                'input must be an object, such as {"variables": {...}}', path="input"
+            )
+        refuse_unknown_keys(given, _INPUT_KEYS)
+    except DefinitionError as error:
+        raise error.within(f"case {shorten(str(name))!r}") from None
+    expected = wire.get("expected")
+    if isinstance(expected, Mapping) and expected.keys() <= set(_EXPECTED_KEYS):
+        expected = Expected(**expected)
+    case = Case(
+        name,
+        variables=given.get("variables"),
+        messages=given.get("messages"),
+        expected=expected,
+        expect=() if wire.get("expect") is None else wire["expect"],
+        tags=() if wire.get("tags") is None else wire["tags"],
+    )
+    case.source = source
+    return case
+
+
+def case_input(case: Case) -> JsonObject:
+    given = {"variables": case.variables, "messages": case.messages}
+    return {key: value for key, value in given.items() if value}
+
+
+def _variables(variables: object) -> JsonObject:
+    if variables is None:
+        return {}
+    if not isinstance(variables, Mapping):
+        raise DefinitionError(
+            'variables must map names to values, such as {"message": "Hi"}', path="input.variables"
+        )
+    converted: JsonObject = strict_json(variables, "variables")
+    return converted
+
+
+def _messages(messages: object) -> list[JsonObject]:
+    if messages is None:
+        return []
+    converted = strict_json(messages, "messages")
+    if not isinstance(converted, list) or not all(
+        isinstance(message, dict) and isinstance(message.get("role"), str) for message in converted
+    ):
+        raise DefinitionError(
+            'messages must be a list such as [{"role": "user", "content": "Hi"}]',
+            path="input.messages",
+        )
+    return converted
+
+
+def _expected(expected: object) -> Expected | None:
+    if expected is None:
+        return None
+    if not isinstance(expected, Expected):
+        value = strict_json(expected, "expected")
+        return Expected(text=value) if isinstance(value, str) else Expected(json=value)
+    parts = strict_json(expected.to_wire(), "expected")
+    if not isinstance(parts.get("text", ""), str):
+        raise DefinitionError(
+            "expected text must be text; use json for other values", path="expected.text"
+        )
+    facts = parts.pop("facts", [])
+    if not isinstance(facts, list) or not all(isinstance(fact, str) for fact in facts):
+        raise DefinitionError("expected facts must be a list of texts", path="expected.facts")
+    return Expected(**parts, facts=facts or None) if parts or facts else None
+
+
+def _tags(tags: object) -> tuple[str, ...]:
+    if isinstance(tags, str):
+        tags = [tags]
+    if isinstance(tags, Iterable) and not isinstance(tags, Mapping):
+        listed = list(tags)
+        if all(isinstance(tag, str) and tag for tag in listed):
+            # A set has no order of its own, and the hash must not depend on the process.
+            return tuple(
+                sorted(listed) if isinstance(tags, set | frozenset) else dict.fromkeys(listed)
+            )
+    raise DefinitionError('tags must be a list of texts, such as ["billing"]', path="tags")

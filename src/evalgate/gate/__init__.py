@@ -1,0 +1,1 @@
+"""From results and policy to the verdict, as pure functions."""

@@ -1,0 +1,1 @@
+"""One invocation: discover, ensure, run, record."""

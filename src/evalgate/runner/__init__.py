@@ -1,0 +1,1 @@
+"""Cases in, graded runs out. Knows no database and no terminal."""

@@ -1,0 +1,1 @@
+"""The data that every layer passes, and the rules that all of it follows."""

@@ -1,0 +1,10 @@
+"""The stated limits. Input past one is refused with a message that names it."""
+
+MIB = 1024 * 1024
+
+MAX_CASES = 100_000
+MAX_GRADERS = 200
+MAX_CASE_BYTES = 10 * MIB
+MAX_OUTPUT_BYTES = 10 * MIB
+MAX_STEPS = 10_000
+MAX_DEPTH = 100

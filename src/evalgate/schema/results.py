@@ -1,0 +1,91 @@
+"""What is kept of graded runs, and what the verdict is computed from.
+
+Everything here is already masked, and small: whole outputs and traces go to the store.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from evalgate.schema.errors import ExitCode
+from evalgate.schema.jsonvalue import JsonObject
+
+Severity: TypeAlias = Literal["gate", "soft"]
+Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
+TargetType: TypeAlias = Literal["flow", "agent"]
+EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What one grader said of one run. A grader that `crashed` neither passed nor missed."""
+
+    grader_index: int
+    kind: str
+    # The grader as it would be typed, such as `contains("refund")`.
+    label: str
+    severity: Severity
+    passed: bool
+    reasoning: str = ""
+    crashed: bool = False
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One graded run of a case. `error` and `undecided` mean what they do on `Run`."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    output_excerpt: str = ""
+    error: str | None = None
+    undecided: str | None = None
+    traceback: str = ""
+    printed: str = ""
+    duration_ms: float = 0.0
+    model: str | None = None
+    tokens: int | None = None
+
+
+@dataclass(slots=True)
+class CaseResult:
+    """A selected case. With no attempt it never finished, and is undecided."""
+
+    name: str
+    fingerprint: str
+    tags: tuple[str, ...] = ()
+    # Where the case is written, relative to the working folder.
+    file: str | None = None
+    line: int | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class SuiteResult:
+    name: str
+    target_type: TargetType
+    cases: list[CaseResult]
+    file: str | None = None
+    min_score: float = 1.0
+    suite_id: str | None = None
+    run_id: str | None = None
+    ensure: EnsureResult | None = None
+    drift: list[JsonObject] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Problem:
+    """Something wrong with the invocation rather than with a case."""
+
+    message: str
+    file: str | None = None
+    exit_code: ExitCode = ExitCode.MISCONFIGURED
+
+
+@dataclass(slots=True)
+class Results:
+    """All that one invocation found."""
+
+    suites: list[SuiteResult] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    # INTERRUPTED or TERMINATED, when a signal cut the invocation short.
+    interrupted: ExitCode | None = None
+    duration_ms: float = 0.0

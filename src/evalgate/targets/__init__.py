@@ -1,0 +1,1 @@
+"""What is tested, and how one run of it is traced."""
