@@ -1,0 +1,124 @@
+"""JSON and JSON Lines, without the repeated keys and NaN that Python's parser lets through."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from evalgate.definitions.casefiles.faults import (
+    NOT_A_LIST,
+    TOO_DEEP,
+    TOO_MANY,
+    Fault,
+    check_wrapper,
+    finite_float,
+    not_finite,
+    repeated_key,
+)
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.limits import MAX_CASES, MAX_DEPTH
+
+_TOKEN = re.compile(
+    r'(?P<text>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?'
+    r"|(?P<open>[\[{])|(?P<close>[\]}])|(?P<number>NaN|-?Infinity|-?\d[\d.eE+-]*+)"
+)
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
+
+
+def _object(pairs: list[tuple[str, Json]]) -> JsonObject:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise ValueError("repeated key")
+    return value
+
+
+_STRICT = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=finite_float, parse_constant=finite_float
+)
+_PLAIN = json.JSONDecoder()
+
+
+def json_lines_rows(text: str) -> Iterator[tuple[int, Json]]:
+    # Not splitlines(), which also splits at a U+2028 inside a string.
+    records = [(n, record) for n, record in enumerate(text.split("\n"), 1) if record.strip()]
+    if len(records) > MAX_CASES:
+        raise Fault(records[MAX_CASES][0], TOO_MANY)
+    advice = "Write one whole object on each line, or name the file .json if it is one list."
+    for line, record in records:
+        yield line, _decode(record, line, advice)
+
+
+def json_rows(text: str) -> Iterator[tuple[int, Json]]:
+    advice = "JSON has double quotes, no comments and no trailing commas."
+    rows = _decode(text, 1, advice)
+    position = _next_value(text, 0)
+    if isinstance(rows, dict):
+        check_wrapper(rows, _line_at(text, position))
+        rows, position = rows["cases"], _start_of_cases(text, position)
+    line = _line_at(text, position)
+    if not isinstance(rows, list):
+        raise Fault(line, NOT_A_LIST)
+    if len(rows) > MAX_CASES:
+        raise Fault(None, TOO_MANY)
+    end = position + 1
+    for row in rows:
+        start = _next_value(text, end)
+        line += text.count("\n", position, start)
+        position, end = start, _PLAIN.raw_decode(text, start)[1]
+        yield line, row
+
+
+def _decode(text: str, first_line: int, advice: str) -> Json:
+    try:
+        return _STRICT.decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            advice = "For one object on each line, name the file .jsonl and put nothing between."
+        raise Fault(
+            first_line + error.lineno - 1,
+            f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}. {advice}",
+        ) from None
+    except (ValueError, RecursionError):
+        position, cause = _find_fault(text)
+        raise Fault(first_line + text.count("\n", 0, position), cause) from None
+
+
+def _find_fault(text: str) -> tuple[int, str]:
+    """The parser's hooks are not told where they are, so a refused text is scanned again."""
+    keys: list[set[str]] = []
+    for token in _TOKEN.finditer(text):
+        if token["open"]:
+            keys.append(set())
+            if len(keys) > MAX_DEPTH:
+                return token.start(), TOO_DEEP
+        elif token["close"]:
+            keys.pop()
+        elif token["colon"]:
+            key = json.loads(token["text"])
+            if key in keys[-1]:
+                return token.start(), repeated_key(key)
+            keys[-1].add(key)
+        elif token["number"]:
+            try:
+                _STRICT.raw_decode(token["number"])
+            except ValueError:
+                return token.start(), not_finite(token["number"])
+    return 0, TOO_DEEP
+
+
+def _start_of_cases(text: str, brace: int) -> int:
+    end = brace + 1
+    while True:
+        key, end = _PLAIN.raw_decode(text, _next_value(text, end))
+        start = _next_value(text, end)
+        if key == "cases":
+            return start
+        end = _PLAIN.raw_decode(text, start)[1]
+
+
+def _next_value(text: str, position: int) -> int:
+    gap = _BETWEEN_VALUES.match(text, position)
+    return gap.end() if gap else position
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

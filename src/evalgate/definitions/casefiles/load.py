@@ -1,0 +1,188 @@
+"""Turns a file's rows into cases."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from evalgate.definitions.case import Case, Source, caller_source, case_from_wire
+from evalgate.definitions.casefiles.columns import (
+    Columns,
+    assign_columns,
+    find_column,
+    missing_column,
+    refuse_misplaced,
+)
+from evalgate.definitions.casefiles.faults import located
+from evalgate.definitions.casefiles.naming import content_name
+from evalgate.definitions.casefiles.rows import read_rows
+from evalgate.graders.base import Grader
+from evalgate.graders.parse import as_graders
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.text import quote
+
+# Stands in until the case is valid and can be named after its content.
+_UNNAMED = "(no name)"
+
+
+def load_cases(
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = "name",
+    expected: str | None = "expected",
+    variables: Mapping[str, str] | None = None,
+    expect: Iterable[Grader | Mapping[str, Any]] = (),
+    **unknown: object,
+) -> list[Case]:
+    """The cases in a CSV, TSV, JSON, JSON Lines or YAML file.
+
+    A relative path is relative to the calling file. `name` and `expected` say which columns hold
+    those, and `variables` maps variables to columns; without it, every other column is one.
+    `expect` adds graders to every case, ahead of its own.
+    """
+    try:
+        refuse_unknown_keys(unknown, ("name", "expected", "variables", "expect"))
+        _check_arguments(path, name, expected, variables)
+        builder = _CaseBuilder(name, expected, variables, as_graders(expect, "expect"))
+    except DefinitionError as error:
+        raise error.within("load_cases") from None
+    file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
+    wanted = filter(None, (name, expected, "tags", *(variables or {}).values()))
+    rows = list(read_rows(file, list(wanted)))
+    filename, line = str(file), None
+    try:
+        keys = {key for _, row in rows for key in row}
+        _require_column("name", name, keys)
+        _require_column("expected", expected, keys)
+        cases = []
+        for line, row in rows:
+            cases.append(builder.build(row, filename, line))
+    except DefinitionError as error:
+        raise located(file, line, error, error.path) from None
+    return cases
+
+
+def _check_arguments(path: object, name: object, expected: object, variables: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise DefinitionError(f"needs the path of a file; got a {type(path).__name__}")
+    for argument, column in (("name", name), ("expected", expected)):
+        if not isinstance(column, str | None):
+            remedy = "; graders go in expect=" if argument == "expected" else ""
+            raise DefinitionError(f"{argument}= must be the name of a column{remedy}")
+    if variables is not None and not (
+        isinstance(variables, Mapping)
+        and all(isinstance(part, str) for pair in variables.items() for part in pair)
+    ):
+        raise DefinitionError(
+            'variables= must map variables to columns, such as {"message": "Ticket Text"}'
+        )
+
+
+def _require_column(argument: str, column: str | None, keys: set[str]) -> None:
+    """The default columns are optional; one that was asked for must be in some row."""
+    if column is None or column == argument:
+        return
+    if column.strip().casefold() not in {key.strip().casefold() for key in keys}:
+        raise missing_column(argument, column, keys)
+
+
+class _CaseBuilder:
+    def __init__(
+        self,
+        name: str | None,
+        expected: str | None,
+        variables: Mapping[str, str] | None,
+        graders: Iterable[Grader],
+    ) -> None:
+        self.name = name
+        self.expected = expected
+        self.variables = variables
+        self.graders = tuple(graders)
+        self.mapped = set((variables or {}).values())
+        self.layouts: dict[tuple[str, ...], Columns] = {}
+        self.lines: dict[str, int] = {}
+        self.copies: Counter[str] = Counter()
+
+    def build(self, row: JsonObject, file: str, line: int) -> Case:
+        is_wire = isinstance(row.get("input"), dict) and "input" not in self.mapped
+        case, own_graders = self.wire_case(row) if is_wire else self.flat_case(row)
+        case.source = Source(file, line)
+        if case.name is _UNNAMED:
+            name = content_name(case, own_graders and strict_json(own_graders, "expect"))
+            self.copies[name] += 1
+            case.name = name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
+        if case.name in self.lines:
+            raise DefinitionError(
+                f"two cases are named {quote(case.name)}; the first is on line "
+                f"{self.lines[case.name]}. Rename one, or pass name=None if these are not names."
+            )
+        self.lines[case.name] = line
+        return case
+
+    def wire_case(self, row: JsonObject) -> tuple[Case, Json]:
+        wire = dict(row)
+        for key, wanted in (("name", self.name), ("expected", self.expected)):
+            if column := find_column(wanted, row):
+                wire[key] = wire.pop(column)
+        wire["name"] = _name(wire.get("name"))
+        wire["tags"] = _tags(wire.get("tags"))
+        wire["expect"] = self.with_shared(row.get("expect"))
+        return case_from_wire(wire), row.get("expect")
+
+    def flat_case(self, row: JsonObject) -> tuple[Case, Json]:
+        keys = tuple(row)
+        if keys not in self.layouts:
+            self.layouts[keys] = assign_columns(row, self.name, self.expected, self.variables)
+        columns = self.layouts[keys]
+        refuse_misplaced(row, (columns.expected, *self.mapped))
+        variables = {variable: row[column] for variable, column in columns.variables.items()}
+        messages = _cell(row, columns.messages)
+        if columns.messages and isinstance(row[columns.messages], str | int | float):
+            # Not a conversation, so an ordinary column.
+            messages = None
+            if self.variables is None:
+                variables[columns.messages] = row[columns.messages]
+        own_graders = _cell(row, columns.expect)
+        case = Case(
+            _name(_cell(row, columns.name)),
+            variables=variables,
+            messages=messages,
+            expected=_cell(row, columns.expected),
+            expect=self.with_shared(own_graders),
+            tags=_tags(_cell(row, columns.tags)),
+        )
+        return case, own_graders
+
+    def with_shared(self, own: Json) -> tuple[Grader, ...]:
+        if own is None:
+            return self.graders
+        if isinstance(own, str):
+            raise DefinitionError(
+                '\'expect\' holds graders, such as [{"kind": "no_error"}], not text. '
+                "Did you mean 'expected'?",
+                path="expect",
+            )
+        return (*self.graders, *as_graders(own, "expect"))
+
+
+def _cell(row: JsonObject, column: str | None) -> Json:
+    """A column's value, or None if it is absent or blank."""
+    value = None if column is None else row[column]
+    return None if isinstance(value, str) and not value.strip() else value
+
+
+def _name(value: Json) -> str:
+    if isinstance(value, bool | list | dict):
+        raise DefinitionError("a name must be text or a number. Put it in quotes.", path="name")
+    return ("" if value is None else str(value).strip()) or _UNNAMED
+
+
+def _tags(value: Json) -> Json:
+    if isinstance(value, str):
+        return [tag for tag in map(str.strip, value.split(",")) if tag]
+    if value is None:
+        return ()
+    tags = value if isinstance(value, list) else [value]
+    return [str(tag) if type(tag) in (int, float) else tag for tag in tags]
