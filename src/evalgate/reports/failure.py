@@ -1,0 +1,113 @@
+"""The words for a case that did not pass, shared by the console and the report files."""
+
+import re
+import shlex
+
+from evalgate.gate.verdict import CaseVerdict, SuiteVerdict
+from evalgate.schema.errors import ExitCode
+from evalgate.schema.printable import one_line, printable
+from evalgate.schema.results import Outcome, SuiteResult
+from evalgate.schema.text import shorten, shorten_middle
+
+_LABELS = {"passed": "WARN", "failed": "FAIL", "errored": "ERROR", "undecided": "UNDECIDED"}
+_NEVER_FINISHED = "the run was stopped before the case finished"
+_NO_GRADER = "no grader checked this case, so it cannot pass"
+_MAX_OUTCOMES = 20
+# The parts of a name that would not reach the reader as they were typed.
+_UNTYPEABLE = re.compile(r"\[masked:[^\]]*\]|(?<=#)#|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def reason(case: CaseVerdict) -> str:
+    """Why the case did not pass, the deciding cause first."""
+    attempt = case.attempt
+    if attempt is None:
+        return _NEVER_FINISHED
+    if attempt.error is not None:
+        return attempt.error or "the target failed"
+    causes = [outcome_line(outcome) for outcome in _misses_first(case.faults)]
+    if attempt.undecided is not None:
+        place = 0 if case.status == "undecided" else len(causes)
+        causes.insert(place, attempt.undecided or "something other than the target broke")
+    return "; ".join(causes) or _NO_GRADER
+
+
+def outcome_line(outcome: Outcome) -> str:
+    return f"{outcome.label}: {_finding(outcome)}"
+
+
+def heading(suite: SuiteResult, case: CaseVerdict) -> str:
+    file, line = case.result.file or suite.file, case.result.line
+    place = "" if file is None else f"{file}  " if line is None else f"{file}:{line}  "
+    names = f"{shorten(suite.name)} › {shorten(case.result.name)}"
+    return one_line(f"{_LABELS[case.status]} {place}{names}")
+
+
+def describe(suite: SuiteResult, case: CaseVerdict, command: str) -> str:
+    """A heading, and enough below it to fix the case without opening anything else."""
+    lines = [heading(suite, case)]
+    attempt = case.attempt
+    if attempt is None or attempt.error is not None or not (case.faults or case.warnings):
+        lines.append(_indent(reason(case), 2))
+    else:
+        lines += _outcome_lines(case)
+        if attempt.undecided:
+            lines.append(_indent(attempt.undecided, 2))
+    if attempt is not None:
+        if attempt.output_excerpt or (attempt.error is None and attempt.outcomes):
+            lines.append(_field("output:", attempt.output_excerpt or "(empty)"))
+        if attempt.traceback:
+            lines.append(_indent(attempt.traceback, 4))
+        if attempt.printed.strip():
+            lines.append(_field("printed:", attempt.printed))
+    if suite.file is not None:
+        lines.append(f"  rerun:  {printable(rerun_command(command, suite.file, case.result.name))}")
+    return "\n".join(lines)
+
+
+def excuse(suite: SuiteVerdict) -> str:
+    """Why a case that did not pass does not block."""
+    return f"within min_score {suite.result.min_score:g}"
+
+
+def interruption(code: ExitCode) -> str:
+    return f"interrupted by {'SIGTERM' if code == ExitCode.TERMINATED else 'SIGINT'}"
+
+
+def rerun_command(command: str, file: str, name: str) -> str:
+    # -k matches any part of a name, so the longest part that can be pasted will do.
+    part = max(_UNTYPEABLE.split(shorten(name, 201)[:200]), key=len)
+    words = [f"./{file}" if file.startswith("-") else file]
+    if part:
+        words += [f"-k{part}"] if part.startswith("-") else ["-k", part]
+    return f"{command} {shlex.join(words)}"
+
+
+def _misses_first(outcomes: list[Outcome]) -> list[Outcome]:
+    return sorted(outcomes, key=lambda outcome: outcome.crashed)
+
+
+def _finding(outcome: Outcome) -> str:
+    if outcome.crashed:
+        return f"grader error: {outcome.reasoning}"
+    return outcome.reasoning or "missed"
+
+
+def _outcome_lines(case: CaseVerdict) -> list[str]:
+    noted = [(outcome, "") for outcome in _misses_first(case.faults)]
+    noted += [(outcome, "  (warning)") for outcome in case.warnings]
+    lines = []
+    for outcome, note in noted[:_MAX_OUTCOMES]:
+        lines += [f"  {one_line(outcome.label)}{note}", _indent(_finding(outcome), 4)]
+    if len(noted) > _MAX_OUTCOMES:
+        lines.append(f"  … and {len(noted) - _MAX_OUTCOMES} more graders")
+    return lines
+
+
+def _indent(text: str, width: int, limit: int = 4000) -> str:
+    margin = " " * width
+    return margin + printable(shorten_middle(text, limit)).rstrip().replace("\n", "\n" + margin)
+
+
+def _field(label: str, text: str) -> str:
+    width = len(label) + 3
+    return f"  {label} {_indent(text, width, 1200)[width:]}"

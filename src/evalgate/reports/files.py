@@ -1,0 +1,115 @@
+"""The report files: "incomplete" from start-up, then replaced by the verdict.
+
+This runs before anything else, so the gate and the renderers are imported on first use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalgate.reports.destination import Destination
+from evalgate.schema.errors import ConfigError
+
+if TYPE_CHECKING:
+    from evalgate.gate.verdict import Policy, Verdict
+    from evalgate.schema.results import Results
+
+_UNFINISHED = "incomplete: evalgate is still running, or was stopped before it reached a verdict"
+_INCOMPLETE = {
+    "junit": f"""\
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites name="evalgate" tests="1" failures="0" errors="1" time="0">
+<testsuite name="evalgate" tests="1" failures="0" errors="1" skipped="0" time="0">
+<testcase classname="evalgate" name="incomplete" time="0">
+<error type="incomplete" message="{_UNFINISHED}">{_UNFINISHED}</error>
+</testcase>
+</testsuite>
+</testsuites>
+""",
+    "json": f"""\
+{{"format": 1, "exitCode": 3, "incomplete": true,
+ "errors": [{{"file": null, "message": "{_UNFINISHED}"}}], "suites": []}}
+""",
+}
+
+
+class ReportFiles:
+    """`paths` is keyed by "junit" and "json". `command` starts the rerun line of a failure."""
+
+    def __init__(self, paths: Mapping[str, Path], *, command: str = "evalgate run") -> None:
+        self._paths = paths
+        self._command = command
+        self._usable: dict[str, Destination] = {}
+        self._faults: list[str] = []
+        owners: dict[Path, str] = {}
+        for kind, path in paths.items():
+            destination = Destination(path)
+            owner = owners.setdefault(destination.path, kind)
+            if owner == kind:
+                self._usable[kind] = destination
+            else:
+                self._faults.append(
+                    f"--{owner} and --{kind} both name {path}. Give each report its own file."
+                )
+
+    def mark_incomplete(self) -> None:
+        for kind, destination in list(self._usable.items()):
+            if destination.is_stream:
+                continue
+            try:
+                destination.stage(_INCOMPLETE[kind].encode())
+                destination.commit()
+            except OSError as error:
+                self._give_up(kind, error)
+        if self._faults:
+            raise ConfigError("\n".join(self._faults))
+
+    def write(self, results: Results, policy: Policy) -> Verdict:
+        """Decides and writes. A report that cannot be written changes what the others say."""
+        from dataclasses import replace
+
+        from evalgate.gate.verdict import decide
+        from evalgate.schema.results import Problem
+
+        while True:
+            told = "\n".join(problem.message for problem in results.problems)
+            untold = [Problem(fault) for fault in self._faults if fault not in told]
+            verdict = decide(replace(results, problems=results.problems + untold), policy)
+            if self._publish(verdict):
+                return verdict
+
+    def _publish(self, verdict: Verdict) -> bool:
+        # What a stream was told cannot be taken back, so streams go last, and once.
+        pending = sorted(self._usable.items(), key=lambda entry: entry[1].is_stream)
+        try:
+            for kind, destination in pending:
+                destination.stage(self._render(kind, verdict))
+            for kind, destination in pending:
+                destination.commit()
+                if destination.is_stream:
+                    del self._usable[kind]
+        except OSError as error:
+            self._give_up(kind, error)
+            return False
+        finally:
+            for _, destination in pending:
+                destination.unstage()
+        return True
+
+    def _render(self, kind: str, verdict: Verdict) -> bytes:
+        if kind == "junit":
+            from evalgate.reports.junit import render_junit
+
+            return render_junit(verdict, self._command)
+        from evalgate.reports.json_report import render_json
+
+        return render_json(verdict)
+
+    def _give_up(self, kind: str, error: OSError) -> None:
+        self._usable.pop(kind).abandon()
+        self._faults.append(
+            f"--{kind}: cannot write {self._paths[kind]}: {error.strerror or error}. "
+            "Name a file in a folder that can be written to."
+        )

@@ -1,0 +1,134 @@
+"""JUnit XML: red exactly when the exit code is not 0, and small enough for GitLab to accept."""
+
+from collections import Counter
+from xml.etree import ElementTree
+
+from junit_xml import TestCase, TestSuite
+
+from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
+from evalgate.reports.failure import describe, excuse, interruption, outcome_line, reason
+from evalgate.schema.printable import one_line, printable
+from evalgate.schema.text import shorten, shorten_middle
+
+_MAX_BYTES = 29_000_000
+# Characters of detail for all cases together, and the most and least for one.
+_TOTAL_DETAIL = 20_000_000
+_MAX_DETAIL = 16_000
+_MIN_DETAIL = 40
+_MAX_MESSAGE = 1000
+_MAX_NAME = 500
+
+
+def render_junit(verdict: Verdict, command: str) -> bytes:
+    detailed = sum(
+        (case.status != "passed") + bool(case.warnings)
+        for suite in verdict.suites
+        for case in suite.cases
+    )
+    detail = min(_MAX_DETAIL, _TOTAL_DETAIL // max(detailed, 1))
+    while True:
+        data = _Document(command, max(detail, _MIN_DETAIL)).render(verdict)
+        if len(data) <= _MAX_BYTES or detail <= _MIN_DETAIL:
+            return data
+        # Escapes and non-Latin text take several bytes a character.
+        detail = int(detail * 0.7 * _MAX_BYTES / len(data))
+
+
+class _Document:
+    def __init__(self, command: str, detail: int) -> None:
+        self._command = command
+        self._message_room = min(_MAX_MESSAGE, detail // 3)
+        self._text_room = detail - self._message_room
+        self._names: Counter[tuple[str, str]] = Counter()
+
+    def render(self, verdict: Verdict) -> bytes:
+        suites = [self._suite(suite) for suite in verdict.suites]
+        root = ElementTree.Element("testsuites", name="evalgate")
+        root.extend([_element(suite) for suite in suites + self._invocation(verdict)])
+        for count in ("tests", "failures", "errors"):
+            root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
+        root.set("time", _seconds(verdict.duration_ms / 1000))
+        ElementTree.indent(root, space="")
+        body = ElementTree.tostring(root, encoding="unicode")
+        return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'.encode()
+
+    def _suite(self, suite: SuiteVerdict) -> TestSuite:
+        result = suite.result
+        name = _name(result.name)
+        facts = {"score": suite.score, "minScore": result.min_score, "runId": result.run_id}
+        return TestSuite(
+            name,
+            [self._case(name, suite, case) for case in suite.cases],
+            file=result.file and one_line(result.file),
+            properties={key: value for key, value in facts.items() if value is not None},
+            stdout=_clip("\n".join(f"warning: {text}" for text in result.warnings), _MAX_DETAIL),
+        )
+
+    def _case(self, classname: str, suite: SuiteVerdict, case: CaseVerdict) -> TestCase:
+        test = self._test(classname, case.result.name)
+        test.elapsed_sec = sum(attempt.duration_ms for attempt in case.result.attempts) / 1000
+        if case.warnings:
+            warnings = "\n".join(f"warning: {outcome_line(outcome)}" for outcome in case.warnings)
+            test.stdout = _clip(warnings, self._text_room)
+        if case.status == "passed":
+            return test
+        why = reason(case)
+        if not case.blocking:
+            why = f"{case.status}, {excuse(suite)}: {why}"
+        message = printable(shorten(why, self._message_room))
+        text = describe(suite.result, case, self._command)
+        if len(text) > self._text_room:
+            # Both ends are kept, so the reason goes first to be sure of its place.
+            text = _clip(f"{message}\n{text}", self._text_room)
+        if not case.blocking:
+            test.add_skipped_info(message, text)
+        elif case.status == "failed":
+            test.add_failure_info(message, text, case.status)
+        else:
+            test.add_error_info(message, text, case.status)
+        return test
+
+    def _invocation(self, verdict: Verdict) -> list[TestSuite]:
+        """What went wrong outside any case, as one suite for each file concerned."""
+        errors = [(p.file, p.exit_code.name.lower(), p.message) for p in verdict.problems]
+        if verdict.interrupted is not None:
+            errors.append((None, "interrupted", f"The run was {interruption(verdict.interrupted)}"))
+        tests: dict[str | None, list[TestCase]] = {}
+        for file, kind, text in errors:
+            test = self._test("evalgate", file or kind)
+            if file and file not in text:
+                text = f"{file}: {text}"
+            test.add_error_info(_clip(text, _MAX_MESSAGE) or kind, _clip(text, _MAX_DETAIL), kind)
+            tests.setdefault(file and one_line(file), []).append(test)
+        return [TestSuite(file or "evalgate", cases, file=file) for file, cases in tests.items()]
+
+    def _test(self, classname: str, name: str) -> TestCase:
+        """Names can collide once cleaned or masked, and GitLab hides duplicates."""
+        unique = name = _name(name)
+        while self._names[classname, unique]:
+            self._names[classname, name] += 1
+            unique = f"{name} ({self._names[classname, name]})"
+        self._names[classname, unique] = 1
+        return TestCase(unique, classname, elapsed_sec=0.0)
+
+
+def _element(suite: TestSuite) -> ElementTree.Element:
+    """junit-xml's element, brought into line with the schema that Jenkins validates against."""
+    element: ElementTree.Element = suite.build_xml_doc()
+    del element.attrib["disabled"]
+    element.set("time", _seconds(sum(test.elapsed_sec for test in suite.test_cases)))
+    for test, child in zip(suite.test_cases, element.iterfind("testcase"), strict=True):
+        child.set("time", _seconds(test.elapsed_sec))
+    return element
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.3f}" if seconds > 0 else "0"
+
+
+def _name(text: str) -> str:
+    return one_line(shorten(text, _MAX_NAME))
+
+
+def _clip(text: str, limit: int) -> str:
+    return printable(shorten_middle(text, limit))

@@ -1,0 +1,82 @@
+"""Text for a terminal or a CI log, where users' and models' words must stay words."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TextIO
+
+from evalgate.schema.printable import one_line, printable
+
+# GitHub obeys `::` after any indent and `##[` anywhere; Azure and TeamCity obey `##word[`.
+_CI_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##\w*(?=\[)", re.MULTILINE)
+_PLAIN_PUNCTUATION = str.maketrans({"›": ">", "…": "..."})
+_COLOURS = {"red": 31, "green": 32, "yellow": 33}
+
+
+def safe(text: str) -> str:
+    """Masked text that holds no escape sequence and no CI workflow command."""
+    return _CI_COMMAND.sub(r"\g<0>\\", printable(text))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns of safe text, one line a row. None is an empty cell."""
+    cells = [
+        ["" if cell is None else safe(one_line(str(cell))) for cell in row]
+        for row in (headers, *rows)
+    ]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        2 if unicodedata.east_asian_width(character) in "WF" else 1
+        for character in text
+        if not unicodedata.combining(character)
+    )
+
+
+class Screen:
+    """Writes safe lines to a stream. Neither its encoding nor its loss can change the verdict."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.is_terminal = False
+        # Python has None for a standard stream that was closed before it started.
+        with suppress(AttributeError, OSError, ValueError):
+            self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self._coloured = self.is_terminal and not os.environ.get("NO_COLOR")
+        self._encoding = getattr(stream, "encoding", None) or "utf-8"
+
+    def encodable(self, text: str) -> str:
+        if not self._encoding.lower().startswith("utf"):
+            text = text.translate(_PLAIN_PUNCTUATION)
+        return text.encode(self._encoding, "backslashreplace").decode(self._encoding)
+
+    def say(self, text: str = "", colour: str | None = None) -> None:
+        """Writes `text` and a newline, with its first word in `colour`."""
+        text = self.encodable(safe(text))
+        if colour and self._coloured:
+            word, space, rest = text.partition(" ")
+            text = f"\x1b[1;{_COLOURS[colour]}m{word}\x1b[0m{space}{rest}"
+        try:
+            self.stream.write(f"{text}\n")
+            self.stream.flush()
+        except OSError:
+            self._discard_output()
+        except (AttributeError, ValueError):
+            return
+
+    def _discard_output(self) -> None:
+        """Otherwise Python fails to flush the stream at exit, and makes the exit code 120."""
+        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.stream.fileno())
