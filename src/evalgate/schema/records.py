@@ -1,0 +1,115 @@
+"""Runs in the JSON form in which they are stored and sent, and the way back from it."""
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import Attempt, CaseResult, Outcome, SuiteResult
+from evalgate.schema.run import Run, Step, ToolCall
+from evalgate.schema.secrets import mask, mask_json
+
+
+def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
+    """All that is kept of one graded run, masked. `attempt` is masked already."""
+    given = {"variables": run.variables, "messages": run.messages}
+    return {
+        "case": mask(run.case_name),
+        "repeat": repeat,
+        "input": {key: mask_json(value) for key, value in given.items() if value},
+        "expected": run.expectation and mask_json(run.expectation.to_wire()),
+        "output": mask(run.text),
+        "outputIsJson": not isinstance(run.output, str),
+        "context": [mask(passage) for passage in run.context],
+        "hasTrace": run.has_trace,
+        "steps": [
+            {"type": mask(step.type), "input": mask_json(step.input), **_span_record(step)}
+            for step in run.steps
+        ],
+        "toolCalls": [
+            {"args": mask_json(call.args), **_span_record(call)} for call in run.tool_calls
+        ],
+        "usage": [
+            {"model": mask(u.model), "inputTokens": u.input_tokens, "outputTokens": u.output_tokens}
+            for u in run.usage
+        ],
+        "startedAt": run.started_at,
+        "outcomes": [_outcome_record(outcome) for outcome in attempt.outcomes],
+        "outputExcerpt": attempt.output_excerpt,
+        "error": attempt.error,
+        "undecided": attempt.undecided,
+        "traceback": attempt.traceback,
+        "printed": attempt.printed,
+        "durationMs": attempt.duration_ms,
+        "model": attempt.model,
+        "tokens": attempt.tokens,
+    }
+
+
+def attempt_from_record(record: JsonObject) -> Attempt:
+    return Attempt(
+        outcomes=[_outcome_from_record(outcome) for outcome in record["outcomes"]],
+        output_excerpt=record["outputExcerpt"],
+        error=record["error"],
+        undecided=record["undecided"],
+        traceback=record["traceback"],
+        printed=record["printed"],
+        duration_ms=record["durationMs"],
+        model=record["model"],
+        tokens=record["tokens"],
+    )
+
+
+def suite_from_record(record: JsonObject) -> SuiteResult:
+    """A stored suite run, as the verdict and the reports take it."""
+    return SuiteResult(
+        name=record["name"],
+        target_type=record["targetType"],
+        file=record["file"],
+        min_score=record["minScore"],
+        suite_id=record["suiteId"],
+        run_id=record["runId"],
+        cases=[
+            CaseResult(
+                name=case["name"],
+                fingerprint=case["fingerprint"],
+                tags=tuple(case.get("tags", ())),
+                file=case.get("file"),
+                line=case.get("line"),
+                attempts=[attempt_from_record(attempt) for attempt in case["attempts"]],
+            )
+            for case in record["cases"]
+        ],
+    )
+
+
+def _span_record(span: Step | ToolCall) -> JsonObject:
+    return {
+        "name": mask(span.name),
+        "id": mask_json(span.id),
+        "position": span.position,
+        "output": mask_json(span.output),
+        "error": mask_json(span.error),
+        "startedMs": span.started_ms,
+        "durationMs": span.duration_ms,
+    }
+
+
+def _outcome_record(outcome: Outcome) -> JsonObject:
+    return {
+        "graderIndex": outcome.grader_index,
+        "kind": outcome.kind,
+        "label": outcome.label,
+        "severity": outcome.severity,
+        "passed": outcome.passed,
+        "reasoning": outcome.reasoning,
+        "crashed": outcome.crashed,
+    }
+
+
+def _outcome_from_record(record: JsonObject) -> Outcome:
+    return Outcome(
+        grader_index=record["graderIndex"],
+        kind=record["kind"],
+        label=record["label"],
+        severity=record["severity"],
+        passed=record["passed"],
+        reasoning=record["reasoning"],
+        crashed=record["crashed"],
+    )

@@ -1,0 +1,134 @@
+"""The store: read and write transactions, on a database that is created by its first write."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, NullPool, create_engine, func, select
+from sqlalchemy.exc import DBAPIError
+
+from evalgate.schema.errors import Unavailable
+from evalgate.schema.text import shorten
+from evalgate.store.engines import (
+    DEFAULT_FOLDER,
+    open_engine,
+    sqlite_code,
+    store_url,
+    use_write_ahead_log,
+)
+from evalgate.store.revisions import stored_revision, upgrade
+from evalgate.store.tables import REVISION, metadata
+
+_CHECK_ACCESS = "Check that it and its folder can be written"
+_START_AFRESH = "Move it aside to start a new history"
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: "Close the program that holds it and try again",
+    sqlite3.SQLITE_FULL: "Free some disk space",
+    sqlite3.SQLITE_IOERR: "Check that its disk is local and has free space",
+    sqlite3.SQLITE_READONLY: _CHECK_ACCESS,
+    sqlite3.SQLITE_CANTOPEN: _CHECK_ACCESS,
+    sqlite3.SQLITE_CORRUPT: _START_AFRESH,
+    sqlite3.SQLITE_NOTADB: _START_AFRESH,
+}
+
+
+class Store:
+    def __init__(self, root: Path, db: str | None = None) -> None:
+        url = store_url(root, db)
+        self._engine = open_engine(url)
+        self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+        self._is_current = False
+        # Without the query, which can hold a password too.
+        self.label = str(self._file or url.set(query={}))
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A store that does not exist yet reads as an empty one, and is not created."""
+        with self._explained():
+            if not self._exists():
+                with create_engine("sqlite://", poolclass=NullPool).connect() as empty:
+                    metadata.create_all(empty, checkfirst=False)
+                    yield empty
+                return
+            self._prepare()
+            with self._engine.connect() as connection:
+                if self._file:
+                    connection.exec_driver_sql("BEGIN")
+                else:
+                    connection.execution_options(isolation_level="REPEATABLE READ")
+                yield connection
+
+    @contextmanager
+    def write(self, subject: str) -> Iterator[Connection]:
+        """A transaction that excludes every other writer of `subject`. Keep it short."""
+        with self._explained():
+            self._prepare()
+            with self._locked(subject) as connection:
+                yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _locked(self, subject: str) -> Iterator[Connection]:
+        with self._engine.begin() as connection:
+            if self._file:
+                # A transaction that reads first is refused the lock later, with no waiting.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                key = zlib.crc32(ascii(subject).encode())
+                connection.execute(select(func.pg_advisory_xact_lock(key)))
+            yield connection
+
+    def _exists(self) -> bool:
+        return self._is_current or self._revision() is not None
+
+    def _revision(self) -> str | None:
+        if self._file and not self._file.exists():
+            return None
+        with self._engine.connect() as connection:
+            revision = stored_revision(connection, self.label)
+        self._is_current = revision == REVISION
+        return revision
+
+    def _prepare(self) -> None:
+        if self._is_current or self._revision() == REVISION:
+            return
+        if self._file:
+            _make_folder(self._file.parent)
+            with self._engine.connect() as connection:
+                use_write_ahead_log(connection)
+        with self._locked("migration") as connection:
+            # Another process may have done it while this one waited.
+            if stored_revision(connection, self.label) != REVISION:
+                upgrade(connection)
+        self._is_current = True
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            remedy = _REMEDIES.get(sqlite_code(error.orig), "Check the database and try again")
+            raise self._unavailable(str(error.orig), remedy) from error
+        except OSError as error:
+            raise self._unavailable(str(error), _CHECK_ACCESS) from error
+        except json.JSONDecodeError as error:
+            raise self._unavailable("a row is damaged", _START_AFRESH) from error
+
+    def _unavailable(self, cause: str, remedy: str) -> Unavailable:
+        cause = shorten(" ".join(cause.split()), 400)
+        return Unavailable(
+            f"the store {self.label} cannot be used: {cause}. {remedy}; "
+            "`evalgate run --virtual` needs no store."
+        )
+
+
+def _make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # Any other folder is the user's, and may hold files that git must see.
+    if folder.name == DEFAULT_FOLDER and not (folder / ".gitignore").exists():
+        (folder / ".gitignore").write_bytes(b"*\n")

@@ -1,0 +1,8 @@
+"""Run by Alembic, inside the transaction that `upgrade` was given."""
+
+from alembic import context
+
+from evalgate.store.tables import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()
