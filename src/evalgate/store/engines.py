@@ -19,7 +19,7 @@ _URL_REMEDY = (
 
 
 def store_url(root: Path, db: str | None) -> URL:
-    """A SQLite path is made absolute from `root`, so a target that changes folder cannot move it."""
+    """A SQLite path is made absolute, so a target that changes folder cannot move it."""
     try:
         url = make_url(db or f"sqlite:///{DEFAULT_FOLDER}/evalgate.db")
     except (ArgumentError, ValueError):

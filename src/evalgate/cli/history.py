@@ -1,0 +1,161 @@
+"""`evalgate history` and `evalgate show`: stored runs, read back."""
+
+import dataclasses
+import sys
+import textwrap
+from collections.abc import Awaitable, Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from evalgate.cli.options import Cwd
+from evalgate.cli.output import echo
+from evalgate.client.backend import Backend
+from evalgate.gate.verdict import Policy, attempt_status, decide
+from evalgate.pipeline.settings import load_settings
+from evalgate.reports.console import Console
+from evalgate.reports.terminal import table
+from evalgate.schema.errors import ConfigError, ExitCode, suggestion
+from evalgate.schema.jsonvalue import JsonObject, readable
+from evalgate.schema.records import attempt_from_record, suite_from_record
+from evalgate.schema.results import Problem, Results
+from evalgate.schema.text import quote
+
+_Answer = TypeVar("_Answer")
+
+_MAX_LISTED = 1_000_000
+_UNFINISHED = "This run has not finished: it is still going, or its process was killed."
+
+
+def history(
+    suite: Annotated[str | None, typer.Argument(help="List only the suite of this name.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=_MAX_LISTED, help="How many runs.")] = 20,
+    cwd: Cwd = None,
+) -> None:
+    """List stored runs, newest first."""
+    runs = _ask(cwd, lambda backend: backend.history(suite, limit))
+    if runs:
+        headers = ("RUN", "STARTED", "SUITE", "STATUS", "PASSED", "SCORE")
+        echo(table(headers, [_history_row(run) for run in runs]))
+    elif suite is None:
+        echo("No runs are stored yet. `evalgate run` stores them, unless it is --virtual.")
+    else:
+        names = {run["name"] for run in _ask(cwd, lambda backend: backend.history(None, 1000))}
+        raise ConfigError(f"no stored run is of a suite {quote(suite)}. {suggestion(suite, names)}")
+
+
+def show(
+    run_id: Annotated[str, typer.Argument(help="As printed by `run` and `history`.")],
+    keyword: Annotated[
+        str | None,
+        typer.Option(
+            "-k",
+            metavar="TEXT",
+            help="Show the whole output, steps and tool calls of cases whose name holds this.",
+        ),
+    ] = None,
+    cwd: Cwd = None,
+) -> None:
+    """Show a stored run, as it was graded."""
+
+    async def display(backend: Backend) -> None:
+        run = await backend.get_run(run_id)
+        strict = "  --strict" if run["strict"] else ""
+        echo(f"run {run_id}  started {_local_time(run['startedAt'])}{strict}\n")
+        if keyword is None:
+            _show_verdict(run)
+            return
+        for name in _matching_cases(run, keyword):
+            results = await backend.get_results(run_id, name)
+            if not results:
+                echo(f"UNDECIDED {name}\n  No result was stored.\n")
+            for result in results:
+                echo("\n".join(_result_lines(result, Policy(strict=run["strict"]))) + "\n")
+
+    _ask(cwd, display)
+
+
+def _ask(cwd: Path | None, question: Callable[[Backend], Awaitable[_Answer]]) -> _Answer:
+    import asyncio
+
+    from evalgate.client.local import LocalBackend
+
+    settings = load_settings(cwd)
+
+    async def ask() -> _Answer:
+        backend = LocalBackend(settings.root, settings.db)
+        try:
+            return await question(backend)
+        finally:
+            await backend.close()
+
+    return asyncio.run(ask())
+
+
+def _history_row(run: JsonObject) -> list[str]:
+    finished = run["finishedAt"] is not None
+    status = run["status"] if finished else "unfinished"
+    return [
+        run["runId"],
+        _local_time(run["startedAt"]),
+        run["name"],
+        f"{status} (strict)" if run["strict"] else status,
+        f"{run['passedCases'] if finished else '-'}/{run['totalCases']}",
+        # Rounded down, so that a run with a miss never reads 1.00.
+        f"{100 * run['passedCases'] // max(run['totalCases'], 1) / 100:.2f}" if finished else "-",
+    ]
+
+
+def _local_time(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _show_verdict(run: JsonObject) -> None:
+    results = Results([suite_from_record(run)])
+    if run["finishedAt"] is None:
+        results.problems.append(Problem(_UNFINISHED, exit_code=ExitCode.UNDECIDED))
+    else:
+        taken = datetime.fromisoformat(run["finishedAt"]) - datetime.fromisoformat(run["startedAt"])
+        results.duration_ms = taken.total_seconds() * 1000
+    verdict = decide(results, Policy(strict=run["strict"]))
+    if run["finishedAt"] is None and verdict.suites[0].passed:
+        verdict.suites[0] = dataclasses.replace(verdict.suites[0], status="undecided")
+    echo(table(("CASE", "STATUS"), [(case["name"], case["status"]) for case in run["cases"]]))
+    command = "evalgate run --strict" if run["strict"] else "evalgate run"
+    Console(sys.stdout, command=command).show(verdict)
+
+
+def _matching_cases(run: JsonObject, keyword: str) -> list[str]:
+    names = [case["name"] for case in run["cases"]]
+    if matching := [name for name in names if keyword.casefold() in name.casefold()]:
+        return matching
+    raise ConfigError(
+        f"-k {quote(keyword)} matches no case of this run. {suggestion(keyword, names)}"
+    )
+
+
+def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
+    status = attempt_status(attempt_from_record(result), policy)
+    yield f"{status.upper()} {result['case']}  ({result['durationMs']:,.0f} ms)"
+    yield from _fields(result, ("input", "expected", "context"), "  ")
+    for span in sorted(result["steps"] + result["toolCalls"], key=lambda span: span["position"]):
+        yield f"  {'tool call' if 'args' in span else 'step'} {span['name']}"
+        yield from _fields(span, ("args", "input", "output", "error"), "    ")
+    ending = ("output", "error", "undecided", "traceback", "printed", "usage")
+    yield from _fields(result, ending, "  ")
+    for outcome in result["outcomes"]:
+        word = "crashed" if outcome["crashed"] else "held" if outcome["passed"] else "missed"
+        yield f"  {word}: {outcome['label']}"
+        if outcome["reasoning"]:
+            yield textwrap.indent(outcome["reasoning"], "    ")
+
+
+def _fields(record: JsonObject, keys: tuple[str, ...], indent: str) -> Iterator[str]:
+    for key in keys:
+        value = record.get(key)
+        if value is None or (key != "output" and value in ("", [], {})):
+            continue
+        text = value if isinstance(value, str) else readable(value)
+        yield f"{indent}{key}: {text}".rstrip("\n").replace("\n", f"\n{indent}  ")
