@@ -27,7 +27,8 @@ def _prefix(case: Case) -> str:
         if isinstance(text, str):
             start = _MASKED.sub(" ", mask(text))[: 8 * _PREFIX_LENGTH]
             words = [word[1] for word in map(_WORD.fullmatch, start.split()[:8]) if word]
-            if slug := re.sub("['’]", "", "-".join(words)).lower():
+            slug = re.sub("['’]", "", "-".join(words)).lower()
+            if any(map(str.isalpha, slug)):
                 cut = slug[: _PREFIX_LENGTH + 1].rpartition("-")[0] or slug[:_PREFIX_LENGTH]
                 return slug if len(slug) <= _PREFIX_LENGTH else cut
     return ""

@@ -47,7 +47,7 @@ def _values(file: Path, columns: Collection[str]) -> Iterable[tuple[int, Json]]:
     if suffix in (".csv", ".tsv"):
         from evalgate.definitions.casefiles.table import table_rows
 
-        return table_rows(text, "\t" if suffix == ".tsv" else ",;\t|", columns)
+        return table_rows(text, columns, tabs=suffix == ".tsv")
     if suffix in (".yaml", ".yml"):
         from evalgate.definitions.casefiles.yamlfile import yaml_rows
 

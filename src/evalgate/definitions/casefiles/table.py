@@ -28,25 +28,33 @@ class _Record(NamedTuple):
         return sum(1 for cell in self.cells if cell.strip())
 
 
-class _Layout(NamedTuple):
-    """One way to read the file. `fit` ranks it against the others."""
+class _Fit(NamedTuple):
+    """How well a delimiter suits the file, most telling sign first."""
 
-    fit: tuple[bool, bool, int]
+    named: bool = False
+    even: bool = False
+    width: int = 0
+
+
+class _Layout(NamedTuple):
+    fit: _Fit
     delimiter: str
     titles: int
     spaced: bool
 
 
-def table_rows(
-    text: str, delimiters: str, columns: Collection[str]
-) -> list[tuple[int, JsonObject]]:
+def table_rows(text: str, columns: Collection[str], *, tabs: bool) -> list[tuple[int, JsonObject]]:
+    delimiters = "\t,;" if tabs else ",;\t|"
     if declared := _SEPARATOR_LINE.match(text):
         delimiters, text = declared[1], text[declared.end() :]
     known = {column.strip().casefold() for column in columns}
     stream = io.StringIO(text)
     rows: list[tuple[int, JsonObject]] = []
     with _large_cells():
-        layout = max((_layout(stream, each, known) for each in delimiters), key=lambda x: x.fit)
+        usual, *others = (_layout(stream, each, known) for each in delimiters)
+        # Commas in a TSV file are text, unless they are what separates known column names.
+        rivals = [other for other in others if other.fit.named or not tabs]
+        layout = max([usual, *rivals], key=lambda each: each.fit)
         records = islice(_records(stream, layout.delimiter, layout.spaced), layout.titles, None)
         header = next(records, None)
         if header is None:
@@ -97,15 +105,15 @@ def _layout(stream: io.StringIO, delimiter: str, known: set[str]) -> _Layout:
         for record in islice(_records(stream, delimiter, spaced=True), _SAMPLE_ROWS):
             sample.append(record)
     if not sample:
-        return _Layout((False, False, 0), delimiter, 0, False)
+        return _Layout(_Fit(), delimiter, 0, False)
     titles = _count_titles(sample, known)
     header, body = sample[titles], sample[titles + 1 :]
     widths = {len(record.cells) for record in body}
     if header.filled > 1:
-        fit = (_names_a_column(header, known), widths <= {len(header.cells)}, header.filled)
+        fit = _Fit(_names_a_column(header, known), widths <= {len(header.cells)}, header.filled)
     else:
         # An even table under a lone cell has a title, and must not be read as one column.
-        fit = (False, len(body) > 1 and len(widths) == 1 and widths != {1}, 1)
+        fit = _Fit(False, len(body) > 1 and len(widths) == 1 and widths != {1}, 1)
     # Spaces after delimiters are layout only if the header has them too.
     spaced = False
     with suppress(Fault):

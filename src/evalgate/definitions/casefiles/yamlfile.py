@@ -54,6 +54,9 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
         rows = _Builder(text).rows()
     except yaml.MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
+        # The parser reads ahead, so its own limit on depth can be met before ours.
+        if mark and "nesting depth" in str(error.problem):
+            raise Fault(mark.line + 1, TOO_DEEP) from None
         context = f" ({error.context} from line {start.line + 1})" if start else ""
         raise Fault(
             mark.line + 1 if mark else None,
@@ -108,7 +111,7 @@ class _Builder:
     def node(self, event: Any, depth: int) -> _Node:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(event.anchor, line, depth)
+            return self.alias(str(event.anchor), line, depth)
         if event.tag not in _TAGS:
             tag = shorten(event.tag.replace(_CORE, "!!"), 60)
             raise Fault(line, f"the tag {tag} is not supported. Remove it, or quote the text.")
