@@ -14,6 +14,8 @@ from evalgate.schema.jsonvalue import Json
 _UNSTORABLE = re.compile(r"[\\\x00\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
 _to_ascii_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# Cheaper than `json.loads`, which looks for white space that is never written here.
+_from_json = json.JSONDecoder().raw_decode
 
 
 class ExactText(TypeDecorator[str]):
@@ -39,7 +41,7 @@ class JsonText(TypeDecorator[Json]):
         return _to_ascii_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Json:
-        return value and json.loads(value)
+        return value and _from_json(value)[0]
 
 
 def name_key(name: str) -> str:
