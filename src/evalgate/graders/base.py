@@ -1,14 +1,19 @@
 """A grader is one frozen dataclass: its fields are its wire form, and `grade` is its rule."""
 
 import copy
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
-from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Awaitable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.results import Severity
 from evalgate.schema.run import Expected, Run
+from evalgate.schema.text import shorten
+
+KINDS: dict[str, type["Grader"]] = {}
 
 
 class Finding(NamedTuple):
@@ -16,28 +21,121 @@ class Finding(NamedTuple):
     reasoning: str = ""
 
 
-@dataclass(frozen=True)
+PASSED = Finding(True)
+
+
+def miss(reasoning: str) -> Finding:
+    return Finding(False, reasoning)
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
 class Grader(ABC):
+    """Subclassing makes a frozen dataclass and registers it under `kind`, by default its name."""
+
     kind: ClassVar[str]
-    severity: Severity = field(default="gate", kw_only=True)
+    # The fields, by their key on the wire.
+    wire_fields: ClassVar[dict[str, dataclasses.Field[Any]]] = {}
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    severity: Severity = "gate"
+
+    def __init_subclass__(cls, *, kind: str = "", abstract: bool = False) -> None:
+        # Each generated method is compiled at import, so only the needed ones are.
+        dataclasses.dataclass(frozen=True, repr=False, eq=False, match_args=False)(cls)
+        cls.wire_fields = {camel_case(field.name): field for field in dataclasses.fields(cls)}
+        if not abstract:
+            cls.kind = kind or cls.__name__
+            KINDS[cls.kind] = cls
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        if not keywords.keys() <= cls.__dataclass_fields__.keys():
+            try:
+                refuse_unknown_keys(keywords, cls.__dataclass_fields__)
+            except DefinitionError as error:
+                raise error.within(f"{cls.__name__}()") from None
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        try:
+            self._validate()
+        except DefinitionError as error:
+            raise error.within(f"{type(self).__name__}()") from None
+
+    @classmethod
+    def from_arguments(cls, given: Mapping[str, Any]) -> Self:
+        """Builds the grader from its wire form, less `kind` and `severity`."""
+        refuse_unknown_keys(given, [*cls.wire_fields, "severity"])
+        for key, field in cls.wire_fields.items():
+            if field.default is dataclasses.MISSING and key not in given:
+                raise DefinitionError(f"a {cls.kind} grader needs the key {key!r}", path=key)
+        return cls(**{cls.wire_fields[key].name: value for key, value in given.items()})
 
     @abstractmethod
     def grade(self, run: Run) -> Finding | Awaitable[Finding]:
         """Says whether the run meets this grader. Raising means that it could not tell."""
 
-    def check_case(self, expected: Expected | None) -> None:
+    def check_case(self, expected: Expected | None) -> None:  # noqa: B027
         """Raises DefinitionError if this grader cannot grade a case with that expected value."""
 
-    @property
+    @cached_property
     def wire(self) -> JsonObject:
-        raise NotImplementedError
+        """Shared between callers, who must not change it."""
+        wire: JsonObject = {"kind": self.kind}
+        wire.update((key, value) for key, _, value in self._arguments())
+        if self.severity == "soft":
+            wire["severity"] = "soft"
+        return wire
 
-    @property
+    @cached_property
     def label(self) -> str:
-        raise NotImplementedError
+        """The call that builds this grader, on one line, without its severity."""
+        return f"{type(self).__name__}({shorten(self._typed_arguments())})"
 
     def soft(self) -> Self:
-        raise NotImplementedError
+        """A copy whose miss is a warning, unless the run is strict."""
+        return self._copy_with(severity="soft")
 
     def gate(self) -> Self:
-        raise NotImplementedError
+        """A copy whose miss fails the case."""
+        return self._copy_with(severity="gate")
+
+    def __repr__(self) -> str:
+        return f"{self.label}.soft()" if self.severity == "soft" else self.label
+
+    def _validate(self) -> None:  # noqa: B027
+        """Refuses bad arguments, and stores the others in their one canonical form."""
+
+    def _store(self, **values: object) -> None:
+        self.__dict__.update(values)
+
+    def _copy_with(self, **changes: object) -> Self:
+        twin = copy.copy(self)
+        twin.__dict__.pop("wire", None)
+        twin._store(**changes)
+        return twin
+
+    def _arguments(self) -> Iterator[tuple[str, dataclasses.Field[Any], Json]]:
+        """Defaults are left out, so that spelling one out does not change a hash."""
+        for key, field in self.wire_fields.items():
+            value = getattr(self, field.name)
+            if value != field.default:
+                yield key, field, value
+
+    def _typed_arguments(self) -> str:
+        return ", ".join(
+            f"{field.name}={_typed(value)}" if field.kw_only else _typed(value)
+            for _, field, value in self._arguments()
+        )
+
+
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(map(str.title, rest))
+
+
+def _typed(value: Json) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{readable(k)}: {_typed(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_typed, value)) + "]"
+    return readable(value) if isinstance(value, str) else repr(value)

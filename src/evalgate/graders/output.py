@@ -1,0 +1,229 @@
+"""Graders of what a run said, and of how it ended."""
+
+import decimal
+from dataclasses import KW_ONLY
+from decimal import Decimal
+from functools import cached_property
+
+from evalgate.graders import arguments
+from evalgate.graders.base import PASSED, Finding, Grader, miss
+from evalgate.graders.patterns import FLAGS, compile_pattern, is_found
+from evalgate.graders.reading import NotJson, comparable, last_number, read_json
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonpath import first_difference
+from evalgate.schema.jsonvalue import Json, readable
+from evalgate.schema.run import Expected, Run
+from evalgate.schema.text import plural, quote, shorten
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+
+
+class TextSearch(Grader, abstract=True):
+    """Looks for text in the output, both Unicode-normalized."""
+
+    value: str
+    _: KW_ONLY
+    case_sensitive: bool = False
+
+    def _validate(self) -> None:
+        self._store(value=arguments.text(self.value, "value"))
+        arguments.flag(self.case_sensitive, "case_sensitive")
+
+    def _is_in(self, text: str) -> bool:
+        return comparable(self.value, self.case_sensitive) in comparable(text, self.case_sensitive)
+
+
+class contains(TextSearch):
+    """Passes when the text is in the output."""
+
+    def grade(self, run: Run) -> Finding:
+        if self._is_in(run.text):
+            return PASSED
+        happened = "it does not" if run.text else "it is empty"
+        if self.case_sensitive and comparable(self.value, False) in comparable(run.text, False):
+            happened = "it does so only in another letter case"
+        return miss(f"expected the output to contain {quote(self.value)}, but {happened}")
+
+
+class not_contains(TextSearch):
+    """Passes when the text is not in the output."""
+
+    def grade(self, run: Run) -> Finding:
+        if not self._is_in(run.text):
+            return PASSED
+        return miss(f"expected the output not to contain {quote(self.value)}, but it does")
+
+
+class matches_expected(Grader):
+    """Passes when the output equals the case's expected text, or its expected JSON value."""
+
+    _: KW_ONLY
+    case_sensitive: bool = False
+
+    def _validate(self) -> None:
+        arguments.flag(self.case_sensitive, "case_sensitive")
+
+    def check_case(self, expected: Expected | None) -> None:
+        self._usable(expected)
+
+    def _usable(self, expected: Expected | None) -> Expected:
+        if expected is None or (expected.text is None and expected.json is None):
+            raise DefinitionError(
+                f"{self.label} has nothing to compare with; "
+                "give the case an expected text or JSON value",
+                path="expected",
+            )
+        return expected
+
+    def grade(self, run: Run) -> Finding:
+        expected = self._usable(run.expectation)
+        if expected.text is None:
+            return _grade_json(run, expected.json)
+        finding = self._grade_text(run, expected.text)
+        if finding.passed or expected.json is None:
+            return finding
+        return _grade_json(run, expected.json)
+
+    def _grade_text(self, run: Run, text: str) -> Finding:
+        wanted, got = text.strip(), run.text.strip()
+        if comparable(wanted, self.case_sensitive) == comparable(got, self.case_sensitive):
+            return PASSED
+        # A CSV cell can only spell a structure as text, and its spacing is not ours.
+        if wanted.startswith(("{", "[")) and not isinstance(run.output, str):
+            try:
+                return _grade_json(run, read_json(wanted))
+            except NotJson:
+                pass
+        return miss(f"expected {quote(wanted)}, but got {quote(got)}")
+
+
+def _grade_json(run: Run, wanted: Json) -> Finding:
+    if isinstance(wanted, str) and run.text == wanted:
+        return PASSED
+    try:
+        difference = first_difference(wanted, read_json(run.text))
+    except NotJson as error:
+        return miss(f"{error}. The expected value is {quote(wanted)}")
+    return miss(difference) if difference else PASSED
+
+
+class regex(Grader):
+    """Passes when the pattern is found in the output. Flags are letters from "imsx"."""
+
+    pattern: str
+    flags: str = ""
+
+    def _validate(self) -> None:
+        if not isinstance(self.flags, str) or not set(self.flags) <= set(FLAGS):
+            raise arguments.refusal("flags", f'letters from "{FLAGS}", such as "i"', self.flags)
+        self._store(
+            pattern=arguments.text(self.pattern, "pattern"), flags="".join(sorted(set(self.flags)))
+        )
+        compile_pattern(self.pattern, self.flags)
+
+    def grade(self, run: Run) -> Finding:
+        if is_found(self.pattern, run.text, self.flags):
+            return PASSED
+        return miss(f"expected a match for /{shorten(self.pattern)}/, but the output has none")
+
+
+class numeric(Grader):
+    """Passes when the output's last number equals `value`, or else the last one in `expected`."""
+
+    value: float | None = None
+    _: KW_ONLY
+    tolerance: float = 0
+
+    def _validate(self) -> None:
+        if self.value is not None:
+            self._store(value=arguments.number(self.value, "value"))
+        self._store(tolerance=arguments.amount(self.tolerance, "tolerance"))
+
+    @cached_property
+    def _margin(self) -> Decimal:
+        return Decimal(repr(self.tolerance))
+
+    def check_case(self, expected: Expected | None) -> None:
+        self._wanted(expected)
+
+    def _wanted(self, expected: Expected | None) -> Decimal:
+        if self.value is not None:
+            return Decimal(repr(self.value))
+        wanted = None
+        if expected is not None:
+            wanted = last_number(expected.text or "")
+            if wanted is None:
+                wanted = last_number(readable(expected.json))
+        if wanted is None:
+            raise DefinitionError(
+                f"{self.label} has no number to compare with; "
+                "put one in the case's expected value, or pass it, as in numeric(42)",
+                path="expected",
+            )
+        return wanted
+
+    def grade(self, run: Run) -> Finding:
+        wanted, got = self._wanted(run.expectation), last_number(run.text)
+        if got is not None and _EXACT.subtract(got, wanted).copy_abs() <= self._margin:
+            return PASSED
+        margin = f" ± {self.tolerance}" if self.tolerance else ""
+        happened = (
+            "the output has no number"
+            if got is None
+            else f"the last number in the output is {shorten(str(got), 60)}"
+        )
+        return miss(f"expected {shorten(str(wanted), 60)}{margin}, but {happened}")
+
+
+class length(Grader):
+    """Passes when the output's length in characters is within the bounds, inclusive."""
+
+    _: KW_ONLY
+    min_chars: int | None = None
+    max_chars: int | None = None
+
+    def _validate(self) -> None:
+        if self.min_chars is not None:
+            self._store(min_chars=arguments.count(self.min_chars, "min_chars") or None)
+        if self.max_chars is not None:
+            self._store(max_chars=arguments.count(self.max_chars, "max_chars"))
+        if self.max_chars is None:
+            if self.min_chars is None:
+                raise DefinitionError("any output would pass; give min_chars above 0, or max_chars")
+        elif (self.min_chars or 0) > self.max_chars:
+            raise DefinitionError(
+                "min_chars is above max_chars, so no output could pass; swap them", path="minChars"
+            )
+
+    def grade(self, run: Run) -> Finding:
+        size = len(run.text)
+        if self.min_chars is not None and size < self.min_chars:
+            bound = f"at least {plural(self.min_chars, 'character')}"
+        elif self.max_chars is not None and size > self.max_chars:
+            bound = f"at most {plural(self.max_chars, 'character')}"
+        else:
+            return PASSED
+        return miss(f"expected {bound}, but the output has {size:,}")
+
+
+class latency(Grader):
+    """Passes when the target took no longer than `max_ms` milliseconds."""
+
+    max_ms: float
+
+    def _validate(self) -> None:
+        self._store(max_ms=arguments.amount(self.max_ms, "max_ms"))
+
+    def grade(self, run: Run) -> Finding:
+        if run.duration_ms <= self.max_ms:
+            return PASSED
+        return miss(f"expected at most {self.max_ms:,} ms, but took {run.duration_ms:,.2f} ms")
+
+
+class no_error(Grader):
+    """Passes when the target did not raise, exit or time out."""
+
+    def grade(self, run: Run) -> Finding:
+        if run.error is None:
+            return PASSED
+        return miss(f"expected no error, but got: {shorten(run.error)}")

@@ -1,0 +1,85 @@
+"""Turns what a user or a request supplied into graders."""
+
+from collections.abc import Iterable, Mapping, Set
+from itertools import islice
+from typing import Any
+
+from evalgate.graders.arguments import describe
+from evalgate.graders.base import KINDS, Grader
+from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.limits import MAX_GRADERS
+from evalgate.schema.text import shorten
+
+
+def grader_from_wire(wire: Mapping[str, Any]) -> Grader:
+    arguments = dict(wire)
+    kind = arguments.pop("kind", None)
+    severity = arguments.pop("severity", None)
+    if not isinstance(kind, str):
+        raise DefinitionError(
+            'a grader needs a kind, as in {"kind": "contains", "value": "refund"}', path="kind"
+        )
+    if kind not in KINDS:
+        raise DefinitionError(
+            f"unknown grader kind {shorten(kind)!r}. {suggestion(shorten(kind), KINDS)}",
+            path="kind",
+        )
+    if severity not in (None, "gate", "soft"):
+        raise DefinitionError(
+            f'severity must be "gate" or "soft"; got {describe(severity)}', path="severity"
+        )
+    grader = KINDS[kind].from_arguments(arguments)
+    return grader.soft() if severity == "soft" else grader
+
+
+def as_graders(items: object, where: str) -> tuple[Grader, ...]:
+    """Reads graders and wire dicts. `where` is the argument's name, such as "expect"."""
+    if type(items) is not list and type(items) is not tuple:
+        items = _listed(items, where)
+    if not items:
+        return ()
+    if len(items) > MAX_GRADERS:
+        raise DefinitionError(
+            f"{where} is past the limit of {MAX_GRADERS} graders a case; split the case", path=where
+        )
+    graders = []
+    for index, item in enumerate(items):
+        try:
+            graders.append(item if isinstance(item, Grader) else _as_grader(item))
+        except DefinitionError as error:
+            raise error.within(f"{where}[{index}]", f"{where}[{index}]") from None
+    return tuple(graders)
+
+
+def _listed(items: object, where: str) -> list[object]:
+    if items is None:
+        return []
+    if isinstance(items, Grader | Mapping) or callable(items):
+        return [items]
+    # A set's order differs between processes, and the suite's hash would too.
+    if isinstance(items, str | bytes | Set) or not isinstance(items, Iterable):
+        raise DefinitionError(
+            f'{where} must be a list of graders, such as [contains("refund")]; '
+            f"got {describe(items)}",
+            path=where,
+        )
+    return list(islice(items, MAX_GRADERS + 1))
+
+
+def _as_grader(item: object) -> Grader:
+    if isinstance(item, Mapping):
+        return grader_from_wire(item)
+    if isinstance(item, type) and issubclass(item, Grader):
+        required = "..." if item.wire_fields else ""
+        raise DefinitionError(f"{item.__name__} was not called; write {item.__name__}({required})")
+    if isinstance(owner := getattr(item, "__self__", None), Grader):
+        method = getattr(item, "__name__", "")
+        raise DefinitionError(f".{method} was not called; write {owner.label}.{method}()")
+    if callable(item):
+        name = getattr(item, "__name__", type(item).__name__)
+        raise DefinitionError(f"{name} is a function, not a grader; write check({name})")
+    if isinstance(item, list | tuple):
+        raise DefinitionError("a list is not a grader; unpack it with *")
+    raise DefinitionError(
+        f'{describe(item)} is not a grader; use a builder, such as contains("refund")'
+    )

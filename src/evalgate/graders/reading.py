@@ -1,0 +1,95 @@
+"""Reads an output as comparable text, as a number or as JSON."""
+
+import json
+import re
+import unicodedata
+from collections import deque
+from decimal import Decimal
+from typing import NoReturn
+
+from evalgate.schema.jsonvalue import Json
+from evalgate.schema.limits import MAX_DEPTH
+
+_SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
+_UP_TO_LAST_DIGIT = re.compile(r".*\d", re.DOTALL)
+_NUMBER = re.compile(
+    r"""
+    # After a word, a number or a bracket, a dash is a hyphen, a range or a subtraction.
+    (?P<minus> (?<![\dA-Za-z)\]%-]) [-−–] [$€£¥₹]? )?
+    (?P<digits>
+        (?: \d{1,3} (?:,\d\d){0,6} (?:,\d{3})+ (?!\d) | \d+ ) (?:\.\d+)?
+      | (?<![\dA-Za-z.]) \.\d+
+    )
+    (?P<exponent> [eE] [-+]? \d{1,3} (?![\dA-Za-z]) )?
+    """,
+    re.VERBOSE,
+)
+_TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels"
+
+
+class NotJson(Exception):
+    """The message says why, as a whole finding."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"expected JSON, but the output is not: {cause}")
+
+
+def comparable(text: str, case_sensitive: bool) -> str:
+    if text.isascii():
+        return text if case_sensitive else text.lower()
+    text = unicodedata.normalize("NFC", _SYMBOL_RUN.sub(_break_marks, text))
+    return text if case_sensitive else unicodedata.normalize("NFC", text.casefold())
+
+
+def _break_marks(run: re.Match[str]) -> str:
+    """Normalizing is quadratic in a run of combining marks; a joiner ends one (UAX #15)."""
+    only_marks = all(unicodedata.category(symbol)[0] == "M" for symbol in run[0])
+    return f"{run[0]}\u034f" if only_marks else run[0]
+
+
+def last_number(text: str) -> Decimal | None:
+    head = _UP_TO_LAST_DIGIT.match(text)
+    if head is None:
+        return None
+    last_word = text.rfind(" ", 0, head.end()) + 1
+    found = deque(_NUMBER.finditer(text, last_word, head.end() + 1), maxlen=1)[0]
+    sign = "-" if found["minus"] else ""
+    return Decimal(sign + found["digits"].replace(",", "") + (found["exponent"] or ""))
+
+
+def read_json(text: str) -> Json:
+    try:
+        value = _decode(text)
+    except json.JSONDecodeError as error:
+        if not text.strip():
+            raise NotJson("it is empty") from None
+        if text.lstrip().startswith("```"):
+            raise NotJson("it is wrapped in a Markdown code fence") from None
+        cause = error.msg.removesuffix(" at")
+        raise NotJson(f"{cause} at line {error.lineno}, column {error.colno}") from None
+    except RecursionError:
+        raise NotJson(_TOO_DEEP) from None
+    except ValueError:
+        raise NotJson("it holds an integer too long to read") from None
+    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
+        raise NotJson(_TOO_DEEP)
+    return value
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise NotJson(f"{name} is not a JSON value")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+def _is_too_deep(value: Json) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)

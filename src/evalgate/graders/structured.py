@@ -1,0 +1,129 @@
+"""Graders of an output that should be JSON."""
+
+from abc import abstractmethod
+from dataclasses import KW_ONLY
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from evalgate.graders import arguments
+from evalgate.graders.base import PASSED, Finding, Grader, miss
+from evalgate.graders.reading import NotJson, read_json
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonpath import (
+    JsonPath,
+    NoSuchField,
+    first_difference,
+    parse_path,
+    place,
+    value_at,
+)
+from evalgate.schema.jsonvalue import Json, canonical
+from evalgate.schema.run import Run
+from evalgate.schema.text import quote
+
+if TYPE_CHECKING:
+    from evalgate.graders.schemas import Schema
+
+
+class JsonGrader(Grader, abstract=True):
+    """An output that is not JSON is a miss."""
+
+    def grade(self, run: Run) -> Finding:
+        try:
+            value = read_json(run.text)
+        except NotJson as error:
+            return miss(str(error))
+        return self._grade_value(value)
+
+    @abstractmethod
+    def _grade_value(self, value: Json) -> Finding: ...
+
+
+class valid_json(JsonGrader):
+    """Passes when the whole output is JSON."""
+
+    def _grade_value(self, value: Json) -> Finding:
+        return PASSED
+
+
+class json_field(JsonGrader):
+    """Passes when the output is JSON and has the field, with the value `equals` if that is given.
+
+    With `exists=False`, passes when the output is JSON and lacks the field.
+    """
+
+    path: str
+    _: KW_ONLY
+    equals: Json = ...
+    exists: bool = True
+
+    def _validate(self) -> None:
+        self._store(path=arguments.text(self.path, "path"))
+        parse_path(self.path)
+        arguments.flag(self.exists, "exists")
+        if self.equals is not ...:
+            if not self.exists:
+                raise DefinitionError(
+                    "a field cannot both equal a value and not exist; drop one", path="exists"
+                )
+            self._store(equals=arguments.json_value(self.equals, "equals"))
+
+    @cached_property
+    def _parts(self) -> JsonPath:
+        return parse_path(self.path)
+
+    def _grade_value(self, value: Json) -> Finding:
+        try:
+            found = value_at(value, self._parts)
+        except NoSuchField as error:
+            if not self.exists:
+                return PASSED
+            wanted = "exist" if self.equals is ... else f"be {quote(self.equals)}"
+            return miss(f"expected {place(self._parts)} to {wanted}, but {error}")
+        if not self.exists:
+            return miss(f"expected no {place(self._parts)}, but it is {quote(found)}")
+        if self.equals is ...:
+            return PASSED
+        difference = first_difference(self.equals, found, self._parts)
+        return miss(difference) if difference else PASSED
+
+
+class json_schema(JsonGrader):
+    """Passes when the output is JSON that fits a JSON Schema, or a pydantic model's schema."""
+
+    schema: dict[str, Any] | type
+
+    def _validate(self) -> None:
+        given: Any = self.schema
+        if isinstance(given, type) and hasattr(given, "model_json_schema"):
+            given = _model_schema(given)
+        if not isinstance(given, dict):
+            raise arguments.refusal("schema", "a dict or a pydantic model class", given)
+        self._store(schema=arguments.json_value(given, "schema"))
+        self._compiled()
+
+    def _compiled(self) -> "Schema":
+        from evalgate.graders.schemas import compile_schema
+
+        return compile_schema(self._canonical)
+
+    @cached_property
+    def _canonical(self) -> str:
+        return canonical(self.schema)
+
+    def _grade_value(self, value: Json) -> Finding:
+        violation = self._compiled().violation(value)
+        return (
+            miss(f"expected the output to fit the schema, but {violation}") if violation else PASSED
+        )
+
+
+def _model_schema(model: Any) -> object:
+    from pydantic import PydanticUserError
+
+    try:
+        return model.model_json_schema()
+    except PydanticUserError as error:
+        raise DefinitionError(
+            f"{model.__name__} has no JSON schema: {error.message}", path="schema"
+        ) from None
