@@ -1,5 +1,6 @@
 """Regular expressions that cannot hang a run."""
 
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,20 @@ if TYPE_CHECKING:
 
 FLAGS = "imsx"
 TIME_LIMIT_SECONDS = 2
+_MAX_UNROLLED = 100_000
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\[\]\\])*+\]|\{(?P<least>\d{1,20})(?:,\d*)?\}|.", re.DOTALL)
 
 
 @lru_cache(maxsize=1024)
 def compile_pattern(pattern: str, flags: str = "") -> "Pattern[str]":
     import regex
 
+    if _unrolls_too_far(pattern):
+        raise DefinitionError(
+            f"the counted repeats in {quote(pattern)} are past the limit of {_MAX_UNROLLED:,}; "
+            "use + or *, and check the size with length()",
+            path="pattern",
+        )
     try:
         return regex.compile(pattern, sum(regex.RegexFlag[letter.upper()] for letter in flags))
     # The library's parser lets several built-in errors out, besides its own.
@@ -36,3 +45,22 @@ def is_found(pattern: str, text: str, flags: str = "") -> bool:
             f"the pattern {quote(pattern)} ran past the limit of {TIME_LIMIT_SECONDS} s on this "
             "output. Simplify it: a repeat inside a repeat, such as (a+)+, is the usual cause."
         ) from None
+
+
+def _unrolls_too_far(pattern: str) -> bool:
+    """The library compiles `x{n}` to n copies of x, so a short pattern can need gigabytes."""
+    group_starts: list[int] = []
+    size = last = 0
+    for token in _TOKEN.finditer(pattern):
+        if token["least"] or token[0] == "+":
+            copies = last * int(token["least"] or 1)
+            size, last = size + copies, last + copies
+            if size > _MAX_UNROLLED + len(pattern):
+                return True
+        elif token[0] == "(":
+            group_starts.append(size)
+        elif token[0] == ")" and group_starts:
+            last = size - group_starts.pop()
+        else:
+            size, last = size + 1, 1
+    return False
