@@ -72,12 +72,12 @@ def whole_runs(connection: Connection, suite_run_id: str, case_name: str) -> lis
 def _summaries(connection: Connection, chosen: ColumnElement[bool]) -> dict[str, JsonObject]:
     graded = defaultdict(list)
     query = select(outcomes.c.run_id, outcomes.c.detail).join(runs).where(chosen)
-    for run_id, outcome in connection.execute(query.order_by(outcomes.c.grader_index)).all():
+    for run_id, outcome in connection.execute(query.order_by(outcomes.c.grader_index)):
         graded[run_id].append(outcome)
     query = select(runs.c.id, runs.c.summary).where(chosen).order_by(runs.c.repeat)
     return {
         run_id: summary | {"outcomes": graded[run_id]}
-        for run_id, summary in connection.execute(query).all()
+        for run_id, summary in connection.execute(query)
     }
 
 
