@@ -30,8 +30,11 @@ class Backend(Protocol):
     async def add_results(self, run_id: str, results: list[JsonObject]) -> None:
         """Stores items made by `result_record`, once for each case and repeat."""
 
-    async def finish_run(self, run_id: str) -> JsonObject:
-        """Decides the run, once, and gives its summary. A case with no result is undecided."""
+    async def finish_run(self, run_id: str, undecided: str | None = None) -> JsonObject:
+        """Decides the run, once, and gives its summary. A case with no result is undecided.
+
+        `undecided` is a reason that applies to every case, such as the suite's fixture raising.
+        """
 
     async def history(self, suite_name: str | None = None, limit: int = 20) -> list[JsonObject]:
         """Summaries of runs, newest first. An unfinished one is `running`, with no score."""

@@ -43,8 +43,8 @@ class LocalBackend:
     async def add_results(self, run_id: str, results: list[JsonObject]) -> None:
         await self._call(suite_runs.add_results, run_id, results)
 
-    async def finish_run(self, run_id: str) -> JsonObject:
-        return await self._call(suite_runs.finish_run, run_id)
+    async def finish_run(self, run_id: str, undecided: str | None = None) -> JsonObject:
+        return await self._call(suite_runs.finish_run, run_id, undecided)
 
     async def history(self, suite_name: str | None = None, limit: int = 20) -> list[JsonObject]:
         return await self._call(suite_runs.history, suite_name, limit)

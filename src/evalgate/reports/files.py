@@ -33,6 +33,7 @@ _INCOMPLETE = {
  "errors": [{{"file": null, "message": "{_UNFINISHED}"}}], "suites": []}}
 """,
 }
+REPORT_KINDS = tuple(_INCOMPLETE)
 
 
 class ReportFiles:

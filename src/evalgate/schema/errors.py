@@ -48,6 +48,10 @@ class GraderError(EvalgateError):
     exit_code = ExitCode.UNDECIDED
 
 
+class Interrupted(BaseException):
+    """SIGINT or SIGTERM arrived while no case was running."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the choice nearest to `word`, or the choices when none is near."""
     import difflib

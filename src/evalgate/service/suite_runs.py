@@ -40,10 +40,12 @@ def add_results(store: Store, account: str, run_id: str, results: list[JsonObjec
             runs.insert_runs(connection, suite_run, fresh)
 
 
-def finish_run(store: Store, account: str, run_id: str) -> JsonObject:
+def finish_run(store: Store, account: str, run_id: str, undecided: str | None = None) -> JsonObject:
     with store.write(run_id) as connection:
         suite_run = _find(connection, account, run_id)
         if suite_run.status == RUNNING:
+            if undecided:
+                runs.mark_undecided(connection, run_id, undecided)
             verdict = _decide(_with_cases(connection, suite_run))
             suite_runs.close_suite_run(
                 connection, run_id, verdict.status, verdict.score, verdict.passed_cases

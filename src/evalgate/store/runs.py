@@ -53,6 +53,13 @@ def insert_runs(connection: Connection, suite_run: Row[Any], records: list[JsonO
             connection.execute(table.insert(), rows)
 
 
+def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> None:
+    stored = select(runs.c.id, runs.c.summary).where(runs.c.suite_run_id == suite_run_id)
+    for run_id, summary in connection.execute(stored).all():
+        amended = summary | {"undecided": reason}
+        connection.execute(runs.update().where(runs.c.id == run_id).values(summary=amended))
+
+
 def run_summaries(connection: Connection, suite_run_id: str) -> list[JsonObject]:
     """Every run of a suite run, with its outcomes and without its input, output or journal."""
     return list(_summaries(connection, runs.c.suite_run_id == suite_run_id).values())

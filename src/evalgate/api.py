@@ -1,0 +1,76 @@
+"""The public names. Each is kept working in every later release."""
+
+from evalgate.definitions.case import Case
+from evalgate.definitions.casefiles import load_cases
+from evalgate.definitions.suite import Suite, define_eval
+from evalgate.graders.custom import check
+from evalgate.graders.output import (
+    contains,
+    latency,
+    length,
+    matches_expected,
+    no_error,
+    not_contains,
+    numeric,
+    regex,
+)
+from evalgate.graders.structured import json_field, json_schema, valid_json
+from evalgate.graders.tool_calls import called_tool, tool_calls
+from evalgate.graders.trace import (
+    completed,
+    max_tokens,
+    max_tool_calls,
+    not_called_tool,
+    ran_step,
+    step_order,
+    tool_order,
+    used_no_tools,
+)
+from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
+from evalgate.schema.run import Expected, Run
+from evalgate.schema.version import __version__
+from evalgate.targets.context import FlowContext
+from evalgate.targets.flow import flow
+from evalgate.targets.recording import record_context, record_messages, record_usage
+from evalgate.targets.tools import tool
+
+__all__ = [
+    "Case",
+    "DefinitionError",
+    "EvalgateError",
+    "Expected",
+    "FlowContext",
+    "Run",
+    "Suite",
+    "Unavailable",
+    "__version__",
+    "called_tool",
+    "check",
+    "completed",
+    "contains",
+    "define_eval",
+    "flow",
+    "json_field",
+    "json_schema",
+    "latency",
+    "length",
+    "load_cases",
+    "matches_expected",
+    "max_tokens",
+    "max_tool_calls",
+    "no_error",
+    "not_called_tool",
+    "not_contains",
+    "numeric",
+    "ran_step",
+    "record_context",
+    "record_messages",
+    "record_usage",
+    "regex",
+    "step_order",
+    "tool",
+    "tool_calls",
+    "tool_order",
+    "used_no_tools",
+    "valid_json",
+]

@@ -1,0 +1,52 @@
+"""The command tree. Only the command that was typed is imported."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from evalgate.cli.output import echo
+from evalgate.schema.version import __version__
+
+# Each is a function, or a Typer holding subcommands.
+_COMMANDS = {
+    "run": "run:run",
+    "eval": "run:eval_commands",
+    "init": "init:init",
+    "list": "listing:list_suites",
+    "ensure": "ensure:ensure",
+    "history": "history:history",
+    "show": "history:show",
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        echo(f"evalgate {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A CI gate for LLM flows and agents.
+
+    Exit codes: 0 passed, 1 failed, 2 misconfigured, 3 undecided, 130 or 143 interrupted.
+    """
+
+
+def command_for(arguments: Sequence[str]) -> Any:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
+    app.callback()(_root)
+    for name in [word for word in arguments[:1] if word in _COMMANDS] or _COMMANDS:
+        module, _, attribute = _COMMANDS[name].partition(":")
+        command = getattr(importlib.import_module(f"evalgate.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return typer.main.get_command(app)

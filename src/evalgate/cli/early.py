@@ -1,0 +1,32 @@
+"""Finds a run's report files before the command line is parsed.
+
+A usage error or a kill during start-up must not leave an earlier green report behind.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalgate.pipeline.settings import peek_settings
+from evalgate.reports.files import REPORT_KINDS, ReportFiles
+
+
+def early_reports(arguments: Sequence[str]) -> ReportFiles:
+    words = [word for word in arguments if not word.startswith("-")]
+    if ("run" not in words[:1] and words[:2] != ["eval", "run"]) or "--help" in arguments:
+        return ReportFiles({})
+    flags = _flag_values(arguments)
+    values = peek_settings(Path(flags["cwd"]) if "cwd" in flags else None) | flags
+    named = {kind: values.get(kind) for kind in REPORT_KINDS}
+    return ReportFiles(
+        {k: Path(v).absolute() for k, v in named.items() if v and isinstance(v, str)}
+    )
+
+
+def _flag_values(arguments: Sequence[str]) -> dict[str, str]:
+    values = {}
+    for word, following in zip(arguments, [*arguments[1:], "--"], strict=True):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            if equals or not following.startswith("--"):
+                values[name] = value if equals else following
+    return values

@@ -1,0 +1,50 @@
+"""`evalgate ensure`: converge the saved suites on the repository's, and run nothing."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalgate.cli.options import Apps, Cwd, Db, Filters
+from evalgate.cli.output import echo
+from evalgate.cli.workspace import load_workspace
+from evalgate.client.ensure import ensure_suite
+from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.selection import Selection
+from evalgate.pipeline.settings import load_settings
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.printable import one_line
+from evalgate.schema.text import shorten
+
+
+def ensure(
+    filters: Filters = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would change, and write nothing.")
+    ] = False,
+    cwd: Cwd = None,
+    apps: Apps = None,
+    db: Db = None,
+) -> None:
+    """Make the saved suites match the repository's."""
+    settings = load_settings(cwd, apps=apps, db=db)
+    chosen = Selection(filters or (), typed_in=Path.cwd()).suites(load_workspace(settings))
+
+    async def converge() -> None:
+        async with open_backend(settings) as backend:
+            for suite in (found.suite for found in chosen):
+                if suite.virtual:
+                    echo(f"{one_line(suite.name)}: virtual, so never saved")
+                else:
+                    show_ensured(suite.name, await ensure_suite(backend, suite, dry_run=dry_run))
+
+    asyncio.run(converge())
+
+
+def show_ensured(name: str, reply: JsonObject) -> None:
+    would = "would be " if "changes" in reply and reply["result"] != "unchanged" else ""
+    echo(f"{one_line(name)}: {would}{reply['result']}")
+    for change, names in reply.get("changes", {}).items():
+        if names:
+            echo(f"  {change} ({len(names):,}): {one_line(shorten(', '.join(names), 400))}")

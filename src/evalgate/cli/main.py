@@ -1,0 +1,78 @@
+"""The entry point. Every way out of the process goes through here."""
+
+import gc
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import NoReturn
+
+from evalgate.cli.early import early_reports
+from evalgate.reports.files import ReportFiles
+from evalgate.schema.errors import ConfigError, EvalgateError, ExitCode
+
+# How long the user's threads and exit handlers may delay the exit code.
+_LINGER_SECONDS = 3
+
+_exit_now = os._exit
+
+
+def main() -> NoReturn:
+    # A run makes many objects and few cycles; the default threshold rescans them all the time.
+    gc.set_threshold(50_000, 20, 20)
+    _refuse_hard_exits()
+    arguments = sys.argv[1:]
+    reports = early_reports(arguments)
+    with suppress(ConfigError):  # `run` finds the same fault, and reports it.
+        reports.mark_incomplete()
+    code = _dispatch(arguments, reports)
+    deadline = threading.Timer(_LINGER_SECONDS, _exit_now, [code])
+    deadline.daemon = True
+    deadline.start()
+    gc.freeze()
+    sys.exit(code)
+
+
+def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
+    import typer
+
+    from evalgate.cli.app import command_for
+
+    try:
+        code = command_for(arguments).main(arguments, standalone_mode=False)
+        return int(code or 0)
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"\nSee `{context.command_path} --help`." if context else ""
+        return _fail(reports, error.format_message() + hint, ExitCode.MISCONFIGURED)
+    except EvalgateError as error:
+        return _fail(reports, str(error), error.exit_code)
+    except (KeyboardInterrupt, typer.Abort):
+        return ExitCode.INTERRUPTED
+    except BaseException:
+        import traceback
+
+        message = f"evalgate itself failed; please report this.\n{traceback.format_exc()}"
+        return _fail(reports, message, ExitCode.UNDECIDED)
+
+
+def _fail(reports: ReportFiles, message: str, code: ExitCode) -> int:
+    from evalgate.cli.output import echo_error
+    from evalgate.gate.verdict import Policy
+    from evalgate.schema.results import Problem, Results
+
+    echo_error(f"error: {message}")
+    return reports.write(Results(problems=[Problem(message, None, code)]), Policy()).exit_code
+
+
+def _refuse_hard_exits() -> None:
+    """`os._exit(0)` in the user's code would end this process green, with cases unchecked."""
+    ours = os.getpid()
+
+    def guarded(status: int) -> NoReturn:
+        if os.getpid() == ours:
+            raise SystemExit(status)
+        _exit_now(status)
+
+    guarded.__wrapped__ = _exit_now  # type: ignore[attr-defined]
+    os._exit = guarded

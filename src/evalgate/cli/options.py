@@ -1,0 +1,34 @@
+"""The arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Cwd = Annotated[Path | None, typer.Option(metavar="DIR", help="Work as if started in this folder.")]
+Apps = Annotated[
+    list[str] | None,
+    typer.Option("--app", metavar="MODULE", help="A module that defines targets. Repeatable."),
+]
+Db = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="A SQLAlchemy URL. Default: SQLite in .evalgate/."),
+]
+Filters = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILTER]...",
+        help="A file, a folder, a file's path less _eval.py, or a suite's name.",
+    ),
+]
+Keyword = Annotated[
+    str | None, typer.Option("-k", metavar="TEXT", help="Only cases whose name holds this.")
+]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="TAG", help="Only cases with one of these tags. Repeatable."),
+]
+ExcludeTags = Annotated[
+    list[str] | None,
+    typer.Option("--exclude-tag", metavar="TAG", help="Leave out cases with this tag. Repeatable."),
+]

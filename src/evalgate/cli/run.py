@@ -1,0 +1,89 @@
+"""`evalgate run`: the gate."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalgate.cli.options import Apps, Cwd, Db, ExcludeTags, Filters, Keyword, Tags
+from evalgate.cli.output import STDOUT, echo_error
+from evalgate.gate.verdict import Policy
+from evalgate.pipeline.invocation import Invocation
+from evalgate.pipeline.selection import Selection
+from evalgate.pipeline.session import Session
+from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.reports.console import Console
+from evalgate.reports.files import REPORT_KINDS, ReportFiles
+from evalgate.runner.capture import routed_output
+
+eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
+
+# The flags that change what a case does or how it is graded, and so belong in a rerun line.
+_RERUN_FLAGS = ("strict", "virtual", "apps", "timeout")
+
+
+@eval_commands.command()
+def run(
+    filters: Filters = None,
+    strict: Annotated[
+        bool | None, typer.Option("--strict/--no-strict", help="Soft misses fail too.")
+    ] = None,
+    virtual: Annotated[
+        bool | None, typer.Option("--virtual/--no-virtual", help="Neither ensure nor store.")
+    ] = None,
+    cwd: Cwd = None,
+    apps: Apps = None,
+    db: Db = None,
+    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")] = None,
+    keyword: Keyword = None,
+    tags: Tags = None,
+    exclude_tags: ExcludeTags = None,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="Cases at once. Default: 8.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds a case may take. Default: 120.")
+    ] = None,
+) -> int:
+    """Run the suites, and exit with the verdict."""
+    settings = load_settings(
+        cwd,
+        strict=strict,
+        virtual=virtual,
+        apps=apps,
+        db=db,
+        junit=junit,
+        json=json,
+        concurrency=concurrency,
+        timeout=timeout,
+    )
+    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
+    command = _rerun_command(settings, cwd)
+    named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
+    paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
+    reports = ReportFiles(paths, command=command)
+    reports.mark_incomplete()
+    policy = Policy(strict=settings.strict)
+    console = Console(STDOUT, command=command)
+    os.chdir(settings.folder)
+    with Session() as session, routed_output(echo_error):
+        results = Invocation(settings, selection, policy, console).run(session)
+        verdict = reports.write(results, policy)
+        console.show(verdict)
+    return verdict.exit_code
+
+
+def _rerun_command(settings: Settings, cwd: Path | None) -> str:
+    words = ["evalgate", "run", *(["--cwd", str(cwd)] if cwd else [])]
+    for name in (name for name in _RERUN_FLAGS if name in settings.flagged):
+        value = getattr(settings, name)
+        flag = "app" if name == "apps" else name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [f"--{flag}", f"{item:g}" if isinstance(item, float) else str(item)]
+    return shlex.join(words)

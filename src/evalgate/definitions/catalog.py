@@ -1,0 +1,78 @@
+"""Binds what travels by name to the module-level objects of the user's code."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, TypeVar
+
+from evalgate.graders.custom import check
+from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.tracebacks import is_project_file
+from evalgate.targets.base import Target, TargetName
+from evalgate.targets.function import FunctionTarget
+
+T = TypeVar("T")
+_Entries = list[tuple[ModuleType, T]]
+
+
+class Catalog:
+    """Where several modules offer one name, `near` (the suite's own file) decides."""
+
+    def __init__(self) -> None:
+        self._modules: list[ModuleType] = []
+
+    def add(self, module: ModuleType) -> None:
+        self._modules.append(module)
+
+    def find_target(self, wanted: TargetName, near: ModuleType | None = None) -> Target | None:
+        subject = f"{wanted.type} {wanted.name!r}"
+        declared = [
+            (module, target)
+            for module, target in self._members(Target)
+            if (target.type, target.name) == (wanted.type, wanted.name)
+        ]
+        if declared or wanted.type != "flow":
+            return _only(declared, near, subject)
+        fn = _only(self._functions(wanted.name), near, subject)
+        return FunctionTarget(fn, wanted.name) if fn else None
+
+    def unknown_target(self, wanted: TargetName) -> ConfigError:
+        names = {t.name for _, t in self._members(Target) if t.type == wanted.type}
+        return ConfigError(
+            f"no {wanted.type} is named {wanted.name!r}. {suggestion(wanted.name, names)} "
+            "Import it in the suite file, or name its module with --app or the `apps` setting."
+        )
+
+    def bind_check(self, grader: check, near: ModuleType | None = None) -> check:
+        name = str(grader.name)
+        declared = [(m, c.fn) for m, c in self._members(check) if c.name == name and c.fn]
+        fn = _only(declared or self._functions(name), near, f"check {name!r}")
+        if fn is None:
+            raise ConfigError(
+                f"the check {name!r} has no function here. "
+                f"Define `def {name}(run)` in a suite file or an --app module."
+            )
+        return grader.bound(fn)
+
+    def _members(self, kind: Any) -> Iterator[tuple[ModuleType, Any]]:
+        for module in self._modules:
+            yield from ((module, v) for v in vars(module).values() if issubclass(type(v), kind))
+
+    def _functions(self, name: str) -> _Entries[Callable[..., Any]]:
+        """A name is data, so it reaches no library function that a module happens to import."""
+        found = [(module, vars(module).get(name)) for module in self._modules]
+        return [(m, fn) for m, fn in found if inspect.isfunction(fn) and _belongs(fn, m)]
+
+
+def _belongs(fn: Callable[..., Any], module: ModuleType) -> bool:
+    if fn.__module__.partition(".")[0] == module.__name__.partition(".")[0]:
+        return True
+    return is_project_file(getattr(inspect.unwrap(fn), "__code__", fn.__code__).co_filename)
+
+
+def _only(entries: _Entries[T], near: ModuleType | None, subject: str) -> T | None:
+    entries = [entry for entry in entries if entry[0] is near] or entries
+    if len({id(value) for _, value in entries}) > 1:
+        files = " and ".join(dict.fromkeys(str(module.__file__) for module, _ in entries))
+        raise ConfigError(f"the {subject} is defined more than once, in {files}. Rename one.")
+    return entries[0][1] if entries else None

@@ -1,0 +1,163 @@
+"""Finds and loads every `*_eval.py`, and the app modules."""
+
+import fnmatch
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.imports import Importer
+from evalgate.definitions.suite import Suite
+from evalgate.schema.errors import EvalgateError, Interrupted
+from evalgate.schema.results import Problem
+from evalgate.schema.secrets import learn_secrets
+from evalgate.schema.text import shorten_middle
+from evalgate.schema.trace import describe_exception
+from evalgate.schema.tracebacks import user_frames, user_traceback
+
+SUFFIX = "_eval.py"
+
+_SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages"}
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+
+
+@dataclass(frozen=True)
+class FoundSuite:
+    suite: Suite
+    path: Path
+    # Relative to the working folder, with forward slashes.
+    file: str
+    module: ModuleType
+
+
+@dataclass
+class Workspace:
+    """The user's code, loaded."""
+
+    folder: Path
+    importer: Importer
+    catalog: Catalog = field(default_factory=Catalog)
+    suites: list[FoundSuite] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def relative(self, path: str | Path) -> str:
+        return Path(os.path.relpath(path, self.folder)).as_posix()
+
+
+def load_apps(root: Path, folder: Path, apps: Sequence[str]) -> Workspace:
+    workspace = Workspace(folder, Importer(root, folder))
+    for app in apps:
+        _load(workspace, app, functools.partial(workspace.importer.import_app, app))
+    learn_secrets()
+    return workspace
+
+
+def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[str]) -> Workspace:
+    workspace = load_apps(root, folder, apps)
+    by_name: dict[str, FoundSuite] = {}
+    for path in sorted(_suite_files(workspace, root, exclude), key=Path.as_posix):
+        file = workspace.relative(path)
+        module = _load(workspace, file, functools.partial(workspace.importer.import_file, path))
+        if module is None:
+            continue
+        suites = list(_suites_in(module))
+        if not suites:
+            remedy = "Assign one: suite = define_eval(...), or list the file under `exclude`."
+            workspace.problems.append(Problem(f"It defines no suite. {remedy}", file))
+        for suite in suites:
+            _register(workspace, by_name, FoundSuite(suite, path, file, module))
+    workspace.suites = sorted(by_name.values(), key=lambda found: found.file)
+    learn_secrets()
+    return workspace
+
+
+def _suite_files(workspace: Workspace, root: Path, exclude: Sequence[str]) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        message = f"The folder cannot be read ({error.strerror}). Fix that, or `exclude` it."
+        workspace.problems.append(Problem(message, workspace.relative(error.filename)))
+
+    def wanted(path: Path) -> bool:
+        spellings = (path.name, workspace.relative(path), path.relative_to(root).as_posix())
+        return not path.name.startswith(".") and not any(
+            fnmatch.fnmatchcase(spelling, pattern) for pattern in patterns for spelling in spellings
+        )
+
+    patterns = [p.removeprefix("./").strip("/") for p in exclude]
+    patterns += [p.removeprefix("**/") for p in patterns]
+    for current, folders, files in os.walk(workspace.folder, onerror=unreadable):
+        here = Path(current)
+        if here != workspace.folder and _ENVIRONMENT_MARKS.intersection(folders + files):
+            folders.clear()
+            continue
+        folders[:] = [f for f in folders if f not in _SKIPPED_FOLDERS and wanted(here / f)]
+        yield from (here / name for name in files if name.endswith(SUFFIX) and wanted(here / name))
+
+
+def _load(workspace: Workspace, file: str, load: Callable[[], ModuleType]) -> ModuleType | None:
+    try:
+        module = load()
+    except Interrupted:
+        raise
+    except BaseException as error:
+        learn_secrets()
+        workspace.problems.append(Problem(_load_failure(workspace, error), file))
+        return None
+    workspace.catalog.add(module)
+    return module
+
+
+def _load_failure(workspace: Workspace, error: BaseException) -> str:
+    cause = shorten_middle(describe_exception(error), 2000)
+    cause = cause.replace(os.path.join(workspace.folder, ""), "")
+    if isinstance(error, EvalgateError):
+        frames = user_frames(error)
+        at = f" ({workspace.relative(frames[-1].filename)}:{frames[-1].lineno})" if frames else ""
+        return f"It did not load{at}: {cause}"
+    if isinstance(error, ModuleNotFoundError):
+        cause += ". Install it where evalgate runs, or check its name and folder."
+    if isinstance(error, SystemExit):
+        cause = f'it {cause} when imported. Put that under `if __name__ == "__main__":`.'
+    return f"It did not load: {cause}\n{user_traceback(error)}".rstrip()
+
+
+def _suites_in(module: ModuleType) -> Iterator[Suite]:
+    for name, value in list(vars(module).items()):
+        if not name.startswith("__"):
+            yield from _suites_among(value, depth=2)
+
+
+def _suites_among(value: object, depth: int) -> Iterator[Suite]:
+    if type(value) is Suite:
+        yield value
+    elif depth and issubclass(type(value), list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:  # type: ignore[attr-defined]
+            yield from _suites_among(item, depth - 1)
+
+
+def _register(workspace: Workspace, by_name: dict[str, FoundSuite], found: FoundSuite) -> None:
+    suite = found.suite
+    first = by_name.setdefault(suite.name, found)
+    if first.suite is suite or _same(first.suite, suite):
+        # Imported by another file, a suite still belongs to the one that defines it.
+        if suite.source and suite.source.file == str(found.path):
+            by_name[suite.name] = found
+        return
+    places = [
+        f"{f.file}:{f.suite.source.line}" if f.suite.source else f.file for f in (first, found)
+    ]
+    message = f"Two different suites are named {suite.name!r}: {' and '.join(places)}."
+    workspace.problems.append(Problem(f'{message} Give one its own name="...".', found.file))
+
+
+def _same(first: Suite, second: Suite) -> bool:
+    """Equal hashes are not enough: they leave out function bodies."""
+
+    def code(suite: Suite) -> list[object]:
+        checks = [getattr(g, "fn", None) for entry in suite.entries for g in entry.graders]
+        target = getattr(suite.target, "fn", suite.target)
+        return [target, suite.around_suite, suite.around_case, *checks]
+
+    return first.content_hash == second.content_hash and code(first) == code(second)

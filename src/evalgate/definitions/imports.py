@@ -1,0 +1,132 @@
+"""Imports the user's files so that each sees its own neighbours, whatever their names."""
+
+import importlib
+import importlib.machinery as machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from evalgate.schema.errors import ConfigError
+
+
+class _UncachedLoader(machinery.SourceFileLoader):
+    """Writes no bytecode: a cache misses an edit of equal length within the same second."""
+
+    def set_data(self, path: str, data: Any, *, _mode: int = 0o666) -> None:
+        return None
+
+
+class Importer:
+    """Two folders may each hold a `helpers.py` or an `evals` package.
+
+    Modules are cached by name alone, so those that the active file would not find are parked,
+    and come back as the same objects when a file that sees them is active again.
+    """
+
+    def __init__(self, root: Path, folder: Path) -> None:
+        self._root = root
+        self._shared = [str(p) for p in (folder, root, root / "src") if p.is_dir()]
+        self._active: list[str] = []
+        self._known: set[str] = set()
+        self._parked: dict[tuple[str, str], dict[str, ModuleType]] = {}
+        sys.path_hooks.insert(0, self._project_finder)
+        for entry in self._shared:
+            sys.path_importer_cache.pop(entry, None)
+
+    def _project_finder(self, entry: str) -> machinery.FileFinder:
+        path = Path(entry)
+        library = "site-packages" in path.parts or path.is_relative_to(_OWN_PACKAGE)
+        if library or not path.is_relative_to(self._root) or not path.is_dir():
+            raise ImportError(entry)
+        return machinery.FileFinder(
+            entry,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_UncachedLoader, machinery.SOURCE_SUFFIXES),
+            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+        )
+
+    def activate(self, file: Path | None) -> None:
+        """Makes imports resolve as `file` expects, both while it loads and while it runs."""
+        own = []
+        if file is not None:
+            base = _package_base(file)
+            between = [p for p in base.parents if p.is_relative_to(self._root)]
+            own = [file.parent, base, *(p for p in between if (p / "pyproject.toml").exists())]
+        wanted = list(dict.fromkeys([*map(str, own), *self._shared]))
+        if wanted != self._active:
+            sys.path[:] = [*wanted, *(p for p in sys.path if p not in self._active + wanted)]
+            self._active = wanted
+            self._known.update(wanted)
+            self._swap_modules()
+
+    def import_app(self, name: str) -> ModuleType:
+        self.activate(None)
+        if name.endswith(".py"):
+            return self.import_file(Path(self._shared[0], name))
+        return importlib.import_module(name)
+
+    def import_file(self, file: Path) -> ModuleType:
+        self.activate(file)
+        package = ".".join(file.parent.relative_to(_package_base(file)).parts)
+        if package:
+            found = getattr(importlib.import_module(package), "__path__", ())
+            if not any(os.path.samefile(entry, file.parent) for entry in found):
+                raise ConfigError(
+                    f"its package {package!r} has the name of another module, "
+                    f"{sys.modules[package]!r}. Rename the folder."
+                )
+        name = ".".join(filter(None, [package, file.stem.replace(".", "_")]))
+        for loaded in (name, ".".join(file.with_suffix("").parts[len(self._root.parts) :])):
+            if getattr(sys.modules.get(loaded), "__file__", None) == str(file):
+                return sys.modules[loaded]
+        loader = _UncachedLoader(name, str(file))
+        spec = importlib.util.spec_from_loader(name, loader)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            loader.exec_module(module)
+        except BaseException:
+            sys.modules.pop(name, None)
+            raise
+        return module
+
+    def _swap_modules(self) -> None:
+        for name, module in list(sys.modules.items()):
+            home = None if "." in name or name in ("__main__", "evalgate") else _home(module)
+            if home in self._known and home != _provider(name, self._active):
+                family = [n for n in sys.modules if n.partition(".")[0] == name]
+                self._parked[name, home] = {n: sys.modules.pop(n) for n in family}
+        for name, home in list(self._parked):
+            if home in self._active and home == _provider(name, self._active):
+                sys.modules.update(self._parked.pop((name, home)))
+
+
+_OWN_PACKAGE = Path(__file__).parents[1]
+
+
+def _package_base(file: Path) -> Path:
+    """The folder above the outermost package that holds `file`."""
+    base = file.parent
+    while (base / "__init__.py").exists() and base.name.isidentifier():
+        base = base.parent
+    return base
+
+
+def _home(module: object) -> str | None:
+    """The search-path entry that a top-level module came from."""
+    attributes = getattr(module, "__dict__", {})
+    location = next(iter(attributes.get("__path__", ())), None) or attributes.get("__file__")
+    return os.path.dirname(location) if isinstance(location, str) else None
+
+
+def _provider(name: str, folders: Iterable[str]) -> str | None:
+    spec = machinery.PathFinder.find_spec(name, list(folders))
+    if spec is None:
+        return None
+    if spec.origin is None:  # A folder without __init__.py; its search path would recompute itself.
+        return next(folder for folder in folders if os.path.isdir(os.path.join(folder, name)))
+    return os.path.dirname(next(iter(spec.submodule_search_locations or ()), spec.origin))

@@ -1,0 +1,238 @@
+"""A suite: a target, cases and graders, with a canonical definition and its hash."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
+from evalgate.graders.base import Grader
+from evalgate.graders.parse import as_graders
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.jsonvalue import (
+    JsonObject,
+    canonical,
+    content_hash,
+    copy_json,
+    readable,
+    sha256,
+    utf8_size,
+)
+from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_GRADERS, MIB
+from evalgate.schema.secrets import mask, mask_json
+from evalgate.schema.text import shorten
+from evalgate.targets.base import Target, TargetName
+from evalgate.targets.function import FunctionTarget, function_name
+
+Fixture: TypeAlias = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
+GraderList: TypeAlias = Iterable[Grader | Mapping[str, Any]]
+
+DEFAULT_TIMEOUT = 120
+
+
+@dataclass(frozen=True, slots=True)
+class SuiteCase:
+    """A case as its suite runs it: with the suite's graders in front of its own."""
+
+    case: Case
+    graders: tuple[Grader, ...]
+    wire: JsonObject
+    fingerprint: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Suite:
+    name: str
+    target: Target | TargetName
+    entries: tuple[SuiteCase, ...]
+    graders: tuple[Grader, ...] = ()
+    virtual: bool = False
+    min_score: float = 1.0
+    timeout: float = DEFAULT_TIMEOUT
+    concurrency: int | None = None
+    around_suite: Callable[[], Fixture] | None = None
+    around_case: Callable[[Case], Fixture] | None = None
+    source: Source | None = None
+
+    def __repr__(self) -> str:
+        return f"Suite({self.name!r}, {len(self.entries)} cases)"
+
+    @property
+    def cases(self) -> tuple[Case, ...]:
+        return tuple(entry.case for entry in self.entries)
+
+    @property
+    def definition(self) -> JsonObject:
+        """The wire definition."""
+        wire: JsonObject = copy_json(self._hashed_form())
+        return wire | {"virtual": True} if self.virtual else wire
+
+    @functools.cached_property
+    def content_hash(self) -> str:
+        return content_hash(self._hashed_form())
+
+    def stored_form(self) -> tuple[JsonObject, str]:
+        """The definition with its secrets masked, and the hash of that."""
+        wire = self._hashed_form()
+        text = canonical(wire)
+        if mask(text) == text:
+            return wire, sha256(text)
+        masked = mask_json(wire)
+        return masked, content_hash(masked)
+
+    def _hashed_form(self) -> JsonObject:
+        wire: JsonObject = {
+            "name": self.name,
+            "target": {self.target.type: self.target.name},
+            "cases": [entry.wire for entry in self.entries],
+        }
+        if self.graders:
+            wire["graders"] = [grader.wire for grader in self.graders]
+        if self.min_score != 1:
+            wire["minScore"] = self.min_score
+        return wire
+
+
+def define_eval(
+    *,
+    target: Target | Callable[..., Any] | Mapping[str, str] | None = None,
+    cases: Iterable[Case | Mapping[str, Any]] = (),
+    name: str | None = None,
+    graders: GraderList = (),
+    virtual: bool = False,
+    min_score: float = 1.0,
+    timeout: float = DEFAULT_TIMEOUT,
+    concurrency: int | None = None,
+    around_suite: Callable[[], Fixture] | None = None,
+    around_case: Callable[[Case], Fixture] | None = None,
+    **unknown: object,
+) -> Suite:
+    """Validates a suite and returns it. Nothing is run or stored."""
+    refuse_unknown_keys(unknown, define_eval.__kwdefaults__ or ())
+    if name is not None and (not isinstance(name, str) or not name.strip()):
+        raise DefinitionError(f"a suite's name must be text; got {name!r}", path="name")
+    resolved = _target(target, name)
+    name = name or f"{resolved.type}:{resolved.name}"
+    try:
+        _require(isinstance(virtual, bool), "virtual", "True or False", virtual)
+        _require(_is_number(min_score) and 0 <= min_score <= 1, "minScore", "0 to 1", min_score)
+        _require(_is_number(timeout) and timeout > 0, "timeout", "seconds above 0", timeout)
+        _require(
+            concurrency is None or _is_count(concurrency), "concurrency", "1 or more", concurrency
+        )
+        for key, fixture in (("aroundSuite", around_suite), ("aroundCase", around_case)):
+            uncalled = fixture is None or (callable(fixture) and not hasattr(fixture, "gen"))
+            _require(uncalled, key, "an uncalled function that returns a context manager", fixture)
+        shared = as_graders(graders, "graders")
+        entries = _entries(cases, shared)
+    except DefinitionError as error:
+        raise error.within(f"suite {shorten(name)!r}") from None
+    return Suite(
+        name=name,
+        target=resolved,
+        entries=entries,
+        graders=shared,
+        virtual=virtual,
+        min_score=float(min_score),
+        timeout=timeout,
+        concurrency=concurrency,
+        around_suite=around_suite,
+        around_case=around_case,
+        source=caller_source(),
+    )
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (isinstance(value, float) and math.isfinite(value))
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value >= 1
+
+
+def _require(holds: bool, key: str, wanted: str, given: object) -> None:
+    if not holds:
+        argument = "".join(f"_{c.lower()}" if c.isupper() else c for c in key)
+        raise DefinitionError(f"{argument} must be {wanted}; got {shorten(repr(given))}", path=key)
+
+
+def _target(target: object, suite_name: str | None) -> Target | TargetName:
+    if isinstance(target, Target):
+        return target
+    if isinstance(target, Mapping):
+        try:
+            refuse_unknown_keys(target, ("flow", "agent"))
+        except DefinitionError as error:
+            raise error.within("target", "target") from None
+        named = [(kind, name) for kind, name in target.items() if name is not None]
+        if len(named) == 1 and isinstance(named[0][1], str) and named[0][1].strip():
+            return TargetName(*named[0])
+    elif callable(target):
+        if name := function_name(target) or suite_name:
+            return FunctionTarget(target, name)
+        raise DefinitionError('a lambda has no name, so its suite needs one: add name="..."')
+    raise DefinitionError(
+        'target must be a function (uncalled), a flow, or one name such as {"flow": "triage"}; '
+        f"got {shorten(repr(target))}",
+        path="target",
+    )
+
+
+def _entries(cases: object, shared: tuple[Grader, ...]) -> tuple[SuiteCase, ...]:
+    if isinstance(cases, str | bytes | Mapping) or not isinstance(cases, Iterable):
+        raise DefinitionError(
+            "cases must be a list of Case(...), or load_cases(path) for a file", path="cases"
+        )
+    entries: dict[str, SuiteCase] = {}
+    for index, given in enumerate(cases):
+        if index == MAX_CASES:
+            raise DefinitionError(
+                f"it is past the limit of {MAX_CASES:,} cases; split it", path="cases"
+            )
+        try:
+            entry = suite_case(given, shared)
+            if entries.setdefault(entry.case.name, entry) is not entry:
+                raise DefinitionError(
+                    f"two cases are named {shorten(entry.case.name)!r}; rename one", path="name"
+                )
+        except DefinitionError as error:
+            source = given.source if isinstance(given, Case) else None
+            in_case_file = source and not source.file.endswith((".py", ">"))
+            place = f"{source.file}:{source.line}" if source and in_case_file else f"cases[{index}]"
+            raise error.within(place, f"cases[{index}]") from None
+    if not entries:
+        raise DefinitionError("it has no cases, so nothing would be checked", path="cases")
+    return tuple(entries.values())
+
+
+def suite_case(given: object, shared: tuple[Grader, ...]) -> SuiteCase:
+    if not isinstance(given, Case | Mapping):
+        hint = "; unpack a list with *" if isinstance(given, list) else ""
+        raise DefinitionError(f"a case is a Case or a dict, not a {type(given).__name__}{hint}")
+    case = given if isinstance(given, Case) else case_from_wire(given)
+    graders = shared + case.expect
+    try:
+        if not graders:
+            raise DefinitionError(
+                "it has no grader, so nothing would be checked. "
+                "Add expect=[...] to it or graders=[...] to the suite.",
+                path="expect",
+            )
+        if len(graders) > MAX_GRADERS:
+            raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders", path="expect")
+        for grader in graders:
+            grader.check_case(case.expected)
+        content: JsonObject = {"input": case_input(case), "expect": [g.wire for g in graders]}
+        if case.expected is not None:
+            content["expected"] = case.expected.to_wire()
+        text = canonical(content)
+        if len(text) > MAX_CASE_BYTES and utf8_size(readable(content)) > MAX_CASE_BYTES:
+            raise DefinitionError(f"it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
+    except DefinitionError as error:
+        raise error.within(f"case {shorten(case.name)!r}") from None
+    wire = {"name": case.name, **content}
+    if case.tags:
+        wire["tags"] = list(case.tags)
+    return SuiteCase(case, graders, wire, sha256(text))

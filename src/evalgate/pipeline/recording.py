@@ -1,0 +1,68 @@
+"""Sends one suite run's results to a backend in batches, while the cases go on."""
+
+import asyncio
+
+from evalgate.client.backend import Backend
+from evalgate.runner.suite import Graded
+from evalgate.schema.errors import EvalgateError
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.limits import MIB
+from evalgate.schema.records import result_record
+
+# Past either, cases wait for the store, so that memory does not hold every output.
+_MAX_WAITING = 2000
+_MAX_WAITING_BYTES = 8 * MIB
+_LINGER_SECONDS = 0.25
+
+
+class Recorder:
+    """A store that fails stops no case: the failure is raised by `finish`."""
+
+    def __init__(self, backend: Backend, run_id: str) -> None:
+        self._backend = backend
+        self._run_id = run_id
+        self._waiting: list[JsonObject] = []
+        self._waiting_bytes = 0
+        self._due = asyncio.Event()
+        self._room = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._closing = False
+        self._failure: EvalgateError | None = None
+        self._sender = asyncio.create_task(self._send())
+
+    async def add(self, graded: Graded) -> None:
+        if self._sender.done():
+            return
+        run = graded.run
+        self._waiting.append(result_record(run, graded.attempt))
+        self._waiting_bytes += len(run.text) + 1000 * (len(run.steps) + len(run.tool_calls))
+        if len(self._waiting) >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
+            self._room.clear()
+            self._due.set()
+            await self._room.wait()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._due.set)
+
+    async def finish(self, undecided: str | None) -> None:
+        self._closing = True
+        self._due.set()
+        await asyncio.shield(self._sender)
+        if self._failure:
+            raise self._failure
+        await self._backend.finish_run(self._run_id, undecided)
+
+    async def _send(self) -> None:
+        try:
+            while self._waiting or not self._closing:
+                if not self._closing:
+                    await self._due.wait()
+                batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
+                self._timer = None
+                self._due.clear()
+                self._room.set()
+                if batch:
+                    await self._backend.add_results(self._run_id, batch)
+        except EvalgateError as error:
+            self._failure = error
+        finally:
+            self._room.set()

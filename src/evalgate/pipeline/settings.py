@@ -1,0 +1,136 @@
+"""Flags, then EVALGATE_* variables, then [tool.evalgate] in the nearest pyproject.toml."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.secrets import learn_secrets
+
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True}
+_TRUTH |= {"0": False, "false": False, "no": False, "off": False}
+
+
+def _switch(value: Any) -> bool:
+    return _TRUTH[str(value).strip().lower()]
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | Path):
+        raise TypeError
+    return str(value)
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else value
+    return tuple(text for item in items if (text := _text(item).strip()))
+
+
+def _count(value: Any) -> int:
+    if (count := int(str(value))) < 1:
+        raise ValueError
+    return count
+
+
+def _positive(value: Any) -> float:
+    if not 0 < (number := float(str(value))) < math.inf:
+        raise ValueError
+    return number
+
+
+def _setting(default: Any, parse: Callable[[Any], Any], wanted: str) -> Any:
+    return field(default=default, metadata={"parse": parse, "wanted": wanted})
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The working folder, and the folder of the nearest pyproject.toml at or above it.
+    folder: Path
+    root: Path
+    # The settings that were given as flags.
+    flagged: frozenset[str] = frozenset()
+
+    apps: tuple[str, ...] = _setting((), _texts, "a list of modules")
+    exclude: tuple[str, ...] = _setting((), _texts, "a list of paths or patterns")
+    strict: bool = _setting(False, _switch, "true or false")
+    virtual: bool = _setting(False, _switch, "true or false")
+    concurrency: int = _setting(8, _count, "a whole number, 1 or more")
+    timeout: float | None = _setting(None, _positive, "seconds above 0")
+    junit: str | None = _setting(None, _text, "a path")
+    json: str | None = _setting(None, _text, "a path")
+    db: str | None = _setting(None, _text, "a SQLAlchemy URL")
+
+
+_FIELDS = {f.name: f.metadata for f in fields(Settings) if f.metadata}
+
+
+def load_settings(cwd: Path | None, **flags: Any) -> Settings:
+    """A flag that is None or an empty list was not given."""
+    folder, root = _folders(cwd)
+    given = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    values = {}
+    for name, (value, origin) in _layered(root, given).items():
+        if name not in _FIELDS:
+            raise ConfigError(f"{origin} is not a setting. {suggestion(name, _FIELDS)}")
+        try:
+            values[name] = _FIELDS[name]["parse"](value)
+        except (KeyError, TypeError, ValueError):
+            raise ConfigError(
+                f"{origin} must be {_FIELDS[name]['wanted']}; got {value!r}"
+            ) from None
+    return Settings(folder, root, frozenset(given), **values)
+
+
+def peek_settings(cwd: Path | None) -> dict[str, Any]:
+    """The values as written, even when some are not valid."""
+    try:
+        return {name: value for name, (value, _) in _layered(_folders(cwd)[1], {}).items()}
+    except ConfigError:
+        return {name: value for name, (value, _) in _from_environment().items()}
+
+
+def _folders(cwd: Path | None) -> tuple[Path, Path]:
+    folder = Path(cwd or ".").resolve()
+    if not folder.is_dir():
+        raise ConfigError(f"--cwd {cwd} is not a folder")
+    marked = (p for p in (folder, *folder.parents) if (p / "pyproject.toml").is_file())
+    return folder, next(marked, folder)
+
+
+def _layered(root: Path, flags: dict[str, Any]) -> dict[str, tuple[Any, str]]:
+    _load_dotenv(root / ".env")
+    from_flags = {name: (value, "--" + name.replace("_", "-")) for name, value in flags.items()}
+    return _from_pyproject(root / "pyproject.toml") | _from_environment() | from_flags
+
+
+def _from_environment() -> dict[str, tuple[Any, str]]:
+    variables = {name: f"EVALGATE_{name.upper()}" for name in _FIELDS}
+    return {name: (os.environ[v], v) for name, v in variables.items() if os.environ.get(v)}
+
+
+def _from_pyproject(path: Path) -> dict[str, tuple[Any, str]]:
+    if not path.is_file():
+        return {}
+    import tomllib
+
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("evalgate", {})
+        items = table.items()
+    except (OSError, ValueError, AttributeError) as error:
+        raise ConfigError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
+    return {k.replace("-", "_"): (v, f"{k!r} under [tool.evalgate] in {path}") for k, v in items}
+
+
+def _load_dotenv(path: Path) -> None:
+    if not path.is_file():
+        return
+    from dotenv import load_dotenv
+
+    try:
+        load_dotenv(path, override=False, encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
+    learn_secrets()

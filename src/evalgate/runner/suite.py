@@ -1,0 +1,71 @@
+"""Runs a plan's cases concurrently, and hands on each graded run as it finishes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeAlias
+
+from evalgate.definitions.suite import SuiteCase
+from evalgate.runner.capture import printed_tail, start_capture
+from evalgate.runner.execute import execute
+from evalgate.runner.fixtures import run_inside
+from evalgate.runner.grading import grade, summarize
+from evalgate.runner.plan import Plan
+from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.run import Run
+from evalgate.schema.secrets import learn_secrets
+from evalgate.schema.threads import threads_join_their_run
+
+
+class Graded(NamedTuple):
+    case_index: int
+    run: Run
+    attempt: Attempt
+
+
+OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
+
+
+async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
+    """Returns why every case is undecided, if the suite's fixture raised."""
+    pending = iter(enumerate(plan.entries))
+
+    async def take_cases() -> None:
+        for index, entry in pending:
+            run, attempt = await _run_case(plan, entry)
+            await on_graded(Graded(index, run, attempt))
+
+    async def run_all() -> None:
+        learn_secrets()
+        lanes = [asyncio.create_task(take_cases()) for _ in plan.entries[: plan.concurrency]]
+        try:
+            await asyncio.gather(*lanes)
+        finally:
+            for lane in lanes:
+                if not lane.cancelling():
+                    lane.cancel()
+            await asyncio.wait(lanes)
+
+    with threads_join_their_run():
+        if plan.suite.around_suite is not None:
+            return await run_inside("around_suite", plan.suite.around_suite, (), run_all)
+        await run_all()
+        return None
+
+
+async def _run_case(plan: Plan, entry: SuiteCase) -> tuple[Run, Attempt]:
+    case = entry.case
+    run = Run(case.name, case.variables, case.messages, case.expected)
+    outcomes: list[Outcome] = []
+    printed = start_capture()
+
+    async def run_and_grade() -> None:
+        await execute(plan.target, run, plan.timeout)
+        outcomes.extend(await grade(run, entry.graders, plan.timeout))
+
+    if plan.suite.around_case is None:
+        await run_and_grade()
+    elif broke := await run_inside("around_case", plan.suite.around_case, (case,), run_and_grade):
+        run.undecided = broke
+    if printed:
+        run.printed = printed_tail(printed)
+    return run, summarize(run, outcomes)

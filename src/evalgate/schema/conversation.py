@@ -1,0 +1,106 @@
+"""Reads the tool calls out of a conversation in OpenAI's or Anthropic's style."""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from evalgate.schema.jsonvalue import Json, JsonObject, readable, strict_json
+from evalgate.schema.run import ToolCall
+
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+
+
+class ToolResult(NamedTuple):
+    call_id: str | None
+    output: Json
+    is_error: bool = False
+
+
+def parse_arguments(raw: Json) -> Json:
+    """An object, or the text as it was when it is not a valid JSON object."""
+    if isinstance(raw, dict):
+        return raw
+    if raw is None or raw == "":
+        return {}
+    if not isinstance(raw, str):
+        return readable(raw)
+    try:
+        parsed = strict_json(json.loads(raw), "the arguments")
+    except (ValueError, RecursionError):
+        return raw
+    return parsed if isinstance(parsed, dict) else raw
+
+
+def content_text(content: Json) -> str:
+    """The text of a message's content, which may be a list of blocks."""
+    if isinstance(content, list):
+        blocks = (block.get("text") if isinstance(block, dict) else block for block in content)
+        return "".join(text for text in blocks if isinstance(text, str))
+    return content if isinstance(content, str) else "" if content is None else readable(content)
+
+
+def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
+    kind = message.get("type")
+    if message.get("role") in ("tool", "function"):
+        yield ToolResult(_id(message, "tool_call_id"), _result(message.get("content")))
+    elif kind in ("function_call", "custom_tool_call"):
+        yield _call(message, _id(message, "call_id"))
+    elif kind in ("function_call_output", "custom_tool_call_output"):
+        yield ToolResult(_id(message, "call_id"), _result(message.get("output")))
+    for block in _objects(message.get("content")):
+        if block.get("type") in _CALL_BLOCKS:
+            yield _call(block, _id(block, "id"))
+        elif str(block.get("type")).endswith("tool_result"):
+            output = _result(block.get("content"))
+            yield ToolResult(_id(block, "tool_use_id"), output, bool(block.get("is_error")))
+    for entry in _objects(message.get("tool_calls")):
+        inner = entry.get("function") or entry.get("custom")
+        yield _call(inner if isinstance(inner, dict) else entry, _id(entry, "id"))
+    if isinstance(message.get("function_call"), dict):
+        yield _call(message["function_call"], None)
+
+
+def tool_calls_in(messages: list[JsonObject]) -> list[ToolCall]:
+    """Every call, each with its own result, even where ids are reused."""
+    calls: list[ToolCall] = []
+    waiting: defaultdict[str | None, deque[ToolCall]] = defaultdict(deque)
+    for message in messages:
+        asked_here: set[str | None] = set()
+        for event in tool_events(message):
+            if isinstance(event, ToolCall):
+                if event.id not in asked_here:
+                    # An earlier turn's call of this id was never answered.
+                    waiting[event.id].clear()
+                    asked_here.add(event.id)
+                calls.append(event)
+                waiting[event.id].append(event)
+            elif waiting[event.call_id]:
+                answer(waiting[event.call_id].popleft(), event)
+    return calls
+
+
+def answer(call: ToolCall, result: ToolResult) -> None:
+    if result.is_error:
+        call.error = content_text(result.output) or "the tool failed"
+    else:
+        call.output = result.output
+
+
+def _call(source: JsonObject, call_id: str | None) -> ToolCall:
+    raw = next((source[key] for key in ("arguments", "input", "args") if key in source), None)
+    return ToolCall(str(source.get("name")), parse_arguments(raw), call_id)
+
+
+def _id(source: JsonObject, key: str) -> str | None:
+    return None if source.get(key) is None else str(source[key])
+
+
+def _objects(value: Json) -> list[JsonObject]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _result(content: Json) -> Json:
+    blocks = _objects(content)
+    only_text = blocks and all(block.get("type") in ("text", "input_text") for block in blocks)
+    return content_text(content) if only_text else content

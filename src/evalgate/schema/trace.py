@@ -1,0 +1,105 @@
+"""The journal of the run in progress, reachable from any code that the target calls."""
+
+import itertools
+import time
+from contextvars import ContextVar
+from typing import NoReturn
+
+from evalgate.schema.errors import EvalgateError
+from evalgate.schema.jsonvalue import Json, lenient_json
+from evalgate.schema.limits import MAX_STEPS
+from evalgate.schema.run import Run, Step, ToolCall
+from evalgate.schema.threads import carry
+from evalgate.schema.toolmerge import merge_tool_calls
+
+
+class RunStopped(EvalgateError):
+    """Ends a run from inside. The run is errored even if the target catches this."""
+
+
+class Trace:
+    """Collects into lists of its own, so a target that outlives its timeout changes no result."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.steps: list[Step] = []
+        # Calls that ran through @tool, and calls that a conversation says were asked for.
+        self.executed: list[ToolCall] = []
+        self.reported: list[ToolCall] = []
+        self.conversation: list[Json] = []
+        self.seen = False
+        self.fault: str | None = None
+        self.closed = False
+        self._positions = itertools.count()
+        self._started = time.perf_counter()
+        self._stopped_ms: float | None = None
+
+    def elapsed_ms(self) -> float:
+        return (time.perf_counter() - self._started) * 1000
+
+    def start_clock(self) -> None:
+        self._started = time.perf_counter()
+
+    def stop_clock(self) -> None:
+        self._stopped_ms = self.elapsed_ms()
+
+    def add(self, entry: Step | ToolCall, *, reported: bool = False) -> None:
+        entries: list[Step] | list[ToolCall] = (
+            self.steps if isinstance(entry, Step) else self.reported if reported else self.executed
+        )
+        if len(entries) >= MAX_STEPS:
+            self.stop(f"the run is past the limit of {MAX_STEPS:,} steps or tool calls")
+        self.seen = True
+        entry.position = next(self._positions)
+        entry.started_ms = self.elapsed_ms()
+        entries.append(entry)  # type: ignore[arg-type]
+
+    def end(self, entry: Step | ToolCall, output: Json = None, error: str | None = None) -> None:
+        if not self.closed:
+            entry.output = output
+            entry.error = error
+            entry.duration_ms = self.elapsed_ms() - entry.started_ms
+
+    def stop(self, reason: str) -> NoReturn:
+        self.fault = self.fault or reason
+        raise RunStopped(reason)
+
+    def close(self) -> None:
+        self.closed = True
+        run = self.run
+        run.duration_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
+        run.has_trace = self.seen
+        if self.seen:
+            run.steps = list(self.steps)
+            run.tool_calls = merge_tool_calls(list(self.executed), list(self.reported), run.steps)
+
+
+_current: ContextVar[Trace | None] = ContextVar("evalgate_trace", default=None)
+carry(_current)
+enter_trace = _current.set
+
+
+def current_trace() -> Trace | None:
+    """None outside a run, and in what a finished run left behind."""
+    trace = _current.get()
+    return None if trace is None or trace.closed else trace
+
+
+def snapshot(value: object) -> Json:
+    """A value as the journal keeps it. Watching an app must never break it."""
+    try:
+        return lenient_json(value, "the value")
+    except Exception as error:
+        return f"<{type(value).__name__} not recorded: {error}>"
+
+
+def describe_exception(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"called exit({error.code!r})"
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    if isinstance(error, EvalgateError) and message:
+        return message
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

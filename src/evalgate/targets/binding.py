@@ -1,0 +1,125 @@
+"""Binds variables to a function's parameters by name, converted to their annotations."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.text import quote
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_EMPTY = inspect.Parameter.empty
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class Binder:
+    def __init__(self, fn: Callable[..., Any], name: str, *, skip: int = 0) -> None:
+        try:
+            parameters = list(inspect.signature(fn).parameters.values())[skip:]
+        except (TypeError, ValueError):
+            raise DefinitionError(
+                f"the parameters of {name} cannot be read; wrap it in a function"
+            ) from None
+        self._fn = fn
+        self._name = name
+        self.parameters = {p.name: p for p in parameters if p.kind not in _VARIADIC}
+        self.takes_rest = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._adapters: dict[str, TypeAdapter[Any] | None] = {}
+
+    def unused(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        names = [] if self.takes_rest else [n for n in variables if n not in self.parameters]
+        return [*names, "messages"] if messages and "messages" not in self.parameters else names
+
+    def bind(
+        self, variables: JsonObject, messages: list[JsonObject] | None = None
+    ) -> tuple[list[Any], dict[str, Any]]:
+        args: list[Any] = []
+        kwargs = dict(variables) if self.takes_rest else {}
+        for name, parameter in self.parameters.items():
+            if name == "messages" and messages:
+                value: Any = messages
+            elif name in variables:
+                value = self._convert(name, variables[name])
+            elif parameter.default is not _EMPTY:
+                if parameter.kind is parameter.POSITIONAL_ONLY:
+                    args.append(parameter.default)
+                continue
+            elif name == "messages" and messages is not None:
+                value = messages
+            else:
+                raise self._missing(name, variables)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                args.append(value)
+                kwargs.pop(name, None)
+            else:
+                kwargs[name] = value
+        return args, kwargs
+
+    @functools.cached_property
+    def annotations(self) -> dict[str, Any]:
+        """Resolved one by one: a name imported only for type checkers spoils no other."""
+        fn: Any = self._fn
+        while isinstance(fn, functools.partial):
+            fn = fn.func
+        fn = inspect.unwrap(fn)
+        module = sys.modules.get(getattr(fn, "__module__", ""))
+        scope = getattr(fn, "__globals__", None) or getattr(module, "__dict__", {})
+        resolved = {}
+        for name, parameter in self.parameters.items():
+            hint = parameter.annotation
+            with suppress(Exception):
+                resolved[name] = eval(hint, scope) if isinstance(hint, str) else hint
+        return {name: hint for name, hint in resolved.items() if hint not in (_EMPTY, Any, object)}
+
+    def _convert(self, name: str, value: Json) -> Any:
+        annotation = self.annotations.get(name)
+        if annotation is None or annotation is type(value):
+            return value
+        if name not in self._adapters:
+            self._adapters[name] = _adapter(annotation)
+        adapter = self._adapters[name]
+        if adapter is None:
+            return value
+        from pydantic import ValidationError
+
+        try:
+            return adapter.validate_python(value)
+        except ValidationError as error:
+            # A spreadsheet cell is text: it may spell a list or an object, or be left empty.
+            if isinstance(value, str):
+                with suppress(ValidationError):
+                    return adapter.validate_json(value.strip() or "null")
+            first = error.errors()[0]
+            where = "".join(f"{part}: " for part in first["loc"])
+            raise DefinitionError(
+                f"{name} is {quote(value)}, but {self._name} takes "
+                f"{inspect.formatannotation(annotation)} ({where}{first['msg']}). "
+                "Change the value or the annotation.",
+                path=f"input.variables.{name}",
+            ) from None
+
+    def _missing(self, name: str, variables: JsonObject) -> DefinitionError:
+        spare = [given for given in variables if given not in self.parameters]
+        remedy = f"Add variables={{{quote(name)}: ...}}, or give the parameter a default."
+        if spare:
+            wanted = suggestion(spare[0], self.parameters)
+            remedy += f" It has {spare[0]!r}, which nothing takes. {wanted}"
+        return DefinitionError(
+            f"{self._name} needs {name!r}, which is not given. {remedy}", path="input.variables"
+        )
+
+
+def _adapter(annotation: Any) -> "TypeAdapter[Any] | None":
+    from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+
+    # Models and dataclasses bring their own configuration, and refuse another.
+    for config in (ConfigDict(coerce_numbers_to_str=True), None):
+        with suppress(PydanticUserError):
+            return TypeAdapter(annotation, config=config)
+    return None

@@ -1,0 +1,56 @@
+"""`@flow`: an async function whose steps are journalled."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.trace import Trace
+from evalgate.targets.base import Target
+from evalgate.targets.binding import Binder
+from evalgate.targets.context import FlowContext
+from evalgate.targets.output import resolve
+
+
+class Flow(Target):
+    def __init__(self, fn: Callable[..., Any], name: str, app: str) -> None:
+        functools.update_wrapper(self, fn)
+        self.name = name
+        self.app = app
+        self.fn = fn
+        self._binder = Binder(fn, name, skip=1)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Lets one flow call another as a function, with its own `ctx`."""
+        return self.fn(*args, **kwargs)
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        self._binder.bind(copy_json(variables), messages)
+        code = getattr(inspect.unwrap(self.fn), "__code__", None)
+        reads_event = not self._binder.parameters or "event" in getattr(code, "co_names", ())
+        return self._binder.unused({} if reads_event else variables, messages)
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        trace.seen = True
+        ctx = FlowContext(trace, self.name, copy_json(variables))
+        args, kwargs = self._binder.bind(variables, messages)
+        return await resolve(trace, self.fn(ctx, *args, **kwargs))
+
+
+def flow(name: str, *, app: str = "default") -> Callable[[Callable[..., Any]], Flow]:
+    """Makes a flow of an async function whose first parameter is `ctx`."""
+    if not isinstance(name, str) or not name.strip():
+        raise DefinitionError('@flow needs a name: write @flow("support-triage")')
+
+    def decorate(fn: Callable[..., Any]) -> Flow:
+        if not (inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)):
+            raise DefinitionError(f"flow {name!r} must be an async function: write `async def`")
+        if next(iter(inspect.signature(fn).parameters), None) not in ("ctx", "_ctx", "_"):
+            raise DefinitionError(f"flow {name!r} must take `ctx` as its first parameter")
+        return Flow(fn, name, app)
+
+    return decorate

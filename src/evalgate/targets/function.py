@@ -1,0 +1,52 @@
+"""Any callable as a target."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.trace import Trace
+from evalgate.targets.base import Target
+from evalgate.targets.binding import Binder
+from evalgate.targets.calling import in_thread, is_async
+from evalgate.targets.output import drain, is_pending, resolve
+
+
+def function_name(fn: Callable[..., Any]) -> str | None:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    name = getattr(fn, "__name__", type(fn).__name__)
+    return None if name == "<lambda>" else name
+
+
+class FunctionTarget(Target):
+    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+        self.name = name
+        self.fn = fn
+        self._binder = Binder(fn, name)
+        self._on_loop = is_async(fn) or inspect.isasyncgenfunction(fn)
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        self._binder.bind(copy_json(variables), messages)
+        return self._binder.unused(variables, messages)
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        args, kwargs = self._binder.bind(variables, messages)
+        if self._on_loop:
+            value = self.fn(*args, **kwargs)
+        else:
+            value = await in_thread(self._call_timed, trace, args, kwargs)
+        return await resolve(trace, value) if is_pending(value) else value
+
+    def _call_timed(self, trace: Trace, args: list[Any], kwargs: dict[str, Any]) -> object:
+        """Timed here, so that a busy event loop adds nothing to the latency."""
+        trace.start_clock()
+        value = self.fn(*args, **kwargs)
+        if isinstance(value, Iterator):
+            value = drain(trace, value)
+        if not is_pending(value):
+            trace.stop_clock()
+        return value

@@ -1,0 +1,69 @@
+"""Lets a target say what happened where evalgate cannot see. Outside a run these do nothing."""
+
+from collections.abc import Iterable, Mapping
+
+from evalgate.schema.conversation import tool_calls_in
+from evalgate.schema.jsonvalue import JsonObject, lenient_json, readable
+from evalgate.schema.run import Usage
+from evalgate.schema.trace import current_trace, snapshot
+
+_MESSAGE_KEYS = {"role", "type"}
+_LANGCHAIN_ROLES = {"tool": "tool", "ai": "assistant", "human": "user"}
+
+
+def record_messages(messages: Iterable[object]) -> None:
+    """Adds a conversation's tool calls to the trace. An empty one says that there were none."""
+    trace = current_trace()
+    if trace is None:
+        return
+    if isinstance(messages, str | Mapping):
+        raise TypeError(
+            f"record_messages takes a list of messages, not a {type(messages).__name__}"
+        )
+    conversation = [_message(message) for message in messages]
+    calls = tool_calls_in(conversation)
+    earlier = trace.conversation
+    if earlier and conversation[: len(earlier)] == earlier:
+        # The same conversation, grown: its earlier calls are recorded, but may now have results.
+        known = len(tool_calls_in(earlier))
+        for recorded, call in zip(reversed(trace.reported), reversed(calls[:known]), strict=False):
+            recorded.output, recorded.error = call.output, call.error
+        calls = calls[known:]
+    trace.conversation = conversation
+    trace.seen = True
+    for call in calls:
+        trace.add(call, reported=True)
+
+
+def _message(message: object) -> JsonObject:
+    converted = lenient_json(message, "a recorded message")
+    # A shape that is not understood must not read as "no tool was called".
+    if (
+        not isinstance(converted, dict)
+        or not converted.keys() & _MESSAGE_KEYS
+        or "parts" in converted
+    ):
+        raise TypeError(
+            'record_messages takes OpenAI- or Anthropic-style messages, such as {"role": '
+            f'"assistant", "content": ...}}, and cannot read this {type(message).__name__}'
+        )
+    if role := _LANGCHAIN_ROLES.get(str(converted.get("type"))):
+        converted.setdefault("role", role)
+    return converted
+
+
+def record_context(passages: str | Iterable[object]) -> None:
+    """Adds retrieved text to the run."""
+    if trace := current_trace():
+        listed = [passages] if isinstance(passages, str | Mapping) else passages
+        values = map(snapshot, listed)
+        trace.run.context += [v if isinstance(v, str) else readable(v) for v in values]
+
+
+def record_usage(model: str, input_tokens: int, output_tokens: int) -> None:
+    """Adds one model call's token counts to the run."""
+    if trace := current_trace():
+        for count in (input_tokens, output_tokens):
+            if isinstance(count, bool) or not isinstance(count, int) or count < 0:
+                raise TypeError(f"record_usage takes token counts of 0 or more, not {count!r}")
+        trace.run.usage.append(Usage(str(model), input_tokens, output_tokens))
