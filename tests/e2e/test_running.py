@@ -1,0 +1,224 @@
+"""Concurrency, timeouts, fixtures, captured output and secrets."""
+
+
+def test_latency_leaves_out_time_queued(project):
+    project.suite("""
+        import time
+
+        suite = define_eval(name="s", target=lambda: time.sleep(0.05), graders=[no_error()],
+                            cases=[Case(str(n)) for n in range(10)])
+    """)
+    durations = [case["durationMs"] for case in project.gate("--concurrency", 1).cases.values()]
+    # With the queue counted, each would be longer than the last by its own 50 ms.
+    assert 50 <= min(durations[5:]) < sum(durations[:5])
+
+
+def test_suites_share_one_event_loop_and_sync_targets_may_start_their_own(project):
+    project.suite("""
+        import asyncio
+
+        lock = asyncio.Lock()
+
+        async def locked():
+            async with lock:
+                return await asyncio.sleep(0.005, "ok")
+
+        targets = [locked, locked, lambda: asyncio.run(asyncio.sleep(0, "ok"))]
+        suites = [
+            define_eval(name=str(n), target=target, graders=[contains("ok")],
+                        cases=[Case("a"), Case("b"), Case("c")])
+            for n, target in enumerate(targets)
+        ]
+    """)
+    done = project.gate()
+    assert done.code == 0, done.output
+
+
+def test_targets_that_never_return_do_not_starve_the_rest(project):
+    project.suite("""
+        import asyncio, threading
+
+        def bot(hang):
+            return threading.Event().wait() if hang else "ok"
+
+        async def waits():
+            await asyncio.Event().wait()
+
+        async def waits_in_a_thread():
+            await asyncio.to_thread(threading.Event().wait)
+
+        suites = [
+            define_eval(target=bot, graders=[contains("ok")],
+                        cases=[Case(str(n), variables={"hang": n < 3}) for n in range(5)]),
+            define_eval(target=waits, cases=[Case("async", expect=[no_error()])]),
+            define_eval(target=waits_in_a_thread, cases=[Case("thread", expect=[no_error()])]),
+        ]
+    """)
+    done = project.gate("--concurrency", 2, "--timeout", 0.5)
+    assert done.code == 1
+    assert list(done.statuses.values()) == ["errored"] * 3 + ["passed"] * 2 + ["errored"] * 2
+
+
+def test_an_async_target_that_blocks_past_its_timeout_is_errored(project):
+    project.suite("""
+        import time
+
+        async def bot():
+            time.sleep(0.4)
+
+        suite = define_eval(target=bot, timeout=0.1, cases=[Case("a", expect=[no_error()])])
+    """)
+    assert project.gate().statuses == {"a": "errored"}
+
+
+def test_cases_run_together_up_to_the_suites_cap(project):
+    project.suite("""
+        import threading
+
+        together, running = threading.Barrier(3, timeout=20), []
+
+        def bot():
+            running.append(1)
+            together.wait()
+            seen = len(running)
+            together.wait()
+            running.pop()
+            return seen
+
+        suite = define_eval(target=bot, concurrency=3, graders=[numeric(3)],
+                            cases=[Case(str(n)) for n in range(9)])
+    """)
+    done = project.gate("--concurrency", 9)
+    assert done.code == 0, done.output
+
+
+def test_each_case_has_its_own_input_and_printed_output(project):
+    project.suite("""
+        shared = []
+
+        def bot(items, name):
+            print("printed by", name)
+            items.append(name)
+            return len(items) if name != "loud" else 0
+
+        untouched = check(lambda run: run.variables["items"] == [], name="untouched")
+        suite = define_eval(target=bot, graders=[numeric(1), untouched], cases=[
+            Case(name, variables={"items": shared, "name": name}) for name in ("quiet", "loud")
+        ])
+    """)
+    done = project.gate()
+    assert done.statuses == {"quiet": "passed", "loud": "failed"}
+    assert "printed by loud" in done.output
+    assert "printed by quiet" not in done.output
+
+
+def test_fixtures_span_the_target_and_its_graders(project):
+    project.suite("""
+        import contextlib, contextvars
+
+        current = contextvars.ContextVar("current")
+
+        def note(word):
+            with open("log", "a") as log:
+                print(word, file=log)
+            return True
+
+        @contextlib.asynccontextmanager
+        async def around_suite():
+            note("open")
+            yield
+            note("close")
+
+        @contextlib.contextmanager
+        def around_case(case):
+            current.set(case.name)
+            note("begin")
+            yield
+            note("end")
+
+        suite = define_eval(name="s", target=lambda: note(current.get()), concurrency=1,
+                            graders=[check(lambda run: note("grade"), name="note")],
+                            around_suite=around_suite, around_case=around_case,
+                            cases=[Case("a"), Case("b")])
+    """)
+    done = project.gate()
+    assert done.code == 0, done.output
+    log = (project.root / "log").read_text().replace("\n", " ")
+    assert log == "open begin a grade end begin b grade end close "
+
+
+def test_a_fixture_that_raises_leaves_its_cases_undecided(project):
+    project.suite("""
+        import contextlib
+
+        @contextlib.contextmanager
+        def setup(*case):
+            raise OSError("no database")
+            yield
+
+        @contextlib.contextmanager
+        def teardown(*case):
+            yield
+            raise OSError("no database")
+
+        suites = [
+            define_eval(name=f"{scope} {fixture.__name__}", target=lambda: "ok", **{scope: fixture},
+                        cases=[Case(f"{scope} {fixture.__name__}", expect=[contains("ok")])])
+            for scope in ("around_suite", "around_case") for fixture in (setup, teardown)
+        ]
+    """)
+    done = project.gate()
+    assert done.code == 3
+    assert list(done.statuses.values()) == ["undecided"] * 4
+    assert "no database" in done.output
+
+
+def test_an_output_past_the_limit_is_not_graded(project):
+    project.suite("""
+        import itertools
+
+        targets = {"whole": lambda: "x" * (10 * 2**20 + 1),
+                   "endless": lambda: ("x" * 65536 for _ in itertools.count())}
+        suites = [define_eval(name=name, target=target, cases=[Case(name, expect=[contains("x")])])
+                  for name, target in targets.items()]
+    """)
+    done = project.gate()
+    assert done.statuses == {"whole": "errored", "endless": "errored"}
+    assert all("10 MiB" in case["error"] for case in done.cases.values())
+
+
+def test_a_secret_is_graded_whole_and_then_appears_nowhere(project):
+    secret = "sk-0123456789abcdefghij"
+    project.write("pyproject.toml", "")
+    dotenv = project.write(".env", f"SHOP_API_KEY={secret}")
+    project.suite("""
+        import os
+
+        key = os.environ["SHOP_API_KEY"]
+
+        @tool
+        def send(token):
+            return token
+
+        def bot(crash):
+            print(send(key))
+            if crash:
+                raise RuntimeError(f"refused {key}")
+            return key
+
+        suite = define_eval(target=bot, cases=[
+            Case("seen", variables={"crash": False},
+                 expect=[check(lambda run: run.text == key, name="whole")]),
+            Case("argument", variables={"crash": False},
+                 expect=[called_tool("send", args={"token": "other"})]),
+            Case("exception", variables={"crash": True}, expect=[no_error()]),
+        ])
+    """)
+
+    done = project.gate(stored=True)
+
+    assert done.statuses == {"seen": "passed", "argument": "failed", "exception": "errored"}
+    assert "[masked:SHOP_API_KEY]" in done.output
+    assert secret not in done.output
+    written = [path for path in project.root.rglob("*") if path.is_file() and path != dotenv]
+    assert [path.name for path in written if secret.encode() in path.read_bytes()] == []

@@ -1,0 +1,87 @@
+"""Runs every Python block of the manual, and follows its links.
+
+A block is saved as a file, for the blocks after it on its page, when its info string has
+title="name" or its first line is a comment that holds only the name.
+"""
+
+import re
+import subprocess
+import sys
+import textwrap
+from urllib.parse import unquote
+
+import pytest
+from support.project import REPO
+
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
+FENCE = re.compile(r"^( *)(`{3,})(\w*)([^\n]*)\n(.*?)^\1\2$", re.M | re.S)
+TITLE = re.compile(r'title="([^"]+)"')
+NAMING_COMMENT = re.compile(r"(?:#|//) *([\w./-]*\.\w+) *\n")
+DEFINES_SUITES = re.compile(r"^\w+(: .+)? = [\[({\s]*define_eval\(", re.M)
+LINK = re.compile(r"\]\(([^)\s]+)\)")
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
+
+
+def blocks(page):
+    """Each block's language, the file it names if any, and its text."""
+    for _, _, language, info, body in FENCE.findall(page.read_text(encoding="utf-8")):
+        text = textwrap.dedent(body)
+        if title := TITLE.search(info):
+            yield language, title[1], text
+        elif comment := NAMING_COMMENT.match(text):
+            # CSV and JSON have no comments, so there the line is only a caption.
+            yield language, comment[1], text if language == "python" else text[comment.end() :]
+        else:
+            yield language, None, text
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_python_blocks_run_and_their_suites_pass(project, page):
+    for number, (language, name, text) in enumerate(blocks(page)):
+        if name:
+            project.write(name, text)
+        if language != "python":
+            continue
+        is_suite = DEFINES_SUITES.search(text)
+        path = project.write(name or f"block{number}{'_eval' if is_suite else ''}.py", text)
+        if path.name.endswith("_eval.py"):
+            done = project.gate(path.relative_to(project.root))
+            assert done.code == 0, f"{text}\n{done.output}"
+            # Two examples on a page may well give their suites one name.
+            path.unlink()
+        else:
+            ran = subprocess.run(
+                [sys.executable, path],
+                cwd=project.root,
+                env=project.env | {"PYTHONPATH": str(project.root)},
+                capture_output=True,
+                text=True,
+            )
+            assert ran.returncode == 0, f"{text}\n{ran.stderr}"
+
+
+@each_page
+def test_relative_links_lead_somewhere(page):
+    for link in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page))):
+        if re.match(r"\w+:", link):
+            continue
+        name, _, anchor = unquote(link).partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor and target.suffix == ".md":
+            assert anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    linked = {REPO / link for link in LINK.findall(prose(PAGES[0]))}
+    assert set((REPO / "docs").glob("*.md")) <= linked

@@ -1,0 +1,60 @@
+import re
+import shutil
+
+import pytest
+from support.project import REPO
+
+README = (REPO / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def examples(project):
+    generated = shutil.ignore_patterns(".evalgate", "__pycache__")
+    return shutil.copytree(REPO / "examples", project.root / "examples", ignore=generated)
+
+
+def test_the_demo_passes_and_is_then_unchanged(project, examples):
+    for ensured in ("created", "unchanged"):
+        done = project.gate("--cwd", "examples", stored=True)
+        assert done.code == 0, done.output
+        assert [suite["ensure"] for suite in done.report["suites"]] == [ensured] * 3
+        assert ensured in done.output
+    assert (examples / ".evalgate").is_dir()
+
+
+def test_the_change_in_the_readme_turns_the_gate_red_as_shown(project, examples):
+    old, new, shown = re.search(
+        r"```diff\n-(.+?)\n\+(.+?)\n```.*?```text\n(.+?)```", README, re.S
+    ).groups()
+    bot = examples / "support_bot.py"
+    bot.write_text(bot.read_text().replace(old, new))
+
+    done = project.gate("--cwd", "examples")
+
+    assert done.code == 1
+    assert [name for name, status in done.statuses.items() if status != "passed"] == ["late-refund"]
+    assert shown in done.output
+
+
+BREAK_RESPOND = "\n_respond = respond\ndef respond(intent, message):\n"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '""',
+        '"Sorry, I cannot help with that."',
+        '"We accept Visa." if "warranty" in text else "Everything has a two-year warranty."',
+    ],
+    ids=["empty", "refusal", "another case's"],
+)
+def test_every_case_notices_a_wrong_reply(project, examples, reply):
+    with (examples / "support_bot.py").open("a") as bot:
+        bot.write(f"{BREAK_RESPOND}    text = _respond(intent, message)\n    return {reply}\n")
+    assert set(project.gate("--cwd", "examples").statuses.values()) == {"failed"}
+
+
+def test_every_case_notices_dropped_tool_calls(project, examples):
+    shop = examples / "shop.py"
+    shop.write_text(shop.read_text().replace("@tool\n", ""))
+    assert set(project.gate("--cwd", "examples").statuses.values()) == {"failed"}
