@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -20,12 +21,13 @@ _exit_now = os._exit
 def main() -> NoReturn:
     # A run makes many objects and few cycles; the default threshold rescans them all the time.
     gc.set_threshold(50_000, 20, 20)
-    _refuse_hard_exits()
+    _on_hard_exit(sys.exit)
     arguments = sys.argv[1:]
     reports = early_reports(arguments)
     with suppress(ConfigError):  # `run` finds the same fault, and reports it.
         reports.mark_incomplete()
     code = _dispatch(arguments, reports)
+    _on_hard_exit(lambda _: _exit_now(code))
     deadline = threading.Timer(_LINGER_SECONDS, _exit_now, [code])
     deadline.daemon = True
     deadline.start()
@@ -65,13 +67,13 @@ def _fail(reports: ReportFiles, message: str, code: ExitCode) -> int:
     return reports.write(Results(problems=[Problem(message, None, code)]), Policy()).exit_code
 
 
-def _refuse_hard_exits() -> None:
+def _on_hard_exit(instead: Callable[[int], object]) -> None:
     """`os._exit(0)` in the user's code would end this process green, with cases unchecked."""
     ours = os.getpid()
 
     def guarded(status: int) -> NoReturn:
         if os.getpid() == ours:
-            raise SystemExit(status)
+            instead(status)
         _exit_now(status)
 
     guarded.__wrapped__ = _exit_now  # type: ignore[attr-defined]

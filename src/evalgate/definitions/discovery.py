@@ -10,7 +10,7 @@ from types import ModuleType
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.imports import Importer
-from evalgate.definitions.suite import Suite
+from evalgate.definitions.suite import Suite, noting_definitions
 from evalgate.schema.errors import EvalgateError, Interrupted
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
@@ -42,6 +42,7 @@ class Workspace:
     catalog: Catalog = field(default_factory=Catalog)
     suites: list[FoundSuite] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def relative(self, path: str | Path) -> str:
         return Path(os.path.relpath(path, self.folder)).as_posix()
@@ -60,18 +61,29 @@ def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[st
     by_name: dict[str, FoundSuite] = {}
     for path in sorted(_suite_files(workspace, root, exclude), key=Path.as_posix):
         file = workspace.relative(path)
-        module = _load(workspace, file, functools.partial(workspace.importer.import_file, path))
+        with noting_definitions() as defined:
+            module = _load(workspace, file, functools.partial(workspace.importer.import_file, path))
         if module is None:
             continue
         suites = list(_suites_in(module))
         if not suites:
             remedy = "Assign one: suite = define_eval(...), or list the file under `exclude`."
             workspace.problems.append(Problem(f"It defines no suite. {remedy}", file))
+        workspace.warnings += _lost_suites(path, file, defined, suites) if suites else []
         for suite in suites:
             _register(workspace, by_name, FoundSuite(suite, path, file, module))
     workspace.suites = sorted(by_name.values(), key=lambda found: found.file)
     learn_secrets()
     return workspace
+
+
+def _lost_suites(path: Path, file: str, defined: list[Suite], kept: list[Suite]) -> list[str]:
+    return [
+        f"{file}:{suite.source.line} defines the suite {suite.name!r}, which never runs. "
+        "Assign it to a module-level name of its own."
+        for suite in defined
+        if suite not in kept and suite.source and suite.source.file == str(path)
+    ]
 
 
 def _suite_files(workspace: Workspace, root: Path, exclude: Sequence[str]) -> Iterator[Path]:
@@ -87,12 +99,28 @@ def _suite_files(workspace: Workspace, root: Path, exclude: Sequence[str]) -> It
 
     patterns = [p.removeprefix("./").strip("/") for p in exclude]
     patterns += [p.removeprefix("**/") for p in patterns]
-    for current, folders, files in os.walk(workspace.folder, onerror=unreadable):
+    walked = [workspace.folder]
+
+    def is_new(folder: Path) -> bool:
+        """A link is followed unless it leads into, or above, what is walked anyway."""
+        if not folder.is_symlink():
+            return True
+        real = folder.resolve()
+        if any(real.is_relative_to(seen) or seen.is_relative_to(real) for seen in walked):
+            return False
+        walked.append(real)
+        return True
+
+    for current, folders, files in os.walk(workspace.folder, onerror=unreadable, followlinks=True):
         here = Path(current)
         if here != workspace.folder and _ENVIRONMENT_MARKS.intersection(folders + files):
             folders.clear()
             continue
-        folders[:] = [f for f in folders if f not in _SKIPPED_FOLDERS and wanted(here / f)]
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if name not in _SKIPPED_FOLDERS and wanted(here / name) and is_new(here / name)
+        ]
         yield from (here / name for name in files if name.endswith(SUFFIX) and wanted(here / name))
 
 

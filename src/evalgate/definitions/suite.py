@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -95,6 +96,20 @@ class Suite:
         return wire
 
 
+_noted: ContextVar[list[Suite] | None] = ContextVar("evalgate_defined", default=None)
+
+
+@contextmanager
+def noting_definitions() -> Iterator[list[Suite]]:
+    """Lets discovery see a suite that was defined and then lost, as by reusing its variable."""
+    defined: list[Suite] = []
+    token = _noted.set(defined)
+    try:
+        yield defined
+    finally:
+        _noted.reset(token)
+
+
 def define_eval(
     *,
     target: Target | Callable[..., Any] | Mapping[str, str] | None = None,
@@ -129,7 +144,7 @@ def define_eval(
         entries = _entries(cases, shared)
     except DefinitionError as error:
         raise error.within(f"suite {shorten(name)!r}") from None
-    return Suite(
+    suite = Suite(
         name=name,
         target=resolved,
         entries=entries,
@@ -142,6 +157,9 @@ def define_eval(
         around_case=around_case,
         source=caller_source(),
     )
+    if (defined := _noted.get()) is not None:
+        defined.append(suite)
+    return suite
 
 
 def _is_number(value: object) -> bool:

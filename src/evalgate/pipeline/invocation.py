@@ -29,6 +29,7 @@ class Observer(Protocol):
     def suite_started(self, suite: SuiteResult) -> None: ...
     def case_finished(self, suite: SuiteResult, case: CaseResult) -> None: ...
     def suite_finished(self, suite: SuiteResult) -> None: ...
+    def warn(self, message: str) -> None: ...
 
 
 @dataclass
@@ -59,6 +60,8 @@ class Invocation:
                     settings.root, settings.folder, settings.apps, settings.exclude
                 )
                 results.problems += workspace.problems
+                for warning in workspace.warnings:
+                    self._observer.warn(warning)
                 jobs = [] if results.problems else self._plan(workspace)
                 if not results.problems and not session.interrupted:
                     results.suites = [job.result for job in jobs]

@@ -34,6 +34,17 @@ _INCOMPLETE = {
 """,
 }
 REPORT_KINDS = tuple(_INCOMPLETE)
+_INPUT_SUFFIXES = {".py", ".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".db"}
+
+
+def _is_an_input(path: Path) -> bool:
+    """Whether the file is source code or cases, named by mistake."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            start = "".join(file.read(200).split())
+    except OSError:
+        return False
+    return path.suffix.lower() in _INPUT_SUFFIXES or start.startswith(("[{", '{"cases"'))
 
 
 class ReportFiles:
@@ -48,7 +59,14 @@ class ReportFiles:
         for kind, path in paths.items():
             destination = Destination(path)
             owner = owners.setdefault(destination.path, kind)
-            if owner == kind:
+            if path.name.startswith("--"):
+                self._faults.append(f"--{kind} needs a file name, and was followed by {path.name}.")
+            elif not destination.is_stream and _is_an_input(destination.path):
+                self._faults.append(
+                    f"--{kind} writes a report, and would replace {path}, which is not one. "
+                    "Name another file."
+                )
+            elif owner == kind:
                 self._usable[kind] = destination
             else:
                 self._faults.append(

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -138,6 +138,8 @@ class _LenientConverter(_Converter):
         return readable(key)
 
     def foreign(self, value: Any, depth: int) -> Json:
+        if isinstance(value, Coroutine):
+            raise DefinitionError(f"{self.where} holds a coroutine: put `await` before that call")
         if isinstance(value, bytes | bytearray):
             return value.decode(errors="replace")
         if isinstance(value, set | frozenset):

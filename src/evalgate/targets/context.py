@@ -1,6 +1,7 @@
 """The `ctx` that a flow receives."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +22,29 @@ class Steps:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._names = StepNames(trace)
+        self._handed_out: list[tuple[str, Coroutine[Any, Any, Any]]] = []
 
-    async def run(self, name: str, fn: Callable[..., Any], *args: Any, type: str = "code") -> Any:
+    def run(
+        self, name: str, fn: Callable[..., Any], *args: Any, type: str = "code"
+    ) -> Coroutine[Any, Any, Any]:
         """Runs `fn(*args)` as a named step. Its value is returned as JSON would give it back."""
         if not isinstance(name, str) or not callable(fn):
             raise TypeError(
                 'write ctx.step.run("name", function, *args), passing the function uncalled'
             )
+        pending = self._run(name, fn, args, type)
+        self._handed_out.append((name, pending))
+        return pending
+
+    def require_awaited(self) -> None:
+        for name, pending in self._handed_out:
+            if inspect.getcoroutinestate(pending) == inspect.CORO_CREATED:
+                pending.close()
+                self._trace.stop(f"the step {name!r} never ran: put `await` before it")
+
+    async def _run(
+        self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], type: str
+    ) -> Any:
         step = Step(name, type, self._names.claim(name), input=[snapshot(arg) for arg in args])
         self._trace.add(step)
         try:

@@ -38,7 +38,9 @@ class Flow(Target):
         trace.seen = True
         ctx = FlowContext(trace, self.name, copy_json(variables))
         args, kwargs = self._binder.bind(variables, messages)
-        return await resolve(trace, self.fn(ctx, *args, **kwargs))
+        output = await resolve(trace, self.fn(ctx, *args, **kwargs))
+        ctx.step.require_awaited()
+        return output
 
 
 def flow(name: str, *, app: str = "default") -> Callable[[Callable[..., Any]], Flow]:
