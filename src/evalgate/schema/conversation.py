@@ -1,4 +1,4 @@
-"""Reads the tool calls out of a conversation in OpenAI's or Anthropic's style."""
+"""Reads the tool calls out of a conversation in OpenAI's, Anthropic's or the wire's style."""
 
 import json
 from collections import defaultdict, deque
@@ -42,8 +42,10 @@ def content_text(content: Json) -> str:
 
 def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
     kind = message.get("type")
-    if message.get("role") in ("tool", "function"):
-        yield ToolResult(_id(message, "tool_call_id"), _result(message.get("content")))
+    wire_results = _objects(message.get("toolResults"))
+    if message.get("role") in ("tool", "function") and not wire_results:
+        call_id = _id(message, "tool_call_id") or _id(message, "toolCallId")
+        yield ToolResult(call_id, _result(message.get("content")))
     elif kind in ("function_call", "custom_tool_call"):
         yield _call(message, _id(message, "call_id"))
     elif kind in ("function_call_output", "custom_tool_call_output"):
@@ -59,6 +61,11 @@ def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
         yield _call(inner if isinstance(inner, dict) else entry, _id(entry, "id"))
     if isinstance(message.get("function_call"), dict):
         yield _call(message["function_call"], None)
+    for entry in _objects(message.get("toolCalls")):
+        arguments = parse_arguments(entry.get("args"))
+        yield ToolCall(str(entry.get("toolName")), arguments, _id(entry, "toolCallId"))
+    for entry in wire_results:
+        yield ToolResult(_id(entry, "toolCallId"), entry.get("result"), bool(entry.get("isError")))
 
 
 def tool_calls_in(messages: list[JsonObject]) -> list[ToolCall]:

@@ -1,0 +1,1 @@
+"""Calls to models: providers, retries, prices and families."""

@@ -1,0 +1,193 @@
+"""The one way to call a model: retries, errors that end the invocation, and usage."""
+
+import asyncio
+import json
+import random
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from evalgate.llm.endpoints import Endpoint, find_endpoint
+from evalgate.llm.exchange import Reply, Request
+from evalgate.llm.failures import Failure, ModelError, classify
+from evalgate.llm.names import ModelName, parse_model
+from evalgate.llm.prices import Prices
+from evalgate.llm.providers import ADAPTERS
+from evalgate.llm.providers.base import MALFORMED, Parsed
+from evalgate.schema.errors import Aborted, ConfigError, Unavailable
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Usage
+from evalgate.schema.text import plural
+from evalgate.schema.trace import Trace, current_trace
+
+if TYPE_CHECKING:
+    from evalgate.llm.sending import Sender
+
+__all__ = ["ModelError", "Models"]
+
+# Doubled each time, so four retries wait about 5 s in all.
+_FIRST_BACKOFF = 0.35
+_LONGEST_BACKOFF = 8.0
+_LONGEST_RETRY_AFTER = 60.0
+# After this many calls in a row gave up, retrying would only slow the run down.
+_GIVEN_UP_WHEN_DOWN = 16
+
+_REMEDIES = {
+    "key": "The key was refused: check {key}.",
+    "quota": "The quota or credit behind {key} is spent.",
+    "model": "The model is unknown there: check its name, and {url} if it is set.",
+    "address": "Check {url}, the proxy variables and SSL_CERT_FILE; redirects are not followed.",
+}
+
+
+@dataclass(slots=True)
+class _Route:
+    """One model, and what has been learned of it."""
+
+    model: ModelName
+    endpoint: Endpoint
+    sender: "Sender"
+    refused: set[str] = field(default_factory=set)
+    fatal: str | None = None
+
+
+class Models:
+    def __init__(
+        self, *, prices: Mapping[str, Mapping[str, float]] | None = None, max_retries: int = 4
+    ) -> None:
+        self.prices = Prices(prices)
+        self._max_retries = max_retries
+        self._routes: dict[ModelName, _Route] = {}
+        self._given_up: Counter[str] = Counter()
+        self._sender: Sender | None = None
+
+    def check(self, model: str) -> None:
+        """Raises ConfigError if the name, the key or the address is missing or malformed."""
+        find_endpoint(parse_model(model))
+
+    def is_available(self, model: str) -> bool:
+        try:
+            self.check(model)
+        except ConfigError:
+            return False
+        return True
+
+    async def generate(self, request: Request) -> Reply:
+        """Raises Aborted, Unavailable or ModelError. Inside a run, the call joins its trace."""
+        trace = current_trace()
+        try:
+            route = await self._route(request.model, trace)
+            message, stop, tokens = await self._persist(route, request, trace)
+        except Aborted as error:
+            if trace:
+                trace.abort(error)
+            raise
+        for index, call in enumerate(message.calls):
+            call.id = call.id or f"call_{len(request.messages)}_{index}"
+        name = str(route.model)
+        cost = self.prices.cost(name, *tokens, url=route.endpoint.url)
+        usage = Usage(name, tokens.input, tokens.output, cost)
+        if trace and not trace.closed:
+            trace.run.usage.append(usage)
+            trace.seen = True
+        return Reply(message, stop, usage)
+
+    async def close(self) -> None:
+        if self._sender:
+            await self._sender.close()
+
+    async def _route(self, text: str, trace: Trace | None) -> _Route:
+        try:
+            model = parse_model(text)
+            if model not in self._routes:
+                # Loading httpx and the prices is no case's latency. Yielding first lets the
+                # cases that started together all stop their clocks.
+                with trace.backing_off(f"preparing to call {model}") if trace else nullcontext():
+                    await asyncio.sleep(0)
+                    if model not in self._routes:
+                        self._routes[model] = self._open(model)
+        except ConfigError as error:
+            raise Aborted(str(error)) from None
+        return self._routes[model]
+
+    def _open(self, model: ModelName) -> _Route:
+        from evalgate.llm.sending import Sender
+
+        endpoint = find_endpoint(model)
+        self._sender = self._sender or Sender()
+        try:
+            self._sender.prepare(endpoint)
+        except ValueError as error:
+            failure = Failure("address", f"cannot be reached: {error}")
+            raise ConfigError(_explain(model, endpoint, failure)) from None
+        self.prices.cost(str(model), 0, 0, url=endpoint.url)
+        return _Route(model, endpoint, self._sender)
+
+    async def _persist(self, route: _Route, request: Request, trace: Trace | None) -> Parsed:
+        provider, name = route.model
+        adapter = ADAPTERS[provider]
+        is_down = self._given_up[provider] >= _GIVEN_UP_WHEN_DOWN
+        retries = 0
+        refused = set(route.refused)
+        body = adapter.build(name, request, refused)
+        while route.fatal is None:
+            started = time.perf_counter()
+            with trace.calling(route.endpoint.host) if trace else nullcontext():
+                result = await _attempt(route, body)
+            if isinstance(result, Parsed):
+                self._given_up[provider] = 0
+                # Whether a schema is taken depends on the schema too.
+                route.refused |= refused - {"schema"}
+                return result
+            reason = _explain(route.model, route.endpoint, result)
+            if trace:
+                trace.lost(time.perf_counter() - started, reason)
+            if result.kind in _REMEDIES:
+                route.fatal = reason
+            elif result.kind != "outage":
+                refused.update([result.feature] if result.feature else [])
+                sent, body = body, adapter.build(name, request, refused)
+                if body == sent:
+                    raise ModelError(reason, too_long=result.kind == "too_long")
+            elif (result.retry_after or 0) > _LONGEST_RETRY_AFTER:
+                raise Unavailable(f"{reason} (it asks for a wait of {result.retry_after:,.0f} s)")
+            elif is_down or retries >= self._max_retries:
+                self._given_up[provider] += 1
+                raise Unavailable(f"{reason} (tried {plural(retries + 1, 'time')})")
+            else:
+                with trace.backing_off(reason) if trace else nullcontext():
+                    await asyncio.sleep(_backoff(retries, result.retry_after))
+                retries += 1
+        raise Aborted(route.fatal)
+
+
+async def _attempt(route: _Route, body: JsonObject) -> Parsed | Failure:
+    response = await route.sender.send(route.endpoint, body)
+    if isinstance(response, Failure):
+        return response
+    if 200 <= response.status < 300:
+        with suppress(*MALFORMED):
+            return ADAPTERS[route.model.provider].parse(json.loads(response.text))
+    return classify(*response)
+
+
+# Its own generator, so that a retry does not disturb a target that seeded the global one.
+_jitter = random.Random().uniform
+
+
+def _backoff(retries: int, retry_after: float | None) -> float:
+    if retry_after is not None:
+        return retry_after + _jitter(0, 0.1 + retry_after / 10)
+    return min(_FIRST_BACKOFF * 2.0 ** min(retries, 10), _LONGEST_BACKOFF) * _jitter(0.7, 1.3)
+
+
+def _explain(model: ModelName, endpoint: Endpoint, failure: Failure) -> str:
+    adapter = ADAPTERS[model.provider]
+    happened = f"{model}: {endpoint.host} {failure.detail}"
+    if failure.kind not in _REMEDIES:
+        return happened
+    remedy = _REMEDIES[failure.kind].format(key=adapter.key_variable, url=adapter.url_variable)
+    return f"{happened.rstrip('.')}. {remedy}"

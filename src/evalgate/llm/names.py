@@ -1,0 +1,79 @@
+"""Model names: who serves a model, and who made it."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.text import shorten
+
+PROVIDERS = ("openai", "anthropic", "google")
+DEFAULT_JUDGES = ("anthropic:claude-haiku-4-5", "openai:gpt-5.4-mini", "google:gemini-3.5-flash")
+
+_IMPLIED_PROVIDER = re.compile(
+    r"(?P<openai>(ft:)?(gpt-|chatgpt-|o\d(-|$)))"
+    r"|(?P<anthropic>claude-)"
+    r"|(?P<google>(models/)?gemini-)"
+)
+_MODEL_LINES = {
+    "openai": r"(chat)?gpt(?!-?(j|neox?|4all)\b)|o\d(?=-|$)|codex|davinci",
+    "anthropic": r"claude|haiku|sonnet|opus",
+    "google": r"gemini|(code|med)?gemma",
+    "meta": r"(code)?llama|muse",
+    "mistral": r"(mis|mix|minis|magis|codes|devs|pix)tral",
+    "alibaba": r"qwen|qwq",
+    "deepseek": r"deepseek",
+    "xai": r"grok",
+    "microsoft": r"phi",
+    "cohere": r"command|aya",
+    "amazon": r"nova|titan",
+    "moonshot": r"kimi",
+    "zhipu": r"(chat)?glm",
+    "minimax": r"minimax",
+    "ibm": r"granite",
+    "nvidia": r"nemotron",
+    "huggingface": r"smollm",
+}
+_MAKER = re.compile(
+    "|".join(f"(?<![a-z])(?P<{maker}>{line})(?![a-z])" for maker, line in _MODEL_LINES.items())
+)
+
+
+class ModelName(NamedTuple):
+    provider: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.name}"
+
+
+def parse_model(text: object) -> ModelName:
+    if not isinstance(text, str) or not text.strip():
+        raise DefinitionError(f"a model is text such as {DEFAULT_JUDGES[0]!r}, not {text!r}")
+    text = text.strip()
+    if not text.isprintable():
+        raise DefinitionError(f"the model {shorten(text)!r} holds a control character")
+    prefix, colon, rest = text.partition(":")
+    if colon and prefix.lower() in PROVIDERS:
+        if not rest.strip():
+            raise DefinitionError(f"the model {text!r} has no name after the colon")
+        return ModelName(prefix.lower(), rest.strip())
+    if implied := _IMPLIED_PROVIDER.match(text):
+        return ModelName(str(implied.lastgroup), text)
+    shown = shorten(text)
+    nearest = f" {suggestion(prefix, PROVIDERS)}" if colon else ""
+    raise DefinitionError(
+        f"the model {shown!r} names no known provider.{nearest} Write it as provider:name, "
+        f"with openai, anthropic or google; for a compatible server, write 'openai:{shown}' "
+        "and set OPENAI_BASE_URL."
+    )
+
+
+@lru_cache(maxsize=256)
+def family(model: str) -> str | None:
+    """The model's maker, whoever serves it; None when the name does not say."""
+    # The last part of a path is the model; the parts before it may only be its host.
+    for part in reversed(model.lower().split("/")):
+        if found := _MAKER.search(part):
+            return found.lastgroup
+    return None

@@ -1,0 +1,93 @@
+"""What a model call costs: from the settings, else from the table that genai-prices ships."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from evalgate.llm.names import PROVIDERS, parse_model
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+Rates = Mapping[str, float]
+
+
+class Prices:
+    def __init__(self, overrides: Mapping[str, Rates] | None = None) -> None:
+        """`overrides` maps a model to its `input` and `output` prices, in USD a million tokens."""
+        self._overrides = {_split(model): rates for model, rates in (overrides or {}).items()}
+
+    def cost(
+        self,
+        model: str,
+        input_tokens: int | None,
+        output_tokens: int | None,
+        cached_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        *,
+        url: str | None = None,
+    ) -> float | None:
+        """USD, or None if unknown. Input includes cached tokens, and output reasoning ones.
+
+        `url` is the server's address, since other hosts have prices of their own.
+        """
+        if input_tokens is None or output_tokens is None:
+            return None
+        provider, name = _split(model)
+        if (rates := self._override(provider, name)) is not None:
+            return (input_tokens * rates["input"] + output_tokens * rates["output"]) / 1e6
+        counts = (input_tokens, output_tokens, cached_tokens, cache_write_tokens)
+        return _listed_cost(provider, name, url, counts)
+
+    def _override(self, provider: str | None, name: str) -> Rates | None:
+        candidates = (provider, None) if provider else (None, *PROVIDERS)
+        keys = ((candidate, name) for candidate in candidates)
+        return next((self._overrides[key] for key in keys if key in self._overrides), None)
+
+
+def _split(model: str) -> tuple[str | None, str]:
+    model = model.strip().lower()
+    prefix, colon, rest = model.partition(":")
+    provider, name = (prefix, rest) if colon and prefix in PROVIDERS else (None, model)
+    return provider, name.removeprefix("models/")
+
+
+@lru_cache(maxsize=1024)
+def _listed_cost(
+    provider: str | None, name: str, url: str | None, counts: tuple[int, int, int, int]
+) -> float | None:
+    from genai_prices import Usage
+
+    if (listing := _listing(provider, name, url)) is None:
+        return None
+    seller, model = listing
+    read, written, cached, cache_written = counts
+    usage = Usage(
+        input_tokens=read,
+        output_tokens=written,
+        cache_read_tokens=cached or None,
+        cache_write_tokens=cache_written or None,
+    )
+    try:
+        return float(model.calc_price(usage, seller).total_price)
+    except ValueError:  # Counts that contradict each other.
+        return None
+
+
+@lru_cache(maxsize=256)
+def _listing(
+    provider: str | None, name: str, url: str | None
+) -> "tuple[Provider, ModelInfo] | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    lookups: list[tuple[str, str | None, str | None]] = [(name, None, url)] if url else []
+    lookups.append((name, provider, None))
+    # A gateway may serve a maker's model under another protocol, or behind a prefix.
+    with suppress(ValueError):
+        maker = parse_model(name.rpartition("/")[2])
+        lookups.append((maker.name, maker.provider, None))
+    for reference, provider_id, api_url in lookups:
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(reference, None, provider_id, api_url)
+    return None

@@ -1,0 +1,108 @@
+"""Anthropic's Messages."""
+
+import re
+from collections.abc import Set
+
+from evalgate.llm.exchange import Message, Request, Stop
+from evalgate.llm.providers import base, schemas
+from evalgate.schema.conversation import parse_arguments
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import ToolCall
+
+_NO_SAMPLING = re.compile(r"claude-(opus-4-[7-9]|[a-z]+-[5-9])(\D|$)")
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "refusal",
+}
+# The API needs a limit, and this is the highest that every model takes.
+_DEFAULT_MAX_TOKENS = 4096
+
+
+class Anthropic:
+    key_variable = "ANTHROPIC_API_KEY"
+    url_variable = "ANTHROPIC_BASE_URL"
+    default_url = "https://api.anthropic.com"
+    version = "/v1"
+
+    def path(self, name: str) -> str:
+        return "/messages"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"x-api-key": key, "anthropic-version": "2023-06-01"}
+
+    def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
+        thinking = request.params.get("thinking")
+        thinks = isinstance(thinking, dict) and thinking.get("type") != "disabled"
+        if thinks or _NO_SAMPLING.match(name):
+            refused = refused | base.SAMPLING
+        body = base.settings(request, refused | {"seed"})
+        budget = base.count(thinking, "budget_tokens") or 0
+        body.setdefault("max_tokens", _DEFAULT_MAX_TOKENS + budget)
+        if "stop" in body:
+            body["stop_sequences"] = body.pop("stop")
+        schema = None
+        if request.schema is not None and "schema" not in refused:
+            schema = schemas.closed(request.schema, all_required=False)
+        if schema:
+            form = {"type": "json_schema", "schema": schema}
+            body["output_config"] = {**body.get("output_config", {}), "format": form}
+        if system := base.system_text(request, with_schema=not schema):
+            body["system"] = system
+        if request.tools:
+            body["tools"] = [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": schemas.tool_parameters(tool.parameters),
+                }
+                for tool in request.tools
+            ]
+        turns = (_turn(message) for message in request.messages if message.role != "system")
+        return {**body, "model": name, "messages": base.alternating(turns, "content")}
+
+    def parse(self, body: Json) -> base.Parsed:
+        blocks = body["content"]
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        calls = [
+            ToolCall(str(block["name"]), parse_arguments(block.get("input")), block.get("id"))
+            for block in blocks
+            if block["type"] == "tool_use"
+        ]
+        stop = _STOPS.get(body.get("stop_reason"), "tool_calls" if calls else "end")
+        message = Message("assistant", text, calls, ("anthropic", blocks))
+        return base.Parsed(message, stop, _tokens(body.get("usage")))
+
+
+def _turn(message: Message) -> tuple[str, list[Json]]:
+    if message.role == "tool":
+        return "user", [_result(call) for call in message.calls]
+    calls = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": base.arguments(call)}
+        for call in message.calls
+    ]
+    original = base.native(message, "anthropic") or [{"type": "text", "text": message.text}]
+    # Signed thinking must keep its place among the calls; a blank text block is refused.
+    blocks = []
+    for block in original:
+        if block["type"] == "tool_use":
+            blocks += calls[:1]
+            del calls[:1]
+        elif block["type"] != "text" or block["text"].strip():
+            blocks.append(block)
+    return message.role, blocks + calls
+
+
+def _result(call: ToolCall) -> JsonObject:
+    block = {"type": "tool_result", "tool_use_id": call.id, "content": base.result_text(call)}
+    return block if call.error is None else {**block, "is_error": True}
+
+
+def _tokens(usage: Json) -> base.Tokens:
+    fresh = base.count(usage, "input_tokens")
+    cached = base.count(usage, "cache_read_input_tokens") or 0
+    cache_written = base.count(usage, "cache_creation_input_tokens") or 0
+    read = None if fresh is None else fresh + cached + cache_written
+    return base.Tokens(read, base.count(usage, "output_tokens"), cached, cache_written)

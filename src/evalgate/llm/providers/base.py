@@ -1,0 +1,96 @@
+"""What the adapters share."""
+
+from collections.abc import Iterable, Set
+from typing import NamedTuple, Protocol
+
+from evalgate.llm.exchange import Message, Request, Stop
+from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.run import ToolCall
+
+
+class Tokens(NamedTuple):
+    """`input` includes the cached tokens, and `output` the reasoning ones."""
+
+    input: int | None
+    output: int | None
+    cached: int = 0
+    cache_written: int = 0
+
+
+class Parsed(NamedTuple):
+    message: Message
+    stop: Stop
+    tokens: Tokens
+
+
+class Adapter(Protocol):
+    key_variable: str
+    url_variable: str
+    default_url: str
+    # The version that starts each path, and that a base URL may already end with.
+    version: str
+
+    def path(self, name: str) -> str: ...
+
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
+        """The body, without the features in `refused`."""
+
+    def parse(self, body: Json) -> Parsed:
+        """Raises one of MALFORMED if `body` is not a reply."""
+
+
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+SAMPLING = frozenset({"temperature", "top_p"})
+
+
+def count(usage: Json, *path: str) -> int | None:
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return int(usage) if type(usage) in (int, float) and 0 <= usage < 1e15 else None
+
+
+def settings(request: Request, left_out: Set[str]) -> JsonObject:
+    given = {k: v for k, v in request.params.items() if v is not None and k not in left_out}
+    if isinstance(given.get("stop"), str):
+        given["stop"] = [given["stop"]]
+    return given
+
+
+def system_text(request: Request, *, with_schema: bool, inline: bool = True) -> str:
+    """`with_schema` asks for the schema in words; `inline` adds the system messages."""
+    parts = [request.system]
+    if inline:
+        parts += [message.text for message in request.messages if message.role == "system"]
+    if with_schema and request.schema is not None:
+        parts.append(f"Reply with only JSON that fits this schema: {readable(request.schema)}")
+    return "\n\n".join(filter(None, parts))
+
+
+def native(message: Message, provider: str) -> Json:
+    return message.native[1] if message.native and message.native[0] == provider else None
+
+
+def arguments(call: ToolCall) -> JsonObject:
+    """Servers refuse a history whose arguments are not an object, even their own model's."""
+    if isinstance(call.args, dict):
+        return call.args
+    return {} if call.args is None else {"invalid_json": call.args}
+
+
+def result_text(call: ToolCall) -> str:
+    if call.error is not None:
+        return call.error
+    return call.output if isinstance(call.output, str) else readable(call.output)
+
+
+def alternating(turns: Iterable[tuple[str, list[Json]]], key: str) -> list[JsonObject]:
+    """Joins neighbours of one role, so that parallel calls' results share a turn."""
+    joined: list[JsonObject] = []
+    for role, parts in turns:
+        if joined and joined[-1]["role"] == role:
+            joined[-1][key].extend(parts)
+        elif parts:
+            joined.append({"role": role, key: list(parts)})
+    return joined
