@@ -2,6 +2,9 @@
 
 A block is saved as a file, for the blocks after it on its page, when its info string has
 title="name" or its first line is a comment that holds only the name.
+
+Every model is the scripted provider, whose judges always pass. A suite whose target asks it for
+an answer must run to a verdict, but need not pass.
 """
 
 import re
@@ -12,6 +15,7 @@ from urllib.parse import unquote
 
 import pytest
 from support.project import REPO
+from support.provider import verdict
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^( *)(`{3,})(\w*)([^\n]*)\n(.*?)^\1\2$", re.M | re.S)
@@ -46,7 +50,11 @@ def anchors(page):
 
 
 @each_page
-def test_python_blocks_run_and_their_suites_pass(project, page):
+def test_python_blocks_run_and_their_suites_pass(project, provider, page):
+    provider.script(lambda call: verdict("pass") if call.is_judge else "A scripted answer.")
+    # As a proxy, the provider refuses any request that a block addresses to another host.
+    proxies = {"http_proxy": provider.url, "https_proxy": provider.url, "no_proxy": "127.0.0.1"}
+    project.env |= provider.env() | proxies
     for number, (language, name, text) in enumerate(blocks(page)):
         if name:
             project.write(name, text)
@@ -55,8 +63,10 @@ def test_python_blocks_run_and_their_suites_pass(project, page):
         is_suite = DEFINES_SUITES.search(text)
         path = project.write(name or f"block{number}{'_eval' if is_suite else ''}.py", text)
         if path.name.endswith("_eval.py"):
+            provider.calls.clear()
             done = project.gate(path.relative_to(project.root))
-            assert done.code == 0, f"{text}\n{done.output}"
+            scripted = any(not call.is_judge for call in provider.calls)
+            assert done.code in ((0, 1) if scripted else (0,)), f"{text}\n{done.output}"
             # Two examples on a page may well give their suites one name.
             path.unlink()
         else:

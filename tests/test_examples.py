@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from support.project import REPO
+from support.provider import PROTOCOLS, Say, verdict
 
 README = (REPO / "README.md").read_text(encoding="utf-8")
 
@@ -58,3 +59,30 @@ def test_every_case_notices_dropped_tool_calls(project, examples):
     shop = examples / "shop.py"
     shop.write_text(shop.read_text().replace("@tool\n", ""))
     assert set(project.gate("--cwd", "examples").statuses.values()) == {"failed"}
+
+
+def refund_agent(call):
+    """Behaves as the agent example's system prompt asks."""
+    if call.is_judge:
+        return verdict("pass")
+    order = {"order_id": re.search(r"order (\d+)", call.text)[1]}
+    if not call.tool_results:
+        return Say(calls=[("lookup_order", order)])
+    if "desk lamp" in call.tool_results[-1]:
+        return Say(calls=[("issue_refund", order | {"amount": 64})])
+    return f"The shop says: {call.tool_results[-1]}"
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_agent_example_runs_on_any_provider(project, examples, provider, protocol):
+    provider.script(refund_agent)
+    done = project.gate("--cwd", "examples/agent", env=provider.env(protocol), stored=True)
+    assert done.code == 0, done.output
+    assert list(done.statuses.values()) == ["passed"] * 3
+    assert sum(call.is_judge for call in provider.calls) == 6
+
+
+def test_the_agent_example_notices_an_agent_that_only_talks(project, examples, provider):
+    provider.script(lambda call: verdict("pass") if call.is_judge else "Refund RF-1002 is sent.")
+    done = project.gate("--cwd", "examples/agent", env=provider.env())
+    assert list(done.statuses.values()) == ["failed"] * 3
