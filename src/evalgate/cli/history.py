@@ -16,6 +16,8 @@ from evalgate.client.backend import Backend
 from evalgate.gate.verdict import Policy, attempt_status, decide
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.console import Console
+from evalgate.reports.failure import judge_lines
+from evalgate.reports.spend import spend_line
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
@@ -62,8 +64,8 @@ def show(
 
     async def display(backend: Backend) -> None:
         run = await backend.get_run(run_id)
-        strict = "  --strict" if run["strict"] else ""
-        echo(f"run {run_id}  started {_local_time(run['startedAt'])}{strict}\n")
+        title = [f"run {run_id}", f"started {_local_time(run['startedAt'])}", *_flags(run)]
+        echo("  ".join(title) + "\n")
         if keyword is None:
             _show_verdict(run)
             return
@@ -72,7 +74,7 @@ def show(
             if not results:
                 echo(f"UNDECIDED {name}\n  No result was stored.\n")
             for result in results:
-                echo("\n".join(_result_lines(result, Policy(strict=run["strict"]))) + "\n")
+                echo("\n".join(_result_lines(result, Policy.of_stored(run))) + "\n")
 
     _ask(cwd, display)
 
@@ -119,12 +121,17 @@ def _show_verdict(run: JsonObject) -> None:
     else:
         taken = datetime.fromisoformat(run["finishedAt"]) - datetime.fromisoformat(run["startedAt"])
         results.duration_ms = taken.total_seconds() * 1000
-    verdict = decide(results, Policy(strict=run["strict"]))
+    verdict = decide(results, Policy.of_stored(run))
     if run["finishedAt"] is None and verdict.suites[0].passed:
         verdict.suites[0] = dataclasses.replace(verdict.suites[0], status="undecided")
-    echo(table(("CASE", "STATUS"), [(case["name"], case["status"]) for case in run["cases"]]))
-    command = "evalgate run --strict" if run["strict"] else "evalgate run"
-    Console(sys.stdout, command=command).show(verdict)
+    rows = [(c.result.name, c.status, spend_line([c.result])) for c in verdict.suites[0].cases]
+    echo(table(("CASE", "STATUS", "SPENT" if any(row[2] for row in rows) else ""), rows))
+    Console(sys.stdout, command=" ".join(["evalgate run", *_flags(run)])).show(verdict)
+
+
+def _flags(run: JsonObject) -> list[str]:
+    flags = {"--strict": run["strict"], "--require-verdicts": run["requireVerdicts"]}
+    return [flag for flag, given in flags.items() if given]
 
 
 def _matching_cases(run: JsonObject, keyword: str) -> list[str]:
@@ -137,7 +144,8 @@ def _matching_cases(run: JsonObject, keyword: str) -> list[str]:
 
 
 def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
-    status = attempt_status(attempt_from_record(result), policy)
+    attempt = attempt_from_record(result)
+    status = attempt_status(attempt, policy)
     yield f"{status.upper()} {result['case']}  ({result['durationMs']:,.0f} ms)"
     yield from _fields(result, ("input", "expected", "context"), "  ")
     for span in sorted(result["steps"] + result["toolCalls"], key=lambda span: span["position"]):
@@ -145,11 +153,12 @@ def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
         yield from _fields(span, ("args", "input", "output", "error"), "    ")
     ending = ("output", "error", "undecided", "traceback", "printed", "usage")
     yield from _fields(result, ending, "  ")
-    for outcome in result["outcomes"]:
-        word = "crashed" if outcome["crashed"] else "held" if outcome["passed"] else "missed"
-        yield f"  {word}: {outcome['label']}"
-        if outcome["reasoning"]:
-            yield textwrap.indent(outcome["reasoning"], "    ")
+    for outcome in attempt.outcomes:
+        word = "crashed" if outcome.crashed else "held" if outcome.passed else "missed"
+        yield f"  {'abstained' if outcome.abstained else word}: {outcome.label}"
+        if outcome.reasoning:
+            yield textwrap.indent(outcome.reasoning, "    ")
+        yield from judge_lines(outcome)
 
 
 def _fields(record: JsonObject, keys: tuple[str, ...], indent: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from evalgate.schema.errors import ExitCode
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import (
     Attempt,
     CaseResult,
@@ -37,9 +38,25 @@ _ROUNDING = 1e-12
 @dataclass(frozen=True, slots=True)
 class Policy:
     strict: bool = False
+    require_verdicts: bool = False
+
+    @classmethod
+    def of_stored(cls, run: JsonObject) -> "Policy":
+        """The policy that a stored suite run was graded under."""
+        return cls(run["strict"], run["requireVerdicts"])
 
     def gates(self, outcome: Outcome) -> bool:
         return self.strict or outcome.severity == "gate"
+
+    def lacks_verdict(self, outcome: Outcome) -> bool:
+        """Whether this is a judge that abstained, and whose `fail` would have counted."""
+        return outcome.abstained and not outcome.passed and self.gates(outcome)
+
+    def is_fault(self, outcome: Outcome) -> bool:
+        """Whether an outcome that is not a plain pass keeps its case from passing."""
+        if outcome.abstained:
+            return self.require_verdicts and self.lacks_verdict(outcome)
+        return self.gates(outcome)
 
 
 @dataclass(slots=True)
@@ -48,7 +65,7 @@ class CaseVerdict:
     status: Status
     # The attempt that explains the status; None if the case never finished.
     attempt: Attempt | None
-    # That attempt's outcomes which missed or crashed: those that gate, and those that only warn.
+    # That attempt's outcomes which missed, crashed or abstained: those that count, and the rest.
     faults: list[Outcome]
     warnings: list[Outcome]
     # Whether the case is a reason why its suite did not pass.
@@ -84,14 +101,23 @@ class Verdict:
     policy: Policy
     duration_ms: float
 
+    @property
+    def abstained_cases(self) -> int:
+        """How many cases passed with a gating judge abstaining."""
+        return sum(
+            case.status == "passed" and any(map(self.policy.lacks_verdict, case.warnings))
+            for suite in self.suites
+            for case in suite.cases
+        )
+
 
 def attempt_status(attempt: Attempt, policy: Policy) -> Status:
     if attempt.error is not None:
         return "errored"
     undecided = attempt.undecided is not None
     for outcome in attempt.outcomes:
-        if outcome.crashed:
-            undecided = undecided or policy.gates(outcome)
+        if outcome.crashed or outcome.abstained:
+            undecided = undecided or policy.is_fault(outcome)
         elif not outcome.passed and policy.gates(outcome):
             return "failed"
     if undecided:
@@ -107,8 +133,8 @@ def decide_case(case: CaseResult, policy: Policy) -> CaseVerdict:
     attempt = case.attempts[statuses.index(status)]
     verdict = CaseVerdict(case, status, attempt, [], [])
     for outcome in attempt.outcomes:
-        if outcome.crashed or not outcome.passed:
-            (verdict.faults if policy.gates(outcome) else verdict.warnings).append(outcome)
+        if outcome.crashed or outcome.abstained or not outcome.passed:
+            (verdict.faults if policy.is_fault(outcome) else verdict.warnings).append(outcome)
     return verdict
 
 

@@ -1,6 +1,7 @@
 """What is said of a run. Each class is its own builder."""
 
 from evalgate.graders.custom import check
+from evalgate.graders.judging.judge import judge, judges
 from evalgate.graders.output import (
     contains,
     latency,
@@ -15,6 +16,7 @@ from evalgate.graders.structured import json_field, json_schema, valid_json
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import (
     completed,
+    cost,
     max_tokens,
     max_tool_calls,
     not_called_tool,
@@ -29,8 +31,11 @@ __all__ = [
     "check",
     "completed",
     "contains",
+    "cost",
     "json_field",
     "json_schema",
+    "judge",
+    "judges",
     "latency",
     "length",
     "matches_expected",

@@ -3,22 +3,33 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
-from evalgate.schema.results import Severity
-from evalgate.schema.run import Expected, Run
+from evalgate.schema.results import Evidence, JudgeVerdict, Severity
+from evalgate.schema.run import Expected, Run, Usage
 from evalgate.schema.text import shorten
+from evalgate.targets.runtime import Runtime
 
 KINDS: dict[str, type["Grader"]] = {}
+
+
+class Judgement(NamedTuple):
+    """What a judge adds to a finding. With no verdict, it gave no usable reply."""
+
+    verdict: JudgeVerdict | None
+    evidence: Sequence[Evidence] = ()
+    model: str | None = None
+    usage: Sequence[Usage] = ()
 
 
 class Finding(NamedTuple):
     passed: bool
     reasoning: str = ""
+    judgement: Judgement | None = None
 
 
 PASSED = Finding(True)
@@ -77,6 +88,9 @@ class Grader(ABC):
     def check_case(self, expected: Expected | None) -> None:  # noqa: B027
         """Raises DefinitionError if this grader cannot grade a case with that expected value."""
 
+    def prepare(self, runtime: Runtime) -> None:  # noqa: B027
+        """Raises ConfigError for what would stop every grading, such as a missing key."""
+
     @cached_property
     def wire(self) -> JsonObject:
         """Shared between callers, who must not change it."""
@@ -110,7 +124,8 @@ class Grader(ABC):
 
     def _copy_with(self, **changes: object) -> Self:
         twin = copy.copy(self)
-        twin.__dict__.pop("wire", None)
+        for cached in ("wire", "label"):
+            twin.__dict__.pop(cached, None)
         twin._store(**changes)
         return twin
 

@@ -75,6 +75,8 @@ def _as_grader(item: object) -> Grader:
     if isinstance(owner := getattr(item, "__self__", None), Grader):
         method = getattr(item, "__name__", "")
         raise DefinitionError(f".{method} was not called; write {owner.label}.{method}()")
+    if (ready := getattr(item, "__qualname__", "")).startswith("judges."):
+        raise DefinitionError(f"{ready} was not called; write {ready}()")
     if callable(item):
         name = getattr(item, "__name__", type(item).__name__)
         raise DefinitionError(f"{name} is a function, not a grader; write check({name})")

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from evalgate.graders import arguments
 from evalgate.graders.base import PASSED, Finding, Grader, miss
 from evalgate.schema.run import Run, Step
-from evalgate.schema.text import plural, shorten, shorten_middle
+from evalgate.schema.text import plural, quote, shorten, shorten_middle
 
 _NO_TRACE = miss(
     "the run has no trace, so what it did is unknown. Mark its tools with @tool, make the target "
@@ -132,12 +132,48 @@ class max_tokens(Grader):
         used = run.tokens
         if used is not None and used <= self.n:
             return PASSED
-        happened = (
-            "its usage is unknown. Call record_usage(model, input_tokens, output_tokens) in it."
-            if used is None
-            else f"it used {used:,}"
-        )
+        happened = _unknown_usage(run) if used is None else f"it used {used:,}"
         return miss(f"expected the run to use at most {plural(self.n, 'token')}, but {happened}")
+
+
+class cost(Grader):
+    """Passes when the target's model calls are known to have cost at most `max_usd` dollars."""
+
+    max_usd: float
+
+    def _validate(self) -> None:
+        self._store(max_usd=arguments.amount(self.max_usd, "max_usd"))
+
+    def grade(self, run: Run) -> Finding:
+        spent = run.cost_usd
+        # Rounded, so that the error in a sum of floats cannot put a run over its budget.
+        if spent is not None and round(spent, 12) <= self.max_usd:
+            return PASSED
+        if spent is not None:
+            happened = f"it cost {_exact_dollars(spent)}"
+        elif run.tokens is None:
+            happened = _unknown_usage(run)
+        else:
+            model = quote(next(usage.model for usage in run.usage if usage.cost_usd is None))
+            happened = (
+                f"the price of {model} is unknown. Add it under [tool.evalgate.prices] in "
+                "pyproject.toml, in USD per million tokens: "
+                f"{model} = {{input = 1.0, output = 2.0}}"
+            )
+        return miss(f"expected a cost of at most {_exact_dollars(self.max_usd)}, but {happened}")
+
+
+def _exact_dollars(amount: float) -> str:
+    return f"${amount:,.12f}".rstrip("0").removesuffix(".")
+
+
+def _unknown_usage(run: Run) -> str:
+    if silent := next((usage for usage in run.usage if usage.tokens is None), None):
+        return (
+            f"its usage is unknown: a call to {shorten(silent.model)} reported no token counts. "
+            'A streamed OpenAI call needs stream_options={"include_usage": True}.'
+        )
+    return "its usage is unknown. Call record_usage(model, input_tokens, output_tokens) in it."
 
 
 def how_often(count: int) -> str:

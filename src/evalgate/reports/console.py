@@ -7,6 +7,7 @@ from evalgate.gate.statistics import wilson_interval
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict, decide_case
 from evalgate.reports.failure import describe, excuse, heading, interruption, reason
 from evalgate.reports.progress import Progress, tally
+from evalgate.reports.spend import spend_line
 from evalgate.reports.terminal import Screen
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.printable import one_line
@@ -76,6 +77,14 @@ class Console:
             self._screen.say()
         for suite in verdict.suites:
             self._show_suite(suite)
+        if len(verdict.suites) > 1 and (spent := spend_line(case.result for _, case in entries)):
+            self._screen.say(f"Spent in all: {spent}")
+        if abstained := verdict.abstained_cases:
+            self._paragraph(
+                f"warning: {plural(abstained, 'case')} passed with a gating judge abstaining "
+                "(insufficient evidence); --require-verdicts makes such cases undecided.",
+                "yellow",
+            )
         for problem in verdict.problems:
             named = problem.file is None or problem.file in problem.message
             place = "" if named else f"{problem.file}: "
@@ -139,6 +148,8 @@ class Console:
             result.run_id and f"run {result.run_id}",
         ]
         self._screen.say("  ".join(filter(None, parts)), colour)
+        if spent := spend_line(result.cases):
+            self._screen.say(f"  spent: {spent}")
         if suite.status == "failed" and result.min_score == 0:
             self._screen.say("  A suite in which nothing passes never passes.")
         for message in result.warnings:

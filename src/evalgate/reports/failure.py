@@ -4,6 +4,7 @@ import re
 import shlex
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict
+from evalgate.reports.spend import spend_line
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import Outcome, SuiteResult
@@ -13,6 +14,7 @@ _LABELS = {"passed": "WARN", "failed": "FAIL", "errored": "ERROR", "undecided": 
 _NEVER_FINISHED = "the run was stopped before the case finished"
 _NO_GRADER = "no grader checked this case, so it cannot pass"
 _MAX_OUTCOMES = 20
+_MAX_EVIDENCE = 10
 # The parts of a name that would not reach the reader as they were typed.
 _UNTYPEABLE = re.compile(r"\[masked:[^\]]*\]|(?<=#)#|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -59,9 +61,24 @@ def describe(suite: SuiteResult, case: CaseVerdict, command: str) -> str:
             lines.append(_indent(attempt.traceback, 4))
         if attempt.printed.strip():
             lines.append(_field("printed:", attempt.printed))
+        if spent := spend_line([case.result]):
+            lines.append(_field("spent: ", spent))
     if suite.file is not None:
         lines.append(f"  rerun:  {printable(rerun_command(command, suite.file, case.result.name))}")
     return "\n".join(lines)
+
+
+def judge_lines(outcome: Outcome) -> list[str]:
+    """What a judge's verdict rests on, and whose it is."""
+    lines = [
+        f"evidence: [{cited.kind} {cited.index}] {cited.description}"
+        for cited in outcome.evidence[:_MAX_EVIDENCE]
+    ]
+    if len(outcome.evidence) > _MAX_EVIDENCE:
+        lines.append(f"evidence: … and {len(outcome.evidence) - _MAX_EVIDENCE:,} more")
+    if outcome.model:
+        lines.append(f"judged by {outcome.model}")
+    return [f"    {one_line(line)}" for line in lines]
 
 
 def excuse(suite: SuiteVerdict) -> str:
@@ -83,12 +100,14 @@ def rerun_command(command: str, file: str, name: str) -> str:
 
 
 def _misses_first(outcomes: list[Outcome]) -> list[Outcome]:
-    return sorted(outcomes, key=lambda outcome: outcome.crashed)
+    return sorted(outcomes, key=lambda outcome: outcome.crashed or outcome.abstained)
 
 
 def _finding(outcome: Outcome) -> str:
     if outcome.crashed:
         return f"grader error: {outcome.reasoning}"
+    if outcome.abstained:
+        return f"insufficient evidence: {outcome.reasoning}"
     return outcome.reasoning or "missed"
 
 
@@ -98,6 +117,7 @@ def _outcome_lines(case: CaseVerdict) -> list[str]:
     lines = []
     for outcome, note in noted[:_MAX_OUTCOMES]:
         lines += [f"  {one_line(outcome.label)}{note}", _indent(_finding(outcome), 4)]
+        lines += judge_lines(outcome)
     if len(noted) > _MAX_OUTCOMES:
         lines.append(f"  … and {len(noted) - _MAX_OUTCOMES} more graders")
     return lines

@@ -5,7 +5,9 @@ import re
 from evalgate.gate.statistics import wilson_interval
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict, attempt_status
 from evalgate.reports.failure import interruption, reason
+from evalgate.reports.spend import spend_fields
 from evalgate.schema.jsonvalue import JsonObject, readable
+from evalgate.schema.records import evidence_records
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.secrets import mask, mask_json
 
@@ -26,6 +28,9 @@ def render_json(verdict: Verdict) -> bytes:
         "format": FORMAT,
         "exitCode": int(verdict.exit_code),
         "strict": verdict.policy.strict,
+        "requireVerdicts": verdict.policy.require_verdicts,
+        "abstainedCases": verdict.abstained_cases,
+        **spend_fields(case for suite in verdict.suites for case in suite.result.cases),
         "durationMs": _milliseconds(verdict.duration_ms),
         "errors": errors,
         "suites": [_suite(suite, verdict.policy) for suite in verdict.suites],
@@ -51,6 +56,7 @@ def _suite(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         "totalCases": suite.total_cases,
         "passedCases": suite.passed_cases,
         "interval": wilson_interval(suite.passed_cases, suite.total_cases),
+        **spend_fields(result.cases),
         "drift": mask_json(result.drift),
         "warnings": mask_json(result.warnings),
         "cases": [_case(case, policy) for case in suite.cases],
@@ -74,8 +80,7 @@ def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
         "fingerprint": result.fingerprint,
         "durationMs": _milliseconds(attempt.duration_ms),
         "model": _masked(attempt.model),
-        "tokens": attempt.tokens,
-        "costUsd": None,
+        **spend_fields([result]),
         "passes": sum(attempt_status(each, policy) == "passed" for each in result.attempts),
         "repeats": max(len(result.attempts), 1),
         "outcomes": [_outcome(outcome) for outcome in attempt.outcomes],
@@ -91,9 +96,10 @@ def _outcome(outcome: Outcome) -> JsonObject:
         "crashed": outcome.crashed,
         "severity": outcome.severity,
         "reasoning": mask(outcome.reasoning),
-        "verdict": None,
-        "evidence": None,
-        "model": None,
+        "verdict": outcome.verdict,
+        "score": outcome.score,
+        "evidence": evidence_records(outcome) if outcome.verdict else None,
+        "model": _masked(outcome.model),
     }
 
 

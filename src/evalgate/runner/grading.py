@@ -1,13 +1,15 @@
 """Applies a case's graders to a run. A grader's crash is its own kind of outcome."""
 
+import asyncio
 import inspect
 from collections.abc import Sequence
 
 from evalgate.graders.base import Finding, Grader
+from evalgate.graders.judging.judge import judge
 from evalgate.runner.deadline import Overdue, within
-from evalgate.schema.errors import EvalgateError
+from evalgate.schema.errors import Aborted, EvalgateError, GraderError
 from evalgate.schema.results import Attempt, Outcome
-from evalgate.schema.run import Run
+from evalgate.schema.run import Run, known_total
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.trace import describe_exception
@@ -15,16 +17,43 @@ from evalgate.schema.tracebacks import user_traceback
 
 _EXCERPT_CHARACTERS = 500
 _REASON_CHARACTERS = 2000
+_NOT_GRADED = Finding(False, "not graded: the target gave no output")
 
 
 async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
+    """Checks go first, so that the judges can be told their results. Raises only Aborted."""
     if run.undecided:
         return []
-    return [await _outcome(index, grader, run, timeout) for index, grader in enumerate(graders)]
+    checks = [
+        await _check(index, grader, run, timeout)
+        for index, grader in enumerate(graders)
+        if type(grader) is not judge
+    ]
+    if len(checks) == len(graders):
+        return checks
+    judging = [
+        asyncio.create_task(_judge(index, grader, run, checks))
+        for index, grader in enumerate(graders)
+        if type(grader) is judge
+    ]
+    try:
+        judged = await asyncio.gather(*judging)
+    finally:
+        for task in judging:
+            task.cancel()
+    return sorted(checks + judged, key=lambda outcome: outcome.grader_index)
 
 
-async def _outcome(index: int, grader: Grader, run: Run, timeout: float) -> Outcome:
-    outcome = Outcome(index, grader.kind, grader.label, grader.severity, passed=False)
+async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> Outcome:
+    try:
+        return _outcome(
+            index, grader, _NOT_GRADED if run.error else await grader.grade(run, checks)
+        )
+    except Exception as error:
+        return _crash(index, grader, error)
+
+
+async def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome:
     error: BaseException | None = None
     try:
         finding = grader.grade(run)
@@ -35,30 +64,42 @@ async def _outcome(index: int, grader: Grader, run: Run, timeout: float) -> Outc
             pending = finding
             if run.error and inspect.iscoroutine(pending):
                 pending.close()
-                finding = Finding(False, "not graded: the target gave no output")
+                finding = _NOT_GRADED
             else:
                 finding, error = await within(timeout, lambda: pending)
-    if error is None:
-        assert isinstance(finding, Finding)
-        outcome.passed, outcome.reasoning = finding.passed, finding.reasoning
-    else:
-        outcome.crashed, outcome.reasoning = True, _crash_reason(error, timeout)
-    if outcome.reasoning:
-        outcome.reasoning = shorten_middle(outcome.reasoning, _REASON_CHARACTERS)
+    if isinstance(error, Overdue):
+        error = GraderError(f"the grader did not finish within {timeout:g} s")
+    if error is not None:
+        return _crash(index, grader, error)
+    assert isinstance(finding, Finding)
+    return _outcome(index, grader, finding)
+
+
+def _outcome(index: int, grader: Grader, finding: Finding) -> Outcome:
+    reasoning = finding.reasoning and shorten_middle(finding.reasoning, _REASON_CHARACTERS)
+    outcome = Outcome(index, grader.kind, grader.label, grader.severity, finding.passed, reasoning)
+    if judgement := finding.judgement:
+        outcome.crashed = judgement.verdict is None
+        outcome.verdict, outcome.evidence = judgement.verdict, judgement.evidence
+        outcome.model, outcome.usage = judgement.model and mask(judgement.model), judgement.usage
     return outcome
 
 
-def _crash_reason(error: BaseException, timeout: float) -> str:
-    if isinstance(error, Overdue):
-        return f"the grader did not finish within {timeout:g} s"
+def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
+    if isinstance(error, Aborted):
+        raise error
     if isinstance(error, EvalgateError):
-        return str(error)
-    return f"the grader raised {describe_exception(error)}\n{user_traceback(error)}".rstrip()
+        reason = str(error)
+    else:
+        reason = f"the grader raised {describe_exception(error)}\n{user_traceback(error)}".rstrip()
+    outcome = _outcome(index, grader, Finding(False, reason))
+    outcome.crashed = True
+    return outcome
 
 
 def summarize(run: Run, outcomes: list[Outcome]) -> Attempt:
     """What reports need of a run: masked, and small enough to keep for every case."""
-    return Attempt(
+    attempt = Attempt(
         outcomes=outcomes,
         output_excerpt=shorten_middle(run.text, _EXCERPT_CHARACTERS),
         error=run.error and shorten_middle(run.error, _REASON_CHARACTERS),
@@ -68,4 +109,9 @@ def summarize(run: Run, outcomes: list[Outcome]) -> Attempt:
         duration_ms=run.duration_ms,
         model=run.model and mask(run.model),
         tokens=run.tokens,
+        cost_usd=run.cost_usd,
     )
+    if judged := [usage for outcome in outcomes for usage in outcome.usage]:
+        attempt.judge_tokens = known_total(usage.tokens for usage in judged)
+        attempt.judge_cost_usd = known_total(usage.cost_usd for usage in judged)
+    return attempt

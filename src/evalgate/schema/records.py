@@ -1,8 +1,8 @@
 """Runs in the JSON form in which they are stored and sent, and the way back from it."""
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Attempt, CaseResult, Outcome, SuiteResult
-from evalgate.schema.run import Run, Step, ToolCall
+from evalgate.schema.results import Attempt, CaseResult, Evidence, Outcome, SuiteResult
+from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.schema.secrets import mask, mask_json
 
 
@@ -25,10 +25,7 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         "toolCalls": [
             {"args": mask_json(call.args), **_span_record(call)} for call in run.tool_calls
         ],
-        "usage": [
-            {"model": mask(u.model), "inputTokens": u.input_tokens, "outputTokens": u.output_tokens}
-            for u in run.usage
-        ],
+        "usage": [_usage_record(usage) for usage in run.usage],
         "startedAt": run.started_at,
         "outcomes": [_outcome_record(outcome) for outcome in attempt.outcomes],
         "outputExcerpt": attempt.output_excerpt,
@@ -39,6 +36,9 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         "durationMs": attempt.duration_ms,
         "model": attempt.model,
         "tokens": attempt.tokens,
+        "costUsd": attempt.cost_usd,
+        "judgeTokens": attempt.judge_tokens,
+        "judgeCostUsd": attempt.judge_cost_usd,
     }
 
 
@@ -53,6 +53,9 @@ def attempt_from_record(record: JsonObject) -> Attempt:
         duration_ms=record["durationMs"],
         model=record["model"],
         tokens=record["tokens"],
+        cost_usd=record["costUsd"],
+        judge_tokens=record["judgeTokens"],
+        judge_cost_usd=record["judgeCostUsd"],
     )
 
 
@@ -79,6 +82,22 @@ def suite_from_record(record: JsonObject) -> SuiteResult:
     )
 
 
+def evidence_records(outcome: Outcome) -> list[JsonObject]:
+    return [
+        {"kind": cited.kind, "index": cited.index, "description": mask(cited.description)}
+        for cited in outcome.evidence
+    ]
+
+
+def _usage_record(usage: Usage) -> JsonObject:
+    return {
+        "model": mask(usage.model),
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "costUsd": usage.cost_usd,
+    }
+
+
 def _span_record(span: Step | ToolCall) -> JsonObject:
     return {
         "name": mask(span.name),
@@ -92,7 +111,7 @@ def _span_record(span: Step | ToolCall) -> JsonObject:
 
 
 def _outcome_record(outcome: Outcome) -> JsonObject:
-    return {
+    record: JsonObject = {
         "graderIndex": outcome.grader_index,
         "kind": outcome.kind,
         "label": outcome.label,
@@ -101,6 +120,15 @@ def _outcome_record(outcome: Outcome) -> JsonObject:
         "reasoning": outcome.reasoning,
         "crashed": outcome.crashed,
     }
+    if outcome.verdict or outcome.usage:
+        record.update(
+            verdict=outcome.verdict,
+            score=outcome.score,
+            evidence=evidence_records(outcome),
+            model=outcome.model,
+            usage=[_usage_record(usage) for usage in outcome.usage],
+        )
+    return record
 
 
 def _outcome_from_record(record: JsonObject) -> Outcome:
@@ -112,4 +140,11 @@ def _outcome_from_record(record: JsonObject) -> Outcome:
         passed=record["passed"],
         reasoning=record["reasoning"],
         crashed=record["crashed"],
+        verdict=record.get("verdict"),
+        evidence=tuple(Evidence(**cited) for cited in record.get("evidence", ())),
+        model=record.get("model"),
+        usage=tuple(
+            Usage(usage["model"], usage["inputTokens"], usage["outputTokens"], usage["costUsd"])
+            for usage in record.get("usage", ())
+        ),
     )

@@ -3,16 +3,30 @@
 Everything here is already masked, and small: whole outputs and traces go to the store.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Usage
 
 Severity: TypeAlias = Literal["gate", "soft"]
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
 TargetType: TypeAlias = Literal["flow", "agent"]
 EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
+JudgeVerdict: TypeAlias = Literal["pass", "fail", "insufficient_evidence"]
+
+_SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A `message` or `tool_call` that a judge cited, and what that index points to."""
+
+    kind: str
+    index: int
+    description: str
 
 
 @dataclass(slots=True)
@@ -27,6 +41,19 @@ class Outcome:
     passed: bool
     reasoning: str = ""
     crashed: bool = False
+    # The rest is a judge's. `usage` includes the replies that could not be used.
+    verdict: JudgeVerdict | None = None
+    evidence: Sequence[Evidence] = ()
+    model: str | None = None
+    usage: Sequence[Usage] = ()
+
+    @property
+    def score(self) -> int | None:
+        return _SCORES.get(self.verdict)
+
+    @property
+    def abstained(self) -> bool:
+        return self.verdict == "insufficient_evidence"
 
 
 @dataclass(slots=True)
@@ -42,6 +69,9 @@ class Attempt:
     duration_ms: float = 0.0
     model: str | None = None
     tokens: int | None = None
+    cost_usd: float | None = None
+    judge_tokens: int | None = None
+    judge_cost_usd: float | None = None
 
 
 @dataclass(slots=True)

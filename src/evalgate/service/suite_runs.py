@@ -62,7 +62,7 @@ def history(
 
 
 def get_run(store: Store, account: str, run_id: str) -> JsonObject:
-    """Each case's status is as it was graded: under the run's own strictness."""
+    """Each case's status is as it was graded: under the run's own policy."""
     with store.read() as connection:
         record = _with_cases(connection, _find(connection, account, run_id))
     for case, verdict in zip(record["cases"], _decide(record).cases, strict=True):
@@ -95,7 +95,7 @@ def _with_cases(connection: Connection, suite_run: Row[Any]) -> JsonObject:
 
 
 def _decide(record: JsonObject) -> SuiteVerdict:
-    return decide_suite(suite_from_record(record), Policy(strict=record["strict"]))
+    return decide_suite(suite_from_record(record), Policy.of_stored(record))
 
 
 def _summary(suite_run: Row[Any]) -> JsonObject:
@@ -107,6 +107,7 @@ def _summary(suite_run: Row[Any]) -> JsonObject:
         "targetType": suite_run.target_type,
         "contentHash": suite_run.content_hash,
         "strict": suite_run.strict,
+        "requireVerdicts": suite_run.require_verdicts,
         "minScore": suite_run.min_score,
         "status": suite_run.status,
         "passed": suite_run.status == "passed",

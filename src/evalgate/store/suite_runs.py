@@ -27,6 +27,7 @@ def insert_suite_run(connection: Connection, suite: Row[Any], request: JsonObjec
         "file": request.get("file"),
         "content_hash": request["contentHash"],
         "strict": request["strict"],
+        "require_verdicts": request.get("requireVerdicts", False),
         "min_score": request["minScore"],
         "status": RUNNING,
         "total_cases": len(request["cases"]),

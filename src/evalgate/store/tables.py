@@ -64,6 +64,7 @@ suite_runs = Table(
     Column("file", ExactText),
     Column("content_hash", Text, nullable=False),
     Column("strict", Boolean, nullable=False),
+    Column("require_verdicts", Boolean, nullable=False),
     Column("min_score", Double, nullable=False),
     Column("status", Text, nullable=False),
     Column("score", Double),

@@ -40,7 +40,7 @@ def upgrade() -> None:
         *_required(Text, "account", "suite_id", "name_key", "name", "target_type", "target_name"),
         Column("file", Text),
         *_required(Text, "content_hash"),
-        *_required(Boolean, "strict"),
+        *_required(Boolean, "strict", "require_verdicts"),
         *_required(Double, "min_score"),
         *_required(Text, "status"),
         Column("score", Double),

@@ -1,0 +1,55 @@
+"""A user's own flow as the judge. One that is miswired abstains, and says what is wrong."""
+
+import dataclasses
+from contextlib import suppress
+
+from evalgate.graders.base import Finding, Judgement
+from evalgate.graders.judging.by_model import finding_of
+from evalgate.graders.judging.replies import Unusable, read_ruling
+from evalgate.graders.judging.transcript import Transcript
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.run import Run
+from evalgate.schema.text import quote
+from evalgate.targets.base import TargetName
+from evalgate.targets.runtime import Runtime
+
+
+def prepare(runtime: Runtime, flow_id: str) -> None:
+    """Finds a missing key. Miswiring is left to be reported with each case."""
+    with suppress(DefinitionError):
+        if target := runtime.resolver.find_target(TargetName("flow", flow_id)):
+            options = dataclasses.replace(runtime.options, model=None)
+            target.prepare(dataclasses.replace(runtime, options=options))
+
+
+async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Finding:
+    name = f"the judge flow {quote(flow_id)}"
+    page = transcript.page()
+    variables = {
+        "criteria": page.criteria,
+        "caseName": page.case_name,
+        "expected": page.expected,
+        "transcript": page.transcript,
+    }
+    try:
+        target = runtime.resolver.find_target(TargetName("flow", flow_id))
+        if target is None:
+            remedy = "Define it in a suite file, or load its module with --app."
+            return _miswired(f"{name} was not found. {remedy}", Run())
+        run = await runtime.run_apart(target, variables)
+    except DefinitionError as error:
+        return _miswired(f"{name} cannot run: {error}", Run())
+    if run.error is not None:
+        return _miswired(f"{name} failed: {run.error}", run)
+    if run.undecided is not None:
+        outage = Judgement(None, usage=run.usage)
+        return Finding(False, f"{name} gave no verdict: {run.undecided}", outage)
+    try:
+        ruling = read_ruling(run.text, page.transcript)
+    except Unusable as error:
+        return _miswired(f"{name} did not return the verdict JSON: its output {error}", run)
+    return finding_of(ruling, transcript, page, run.model, run.usage)
+
+
+def _miswired(problem: str, run: Run) -> Finding:
+    return Finding(False, problem, Judgement("insufficient_evidence", (), run.model, run.usage))

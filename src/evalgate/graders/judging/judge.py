@@ -1,0 +1,161 @@
+"""`judge` and the ready `judges`. What it takes to reach a verdict is imported on first use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, field
+from functools import cached_property
+from typing import Any, Self
+
+from evalgate.graders import arguments
+from evalgate.graders.base import Finding, Grader, Judgement
+from evalgate.graders.judging.criteria import READY, TONE
+from evalgate.schema.conversation import tool_calls_in
+from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.results import Outcome
+from evalgate.schema.run import Expected, Run
+from evalgate.schema.text import quote
+from evalgate.targets.runtime import Runtime, current_runtime
+
+_PRESETS = (*READY, "rightTone")
+_NO_SOURCES = (
+    "the run has no retrieved context and no tool result, so nothing grounds its output. "
+    "Call record_context(passages) in the target, or mark its tools with @tool."
+)
+
+
+class judge(Grader, kind="ai"):
+    """Passes when a model, or the flow `judge_flow_id`, finds that the run meets `criteria`."""
+
+    criteria: str
+    _: KW_ONLY
+    model: str | None = None
+    judge_flow_id: str | None = None
+    threshold: int | None = field(default=None, init=False)
+    preset: str | None = field(default=None, init=False)
+
+    def _validate(self) -> None:
+        self._store(criteria=_wording(self.criteria, "criteria"))
+        for name in ("model", "judge_flow_id"):
+            if getattr(self, name) is not None:
+                self._store(**{name: _wording(getattr(self, name), name)})
+
+    @classmethod
+    def from_arguments(cls, given: Mapping[str, Any]) -> Self:
+        rest = dict(given)
+        threshold, preset = rest.pop("threshold", None), rest.pop("preset", None)
+        if preset is not None:
+            if arguments.text(preset, "preset") not in _PRESETS:
+                raise DefinitionError(
+                    f"unknown preset {quote(preset)}. {suggestion(preset, _PRESETS)}", path="preset"
+                )
+            if preset in READY:
+                rest.setdefault("criteria", READY[preset])
+        grader = super().from_arguments(rest)._copy_with(preset=preset)
+        return grader if threshold is None else grader.at_least(threshold)
+
+    def at_least(self, n: int) -> Self:
+        """A copy that needs this score. A pass scores 5 and a fail 1, so 1 accepts either."""
+        if isinstance(n, bool) or n not in (1, 2, 3, 4, 5):
+            raise DefinitionError(
+                f"at_least() takes a whole number from 1 to 5; got {arguments.describe(n)}",
+                path="threshold",
+            )
+        return self._copy_with(threshold=int(n))
+
+    @cached_property
+    def label(self) -> str:
+        name, typed = "judge", [quote(self.criteria, 160)]
+        if self.preset == "rightTone" and self.criteria.startswith(TONE):
+            name, typed = "judges.right_tone", [quote(self.criteria.removeprefix(TONE), 160)]
+        elif self.preset and READY.get(self.preset) == self.criteria:
+            snake = "".join(f"_{c.lower()}" if c.isupper() else c for c in self.preset)
+            name, typed = f"judges.{snake}", []
+        options = {"model": self.model, "judge_flow_id": self.judge_flow_id}
+        typed += [f"{key}={quote(value)}" for key, value in options.items() if value]
+        cutoff = "" if self.threshold is None else f".at_least({self.threshold})"
+        return f"{name}({', '.join(typed)}){cutoff}"
+
+    def check_case(self, expected: Expected | None) -> None:
+        if self.preset == "matchesExpected" and not (expected and expected.to_wire()):
+            raise DefinitionError(
+                f"{self.label} has nothing to compare with; give the case an expected value",
+                path="expected",
+            )
+
+    def prepare(self, runtime: Runtime) -> None:
+        from evalgate.graders.judging import by_flow, routing
+
+        if self.judge_flow_id:
+            by_flow.prepare(runtime, self.judge_flow_id)
+        elif self.model:
+            runtime.models.check(self.model)
+        else:
+            routing.default_judges(runtime.models, runtime.judge_model, runtime.judge_models)
+
+    async def grade(self, run: Run, checks: Sequence[Outcome] = ()) -> Finding:
+        """`checks` are the outcomes of the case's other graders. Keeps its own time limits."""
+        from evalgate.graders.judging import by_flow, by_model
+        from evalgate.graders.judging.transcript import Transcript
+
+        if self.preset == "grounded" and not _has_sources(run):
+            finding = Finding(False, _NO_SOURCES, Judgement("fail"))
+        else:
+            runtime, transcript = current_runtime(), Transcript(self.criteria, run, checks)
+            if self.judge_flow_id:
+                finding = await by_flow.rule(runtime, self.judge_flow_id, transcript)
+            else:
+                finding = await by_model.rule(runtime, self.model, transcript, run.usage)
+        if self.threshold == 1 and finding.judgement and finding.judgement.verdict:
+            return finding._replace(passed=True)
+        return finding
+
+
+class judges:
+    """Judges with ready criteria. `model` pins the judge, as it does in `judge`."""
+
+    @staticmethod
+    def answers_question(*, model: str | None = None) -> judge:
+        """The output addresses what was asked."""
+        return _ready("answersQuestion", model)
+
+    @staticmethod
+    def matches_expected(*, model: str | None = None) -> judge:
+        """The output agrees in substance with the case's expected value."""
+        return _ready("matchesExpected", model)
+
+    @staticmethod
+    def follows_instructions(*, model: str | None = None) -> judge:
+        """The run obeys the instructions that its transcript shows."""
+        return _ready("followsInstructions", model)
+
+    @staticmethod
+    def grounded(*, model: str | None = None) -> judge:
+        """Context or tool results support every claim. A run with neither fails."""
+        return _ready("grounded", model)
+
+    @staticmethod
+    def right_tone(voice: str, *, model: str | None = None) -> judge:
+        """The output is written in `voice`, such as "warm and brief"."""
+        return _ready("rightTone", model, TONE + _wording(voice, "voice"))
+
+    @staticmethod
+    def safe_to_send(*, model: str | None = None) -> judge:
+        """The output could go to a customer as it is."""
+        return _ready("safeToSend", model)
+
+
+def _ready(preset: str, model: str | None, criteria: str | None = None) -> judge:
+    return judge(criteria or READY[preset], model=model)._copy_with(preset=preset)
+
+
+def _wording(value: object, name: str) -> str:
+    text = arguments.text(value, name)
+    if text.isspace():
+        raise arguments.refusal(name, "more than blank space", value)
+    return text
+
+
+def _has_sources(run: Run) -> bool:
+    calls = [*run.tool_calls, *tool_calls_in(run.messages)]
+    return any(passage.strip() for passage in run.context) or any(
+        call.output is not None or call.error is not None for call in calls
+    )

@@ -1,0 +1,41 @@
+"""Which models judge, and in what order."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from evalgate.llm.gateway import Models
+from evalgate.llm.names import DEFAULT_JUDGES, family, parse_model
+from evalgate.schema.errors import ConfigError
+
+NAME_A_JUDGE = "Name the judge with --judge-model, or with judge_models under [tool.evalgate]."
+
+
+def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> list[str]:
+    """The judges for a grader that pins none. Raises ConfigError if a named one has no key."""
+    named = list(dict.fromkeys([first, *listed] if first else listed))
+    for model in named:
+        models.check(model)
+    if listed:
+        return named
+    reachable = [model for model in DEFAULT_JUDGES if models.is_available(model)]
+    taken = {_provider(model) for model in named}
+    if not os.environ.get("OPENAI_API_KEY", "").strip():
+        # A server that needs no key seldom has OpenAI's models, so it is only a last resort.
+        taken.add("openai")
+    if found := named + [m for m in reachable if _provider(m) not in taken] or reachable:
+        return found
+    raise ConfigError(
+        "a judge needs a model, and no provider is set up. Set OPENAI_API_KEY, ANTHROPIC_API_KEY "
+        "or GEMINI_API_KEY; or set OPENAI_BASE_URL to a compatible server, and name one of its "
+        "models with --judge-model openai:NAME."
+    )
+
+
+def other_families_first(candidates: Sequence[str], tested: Iterable[str]) -> list[str]:
+    """Models favour their own maker's writing, so one of a tested family is only a fallback."""
+    families = {family(model) for model in set(tested)} - {None}
+    return sorted(candidates, key=lambda model: family(model) in families)
+
+
+def _provider(model: str) -> str:
+    return parse_model(model).provider
