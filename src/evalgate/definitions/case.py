@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from evalgate.definitions.toolmocks import read_tool_mocks
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -11,9 +12,9 @@ from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Expected
 from evalgate.schema.text import shorten
 
-_ARGUMENTS = ("name", "variables", "messages", "expected", "expect", "tags")
+_ARGUMENTS = ("name", "variables", "messages", "tool_mocks", "expected", "expect", "tags")
 _WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
-_INPUT_KEYS = ("variables", "messages")
+_INPUT_KEYS = ("variables", "messages", "toolMocks")
 _EXPECTED_KEYS = ("text", "json", "facts")
 
 
@@ -33,7 +34,16 @@ def caller_source() -> Source:
 class Case:
     """One input to a target, with what is expected of the run."""
 
-    __slots__ = ("expect", "expected", "messages", "name", "source", "tags", "variables")
+    __slots__ = (
+        "expect",
+        "expected",
+        "messages",
+        "name",
+        "source",
+        "tags",
+        "tool_mocks",
+        "variables",
+    )
 
     def __init__(
         self,
@@ -41,6 +51,7 @@ class Case:
         *,
         variables: Mapping[str, Any] | None = None,
         messages: Sequence[Mapping[str, Any]] | None = None,
+        tool_mocks: Sequence[Mapping[str, Any]] | None = None,
         expected: Json = None,
         expect: Iterable[Grader | Mapping[str, Any]] = (),
         tags: Iterable[str] = (),
@@ -55,6 +66,7 @@ class Case:
                 refuse_unknown_keys(unknown, _ARGUMENTS)
             self.variables = _variables(variables)
             self.messages = _messages(messages)
+            self.tool_mocks = read_tool_mocks(tool_mocks)
             self.expected = _expected(expected)
             self.expect = as_graders(expect, "expect")
             self.tags = _tags(tags)
@@ -87,6 +99,7 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
         name,
         variables=given.get("variables"),
         messages=given.get("messages"),
+        tool_mocks=given.get("toolMocks"),
         expected=expected,
         expect=() if wire.get("expect") is None else wire["expect"],
         tags=() if wire.get("tags") is None else wire["tags"],
@@ -97,7 +110,8 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
 
 def case_input(case: Case) -> JsonObject:
     given = {"variables": case.variables, "messages": case.messages}
-    return {key: value for key, value in given.items() if value}
+    wire = {key: value for key, value in given.items() if value}
+    return wire if case.tool_mocks is None else wire | {"toolMocks": case.tool_mocks}
 
 
 def _variables(variables: object) -> JsonObject:

@@ -1,14 +1,14 @@
 """A suite: a target, cases and graders, with a canonical definition and its hash."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
+from evalgate.definitions.fields import is_count, is_number
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -26,9 +26,11 @@ from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import shorten
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.function import FunctionTarget, function_name
+from evalgate.targets.mocks import UnmatchedPolicy
 
 Fixture: TypeAlias = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 GraderList: TypeAlias = Iterable[Grader | Mapping[str, Any]]
+ToolMode: TypeAlias = Literal["next_step", "continue"]
 
 DEFAULT_TIMEOUT = 120
 
@@ -50,6 +52,8 @@ class Suite:
     entries: tuple[SuiteCase, ...]
     graders: tuple[Grader, ...] = ()
     virtual: bool = False
+    recorded_tool_mode: ToolMode = "next_step"
+    recorded_tool_unmatched_policy: UnmatchedPolicy = "fail"
     min_score: float = 1.0
     timeout: float = DEFAULT_TIMEOUT
     concurrency: int | None = None
@@ -91,6 +95,10 @@ class Suite:
         }
         if self.graders:
             wire["graders"] = [grader.wire for grader in self.graders]
+        if self.recorded_tool_mode != "next_step":
+            wire["recordedToolMode"] = self.recorded_tool_mode
+        if self.recorded_tool_unmatched_policy != "fail":
+            wire["recordedToolUnmatchedPolicy"] = self.recorded_tool_unmatched_policy
         if self.min_score != 1:
             wire["minScore"] = self.min_score
         return wire
@@ -110,6 +118,12 @@ def noting_definitions() -> Iterator[list[Suite]]:
         _noted.reset(token)
 
 
+def forget_definition(suite: Suite) -> None:
+    """Says that discovery is not meant to find this suite."""
+    if (defined := _noted.get()) and suite in defined:
+        defined.remove(suite)
+
+
 def define_eval(
     *,
     target: Target | Callable[..., Any] | Mapping[str, str] | None = None,
@@ -117,6 +131,8 @@ def define_eval(
     name: str | None = None,
     graders: GraderList = (),
     virtual: bool = False,
+    recorded_tool_mode: ToolMode = "next_step",
+    recorded_tool_unmatched_policy: UnmatchedPolicy = "fail",
     min_score: float = 1.0,
     timeout: float = DEFAULT_TIMEOUT,
     concurrency: int | None = None,
@@ -132,10 +148,15 @@ def define_eval(
     name = name or f"{resolved.type}:{resolved.name}"
     try:
         _require(isinstance(virtual, bool), "virtual", "True or False", virtual)
-        _require(_is_number(min_score) and 0 <= min_score <= 1, "minScore", "0 to 1", min_score)
-        _require(_is_number(timeout) and timeout > 0, "timeout", "seconds above 0", timeout)
+        for key, choice, choices in (
+            ("recordedToolMode", recorded_tool_mode, ("next_step", "continue")),
+            ("recordedToolUnmatchedPolicy", recorded_tool_unmatched_policy, ("fail", "stub")),
+        ):
+            _require(choice in choices, key, " or ".join(map(readable, choices)), choice)
+        _require(is_number(min_score) and 0 <= min_score <= 1, "minScore", "0 to 1", min_score)
+        _require(is_number(timeout) and timeout > 0, "timeout", "seconds above 0", timeout)
         _require(
-            concurrency is None or _is_count(concurrency), "concurrency", "1 or more", concurrency
+            concurrency is None or is_count(concurrency), "concurrency", "1 or more", concurrency
         )
         for key, fixture in (("aroundSuite", around_suite), ("aroundCase", around_case)):
             uncalled = fixture is None or (callable(fixture) and not hasattr(fixture, "gen"))
@@ -150,6 +171,8 @@ def define_eval(
         entries=entries,
         graders=shared,
         virtual=virtual,
+        recorded_tool_mode=recorded_tool_mode,
+        recorded_tool_unmatched_policy=recorded_tool_unmatched_policy,
         min_score=float(min_score),
         timeout=timeout,
         concurrency=concurrency,
@@ -160,14 +183,6 @@ def define_eval(
     if (defined := _noted.get()) is not None:
         defined.append(suite)
     return suite
-
-
-def _is_number(value: object) -> bool:
-    return type(value) is int or (isinstance(value, float) and math.isfinite(value))
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and value >= 1
 
 
 def _require(holds: bool, key: str, wanted: str, given: object) -> None:
@@ -192,8 +207,8 @@ def _target(target: object, suite_name: str | None) -> Target | TargetName:
             return FunctionTarget(target, name)
         raise DefinitionError('a lambda has no name, so its suite needs one: add name="..."')
     raise DefinitionError(
-        'target must be a function (uncalled), a flow, or one name such as {"flow": "triage"}; '
-        f"got {shorten(repr(target))}",
+        "target must be a function (uncalled), a flow, an agent, or one name such as "
+        f'{{"flow": "triage"}}; got {shorten(repr(target))}',
         path="target",
     )
 

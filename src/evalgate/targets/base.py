@@ -6,11 +6,23 @@ from dataclasses import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import TargetType
 from evalgate.schema.trace import Trace
+from evalgate.targets.runtime import Runtime
+from evalgate.targets.tools import is_tool_name
 
 
 class Target(ABC):
     name: str
     type: TargetType = "flow"
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:  # noqa: B027
+        """Raises ConfigError for what would stop every run, such as a missing key.
+
+        With `replay`, every case has mocks, so tools need no implementation.
+        """
+
+    def intercepts(self, tool_name: str, runtime: Runtime) -> bool:
+        """Whether a mock of this name would be served in place of the real tool."""
+        return is_tool_name(tool_name)
 
     @abstractmethod
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:

@@ -21,11 +21,13 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 class Binder:
     def __init__(self, fn: Callable[..., Any], name: str, *, skip: int = 0) -> None:
         try:
-            parameters = list(inspect.signature(fn).parameters.values())[skip:]
+            signature = inspect.signature(fn)
         except (TypeError, ValueError):
             raise DefinitionError(
                 f"the parameters of {name} cannot be read; wrap it in a function"
             ) from None
+        parameters = list(signature.parameters.values())[skip:]
+        self._returns = signature.return_annotation
         self._fn = fn
         self._name = name
         self.parameters = {p.name: p for p in parameters if p.kind not in _VARIADIC}
@@ -63,7 +65,10 @@ class Binder:
 
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:
-        """Resolved one by one: a name imported only for type checkers spoils no other."""
+        """Resolved one by one: a name imported only for type checkers spoils no other.
+
+        The return annotation is under "return".
+        """
         fn: Any = self._fn
         while isinstance(fn, functools.partial):
             fn = fn.func
@@ -71,8 +76,8 @@ class Binder:
         module = sys.modules.get(getattr(fn, "__module__", ""))
         scope = getattr(fn, "__globals__", None) or getattr(module, "__dict__", {})
         resolved = {}
-        for name, parameter in self.parameters.items():
-            hint = parameter.annotation
+        hints = {name: parameter.annotation for name, parameter in self.parameters.items()}
+        for name, hint in (hints | {"return": self._returns}).items():
             with suppress(Exception):
                 resolved[name] = eval(hint, scope) if isinstance(hint, str) else hint
         return {name: hint for name, hint in resolved.items() if hint not in (_EMPTY, Any, object)}
@@ -82,7 +87,7 @@ class Binder:
         if annotation is None or annotation is type(value):
             return value
         if name not in self._adapters:
-            self._adapters[name] = _adapter(annotation)
+            self._adapters[name] = type_adapter(annotation)
         adapter = self._adapters[name]
         if adapter is None:
             return value
@@ -115,7 +120,7 @@ class Binder:
         )
 
 
-def _adapter(annotation: Any) -> "TypeAdapter[Any] | None":
+def type_adapter(annotation: Any) -> "TypeAdapter[Any] | None":
     from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
     # Models and dataclasses bring their own configuration, and refuse another.

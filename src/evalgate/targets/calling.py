@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 _Job = tuple[Callable[[], Any], "asyncio.Future[tuple[Any, BaseException | None]]"]
+_WORKER = "evalgate-worker"
 
 
 class Worker:
@@ -19,7 +20,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        thread = threading.Thread(target=self._serve, name="evalgate-worker", daemon=True)
+        thread = threading.Thread(target=self._serve, name=_WORKER, daemon=True)
         contextvars.Context().run(thread.start)
 
     async def run(self, context: contextvars.Context, fn: Callable[..., Any], *args: Any) -> Any:
@@ -73,6 +74,12 @@ def lease_worker() -> Iterator[Worker]:
 async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
     with lease_worker() as worker:
         return await worker.run(contextvars.copy_context(), fn, *args)
+
+
+def on_our_thread() -> bool:
+    """Whether this is a worker or the main thread, rather than one the app started."""
+    thread = threading.current_thread()
+    return thread.name == _WORKER or thread is threading.main_thread()
 
 
 def is_async(fn: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from evalgate.schema.jsonvalue import Json, copy_json, lenient_json
 from evalgate.schema.run import Step
 from evalgate.schema.trace import Trace, describe_exception, snapshot
+from evalgate.targets.ai import Ai
 from evalgate.targets.calling import call_fully
 from evalgate.targets.stepnames import StepNames
 
@@ -23,6 +24,7 @@ class Steps:
         self._trace = trace
         self._names = StepNames(trace)
         self._handed_out: list[tuple[str, Coroutine[Any, Any, Any]]] = []
+        self.ai = Ai(trace, self._names, self._watch)
 
     def run(
         self, name: str, fn: Callable[..., Any], *args: Any, type: str = "code"
@@ -33,8 +35,11 @@ class Steps:
                 'write ctx.step.run("name", function, *args), passing the function uncalled'
             )
         pending = self._run(name, fn, args, type)
-        self._handed_out.append((name, pending))
+        self._watch(name, pending)
         return pending
+
+    def _watch(self, name: str, pending: Coroutine[Any, Any, Any]) -> None:
+        self._handed_out.append((name, pending))
 
     def require_awaited(self) -> None:
         for name, pending in self._handed_out:

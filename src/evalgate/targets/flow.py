@@ -12,6 +12,7 @@ from evalgate.targets.base import Target
 from evalgate.targets.binding import Binder
 from evalgate.targets.context import FlowContext
 from evalgate.targets.output import resolve
+from evalgate.targets.replays import guard_replay
 
 
 class Flow(Target):
@@ -36,6 +37,7 @@ class Flow(Target):
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         trace.seen = True
+        guard_replay(trace)
         ctx = FlowContext(trace, self.name, copy_json(variables))
         args, kwargs = self._binder.bind(variables, messages)
         output = await resolve(trace, self.fn(ctx, *args, **kwargs))

@@ -11,6 +11,7 @@ from evalgate.targets.base import Target
 from evalgate.targets.binding import Binder
 from evalgate.targets.calling import in_thread, is_async
 from evalgate.targets.output import drain, is_pending, resolve
+from evalgate.targets.replays import guard_replay
 
 
 def function_name(fn: Callable[..., Any]) -> str | None:
@@ -34,6 +35,7 @@ class FunctionTarget(Target):
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
+        guard_replay(trace)
         args, kwargs = self._binder.bind(variables, messages)
         if self._on_loop:
             value = self.fn(*args, **kwargs)

@@ -2,20 +2,32 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, TypeVar, cast, overload
 
 from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import ToolCall
 from evalgate.schema.trace import Trace, current_trace, describe_exception, snapshot
+from evalgate.targets.binding import Binder, type_adapter
 from evalgate.targets.calling import is_async
+from evalgate.targets.mocks import STUB
+from evalgate.targets.replays import refuse_escape
+from evalgate.targets.toolschema import holds_records, without_partial
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # What agent frameworks hand a tool beside the model's arguments.
 _FRAMEWORK_TYPES = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
+_MARK = "__evalgate_tool__"
+
+_names: set[str] = set()
+_recorded: ContextVar["Tool | None"] = ContextVar("evalgate_recorded_tool", default=None)
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,12 @@ class Tool:
     name: str
     fn: Callable[..., Any]
     signature: inspect.Signature
+
+    @functools.cached_property
+    def result_adapter(self) -> Any:
+        """Makes a mock's JSON into the models or dataclasses that callers expect, if they do."""
+        returns = Binder(self.fn, self.name).annotations.get("return")
+        return type_adapter(returns) if holds_records(returns) else None
 
     def begin(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
         call = ToolCall(self.name, self._arguments(args, kwargs))
@@ -50,7 +68,7 @@ def tool(fn: F, /) -> F: ...
 @overload
 def tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def tool(fn: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
-    """Records each call of a function in the current run. Outside a run it is a plain call."""
+    """Records each call in the current run, and serves its mocks. Elsewhere it is a plain call."""
     if fn is None:
         return lambda function: _wrap(function, name)
     return _wrap(fn, name)
@@ -63,21 +81,59 @@ def _wrap(fn: F, name: str | None) -> F:
     spec = Tool(name, fn, inspect.signature(fn))
 
     def traced(*args: Any, **kwargs: Any) -> Any:
-        trace = current_trace()
+        trace = _recording_trace(spec)
         if trace is None:
             return fn(*args, **kwargs)
         with _Recording(trace, spec.begin(trace, args, kwargs)) as recording:
-            return recording.returned(fn(*args, **kwargs))
+            return (
+                recording.mocked(spec) if trace.mocks else recording.returned(fn(*args, **kwargs))
+            )
 
     async def traced_async(*args: Any, **kwargs: Any) -> Any:
-        trace = current_trace()
+        trace = _recording_trace(spec)
         if trace is None:
             return await fn(*args, **kwargs)
         with _Recording(trace, spec.begin(trace, args, kwargs)) as recording:
+            if trace.mocks:
+                return recording.mocked(spec)
             return recording.returned(await fn(*args, **kwargs))
 
     # A real function, so that any framework reads its signature and docstring as before.
-    return cast(F, functools.wraps(fn)(traced_async if is_async(fn) else traced))
+    wrapper = functools.wraps(fn)(traced_async if is_async(fn) else traced)
+    setattr(wrapper, _MARK, spec)
+    _names.add(name)
+    return cast(F, wrapper)
+
+
+def tool_of(obj: object) -> Tool | None:
+    """The tool behind a `@tool` function, also as a method, a partial or under a decorator."""
+    fn = without_partial(obj)
+    # Not a plain getattr: `obj` may be any module-level value, such as a lazy proxy.
+    fn = fn.__func__ if type(fn) is MethodType else fn
+    marked = inspect.getattr_static(fn, _MARK, None)
+    return marked if isinstance(marked, Tool) else None
+
+
+def is_tool_name(name: str) -> bool:
+    return name in _names
+
+
+@contextmanager
+def already_recorded(fn: object) -> Iterator[None]:
+    """For a caller that records the call itself, and still goes through the tool's decorators."""
+    token = _recorded.set(tool_of(fn))
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
+
+
+def _recording_trace(spec: Tool) -> Trace | None:
+    """None for a plain call. Raises where that would let a replay reach the real tool."""
+    trace = current_trace()
+    if trace is None:
+        refuse_escape(spec.name)
+    return None if _recorded.get() is spec else trace
 
 
 @dataclass
@@ -91,6 +147,22 @@ class _Recording:
     def returned(self, value: Any) -> Any:
         self.trace.end(self.call, snapshot(value))
         return value
+
+    def mocked(self, spec: Tool) -> Any:
+        assert self.trace.mocks is not None
+        output = self.returned(self.trace.mocks.serve(self.trace, self.call))
+        if output is STUB or spec.result_adapter is None:
+            return output
+        from pydantic import ValidationError
+
+        try:
+            return spec.result_adapter.validate_python(output)
+        except ValidationError as error:
+            first = error.errors()[0]
+            self.trace.stop(
+                f"the mock's output does not fit what {spec.name} returns: at "
+                f"{place(first['loc'])}, {first['msg']}. Change the mock."
+            )
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:

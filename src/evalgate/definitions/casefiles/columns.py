@@ -20,6 +20,7 @@ class Columns(NamedTuple):
     tags: str | None
     expect: str | None
     messages: str | None
+    tool_mocks: str | None
     variables: dict[str, str]
 
 
@@ -51,17 +52,18 @@ def assign_columns(
     claimed = {name, expected, *variables.values()}
     free = [key for key in keys if key not in claimed]
     tags, expect, messages = (find_column(role, free) for role in ("tags", "expect", "messages"))
-    rest = [key for key in free if key not in (tags, expect, messages)]
+    mocks = find_column("toolMocks", free) or find_column("tool_mocks", free)
+    rest = [key for key in free if key not in (tags, expect, messages, mocks)]
     for key in rest:
-        if meant := _misspelling_of(key, ("expect", "expected")):
+        if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
             raise _near_miss(key, meant)
     if mapped is None:
         variables = {key: key for key in rest}
-    return Columns(name, expected, tags, expect, messages, variables)
+    return Columns(name, expected, tags, expect, messages, mocks, variables)
 
 
 def refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
-    """Refuses graders, messages and variables under a key where they would be mere data."""
+    """Refuses graders, mocks, messages and variables under a key where they would be mere data."""
     for key, value in row.items():
         if isinstance(value, str) or key in claimed:
             continue
@@ -71,6 +73,8 @@ def refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
             )
         if key.casefold() in _GRADER_LISTS and _is_list_with(value, "kind"):
             raise _near_miss(key, "expect")
+        if "mock" in key.casefold() and _is_list_with(value, "toolName"):
+            raise _near_miss(key, "toolMocks")
         if _is_list_with(value, "role") and _misspelling_of(key, ("messages",)):
             raise _near_miss(key, "messages")
 

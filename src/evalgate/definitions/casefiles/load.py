@@ -1,5 +1,6 @@
 """Turns a file's rows into cases."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -149,6 +150,7 @@ class _CaseBuilder:
             _name(_cell(row, columns.name)),
             variables=variables,
             messages=messages,
+            tool_mocks=_tool_mocks(_cell(row, columns.tool_mocks)),
             expected=_cell(row, columns.expected),
             expect=self.with_shared(own_graders),
             tags=_tags(_cell(row, columns.tags)),
@@ -177,6 +179,17 @@ def _name(value: Json) -> str:
     if isinstance(value, bool | list | dict):
         raise DefinitionError("a name must be text or a number. Put it in quotes.", path="name")
     return ("" if value is None else str(value).strip()) or _UNNAMED
+
+
+def _tool_mocks(value: Json) -> Json:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise DefinitionError(
+            'tool mocks must be JSON, such as [{"toolName": "look_up", "output": "found"}]; '
+            f"got {quote(value)}",
+            path="input.toolMocks",
+        ) from None
 
 
 def _tags(value: Json) -> Json:

@@ -1,0 +1,79 @@
+"""An agent: a model, a system prompt and tools, run by the built-in loop."""
+
+from evalgate.llm.exchange import Message
+from evalgate.llm.seeding import messages_from_wire
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Step
+from evalgate.schema.trace import Trace
+from evalgate.targets.agenthash import agent_hash
+from evalgate.targets.defined import DefinedTarget
+from evalgate.targets.loop import ToolLoop
+from evalgate.targets.runtime import Runtime
+from evalgate.targets.stepnames import StepNames
+from evalgate.targets.templates import as_text, check_paths
+
+
+class Agent(DefinedTarget):
+    type = "agent"
+
+    def __init__(self, name: str, loop: ToolLoop, labels: JsonObject) -> None:
+        self.name = name
+        self.loop = loop
+        self._labels = labels
+        self._in_prompt = {path[0] for path in loop.paths}
+
+    @property
+    def definition(self) -> JsonObject:
+        return {"name": self.name, **self._labels, "config": self.loop.config()}
+
+    def _hash(self, definition: JsonObject) -> str:
+        return agent_hash(definition)
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.loop.prepare(runtime, replay)
+
+    def intercepts(self, tool_name: str, runtime: Runtime) -> bool:
+        return tool_name in self.loop.tools
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        check_paths(self.loop.paths, variables, ())
+        seeded = messages_from_wire(messages)
+        self.opening(variables, seeded)
+        taken = {*self._in_prompt, *self._spoken(variables, seeded)}
+        return [name for name in variables if name not in taken]
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        conversation = self.opening(variables, messages_from_wire(messages))
+        return await self.answer(trace, StepNames(trace), variables, conversation)
+
+    async def answer(
+        self, trace: Trace, names: StepNames, variables: JsonObject, conversation: list[Message]
+    ) -> str:
+        first = Step(self.name, "prompt", names.claim(self.name))
+        return str((await self.loop.run(trace, names, first, variables, conversation)).output)
+
+    def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
+        """The conversation that the model is first asked to continue."""
+        if spoken := self._spoken(variables, seeded):
+            said = variables[spoken[0]] if len(spoken) == 1 else {n: variables[n] for n in spoken}
+            return [*seeded, Message("user", as_text(said))]
+        if all(message.role == "system" for message in seeded):
+            raise DefinitionError(
+                f"the agent {self.name!r} has nothing to answer. "
+                'Add variables={"message": "..."}, or messages=[...].',
+                path="input",
+            )
+        return seeded
+
+    def _spoken(self, variables: JsonObject, seeded: list[Message]) -> list[str]:
+        """The variables that make up the user's turn."""
+        for name in ("message", "input"):
+            if name in variables:
+                return [name]
+        if seeded and seeded[-1].role in ("user", "tool"):
+            return []
+        leftover = [name for name in variables if name not in self._in_prompt]
+        return leftover if leftover or seeded else list(variables)

@@ -1,0 +1,209 @@
+"""The kinds of step that a declared flow is made of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import ClassVar
+
+from evalgate.llm.exchange import Message
+from evalgate.llm.seeding import messages_from_wire
+from evalgate.schema.errors import ConfigError, DefinitionError
+from evalgate.schema.jsonpath import JsonPath
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import Step, ToolCall
+from evalgate.schema.text import quote
+from evalgate.schema.trace import Trace, describe_exception
+from evalgate.targets.agent import Agent
+from evalgate.targets.base import TargetName
+from evalgate.targets.loop import ToolLoop
+from evalgate.targets.model import UnusableReply, journalled
+from evalgate.targets.runtime import Runtime, current_runtime
+from evalgate.targets.stepnames import StepNames
+from evalgate.targets.structured import read_reply
+from evalgate.targets.templates import Template
+from evalgate.targets.toolbox import ToolRef, call_tool
+
+_ASK_FOR_JSON = "Reply with one JSON value and nothing else."
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run of a flow, as its steps see it."""
+
+    trace: Trace
+    names: StepNames
+    variables: JsonObject
+    # The case's conversation, unless the flow places it itself as {{messages}}.
+    seeded: list[Message]
+
+
+class Action(ABC):
+    type: ClassVar[str]
+    asks_a_model: ClassVar[bool] = False
+
+    @abstractmethod
+    def config(self) -> JsonObject: ...
+
+    @abstractmethod
+    def paths(self) -> list[JsonPath]:
+        """The placeholders that it fills."""
+
+    @abstractmethod
+    async def run(self, scope: Scope, step: Step) -> Json:
+        """Adds `step` to the trace, and returns its value."""
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:  # noqa: B027
+        """Checks keys and binds names."""
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return ()
+
+
+@dataclass
+class Fill(Action):
+    type = "template"
+    template: Template
+
+    def config(self) -> JsonObject:
+        return {"template": self.template.source}
+
+    def paths(self) -> list[JsonPath]:
+        return self.template.paths
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        with journalled(scope.trace, step):
+            step.output = self.template.text(scope.variables)
+        return step.output
+
+
+@dataclass
+class SetVariable(Action):
+    type = "set-variable"
+    value: Template
+
+    def config(self) -> JsonObject:
+        return {"value": self.value.source}
+
+    def paths(self) -> list[JsonPath]:
+        return self.value.paths
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        with journalled(scope.trace, step):
+            step.output = self.value.value(scope.variables)
+        return step.output
+
+
+@dataclass
+class CallTool(Action):
+    type = "tool-call"
+    tool: ToolRef
+    parameters: Template
+
+    def config(self) -> JsonObject:
+        return {"toolId": self.tool.name, "parameters": self.parameters.source}
+
+    def paths(self) -> list[JsonPath]:
+        return self.parameters.paths
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.tool.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return (self.tool.name,)
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        with journalled(scope.trace, step):
+            step.input = self.parameters.value(scope.variables)
+            call = ToolCall(self.tool.name, step.input, f"call_{step.position}")
+            scope.trace.add(call)
+            step.output = await call_tool(scope.trace, {self.tool.name: self.tool}, call)
+        return step.output
+
+
+@dataclass
+class Prompt(Action):
+    type = "prompt"
+    asks_a_model = True
+    loop: ToolLoop
+    user_prompt: Template
+    previous: Template | None
+    wants_json: bool
+
+    def config(self) -> JsonObject:
+        config = self.loop.config() | {"userPrompt": self.user_prompt.source}
+        if self.previous:
+            config["previousMessages"] = self.previous.source
+        return config | {"responseFormat": "json"} if self.wants_json else config
+
+    def paths(self) -> list[JsonPath]:
+        earlier = self.previous.paths if self.previous else []
+        return [*self.loop.paths, *earlier, *self.user_prompt.paths]
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.loop.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return self.loop.tools
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        variables = scope.variables
+        earlier = _conversation(self.previous.value(variables)) if self.previous else scope.seeded
+        conversation = [*earlier, Message("user", self.user_prompt.text(variables))]
+        instruction = _ASK_FOR_JSON if self.wants_json else ""
+        last = await self.loop.run(
+            scope.trace, scope.names, step, variables, conversation, instruction
+        )
+        try:
+            return read_reply(last.output) if self.wants_json else last.output
+        except UnusableReply as error:
+            last.error = describe_exception(error)
+            raise UnusableReply(f"in the step {step.name!r}, {error}") from None
+
+
+def _conversation(value: Json) -> list[Message]:
+    if not isinstance(value, list) or not all(isinstance(m, dict) and "role" in m for m in value):
+        raise DefinitionError(f"previousMessages must be a list of messages; got {quote(value)}")
+    return messages_from_wire(value)
+
+
+@dataclass
+class RunAgent(Action):
+    type = "execute-agent"
+    asks_a_model = True
+    name: str
+    # None when it is given by name.
+    agent: Agent | None
+    message: Template | None
+    prepared: Agent | None = None
+
+    def config(self) -> JsonObject:
+        return {"agentId": self.name} | ({"message": self.message.source} if self.message else {})
+
+    def paths(self) -> list[JsonPath]:
+        known = self.agent or self.prepared
+        return [*(known.loop.paths if known else ()), *(self.message.paths if self.message else ())]
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.prepared = self._bound(runtime)
+        self.prepared.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return self._bound(runtime).loop.tools
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        with journalled(scope.trace, step):
+            agent = self._bound(current_runtime())
+            said = {"message": self.message.text(scope.variables)} if self.message else None
+            opening = agent.opening(said or scope.variables, scope.seeded)
+            step.input = {"agent": self.name}
+            step.output = await agent.answer(scope.trace, scope.names, scope.variables, opening)
+        return step.output
+
+    def _bound(self, runtime: Runtime) -> Agent:
+        found = self.agent or runtime.resolver.find_target(TargetName("agent", self.name))
+        if not isinstance(found, Agent):
+            raise ConfigError(
+                f"no agent is named {self.name!r}. Give the step the agent itself, or define it "
+                "at module level in a suite file or an --app module."
+            )
+        return found
