@@ -62,7 +62,8 @@ def _inline_suite(given: object, flow: DeclaredFlow, source: Source) -> Suite:
         suite, source = given, given.source or source
     elif isinstance(given, Mapping):
         arguments = {re.sub("([A-Z])", r"_\1", str(k)).lower(): v for k, v in given.items()}
-        suite = define_eval(**arguments | {"target": arguments.get("target") or flow})
+        arguments["target"] = arguments.get("target") or flow
+        suite = define_eval(**arguments)
     else:
         raise DefinitionError(f"an eval is a dict or a suite, not a {type(given).__name__}")
     forget_definition(suite)

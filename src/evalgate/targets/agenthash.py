@@ -13,7 +13,9 @@ _MAX_ARRAY_INDEX = 2**32 - 2
 
 
 def agent_hash(definition: JsonObject) -> str:
-    keys = [key for key in ("name", "description", "icon", "config") if key in definition]
+    keys: list[str] = [
+        key for key in ("name", "description", "icon", "config") if key in definition
+    ]
     return hashlib.sha256(_object(definition, keys).encode(errors="surrogatepass")).hexdigest()
 
 

@@ -77,7 +77,7 @@ class ToolLoop:
         conversation: list[Message],
         instruction: str = "",
     ) -> Step:
-        """Returns the last turn. Each is a step like `first`, followed by the calls it asked for."""
+        """Returns the last turn. Each is a step like `first`, followed by its calls."""
         runtime = current_runtime()
         model = current_model(self.model)
         system = self.system.text(variables) if self.system else ""

@@ -1,4 +1,4 @@
-"""`{{variable}}` substitution. Templates are split when defined, so values are never read as one."""
+"""`{{variable}}` substitution. A template is split when defined, so no value is read as one."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
