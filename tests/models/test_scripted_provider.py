@@ -20,5 +20,5 @@ def test_replies_fit_the_vendors_types(provider, protocol):
         provider.script(Say("Looking.", calls=[("lookup", {"id": 1})], stop=stop))
         reply = httpx.post(provider.url + path, json={"model": "m"})
         parsed = getattr(import_module(module), name).model_validate_json(reply.content)
-        assert "Looking." in repr(parsed)
-        assert "lookup" in repr(parsed)
+        assert "Looking." in parsed.model_dump_json()
+        assert "lookup" in parsed.model_dump_json()
