@@ -18,9 +18,10 @@ KINDS: dict[str, type["Grader"]] = {}
 
 
 class Judgement(NamedTuple):
-    """What a judge adds to a finding. With no verdict, it gave no usable reply."""
+    """A judge's answer. With no verdict, it gave no usable reply."""
 
     verdict: JudgeVerdict | None
+    reasoning: str
     evidence: Sequence[Evidence] = ()
     model: str | None = None
     usage: Sequence[Usage] = ()
@@ -29,7 +30,6 @@ class Judgement(NamedTuple):
 class Finding(NamedTuple):
     passed: bool
     reasoning: str = ""
-    judgement: Judgement | None = None
 
 
 PASSED = Finding(True)
@@ -82,7 +82,7 @@ class Grader(ABC):
         return cls(**{cls.wire_fields[key].name: value for key, value in given.items()})
 
     @abstractmethod
-    def grade(self, run: Run) -> Finding | Awaitable[Finding]:
+    def grade(self, run: Run) -> Finding | Awaitable[Finding | Judgement]:
         """Says whether the run meets this grader. Raising means that it could not tell."""
 
     def check_case(self, expected: Expected | None) -> None:  # noqa: B027

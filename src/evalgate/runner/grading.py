@@ -45,12 +45,17 @@ async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Out
 
 
 async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> Outcome:
+    if run.error:
+        return _outcome(index, grader, _NOT_GRADED)
     try:
-        return _outcome(
-            index, grader, _NOT_GRADED if run.error else await grader.grade(run, checks)
-        )
+        said = await grader.grade(run, checks)
     except Exception as error:
         return _crash(index, grader, error)
+    outcome = _outcome(index, grader, Finding(grader.accepts(said.verdict), said.reasoning))
+    outcome.crashed = said.verdict is None
+    outcome.verdict, outcome.evidence = said.verdict, said.evidence
+    outcome.model, outcome.usage = said.model and mask(said.model), said.usage
+    return outcome
 
 
 async def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome:
@@ -77,12 +82,7 @@ async def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcom
 
 def _outcome(index: int, grader: Grader, finding: Finding) -> Outcome:
     reasoning = finding.reasoning and shorten_middle(finding.reasoning, _REASON_CHARACTERS)
-    outcome = Outcome(index, grader.kind, grader.label, grader.severity, finding.passed, reasoning)
-    if judgement := finding.judgement:
-        outcome.crashed = judgement.verdict is None
-        outcome.verdict, outcome.evidence = judgement.verdict, judgement.evidence
-        outcome.model, outcome.usage = judgement.model and mask(judgement.model), judgement.usage
-    return outcome
+    return Outcome(index, grader.kind, grader.label, grader.severity, finding.passed, reasoning)
 
 
 def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:

@@ -3,8 +3,8 @@
 import dataclasses
 from contextlib import suppress
 
-from evalgate.graders.base import Finding, Judgement
-from evalgate.graders.judging.by_model import finding_of
+from evalgate.graders.base import Judgement
+from evalgate.graders.judging.by_model import judgement_of
 from evalgate.graders.judging.replies import Unusable, read_ruling
 from evalgate.graders.judging.transcript import Transcript
 from evalgate.schema.errors import DefinitionError
@@ -19,10 +19,10 @@ def prepare(runtime: Runtime, flow_id: str) -> None:
     with suppress(DefinitionError):
         if target := runtime.resolver.find_target(TargetName("flow", flow_id)):
             options = dataclasses.replace(runtime.options, model=None)
-            target.prepare(dataclasses.replace(runtime, options=options))
+            target.prepare(dataclasses.replace(runtime, options=options), replay=False)
 
 
-async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Finding:
+async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgement:
     name = f"the judge flow {quote(flow_id)}"
     page = transcript.page()
     variables = {
@@ -42,14 +42,13 @@ async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Findin
     if run.error is not None:
         return _miswired(f"{name} failed: {run.error}", run)
     if run.undecided is not None:
-        outage = Judgement(None, usage=run.usage)
-        return Finding(False, f"{name} gave no verdict: {run.undecided}", outage)
+        return Judgement(None, f"{name} gave no verdict: {run.undecided}", usage=run.usage)
     try:
         ruling = read_ruling(run.text, page.transcript)
     except Unusable as error:
         return _miswired(f"{name} did not return the verdict JSON: its output {error}", run)
-    return finding_of(ruling, transcript, page, run.model, run.usage)
+    return judgement_of(ruling, transcript, page, run.model, run.usage)
 
 
-def _miswired(problem: str, run: Run) -> Finding:
-    return Finding(False, problem, Judgement("insufficient_evidence", (), run.model, run.usage))
+def _miswired(problem: str, run: Run) -> Judgement:
+    return Judgement("insufficient_evidence", problem, (), run.model, run.usage)

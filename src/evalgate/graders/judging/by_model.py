@@ -1,8 +1,8 @@
-"""The built-in judge: its prompt, and the finding made of its reply."""
+"""The built-in judge: its prompt, and the judgement made of its reply."""
 
 from collections.abc import Sequence
 
-from evalgate.graders.base import Finding, Judgement
+from evalgate.graders.base import Judgement
 from evalgate.graders.judging.asking import Question, ask
 from evalgate.graders.judging.replies import RULING_SCHEMA, Ruling, read_ruling
 from evalgate.graders.judging.routing import NAME_A_JUDGE, default_judges, other_families_first
@@ -35,7 +35,7 @@ As evidence, list the entries marked [message N] or [tool_call N] that your verd
 
 async def rule(
     runtime: Runtime, pinned: str | None, transcript: Transcript, tested: Sequence[Usage]
-) -> Finding:
+) -> Judgement:
     if pinned:
         candidates = [pinned]
     else:
@@ -48,22 +48,19 @@ async def rule(
             runtime.models, candidates, question, timeout=runtime.timeout, spent=spent
         )
     except Unavailable as error:
-        return Finding(False, f"the judge gave no verdict: {error}", Judgement(None, usage=spent))
+        return Judgement(None, f"the judge gave no verdict: {error}", usage=spent)
     except Aborted as error:
         if pinned or runtime.judge_model or runtime.judge_models:
             raise
         raise Aborted(f"{error}\nThat is the default judge. {NAME_A_JUDGE}") from None
-    return finding_of(ruling, transcript, page, model, spent)
+    return judgement_of(ruling, transcript, page, model, spent)
 
 
-def finding_of(
+def judgement_of(
     ruling: Ruling, transcript: Transcript, page: Page, model: str | None, usage: Sequence[Usage]
-) -> Finding:
-    return Finding(
-        ruling.verdict == "pass",
-        ruling.reasoning + (_SHORTENED if page.shortened else ""),
-        Judgement(ruling.verdict, transcript.evidence(ruling.cited), model, usage),
-    )
+) -> Judgement:
+    reasoning = ruling.reasoning + (_SHORTENED if page.shortened else "")
+    return Judgement(ruling.verdict, reasoning, transcript.evidence(ruling.cited), model, usage)
 
 
 def _question(transcript: Transcript, page: Page, room: int) -> Question[tuple[Ruling, Page]]:

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Self
 
 from evalgate.graders import arguments
-from evalgate.graders.base import Finding, Grader, Judgement
+from evalgate.graders.base import Grader, Judgement
 from evalgate.graders.judging.criteria import READY, TONE
 from evalgate.schema.conversation import tool_calls_in
 from evalgate.schema.errors import DefinitionError, suggestion
-from evalgate.schema.results import Outcome
+from evalgate.schema.results import JudgeVerdict, Outcome
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import quote
 from evalgate.targets.runtime import Runtime, current_runtime
@@ -91,22 +91,20 @@ class judge(Grader, kind="ai"):
         else:
             routing.default_judges(runtime.models, runtime.judge_model, runtime.judge_models)
 
-    async def grade(self, run: Run, checks: Sequence[Outcome] = ()) -> Finding:
+    async def grade(self, run: Run, checks: Sequence[Outcome] = ()) -> Judgement:
         """`checks` are the outcomes of the case's other graders. Keeps its own time limits."""
         from evalgate.graders.judging import by_flow, by_model
         from evalgate.graders.judging.transcript import Transcript
 
         if self.preset == "grounded" and not _has_sources(run):
-            finding = Finding(False, _NO_SOURCES, Judgement("fail"))
-        else:
-            runtime, transcript = current_runtime(), Transcript(self.criteria, run, checks)
-            if self.judge_flow_id:
-                finding = await by_flow.rule(runtime, self.judge_flow_id, transcript)
-            else:
-                finding = await by_model.rule(runtime, self.model, transcript, run.usage)
-        if self.threshold == 1 and finding.judgement and finding.judgement.verdict:
-            return finding._replace(passed=True)
-        return finding
+            return Judgement("fail", _NO_SOURCES)
+        runtime, transcript = current_runtime(), Transcript(self.criteria, run, checks)
+        if self.judge_flow_id:
+            return await by_flow.rule(runtime, self.judge_flow_id, transcript)
+        return await by_model.rule(runtime, self.model, transcript, run.usage)
+
+    def accepts(self, verdict: JudgeVerdict | None) -> bool:
+        return verdict == "pass" or (self.threshold == 1 and verdict is not None)
 
 
 class judges:
