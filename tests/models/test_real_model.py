@@ -4,6 +4,10 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
+# A model this small makes a well-formed call reliably only when the call is dictated.
+CALL = '{"name": "get_weather", "arguments": {"city": "Paris"}}'
+PROMPT = f"Repeat exactly:\n<tool_call>\n{CALL}\n</tool_call>"
+
 
 @pytest.mark.parametrize("protocol", ["openai", "anthropic"])
 def test_an_agent_with_a_tool_is_judged(project, local_model, protocol):
@@ -17,13 +21,13 @@ def test_an_agent_with_a_tool_is_judged(project, local_model, protocol):
         agent = define_agent(
             name="weather",
             model={model!r},
-            system_prompt="Use the tool to answer.",
+            system_prompt="Use the tool.",
             tools=[get_weather],
             max_turns=3,
             temperature=0,
             max_tokens=80,
         )
-        question = {{"role": "user", "content": "What is the weather in Paris?"}}
+        question = {{"role": "user", "content": {PROMPT!r}}}
         graders = [
             called_tool("get_weather", args={{"city": "Paris"}}),
             judge("The answer gives the weather in Paris.", model={model!r}).soft(),
