@@ -1,8 +1,11 @@
 """The public names. Each is kept working in every later release."""
 
+from evalgate.definitions.agent import define_agent
 from evalgate.definitions.case import Case
 from evalgate.definitions.casefiles import load_cases
+from evalgate.definitions.flow import define_flow
 from evalgate.definitions.suite import Suite, define_eval
+from evalgate.graders import cost, judge, judges
 from evalgate.graders.custom import check
 from evalgate.graders.output import (
     contains,
@@ -31,6 +34,7 @@ from evalgate.schema.run import Expected, Run
 from evalgate.schema.version import __version__
 from evalgate.targets.context import FlowContext
 from evalgate.targets.flow import flow
+from evalgate.targets.model import current_model
 from evalgate.targets.recording import record_context, record_messages, record_usage
 from evalgate.targets.tools import tool
 
@@ -48,10 +52,16 @@ __all__ = [
     "check",
     "completed",
     "contains",
+    "cost",
+    "current_model",
+    "define_agent",
     "define_eval",
+    "define_flow",
     "flow",
     "json_field",
     "json_schema",
+    "judge",
+    "judges",
     "latency",
     "length",
     "load_cases",

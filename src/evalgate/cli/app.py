@@ -17,6 +17,7 @@ _COMMANDS = {
     "list": "listing:list_suites",
     "ensure": "ensure:ensure",
     "history": "history:history",
+    "decompose": "decompose:decompose",
     "show": "history:show",
 }
 

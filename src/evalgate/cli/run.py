@@ -21,7 +21,7 @@ from evalgate.runner.capture import routed_output
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
 
 # The flags that change what a case does or how it is graded, and so belong in a rerun line.
-_RERUN_FLAGS = ("strict", "virtual", "apps", "timeout")
+_RERUN_FLAGS = ("strict", "virtual", "apps", "timeout", "model", "judge_model", "require_verdicts")
 
 
 @eval_commands.command()
@@ -47,6 +47,22 @@ def run(
     timeout: Annotated[
         float | None, typer.Option(metavar="S", help="Seconds a case may take. Default: 120.")
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", metavar="MODEL", help="Replace the target's model, never a judge's."
+        ),
+    ] = None,
+    judge_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The default judge.")
+    ] = None,
+    require_verdicts: Annotated[
+        bool | None,
+        typer.Option(
+            "--require-verdicts/--no-require-verdicts",
+            help="A gating judge that abstains makes its case undecided.",
+        ),
+    ] = None,
 ) -> int:
     """Run the suites, and exit with the verdict."""
     settings = load_settings(
@@ -59,6 +75,9 @@ def run(
         json=json,
         concurrency=concurrency,
         timeout=timeout,
+        model=model,
+        judge_model=judge_model,
+        require_verdicts=require_verdicts,
     )
     selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
     command = _rerun_command(settings, cwd)
@@ -66,7 +85,7 @@ def run(
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
     reports = ReportFiles(paths, command=command)
     reports.mark_incomplete()
-    policy = Policy(strict=settings.strict)
+    policy = Policy(strict=settings.strict, require_verdicts=settings.require_verdicts)
     console = Console(STDOUT, command=command)
     os.chdir(settings.folder)
     with Session() as session, routed_output(echo_error):

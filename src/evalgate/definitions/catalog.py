@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from dataclasses import dataclass, field, replace
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from evalgate.graders.custom import check
@@ -10,21 +11,31 @@ from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.tracebacks import is_project_file
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.function import FunctionTarget
+from evalgate.targets.tools import tool_of
 
 T = TypeVar("T")
 _Entries = list[tuple[ModuleType, T]]
 
 
+@dataclass(frozen=True)
 class Catalog:
     """Where several modules offer one name, `near` (the suite's own file) decides."""
 
-    def __init__(self) -> None:
-        self._modules: list[ModuleType] = []
+    modules: list[ModuleType] = field(default_factory=list)
+    near: ModuleType | None = None
 
-    def add(self, module: ModuleType) -> None:
-        self._modules.append(module)
+    def seen_from(self, module: ModuleType | None) -> "Catalog":
+        return replace(self, near=module)
 
-    def find_target(self, wanted: TargetName, near: ModuleType | None = None) -> Target | None:
+    def find_tool(self, name: str) -> Callable[..., Any] | None:
+        tools = [
+            (m, fn)
+            for m, fn in self._members(FunctionType)
+            if (spec := tool_of(fn)) and spec.name == name
+        ]
+        return _only(tools, self.near, f"tool {name!r}")
+
+    def find_target(self, wanted: TargetName) -> Target | None:
         subject = f"{wanted.type} {wanted.name!r}"
         declared = [
             (module, target)
@@ -32,8 +43,8 @@ class Catalog:
             if (target.type, target.name) == (wanted.type, wanted.name)
         ]
         if declared or wanted.type != "flow":
-            return _only(declared, near, subject)
-        fn = _only(self._functions(wanted.name), near, subject)
+            return _only(declared, self.near, subject)
+        fn = _only(self._functions(wanted.name), self.near, subject)
         return FunctionTarget(fn, wanted.name) if fn else None
 
     def unknown_target(self, wanted: TargetName) -> ConfigError:
@@ -43,10 +54,10 @@ class Catalog:
             "Import it in the suite file, or name its module with --app or the `apps` setting."
         )
 
-    def bind_check(self, grader: check, near: ModuleType | None = None) -> check:
+    def bind_check(self, grader: check) -> check:
         name = str(grader.name)
         declared = [(m, c.fn) for m, c in self._members(check) if c.name == name and c.fn]
-        fn = _only(declared or self._functions(name), near, f"check {name!r}")
+        fn = _only(declared or self._functions(name), self.near, f"check {name!r}")
         if fn is None:
             raise ConfigError(
                 f"the check {name!r} has no function here. "
@@ -55,12 +66,12 @@ class Catalog:
         return grader.bound(fn)
 
     def _members(self, kind: Any) -> Iterator[tuple[ModuleType, Any]]:
-        for module in self._modules:
+        for module in self.modules:
             yield from ((module, v) for v in vars(module).values() if issubclass(type(v), kind))
 
     def _functions(self, name: str) -> _Entries[Callable[..., Any]]:
         """A name is data, so it reaches no library function that a module happens to import."""
-        found = [(module, vars(module).get(name)) for module in self._modules]
+        found = [(module, vars(module).get(name)) for module in self.modules]
         return [(m, fn) for m, fn in found if inspect.isfunction(fn) and _belongs(fn, m)]
 
 

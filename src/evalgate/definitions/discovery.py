@@ -133,7 +133,7 @@ def _load(workspace: Workspace, file: str, load: Callable[[], ModuleType]) -> Mo
         learn_secrets()
         workspace.problems.append(Problem(_load_failure(workspace, error), file))
         return None
-    workspace.catalog.add(module)
+    workspace.catalog.modules.append(module)
     return module
 
 

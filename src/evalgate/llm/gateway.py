@@ -85,6 +85,10 @@ class Models:
             if trace:
                 trace.abort(error)
             raise
+        except Unavailable as error:
+            if trace:
+                trace.outage = str(error)
+            raise
         for index, call in enumerate(message.calls):
             call.id = call.id or f"call_{len(request.messages)}_{index}"
         name = str(route.model)
@@ -92,7 +96,7 @@ class Models:
         usage = Usage(name, tokens.input, tokens.output, cost)
         if trace and not trace.closed:
             trace.run.usage.append(usage)
-            trace.seen = True
+            trace.seen, trace.outage = True, None
         return Reply(message, stop, usage)
 
     async def close(self) -> None:

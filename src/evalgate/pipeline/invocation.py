@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,13 +13,14 @@ from evalgate.definitions.suite import DEFAULT_TIMEOUT
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.locations import blank_results
+from evalgate.pipeline.models import model_options, open_models
 from evalgate.pipeline.recording import Recorder
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan, plan_suite
 from evalgate.runner.suite import Graded, run_plan
-from evalgate.schema.errors import EvalgateError, Interrupted
+from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Attempt, CaseResult, Problem, Results, SuiteResult
 from evalgate.schema.secrets import mask_json
@@ -49,6 +51,7 @@ class Invocation:
         self._policy = policy
         self._observer = observer
         self._results = Results()
+        self._models = open_models(settings)
 
     def run(self, session: Session) -> Results:
         """Whatever goes wrong is in the results, beside the cases that finished."""
@@ -94,8 +97,9 @@ class Invocation:
                 plan = plan_suite(
                     suite,
                     entries,
-                    workspace.catalog,
-                    near=found.module,
+                    workspace.catalog.seen_from(found.module),
+                    self._models,
+                    model_options(self._settings),
                     timeout=self._timeout(suite.timeout),
                     concurrency=self._settings.concurrency,
                 )
@@ -115,12 +119,31 @@ class Invocation:
         return suites_own
 
     async def _run_jobs(self, workspace: Workspace, jobs: list[_Job]) -> None:
-        if self._settings.virtual or all(job.found.suite.virtual for job in jobs):
-            await self._run_all(workspace, jobs, None)
-            return
-        async with open_backend(self._settings) as backend:
-            await self._ensure(workspace, jobs, backend)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._models.close)
+            backend = None
+            if not (self._settings.virtual or all(job.found.suite.virtual for job in jobs)):
+                backend = await stack.enter_async_context(open_backend(self._settings))
+                await self._ensure(workspace, jobs, backend)
             await self._run_all(workspace, jobs, backend)
+        if self._settings.model:
+            self._require_model_used(jobs)
+
+    def _require_model_used(self, jobs: list[_Job]) -> None:
+        """A pass on the usual model must not be taken for a pass on the one that was asked for."""
+        unmoved = [
+            job
+            for job in jobs
+            if not job.plan.runtime.override_was_read
+            and any(
+                not (a.error or a.undecided) for case in job.result.cases for a in case.attempts
+            )
+        ]
+        message = "--model had no effect: the target never read it. Code calls current_model()."
+        if len(unmoved) == len(jobs):
+            raise ConfigError(message)
+        for job in unmoved:
+            job.result.warnings.append(message)
 
     async def _ensure(self, workspace: Workspace, jobs: list[_Job], backend: Backend) -> None:
         selected = {job.found.suite: job for job in jobs}
@@ -173,6 +196,7 @@ class Invocation:
             "suiteId": result.suite_id,
             "contentHash": job.content_hash,
             "strict": self._policy.strict,
+            "requireVerdicts": self._policy.require_verdicts,
             "minScore": result.min_score,
             "file": result.file,
             "cases": [

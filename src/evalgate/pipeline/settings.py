@@ -1,5 +1,6 @@
 """Flags, then EVALGATE_* variables, then [tool.evalgate] in the nearest pyproject.toml."""
 
+import json
 import math
 import os
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from evalgate.llm.names import parse_model
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.secrets import learn_secrets
 
@@ -41,6 +43,32 @@ def _positive(value: Any) -> float:
     return number
 
 
+def _retries(value: Any) -> int:
+    if not 0 <= (count := int(str(value))) <= 20:
+        raise ValueError
+    return count
+
+
+def _model(value: Any) -> str:
+    """Kept as typed, since `current_model()` hands it to the app's own client."""
+    parse_model(model := _text(value).strip())
+    return model
+
+
+def _models(value: Any) -> tuple[str, ...]:
+    return tuple(map(_model, _texts(value)))
+
+
+def _prices(value: Any) -> dict[str, dict[str, float]]:
+    table = dict(json.loads(value) if isinstance(value, str) else value)
+    for rates in table.values():
+        if set(rates) != {"input", "output"} or not all(
+            type(rates[side]) in (int, float) and 0 <= rates[side] < math.inf for side in rates
+        ):
+            raise ValueError
+    return table
+
+
 def _setting(default: Any, parse: Callable[[Any], Any], wanted: str) -> Any:
     return field(default=default, metadata={"parse": parse, "wanted": wanted})
 
@@ -62,6 +90,15 @@ class Settings:
     junit: str | None = _setting(None, _text, "a path")
     json: str | None = _setting(None, _text, "a path")
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")
+    model: str | None = _setting(None, _model, "a model")
+    judge_model: str | None = _setting(None, _model, "a model")
+    judge_models: tuple[str, ...] = _setting((), _models, "a list of models")
+    require_verdicts: bool = _setting(False, _switch, "true or false")
+    store_prompts: bool = _setting(False, _switch, "true or false")
+    max_retries: int = _setting(4, _retries, "a whole number from 0 to 20")
+    prices: dict[str, dict[str, float]] | None = _setting(
+        None, _prices, 'USD per million tokens, as in "model" = {input = 1.0, output = 2.0}'
+    )
 
 
 _FIELDS = {f.name: f.metadata for f in fields(Settings) if f.metadata}
@@ -77,6 +114,8 @@ def load_settings(cwd: Path | None, **flags: Any) -> Settings:
             raise ConfigError(f"{origin} is not a setting. {suggestion(name, _FIELDS)}")
         try:
             values[name] = _FIELDS[name]["parse"](value)
+        except ConfigError as error:
+            raise ConfigError(f"{origin}: {error}") from None
         except (KeyError, TypeError, ValueError):
             raise ConfigError(
                 f"{origin} must be {_FIELDS[name]['wanted']}; got {value!r}"

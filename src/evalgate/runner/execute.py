@@ -6,18 +6,23 @@ from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
-from evalgate.schema.trace import Trace, describe_exception, enter_trace
+from evalgate.schema.trace import MockServer, Trace, describe_exception, enter_trace
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.targets.base import Target
 from evalgate.targets.output import output_text
+from evalgate.targets.runtime import Runtime, enter_runtime
 
 
-async def execute(target: Target, run: Run, timeout: float) -> None:
-    """Fills in `run`, which arrives holding its input."""
-    trace = Trace(run)
+async def execute(
+    target: Target, run: Run, runtime: Runtime, mocks: MockServer | None = None
+) -> None:
+    """Fills in `run`, which arrives holding its input. Raises Aborted if no case can succeed."""
+    trace = Trace(run, mocks)
+    timeout = runtime.timeout
 
     async def work() -> tuple[object, str]:
         enter_trace(trace)
+        enter_runtime(runtime)
         variables, messages = copy_json(run.variables), copy_json(run.messages)
         trace.start_clock()
         output = await target.execute(trace, variables, messages)
@@ -28,8 +33,21 @@ async def execute(target: Target, run: Run, timeout: float) -> None:
         value, error = await within(timeout, work)
     finally:
         trace.close()
+    if trace.aborted:
+        raise trace.aborted
+    for usage in run.usage:
+        if (
+            usage.cost_usd is None
+            and usage.input_tokens is not None
+            and usage.output_tokens is not None
+        ):
+            usage.cost_usd = runtime.models.prices.cost(
+                usage.model, usage.input_tokens, usage.output_tokens
+            )
     if error is None:
         run.output, run.text = value
+    elif isinstance(error, Overdue) and (stalled := trace.waiting.outage(timeout)):
+        run.undecided = f"unavailable: {stalled}, and the case ran out of its {timeout:g} s"
     elif isinstance(error, Overdue):
         run.error = f"timed out after {timeout:g} s; raise --timeout if it needs longer"
     elif outage := _outage(error):
@@ -39,6 +57,8 @@ async def execute(target: Target, run: Run, timeout: float) -> None:
         run.traceback = user_traceback(_sole(error))
     if trace.fault:
         run.error, run.undecided = trace.fault, None
+    else:
+        run.outage = trace.outage
 
 
 def _sole(error: BaseException) -> BaseException:

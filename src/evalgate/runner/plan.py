@@ -3,15 +3,21 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
 
 from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.replay import check_mocks, mocks_for
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
+from evalgate.graders.trace import not_called_tool
+from evalgate.llm.gateway import Models
+from evalgate.runner.execute import execute
 from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
 from evalgate.targets.base import Target
+from evalgate.targets.runtime import ModelOptions, Runtime
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Plan:
     suite: Suite
     target: Target
     entries: Sequence[SuiteCase]
-    timeout: float
+    runtime: Runtime
     concurrency: int
     warnings: list[str]
 
@@ -30,42 +36,65 @@ def plan_suite(
     suite: Suite,
     entries: Sequence[SuiteCase],
     catalog: Catalog,
+    models: Models,
+    options: ModelOptions,
     *,
-    near: ModuleType | None = None,
     timeout: float,
     concurrency: int,
 ) -> Plan:
     target = suite.target
     if not isinstance(target, Target):
-        found = catalog.find_target(target, near)
+        found = catalog.find_target(target)
         if found is None:
             raise catalog.unknown_target(target)
         target = found
+    runtime = make_runtime(catalog, models, options, timeout)
+    target.prepare(runtime, all(mocks_for(suite, entry.case) is not None for entry in entries))
     unused: dict[str, None] = {}
     for entry in entries:
         case = entry.case
         try:
+            check_mocks(suite, entry, target, runtime)
             unused.update(dict.fromkeys(target.check_input(case.variables, case.messages)))
         except DefinitionError as error:
             raise error.within(f"case {shorten(case.name)!r}") from None
+    graders = {id(grader): grader for entry in entries for grader in entry.graders}
+    for grader in graders.values():
+        grader.prepare(runtime)
+    if any(map(_is_unbound, graders.values())):
+        entries = [_bind_checks(entry, catalog) for entry in entries]
     names = shorten(", ".join(map(repr, unused)))
-    warnings = (
-        [f"{target.name} has no parameter for {names}, so it never sees that"] if unused else []
-    )
-    bound = [_bind_checks(entry, catalog, near) for entry in entries]
+    warnings = [f"{target.name} has no parameter for {names}, so it never sees that"] if unused else []
+    if target.type == "agent":
+        banned = {g.name: g.label for g in graders.values() if isinstance(g, not_called_tool)}
+        warnings += [
+            f"{label} names no tool of {target.name}; check its spelling"
+            for name, label in banned.items()
+            if not target.intercepts(name, runtime)
+        ]
     limit = min(concurrency, suite.concurrency or concurrency)
-    return Plan(suite, target, bound, timeout, limit, warnings)
+    return Plan(suite, target, entries, runtime, limit, warnings)
 
 
-def _bind_checks(entry: SuiteCase, catalog: Catalog, near: ModuleType | None) -> SuiteCase:
-    if not any(type(grader) is check and grader.fn is None for grader in entry.graders):
-        return entry
+def make_runtime(
+    catalog: Catalog, models: Models, options: ModelOptions, timeout: float
+) -> Runtime:
+    async def run_apart(target: Target, variables: JsonObject) -> Run:
+        run = Run(variables=variables)
+        await execute(target, run, apart)
+        return run
 
-    def bind(grader: Grader) -> Grader:
-        return (
-            catalog.bind_check(grader, near)
-            if type(grader) is check and grader.fn is None
-            else grader
-        )
+    apart = Runtime(models, catalog, run_apart, timeout, dataclasses.replace(options, model=None))
+    return dataclasses.replace(apart, options=options)
 
-    return dataclasses.replace(entry, graders=tuple(map(bind, entry.graders)))
+
+def _is_unbound(grader: Grader) -> bool:
+    return isinstance(grader, check) and grader.fn is None
+
+
+def _bind_checks(entry: SuiteCase, catalog: Catalog) -> SuiteCase:
+    bound = (
+        catalog.bind_check(grader) if isinstance(grader, check) and grader.fn is None else grader
+        for grader in entry.graders
+    )
+    return dataclasses.replace(entry, graders=tuple(bound))

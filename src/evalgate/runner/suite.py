@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeAlias
 
+from evalgate.definitions.replay import mocks_for
 from evalgate.definitions.suite import SuiteCase
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.execute import execute
@@ -14,6 +15,7 @@ from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.threads import threads_join_their_run
+from evalgate.targets.runtime import enter_runtime
 
 
 class Graded(NamedTuple):
@@ -36,6 +38,7 @@ async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
 
     async def run_all() -> None:
         learn_secrets()
+        enter_runtime(plan.runtime)
         lanes = [asyncio.create_task(take_cases()) for _ in plan.entries[: plan.concurrency]]
         try:
             await asyncio.gather(*lanes)
@@ -59,8 +62,12 @@ async def _run_case(plan: Plan, entry: SuiteCase) -> tuple[Run, Attempt]:
     printed = start_capture()
 
     async def run_and_grade() -> None:
-        await execute(plan.target, run, plan.timeout)
-        outcomes.extend(await grade(run, entry.graders, plan.timeout))
+        await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, case))
+        outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
+        if run.outage and (run.error or any(o.severity == "gate" and not o.passed for o in outcomes)):
+            # What a target makes of an outage says nothing about the change under test.
+            run.error, run.undecided = None, f"unavailable: {run.outage}"
+            outcomes.clear()
 
     if plan.suite.around_case is None:
         await run_and_grade()

@@ -36,6 +36,10 @@ class DefinitionError(ConfigError, ValueError):
         return DefinitionError(f"{subject}: {self}", path=f"{path}{joint}{self.path}")
 
 
+class Aborted(ConfigError):
+    """Found during a run, and true of every case: a refused key, say. It ends the invocation."""
+
+
 class Unavailable(EvalgateError):
     """Raise this from a target when something it depends on is down: the case is undecided."""
 

@@ -1,8 +1,12 @@
 """One execution of a target. Graders, the store and the reports all read this one record."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from evalgate.schema.jsonvalue import Json, JsonObject
+
+N = TypeVar("N", int, float)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,9 +56,25 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Usage:
+    """One model call. The counts are None if it reported none, and the cost if it is unknown."""
+
     model: str
-    input_tokens: int
-    output_tokens: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int | None:
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return self.input_tokens + self.output_tokens
+
+
+def known_total(amounts: Iterable[N | None]) -> N | None:
+    """None when there is no amount or one is unknown, which is not the same as nothing spent."""
+    listed = list(amounts)
+    known = [amount for amount in listed if amount is not None]
+    return sum(known[1:], known[0]) if known and len(known) == len(listed) else None
 
 
 @dataclass(slots=True)
@@ -80,6 +100,8 @@ class Run:
     error: str | None = None
     # What broke, when it was not the target.
     undecided: str | None = None
+    # A provider stayed down and no later call succeeded, but the target carried on.
+    outage: str | None = None
     traceback: str = ""
     printed: str = ""
     started_at: float = 0.0
@@ -96,8 +118,11 @@ class Run:
 
     @property
     def tokens(self) -> int | None:
-        """None when no usage was seen, which is not the same as none being spent."""
-        return sum(u.input_tokens + u.output_tokens for u in self.usage) if self.usage else None
+        return known_total(usage.tokens for usage in self.usage) if self.usage else None
+
+    @property
+    def cost_usd(self) -> float | None:
+        return known_total(usage.cost_usd for usage in self.usage) if self.usage else None
 
     @property
     def model(self) -> str | None:

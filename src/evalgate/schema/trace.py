@@ -2,26 +2,37 @@
 
 import itertools
 import time
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
-from evalgate.schema.errors import EvalgateError
+from evalgate.schema.errors import Aborted, EvalgateError
 from evalgate.schema.jsonvalue import Json, lenient_json
 from evalgate.schema.limits import MAX_STEPS
 from evalgate.schema.run import Run, Step, ToolCall
 from evalgate.schema.threads import carry
 from evalgate.schema.toolmerge import merge_tool_calls
+from evalgate.schema.waiting import Waiting
 
 
 class RunStopped(EvalgateError):
     """Ends a run from inside. The run is errored even if the target catches this."""
 
 
+class MockServer(Protocol):
+    def serve(self, trace: "Trace", call: ToolCall) -> Json: ...
+
+
 class Trace:
     """Collects into lists of its own, so a target that outlives its timeout changes no result."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, mocks: MockServer | None = None) -> None:
         self.run = run
+        self.mocks = mocks
+        self.waiting = Waiting()
+        # Set while the latest model call is one that ended in an outage.
+        self.outage: str | None = None
+        self.aborted: Aborted | None = None
         self.steps: list[Step] = []
         # Calls that ran through @tool, and calls that a conversation says were asked for.
         self.executed: list[ToolCall] = []
@@ -64,10 +75,25 @@ class Trace:
         self.fault = self.fault or reason
         raise RunStopped(reason)
 
+    def abort(self, error: Aborted) -> NoReturn:
+        """Ends the invocation, even if the target catches the error."""
+        self.aborted = self.aborted or error
+        raise error
+
+    def calling(self, host: str) -> AbstractContextManager[None]:
+        return self.waiting.calling(host)
+
+    def lost(self, seconds: float, reason: str) -> None:
+        self.waiting.lost(seconds, reason)
+
+    def backing_off(self, reason: str) -> AbstractContextManager[None]:
+        return self.waiting.backing_off(reason)
+
     def close(self) -> None:
         self.closed = True
         run = self.run
-        run.duration_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
+        taken_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
+        run.duration_ms = max(0.0, taken_ms - self.waiting.lost_seconds() * 1000)
         run.has_trace = self.seen
         if self.seen:
             run.steps = list(self.steps)
