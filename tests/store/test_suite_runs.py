@@ -10,7 +10,7 @@ from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.secrets import learn_secrets
 from evalgate.service import suite_runs
-from evalgate.service.errors import Conflict, NotFound
+from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.store.database import Store
 
 

@@ -14,6 +14,9 @@ Db = Annotated[
     str | None,
     typer.Option(metavar="URL", help="A SQLAlchemy URL. Default: SQLite in .evalgate/."),
 ]
+Url = Annotated[
+    str | None, typer.Option("--url", metavar="URL", help="Use this server, not the local store.")
+]
 Filters = Annotated[
     list[str] | None,
     typer.Argument(

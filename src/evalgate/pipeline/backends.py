@@ -1,17 +1,57 @@
-"""Opens the backend that the settings name."""
+"""Opens the backend that the settings name: a server's, or this process's own."""
 
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
+from evalgate.definitions.catalog import Catalog
+from evalgate.pipeline.models import model_options, open_models
 from evalgate.pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from evalgate.service.context import Queue, Service
+
+
+def open_service(
+    settings: Settings, catalog: Catalog, make_queue: "Callable[[Callable[[], Service]], Queue]"
+) -> "Service":
+    """A queue's jobs need the service that holds the queue, so it is given a way to ask."""
+    from evalgate.service.context import Service
+    from evalgate.store.database import Store
+
+    service: Service = Service(
+        Store(settings.root, settings.db),
+        make_queue(lambda: service),
+        catalog,
+        open_models(settings),
+        model_options(settings),
+        settings.concurrency,
+        settings.timeout,
+    )
+    return service
+
+
+def make_backend(
+    settings: Settings, catalog: Catalog | None = None, api_key: str | None = None
+) -> Backend:
+    if settings.url:
+        from evalgate.client.http import HttpBackend
+
+        key = api_key or os.environ.get("EVALGATE_API_KEY") or os.environ.get("RUNTYPE_API_KEY")
+        return HttpBackend(settings.url, key)
+    from evalgate.client.local import LocalBackend
+    from evalgate.service.jobs import InlineQueue
+
+    return LocalBackend(open_service(settings, catalog or Catalog(), InlineQueue))
 
 
 @asynccontextmanager
-async def open_backend(settings: Settings) -> AsyncIterator[Backend]:
-    from evalgate.client.local import LocalBackend
-
-    backend = LocalBackend(settings.root, settings.db)
+async def open_backend(
+    settings: Settings, catalog: Catalog | None = None
+) -> AsyncIterator[Backend]:
+    backend = make_backend(settings, catalog)
     try:
         yield backend
     finally:

@@ -90,6 +90,7 @@ class Settings:
     junit: str | None = _setting(None, _text, "a path")
     json: str | None = _setting(None, _text, "a path")
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")
+    url: str | None = _setting(None, _text, "the address of an evalgate server")
     model: str | None = _setting(None, _model, "a model")
     judge_model: str | None = _setting(None, _model, "a model")
     judge_models: tuple[str, ...] = _setting((), _models, "a list of models")

@@ -64,7 +64,9 @@ def plan_suite(
     if any(map(_is_unbound, graders.values())):
         entries = [_bind_checks(entry, catalog) for entry in entries]
     names = shorten(", ".join(map(repr, unused)))
-    warnings = [f"{target.name} has no parameter for {names}, so it never sees that"] if unused else []
+    warnings = (
+        [f"{target.name} has no parameter for {names}, so it never sees that"] if unused else []
+    )
     if target.type == "agent":
         banned = {g.name: g.label for g in graders.values() if isinstance(g, not_called_tool)}
         warnings += [

@@ -64,7 +64,9 @@ async def _run_case(plan: Plan, entry: SuiteCase) -> tuple[Run, Attempt]:
     async def run_and_grade() -> None:
         await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, case))
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
-        if run.outage and (run.error or any(o.severity == "gate" and not o.passed for o in outcomes)):
+        if run.outage and (
+            run.error or any(o.severity == "gate" and not o.passed for o in outcomes)
+        ):
             # What a target makes of an outage says nothing about the change under test.
             run.error, run.undecided = None, f"unavailable: {run.outage}"
             outcomes.clear()

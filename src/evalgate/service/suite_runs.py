@@ -9,8 +9,8 @@ from sqlalchemy import Connection, Row
 from evalgate.gate.verdict import Policy, SuiteVerdict, decide_suite
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import suite_from_record
+from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.text import quote
-from evalgate.service.errors import Conflict, NotFound
 from evalgate.store import runs, suite_runs, suites
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import RUNNING

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Row, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.tables import outcomes, runs, steps
+from evalgate.store.tables.runs import outcomes, runs, steps
 
 # What only a look at one case needs. The fields in neither list are the run's summary.
 _DETAIL = ("input", "expected", "output", "outputIsJson", "context", "hasTrace", "usage")

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.tables import selections, suite_runs
+from evalgate.store.tables.runs import selections, suite_runs
 
 RUNNING = "running"
 

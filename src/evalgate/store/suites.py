@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.tables import cases, suites
+from evalgate.store.tables.suites import cases, suites
 
 
 class SavedCase(NamedTuple):

@@ -1,7 +1,4 @@
-"""The tables. A change here needs a migration, and a new `REVISION`.
-
-Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
-"""
+"""Suite runs, and the runs of targets."""
 
 from sqlalchemy import (
     Boolean,
@@ -10,45 +7,12 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
-    MetaData,
     Table,
     Text,
 )
 
 from evalgate.store.columns import ExactText, JsonText
-
-REVISION = "0001"
-# Not Alembic's default, which the team's own application may use in the same database.
-VERSION_TABLE = "evalgate_version"
-
-metadata = MetaData()
-
-suites = Table(
-    "suites",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("account", Text, nullable=False),
-    Column("name_key", Text, nullable=False),
-    Column("name", ExactText, nullable=False),
-    Column("content_hash", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-    Column("updated_at", Double, nullable=False),
-    # Without its cases.
-    Column("definition", JsonText, nullable=False),
-    Index("suites_by_name", "account", "name_key", unique=True),
-)
-
-cases = Table(
-    "cases",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
-    Column("position", Integer, nullable=False),
-    Column("name", ExactText, nullable=False),
-    Column("content_hash", Text, nullable=False),
-    Column("definition", JsonText, nullable=False),
-    Index("cases_by_suite", "suite_id"),
-)
+from evalgate.store.tables.base import metadata
 
 suite_runs = Table(
     "suite_runs",

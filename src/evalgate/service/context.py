@@ -1,0 +1,42 @@
+"""What an operation works with, and on whose behalf."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from evalgate.definitions.catalog import Catalog
+from evalgate.llm.gateway import Models
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.operations.base import SCOPES
+from evalgate.store.database import Store
+from evalgate.targets.runtime import ModelOptions
+
+DEFAULT_ACCOUNT = "default"
+
+
+class Queue(Protocol):
+    async def enqueue(self, job: str, key: str, payload: JsonObject) -> None:
+        """Has `service.jobs.perform` do the job, at least once. A key seen before adds nothing."""
+
+
+@dataclass
+class Service:
+    """One for each process. Keys and addresses of providers come from its environment alone."""
+
+    store: Store
+    queue: Queue
+    # The code that this process loaded with --app.
+    catalog: Catalog
+    models: Models
+    options: ModelOptions
+    concurrency: int = 8
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Caller:
+    account: str = DEFAULT_ACCOUNT
+    scopes: tuple[str, ...] = SCOPES
+    key_id: str | None = None
+    daily_limit: int | None = None
+    # What an edit stamps as `lastModifiedSource`; an ensure stamps "sdk".
+    source: str = "api"

@@ -1,0 +1,1 @@
+"""The shapes of requests. Checked at the door, so that handlers can trust them."""

@@ -1,0 +1,13 @@
+"""The tables. A change here needs a migration, and a new `REVISION`.
+
+Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
+"""
+
+from evalgate.store.tables import runs, suites
+from evalgate.store.tables.base import metadata
+
+__all__ = ["REVISION", "VERSION_TABLE", "metadata", "runs", "suites"]
+
+REVISION = "0001"
+# Not Alembic's default, which the team's own application may use in the same database.
+VERSION_TABLE = "evalgate_version"

@@ -1,0 +1,5 @@
+"""What every table is declared on."""
+
+from sqlalchemy import MetaData
+
+metadata = MetaData()
