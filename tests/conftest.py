@@ -1,8 +1,10 @@
 import pytest
 from hypothesis import settings
+from support.databases import KINDS, fresh_database
 from support.local_model import LocalModel
 from support.project import Project
 from support.provider import Provider
+from support.server import servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -24,3 +26,25 @@ def provider():
 @pytest.fixture(scope="session")
 def local_model():
     return LocalModel.find()
+
+
+@pytest.fixture(params=KINDS)
+def database_url(request, tmp_path):
+    with fresh_database(request.param, tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts servers in the folder of `project`."""
+    with servers(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def module_serve(tmp_path_factory):
+    """Starts servers that a whole module shares. Their folder is `module_serve.root`."""
+    root = tmp_path_factory.mktemp("server")
+    with servers(root) as start:
+        start.root = root
+        yield start

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, NullPool, create_engine, func, select
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.text import shorten
@@ -38,6 +39,7 @@ _REMEDIES = {
 class Store:
     def __init__(self, root: Path, db: str | None = None) -> None:
         url = store_url(root, db)
+        self.url = url
         self._engine = open_engine(url)
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self._is_current = False
@@ -114,6 +116,8 @@ class Store:
         except DBAPIError as error:
             remedy = _REMEDIES.get(sqlite_code(error.orig), "Check the database and try again")
             raise self._unavailable(str(error.orig), remedy) from error
+        except PoolTimeout as error:
+            raise self._unavailable("every connection is busy", "Try again") from error
         except OSError as error:
             raise self._unavailable(str(error), _CHECK_ACCESS) from error
         except json.JSONDecodeError as error:

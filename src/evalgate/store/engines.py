@@ -11,6 +11,7 @@ from evalgate.schema.errors import ConfigError
 
 DEFAULT_FOLDER = ".evalgate"
 BUSY_SECONDS = 20
+_CONNECT_SECONDS = 10
 
 _URL_REMEDY = (
     "Set EVALGATE_DB, or db in [tool.evalgate], to a URL such as sqlite:///evals.db, "
@@ -26,6 +27,8 @@ def store_url(root: Path, db: str | None) -> URL:
         # It is not echoed: in what does not parse, a password cannot be found and hidden.
         raise ConfigError(f"the database setting is not a URL. {_URL_REMEDY}") from None
     backend = url.get_backend_name()
+    if url.drivername in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
     if backend == "postgresql":
         return url
     if backend != "sqlite":
@@ -38,11 +41,17 @@ def store_url(root: Path, db: str | None) -> URL:
 
 def open_engine(url: URL) -> Engine:
     """Does not connect, so it creates nothing."""
+    remote = url.get_backend_name() == "postgresql"
+    if remote:
+        url = url.update_query_dict({"connect_timeout": str(_CONNECT_SECONDS), **url.query})
     try:
-        engine = create_engine(url, hide_parameters=True)
+        engine = create_engine(
+            url, hide_parameters=True, pool_pre_ping=remote, pool_size=10, max_overflow=20
+        )
     except ImportError as error:
         raise ConfigError(
-            f"the database URL needs the driver {error.name!r}. Install it, or unset EVALGATE_DB."
+            f"the database URL needs the driver {error.name!r}. Install it (the extra `server` "
+            "has psycopg), or unset EVALGATE_DB."
         ) from None
     except (ArgumentError, InvalidRequestError, TypeError, ValueError) as error:
         cause = str(error).partition("\n")[0]

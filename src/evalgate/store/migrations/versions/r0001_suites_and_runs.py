@@ -1,6 +1,4 @@
-"""Suites, their cases, and their runs."""
-
-from typing import Any
+"""The first tables."""
 
 from alembic import op
 from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, Text
@@ -9,75 +7,101 @@ revision = "0001"
 down_revision = None
 
 
-def _required(kind: Any, *names: str) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name in names]
-
-
-def _owner(name: str, table: str, **options: Any) -> Column[str]:
-    return Column(name, Text, ForeignKey(f"{table}.id", ondelete="CASCADE"), **options)
-
-
 def upgrade() -> None:
     op.create_table(
-        "suites",
+        "api_keys",
         Column("id", Text, primary_key=True),
-        *_required(Text, "account", "name_key", "name", "content_hash"),
-        *_required(Double, "created_at", "updated_at"),
-        *_required(Text, "definition"),
+        Column("account", Text, nullable=False),
+        Column("digest", Text, nullable=False),
+        Column("ending", Text, nullable=False),
+        Column("scopes", Text, nullable=False),
+        Column("daily_limit", Integer),
+        Column("created_at", Double, nullable=False),
+        Column("revoked_at", Double),
     )
-    op.create_index("suites_by_name", "suites", ["account", "name_key"], unique=True)
-    op.create_table(
-        "cases",
-        Column("id", Text, primary_key=True),
-        _owner("suite_id", "suites", nullable=False),
-        *_required(Integer, "position"),
-        *_required(Text, "name", "content_hash", "definition"),
-    )
-    op.create_index("cases_by_suite", "cases", ["suite_id"])
+    op.create_index("api_keys_by_digest", "api_keys", ["digest"], unique=True)
     op.create_table(
         "suite_runs",
         Column("id", Text, primary_key=True),
-        *_required(Text, "account", "suite_id", "name_key", "name", "target_type", "target_name"),
+        Column("account", Text, nullable=False),
+        Column("suite_id", Text, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("target_type", Text, nullable=False),
+        Column("target_name", Text, nullable=False),
         Column("file", Text),
-        *_required(Text, "content_hash"),
-        *_required(Boolean, "strict", "require_verdicts"),
-        *_required(Double, "min_score"),
-        *_required(Text, "status"),
+        Column("content_hash", Text, nullable=False),
+        Column("strict", Boolean, nullable=False),
+        Column("require_verdicts", Boolean, nullable=False),
+        Column("min_score", Double, nullable=False),
+        Column("status", Text, nullable=False),
         Column("score", Double),
         Column("passed_cases", Integer),
-        *_required(Integer, "total_cases"),
-        *_required(Double, "started_at"),
+        Column("total_cases", Integer, nullable=False),
+        Column("started_at", Double, nullable=False),
         Column("finished_at", Double),
     )
-    op.create_index("suite_runs_by_time", "suite_runs", ["account", "started_at"])
     op.create_index("suite_runs_by_name", "suite_runs", ["account", "name_key", "started_at"])
+    op.create_index("suite_runs_by_time", "suite_runs", ["account", "started_at"])
     op.create_table(
-        "selections",
-        _owner("suite_run_id", "suite_runs", primary_key=True),
-        *_required(Text, "cases"),
+        "suites",
+        Column("id", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("content_hash", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("updated_at", Double, nullable=False),
+        Column("definition", Text, nullable=False),
     )
+    op.create_index("suites_by_name", "suites", ["account", "name_key"], unique=True)
+    op.create_table(
+        "workers",
+        Column("id", Text, primary_key=True),
+        Column("beats", Integer, nullable=False),
+    )
+    op.create_table(
+        "cases",
+        Column("id", Text, primary_key=True),
+        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("content_hash", Text, nullable=False),
+        Column("definition", Text, nullable=False),
+    )
+    op.create_index("cases_by_suite", "cases", ["suite_id"])
     op.create_table(
         "runs",
         Column("id", Text, primary_key=True),
-        *_required(Text, "account", "target_name"),
-        _owner("suite_run_id", "suite_runs"),
+        Column("account", Text, nullable=False),
+        Column("target_name", Text, nullable=False),
+        Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE")),
         Column("case_key", Text),
-        *_required(Integer, "repeat"),
-        *_required(Text, "status"),
-        *_required(Double, "started_at"),
-        *_required(Text, "summary", "detail"),
+        Column("repeat", Integer, nullable=False),
+        Column("status", Text, nullable=False),
+        Column("started_at", Double, nullable=False),
+        Column("summary", Text, nullable=False),
+        Column("detail", Text, nullable=False),
     )
     op.create_index("runs_by_case", "runs", ["suite_run_id", "case_key", "repeat"], unique=True)
     op.create_table(
-        "steps",
-        _owner("run_id", "runs", primary_key=True),
-        Column("position", Integer, primary_key=True),
-        *_required(Boolean, "is_tool_call"),
-        *_required(Text, "name", "detail"),
+        "selections",
+        Column(
+            "suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True
+        ),
+        Column("cases", Text, nullable=False),
     )
     op.create_table(
         "outcomes",
-        _owner("run_id", "runs", primary_key=True),
+        Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
         Column("grader_index", Integer, primary_key=True),
-        *_required(Text, "detail"),
+        Column("detail", Text, nullable=False),
+    )
+    op.create_table(
+        "steps",
+        Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+        Column("position", Integer, primary_key=True),
+        Column("is_tool_call", Boolean, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("detail", Text, nullable=False),
     )

@@ -1,0 +1,29 @@
+"""API keys, and the workers that are alive."""
+
+from sqlalchemy import Column, Double, Index, Integer, Table, Text
+
+from evalgate.store.columns import ExactText, JsonText
+from evalgate.store.tables.base import metadata
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    # The key's last characters, by which its holder can tell it from others.
+    Column("ending", ExactText, nullable=False),
+    Column("scopes", JsonText, nullable=False),
+    Column("daily_limit", Integer),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+    Index("api_keys_by_digest", "digest", unique=True),
+)
+
+# A count, not a time: the clocks of two machines need not agree.
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("beats", Integer, nullable=False),
+)
