@@ -1,0 +1,181 @@
+"""The operations, on a server."""
+
+import asyncio
+import json
+import re
+import ssl
+from typing import NoReturn
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from evalgate.client.replies import is_transient, read_reply
+from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
+from evalgate.schema.operations import OPERATIONS
+from evalgate.schema.operations.base import Operation
+from evalgate.schema.refusals import NotFound, Oversized, Unauthorized
+from evalgate.schema.text import shorten
+from evalgate.schema.version import __version__
+
+_BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
+_TIMEOUT = httpx.Timeout(120, connect=10, pool=None)
+# These answer only once targets and models have.
+_SLOW = {"run_eval", "run_suite", "decompose_criteria"}
+_SLOW_TIMEOUT = httpx.Timeout(120, connect=10, pool=None, read=6 * 3600)
+
+_PARAMETER = re.compile(r"\{(\w+)\}")
+
+
+class HttpBackend:
+    def __init__(self, url: str, api_key: str | None) -> None:
+        base = _base_url(url)
+        self._base = str(base).rstrip("/").removesuffix("/v1")
+        self._host = base.netloc.decode()
+        headers = {
+            "authorization": f"Bearer {_usable_key(api_key, self._host)}",
+            "accept": "application/json",
+            "user-agent": f"evalgate/{__version__}",
+        }
+        # Loading the certificates is slow, and a plain connection never uses them.
+        tls = base.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            self._client = httpx.AsyncClient(headers=headers, verify=tls)
+        except (httpx.InvalidURL, ValueError, OSError, ImportError) as error:
+            raise ConfigError(
+                f"cannot connect to {self._host}: {shorten(str(error))}. "
+                "Check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR."
+            ) from None
+
+    async def call(self, name: str, request: JsonObject, *, trusted: bool = False) -> Json:
+        operation = OPERATIONS[name]
+        prepared = self._prepare(operation, request, _SLOW_TIMEOUT if name in _SLOW else _TIMEOUT)
+        repeatable = (
+            operation.method == "GET" or operation.idempotent or bool(request.get("idempotencyKey"))
+        )
+        answer = await self._send(prepared)
+        for pause in _BACKOFF_SECONDS:
+            if not _worth_retrying(answer, repeatable):
+                break
+            await asyncio.sleep(pause)
+            answer = await self._send(prepared)
+        if isinstance(answer, httpx.Response):
+            return read_reply(answer, self._host)
+        self._unanswered(answer, repeatable)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    def _prepare(
+        self, operation: Operation, request: JsonObject, timeout: httpx.Timeout
+    ) -> httpx.Request:
+        rest = dict(request)
+        url = self._base + _PARAMETER.sub(lambda at: _segment(rest.pop(at[1])), operation.path)
+        if operation.method in ("GET", "DELETE"):
+            query = _query(rest)
+            body, headers, url = None, {}, f"{url}?{query}" if query else url
+        else:
+            body, headers = _body(rest), {"content-type": "application/json"}
+        try:
+            return self._client.build_request(
+                operation.method, url, content=body, headers=headers, timeout=timeout
+            )
+        except httpx.InvalidURL as error:
+            raise Oversized(f"a name or an id is too long to send: {error}") from None
+
+    async def _send(self, request: httpx.Request) -> httpx.Response | Exception:
+        try:
+            return await self._client.send(request)
+        except (httpx.RequestError, OSError) as error:
+            return error
+
+    def _unanswered(self, error: Exception, repeatable: bool) -> NoReturn:
+        cause = shorten(str(error)) or type(error).__name__
+        if _is_tls_mismatch(error):
+            raise ConfigError(
+                f"no secure connection to {self._host}: {cause}. Check whether the address begins "
+                "with http or https; to trust a private authority, set SSL_CERT_FILE."
+            )
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            raise Unavailable(
+                f"the server at {self._host} cannot be reached: {cause}. "
+                "Check that it is running, and --url or EVALGATE_URL."
+            )
+        doubt = "" if repeatable else " It may have done what was asked; look before trying again."
+        raise Unavailable(f"the server at {self._host} gave no answer: {cause}.{doubt}")
+
+
+def _worth_retrying(answer: httpx.Response | Exception, repeatable: bool) -> bool:
+    if isinstance(answer, httpx.Response):
+        return repeatable and is_transient(answer)
+    # A timeout has already waited far longer than the backoff would.
+    if isinstance(answer, httpx.TimeoutException) or _is_tls_mismatch(answer):
+        return False
+    return repeatable or isinstance(answer, httpx.ConnectError)
+
+
+def _is_tls_mismatch(error: Exception) -> bool:
+    reasons = ("CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER", "record layer failure")
+    return any(reason in str(error) for reason in reasons)
+
+
+def _base_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+        usable = (
+            url.scheme in ("http", "https")
+            and url.host
+            and "%" not in url.host
+            and 0 <= (url.port or 0) < 65536
+            and not (url.query or url.fragment or url.userinfo)
+        )
+    except (httpx.InvalidURL, ValueError):
+        usable = False
+    if not usable:
+        shown = shorten(re.sub(r"[^/]*@|(?<=[?#]).*", "…", text))
+        raise ConfigError(
+            f"{shown!r} is not a server's address. Give --url or EVALGATE_URL as "
+            "http://host:port or https://host, with no password or query."
+        )
+    return url.copy_with(query=None, fragment=None)
+
+
+def _usable_key(api_key: str | None, host: str) -> str:
+    key = (api_key or "").strip()
+    if not key:
+        raise Unauthorized(
+            f"the server at {host} needs a key. "
+            "Set EVALGATE_API_KEY to one made by `evalgate keys create`."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise Unauthorized("EVALGATE_API_KEY holds characters that no key has. Copy it again.")
+    return key
+
+
+def _segment(value: Json) -> str:
+    text = str(value)
+    # Even when quoted, these would lead to another route.
+    if not text.strip(".") or "/" in text:
+        raise NotFound(f"nothing has the id {shorten(text)!r}")
+    return quote(text, safe="", errors="replace")
+
+
+def _query(fields: JsonObject) -> str:
+    given = {
+        key: json.dumps(value) if isinstance(value, bool) else value
+        for key, value in fields.items()
+        if value is not None
+    }
+    return urlencode(given, doseq=True, errors="replace")
+
+
+def _body(fields: JsonObject) -> bytes:
+    # ASCII, so that a lone surrogate travels too.
+    body = json.dumps(fields, separators=(",", ":")).encode()
+    if len(body) > MAX_REQUEST_BYTES:
+        raise Oversized(
+            f"the request is {len(body) / MIB:,.1f} MiB, past the limit of "
+            f"{MAX_REQUEST_BYTES // MIB} MiB. Split the suite, or send fewer cases at once."
+        )
+    return body

@@ -1,0 +1,47 @@
+"""Hash-first ensure of a flow or an agent, with what it carries."""
+
+from evalgate.client.backend import Backend
+from evalgate.client.ensure import ensure_suite
+from evalgate.schema.jsonvalue import JsonObject, content_hash
+from evalgate.schema.secrets import mask
+from evalgate.targets.agent import Agent
+from evalgate.targets.base import Target
+from evalgate.targets.declared import DeclaredFlow
+from evalgate.targets.defined import DefinedTarget
+from evalgate.targets.flowsteps import RunAgent
+
+
+async def ensure_target(backend: Backend, target: Target, *, dry_run: bool = False) -> JsonObject:
+    """A flow's inline suites go by their own route, and their replies come back under "evals"."""
+    definition, digest = _stored_form(target)
+    operation = f"ensure_{target.type}"
+    request: JsonObject = {"name": definition["name"]}
+    if dry_run:
+        # A plan names the keys that differ, which a hash cannot tell.
+        reply = await backend.call(operation, request | {"definition": definition, "dryRun": True})
+    else:
+        reply = await backend.call(operation, request | {"contentHash": digest})
+        if reply["result"] == "definitionRequired":
+            reply = await backend.call(operation, request | {"definition": definition})
+    if isinstance(target, DeclaredFlow):
+        reply["evals"] = [
+            {"name": mask(suite.name), **await ensure_suite(backend, suite, dry_run=dry_run)}
+            for suite in target.evals
+            if not suite.virtual
+        ]
+    ensured: JsonObject = reply
+    return ensured
+
+
+def held_agents(target: Target) -> list[Agent]:
+    """The agents that a flow's steps hold as objects. The saved flow has only their names."""
+    actions = [step.action for step in target.steps] if isinstance(target, DeclaredFlow) else []
+    held = [action.agent for action in actions if isinstance(action, RunAgent)]
+    return list(dict.fromkeys(agent for agent in held if isinstance(agent, Agent)))
+
+
+def _stored_form(target: Target) -> tuple[JsonObject, str]:
+    if isinstance(target, DefinedTarget):
+        return target.stored_form()
+    definition = {"name": mask(target.name), "external": True}
+    return definition, content_hash(definition)
