@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from evalgate.cli.options import Apps, Cwd, Db, Filters
+from evalgate.cli.options import Apps, Cwd, Db, Filters, Url
 from evalgate.cli.output import echo
 from evalgate.cli.workspace import load_workspace
 from evalgate.client.ensure import ensure_suite
 from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.job import archive_notice
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.jsonvalue import JsonObject
@@ -25,10 +26,11 @@ def ensure(
     ] = False,
     cwd: Cwd = None,
     apps: Apps = None,
+    url: Url = None,
     db: Db = None,
 ) -> None:
     """Make the saved suites match the repository's."""
-    settings = load_settings(cwd, apps=apps, db=db)
+    settings = load_settings(cwd, apps=apps, url=url, db=db)
     chosen = Selection(filters or (), typed_in=Path.cwd()).suites(load_workspace(settings))
 
     async def converge() -> None:
@@ -45,6 +47,8 @@ def ensure(
 def show_ensured(name: str, reply: JsonObject) -> None:
     would = "would be " if "changes" in reply and reply["result"] != "unchanged" else ""
     echo(f"{one_line(name)}: {would}{reply['result']}")
+    for notice in archive_notice(name, reply):
+        echo(f"  {notice}")
     for change, names in reply.get("changes", {}).items():
         if names:
             echo(f"  {change} ({len(names):,}): {one_line(shorten(', '.join(names), 400))}")

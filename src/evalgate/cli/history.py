@@ -1,20 +1,21 @@
 """`evalgate history` and `evalgate show`: stored runs, read back."""
 
+import asyncio
 import dataclasses
 import sys
 import textwrap
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 
-from evalgate.cli.options import Cwd
+from evalgate.cli.options import Cwd, Db, Url
 from evalgate.cli.output import echo
 from evalgate.client.backend import Backend
 from evalgate.gate.verdict import Policy, attempt_status, decide
-from evalgate.pipeline.settings import load_settings
+from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
 from evalgate.reports.spend import spend_line
@@ -27,7 +28,7 @@ from evalgate.schema.text import quote
 
 _Answer = TypeVar("_Answer")
 
-_MAX_LISTED = 1_000_000
+_MAX_LISTED = 1000
 _UNFINISHED = "This run has not finished: it is still going, or its process was killed."
 
 
@@ -35,16 +36,24 @@ def history(
     suite: Annotated[str | None, typer.Argument(help="List only the suite of this name.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=_MAX_LISTED, help="How many runs.")] = 20,
     cwd: Cwd = None,
+    url: Url = None,
+    db: Db = None,
 ) -> None:
     """List stored runs, newest first."""
-    runs = _ask(cwd, lambda backend: backend.history(suite, limit))
+    settings = load_settings(cwd, url=url, db=db)
+
+    def newest(**query: object) -> list[JsonObject]:
+        given = {key: value for key, value in query.items() if value is not None}
+        return list(_ask(settings, lambda backend: backend.call("history", given))["runs"])
+
+    runs = newest(suite=suite, limit=limit)
     if runs:
         headers = ("RUN", "STARTED", "SUITE", "STATUS", "PASSED", "SCORE")
         echo(table(headers, [_history_row(run) for run in runs]))
     elif suite is None:
         echo("No runs are stored yet. `evalgate run` stores them, unless it is --virtual.")
     else:
-        names = {run["name"] for run in _ask(cwd, lambda backend: backend.history(None, 1000))}
+        names = {run["name"] for run in newest(limit=1000)}
         raise ConfigError(f"no stored run is of a suite {quote(suite)}. {suggestion(suite, names)}")
 
 
@@ -59,39 +68,34 @@ def show(
         ),
     ] = None,
     cwd: Cwd = None,
+    url: Url = None,
+    db: Db = None,
 ) -> None:
     """Show a stored run, as it was graded."""
 
     async def display(backend: Backend) -> None:
-        run = await backend.get_run(run_id)
+        run = await backend.call("get_run", {"runId": run_id})
         title = [f"run {run_id}", f"started {_local_time(run['startedAt'])}", *_flags(run)]
         echo("  ".join(title) + "\n")
         if keyword is None:
             _show_verdict(run)
             return
         for name in _matching_cases(run, keyword):
-            results = await backend.get_results(run_id, name)
+            results = (await backend.call("get_case_results", {"runId": run_id, "case": name}))[
+                "results"
+            ]
             if not results:
                 echo(f"UNDECIDED {name}\n  No result was stored.\n")
             for result in results:
                 echo("\n".join(_result_lines(result, Policy.of_stored(run))) + "\n")
 
-    _ask(cwd, display)
+    _ask(load_settings(cwd, url=url, db=db), display)
 
 
-def _ask(cwd: Path | None, question: Callable[[Backend], Awaitable[_Answer]]) -> _Answer:
-    import asyncio
-
-    from evalgate.client.local import LocalBackend
-
-    settings = load_settings(cwd)
-
+def _ask(settings: Settings, question: Callable[[Backend], Awaitable[_Answer]]) -> _Answer:
     async def ask() -> _Answer:
-        backend = LocalBackend(settings.root, settings.db)
-        try:
+        async with open_backend(settings) as backend:
             return await question(backend)
-        finally:
-            await backend.close()
 
     return asyncio.run(ask())
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evalgate.cli.options import Apps, Cwd, Db, ExcludeTags, Filters, Keyword, Tags
+from evalgate.cli.options import Apps, Cwd, Db, ExcludeTags, Filters, Keyword, Tags, Url
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.invocation import Invocation
@@ -21,7 +21,16 @@ from evalgate.runner.capture import routed_output
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
 
 # The flags that change what a case does or how it is graded, and so belong in a rerun line.
-_RERUN_FLAGS = ("strict", "virtual", "apps", "timeout", "model", "judge_model", "require_verdicts")
+_RERUN_FLAGS = (
+    "strict",
+    "virtual",
+    "apps",
+    "url",
+    "timeout",
+    "model",
+    "judge_model",
+    "require_verdicts",
+)
 
 
 @eval_commands.command()
@@ -35,6 +44,7 @@ def run(
     ] = None,
     cwd: Cwd = None,
     apps: Apps = None,
+    url: Url = None,
     db: Db = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")] = None,
@@ -70,6 +80,7 @@ def run(
         strict=strict,
         virtual=virtual,
         apps=apps,
+        url=url,
         db=db,
         junit=junit,
         json=json,

@@ -1,21 +1,23 @@
 """Hash-first ensure: the definition is sent only when the backend does not have it."""
 
-from typing import Protocol
-
 from evalgate.client.backend import Backend
+from evalgate.definitions.suite import Suite
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.targets.base import TargetName
 
 
-class Storable(Protocol):
-    def stored_form(self) -> tuple[JsonObject, str]:
-        """The masked definition, and its hash."""
-
-
-async def ensure_suite(backend: Backend, suite: Storable, *, dry_run: bool = False) -> JsonObject:
+async def ensure_suite(
+    backend: Backend, suite: Suite, *, dry_run: bool = False, external: bool | None = None
+) -> JsonObject:
+    """A target given as an object is `external`, unless the caller has just ensured it too."""
     definition, digest = suite.stored_form()
+    if external is None:
+        external = not isinstance(suite.target, TargetName)
     # The definition's name rather than the suite's, because it is masked.
-    name = definition["name"]
-    reply = await backend.ensure_suite(name, digest, dry_run=dry_run)
+    probe = {"name": definition["name"], "contentHash": digest, "external": external}
+    if dry_run:
+        probe["dryRun"] = True
+    reply: JsonObject = await backend.call("ensure_suite", probe, trusted=True)
     if reply["result"] == "definitionRequired":
-        reply = await backend.ensure_suite(name, digest, definition, dry_run=dry_run)
+        reply = await backend.call("ensure_suite", probe | {"definition": definition}, trusted=True)
     return reply

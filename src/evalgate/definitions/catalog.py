@@ -1,13 +1,17 @@
 """Binds what travels by name to the module-level objects of the user's code."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
+from evalgate.definitions.agent import agent_from_wire
+from evalgate.definitions.flow import flow_from_wire
 from evalgate.graders.custom import check
 from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.jsonvalue import JsonObject, canonical
+from evalgate.schema.secrets import MARKER
 from evalgate.schema.tracebacks import is_project_file
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.function import FunctionTarget
@@ -23,6 +27,18 @@ class Catalog:
 
     modules: list[ModuleType] = field(default_factory=list)
     near: ModuleType | None = None
+    # Saved flows and agents, each {"type", "id", "name", "definition"}.
+    saved: Sequence[JsonObject] = ()
+    serves_requests: bool = False
+    # The targets that were asked for and not found.
+    missed: list[TargetName] | None = None
+
+    def with_saved(self, saved: Sequence[JsonObject]) -> "Catalog":
+        return replace(self, saved=saved)
+
+    def for_requests(self) -> "Catalog":
+        """For a server: saved definitions win, and a name reaches only what was declared."""
+        return replace(self, serves_requests=True)
 
     def seen_from(self, module: ModuleType | None) -> "Catalog":
         return replace(self, near=module)
@@ -36,28 +52,58 @@ class Catalog:
         return _only(tools, self.near, f"tool {name!r}")
 
     def find_target(self, wanted: TargetName) -> Target | None:
+        saved = next(
+            (
+                t
+                for t in self.saved
+                if t["type"] == wanted.type and wanted.name in (t["name"], t["id"])
+            ),
+            None,
+        )
+        if saved:
+            wanted = TargetName(wanted.type, saved["name"])
+        if self.serves_requests:
+            found = _from_saved(saved) or self._in_code(wanted)
+        else:
+            found = self._in_code(wanted) or _from_saved(saved)
+        if found is None and self.missed is not None:
+            self.missed.append(wanted)
+        return found
+
+    def _in_code(self, wanted: TargetName) -> Target | None:
         subject = f"{wanted.type} {wanted.name!r}"
         declared = [
             (module, target)
             for module, target in self._members(Target)
             if (target.type, target.name) == (wanted.type, wanted.name)
         ]
-        if declared or wanted.type != "flow":
+        if declared or wanted.type != "flow" or self.serves_requests:
             return _only(declared, self.near, subject)
         fn = _only(self._functions(wanted.name), self.near, subject)
         return FunctionTarget(fn, wanted.name) if fn else None
 
     def unknown_target(self, wanted: TargetName) -> ConfigError:
         names = {t.name for _, t in self._members(Target) if t.type == wanted.type}
+        names |= {t["name"] for t in self.saved if t["type"] == wanted.type and _is_runnable(t)}
+        remedy = (
+            "start the server with --app MODULE"
+            if self.serves_requests
+            else "import it in the suite file, or name its module with --app or the `apps` setting"
+        )
         return ConfigError(
             f"no {wanted.type} is named {wanted.name!r}. {suggestion(wanted.name, names)} "
-            "Import it in the suite file, or name its module with --app or the `apps` setting."
+            f"Save it with `evalgate {wanted.type}s ensure`, or {remedy}."
         )
 
     def bind_check(self, grader: check) -> check:
         name = str(grader.name)
         declared = [(m, c.fn) for m, c in self._members(check) if c.name == name and c.fn]
-        fn = _only(declared or self._functions(name), self.near, f"check {name!r}")
+        functions = self._functions(name)
+        if self.serves_requests:
+            functions = [
+                (m, fn) for m, fn in functions if [*inspect.signature(fn).parameters] == ["run"]
+            ]
+        fn = _only(declared or functions, self.near, f"check {name!r}")
         if fn is None:
             raise ConfigError(
                 f"the check {name!r} has no function here. "
@@ -73,6 +119,21 @@ class Catalog:
         """A name is data, so it reaches no library function that a module happens to import."""
         found = [(module, vars(module).get(name)) for module in self.modules]
         return [(m, fn) for m, fn in found if inspect.isfunction(fn) and _belongs(fn, m)]
+
+
+def _is_runnable(saved: JsonObject) -> bool:
+    return bool(saved["definition"]) and not saved["definition"].get("external")
+
+
+def _from_saved(saved: JsonObject | None) -> Target | None:
+    if saved is None or not _is_runnable(saved):
+        return None
+    if MARKER in canonical(saved["definition"]):
+        raise ConfigError(
+            f"the saved {saved['type']} {saved['name']!r} holds a masked secret, which cannot be "
+            "run as if it were the original. Keep secrets out of its definition."
+        )
+    return (agent_from_wire if saved["type"] == "agent" else flow_from_wire)(saved["definition"])
 
 
 def _belongs(fn: Callable[..., Any], module: ModuleType) -> bool:

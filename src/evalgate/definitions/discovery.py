@@ -24,7 +24,7 @@ _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FoundSuite:
     suite: Suite
     path: Path

@@ -240,14 +240,16 @@ def _entries(cases: object, shared: tuple[Grader, ...]) -> tuple[SuiteCase, ...]
     return tuple(entries.values())
 
 
-def suite_case(given: object, shared: tuple[Grader, ...]) -> SuiteCase:
+def suite_case(
+    given: object, shared: tuple[Grader, ...], *, allow_ungraded: bool = False
+) -> SuiteCase:
     if not isinstance(given, Case | Mapping):
         hint = "; unpack a list with *" if isinstance(given, list) else ""
         raise DefinitionError(f"a case is a Case or a dict, not a {type(given).__name__}{hint}")
     case = given if isinstance(given, Case) else case_from_wire(given)
     graders = shared + case.expect
     try:
-        if not graders:
+        if not graders and not allow_ungraded:
             raise DefinitionError(
                 "it has no grader, so nothing would be checked. "
                 "Add expect=[...] to it or graders=[...] to the suite.",

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from evalgate.definitions.suite import Suite, define_eval, forget_definition
+from evalgate.definitions.suite import Suite, define_eval, forget_definition, suite_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 
@@ -17,6 +17,7 @@ _ARGUMENTS = {
     "recordedToolMode": "recorded_tool_mode",
     "recordedToolUnmatchedPolicy": "recorded_tool_unmatched_policy",
 }
+_STAND_IN = {"name": "any", "expect": [{"kind": "no_error"}]}
 
 
 def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
@@ -29,3 +30,11 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
     suite = define_eval(**{_ARGUMENTS[key]: value for key, value in given.items()})
     forget_definition(suite)
     return dataclasses.replace(suite, graders=graders, source=None)
+
+
+def saved_suite(definition: Mapping[str, Any]) -> Suite:
+    """A case that was added by API may have no grader. It runs, and never passes."""
+    cases = definition["cases"]
+    shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN]})
+    entries = tuple(suite_case(case, (), allow_ungraded=True) for case in cases)
+    return dataclasses.replace(shell, entries=entries)

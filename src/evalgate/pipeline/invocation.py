@@ -1,45 +1,24 @@
-"""One invocation of the gate: discover, plan, ensure, run, record."""
+"""One invocation of the gate: discover, ensure, plan, run, record."""
 
-import asyncio
+import functools
 import time
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from typing import Protocol
 
 from evalgate.client.backend import Backend
-from evalgate.client.ensure import ensure_suite
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
-from evalgate.definitions.suite import DEFAULT_TIMEOUT
 from evalgate.gate.verdict import Policy
-from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.models import model_options, open_models
-from evalgate.pipeline.recording import Recorder
+from evalgate.pipeline.models import open_models
+from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
-from evalgate.runner.plan import Plan, plan_suite
-from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
-from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Attempt, CaseResult, Problem, Results, SuiteResult
-from evalgate.schema.secrets import mask_json
+from evalgate.schema.results import Problem, Results
 
-
-class Observer(Protocol):
-    def begin(self, total_cases: int, policy: Policy) -> None: ...
-    def suite_started(self, suite: SuiteResult) -> None: ...
-    def case_finished(self, suite: SuiteResult, case: CaseResult) -> None: ...
-    def suite_finished(self, suite: SuiteResult) -> None: ...
-    def warn(self, message: str) -> None: ...
-
-
-@dataclass
-class _Job:
-    found: FoundSuite
-    plan: Plan
-    result: SuiteResult
-    content_hash: str | None = None
+_MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
 
 
 class Invocation:
@@ -51,7 +30,6 @@ class Invocation:
         self._policy = policy
         self._observer = observer
         self._results = Results()
-        self._models = open_models(settings)
 
     def run(self, session: Session) -> Results:
         """Whatever goes wrong is in the results, beside the cases that finished."""
@@ -65,10 +43,8 @@ class Invocation:
                 results.problems += workspace.problems
                 for warning in workspace.warnings:
                     self._observer.warn(warning)
-                jobs = [] if results.problems else self._plan(workspace)
                 if not results.problems and not session.interrupted:
-                    results.suites = [job.result for job in jobs]
-                    session.run(self._run_jobs(workspace, jobs))
+                    session.run(self._plan_and_run(workspace))
             finally:
                 session.raising = False
         except Interrupted:
@@ -79,141 +55,88 @@ class Invocation:
         results.duration_ms = (time.perf_counter() - started) * 1000
         return results
 
-    def _note(self, error: EvalgateError, file: str | None = None) -> None:
-        problem = Problem(str(error), file, error.exit_code)
+    def _note(self, error: EvalgateError) -> None:
+        problem = Problem(str(error), None, error.exit_code)
         if problem not in self._results.problems:
             self._results.problems.append(problem)
 
-    def _plan(self, workspace: Workspace) -> list[_Job]:
+    async def _plan_and_run(self, workspace: Workspace) -> None:
+        async with AsyncExitStack() as stack:
+
+            @functools.cache
+            def backend() -> Backend:
+                opened = make_backend(self._settings)
+                stack.push_async_callback(opened.close)
+                return opened
+
+            models = open_models(self._settings)
+            stack.push_async_callback(models.close)
+            jobs = await self._plan(
+                workspace, Planner(self._settings, self._policy, models, backend)
+            )
+            if self._results.problems:
+                return
+            self._results.suites = [job.result for job in jobs.values()]
+            self._observer.begin(sum(len(s.cases) for s in self._results.suites), self._policy)
+            # One suite at a time: a suite's fixture and its imports are not another's to see.
+            for found, job in jobs.items():
+                workspace.importer.activate(found.path)
+                self._observer.suite_started(job.result)
+                await job.run(self._observer, self._note)
+                self._observer.suite_finished(job.result)
+        if self._settings.model:
+            _require_model_used(list(jobs.values()))
+
+    async def _converge(
+        self, workspace: Workspace, planner: Planner
+    ) -> dict[FoundSuite, Converged]:
+        """Filters never narrow what is ensured."""
         chosen = self._selection.suites(workspace)
-        self._selection.require_matches([found.suite.entries for found in chosen])
-        jobs = []
-        for found in chosen:
-            suite = found.suite
-            if not (entries := self._selection.cases(suite.entries)):
+        stores = not all(found.suite.virtual for found in chosen)
+        converged = {}
+        for found in workspace.suites if stores else chosen:
+            suite = await planner.converge(found.suite)
+            if found in chosen:
+                converged[found] = suite
+                continue
+            for warning in suite.result.warnings:
+                self._observer.warn(warning)
+        return converged
+
+    async def _plan(self, workspace: Workspace, planner: Planner) -> dict[FoundSuite, Job]:
+        suites = await self._converge(workspace, planner)
+        for converged in suites.values():
+            if not converged.entries:
+                raise ConfigError(
+                    f"Every case of {converged.suite.name} was disabled or deleted outside the "
+                    "repository, so nothing would be checked. See `evalgate suites show`."
+                )
+        self._selection.require_matches([converged.entries for converged in suites.values()])
+        jobs = {}
+        for found, converged in suites.items():
+            if not (entries := self._selection.cases(converged.entries)):
                 continue
             workspace.importer.activate(found.path)
+            converged.result.file = found.file
+            converged.result.cases = blank_results(workspace, found, entries)
+            catalog = workspace.catalog.seen_from(found.module)
             try:
-                plan = plan_suite(
-                    suite,
-                    entries,
-                    workspace.catalog.seen_from(found.module),
-                    self._models,
-                    model_options(self._settings),
-                    timeout=self._timeout(suite.timeout),
-                    concurrency=self._settings.concurrency,
-                )
-            except EvalgateError as error:
-                self._results.problems.append(Problem(f"suite {suite.name!r}: {error}", found.file))
-                continue
-            cases = blank_results(workspace, found, entries)
-            result = SuiteResult(suite.name, suite.target.type, cases, found.file, suite.min_score)
-            result.warnings += plan.warnings
-            jobs.append(_Job(found, plan, result))
+                jobs[found] = await planner.job(converged, self._selection.case_filter, catalog)
+            except ConfigError as error:
+                message = f"suite {found.suite.name!r}: {error}"
+                self._results.problems.append(Problem(message, found.file))
         return jobs
 
-    def _timeout(self, suites_own: float) -> float:
-        """The flag beats a suite's own timeout, which beats a project-wide setting."""
-        if "timeout" in self._settings.flagged or suites_own == DEFAULT_TIMEOUT:
-            return self._settings.timeout or suites_own
-        return suites_own
 
-    async def _run_jobs(self, workspace: Workspace, jobs: list[_Job]) -> None:
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._models.close)
-            backend = None
-            if not (self._settings.virtual or all(job.found.suite.virtual for job in jobs)):
-                backend = await stack.enter_async_context(open_backend(self._settings))
-                await self._ensure(workspace, jobs, backend)
-            await self._run_all(workspace, jobs, backend)
-        if self._settings.model:
-            self._require_model_used(jobs)
-
-    def _require_model_used(self, jobs: list[_Job]) -> None:
-        """A pass on the usual model must not be taken for a pass on the one that was asked for."""
-        unmoved = [
-            job
-            for job in jobs
-            if not job.plan.runtime.override_was_read
-            and any(
-                not (a.error or a.undecided) for case in job.result.cases for a in case.attempts
-            )
-        ]
-        message = "--model had no effect: the target never read it. Code calls current_model()."
-        if len(unmoved) == len(jobs):
-            raise ConfigError(message)
-        for job in unmoved:
-            job.result.warnings.append(message)
-
-    async def _ensure(self, workspace: Workspace, jobs: list[_Job], backend: Backend) -> None:
-        selected = {job.found.suite: job for job in jobs}
-        for found in workspace.suites:
-            if not found.suite.virtual:
-                reply = await ensure_suite(backend, found.suite)
-                if job := selected.get(found.suite):
-                    job.result.ensure, job.result.suite_id = reply["result"], reply["suiteId"]
-                    job.content_hash = reply["contentHash"]
-
-    async def _run_all(
-        self, workspace: Workspace, jobs: list[_Job], backend: Backend | None
-    ) -> None:
-        self._observer.begin(sum(len(job.result.cases) for job in jobs), self._policy)
-        # One suite at a time: a suite's fixture and its imports are not another's to see.
-        for job in jobs:
-            workspace.importer.activate(job.found.path)
-            self._observer.suite_started(job.result)
-            await self._run_job(job, backend if job.result.suite_id else None)
-            self._observer.suite_finished(job.result)
-
-    async def _run_job(self, job: _Job, backend: Backend | None) -> None:
-        result = job.result
-        recorder = await self._start_recording(job, backend) if backend else None
-
-        async def on_graded(graded: Graded) -> None:
-            case = result.cases[graded.case_index]
-            case.attempts.append(graded.attempt)
-            self._observer.case_finished(result, case)
-            if recorder:
-                await recorder.add(graded)
-
-        undecided = None
-        try:
-            undecided = await run_plan(job.plan, on_graded)
-            for case in result.cases if undecided else ():
-                case.attempts = case.attempts or [Attempt()]
-                for attempt in case.attempts:
-                    attempt.undecided = undecided
-        finally:
-            try:
-                if recorder:
-                    await asyncio.shield(recorder.finish(undecided))
-            except EvalgateError as error:
-                self._note(error)
-
-    async def _start_recording(self, job: _Job, backend: Backend) -> Recorder | None:
-        result = job.result
-        request: JsonObject = {
-            "suiteId": result.suite_id,
-            "contentHash": job.content_hash,
-            "strict": self._policy.strict,
-            "requireVerdicts": self._policy.require_verdicts,
-            "minScore": result.min_score,
-            "file": result.file,
-            "cases": [
-                {
-                    "name": mask_json(case.name),
-                    "fingerprint": case.fingerprint,
-                    "tags": mask_json(list(case.tags)),
-                    "file": case.file,
-                    "line": case.line,
-                }
-                for case in result.cases
-            ],
-        }
-        try:
-            run_id: str = (await backend.start_run(request))["runId"]
-        except EvalgateError as error:
-            self._note(error)
-            return None
-        result.run_id = run_id
-        return Recorder(backend, run_id)
+def _require_model_used(jobs: list[Job]) -> None:
+    """A pass on the usual model must not be taken for a pass on the one that was asked for."""
+    unmoved = [
+        job
+        for job in jobs
+        if not job.read_model_override
+        and any(not (a.error or a.undecided) for case in job.result.cases for a in case.attempts)
+    ]
+    if len(unmoved) == len(jobs):
+        raise ConfigError(_MODEL_UNUSED)
+    for job in unmoved:
+        job.result.warnings.append(_MODEL_UNUSED)

@@ -49,7 +49,10 @@ class Recorder:
         await asyncio.shield(self._sender)
         if self._failure:
             raise self._failure
-        await self._backend.finish_run(self._run_id, undecided)
+        await self._call("finish_run", {"undecided": undecided})
+
+    async def _call(self, name: str, request: JsonObject) -> None:
+        await self._backend.call(name, {"runId": self._run_id} | request, trusted=True)
 
     async def _send(self) -> None:
         try:
@@ -61,7 +64,7 @@ class Recorder:
                 self._due.clear()
                 self._room.set()
                 if batch:
-                    await self._backend.add_results(self._run_id, batch)
+                    await self._call("add_results", {"results": batch})
         except EvalgateError as error:
             self._failure = error
         finally:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalgate.definitions.discovery import SUFFIX, FoundSuite, Workspace
+from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
 from evalgate.schema.errors import ConfigError, suggestion
 
@@ -46,18 +47,12 @@ class Selection:
             chosen |= matched
         return [f for f in found if f.suite.name in chosen or not self.filters]
 
+    @property
+    def case_filter(self) -> CaseFilter:
+        return CaseFilter(self.keyword, self.tags, self.exclude_tags)
+
     def cases(self, entries: Sequence[SuiteCase]) -> Sequence[SuiteCase]:
-        if not (self.keyword or self.tags or self.exclude_tags):
-            return entries
-        keyword = (self.keyword or "").casefold()
-        wanted, unwanted = set(self.tags), set(self.exclude_tags)
-        return [
-            entry
-            for entry in entries
-            if keyword in entry.case.name.casefold()
-            and (not wanted or not wanted.isdisjoint(entry.case.tags))
-            and unwanted.isdisjoint(entry.case.tags)
-        ]
+        return self.case_filter.apply(entries)
 
     def require_matches(self, suites: Sequence[Sequence[SuiteCase]]) -> None:
         if self.tags:

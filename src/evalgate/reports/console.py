@@ -5,7 +5,7 @@ from typing import TextIO, TypeAlias
 
 from evalgate.gate.statistics import wilson_interval
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict, decide_case
-from evalgate.reports.failure import describe, excuse, heading, interruption, reason
+from evalgate.reports.failure import describe, excuse, heading, interruption, reason, suite_notes
 from evalgate.reports.progress import Progress, tally
 from evalgate.reports.spend import spend_line
 from evalgate.reports.terminal import Screen
@@ -56,6 +56,9 @@ class Console:
     def case_finished(self, suite: SuiteResult, case: CaseResult) -> None:
         self._progress.suite_name = suite.name
         self._progress.count(decide_case(case, self._policy).status)
+
+    def cases_finished_elsewhere(self, count: int) -> None:
+        self._progress.advance(count)
 
     def suite_finished(self, suite: SuiteResult) -> None:
         if not self._screen.is_terminal:
@@ -152,7 +155,7 @@ class Console:
             self._screen.say(f"  spent: {spent}")
         if suite.status == "failed" and result.min_score == 0:
             self._screen.say("  A suite in which nothing passes never passes.")
-        for message in result.warnings:
+        for message in suite_notes(result):
             if message not in self._warned:
                 self._screen.say(f"  warning: {message}")
 

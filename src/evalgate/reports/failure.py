@@ -131,3 +131,14 @@ def _indent(text: str, width: int, limit: int = 4000) -> str:
 def _field(label: str, text: str) -> str:
     width = len(label) + 3
     return f"  {label} {_indent(text, width, 1200)[width:]}"
+
+
+def suite_notes(suite: SuiteResult) -> list[str]:
+    """The suite's warnings, and the cases that were changed outside the repository."""
+    changed: dict[str, list[str]] = {}
+    for item in suite.drift:
+        changed.setdefault(item["change"], []).append(item["name"])
+    return suite.warnings + [
+        f"{change} outside the repository: {one_line(shorten(', '.join(names), 2000))}"
+        for change, names in changed.items()
+    ]

@@ -33,14 +33,14 @@ def render_json(verdict: Verdict) -> bytes:
         **spend_fields(case for suite in verdict.suites for case in suite.result.cases),
         "durationMs": _milliseconds(verdict.duration_ms),
         "errors": errors,
-        "suites": [_suite(suite, verdict.policy) for suite in verdict.suites],
+        "suites": [suite_report(suite, verdict.policy) for suite in verdict.suites],
     }
     # Many parsers refuse a lone surrogate even when it is escaped, so it is spelled out as text.
     text = _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", readable(report))
     return f"{text}\n".encode()
 
 
-def _suite(suite: SuiteVerdict, policy: Policy) -> JsonObject:
+def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     result = suite.result
     return {
         "name": mask(result.name),

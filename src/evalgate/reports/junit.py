@@ -6,7 +6,14 @@ from xml.etree import ElementTree
 from junit_xml import TestCase, TestSuite
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
-from evalgate.reports.failure import describe, excuse, interruption, outcome_line, reason
+from evalgate.reports.failure import (
+    describe,
+    excuse,
+    interruption,
+    outcome_line,
+    reason,
+    suite_notes,
+)
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.text import shorten, shorten_middle
 
@@ -61,7 +68,9 @@ class _Document:
             [self._case(name, suite, case) for case in suite.cases],
             file=result.file and one_line(result.file),
             properties={key: value for key, value in facts.items() if value is not None},
-            stdout=_clip("\n".join(f"warning: {text}" for text in result.warnings), _MAX_DETAIL),
+            stdout=_clip(
+                "\n".join(f"warning: {text}" for text in suite_notes(result)), _MAX_DETAIL
+            ),
         )
 
     def _case(self, classname: str, suite: SuiteVerdict, case: CaseVerdict) -> TestCase:

@@ -55,6 +55,10 @@ class Progress:
         self._done += 1
         self._counts[status] += 1
 
+    def advance(self, count: int) -> None:
+        """For cases whose status is not known yet."""
+        self._done += count
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Takes the bar off the screen while lines are written. The next frame puts it back."""

@@ -1,0 +1,76 @@
+"""A suite whose target runs in this process. Its results go to the backend as they finish."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evalgate.client.backend import Backend
+from evalgate.pipeline.job import Job, Observer
+from evalgate.pipeline.recording import Recorder
+from evalgate.runner.plan import Plan
+from evalgate.runner.suite import Graded, run_plan
+from evalgate.schema.errors import EvalgateError
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import Attempt
+from evalgate.schema.secrets import mask, mask_json
+
+
+@dataclass
+class LocalJob(Job):
+    plan: Plan
+    # None when the suite is virtual.
+    backend: Backend | None
+
+    @property
+    def read_model_override(self) -> bool:
+        return self.plan.runtime.override_was_read
+
+    async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
+        result = self.result
+        recorder = await self._start_recording(self.backend) if self.backend else None
+
+        async def on_graded(graded: Graded) -> None:
+            case = result.cases[graded.case_index]
+            case.attempts.append(graded.attempt)
+            observer.case_finished(result, case)
+            if recorder:
+                await recorder.add(graded)
+
+        undecided = None
+        try:
+            undecided = await run_plan(self.plan, on_graded)
+            for case in result.cases if undecided else ():
+                case.attempts = case.attempts or [Attempt()]
+                for attempt in case.attempts:
+                    attempt.undecided = undecided
+        finally:
+            try:
+                if recorder:
+                    await asyncio.shield(recorder.finish(undecided))
+            except EvalgateError as error:
+                note(error)
+
+    async def _start_recording(self, backend: Backend) -> Recorder:
+        result = self.result
+        request: JsonObject = {
+            "idempotencyKey": os.urandom(16).hex(),
+            "strict": self.policy.strict,
+            "requireVerdicts": self.policy.require_verdicts,
+            "minScore": result.min_score,
+            "file": result.file,
+            "drift": result.drift,
+            "cases": [
+                {
+                    "name": mask(case.name),
+                    "fingerprint": case.fingerprint,
+                    "tags": mask_json(list(case.tags)),
+                    "file": case.file,
+                    "line": case.line,
+                }
+                for case in result.cases
+            ],
+        }
+        run_id: str = (await self.call_on_own_suite(backend, "start_run", request))["runId"]
+        result.run_id = run_id
+        return Recorder(backend, run_id)
