@@ -19,6 +19,9 @@ _COMMANDS = {
     "history": "history:history",
     "decompose": "decompose:decompose",
     "show": "history:show",
+    "serve": "serve:serve",
+    "worker": "serve:worker",
+    "keys": "keys:commands",
 }
 
 

@@ -1,0 +1,88 @@
+"""`evalgate keys`: who may use a server."""
+
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evalgate.cli.options import Cwd, Db
+from evalgate.cli.output import echo
+from evalgate.pipeline.settings import load_settings
+from evalgate.reports.terminal import table
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.operations.base import SCOPES
+
+if TYPE_CHECKING:
+    from evalgate.store.database import Store
+
+commands = typer.Typer(help="Create, list and revoke a server's API keys.", no_args_is_help=True)
+
+
+@commands.command()
+def create(
+    account: Annotated[
+        str, typer.Option(metavar="NAME", help="The only account that the key sees.")
+    ] = "default",
+    scopes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--scope", metavar="SCOPE", help=f"{', '.join(SCOPES)}. Repeatable. Default: all."
+        ),
+    ] = None,
+    daily_limit: Annotated[
+        int | None, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Suite runs a UTC day.")
+    ] = None,
+    db: Db = None,
+    cwd: Cwd = None,
+) -> None:
+    """Print a new key. Only its hash is stored, so it is never shown again."""
+    from evalgate.service.keys import create_key
+
+    with closing(_open_store(cwd, db)) as store:
+        echo(create_key(store, account, scopes or (), daily_limit))
+
+
+@commands.command("list")
+def list_(db: Db = None, cwd: Cwd = None) -> None:
+    """List the keys, oldest first."""
+    from evalgate.service.keys import list_keys
+
+    with closing(_open_store(cwd, db)) as store:
+        keys = list_keys(store)
+    headers = ("ID", "ENDS IN", "ACCOUNT", "CREATED", "STATUS", "DAILY LIMIT", "SCOPES")
+    none = f"{store.label} has no keys. `evalgate keys create` makes one."
+    echo(table(headers, map(_row, keys)) if keys else none)
+
+
+@commands.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="ID", help="A key's id, or the key itself.")],
+    db: Db = None,
+    cwd: Cwd = None,
+) -> None:
+    """Refuse a key from now on."""
+    from evalgate.service.keys import revoke_key
+
+    with closing(_open_store(cwd, db)) as store:
+        echo(f"{revoke_key(store, key)}: revoked")
+
+
+def _open_store(cwd: Path | None, db: str | None) -> "Store":
+    from evalgate.store.database import Store
+
+    settings = load_settings(cwd, db=db)
+    return Store(settings.root, settings.db)
+
+
+def _row(key: JsonObject) -> list[object]:
+    return [
+        key["id"],
+        key["ending"],
+        key["account"],
+        f"{datetime.fromtimestamp(key['createdAt']):%Y-%m-%d %H:%M}",
+        "revoked" if key["revoked"] else "active",
+        "none" if key["dailyLimit"] is None else key["dailyLimit"],
+        ",".join(key["scopes"]),
+    ]

@@ -1,0 +1,89 @@
+"""`evalgate serve` and `evalgate worker`: the commands that run until they are stopped."""
+
+import importlib.util
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evalgate.cli.options import Apps, Cwd, Db
+from evalgate.cli.output import echo, echo_error
+from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.schema.errors import ConfigError, Interrupted
+
+if TYPE_CHECKING:
+    from evalgate.service.context import Service
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option("--host", metavar="HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
+    ] = 8000,
+    db: Db = None,
+    apps: Apps = None,
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Leave queued runs to `evalgate worker`.")
+    ] = False,
+    cwd: Cwd = None,
+) -> None:
+    """Serve the HTTP API, and work through queued runs."""
+    _require_extra("serve", "dbos", "fastapi", "uvicorn")
+    from evalgate.server.listening import address_of, listen, serve_http
+
+    settings = load_settings(cwd, db=db, apps=apps)
+    with listen(host, port) as listener:
+
+        async def answer(service: "Service") -> None:
+            echo(f"Serving {service.store.label} at {address_of(listener)}")
+            await serve_http(service, listener)
+
+        _until_stopped(settings, answer, works=not no_worker)
+
+
+def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
+    """Work through the runs that a server on the same database has queued."""
+    _require_extra("worker", "dbos")
+    import asyncio
+
+    async def wait(service: "Service") -> None:
+        echo(f"Working on the queue in {service.store.label}")
+        await asyncio.Event().wait()
+
+    _until_stopped(load_settings(cwd, db=db, apps=apps), wait, works=True)
+
+
+def _require_extra(command: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise ConfigError(
+            f"`evalgate {command}` needs the extra `server`. Install it from your clone of "
+            "evalgate: pip install 'path/to/evalgate[server]'"
+        )
+
+
+def _until_stopped(
+    settings: Settings, main: "Callable[[Service], Awaitable[None]]", *, works: bool
+) -> None:
+    from evalgate.definitions.discovery import load_apps
+    from evalgate.pipeline.session import Session
+    from evalgate.runner.capture import routed_output
+    from evalgate.worker.hosting import hosted_service
+
+    async def host() -> None:
+        async with hosted_service(settings, catalog, works=works) as service:
+            await main(service)
+
+    os.chdir(settings.folder)
+    # As in the gate, a target that prints, exits or blocks the loop harms only its own case.
+    with Session() as session, routed_output(echo_error):
+        try:
+            workspace = load_apps(settings.root, settings.folder, settings.apps)
+            if workspace.problems:
+                raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in workspace.problems))
+            catalog = workspace.catalog.for_requests()
+            session.run(host())
+        except Interrupted:
+            echo_error("Stopped while loading the apps.")

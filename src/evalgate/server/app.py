@@ -1,0 +1,96 @@
+"""The HTTP door: a route for each of `OPERATIONS`."""
+
+import asyncio
+import functools
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from evalgate.schema.errors import EvalgateError, Unavailable
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.operations import OPERATIONS
+from evalgate.schema.refusals import Unauthorized
+from evalgate.schema.version import __version__
+from evalgate.server.bodies import read_object
+from evalgate.server.openapi import document
+from evalgate.server.replies import error_reply, reply, routing_error_reply
+from evalgate.service.context import Caller, Service
+from evalgate.service.dispatch import perform, request_model
+from evalgate.service.keys import authenticate
+
+_log = logging.getLogger(__name__)
+
+
+def create_app(service: Service) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from a CDN.
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.add_exception_handler(HTTPException, routing_error_reply)
+    app.add_route("/health", _health)
+    app.add_route("/openapi.json", _openapi)
+    by_path: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, operation in OPERATIONS.items():
+        by_path[operation.path][operation.method] = name
+    # A fixed segment is tried before a parameter, which would match it too.
+    for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
+        app.add_route(path, _endpoint(service, by_path[path]), list(by_path[path]))
+    return app
+
+
+async def _health(request: Request) -> Response:
+    return reply({"status": "ok", "version": __version__})
+
+
+def _openapi(request: Request) -> Response:
+    return reply(document())
+
+
+def _endpoint(service: Service, names: dict[str, str]) -> Callable[[Request], Awaitable[Response]]:
+    async def answer(request: Request) -> Response:
+        name = names["GET" if request.method == "HEAD" else request.method]
+        try:
+            caller = await _caller(service, request)
+            result = await perform(service, caller, name, await _fields(request, name))
+            queued = request.method == "POST" and result.get("mode") == "batch"
+            return reply(result, 202 if queued else OPERATIONS[name].status)
+        except asyncio.CancelledError:
+            return error_reply(Unavailable("the server is stopping. Try again."), name)
+        except Exception as error:
+            return error_reply(error, name)
+
+    return answer
+
+
+async def _caller(service: Service, request: Request) -> Caller:
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise Unauthorized(
+            "send an API key, as `Authorization: Bearer <key>`. "
+            "Make one with `evalgate keys create`.",
+            "MISSING_API_KEY",
+        )
+    try:
+        return await asyncio.to_thread(authenticate, service.store, key.strip())
+    except Unauthorized:
+        raise
+    except EvalgateError as error:
+        # It says where the database is, which is not for a caller who is still unknown.
+        _log.error("%s", error)
+        raise Unavailable("the server cannot use its database; its log says why.") from None
+
+
+async def _fields(request: Request, name: str) -> JsonObject:
+    fields: JsonObject = dict(request.query_params)
+    if request.method not in ("GET", "HEAD"):
+        fields |= await read_object(request)
+    key = request.headers.get("idempotency-key")
+    if key and fields.get("idempotencyKey") is None and _takes_idempotency_key(name):
+        fields["idempotencyKey"] = key
+    return fields | request.path_params
+
+
+@functools.cache
+def _takes_idempotency_key(name: str) -> bool:
+    return "idempotency_key" in request_model(name).model_fields

@@ -1,0 +1,70 @@
+"""The socket, and uvicorn on it."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from evalgate.schema.errors import ConfigError
+from evalgate.schema.text import quote
+from evalgate.server.app import create_app
+from evalgate.service.context import Service
+
+# How long requests under way get to finish, once the server is told to stop.
+_DRAIN_SECONDS = 2
+# Longer than clients and proxies keep an idle connection, so it is never closed as they send.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command owns the signals, and stops the server by cancelling it."""
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if not host.strip():
+        # To a socket it means every address, which an unset variable should not choose.
+        raise ConfigError("--host is empty. Give 127.0.0.1, or 0.0.0.0 for every address.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError, ValueError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConfigError(
+            f"cannot listen on {quote(host)}, port {port}: {cause}. "
+            "Choose another with --port or --host."
+        ) from None
+    # Connections inherit it. Without it, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def serve_http(service: Service, listener: socket.socket) -> None:
+    """Serves until it is cancelled."""
+    config = uvicorn.Config(
+        create_app(service),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving

@@ -1,0 +1,84 @@
+"""The OpenAPI document, from `OPERATIONS` and their request models."""
+
+import functools
+import re
+from http import HTTPStatus
+
+from pydantic.json_schema import models_json_schema
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.operations import OPERATIONS
+from evalgate.schema.version import __version__
+from evalgate.service.dispatch import request_model
+
+_SCHEMAS = "#/components/schemas/"
+_TEXT = {"type": "string"}
+_OBJECT = {"type": "object"}
+_DETAIL = _OBJECT | {"properties": {"path": _TEXT, "message": _TEXT}}
+_ERROR = _OBJECT | {
+    "required": ["error"],
+    "properties": {"error": _TEXT, "code": _TEXT, "details": {"type": "array", "items": _DETAIL}},
+}
+
+
+@functools.cache
+def document() -> JsonObject:
+    models = {name: request_model(name) for name in OPERATIONS}
+    references, definitions = models_json_schema(
+        [(model, "validation") for model in dict.fromkeys(models.values())],
+        ref_template=_SCHEMAS + "{model}",
+    )
+    schemas = definitions.get("$defs", {})
+    health = {"operationId": "health", "security": [], "responses": {"200": _json("OK", _OBJECT)}}
+    paths: JsonObject = {"/health": {"get": health}}
+    for name, operation in OPERATIONS.items():
+        request = schemas[references[models[name], "validation"]["$ref"].removeprefix(_SCHEMAS)]
+        paths.setdefault(operation.path, {})[operation.method.lower()] = _describe(name, request)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "evalgate", "version": __version__},
+        "security": [{"apiKey": []}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas | {"Error": _ERROR},
+            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _describe(name: str, request: JsonObject) -> JsonObject:
+    operation = OPERATIONS[name]
+    in_path = re.findall(r"\{(\w+)\}", operation.path)
+    fields = {k: v for k, v in request.get("properties", {}).items() if k not in in_path}
+    required = [key for key in request.get("required", ()) if key in fields]
+    parameters = [_parameter(key, "path", _TEXT, required=True) for key in in_path]
+    responses = {
+        str(operation.status): _json(HTTPStatus(operation.status).phrase, _OBJECT),
+        "default": _json("A refusal or a failure", {"$ref": f"{_SCHEMAS}Error"}),
+    }
+    described = {
+        "operationId": name,
+        "summary": name.replace("_", " ").capitalize(),
+        "description": f"Needs the scope {' or '.join(operation.scopes)}.",
+        "tags": [operation.module],
+        "parameters": parameters,
+        "responses": responses,
+    }
+    if operation.method in ("GET", "DELETE"):
+        parameters += [_parameter(k, "query", v, required=k in required) for k, v in fields.items()]
+        return described
+    if "idempotencyKey" in fields:
+        parameters.append(_parameter("Idempotency-Key", "header", _TEXT, required=False))
+    if "mode" in fields:
+        responses["202"] = _json("Queued", _OBJECT)
+    body = request | {"properties": fields, "required": required}
+    content = {"application/json": {"schema": body}}
+    return described | {"requestBody": {"required": bool(required), "content": content}}
+
+
+def _parameter(name: str, place: str, schema: JsonObject, *, required: bool) -> JsonObject:
+    return {"name": name, "in": place, "required": required, "schema": schema}
+
+
+def _json(description: str, schema: JsonObject) -> JsonObject:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}

@@ -1,0 +1,57 @@
+"""The service of a process that stays up, with its durable queue."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+
+from evalgate.definitions.catalog import Catalog
+from evalgate.pipeline.backends import open_service
+from evalgate.pipeline.settings import Settings
+from evalgate.schema.errors import Unavailable
+from evalgate.service import jobs
+from evalgate.service.context import Service
+from evalgate.worker.queue import DurableQueue
+
+_SWEEP_SECONDS = 3
+# Fewer than the store has connections. Python's default, six on two cores, would let a few
+# writers that wait for a lock hold up every reader.
+_THREADS = 24
+
+_log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def hosted_service(
+    settings: Settings, catalog: Catalog, *, works: bool
+) -> AsyncIterator[Service]:
+    """Unless it `works`, the process queues jobs and leaves them to others."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    queue: DurableQueue
+
+    def make_queue(service: Callable[[], Service]) -> DurableQueue:
+        nonlocal queue
+        queue = DurableQueue(service)
+        return queue
+
+    service = open_service(settings, catalog, make_queue)
+    await asyncio.to_thread(queue.start, works=works)
+    sweeping = asyncio.create_task(_sweep(service))
+    try:
+        yield service
+    finally:
+        sweeping.cancel()
+        await queue.stop()
+        await service.models.close()
+        service.store.close()
+
+
+async def _sweep(service: Service) -> None:
+    while True:
+        try:
+            with suppress(Unavailable):
+                await jobs.enqueue_unfinished(service)
+        except Exception:
+            _log.exception("Unfinished runs could not be queued.")
+        await asyncio.sleep(_SWEEP_SECONDS)
