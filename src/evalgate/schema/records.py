@@ -27,6 +27,12 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         ],
         "usage": [_usage_record(usage) for usage in run.usage],
         "startedAt": run.started_at,
+        **attempt_record(attempt),
+    }
+
+
+def attempt_record(attempt: Attempt) -> JsonObject:
+    return {
         "outcomes": [_outcome_record(outcome) for outcome in attempt.outcomes],
         "outputExcerpt": attempt.output_excerpt,
         "error": attempt.error,
@@ -68,6 +74,8 @@ def suite_from_record(record: JsonObject) -> SuiteResult:
         min_score=record["minScore"],
         suite_id=record["suiteId"],
         run_id=record["runId"],
+        drift=list(record.get("drift", ())),
+        warnings=list(record.get("warnings", ())),
         cases=[
             CaseResult(
                 name=case["name"],
@@ -135,7 +143,7 @@ def _outcome_from_record(record: JsonObject) -> Outcome:
     return Outcome(
         grader_index=record["graderIndex"],
         kind=record["kind"],
-        label=record["label"],
+        label=record["label"] or record["kind"],
         severity=record["severity"],
         passed=record["passed"],
         reasoning=record["reasoning"],

@@ -1,123 +1,129 @@
-"""Records a suite run as it goes, and reads it back."""
+"""The life of a stored suite run, wherever its cases are run: begun, added to, closed."""
 
-from collections import defaultdict
-from datetime import UTC, datetime
-from typing import Any
+import time
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
-from evalgate.gate.verdict import Policy, SuiteVerdict, decide_suite
+from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import suite_from_record
-from evalgate.schema.refusals import Conflict, NotFound
+from evalgate.schema.refusals import Conflict
+from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
-from evalgate.store import runs, suite_runs, suites
+from evalgate.service import quota
+from evalgate.service.context import Caller
+from evalgate.service.run_records import decide, find_run, with_cases
+from evalgate.store import batches, runs, suite_runs
+from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import RUNNING
 
-# Small enough that other writers never wait long.
-_RESULTS_PER_TRANSACTION = 500
 
-
-def start_run(store: Store, account: str, request: JsonObject) -> JsonObject:
-    """The run keeps the hash and the cases it is given, whatever has been ensured since."""
-    with store.write(request["suiteId"]) as connection:
-        suite = suites.suite_by_id(connection, account, request["suiteId"])
-        if suite is None:
-            raise NotFound(f"there is no suite {quote(request['suiteId'])}. Ensure it again.")
-        return {"runId": suite_runs.insert_suite_run(connection, suite, request)}
-
-
-def add_results(store: Store, account: str, run_id: str, results: list[JsonObject]) -> None:
-    """The first result of a case and repeat stands, so sending it again does no harm."""
-    for start in range(0, len(results), _RESULTS_PER_TRANSACTION):
-        batch = results[start : start + _RESULTS_PER_TRANSACTION]
-        with store.write(run_id) as connection:
-            suite_run = _find(connection, account, run_id)
-            fresh = runs.unstored(connection, run_id, batch)
-            if fresh and suite_run.status != RUNNING:
-                raise Conflict(f"the run {run_id} is finished, and takes no more results")
-            runs.insert_runs(connection, suite_run, fresh)
-
-
-def finish_run(store: Store, account: str, run_id: str, undecided: str | None = None) -> JsonObject:
-    with store.write(run_id) as connection:
-        suite_run = _find(connection, account, run_id)
-        if suite_run.status == RUNNING:
-            if undecided:
-                runs.mark_undecided(connection, run_id, undecided)
-            verdict = _decide(_with_cases(connection, suite_run))
-            suite_runs.close_suite_run(
-                connection, run_id, verdict.status, verdict.score, verdict.passed_cases
-            )
-        return _summary(_find(connection, account, run_id))
-
-
-def history(
-    store: Store, account: str, suite_name: str | None = None, limit: int = 20
-) -> list[JsonObject]:
-    with store.read() as connection:
-        rows = suite_runs.newest_suite_runs(connection, account, suite_name, limit)
-    return [_summary(row) for row in rows]
-
-
-def get_run(store: Store, account: str, run_id: str) -> JsonObject:
-    """Each case's status is as it was graded: under the run's own policy."""
-    with store.read() as connection:
-        record = _with_cases(connection, _find(connection, account, run_id))
-    for case, verdict in zip(record["cases"], _decide(record).cases, strict=True):
-        case.update(status=verdict.status, passed=verdict.status == "passed")
-    return record
-
-
-def get_results(store: Store, account: str, run_id: str, case_name: str) -> list[JsonObject]:
-    with store.read() as connection:
-        _find(connection, account, run_id)
-        return runs.whole_runs(connection, run_id, case_name)
-
-
-def _find(connection: Connection, account: str, run_id: str) -> Row[Any]:
-    suite_run = suite_runs.suite_run_by_id(connection, account, run_id)
-    if suite_run is None:
-        raise NotFound(
-            f"there is no run {quote(run_id)}. `evalgate history` lists the stored runs."
-        )
-    return suite_run
-
-
-def _with_cases(connection: Connection, suite_run: Row[Any]) -> JsonObject:
-    attempts = defaultdict(list)
-    for summary in runs.run_summaries(connection, suite_run.id):
-        attempts[summary["case"]].append(summary)
-    selected = suite_runs.selected_cases(connection, suite_run.id)
-    cases = [case | {"attempts": attempts[case["name"]]} for case in selected]
-    return _summary(suite_run) | {"cases": cases}
-
-
-def _decide(record: JsonObject) -> SuiteVerdict:
-    return decide_suite(suite_from_record(record), Policy.of_stored(record))
-
-
-def _summary(suite_run: Row[Any]) -> JsonObject:
+def new_suite_run(
+    caller: Caller, request: JsonObject, definition: JsonObject, **columns: object
+) -> JsonObject:
+    """`columns` give its mode, its number of cases, and what identifies its saved suite."""
+    target_type = "flow" if definition["target"].get("flow") else "agent"
+    key, now = request.get("idempotencyKey"), time.time()
     return {
-        "runId": suite_run.id,
-        "suiteId": suite_run.suite_id,
-        "name": suite_run.name,
-        "file": suite_run.file,
-        "targetType": suite_run.target_type,
-        "contentHash": suite_run.content_hash,
-        "strict": suite_run.strict,
-        "requireVerdicts": suite_run.require_verdicts,
-        "minScore": suite_run.min_score,
-        "status": suite_run.status,
-        "passed": suite_run.status == "passed",
-        "score": suite_run.score,
-        "passedCases": suite_run.passed_cases,
-        "totalCases": suite_run.total_cases,
-        "startedAt": _timestamp(suite_run.started_at),
-        "finishedAt": suite_run.finished_at and _timestamp(suite_run.finished_at),
+        "id": new_id("eval"),
+        "account": caller.account,
+        "name_key": name_key(definition["name"]),
+        "name": definition["name"],
+        "target_type": target_type,
+        "target_name": definition["target"][target_type],
+        "file": request.get("file") and mask(request["file"]),
+        "idempotency_key": name_key(key) if key else None,
+        "model_override": request.get("modelOverride") and mask(request["modelOverride"]),
+        "model_override_used": False,
+        "strict": bool(request.get("strict")),
+        "require_verdicts": bool(request.get("requireVerdicts")),
+        "min_score": definition.get("minScore", 1.0),
+        "status": RUNNING,
+        "started_at": now,
+        "alive_at": now,
+        **dict.fromkeys(("score", "passed_cases", "finished_at", "problem", "problem_code")),
+        **columns,
     }
 
 
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+def require_hash(request: JsonObject, name: str, saved_hash: str | None) -> None:
+    if request.get("contentHash") not in (None, saved_hash):
+        raise Conflict(
+            f"the suite {quote(name)} has changed since it was ensured. Ensure it again.",
+            "SUITE_CHANGED",
+        )
+
+
+def earlier_try(
+    connection: Connection, caller: Caller, request: JsonObject, *, external: bool
+) -> JsonObject | None:
+    """The run that this request's idempotency key has begun already."""
+    key = request.get("idempotencyKey")
+    found = suite_runs.suite_run_by_key(connection, caller.account, name_key(key)) if key else None
+    if found is None:
+        return None
+    if (found["suite_id"], found["mode"] == "external") != (request["suiteId"], external):
+        raise Conflict(
+            f"the idempotencyKey belongs to the run {found['id']}, which another request began. "
+            "Give each run a key of its own.",
+            "IDEMPOTENCY_KEY_REUSED",
+        )
+    return found
+
+
+def begin(
+    connection: Connection,
+    caller: Caller,
+    suite_run: JsonObject,
+    cases: list[JsonObject],
+    notes: JsonObject,
+) -> None:
+    """The transaction must lock `quota.subject`."""
+    quota.reserve(connection, caller, suite_run["id"])
+    suite_runs.insert_suite_run(connection, suite_run, cases, notes)
+
+
+def store_results(connection: Connection, suite_run: JsonObject, results: list[JsonObject]) -> None:
+    """The first result of a case and repeat stands, so sending it again does no harm."""
+    fresh = runs.unstored(connection, suite_run["id"], results)
+    if fresh and suite_run["status"] != RUNNING:
+        raise Conflict(f"the run {suite_run['id']} is finished, and takes no more results")
+    runs.insert_runs(connection, suite_run, fresh)
+
+
+def closing_columns(record: JsonObject) -> JsonObject:
+    verdict = decide(record)
+    return {
+        "status": verdict.status,
+        "score": verdict.score,
+        "passed_cases": verdict.passed_cases,
+        "finished_at": time.time(),
+    }
+
+
+def close(
+    connection: Connection, suite_run: JsonObject, problem: EvalgateError | None = None
+) -> JsonObject:
+    """Decides the run, once. One that a `problem` cut short never passes, and is not counted."""
+    if suite_run["status"] != RUNNING:
+        return suite_run
+    run_id = suite_run["id"]
+    selected = suite_runs.selected_cases(connection, run_id)
+    results = runs.run_summaries(connection, run_id).values()
+    columns = closing_columns(with_cases(suite_run, selected, results))
+    if problem is not None:
+        columns.update(problem=mask(str(problem)), problem_code=int(problem.exit_code))
+        if columns["status"] == "passed":
+            columns["status"] = "undecided"
+        quota.release(connection, run_id)
+    suite_runs.update_suite_run(connection, run_id, **columns)
+    if suite_run["mode"] == "batch":
+        batches.delete_batch(connection, run_id)
+    return suite_run | columns
+
+
+def finish(
+    store: Store, account: str, run_id: str, problem: EvalgateError | None = None
+) -> JsonObject:
+    with store.write(run_id) as connection:
+        return close(connection, find_run(connection, account, run_id), problem)

@@ -1,9 +1,8 @@
 """Queries on runs, with their steps and outcomes. They take and give result records."""
 
 from collections import defaultdict
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
@@ -31,11 +30,11 @@ def unstored(
     return fresh
 
 
-def insert_runs(connection: Connection, suite_run: Row[Any], records: list[JsonObject]) -> None:
+def insert_runs(connection: Connection, suite_run: JsonObject, records: list[JsonObject]) -> None:
     shared = {
-        "account": suite_run.account,
-        "target_name": suite_run.target_name,
-        "suite_run_id": suite_run.id,
+        "account": suite_run["account"],
+        "target_name": suite_run["target_name"],
+        "suite_run_id": suite_run["id"],
     }
     run_rows: list[JsonObject] = []
     step_rows: list[JsonObject] = []
@@ -60,20 +59,30 @@ def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> No
         connection.execute(runs.update().where(runs.c.id == run_id).values(summary=amended))
 
 
-def run_summaries(connection: Connection, suite_run_id: str) -> list[JsonObject]:
-    """Every run of a suite run, with its outcomes and without its input, output or journal."""
-    return list(_summaries(connection, runs.c.suite_run_id == suite_run_id).values())
+def run_summaries(connection: Connection, suite_run_id: str) -> dict[str, JsonObject]:
+    """Every run of a suite run by id, with its outcomes and no input, output or journal."""
+    return _summaries(connection, runs.c.suite_run_id == suite_run_id)
 
 
-def whole_runs(connection: Connection, suite_run_id: str, case_name: str) -> list[JsonObject]:
-    chosen = (runs.c.suite_run_id == suite_run_id) & (runs.c.case_key == name_key(case_name))
+def count_finished_cases(connection: Connection, suite_run_id: str) -> int:
+    query = select(func.count(runs.c.case_key.distinct()))
+    return connection.execute(query.where(runs.c.suite_run_id == suite_run_id)).scalar_one()
+
+
+def whole_runs(
+    connection: Connection, suite_run_id: str, case_name: str | None = None
+) -> dict[str, JsonObject]:
+    """The runs of one case, or of all, by id."""
+    chosen = runs.c.suite_run_id == suite_run_id
+    if case_name is not None:
+        chosen &= runs.c.case_key == name_key(case_name)
     records = _summaries(connection, chosen)
     for run_id, detail in connection.execute(select(runs.c.id, runs.c.detail).where(chosen)):
         records[run_id].update(detail, steps=[], toolCalls=[])
     journal = select(steps).join(runs).where(chosen).order_by(steps.c.position)
     for step in connection.execute(journal):
         records[step.run_id]["toolCalls" if step.is_tool_call else "steps"].append(step.detail)
-    return list(records.values())
+    return records
 
 
 def _summaries(connection: Connection, chosen: ColumnElement[bool]) -> dict[str, JsonObject]:

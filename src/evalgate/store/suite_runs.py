@@ -1,49 +1,61 @@
-"""Queries on suite runs."""
+"""Queries on suite runs. A suite run is a dict of its columns."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import name_key, new_id
+from evalgate.store.columns import name_key
 from evalgate.store.tables.runs import selections, suite_runs
 
 RUNNING = "running"
 
-
-def insert_suite_run(connection: Connection, suite: Row[Any], request: JsonObject) -> str:
-    run_id = new_id("eval")
-    ((target_type, target_name),) = suite.definition["target"].items()
-    row = {
-        "id": run_id,
-        "account": suite.account,
-        "suite_id": suite.id,
-        "name_key": suite.name_key,
-        "name": suite.name,
-        "target_type": target_type,
-        "target_name": target_name,
-        "file": request.get("file"),
-        "content_hash": request["contentHash"],
-        "strict": request["strict"],
-        "require_verdicts": request.get("requireVerdicts", False),
-        "min_score": request["minScore"],
-        "status": RUNNING,
-        "total_cases": len(request["cases"]),
-        "started_at": time.time(),
-    }
-    connection.execute(suite_runs.insert(), row)
-    connection.execute(selections.insert(), {"suite_run_id": run_id, "cases": request["cases"]})
-    return run_id
+_IS_RUNNING = suite_runs.c.status == RUNNING
+_IS_ABORTED = suite_runs.c.problem_code.is_not(None)
+_IN_PHASE: dict[str, ColumnElement[bool]] = {
+    # Nothing has touched it since it was accepted.
+    "queued": _IS_RUNNING
+    & (suite_runs.c.mode == "batch")
+    & (suite_runs.c.alive_at == suite_runs.c.started_at),
+    "completed": ~_IS_RUNNING & ~_IS_ABORTED,
+    "failed": _IS_ABORTED,
+}
+_IN_PHASE["processing"] = _IS_RUNNING & ~_IN_PHASE["queued"]
 
 
-def suite_run_by_id(connection: Connection, account: str, run_id: str) -> Row[Any] | None:
+def phase(suite_run: JsonObject) -> str:
+    """How far the work has come, whatever its verdict."""
+    if suite_run["status"] != RUNNING:
+        return "completed" if suite_run["problem_code"] is None else "failed"
+    untouched = suite_run["alive_at"] == suite_run["started_at"]
+    return "queued" if suite_run["mode"] == "batch" and untouched else "processing"
+
+
+def insert_suite_run(
+    connection: Connection, suite_run: JsonObject, cases: list[JsonObject], notes: JsonObject
+) -> None:
+    connection.execute(suite_runs.insert(), suite_run)
+    selection = {"suite_run_id": suite_run["id"], "notes": notes, "cases": cases}
+    connection.execute(selections.insert(), selection)
+
+
+def update_suite_run(connection: Connection, run_id: str, **values: object) -> None:
+    connection.execute(suite_runs.update().where(suite_runs.c.id == run_id), values)
+
+
+def delete_suite_run(connection: Connection, run_id: str) -> None:
+    connection.execute(suite_runs.delete().where(suite_runs.c.id == run_id))
+
+
+def suite_run_by_id(connection: Connection, account: str, run_id: str) -> JsonObject | None:
     # No id holds anything else, and a driver may refuse to send it.
     if not run_id.isprintable():
         return None
-    query = select(suite_runs).where(suite_runs.c.account == account, suite_runs.c.id == run_id)
-    return connection.execute(query).first()
+    return _one(connection, account, suite_runs.c.id == run_id)
+
+
+def suite_run_by_key(connection: Connection, account: str, key: str) -> JsonObject | None:
+    return _one(connection, account, suite_runs.c.idempotency_key == key)
 
 
 def selected_cases(connection: Connection, run_id: str) -> list[JsonObject]:
@@ -52,20 +64,43 @@ def selected_cases(connection: Connection, run_id: str) -> list[JsonObject]:
     return selected
 
 
-def close_suite_run(
-    connection: Connection, run_id: str, status: str, score: float, passed_cases: int
-) -> None:
-    connection.execute(
-        suite_runs.update()
-        .where(suite_runs.c.id == run_id)
-        .values(status=status, score=score, passed_cases=passed_cases, finished_at=time.time())
-    )
+def notes_of(connection: Connection, run_id: str) -> JsonObject:
+    query = select(selections.c.notes).where(selections.c.suite_run_id == run_id)
+    notes: JsonObject = connection.execute(query).scalar_one()
+    return notes
 
 
 def newest_suite_runs(
-    connection: Connection, account: str, suite_name: str | None, limit: int
-) -> Sequence[Row[Any]]:
+    connection: Connection,
+    account: str,
+    limit: int,
+    offset: int = 0,
+    *,
+    suite_name: str | None = None,
+    suite_id: str | None = None,
+    in_phase: str | None = None,
+) -> list[JsonObject]:
     query = select(suite_runs).where(suite_runs.c.account == account)
     if suite_name is not None:
         query = query.where(suite_runs.c.name_key == name_key(suite_name))
-    return connection.execute(query.order_by(suite_runs.c.started_at.desc()).limit(limit)).all()
+    if suite_id is not None:
+        if not suite_id.isprintable():
+            return []
+        query = query.where(suite_runs.c.suite_id == suite_id)
+    if in_phase is not None:
+        query = query.where(_IN_PHASE[in_phase])
+    query = query.order_by(suite_runs.c.started_at.desc()).limit(limit).offset(offset)
+    return [row._asdict() for row in connection.execute(query)]
+
+
+def silent_sync_runs(connection: Connection, seconds: float) -> list[JsonObject]:
+    """Of every account: unfinished synchronous runs that gave no sign of life for so long."""
+    silent = suite_runs.c.alive_at < time.time() - seconds
+    query = select(suite_runs).where(_IS_RUNNING, suite_runs.c.mode == "sync", silent)
+    return [row._asdict() for row in connection.execute(query)]
+
+
+def _one(connection: Connection, account: str, chosen: ColumnElement[bool]) -> JsonObject | None:
+    query = select(suite_runs).where(suite_runs.c.account == account, chosen)
+    row = connection.execute(query).first()
+    return None if row is None else row._asdict()

@@ -25,8 +25,14 @@ suite_runs = Table(
     Column("name", ExactText, nullable=False),
     Column("target_type", Text, nullable=False),
     Column("target_name", ExactText, nullable=False),
+    Column("target_id", Text),
     Column("file", ExactText),
-    Column("content_hash", Text, nullable=False),
+    Column("content_hash", Text),
+    # "sync" or "batch" when the service runs it, and "external" when its results are sent in.
+    Column("mode", Text, nullable=False),
+    Column("idempotency_key", Text),
+    Column("model_override", ExactText),
+    Column("model_override_used", Boolean, nullable=False),
     Column("strict", Boolean, nullable=False),
     Column("require_verdicts", Boolean, nullable=False),
     Column("min_score", Double, nullable=False),
@@ -36,8 +42,16 @@ suite_runs = Table(
     Column("total_cases", Integer, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("finished_at", Double),
+    # When the process that runs it synchronously last showed that it lives.
+    Column("alive_at", Double, nullable=False),
+    # Why it was cut short, and the exit code for that.
+    Column("problem", ExactText),
+    Column("problem_code", Integer),
     Index("suite_runs_by_time", "account", "started_at"),
     Index("suite_runs_by_name", "account", "name_key", "started_at"),
+    Index("suite_runs_by_suite", "suite_id", "started_at"),
+    Index("suite_runs_by_status", "status"),
+    Index("suite_runs_by_key", "account", "idempotency_key", unique=True),
 )
 
 # The cases that a suite run set out to check, in order. Apart, so that finishing a run does not
@@ -46,6 +60,30 @@ selections = Table(
     "selections",
     metadata,
     Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
+    # Its drift and warnings.
+    Column("notes", JsonText, nullable=False),
+    Column("cases", JsonText, nullable=False),
+)
+
+# What a queued run needs besides its cases, as it was when the run began. Gone once it ends.
+batches = Table(
+    "batches",
+    metadata,
+    Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("setup", JsonText, nullable=False),
+)
+
+# The cases that a queued run still owes.
+chunks = Table(
+    "chunks",
+    metadata,
+    Column(
+        "suite_run_id",
+        Text,
+        ForeignKey("batches.suite_run_id", ondelete="CASCADE"),
+        primary_key=True,
+    ),
+    Column("position", Integer, primary_key=True),
     Column("cases", JsonText, nullable=False),
 )
 
@@ -85,4 +123,28 @@ outcomes = Table(
     Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
     Column("grader_index", Integer, primary_key=True),
     Column("detail", JsonText, nullable=False),
+)
+
+# Whether a person agreed with a judge's outcome.
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("grader_index", Integer, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("suite_id", Text, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Index("reviews_by_suite", "suite_id"),
+)
+
+# One for each run that counts against a key's daily limit.
+slots = Table(
+    "slots",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("key_id", Text, nullable=False),
+    # Days since the epoch, in UTC.
+    Column("day", Integer, nullable=False),
+    Column("retries", Integer, nullable=False),
+    Index("slots_by_key", "key_id", "day"),
 )

@@ -21,6 +21,14 @@ def upgrade() -> None:
     )
     op.create_index("api_keys_by_digest", "api_keys", ["digest"], unique=True)
     op.create_table(
+        "slots",
+        Column("id", Text, primary_key=True),
+        Column("key_id", Text, nullable=False),
+        Column("day", Integer, nullable=False),
+        Column("retries", Integer, nullable=False),
+    )
+    op.create_index("slots_by_key", "slots", ["key_id", "day"])
+    op.create_table(
         "suite_runs",
         Column("id", Text, primary_key=True),
         Column("account", Text, nullable=False),
@@ -29,8 +37,13 @@ def upgrade() -> None:
         Column("name", Text, nullable=False),
         Column("target_type", Text, nullable=False),
         Column("target_name", Text, nullable=False),
+        Column("target_id", Text),
         Column("file", Text),
-        Column("content_hash", Text, nullable=False),
+        Column("content_hash", Text),
+        Column("mode", Text, nullable=False),
+        Column("idempotency_key", Text),
+        Column("model_override", Text),
+        Column("model_override_used", Boolean, nullable=False),
         Column("strict", Boolean, nullable=False),
         Column("require_verdicts", Boolean, nullable=False),
         Column("min_score", Double, nullable=False),
@@ -40,8 +53,14 @@ def upgrade() -> None:
         Column("total_cases", Integer, nullable=False),
         Column("started_at", Double, nullable=False),
         Column("finished_at", Double),
+        Column("alive_at", Double, nullable=False),
+        Column("problem", Text),
+        Column("problem_code", Integer),
     )
+    op.create_index("suite_runs_by_key", "suite_runs", ["account", "idempotency_key"], unique=True)
     op.create_index("suite_runs_by_name", "suite_runs", ["account", "name_key", "started_at"])
+    op.create_index("suite_runs_by_status", "suite_runs", ["status"])
+    op.create_index("suite_runs_by_suite", "suite_runs", ["suite_id", "started_at"])
     op.create_index("suite_runs_by_time", "suite_runs", ["account", "started_at"])
     op.create_table(
         "suites",
@@ -59,6 +78,13 @@ def upgrade() -> None:
         "workers",
         Column("id", Text, primary_key=True),
         Column("beats", Integer, nullable=False),
+    )
+    op.create_table(
+        "batches",
+        Column(
+            "suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True
+        ),
+        Column("setup", Text, nullable=False),
     )
     op.create_table(
         "cases",
@@ -89,6 +115,18 @@ def upgrade() -> None:
         Column(
             "suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True
         ),
+        Column("notes", Text, nullable=False),
+        Column("cases", Text, nullable=False),
+    )
+    op.create_table(
+        "chunks",
+        Column(
+            "suite_run_id",
+            Text,
+            ForeignKey("batches.suite_run_id", ondelete="CASCADE"),
+            primary_key=True,
+        ),
+        Column("position", Integer, primary_key=True),
         Column("cases", Text, nullable=False),
     )
     op.create_table(
@@ -97,6 +135,15 @@ def upgrade() -> None:
         Column("grader_index", Integer, primary_key=True),
         Column("detail", Text, nullable=False),
     )
+    op.create_table(
+        "reviews",
+        Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+        Column("grader_index", Integer, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("suite_id", Text, nullable=False),
+        Column("verdict", Text, nullable=False),
+    )
+    op.create_index("reviews_by_suite", "reviews", ["suite_id"])
     op.create_table(
         "steps",
         Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),

@@ -1,0 +1,138 @@
+"""The results of cases that were run elsewhere."""
+
+import time
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
+
+from evalgate.schema.jsonvalue import Json, strict_json
+from evalgate.schema.limits import MAX_GRADERS
+from evalgate.schema.secrets import mask_json
+from evalgate.schema.text import shorten_middle
+from evalgate.service.requests.base import Id, Request
+
+_YEAR_9000 = 221_845_392_000
+_EXCERPT_LENGTH = 500
+
+
+def _storable(value: object) -> Json:
+    return mask_json(strict_json(value, "it"))
+
+
+Value = Annotated[Any, AfterValidator(_storable)]
+Text = Annotated[str, AfterValidator(mask_json)]
+Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Amount = Annotated[float, Field(ge=0, le=1e12)]
+Milliseconds = Annotated[float, Field(ge=-1e12, le=1e12)]
+
+
+class Record(Request):
+    """Stored as it is validated, so what was left out or null is given its default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _with_defaults(self) -> Self:
+        self.model_fields_set.update(type(self).model_fields)
+        return self
+
+
+class Usage(Record):
+    model: Text
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cost_usd: Amount | None = None
+
+
+class Evidence(Record):
+    kind: Literal["message", "tool_call"]
+    index: Count
+    description: Text = ""
+
+
+class Outcome(Record):
+    grader_index: Annotated[int, Field(ge=0, lt=MAX_GRADERS)]
+    kind: Text
+    passed: StrictBool
+    label: Text = ""
+    severity: Literal["gate", "soft"] = "gate"
+    reasoning: Text = ""
+    crashed: StrictBool = False
+    verdict: Literal["pass", "fail", "insufficient_evidence"] | None = None
+    score: Amount | None = None
+    evidence: list[Evidence] = Field(default_factory=list)
+    model: Text | None = None
+    usage: list[Usage] = Field(default_factory=list)
+
+
+class _Span(Record):
+    name: Text
+    id: Value = None
+    position: Count = 0
+    output: Value = None
+    error: Text | None = None
+    started_ms: Milliseconds = 0.0
+    duration_ms: Milliseconds | None = None
+
+
+class Step(_Span):
+    type: Text = "code"
+    input: Value = None
+
+
+class ToolCall(_Span):
+    args: Value = None
+
+
+class Input(Request):
+    variables: Annotated[dict[str, Any], AfterValidator(_storable)] | None = None
+    messages: Annotated[list[dict[str, Any]], AfterValidator(_storable)] | None = None
+
+
+class Result(Record):
+    case: Text
+    repeat: Count = 0
+    input: Input = Field(default_factory=Input)
+    expected: Annotated[dict[str, Any], AfterValidator(_storable)] | None = None
+    output: Text = ""
+    output_is_json: StrictBool = False
+    context: list[Text] = Field(default_factory=list)
+    has_trace: StrictBool = False
+    steps: list[Step] = Field(default_factory=list)
+    tool_calls: list[ToolCall] = Field(default_factory=list)
+    usage: list[Usage] = Field(default_factory=list)
+    started_at: Annotated[float, Field(ge=0, le=_YEAR_9000)] = Field(default_factory=time.time)
+    outcomes: list[Outcome] = Field(default_factory=list)
+    output_excerpt: Text = ""
+    error: Text | None = None
+    undecided: Text | None = None
+    traceback: Text = ""
+    printed: Text = ""
+    duration_ms: Milliseconds = 0.0
+    model: Text | None = None
+    tokens: Count | None = None
+    cost_usd: Amount | None = None
+    judge_tokens: Count | None = None
+    judge_cost_usd: Amount | None = None
+
+    @field_validator("outcomes")
+    @classmethod
+    def _one_for_each_grader(cls, outcomes: list[Outcome]) -> list[Outcome]:
+        if len({outcome.grader_index for outcome in outcomes}) < len(outcomes):
+            raise ValueError("two outcomes have one graderIndex")
+        return outcomes
+
+    @model_validator(mode="after")
+    def _with_excerpt(self) -> Self:
+        self.output_excerpt = self.output_excerpt or shorten_middle(self.output, _EXCERPT_LENGTH)
+        return self
+
+
+class AddResults(Request):
+    run_id: Id
+    results: list[Result]
