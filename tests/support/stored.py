@@ -1,16 +1,17 @@
 """Definitions and results for the store's tests, and a blocking handle on a backend."""
 
 import asyncio
+import functools
 
-from evalgate.client.local import LocalBackend
-from evalgate.schema.jsonvalue import content_hash
+from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.settings import load_settings
 from evalgate.schema.records import result_record
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
 
 
 def definition(*names, name="flow:bot", **settings):
-    cases = [{"name": case, "expect": [{"kind": "no_error"}]} for case in names]
+    cases = [{"name": case, "input": {}, "expect": [{"kind": "no_error"}]} for case in names]
     return {"name": name, "target": {"flow": "bot"}, "cases": cases, **settings}
 
 
@@ -20,11 +21,19 @@ def result(case, *, passed=True, severity="gate", repeat=0, **run):
 
 
 class Blocking:
-    def __init__(self, root, db=None):
-        self.backend = LocalBackend(root, db)
+    """Each operation is a method too: `get_suite(id=...)` is `call("get_suite", {"id": ...})`."""
 
-    def __getattr__(self, name):
-        return lambda *args, **options: asyncio.run(getattr(self.backend, name)(*args, **options))
+    def __init__(self, root, db=None):
+        self.backend = make_backend(load_settings(root, db=db))
+
+    def call(self, operation, request=None, /, *, trusted=False, **fields):
+        return asyncio.run(self.backend.call(operation, (request or {}) | fields, trusted=trusted))
+
+    def __getattr__(self, operation):
+        return functools.partial(self.call, operation)
+
+    def close(self):
+        asyncio.run(self.backend.close())
 
     def __enter__(self):
         return self
@@ -32,8 +41,8 @@ class Blocking:
     def __exit__(self, *error):
         self.close()
 
-    def ensure(self, wanted, **options):
-        return self.ensure_suite(wanted["name"], content_hash(wanted), wanted, **options)
+    def ensure(self, wanted, **fields):
+        return self.ensure_suite(name=wanted["name"], definition=wanted, **fields)
 
     def start(self, *names, name="flow:bot", **request):
         ensured = self.ensure(definition(*names, name=name))

@@ -1,25 +1,15 @@
-"""Queries on suites and their cases."""
+"""Queries on suites."""
 
 import time
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.tables.suites import cases, suites
-
-
-class SavedCase(NamedTuple):
-    id: str
-    position: int
-    content_hash: str
-
-
-class HashedCase(NamedTuple):
-    name: str
-    content_hash: str
-    definition: JsonObject
+from evalgate.store.tables.runs import suite_runs
+from evalgate.store.tables.suites import suites
 
 
 def suite_named(connection: Connection, account: str, name: str) -> Row[Any] | None:
@@ -28,58 +18,60 @@ def suite_named(connection: Connection, account: str, name: str) -> Row[Any] | N
 
 
 def suite_by_id(connection: Connection, account: str, suite_id: str) -> Row[Any] | None:
+    # No id holds anything else, and a driver may refuse to send it.
+    if not suite_id.isprintable():
+        return None
     query = select(suites).where(suites.c.account == account, suites.c.id == suite_id)
     return connection.execute(query).first()
 
 
-def saved_cases(connection: Connection, suite_id: str) -> dict[str, SavedCase]:
-    """By name, in order."""
-    query = (
-        select(cases.c.name, cases.c.id, cases.c.position, cases.c.content_hash)
-        .where(cases.c.suite_id == suite_id)
-        .order_by(cases.c.position)
-    )
-    return {name: SavedCase(*rest) for name, *rest in connection.execute(query)}
+def page_of_suites(
+    connection: Connection,
+    account: str,
+    name: str | None,
+    target_ids: list[str],
+    limit: int,
+    offset: int,
+) -> tuple[Sequence[Row[Any]], int]:
+    """Newest first, and how many there are in all."""
+    if not all(target_id.isprintable() for target_id in target_ids):
+        return [], 0
+    chosen = [suites.c.account == account, *(suites.c.target_id == each for each in target_ids)]
+    if name is not None:
+        chosen.append(suites.c.name_key == name_key(name))
+    query = select(suites).where(*chosen).order_by(suites.c.created_at.desc(), suites.c.id)
+    total = connection.execute(select(func.count()).select_from(suites).where(*chosen))
+    return connection.execute(query.limit(limit).offset(offset)).all(), total.scalar_one()
 
 
-def insert_suite(connection: Connection, account: str, settings: JsonObject, digest: str) -> str:
+def insert_suite(connection: Connection, account: str, values: JsonObject) -> str:
     suite_id, now = new_id("suite"), time.time()
-    row = {
-        "id": suite_id,
-        "account": account,
-        "name_key": name_key(settings["name"]),
-        "name": settings["name"],
-        "content_hash": digest,
-        "created_at": now,
-        "updated_at": now,
-        "definition": settings,
-    }
-    connection.execute(suites.insert(), row)
+    row = {"id": suite_id, "account": account, "created_at": now, "updated_at": now}
+    connection.execute(suites.insert(), row | _with_name(values))
     return suite_id
 
 
-def update_suite(connection: Connection, suite_id: str, settings: JsonObject, digest: str) -> None:
-    values = {"content_hash": digest, "updated_at": time.time(), "definition": settings}
+def update_suite(connection: Connection, suite_id: str, values: JsonObject) -> None:
+    values = _with_name(values) | {"updated_at": time.time()}
     connection.execute(suites.update().where(suites.c.id == suite_id), values)
 
 
-def replace_cases(connection: Connection, suite_id: str, wanted: list[HashedCase]) -> None:
-    """Writes only the rows that differ. A case keeps its id for as long as it keeps its name."""
-    unclaimed = saved_cases(connection, suite_id)
-    added: list[JsonObject] = []
-    changed: list[JsonObject] = []
-    for position, case in enumerate(wanted):
-        row = {**case._asdict(), "position": position}
-        saved = unclaimed.pop(case.name, None)
-        if saved is None:
-            added.append(row | {"id": new_id("case"), "suite_id": suite_id})
-        elif (saved.position, saved.content_hash) != (position, case.content_hash):
-            changed.append(row | {"case_id": saved.id})
-    removed = [{"case_id": saved.id} for saved in unclaimed.values()]
-    by_id = cases.c.id == bindparam("case_id")
-    if removed:
-        connection.execute(cases.delete().where(by_id), removed)
-    if changed:
-        connection.execute(cases.update().where(by_id), changed)
-    if added:
-        connection.execute(cases.insert(), added)
+def clear_default(connection: Connection, target_id: str) -> None:
+    chosen = (suites.c.target_id == target_id) & suites.c.is_default
+    connection.execute(suites.update().where(chosen), {"is_default": False})
+
+
+def delete_suite(connection: Connection, suite_id: str) -> None:
+    connection.execute(suites.delete().where(suites.c.id == suite_id))
+
+
+def has_run(connection: Connection, suite_id: str, run_id: str) -> bool:
+    query = select(suite_runs.c.suite_id).where(suite_runs.c.id == run_id)
+    return run_id.isprintable() and connection.execute(query).scalar() == suite_id
+
+
+def _with_name(values: JsonObject) -> JsonObject:
+    if "definition" not in values:
+        return values
+    name = values["definition"]["name"]
+    return values | {"name": name, "name_key": name_key(name)}

@@ -1,17 +1,34 @@
 """Suites, their cases, and saved flows and agents."""
 
-from sqlalchemy import (
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    Table,
-    Text,
-)
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
 
 from evalgate.store.columns import ExactText, JsonText
 from evalgate.store.tables.base import metadata
+
+# A flow or an agent. One that a suite names, but nobody has ensured, has no hash.
+targets = Table(
+    "targets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("name_key", Text, nullable=False),
+    Column("name", ExactText, nullable=False),
+    Column("content_hash", Text),
+    Column("updated_at", Double, nullable=False),
+    Index("targets_by_name", "account", "type", "name_key", unique=True),
+)
+
+target_versions = Table(
+    "target_versions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("target_id", Text, ForeignKey("targets.id", ondelete="CASCADE"), nullable=False),
+    Column("content_hash", Text, nullable=False),
+    Column("provenance", JsonText, nullable=False),
+    Column("definition", JsonText, nullable=False),
+    Index("target_versions_by_hash", "target_id", "content_hash", unique=True),
+)
 
 suites = Table(
     "suites",
@@ -20,9 +37,20 @@ suites = Table(
     Column("account", Text, nullable=False),
     Column("name_key", Text, nullable=False),
     Column("name", ExactText, nullable=False),
-    Column("content_hash", Text, nullable=False),
+    Column("target_id", Text, ForeignKey("targets.id"), nullable=False),
+    # Null unless its settings are as they were ensured.
+    Column("content_hash", Text),
+    Column("external", Boolean, nullable=False, default=False),
+    # Whether any case was written by id since the last converge. If not, there is no drift.
+    Column("cases_touched", Boolean, nullable=False, default=False),
+    Column("is_default", Boolean, nullable=False, default=False),
+    Column("baseline_run_id", Text),
+    Column("last_modified_source", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
+    Column("description", ExactText),
+    # The suite's graders at the last converge; JSON null if it was never ensured.
+    Column("ensured_graders", JsonText, nullable=False),
     # Without its cases.
     Column("definition", JsonText, nullable=False),
     Index("suites_by_name", "account", "name_key", unique=True),
@@ -34,8 +62,46 @@ cases = Table(
     Column("id", Text, primary_key=True),
     Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
     Column("position", Integer, nullable=False),
+    Column("name_key", Text, nullable=False),
     Column("name", ExactText, nullable=False),
-    Column("content_hash", Text, nullable=False),
+    # The hash of the case as it was ensured. Null once it is written by id.
+    Column("ensured_hash", Text),
+    Column("enabled", Boolean, nullable=False),
+    # Whether the suite's graders go in front of the `expect` in its definition.
+    Column("inherits", Boolean, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("notes", ExactText),
     Column("definition", JsonText, nullable=False),
-    Index("cases_by_suite", "suite_id"),
+    Index("cases_by_name", "suite_id", "name_key", unique=True),
+)
+
+# The ensured cases that have since been edited or deleted by id: what drift is measured from.
+displaced_cases = Table(
+    "displaced_cases",
+    metadata,
+    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("ensured_hash", Text, nullable=False),
+    Column("name", ExactText, nullable=False),
+)
+
+# Cases written by id that a converge replaced.
+archived_cases = Table(
+    "archived_cases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("name", ExactText, nullable=False),
+    Column("enabled", Boolean, nullable=False),
+    Column("inherits", Boolean, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("archived_at", Double, nullable=False),
+    Column("notes", ExactText),
+    Column("definition", JsonText, nullable=False),
+    Index("archived_cases_by_suite", "suite_id"),
 )

@@ -63,17 +63,16 @@ def upgrade() -> None:
     op.create_index("suite_runs_by_suite", "suite_runs", ["suite_id", "started_at"])
     op.create_index("suite_runs_by_time", "suite_runs", ["account", "started_at"])
     op.create_table(
-        "suites",
+        "targets",
         Column("id", Text, primary_key=True),
         Column("account", Text, nullable=False),
+        Column("type", Text, nullable=False),
         Column("name_key", Text, nullable=False),
         Column("name", Text, nullable=False),
-        Column("content_hash", Text, nullable=False),
-        Column("created_at", Double, nullable=False),
+        Column("content_hash", Text),
         Column("updated_at", Double, nullable=False),
-        Column("definition", Text, nullable=False),
     )
-    op.create_index("suites_by_name", "suites", ["account", "name_key"], unique=True)
+    op.create_index("targets_by_name", "targets", ["account", "type", "name_key"], unique=True)
     op.create_table(
         "workers",
         Column("id", Text, primary_key=True),
@@ -86,16 +85,6 @@ def upgrade() -> None:
         ),
         Column("setup", Text, nullable=False),
     )
-    op.create_table(
-        "cases",
-        Column("id", Text, primary_key=True),
-        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
-        Column("position", Integer, nullable=False),
-        Column("name", Text, nullable=False),
-        Column("content_hash", Text, nullable=False),
-        Column("definition", Text, nullable=False),
-    )
-    op.create_index("cases_by_suite", "cases", ["suite_id"])
     op.create_table(
         "runs",
         Column("id", Text, primary_key=True),
@@ -119,6 +108,70 @@ def upgrade() -> None:
         Column("cases", Text, nullable=False),
     )
     op.create_table(
+        "suites",
+        Column("id", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("target_id", Text, ForeignKey("targets.id"), nullable=False),
+        Column("content_hash", Text),
+        Column("external", Boolean, nullable=False),
+        Column("cases_touched", Boolean, nullable=False),
+        Column("is_default", Boolean, nullable=False),
+        Column("baseline_run_id", Text),
+        Column("last_modified_source", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("updated_at", Double, nullable=False),
+        Column("description", Text),
+        Column("ensured_graders", Text, nullable=False),
+        Column("definition", Text, nullable=False),
+    )
+    op.create_index("suites_by_name", "suites", ["account", "name_key"], unique=True)
+    op.create_table(
+        "target_versions",
+        Column("id", Text, primary_key=True),
+        Column("target_id", Text, ForeignKey("targets.id", ondelete="CASCADE"), nullable=False),
+        Column("content_hash", Text, nullable=False),
+        Column("provenance", Text, nullable=False),
+        Column("definition", Text, nullable=False),
+    )
+    op.create_index(
+        "target_versions_by_hash", "target_versions", ["target_id", "content_hash"], unique=True
+    )
+    op.create_table(
+        "archived_cases",
+        Column("id", Text, primary_key=True),
+        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("enabled", Boolean, nullable=False),
+        Column("inherits", Boolean, nullable=False),
+        Column("origin", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("updated_at", Double, nullable=False),
+        Column("archived_at", Double, nullable=False),
+        Column("notes", Text),
+        Column("definition", Text, nullable=False),
+    )
+    op.create_index("archived_cases_by_suite", "archived_cases", ["suite_id"])
+    op.create_table(
+        "cases",
+        Column("id", Text, primary_key=True),
+        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("ensured_hash", Text),
+        Column("enabled", Boolean, nullable=False),
+        Column("inherits", Boolean, nullable=False),
+        Column("origin", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("updated_at", Double, nullable=False),
+        Column("notes", Text),
+        Column("definition", Text, nullable=False),
+    )
+    op.create_index("cases_by_name", "cases", ["suite_id", "name_key"], unique=True)
+    op.create_table(
         "chunks",
         Column(
             "suite_run_id",
@@ -128,6 +181,13 @@ def upgrade() -> None:
         ),
         Column("position", Integer, primary_key=True),
         Column("cases", Text, nullable=False),
+    )
+    op.create_table(
+        "displaced_cases",
+        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), primary_key=True),
+        Column("position", Integer, primary_key=True),
+        Column("ensured_hash", Text, nullable=False),
+        Column("name", Text, nullable=False),
     )
     op.create_table(
         "outcomes",

@@ -1,0 +1,69 @@
+"""Adds, edits and deletes cases by id. None of this changes a suite's hash or provenance."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.limits import MAX_CASES
+from evalgate.schema.refusals import Conflict, NotFound
+from evalgate.schema.text import quote
+from evalgate.service.context import Caller, Service
+from evalgate.service.drafts import check_gradable, draft_of, edited, read_cases
+from evalgate.service.saved import case_reply, definitions_lock, find_suite, invalid, suite_graders
+from evalgate.store import cases
+from evalgate.store.cases import Draft
+
+
+def add_cases(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    drafts = read_cases(request["cases"])
+    with service.store.write(definitions_lock(caller.account)) as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        shared = suite_graders(suite)
+        check_gradable(drafts, shared, "cases[{index}].expected")
+        added = append(connection, suite.id, drafts)
+    return {"cases": [case_reply(case, shared) for case in added]}
+
+
+def update_case(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    with service.store.write(definitions_lock(caller.account)) as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        case = _find_case(connection, suite, request["caseId"])
+        draft, shared = edited(draft_of(case), request), suite_graders(suite)
+        check_gradable([draft], shared, "expected")
+        name = draft.definition["name"]
+        if name != case.name and cases.case_named(connection, suite.id, name):
+            raise _name_taken(name, "name")
+        return case_reply(cases.rewrite_case(connection, case, draft), shared)
+
+
+def delete_case(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    with service.store.write(definitions_lock(caller.account)) as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        cases.delete_case(connection, _find_case(connection, suite, request["caseId"]))
+    return {"success": True}
+
+
+def append(connection: Connection, suite_id: str, drafts: list[Draft]) -> Sequence[Row[Any]]:
+    names = set(cases.case_outlines(connection, suite_id))
+    if len(names) + len(drafts) > MAX_CASES:
+        raise invalid("cases", f"the suite would be past the limit of {MAX_CASES:,} cases")
+    for index, draft in enumerate(drafts):
+        name = draft.definition["name"]
+        if name in names:
+            raise _name_taken(name, f"cases[{index}].name")
+        names.add(name)
+    return cases.append_cases(connection, suite_id, drafts)
+
+
+def _find_case(connection: Connection, suite: Row[Any], case_id: str) -> Row[Any]:
+    case = cases.case_by_id(connection, suite.id, case_id)
+    if case is None:
+        raise NotFound(f"the suite {quote(suite.name)} has no case with the id {quote(case_id)}")
+    return case
+
+
+def _name_taken(name: str, path: str) -> Conflict:
+    message = f"two cases of the suite would be named {quote(name)}; rename one"
+    return Conflict(message, "CASE_NAME_TAKEN", details=[{"path": path, "message": message}])
