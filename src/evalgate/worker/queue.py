@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 from dbos import DBOS, Serializer, SetWorkflowID
-from dbos.error import DBOSException
+from dbos import error as dbos_errors
 from sqlalchemy.exc import SQLAlchemyError
 
 from evalgate.schema.errors import ConfigError, Unavailable
@@ -90,7 +90,7 @@ class DurableQueue:
             DBOS.register_queue(
                 _QUEUE, worker_concurrency=_JOBS_AT_ONCE, polling_interval_sec=_POLL_SECONDS
             )
-        except (DBOSException, SQLAlchemyError) as error:
+        except (dbos_errors.DBOSException, SQLAlchemyError) as error:
             raise ConfigError(
                 f"the queue cannot start in {store.label}: {shorten(str(error), 400)}"
             ) from None
