@@ -1,35 +1,48 @@
+import socket
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from support.stored import Blocking, definition
+from sqlalchemy import select
 
 from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.service.keys import create_key, list_keys
 from evalgate.store.database import Store
-from evalgate.store.tables import VERSION_TABLE, metadata, selections
+from evalgate.store.tables import VERSION_TABLE, metadata
+from evalgate.store.tables.server import api_keys, workers
+from evalgate.store.workers import all_beats, record_beat
 
-ENSURE = """
+COUNT = """
 import sys
 from pathlib import Path
-from evalgate.service.suites import ensure_suite
 from evalgate.store.database import Store
+from evalgate.store.workers import all_beats, record_beat
 
 print("ready", flush=True)
 sys.stdin.read()
-wanted = {"name": "s", "target": {"flow": "f"}, "cases": [{"name": "a", "expect": []}]}
-reply = ensure_suite(Store(Path.cwd()), "default", "s", "", wanted)
-print(reply["result"], "alembic" in sys.modules)
+with Store(Path.cwd(), sys.argv[1]).write("count") as connection:
+    count = all_beats(connection).get("count", 0) + 1
+    record_beat(connection, "count", count)
+print(count, "alembic" in sys.modules)
 """
 
 
-def ensure_at_once(folder, count):
+@pytest.fixture
+def store(tmp_path, database_url):
+    with closing(Store(tmp_path, database_url)) as opened:
+        yield opened
+
+
+def count_at_once(url, count):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-c", ENSURE]
-    processes = [subprocess.Popen(command, cwd=folder, **pipes) for _ in range(count)]
+    processes = [
+        subprocess.Popen([sys.executable, "-c", COUNT, url], **pipes) for _ in range(count)
+    ]
     for process in processes:
         process.stdout.readline()
     for process in processes:
@@ -41,30 +54,78 @@ def ensure_at_once(folder, count):
     return replies
 
 
-def test_the_migrations_build_the_tables(tmp_path):
-    store = Store(tmp_path)
+def test_the_migrations_build_the_tables(store):
     with store.write("test") as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []
-        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
-    store.close()
+        if connection.dialect.name == "sqlite":
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
-def test_eight_processes_on_a_new_file_migrate_and_create_once(tmp_path):
-    results, migrated = zip(*ensure_at_once(tmp_path, 8), strict=True)
-    assert sorted(results) == ["created"] + ["unchanged"] * 7
+def test_processes_on_a_new_database_migrate_once_and_write_in_turn(database_url):
+    counts, migrated = zip(*count_at_once(database_url, 5), strict=True)
+    assert sorted(counts) == list("12345")
     assert migrated.count("True") == 1
 
 
+def test_threads_write_in_turn(store):
+    def count(_):
+        with store.write("count") as connection:
+            record_beat(connection, "count", all_beats(connection).get("count", 0) + 1)
+
+    with ThreadPoolExecutor(20) as threads:
+        list(threads.map(count, range(40)))
+    with store.read() as connection:
+        assert all_beats(connection) == {"count": 40}
+
+
+def test_any_text_reads_back_as_written(store):
+    text = "\0 \ud800 \uffff \\u0000 é"
+    create_key(store)
+    with store.write("keys") as connection:
+        connection.execute(api_keys.update().values(ending=text, scopes=[text]))
+    assert [(key["ending"], key["scopes"]) for key in list_keys(store)] == [(text, [text])]
+
+
+def test_a_read_sees_one_moment(store):
+    create_key(store)
+    with store.read() as connection:
+        before = connection.execute(select(api_keys)).all()
+        create_key(store)
+        assert connection.execute(select(api_keys)).all() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_dropped_connection_is_replaced(tmp_path, database_url, store):
+    create_key(store)
+    alias = database_url.replace("postgresql://", "postgres://")
+    with closing(Store(tmp_path, alias)) as other, other.read() as connection:
+        connection.exec_driver_sql(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+    assert len(list_keys(store)) == 1
+
+
+def test_an_unreachable_database_is_unavailable_without_its_password(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        store = Store(tmp_path, f"postgres://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/db")
+        with pytest.raises(Unavailable, match="refused") as refusal:
+            list_keys(store)
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_a_locked_store_is_unavailable_for_writing_but_can_be_read(tmp_path):
-    with Blocking(tmp_path, "sqlite:///data/my.db?timeout=0.05") as backend:
-        backend.start("a")
+    with closing(Store(tmp_path, "sqlite:///data/my.db?timeout=0.05")) as store:
+        create_key(store)
         with closing(sqlite3.connect(tmp_path / "data/my.db")) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(Unavailable, match=r"my\.db.*locked.*Close the program"):
-                backend.start("b")
-            assert len(backend.history()) == 1
-        assert backend.ensure(definition("b"))["result"] == "updated"
+                create_key(store)
+            assert len(list_keys(store)) == 1
+        create_key(store)
     assert not (tmp_path / "data/.gitignore").exists()
 
 
@@ -72,40 +133,39 @@ def test_a_locked_store_is_unavailable_for_writing_but_can_be_read(tmp_path):
     ("pragma", "message"),
     [("max_page_count = 1", "full.*Free some"), ("query_only = ON", "readonly.*can be written")],
 )
-def test_a_full_or_read_only_store_is_unavailable(backend, tmp_path, pragma, message):
-    run_id = backend.start("a")
+def test_a_full_or_read_only_store_is_unavailable(tmp_path, pragma, message):
     store = Store(tmp_path)
 
     def write():
-        with store.write(run_id) as connection:
+        with store.write("workers") as connection:
             connection.exec_driver_sql(f"PRAGMA {pragma}").close()
-            connection.execute(selections.update().values(cases=["x" * 100_000]))
+            connection.execute(workers.insert().values(id="x" * 100_000, beats=1))
 
     with pytest.raises(Unavailable, match=rf"evalgate\.db.*{message}"):
         write()
     store.close()
 
 
-def test_a_corrupt_store_is_unavailable_and_left_alone(backend, db_file):
-    db_file.parent.mkdir()
-    db_file.write_text("not a database" * 100)
-    with pytest.raises(Unavailable, match=r"evalgate\.db.*not a database.*Move it aside"):
-        backend.ensure(definition("a"))
-    assert db_file.read_text() == "not a database" * 100
+def test_a_corrupt_store_is_unavailable_and_left_alone(tmp_path):
+    file = tmp_path / "evals.db"
+    file.write_text("not a database" * 100)
+    with pytest.raises(Unavailable, match=r"evals\.db.*not a database.*Move it aside"):
+        create_key(Store(tmp_path, "sqlite:///evals.db"))
+    assert file.read_text() == "not a database" * 100
 
 
-def test_a_file_in_the_way_of_the_folder_is_unavailable(backend, db_file):
-    db_file.parent.touch()
+def test_a_file_in_the_way_of_the_folder_is_unavailable(tmp_path):
+    (tmp_path / ".evalgate").touch()
     with pytest.raises(Unavailable, match="folder can be written"):
-        backend.ensure(definition("a"))
+        create_key(Store(tmp_path))
 
 
-def test_a_store_from_a_newer_version_is_refused(backend, tmp_path, db_file):
-    backend.ensure(definition("a"))
-    with closing(sqlite3.connect(db_file)) as db, db:
-        db.execute(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
-    with Blocking(tmp_path) as later, pytest.raises(ConfigError, match="Upgrade evalgate"):
-        later.history()
+def test_a_store_from_a_newer_version_is_refused(store, tmp_path, database_url):
+    with store.write("migration") as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    later = Store(tmp_path, database_url)
+    with closing(later), pytest.raises(ConfigError, match="Upgrade evalgate"):
+        list_keys(later)
 
 
 @pytest.mark.parametrize(
