@@ -7,12 +7,12 @@ from evalgate.service.cases import append
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, draft_of
 from evalgate.service.drift import edits_of
+from evalgate.service.run_records import timestamp
 from evalgate.service.saved import (
     case_reply,
     definitions_lock,
     find_suite,
     suite_graders,
-    timestamp,
 )
 from evalgate.store import cases
 

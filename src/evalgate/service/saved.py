@@ -1,6 +1,5 @@
 """What the operations on saved suites share: finding one, and reading its rows as wire forms."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -8,6 +7,7 @@ from sqlalchemy import Connection, Row
 from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.text import quote
+from evalgate.service.run_records import timestamp
 from evalgate.store import suites
 
 
@@ -73,7 +73,3 @@ def check_same_name(name: str, definition: JsonObject) -> None:
             "definition.name",
             f"the definition of {quote(name)} is named {quote(definition['name'])}",
         )
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

@@ -14,6 +14,7 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, draft_of, read_cases, read_graders
 from evalgate.service.drift import edits_of
 from evalgate.service.run_facts import judge_agreement, latest_runs
+from evalgate.service.run_records import timestamp
 from evalgate.service.saved import (
     case_reply,
     definitions_lock,
@@ -21,7 +22,6 @@ from evalgate.service.saved import (
     find_suite,
     invalid,
     suite_graders,
-    timestamp,
 )
 from evalgate.service.snapshots import suite_snapshot
 from evalgate.store import cases, suites, targets

@@ -12,7 +12,8 @@ from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
-from evalgate.service.saved import check_same_name, definitions_lock, differing_keys, timestamp
+from evalgate.service.run_records import timestamp
+from evalgate.service.saved import check_same_name, definitions_lock, differing_keys
 from evalgate.service.snapshots import saved_targets
 from evalgate.store import targets
 
