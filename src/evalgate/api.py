@@ -30,8 +30,18 @@ from evalgate.graders.trace import (
     used_no_tools,
 )
 from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
+from evalgate.schema.refusals import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    LimitReached,
+    NotFound,
+    Refusal,
+    Unauthorized,
+)
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.version import __version__
+from evalgate.sdk.client import Client
 from evalgate.targets.context import FlowContext
 from evalgate.targets.flow import flow
 from evalgate.targets.model import current_model
@@ -40,12 +50,20 @@ from evalgate.targets.tools import tool
 
 __all__ = [
     "Case",
+    "Client",
+    "Conflict",
     "DefinitionError",
     "EvalgateError",
     "Expected",
     "FlowContext",
+    "Forbidden",
+    "Invalid",
+    "LimitReached",
+    "NotFound",
+    "Refusal",
     "Run",
     "Suite",
+    "Unauthorized",
     "Unavailable",
     "__version__",
     "called_tool",

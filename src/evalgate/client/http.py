@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import ssl
-from typing import NoReturn
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -62,7 +61,7 @@ class HttpBackend:
             answer = await self._send(prepared)
         if isinstance(answer, httpx.Response):
             return read_reply(answer, self._host)
-        self._unanswered(answer, repeatable)
+        raise self._unanswered(answer, repeatable)
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -90,20 +89,20 @@ class HttpBackend:
         except (httpx.RequestError, OSError) as error:
             return error
 
-    def _unanswered(self, error: Exception, repeatable: bool) -> NoReturn:
+    def _unanswered(self, error: Exception, repeatable: bool) -> Exception:
         cause = shorten(str(error)) or type(error).__name__
         if _is_tls_mismatch(error):
-            raise ConfigError(
+            return ConfigError(
                 f"no secure connection to {self._host}: {cause}. Check whether the address begins "
                 "with http or https; to trust a private authority, set SSL_CERT_FILE."
             )
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            raise Unavailable(
+            return Unavailable(
                 f"the server at {self._host} cannot be reached: {cause}. "
                 "Check that it is running, and --url or EVALGATE_URL."
             )
         doubt = "" if repeatable else " It may have done what was asked; look before trying again."
-        raise Unavailable(f"the server at {self._host} gave no answer: {cause}.{doubt}")
+        return Unavailable(f"the server at {self._host} gave no answer: {cause}.{doubt}")
 
 
 def _worth_retrying(answer: httpx.Response | Exception, repeatable: bool) -> bool:

@@ -4,11 +4,9 @@ from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.secrets import mask
-from evalgate.targets.agent import Agent
 from evalgate.targets.base import Target
 from evalgate.targets.declared import DeclaredFlow
 from evalgate.targets.defined import DefinedTarget
-from evalgate.targets.flowsteps import RunAgent
 
 
 async def ensure_target(backend: Backend, target: Target, *, dry_run: bool = False) -> JsonObject:
@@ -24,20 +22,14 @@ async def ensure_target(backend: Backend, target: Target, *, dry_run: bool = Fal
         if reply["result"] == "definitionRequired":
             reply = await backend.call(operation, request | {"definition": definition})
     if isinstance(target, DeclaredFlow):
-        reply["evals"] = [
-            {"name": mask(suite.name), **await ensure_suite(backend, suite, dry_run=dry_run)}
-            for suite in target.evals
-            if not suite.virtual
-        ]
+        reply["evals"] = []
+        for suite in (suite for suite in target.evals if not suite.virtual):
+            # The backend now has this flow, so it can run the suite itself.
+            external = False if suite.target is target else None
+            saved = await ensure_suite(backend, suite, dry_run=dry_run, external=external)
+            reply["evals"].append({"name": mask(suite.name), **saved})
     ensured: JsonObject = reply
     return ensured
-
-
-def held_agents(target: Target) -> list[Agent]:
-    """The agents that a flow's steps hold as objects. The saved flow has only their names."""
-    actions = [step.action for step in target.steps] if isinstance(target, DeclaredFlow) else []
-    held = [action.agent for action in actions if isinstance(action, RunAgent)]
-    return list(dict.fromkeys(agent for agent in held if isinstance(agent, Agent)))
 
 
 def _stored_form(target: Target) -> tuple[JsonObject, str]:

@@ -1,0 +1,46 @@
+"""What the commands that read or edit saved things share."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
+
+import typer
+
+from evalgate.cli.output import echo
+from evalgate.client.backend import Backend
+from evalgate.definitions.catalog import Catalog
+from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.settings import Settings
+from evalgate.schema.jsonvalue import Json
+from evalgate.schema.secrets import mask_json
+
+_Answer = TypeVar("_Answer")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the reply as JSON.")]
+SuiteRef = Annotated[str, typer.Argument(metavar="SUITE", help="A saved suite's name or id.")]
+
+
+def ask(
+    settings: Settings,
+    question: Callable[[Backend], Awaitable[_Answer]],
+    catalog: Catalog | None = None,
+) -> _Answer:
+    async def asked() -> _Answer:
+        async with open_backend(settings, catalog) as backend:
+            return await question(backend)
+
+    return asyncio.run(asked())
+
+
+def echo_json(value: Json) -> None:
+    text = json.dumps(mask_json(value), indent=2)
+    # "##" begins a CI runner's commands. It occurs only inside strings, where JSON can escape it.
+    echo(text.replace("##", r"\u0023\u0023"))
+
+
+def answer(reply: Json, as_json: bool, text: str) -> None:
+    if as_json:
+        echo_json(reply)
+    else:
+        echo(text)

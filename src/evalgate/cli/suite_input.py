@@ -1,0 +1,56 @@
+"""Reads what `evalgate suites` is given: JSON in flags, and case files."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalgate.client.cases import wire_cases
+from evalgate.definitions.casefiles import load_cases
+from evalgate.definitions.casefiles.rows import read_rows
+from evalgate.schema.errors import ConfigError, DefinitionError
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.text import shorten
+
+Graders = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--grader",
+        metavar="JSON",
+        help='A grader, such as {"kind": "no_error"}, or a list. Repeatable; replaces all others.',
+    ),
+]
+
+# A saved case has these, and a case in a repository does not.
+_SAVED_ONLY = {"graders", "enabled", "notes", "origin"}
+
+
+def read_json(flag: str, text: str) -> Json:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{flag} must be JSON ({error}); got {shorten(text)!r}") from None
+
+
+def read_graders(texts: list[str] | None) -> list[Json] | None:
+    if not texts:
+        return None
+    values = [read_json("--grader", text) for text in texts]
+    return [each for value in values for each in (value if isinstance(value, list) else [value])]
+
+
+def read_cases(file: Path) -> list[JsonObject]:
+    """Whatever `load_cases` reads, or rows in the shape that the suite routes take."""
+    rows = [row for _, row in read_rows(file)]
+    if not any(isinstance(row.get("input"), dict) and _SAVED_ONLY & row.keys() for row in rows):
+        return wire_cases(load_cases(file.absolute()))
+    try:
+        return wire_cases(rows)
+    except DefinitionError as error:
+        raise error.within(str(file)) from None
+
+
+def require_changes(changes: JsonObject, command: str) -> None:
+    if not changes:
+        raise ConfigError(f"no change was given. See `evalgate suites {command} --help`.")

@@ -1,0 +1,50 @@
+"""Finds what a person names by its name or its id."""
+
+from evalgate.client.backend import Backend
+from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.refusals import NotFound
+from evalgate.schema.text import quote
+
+_PAGE = 100
+
+
+async def all_suites(backend: Backend) -> list[JsonObject]:
+    suites: list[JsonObject] = []
+    while True:
+        page = await backend.call("list_suites", {"limit": _PAGE, "offset": len(suites)})
+        suites += page["suites"]
+        if not page["suites"] or len(suites) >= page["total"]:
+            return suites
+
+
+async def suite_id_of(backend: Backend, wanted: str) -> str:
+    return _id_among(await all_suites(backend), wanted, "saved suite")
+
+
+async def case_address(backend: Backend, suite: str, case: str) -> JsonObject:
+    """The path parameters of a case's routes."""
+    suite_id = await suite_id_of(backend, suite)
+    cases = (await backend.call("get_suite", {"id": suite_id}))["cases"]
+    return {"id": suite_id, "caseId": _id_among(cases, case, f"case of {quote(suite)}")}
+
+
+async def target_id_of(backend: Backend, kind: str, wanted: str) -> str:
+    targets = (await backend.call("list_targets", {}))["targets"]
+    try:
+        return _id_among([t for t in targets if t["type"] == kind], wanted, f"saved {kind}")
+    except NotFound as error:
+        raise NotFound(f"{error} `evalgate {kind}s ensure` saves them.") from None
+
+
+def _id_among(items: list[JsonObject], wanted: str, noun: str) -> str:
+    for key in ("id", "name"):
+        ids: list[str] = [item["id"] for item in items if item[key] == wanted]
+        if len(ids) > 1:
+            raise ConfigError(
+                f"more than one {noun} is named {quote(wanted)}. Give its id: {', '.join(ids[:20])}"
+            )
+        if ids:
+            return ids[0]
+    hint = suggestion(wanted, [item["name"] for item in items])
+    raise NotFound(f"no {noun} has the name or id {quote(wanted)}. {hint}")

@@ -1,0 +1,1 @@
+"""`evalgate.Client`: the operations as blocking calls."""

@@ -1,0 +1,45 @@
+"""The one blocking facade."""
+
+from typing import Self
+
+from evalgate.client.backend import Backend
+from evalgate.definitions.discovery import load_apps
+from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.schema.errors import ConfigError
+from evalgate.sdk.connection import Connection
+from evalgate.sdk.evals import Evals
+from evalgate.sdk.targets import Targets
+
+
+class Client:
+    """The operations, on the server at `url` or, with none, on the local store.
+
+    `url` falls back to the `url` setting; `api_key` to EVALGATE_API_KEY, then RUNTYPE_API_KEY.
+    One client may be shared between threads.
+    """
+
+    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
+        settings = load_settings(None, url=url or None)
+        self._connection = Connection(settings, _backend(settings, api_key))
+        self.evals = Evals(self._connection)
+        self.flows = Targets(self._connection, "flow")
+        self.agents = Targets(self._connection, "agent")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _backend(settings: Settings, api_key: str | None) -> Backend:
+    if settings.url or not settings.apps:
+        return make_backend(settings, api_key=api_key)
+    workspace = load_apps(settings.root, settings.folder, settings.apps)
+    if workspace.problems:
+        raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in workspace.problems))
+    return make_backend(settings, workspace.catalog)

@@ -1,0 +1,70 @@
+"""A backend on an event loop of its own, so that a blocking call works inside a running loop."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any
+
+from evalgate.client.backend import Backend
+from evalgate.graders.base import camel_case
+from evalgate.pipeline.settings import Settings
+from evalgate.schema.errors import ConfigError
+from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.secrets import learn_secrets
+from evalgate.sdk.reply import Reply, as_reply
+
+
+class Connection:
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        self.settings = settings
+        self._backend = backend
+        self._loop = asyncio.new_event_loop()
+        closing: Future[None] = Future()
+        self._thread = threading.Thread(
+            target=_serve, args=(self._loop, backend, closing), name="evalgate-client", daemon=True
+        )
+        self._thread.start()
+        self._stop = weakref.finalize(self, closing.set_result, None)
+        # The loop's own clean-up starts a thread, which an exiting interpreter refuses.
+        self._stop.atexit = False
+
+    def run(self, work: Callable[[Backend], Coroutine[Any, Any, Json]]) -> Reply:
+        if not self._stop.alive:
+            raise ConfigError("this Client is closed; make another")
+        if threading.current_thread() is self._thread:
+            raise ConfigError("a target cannot call the Client that runs it; give it its own")
+        learn_secrets()
+        future = asyncio.run_coroutine_threadsafe(work(self._backend), self._loop)
+        try:
+            reply: Reply = as_reply(future.result())
+        finally:
+            # After Ctrl-C, the work must not go on behind the caller's back.
+            future.cancel()
+        return reply
+
+    def call(self, operation: str, request: JsonObject) -> Reply:
+        return self.run(lambda backend: backend.call(operation, request))
+
+    def close(self) -> None:
+        self._stop()
+        self._thread.join()
+
+
+def given(**arguments: object) -> JsonObject:
+    """A request of the arguments that are not None, under their names on the wire."""
+    return {
+        camel_case(name): strict_json(value, name)
+        for name, value in arguments.items()
+        if value is not None
+    }
+
+
+def _serve(loop: asyncio.AbstractEventLoop, backend: Backend, closing: Future[None]) -> None:
+    async def until_closed() -> None:
+        await asyncio.wrap_future(closing)
+        await backend.close()
+
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(until_closed())

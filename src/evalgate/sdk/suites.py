@@ -1,0 +1,169 @@
+"""`client.evals.suites`: saved suites, by id."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from evalgate.client.backend import Backend
+from evalgate.client.cases import (
+    Cases,
+    add_cases,
+    wire_cases,
+    wire_fields,
+    wire_graders,
+    with_graders,
+)
+from evalgate.client.running import run_key
+from evalgate.definitions.suite import GraderList, ToolMode
+from evalgate.graders.base import camel_case
+from evalgate.schema.errors import ConfigError, ExitCode, Unavailable
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.sdk.connection import Connection, given
+from evalgate.sdk.reply import Reply
+from evalgate.targets.mocks import UnmatchedPolicy
+
+# An argument left at this is not changed, where None clears the field.
+_KEEP: Any = ...
+
+
+class Suites:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def create(
+        self,
+        name: str,
+        *,
+        flow_id: str | None = None,
+        agent_id: str | None = None,
+        description: str | None = None,
+        graders: GraderList = (),
+        cases: Cases = (),
+        is_default: bool | None = None,
+        recorded_tool_mode: ToolMode | None = None,
+        recorded_tool_unmatched_policy: UnmatchedPolicy | None = None,
+    ) -> Reply:
+        """A new suite for one flow or agent, which it keeps for good."""
+        fields = given(
+            name=name,
+            flow_id=flow_id,
+            agent_id=agent_id,
+            description=description,
+            is_default=is_default,
+            recorded_tool_mode=recorded_tool_mode,
+            recorded_tool_unmatched_policy=recorded_tool_unmatched_policy,
+        )
+        shared = wire_graders(graders)
+        content = {"graders": shared, "cases": with_graders(wire_cases(cases), shared)}
+        return self._connection.call("create_suite", wire_fields(fields) | content)
+
+    def list(
+        self,
+        *,
+        flow_id: str | None = None,
+        agent_id: str | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
+    ) -> Reply:
+        """One page of `suites`, with their `total`."""
+        request = given(flow_id=flow_id, agent_id=agent_id, limit=limit, offset=offset)
+        return self._connection.call("list_suites", request)
+
+    def get(self, suite_id: str) -> Reply:
+        return self._connection.call("get_suite", {"id": suite_id})
+
+    def update(
+        self,
+        suite_id: str,
+        *,
+        name: str = _KEEP,
+        description: str | None = _KEEP,
+        graders: GraderList = _KEEP,
+        is_default: bool = _KEEP,
+        baseline_batch_execution_id: str | None = _KEEP,
+        recorded_tool_mode: ToolMode = _KEEP,
+        recorded_tool_unmatched_policy: UnmatchedPolicy = _KEEP,
+    ) -> Reply:
+        changes = _changes(
+            name=name,
+            description=description,
+            graders=graders,
+            is_default=is_default,
+            baseline_batch_execution_id=baseline_batch_execution_id,
+            recorded_tool_mode=recorded_tool_mode,
+            recorded_tool_unmatched_policy=recorded_tool_unmatched_policy,
+        )
+        return self._connection.call("update_suite", {"id": suite_id} | changes)
+
+    def delete(self, suite_id: str) -> Reply:
+        """Its past runs stay."""
+        return self._connection.call("delete_suite", {"id": suite_id})
+
+    def add_cases(self, suite_id: str, cases: Cases) -> Reply:
+        """A case's `expect` follows the suite's graders; a dict's `graders` replace them."""
+        wires = wire_cases(cases)
+        return self._connection.run(lambda backend: add_cases(backend, suite_id, wires))
+
+    def update_case(
+        self,
+        suite_id: str,
+        case_id: str,
+        *,
+        name: str = _KEEP,
+        input: Mapping[str, Any] = _KEEP,
+        expected: Json = _KEEP,
+        graders: GraderList | None = _KEEP,
+        enabled: bool = _KEEP,
+        notes: str | None = _KEEP,
+    ) -> Reply:
+        changes = _changes(
+            name=name, input=input, expected=expected, graders=graders, enabled=enabled, notes=notes
+        )
+        return self._connection.call("update_case", {"id": suite_id, "caseId": case_id} | changes)
+
+    def delete_case(self, suite_id: str, case_id: str) -> Reply:
+        return self._connection.call("delete_case", {"id": suite_id, "caseId": case_id})
+
+    def run(
+        self,
+        suite_id: str,
+        *,
+        strict: bool = False,
+        model_override: str | None = None,
+        mode: Literal["sync", "batch"] | None = None,
+        wait: bool = False,
+    ) -> Reply:
+        """The scores; or, for a run that was queued and unless `wait`, its `mode` and `run_id`."""
+        request = given(id=suite_id, strict=strict, model_override=model_override, mode=mode)
+
+        async def run(backend: Backend) -> JsonObject:
+            reply: JsonObject = await backend.call("run_suite", request | run_key())
+            return await finished(backend, reply) if wait else reply
+
+        return self._connection.run(run)
+
+    def archived(self, suite_id: str) -> Reply:
+        """The cases, written outside the repository, that an ensure replaced."""
+        return self._connection.call("list_archived", {"id": suite_id})
+
+    def restore(self, suite_id: str, names: Iterable[str] | None = None) -> Reply:
+        """Brings back the archived cases of these names, or all of them."""
+        if names is not None:
+            names = [names] if isinstance(names, str) else [*names]
+        return self._connection.call("restore_cases", given(id=suite_id, names=names))
+
+
+async def finished(backend: Backend, reply: JsonObject) -> JsonObject:
+    """A run's reply, once the run has ended."""
+    if reply.get("mode") != "batch":
+        return reply
+    from evalgate.pipeline.remote import await_run
+
+    record = await await_run(backend, reply)
+    if problem := record.get("problem"):
+        misconfigured = problem["exitCode"] == ExitCode.MISCONFIGURED
+        raise (ConfigError if misconfigured else Unavailable)(problem["message"])
+    return record
+
+
+def _changes(**arguments: object) -> JsonObject:
+    return wire_fields({camel_case(k): v for k, v in arguments.items() if v is not _KEEP})
