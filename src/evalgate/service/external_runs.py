@@ -37,7 +37,7 @@ def start_run(service: Service, caller: Caller, request: JsonObject) -> JsonObje
         suite_run = new_suite_run(
             caller,
             request,
-            suite.definition | {"name": suite.name},
+            suite.definition,
             mode="external",
             total_cases=len(cases),
             suite_id=suite.id,

@@ -1,5 +1,6 @@
 """Long work, which a queue performs. A job may be performed again, so each is idempotent."""
 
+import asyncio
 import importlib
 from collections.abc import Callable
 
@@ -7,7 +8,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 
 # Each is `async (service, payload)`, in the module of `evalgate.service` that is named.
-_JOBS: dict[str, str] = {}
+_JOBS = {"run_chunk": "batches"}
 
 
 async def perform(service: Service, job: str, payload: JsonObject) -> None:
@@ -16,6 +17,10 @@ async def perform(service: Service, job: str, payload: JsonObject) -> None:
 
 async def enqueue_unfinished(service: Service) -> None:
     """Queues again whatever the store says is owed, in case its process died before queueing it."""
+    from evalgate.service import batches, sync_runs
+
+    await batches.enqueue_owed(service)
+    await asyncio.to_thread(sync_runs.close_orphans, service.store)
 
 
 class InlineQueue:

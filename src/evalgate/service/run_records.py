@@ -13,6 +13,7 @@ from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import Attempt
 from evalgate.schema.text import quote
 from evalgate.store import runs, suite_runs
+from evalgate.store.cases import case_outlines
 
 _NEVER_FINISHED = attempt_record(Attempt(undecided="the case did not finish"))
 _SHOWN_OF_A_RUN = (
@@ -102,6 +103,17 @@ def stored_record(
         results = runs.run_summaries(connection, run_id).values()
     selected = suite_runs.selected_cases(connection, run_id)
     return full_record(suite_run, selected, results, suite_runs.notes_of(connection, run_id))
+
+
+def name_saved_cases(
+    connection: Connection, suite_run: JsonObject, cases: list[JsonObject]
+) -> None:
+    """Gives an external run's cases their ids, which were not looked up while it was running."""
+    if suite_run["mode"] == "external":
+        saved = case_outlines(connection, suite_run["suite_id"])
+        for case in cases:
+            if case["name"] in saved:
+                case.setdefault("caseId", saved[case["name"]].id)
 
 
 def scored(record: JsonObject, *, detail: bool = False) -> JsonObject:

@@ -121,5 +121,5 @@ class ListBatches(Request):
 
 
 class Decompose(Request):
-    criteria: Annotated[str, Field(max_length=_MAX_CRITERIA_CHARACTERS)]
+    criteria: Annotated[str, Field(max_length=_MAX_CRITERIA_CHARACTERS, pattern=r"\S")]
     judge_model: Id | None = None

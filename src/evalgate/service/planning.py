@@ -1,0 +1,102 @@
+"""Plans a suite that a request names, and runs it into the store."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+
+from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.runner.plan import Plan, plan_suite
+from evalgate.runner.suite import Graded, run_plan
+from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
+from evalgate.schema.jsonvalue import JsonObject, canonical
+from evalgate.schema.records import result_record
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.secrets import MARKER, mask, mask_json
+from evalgate.schema.text import quote
+from evalgate.service.context import Service
+from evalgate.service.run_records import find_run
+from evalgate.service.suite_runs import store_results
+from evalgate.store import suite_runs
+
+# The fields of a request that `plan_request` reads.
+PLANNED_FROM = ("modelOverride", "judgeModel", "timeout", "concurrency")
+
+
+def plan_request(
+    service: Service,
+    request: JsonObject,
+    suite: Suite,
+    entries: Sequence[SuiteCase],
+    targets: list[JsonObject],
+) -> Plan:
+    for entry in entries:
+        if MARKER in canonical(entry.wire | {"name": None, "tags": None}):
+            raise Invalid(
+                f"the case {quote(entry.case.name)} holds a masked secret, which cannot be run "
+                "as if it were the original. Keep secrets out of cases.",
+                "MASKED_VALUE",
+            )
+    options = dataclasses.replace(
+        service.options,
+        model=request.get("modelOverride") or service.options.model,
+        judge_model=request.get("judgeModel") or service.options.judge_model,
+    )
+    try:
+        return plan_suite(
+            suite,
+            entries,
+            service.catalog.for_requests().with_saved(targets),
+            service.models,
+            options,
+            timeout=request.get("timeout") or service.timeout or suite.timeout,
+            concurrency=min(request.get("concurrency") or service.concurrency, service.concurrency),
+        )
+    except (DefinitionError, Unavailable):
+        raise
+    except EvalgateError as error:
+        raise Invalid(mask(str(error))) from None
+
+
+def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> list[JsonObject]:
+    return [
+        {
+            "caseId": case_ids.get(entry.case.name),
+            "name": mask(entry.case.name),
+            "fingerprint": entry.fingerprint,
+            "tags": mask_json(list(entry.case.tags)),
+        }
+        for entry in entries
+    ]
+
+
+def plan_notes(plan: Plan, drift: list[JsonObject]) -> JsonObject:
+    return {"drift": drift, "warnings": mask_json(plan.warnings)}
+
+
+async def run_into_store(service: Service, account: str, run_id: str, plan: Plan) -> None:
+    """A case's lane moves on once it is stored. Those that finish meanwhile share one write."""
+    waiting: list[JsonObject] = []
+    writing = asyncio.Lock()
+
+    def write(results: list[JsonObject]) -> None:
+        with service.store.write(run_id) as connection:
+            suite_run = find_run(connection, account, run_id)
+            store_results(connection, suite_run, results)
+            used = suite_run["model_override_used"] or override_was_used(plan)
+            suite_runs.update_suite_run(
+                connection, run_id, alive_at=time.time(), model_override_used=used
+            )
+
+    async def on_graded(graded: Graded) -> None:
+        waiting.append(result_record(graded.run, graded.attempt))
+        async with writing:
+            if results := waiting.copy():
+                waiting.clear()
+                await asyncio.to_thread(write, results)
+
+    await run_plan(plan, on_graded)
+
+
+def override_was_used(plan: Plan) -> bool:
+    return plan.runtime.options.model is not None and plan.runtime.override_was_read

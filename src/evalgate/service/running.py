@@ -1,0 +1,211 @@
+"""Runs a saved suite or an inline definition: at once, or as a queued batch."""
+
+import asyncio
+from dataclasses import dataclass
+
+from evalgate.definitions.replay import mocks_for
+from evalgate.definitions.selection import CaseFilter
+from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.wire import saved_suite, suite_from_wire
+from evalgate.runner.plan import Plan
+from evalgate.runner.suite import Graded, run_plan
+from evalgate.schema.errors import Aborted, DefinitionError
+from evalgate.schema.jsonvalue import JsonObject, content_hash
+from evalgate.schema.records import attempt_record
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.secrets import mask, mask_json
+from evalgate.schema.text import quote
+from evalgate.service import batches, quota, sync_runs
+from evalgate.service.context import Caller, Service
+from evalgate.service.planning import case_records, override_was_used, plan_notes, plan_request
+from evalgate.service.run_records import full_record, scored, with_cases
+from evalgate.service.snapshots import saved_targets, suite_snapshot
+from evalgate.service.suite_runs import (
+    begin,
+    closing_columns,
+    earlier_try,
+    new_suite_run,
+    require_hash,
+)
+
+MAX_SYNC_CASES = 50
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    plan: Plan
+    suite_run: JsonObject
+    cases: list[JsonObject]
+    notes: JsonObject
+    definition: JsonObject
+    targets: list[JsonObject]
+
+
+async def run_suite(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    return await run_eval(service, caller, request | {"suiteId": request["id"]})
+
+
+async def run_eval(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    if (request.get("suiteId") is None) == (request.get("definition") is None):
+        raise DefinitionError("give either suiteId or definition, and not both", path="suiteId")
+    if not _is_stored(request):
+        return await _run_virtual(service, caller, request)
+    while True:
+        suite_run = await asyncio.to_thread(_earlier, service, caller, request)
+        if suite_run is None:
+            prepared = await asyncio.to_thread(_prepare, service, caller, request)
+            suite_run = prepared.suite_run
+            if not await asyncio.to_thread(_begin, service, caller, request, prepared):
+                continue
+            if suite_run["mode"] == "sync":
+                return await sync_runs.run(service, suite_run, prepared.plan, request)
+        if suite_run["mode"] == "batch":
+            return await batches.queue(service, suite_run)
+        if reply := await sync_runs.join(service, suite_run, request):
+            return reply
+
+
+def _is_stored(request: JsonObject) -> bool:
+    return request.get("definition") is None and not request.get("virtual")
+
+
+def _earlier(service: Service, caller: Caller, request: JsonObject) -> JsonObject | None:
+    with service.store.read() as connection:
+        return earlier_try(connection, caller, request, external=False)
+
+
+def _begin(service: Service, caller: Caller, request: JsonObject, prepared: _Prepared) -> bool:
+    """False if another try of this request got there first."""
+    suite_run = prepared.suite_run
+    with service.store.write(quota.subject(caller.account)) as connection:
+        if earlier_try(connection, caller, request, external=False):
+            return False
+        begin(connection, caller, suite_run, prepared.cases, prepared.notes)
+        if suite_run["mode"] == "batch":
+            cases = [entry.wire for entry in prepared.plan.entries]
+            definition = prepared.definition | {"cases": cases}
+            batches.save(connection, suite_run["id"], request, definition, prepared.targets)
+    return True
+
+
+def _prepare(service: Service, caller: Caller, request: JsonObject) -> _Prepared:
+    # One transaction, so that the cases and the targets are those of one moment.
+    with service.store.read() as connection:
+        targets = saved_targets(connection, caller.account, request.get("targetVersions") or {})
+        suite_id = request.get("suiteId")
+        saved = suite_snapshot(connection, caller.account, suite_id) if suite_id else None
+    if saved:
+        definition = saved.definition
+        require_hash(request, definition["name"], saved.content_hash)
+        if saved.external:
+            raise _runs_elsewhere()
+        if not definition["cases"]:
+            raise _nothing_selected("the suite has no enabled case")
+        suite = saved_suite(definition)
+    else:
+        suite = _inline_suite(request["definition"])
+        definition = {"name": suite.name, "target": {suite.target.type: suite.target.name}}
+    entries = _select(suite, request.get("selection") or {})
+    mode = _mode(request, suite, entries)
+    plan = plan_request(service, request, suite, entries, targets)
+    suite_run = new_suite_run(
+        caller,
+        request,
+        mask_json(definition | {"cases": []}),
+        mode=mode,
+        min_score=suite.min_score,
+        total_cases=len(entries),
+        suite_id=suite_id,
+        target_id=saved.target_id if saved else None,
+        content_hash=saved.content_hash if saved else suite.content_hash,
+    )
+    cases = case_records(entries, saved.case_ids if saved else {})
+    notes = plan_notes(plan, saved.drift if saved else [])
+    return _Prepared(plan, suite_run, cases, notes, definition, targets)
+
+
+def _inline_suite(definition: JsonObject) -> Suite:
+    target = definition.get("target")
+    if isinstance(target, dict) and "external" in target:
+        if target["external"]:
+            raise _runs_elsewhere()
+        definition = definition | {"target": {k: v for k, v in target.items() if k != "external"}}
+    try:
+        return suite_from_wire(definition)
+    except DefinitionError as error:
+        raise error.within("definition", "definition") from None
+
+
+def _select(suite: Suite, selection: JsonObject) -> list[SuiteCase]:
+    wanted = CaseFilter(*map(selection.get, ("keyword", "tags", "excludeTags", "names")))
+    if entries := list(wanted.apply(suite.entries)):
+        return entries
+    raise _nothing_selected(f"no enabled case matches {quote(selection)}")
+
+
+def _mode(request: JsonObject, suite: Suite, entries: list[SuiteCase]) -> str:
+    is_large = _is_stored(request) and len(entries) > MAX_SYNC_CASES
+    if (request.get("mode") or ("batch" if is_large else "sync")) == "sync":
+        return "sync"
+    if not _is_stored(request):
+        raise DefinitionError(
+            "a batch is always stored, so it takes a saved suite and cannot be virtual", path="mode"
+        )
+    for entry in entries:
+        if mocks_for(suite, entry.case) is not None:
+            raise Invalid(
+                f"the case {quote(entry.case.name)} is a replay, which a batch cannot run. "
+                'Send "mode": "sync", or move the replays to a suite of their own.',
+                "REPLAY_MODE_CASES_UNSUPPORTED_ON_BATCH",
+            )
+    return "batch"
+
+
+def _nothing_selected(cause: str) -> Invalid:
+    return Invalid(f"{cause}, so nothing would be checked", "NOTHING_SELECTED")
+
+
+def _runs_elsewhere() -> Invalid:
+    return Invalid(
+        "the suite's target is external, so it runs only where its code is. Run it there with "
+        "`evalgate run`, or send its results to POST /v1/eval/runs.",
+        "EXTERNAL_TARGET",
+    )
+
+
+async def _run_virtual(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    prepared = await asyncio.to_thread(_prepare, service, caller, request)
+    slot = await asyncio.to_thread(_reserve, service, caller, request, prepared.suite_run["id"])
+    results: list[JsonObject] = []
+
+    async def on_graded(graded: Graded) -> None:
+        results.append({"case": mask(graded.run.case_name), **attempt_record(graded.attempt)})
+
+    try:
+        await run_plan(prepared.plan, on_graded)
+    except BaseException as error:
+        if slot:
+            await asyncio.shield(asyncio.to_thread(_release, service, slot))
+        if isinstance(error, Aborted):
+            raise Invalid(mask(str(error))) from None
+        raise
+    used = override_was_used(prepared.plan)
+    suite_run = prepared.suite_run | {"id": None, "model_override_used": used}
+    suite_run |= closing_columns(with_cases(suite_run, prepared.cases, results))
+    record = full_record(suite_run, prepared.cases, results, prepared.notes)
+    return scored(record, detail=bool(request.get("detail")))
+
+
+def _reserve(service: Service, caller: Caller, request: JsonObject, slot: str) -> str | None:
+    # Without a limit, a virtual run writes nothing at all.
+    if caller.daily_limit is None:
+        return None
+    if request.get("idempotencyKey"):
+        slot = content_hash([caller.key_id, request])
+    with service.store.write(quota.subject(caller.account)) as connection:
+        return quota.reserve(connection, caller, slot)
+
+
+def _release(service: Service, slot: str) -> None:
+    with service.store.write(slot) as connection:
+        quota.release(connection, slot)
