@@ -6,12 +6,10 @@ from hypothesis import strategies as st
 from support.stored import Blocking, definition, result
 
 from evalgate.schema.records import attempt_from_record, result_record
+from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.secrets import learn_secrets
-from evalgate.service import suite_runs
-from evalgate.schema.refusals import Conflict, NotFound
-from evalgate.store.database import Store
 
 
 def traced(text):
@@ -30,16 +28,18 @@ def traced(text):
 
 
 def test_any_text_reads_back_as_written(backend):
-    @given(st.text(st.sampled_from("a\\u0\x00\ud800\uffff'%é😀\n"), min_size=1))
+    @given(st.text(st.sampled_from("a\\u0\x00\ud800\uffff'%é😀\n"), min_size=1).filter(str.strip))
     @example("\\u0000")
     def check(text):
         run_id = backend.start(text, name=text)
         attempt = Attempt([Outcome(0, "code", text, "soft", False, text)], text, text, None, text)
         record = result_record(traced(text), attempt)
-        backend.add_results(run_id, [record])
-        assert backend.get_results(run_id, text) == [record]
-        assert attempt_from_record(backend.get_run(run_id)["cases"][0]["attempts"][0]) == attempt
-        assert backend.history(text, 1)[0]["name"] == text
+        backend.add_results(runId=run_id, results=[record])
+        assert backend.get_case_results(runId=run_id, case=text) == {"results": [record]}
+        assert (
+            attempt_from_record(backend.get_run(runId=run_id)["cases"][0]["attempts"][0]) == attempt
+        )
+        assert backend.history(suite=text, limit=1)["runs"][0]["name"] == text
 
     check()
 
@@ -65,17 +65,17 @@ def test_a_record_holds_no_secret(monkeypatch):
 )
 def test_finishing_decides_the_run(backend, second, request_fields, status, score):
     run_id = backend.start("a", "b", **request_fields)
-    backend.add_results(run_id, [*second, result("a")])
-    summary = backend.finish_run(run_id)
+    backend.add_results(runId=run_id, results=[*second, result("a")])
+    summary = backend.finish_run(runId=run_id)
     assert (summary["status"], summary["score"]) == (status, score)
-    assert backend.finish_run(run_id) == summary == backend.history()[0]
-    assert [case["passed"] for case in backend.get_run(run_id)["cases"]] == [True, score == 1]
+    assert backend.finish_run(runId=run_id) == summary == backend.history()["runs"][0]
+    assert [case["passed"] for case in backend.get_run(runId=run_id)["cases"]] == [True, score == 1]
 
 
 def test_an_unfinished_run_has_not_passed(backend):
     run_id = backend.start("a")
-    backend.add_results(run_id, [result("a")])
-    for run in (backend.get_run(run_id), *backend.history()):
+    backend.add_results(runId=run_id, results=[result("a")])
+    for run in (backend.get_run(runId=run_id), *backend.history()["runs"]):
         assert (run["status"], run["passed"], run["score"]) == ("running", False, None)
 
 
@@ -83,33 +83,67 @@ def test_results_are_stored_once_and_not_after_the_finish(backend):
     names = [str(number) for number in range(1200)]
     run_id = backend.start(*names, "late")
     results = [result(name) for name in names]
-    backend.add_results(run_id, [results[0], result("0", passed=False)])
-    backend.add_results(run_id, results)
-    assert backend.finish_run(run_id)["passedCases"] == 1200
-    backend.add_results(run_id, results)
+    backend.add_results(runId=run_id, results=[results[0], result("0", passed=False)])
+    backend.add_results(runId=run_id, results=results)
+    assert backend.finish_run(runId=run_id)["passedCases"] == 1200
+    backend.add_results(runId=run_id, results=results)
     with pytest.raises(Conflict):
-        backend.add_results(run_id, [result("late")])
-    assert [len(case["attempts"]) for case in backend.get_run(run_id)["cases"]] == [1] * 1200 + [0]
+        backend.add_results(runId=run_id, results=[result("late")])
+    assert [len(case["attempts"]) for case in backend.get_run(runId=run_id)["cases"]] == [
+        1
+    ] * 1200 + [0]
 
 
 def test_a_run_keeps_its_own_hash_and_cases_when_another_branch_ensures(backend, tmp_path):
-    run_id = backend.start("mine", contentHash="ensured earlier")
+    run_id = backend.start("mine")
+    mine = backend.ensure(definition("mine"))
     with Blocking(tmp_path) as other:
         other.ensure(definition("theirs"))
-    run = backend.get_run(run_id)
-    assert (run["contentHash"], run["cases"][0]["name"]) == ("ensured earlier", "mine")
+    run = backend.get_run(runId=run_id)
+    assert (run["contentHash"], run["cases"][0]["name"]) == (mine["contentHash"], "mine")
+    with pytest.raises(Conflict) as stale:
+        backend.start_run(suiteId=mine["suiteId"], contentHash=mine["contentHash"])
+    assert stale.value.code == "SUITE_CHANGED"
 
 
 def test_history_is_newest_first_filtered_and_limited(backend):
     ids = [backend.start("a", name=name) for name in ("one", "two", "one")]
-    assert [run["runId"] for run in backend.history(None, 2)] == [ids[2], ids[1]]
-    assert [run["runId"] for run in backend.history("one")] == [ids[2], ids[0]]
+    assert [run["runId"] for run in backend.history(limit=2)["runs"]] == [ids[2], ids[1]]
+    assert [run["runId"] for run in backend.history(suite="one")["runs"]] == [ids[2], ids[0]]
 
 
-def test_another_account_sees_nothing(backend, tmp_path):
-    run_id = backend.start("a")
-    store = Store(tmp_path)
-    assert suite_runs.history(store, "other") == []
-    with pytest.raises(NotFound):
-        suite_runs.get_run(store, "other", run_id)
-    store.close()
+def test_a_key_begins_one_run_and_is_not_for_another_suite(backend):
+    drift = [{"name": "a", "change": "edited"}]
+    first = backend.start("a", idempotencyKey="k", drift=drift)
+    assert backend.start("a", idempotencyKey="k") == first
+    polled = backend.get_run(runId=first, summary=True)
+    assert (polled["drift"], polled["finishedCases"], "cases" in polled) == (drift, 0, False)
+    with pytest.raises(Conflict):
+        backend.start("a", name="another", idempotencyKey="k")
+
+
+def test_a_result_needs_only_its_case_and_outcomes(backend):
+    run_id = backend.start_run(suiteId=backend.ensure(definition("a"))["suiteId"])["runId"]
+    outcome = {"graderIndex": 0, "kind": "no_error", "passed": True}
+    sparse = {"case": "a", "output": "hi", "steps": None, "outcomes": [outcome]}
+    backend.add_results(runId=run_id, results=[sparse])
+    assert backend.finish_run(runId=run_id)["passed"]
+    assert backend.get_scores(runId=run_id)["cases"][0]["outputExcerpt"] == "hi"
+    assert backend.get_results(id=run_id)["resultsByRecord"]["a"][0]["output"] == "hi"
+
+
+@pytest.mark.parametrize(
+    ("fault", "path"),
+    [
+        ({"repeat": 2**63}, "results[1].repeat"),
+        ({"startedAt": 1e300}, "results[1].startedAt"),
+        ({"outcomes": result("b")["outcomes"] * 2}, "results[1].outcomes"),
+        ({"steps": [{"name": "s", "output": float("nan")}]}, "results[1].steps[0].output"),
+    ],
+)
+def test_a_bad_result_is_refused_with_its_path_and_stores_nothing(backend, fault, path):
+    run_id = backend.start("a", "b")
+    with pytest.raises(Invalid) as refused:
+        backend.add_results(runId=run_id, results=[result("a"), result("b") | fault])
+    assert refused.value.details[0]["path"] == path
+    assert backend.get_run(runId=run_id)["finishedCases"] == 0

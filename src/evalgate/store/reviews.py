@@ -43,8 +43,8 @@ def reviews_of(connection: Connection, suite_run_id: str) -> dict[tuple[str, int
 
 def count_verdicts(connection: Connection, account: str, suite_id: str) -> dict[str, int]:
     query = (
-        select(reviews.c.verdict, func.count())
+        select(reviews.c.verdict, func.count().label("reviews"))
         .where(reviews.c.account == account, reviews.c.suite_id == suite_id)
         .group_by(reviews.c.verdict)
     )
-    return dict(connection.execute(query).tuples().all())
+    return {row.verdict: row.reviews for row in connection.execute(query)}
