@@ -48,7 +48,7 @@ def assert_finishes(server, run_id, size):
         run = http.get(path).json()
     assert (run["status"], run["passedCases"]) == ("passed", size)
     with closing(Store(server.root, server.db)) as store, store.read() as connection:
-        per_case = connection.scalars(select(func.count()).group_by(runs.c.case_key))
+        per_case = connection.scalars(select(func.count(runs.c.id)).group_by(runs.c.case_key))
         assert Counter(per_case) == {1: size}
 
 
@@ -83,6 +83,19 @@ def test_a_live_worker_takes_over_from_a_dead_one(database_url, serve, project):
     finally:
         first.kill()
         second.kill()
+
+
+def test_a_batch_waits_out_a_database_that_cannot_be_written(serve, project):
+    project.write("app.py", APP)
+    server = serve(apps=["app"])
+    run_id = queue_batch(server, 300)
+    wait_until((project.root / "waiting").exists)
+    with closing(sqlite3.connect(server.db.removeprefix("sqlite:///"), timeout=60)) as db:
+        db.execute("ALTER TABLE outcomes RENAME TO elsewhere")
+        project.write("go", "")
+        wait_until(lambda: "will be tried again" in server.output)
+        db.execute("ALTER TABLE elsewhere RENAME TO outcomes")
+    assert_finishes(server, run_id, 300)
 
 
 def test_a_broken_database_is_503_and_is_named_only_in_the_log(serve):
