@@ -35,7 +35,9 @@ def test_any_text_reads_back_as_written(backend):
         attempt = Attempt([Outcome(0, "code", text, "soft", False, text)], text, text, None, text)
         record = result_record(traced(text), attempt)
         backend.add_results(runId=run_id, results=[record])
-        assert backend.get_case_results(runId=run_id, case=text) == {"results": [record]}
+        [stored] = backend.get_case_results(runId=run_id, case=text)["results"]
+        # An outcome gains the defaults of a judge's fields, and is compared below.
+        assert stored == record | {"outcomes": stored["outcomes"]}
         assert (
             attempt_from_record(backend.get_run(runId=run_id)["cases"][0]["attempts"][0]) == attempt
         )

@@ -9,7 +9,7 @@ from evalgate.store.tables.runs import outcomes, reviews, runs, suite_runs
 
 def find_outcome(
     connection: Connection, account: str, run_id: str, grader_index: int
-) -> Row[Any] | None:
+) -> Row[Any, Any] | None:
     """Its `detail`, and the `suite_id` that it was graded for."""
     query = (
         select(outcomes.c.detail, suite_runs.c.suite_id)
