@@ -1,7 +1,10 @@
 """The words for a case that did not pass, shared by the console and the report files."""
 
+import heapq
 import re
 import shlex
+from collections import Counter
+from typing import TypeAlias
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict
 from evalgate.reports.spend import spend_line
@@ -9,6 +12,8 @@ from evalgate.schema.errors import ExitCode
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import Outcome, SuiteResult
 from evalgate.schema.text import shorten, shorten_middle
+
+Entry: TypeAlias = tuple[SuiteVerdict, CaseVerdict]
 
 _LABELS = {"passed": "WARN", "failed": "FAIL", "errored": "ERROR", "undecided": "UNDECIDED"}
 _NEVER_FINISHED = "the run was stopped before the case finished"
@@ -40,8 +45,22 @@ def outcome_line(outcome: Outcome) -> str:
 def heading(suite: SuiteResult, case: CaseVerdict) -> str:
     file, line = case.result.file or suite.file, case.result.line
     place = "" if file is None else f"{file}  " if line is None else f"{file}:{line}  "
-    names = f"{shorten(suite.name)} › {shorten(case.result.name)}"
-    return one_line(f"{_LABELS[case.status]} {place}{names}")
+    return one_line(f"{_LABELS[case.status]} {place}{title(suite, case)}")
+
+
+def title(suite: SuiteResult, case: CaseVerdict) -> str:
+    return f"{shorten(suite.name)} › {shorten(case.result.name)}"
+
+
+def most_telling(entries: list[Entry], limit: int) -> list[Entry]:
+    """What blocks before what does not, misses before outages, and a share for every suite."""
+    seen: Counter[tuple[int, bool, bool]] = Counter()
+    ranks = []
+    for index, (suite, case) in enumerate(entries):
+        kind = (not case.blocking, case.status == "undecided")
+        seen[id(suite), *kind] += 1
+        ranks.append((*kind, seen[id(suite), *kind], index))
+    return [entries[index] for *_, index in heapq.nsmallest(limit, ranks)]
 
 
 def describe(suite: SuiteResult, case: CaseVerdict, command: str) -> str:

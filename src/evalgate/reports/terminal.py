@@ -68,8 +68,12 @@ class Screen:
         if colour and self._coloured:
             word, space, rest = text.partition(" ")
             text = f"\x1b[1;{_COLOURS[colour]}m{word}\x1b[0m{space}{rest}"
+        self.write(text)
+
+    def write(self, line: str) -> None:
+        """For a line that is meant to be obeyed, and whose parts are already safe."""
         try:
-            self.stream.write(f"{text}\n")
+            self.stream.write(f"{self.encodable(line)}\n")
             self.stream.flush()
         except OSError:
             self._discard_output()

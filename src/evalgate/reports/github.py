@@ -1,0 +1,131 @@
+"""On GitHub Actions: annotations and a step summary, and no workflow command but ours."""
+
+import os
+from pathlib import Path
+from typing import Self, TextIO
+
+from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
+from evalgate.reports.failure import describe, interruption, most_telling, title
+from evalgate.reports.terminal import Screen, safe
+from evalgate.schema.printable import one_line
+from evalgate.schema.text import plural, shorten, shorten_middle
+
+# GitHub shows 10 annotations of a level for a step, and drops a summary of more than 1 MiB.
+_MAX_ANNOTATIONS = 10
+_MAX_MESSAGE = 4096
+_MAX_TITLE = 200
+_MAX_SUMMARY_BYTES = 1024 * 1024 - 1
+_MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+class GitHubActions:
+    """Does nothing anywhere else. The files of cases are relative to `folder`."""
+
+    def __init__(self, stream: TextIO, folder: Path) -> None:
+        # Settled now, because a suite may change the environment or the working folder.
+        self._active = os.environ.get("GITHUB_ACTIONS") == "true"
+        self._screen = Screen(stream)
+        self._folder = folder.absolute()
+        self._workspace = os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or folder)
+        summary = os.environ.get("GITHUB_STEP_SUMMARY")
+        self._summary = Path(summary).absolute() if summary else None
+        self._token: str | None = None
+
+    def __enter__(self) -> Self:
+        """Switches commands off, since a subprocess writes to the log without passing us."""
+        if self._active:
+            self._token = os.urandom(16).hex()
+            self._screen.write(f"::stop-commands::{self._token}")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resume()
+
+    def publish(self, verdict: Verdict, command: str) -> None:
+        """Call it last: it switches commands back on."""
+        if not self._active:
+            return
+        self._resume()
+        self._annotate_run(verdict, command)
+        if self._summary is not None:
+            self._append_summary(self._summary, verdict, command)
+
+    def _resume(self) -> None:
+        if self._token is not None:
+            # A subprocess may have left its last line unfinished.
+            self._screen.write(f"\n::{self._token}::")
+            self._token = None
+
+    def _annotate_run(self, verdict: Verdict, command: str) -> None:
+        errors = [(problem.message, problem.file) for problem in verdict.problems]
+        if verdict.interrupted is not None:
+            errors.insert(0, (f"The run was {interruption(verdict.interrupted)}", None))
+        for message, file in errors[:_MAX_ANNOTATIONS]:
+            self._annotate("error", "evalgate", message, file)
+        entries = [(suite, case) for suite in verdict.suites for case in suite.cases]
+        blocking = [entry for entry in entries if entry[1].blocking]
+        for suite, case in most_telling(blocking, max(_MAX_ANNOTATIONS - len(errors), 0)):
+            self._annotate_case("error", suite, case, command)
+        doubtful = [
+            (suite, case)
+            for suite, case in entries
+            if not case.blocking and (case.status != "passed" or case.warnings or case.flaky)
+        ]
+        for suite, case in most_telling(doubtful, _MAX_ANNOTATIONS):
+            self._annotate_case("warning", suite, case, command)
+        if (rest := len(errors) + len(blocking) - _MAX_ANNOTATIONS) > 0:
+            message = f"{plural(rest, 'more error')} without an annotation; see the step summary."
+            self._annotate("notice", "evalgate", message)
+
+    def _annotate_case(
+        self, level: str, suite: SuiteVerdict, case: CaseVerdict, command: str
+    ) -> None:
+        file, line = case.result.file or suite.result.file, case.result.line
+        message = describe(suite.result, case, command)
+        self._annotate(level, title(suite.result, case), message, file, line)
+
+    def _annotate(
+        self, level: str, name: str, message: str, file: str | None = None, line: int | None = None
+    ) -> None:
+        path = file and self._in_workspace(file)
+        properties = {"file": path, "line": path and line, "title": shorten(name, _MAX_TITLE)}
+        listed = ",".join(
+            f"{key}={safe(one_line(str(value))).translate(_PROPERTY_ESCAPES)}"
+            for key, value in properties.items()
+            if value
+        )
+        self._screen.write(f"::{level} {listed}::{self._fitted(message)}")
+
+    def _fitted(self, message: str) -> str:
+        """Within the limit however it is counted: escaped or not, in bytes or in characters."""
+        message = self._screen.encodable(safe(message))
+        room = _MAX_MESSAGE
+        while True:
+            escaped = shorten_middle(message, room).translate(_MESSAGE_ESCAPES)
+            if len(escaped.encode()) <= _MAX_MESSAGE:
+                return escaped
+            room = room * 3 // 4
+
+    def _in_workspace(self, file: str) -> str | None:
+        path = Path(os.path.realpath(self._folder / file))
+        if not path.is_relative_to(self._workspace):
+            return None
+        return path.relative_to(self._workspace).as_posix()
+
+    def _append_summary(self, path: Path, verdict: Verdict, command: str) -> None:
+        from evalgate.reports.markdown import render_markdown
+
+        data = render_markdown(verdict, command)
+        try:
+            with path.open("ab") as file:
+                used = os.fstat(file.fileno()).st_size
+                # A blank line ends whatever an earlier command of this step wrote.
+                data = b"\n\n" + data if used else data
+                if used + len(data) <= _MAX_SUMMARY_BYTES:
+                    file.write(data)
+                    return
+            cause = "it would pass GitHub's limit of 1 MiB a step"
+        except OSError as error:
+            cause = error.strerror or str(error)
+        self._screen.say(f"warning: cannot add to the step summary {path}: {cause}.", "yellow")
