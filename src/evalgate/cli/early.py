@@ -3,6 +3,7 @@
 A usage error or a kill during start-up must not leave an earlier green report behind.
 """
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,10 +17,15 @@ def early_reports(arguments: Sequence[str]) -> ReportFiles:
         return ReportFiles({})
     flags = _flag_values(arguments)
     values = peek_settings(Path(flags["cwd"]) if "cwd" in flags else None) | flags
-    named = {kind: values.get(kind) for kind in REPORT_KINDS}
+    named = {kind: value for kind in REPORT_KINDS if isinstance(value := values.get(kind), str)}
+    paths = {kind: Path(value).absolute() for kind, value in named.items() if value}
     return ReportFiles(
-        {k: Path(v).absolute() for k, v in named.items() if v and isinstance(v, str)}
+        {k: p for k, p in paths.items() if not is_baseline(p, values.get("baseline"))}
     )
+
+
+def is_baseline(report: Path, baseline: object) -> bool:
+    return isinstance(baseline, str) and os.path.realpath(report) == os.path.realpath(baseline)
 
 
 def _flag_values(arguments: Sequence[str]) -> dict[str, str]:

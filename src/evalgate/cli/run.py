@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from evalgate.cli.early import is_baseline
 from evalgate.cli.options import Apps, Cwd, Db, ExcludeTags, Filters, Keyword, Tags, Url
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.gate.verdict import Policy
@@ -16,7 +17,9 @@ from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.console import Console
 from evalgate.reports.files import REPORT_KINDS, ReportFiles
+from evalgate.reports.github import GitHubActions
 from evalgate.runner.capture import routed_output
+from evalgate.schema.errors import ConfigError
 
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
 
@@ -27,6 +30,7 @@ _RERUN_FLAGS = (
     "apps",
     "url",
     "timeout",
+    "repeats",
     "model",
     "judge_model",
     "require_verdicts",
@@ -48,6 +52,26 @@ def run(
     db: Db = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")] = None,
+    markdown: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|RUN_ID", help="Block only what is worse than in this report or run."
+        ),
+    ] = None,
+    regression: Annotated[
+        str | None,
+        typer.Option(metavar="any|significant", help="What counts as worse. Default: any."),
+    ] = None,
+    alpha: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="The false-alarm rate of `significant`. Default: 0.05."),
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(metavar="N", help="Run each case this many times.")
+    ] = None,
     keyword: Keyword = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
@@ -84,6 +108,11 @@ def run(
         db=db,
         junit=junit,
         json=json,
+        markdown=markdown,
+        baseline=baseline,
+        regression=regression,
+        alpha=alpha,
+        repeats=repeats,
         concurrency=concurrency,
         timeout=timeout,
         model=model,
@@ -94,16 +123,39 @@ def run(
     command = _rerun_command(settings, cwd)
     named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
+    for kind, path in paths.items():
+        if is_baseline(path, settings.baseline):
+            raise ConfigError(
+                f"--baseline and --{kind} both name {path}, so the baseline would be lost. Write the report to another file."
+            )
     reports = ReportFiles(paths, command=command)
     reports.mark_incomplete()
-    policy = Policy(strict=settings.strict, require_verdicts=settings.require_verdicts)
+    policy = _policy(settings)
     console = Console(STDOUT, command=command)
     os.chdir(settings.folder)
-    with Session() as session, routed_output(echo_error):
+    with (
+        GitHubActions(STDOUT, settings.folder) as github,
+        Session() as session,
+        routed_output(echo_error),
+    ):
         results = Invocation(settings, selection, policy, console).run(session)
         verdict = reports.write(results, policy)
         console.show(verdict)
+        github.publish(verdict, command)
     return verdict.exit_code
+
+
+def _policy(settings: Settings) -> Policy:
+    baseline = None
+    if settings.baseline is not None:
+        from evalgate.pipeline.baseline import load_baseline
+
+        baseline = load_baseline(settings)
+    elif idle := sorted(settings.flagged & {"regression", "alpha"}):
+        raise ConfigError(f"--{idle[0]} has no effect without --baseline FILE or RUN_ID.")
+    return Policy(
+        settings.strict, settings.require_verdicts, baseline, settings.regression, settings.alpha
+    )
 
 
 def _rerun_command(settings: Settings, cwd: Path | None) -> str:

@@ -16,14 +16,17 @@ class CaseFilter:
     def apply(self, entries: Sequence[SuiteCase]) -> Sequence[SuiteCase]:
         if not (self.keyword or self.tags or self.exclude_tags) and self.names is None:
             return entries
-        keyword = (self.keyword or "").casefold()
-        wanted, unwanted = set(self.tags or ()), set(self.exclude_tags or ())
         names = None if self.names is None else set(self.names)
         return [
             entry
             for entry in entries
-            if keyword in entry.case.name.casefold()
-            and (not wanted or not wanted.isdisjoint(entry.case.tags))
-            and unwanted.isdisjoint(entry.case.tags)
+            if self.admits(entry.case.name, entry.case.tags)
             and (names is None or entry.case.name in names)
         ]
+
+    def admits(self, name: str, tags: Sequence[str]) -> bool:
+        return (
+            (self.keyword or "").casefold() in name.casefold()
+            and (not self.tags or any(tag in self.tags for tag in tags))
+            and not any(tag in (self.exclude_tags or ()) for tag in tags)
+        )

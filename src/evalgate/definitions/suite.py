@@ -21,7 +21,7 @@ from evalgate.schema.jsonvalue import (
     sha256,
     utf8_size,
 )
-from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_GRADERS, MIB
+from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_GRADERS, MAX_REPEATS, MIB
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import shorten
 from evalgate.targets.base import Target, TargetName
@@ -55,6 +55,8 @@ class Suite:
     recorded_tool_mode: ToolMode = "next_step"
     recorded_tool_unmatched_policy: UnmatchedPolicy = "fail"
     min_score: float = 1.0
+    repeats: int = 1
+    min_passes: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     concurrency: int | None = None
     around_suite: Callable[[], Fixture] | None = None
@@ -101,6 +103,10 @@ class Suite:
             wire["recordedToolUnmatchedPolicy"] = self.recorded_tool_unmatched_policy
         if self.min_score != 1:
             wire["minScore"] = self.min_score
+        if self.repeats != 1:
+            wire["repeats"] = self.repeats
+        if self.min_passes is not None:
+            wire["minPasses"] = self.min_passes
         return wire
 
 
@@ -134,6 +140,8 @@ def define_eval(
     recorded_tool_mode: ToolMode = "next_step",
     recorded_tool_unmatched_policy: UnmatchedPolicy = "fail",
     min_score: float = 1.0,
+    repeats: int = 1,
+    min_passes: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     concurrency: int | None = None,
     around_suite: Callable[[], Fixture] | None = None,
@@ -154,6 +162,10 @@ def define_eval(
         ):
             _require(choice in choices, key, " or ".join(map(readable, choices)), choice)
         _require(is_number(min_score) and 0 <= min_score <= 1, "minScore", "0 to 1", min_score)
+        _require(is_count(repeats), "repeats", "1 or more, or nothing would be checked", repeats)
+        _require(repeats <= MAX_REPEATS, "repeats", f"within the limit of {MAX_REPEATS:,}", repeats)
+        reachable = min_passes is None or (is_count(min_passes) and min_passes <= repeats)
+        _require(reachable, "minPasses", f"from 1 to repeats, which is {repeats}", min_passes)
         _require(is_number(timeout) and timeout > 0, "timeout", "seconds above 0", timeout)
         _require(
             concurrency is None or is_count(concurrency), "concurrency", "1 or more", concurrency
@@ -174,6 +186,8 @@ def define_eval(
         recorded_tool_mode=recorded_tool_mode,
         recorded_tool_unmatched_policy=recorded_tool_unmatched_policy,
         min_score=float(min_score),
+        repeats=repeats,
+        min_passes=None if min_passes == repeats else min_passes,
         timeout=timeout,
         concurrency=concurrency,
         around_suite=around_suite,

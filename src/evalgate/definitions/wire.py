@@ -13,6 +13,8 @@ _ARGUMENTS = {
     "target": "target",
     "cases": "cases",
     "virtual": "virtual",
+    "repeats": "repeats",
+    "minPasses": "min_passes",
     "minScore": "min_score",
     "recordedToolMode": "recorded_tool_mode",
     "recordedToolUnmatchedPolicy": "recorded_tool_unmatched_policy",

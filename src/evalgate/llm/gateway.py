@@ -34,6 +34,8 @@ _LONGEST_BACKOFF = 8.0
 _LONGEST_RETRY_AFTER = 60.0
 # After this many calls in a row gave up, retrying would only slow the run down.
 _GIVEN_UP_WHEN_DOWN = 16
+# How long a refusal stands without asking again. A server outlives a spent quota.
+_REFUSAL_SECONDS = 30
 
 _REMEDIES = {
     "key": "The key was refused: check {key}.",
@@ -52,6 +54,7 @@ class _Route:
     sender: "Sender"
     refused: set[str] = field(default_factory=set)
     fatal: str | None = None
+    fatal_until: float = 0.0
 
 
 class Models:
@@ -137,7 +140,7 @@ class Models:
         retries = 0
         refused = set(route.refused)
         body = adapter.build(name, request, refused)
-        while route.fatal is None:
+        while time.monotonic() >= route.fatal_until:
             started = time.perf_counter()
             with trace.calling(route.endpoint.host) if trace else nullcontext():
                 result = await _attempt(route, body)
@@ -150,7 +153,7 @@ class Models:
             if trace:
                 trace.lost(time.perf_counter() - started, reason)
             if result.kind in _REMEDIES:
-                route.fatal = reason
+                route.fatal, route.fatal_until = reason, time.monotonic() + _REFUSAL_SECONDS
             elif result.kind != "outage":
                 refused.update([result.feature] if result.feature else [])
                 sent, body = body, adapter.build(name, request, refused)

@@ -92,6 +92,7 @@ class Invocation:
     ) -> dict[FoundSuite, Converged]:
         """Filters never narrow what is ensured."""
         chosen = self._selection.suites(workspace)
+        self._results.selected = self._selection.coverage(chosen)
         stores = not all(found.suite.virtual for found in chosen)
         converged = {}
         for found in workspace.suites if stores else chosen:

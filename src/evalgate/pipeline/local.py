@@ -33,7 +33,8 @@ class LocalJob(Job):
         async def on_graded(graded: Graded) -> None:
             case = result.cases[graded.case_index]
             case.attempts.append(graded.attempt)
-            observer.case_finished(result, case)
+            if len(case.attempts) == result.repeats:
+                observer.case_finished(result, case)
             if recorder:
                 await recorder.add(graded)
 
@@ -58,6 +59,7 @@ class LocalJob(Job):
             "strict": self.policy.strict,
             "requireVerdicts": self.policy.require_verdicts,
             "minScore": result.min_score,
+            "repeats": result.repeats,
             "file": result.file,
             "drift": result.drift,
             "cases": [

@@ -18,7 +18,7 @@ from evalgate.pipeline.models import model_options
 from evalgate.pipeline.pins import ensured_here
 from evalgate.pipeline.remote import RemoteJob
 from evalgate.pipeline.settings import Settings
-from evalgate.runner.plan import Plan, plan_suite
+from evalgate.runner.plan import Plan, plan_suite, repeats_for
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
@@ -66,6 +66,8 @@ class Planner:
 
     async def job(self, converged: Converged, wanted: CaseFilter, catalog: Catalog) -> Job:
         suite = converged.suite
+        converged.result.repeats = repeats_for(suite, self.settings.repeats)
+        converged.result.min_passes = suite.min_passes
         shared = (suite, converged.result, self.policy, converged.content_hash)
         if self.settings.url and isinstance(suite.target, TargetName):
             return RemoteJob(*shared, self.backend(), self._remote_options(converged, wanted))
@@ -91,6 +93,7 @@ class Planner:
             model_options(self.settings),
             timeout=self._timeout(suite) or DEFAULT_TIMEOUT,
             concurrency=self.settings.concurrency,
+            repeats=self.settings.repeats,
         )
 
     def _timeout(self, suite: Suite) -> float | None:
@@ -115,6 +118,7 @@ class Planner:
             "selection": {key: value for key, value in selection.items() if value},
             "targetVersions": ensured_here(settings),
             "modelOverride": settings.model,
+            "repeats": settings.repeats,
             "judgeModel": settings.judge_model,
             "timeout": self._timeout(suite),
             "concurrency": min(settings.concurrency, suite.concurrency or settings.concurrency),

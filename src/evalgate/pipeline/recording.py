@@ -34,7 +34,7 @@ class Recorder:
         if self._sender.done():
             return
         run = graded.run
-        self._waiting.append(result_record(run, graded.attempt))
+        self._waiting.append(result_record(run, graded.attempt, graded.repeat))
         self._waiting_bytes += len(run.text) + 1000 * (len(run.steps) + len(run.tool_calls))
         if len(self._waiting) >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
             self._room.clear()

@@ -45,8 +45,8 @@ class RemoteJob(Job):
             if here := written_at.get(case.name):
                 case.file, case.line = here.file, here.line
         result.cases, result.min_score = graded.cases, graded.min_score
-        result.drift = record.get("drift") or []
-        result.warnings += record.get("warnings") or []
+        result.drift = graded.drift
+        result.warnings += graded.warnings
         self._override_used = bool(record.get("modelOverrideUsed"))
         if problem := record.get("problem"):
             is_ours = problem["exitCode"] == ExitCode.MISCONFIGURED

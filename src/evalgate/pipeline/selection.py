@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +53,17 @@ class Selection:
 
     def cases(self, entries: Sequence[SuiteCase]) -> Sequence[SuiteCase]:
         return self.case_filter.apply(entries)
+
+    def coverage(
+        self, chosen: Sequence[FoundSuite]
+    ) -> Callable[[str, str, Sequence[str]], bool] | None:
+        """Whether a case of an earlier run is within what was asked for now. None is all."""
+        if not (self.filters or self.keyword or self.tags or self.exclude_tags):
+            return None
+        names, wanted = {found.suite.name for found in chosen}, self.case_filter
+        return lambda suite, case, tags: (
+            (suite in names or not self.filters) and wanted.admits(case, tags)
+        )
 
     def require_matches(self, suites: Sequence[Sequence[SuiteCase]]) -> None:
         if self.tags:

@@ -3,13 +3,14 @@
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from evalgate.llm.names import parse_model
 from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.limits import MAX_REPEATS
 from evalgate.schema.secrets import learn_secrets
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
@@ -41,6 +42,24 @@ def _positive(value: Any) -> float:
     if not 0 < (number := float(str(value))) < math.inf:
         raise ValueError
     return number
+
+
+def _repeats(value: Any) -> int:
+    if (count := _count(value)) > MAX_REPEATS:
+        raise ValueError
+    return count
+
+
+def _probability(value: Any) -> float:
+    if (number := _positive(value)) >= 1:
+        raise ValueError
+    return number
+
+
+def _rule(value: Any) -> str:
+    if value not in ("any", "significant"):
+        raise ValueError
+    return str(value)
 
 
 def _retries(value: Any) -> int:
@@ -89,6 +108,13 @@ class Settings:
     timeout: float | None = _setting(None, _positive, "seconds above 0")
     junit: str | None = _setting(None, _text, "a path")
     json: str | None = _setting(None, _text, "a path")
+    markdown: str | None = _setting(None, _text, "a path")
+    repeats: int | None = _setting(
+        None, _repeats, f"at least 1, or nothing would be checked, and at most {MAX_REPEATS:,}"
+    )
+    baseline: str | None = _setting(None, _text, "a JSON report or a run id")
+    regression: Literal["any", "significant"] = _setting("any", _rule, "any or significant")
+    alpha: float = _setting(0.05, _probability, "above 0 and below 1")
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")
     url: str | None = _setting(None, _text, "the address of an evalgate server")
     model: str | None = _setting(None, _model, "a model")
@@ -97,7 +123,7 @@ class Settings:
     require_verdicts: bool = _setting(False, _switch, "true or false")
     store_prompts: bool = _setting(False, _switch, "true or false")
     max_retries: int = _setting(4, _retries, "a whole number from 0 to 20")
-    prices: dict[str, dict[str, float]] | None = _setting(
+    prices: Mapping[str, Mapping[str, float]] | None = _setting(
         None, _prices, 'USD per million tokens, as in "model" = {input = 1.0, output = 2.0}'
     )
 

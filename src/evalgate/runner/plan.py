@@ -12,7 +12,7 @@ from evalgate.graders.custom import check
 from evalgate.graders.trace import not_called_tool
 from evalgate.llm.gateway import Models
 from evalgate.runner.execute import execute
-from evalgate.schema.errors import DefinitionError
+from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
@@ -29,6 +29,7 @@ class Plan:
     entries: Sequence[SuiteCase]
     runtime: Runtime
     concurrency: int
+    repeats: int
     warnings: list[str]
 
 
@@ -41,6 +42,7 @@ def plan_suite(
     *,
     timeout: float,
     concurrency: int,
+    repeats: int | None = None,
 ) -> Plan:
     target = suite.target
     if not isinstance(target, Target):
@@ -75,7 +77,16 @@ def plan_suite(
             if not target.intercepts(name, runtime)
         ]
     limit = min(concurrency, suite.concurrency or concurrency)
-    return Plan(suite, target, entries, runtime, limit, warnings)
+    return Plan(suite, target, entries, runtime, limit, repeats or suite.repeats, warnings)
+
+
+def repeats_for(suite: Suite, asked: int | None) -> int:
+    if asked and asked < (suite.min_passes or 1):
+        raise ConfigError(
+            f"with --repeats {asked} no case could reach min_passes={suite.min_passes}. "
+            "Raise the one or lower the other."
+        )
+    return asked or suite.repeats
 
 
 def make_runtime(

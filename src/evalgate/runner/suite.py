@@ -1,6 +1,7 @@
 """Runs a plan's cases concurrently, and hands on each graded run as it finishes."""
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeAlias
 
@@ -22,6 +23,7 @@ class Graded(NamedTuple):
     case_index: int
     run: Run
     attempt: Attempt
+    repeat: int
 
 
 OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
@@ -29,17 +31,18 @@ OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
 
 async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
     """Returns why every case is undecided, if the suite's fixture raised."""
-    pending = iter(enumerate(plan.entries))
+    pending = itertools.product(enumerate(plan.entries), range(plan.repeats))
 
     async def take_cases() -> None:
-        for index, entry in pending:
+        for (index, entry), repeat in pending:
             run, attempt = await _run_case(plan, entry)
-            await on_graded(Graded(index, run, attempt))
+            await on_graded(Graded(index, run, attempt, repeat))
 
     async def run_all() -> None:
         learn_secrets()
         enter_runtime(plan.runtime)
-        lanes = [asyncio.create_task(take_cases()) for _ in plan.entries[: plan.concurrency]]
+        width = min(plan.concurrency, len(plan.entries) * plan.repeats)
+        lanes = [asyncio.create_task(take_cases()) for _ in range(width)]
         try:
             await asyncio.gather(*lanes)
         finally:

@@ -72,6 +72,8 @@ def suite_from_record(record: JsonObject) -> SuiteResult:
         target_type=record["targetType"],
         file=record["file"],
         min_score=record["minScore"],
+        repeats=record["repeats"],
+        min_passes=record["minPasses"],
         suite_id=record["suiteId"],
         run_id=record["runId"],
         drift=list(record.get("drift", ())),

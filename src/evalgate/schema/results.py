@@ -3,7 +3,7 @@
 Everything here is already masked, and small: whole outputs and traces go to the store.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -99,6 +99,9 @@ class SuiteResult:
     ensure: EnsureResult | None = None
     drift: list[JsonObject] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    repeats: int = 1
+    # None means all of them.
+    min_passes: int | None = None
 
 
 @dataclass(slots=True)
@@ -118,4 +121,6 @@ class Results:
     problems: list[Problem] = field(default_factory=list)
     # INTERRUPTED or TERMINATED, when a signal cut the invocation short.
     interrupted: ExitCode | None = None
+    # Whether filters cover a case, given its suite's name, its own and its tags. None covers all.
+    selected: Callable[[str, str, Sequence[str]], bool] | None = None
     duration_ms: float = 0.0

@@ -97,7 +97,8 @@ def _plan_what_is_left(service: Service, payload: JsonObject) -> Plan | None:
         if chunk is None:
             return None
         setup, cases = chunk
-        wanted = [{"case": case["name"], "repeat": 0} for case in cases]
+        repeats = setup["request"]["repeats"] or setup["definition"].get("repeats", 1)
+        wanted = [{"case": case["name"], "repeat": n} for case in cases for n in range(repeats)]
         left = {each["case"] for each in runs.unstored(connection, payload["runId"], wanted)}
     if not left:
         return None

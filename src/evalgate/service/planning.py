@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from evalgate.definitions.suite import Suite, SuiteCase
-from evalgate.runner.plan import Plan, plan_suite
+from evalgate.runner.plan import Plan, plan_suite, repeats_for
 from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject, canonical
@@ -20,7 +20,7 @@ from evalgate.service.suite_runs import store_results
 from evalgate.store import suite_runs
 
 # The fields of a request that `plan_request` reads.
-PLANNED_FROM = ("modelOverride", "judgeModel", "timeout", "concurrency")
+PLANNED_FROM = ("modelOverride", "judgeModel", "timeout", "concurrency", "repeats")
 
 
 def plan_request(
@@ -51,6 +51,7 @@ def plan_request(
             options,
             timeout=request.get("timeout") or service.timeout or suite.timeout,
             concurrency=min(request.get("concurrency") or service.concurrency, service.concurrency),
+            repeats=repeats_for(suite, request.get("repeats")),
         )
     except (DefinitionError, Unavailable):
         raise
@@ -89,7 +90,7 @@ async def run_into_store(service: Service, account: str, run_id: str, plan: Plan
             )
 
     async def on_graded(graded: Graded) -> None:
-        waiting.append(result_record(graded.run, graded.attempt))
+        waiting.append(result_record(graded.run, graded.attempt, graded.repeat))
         async with writing:
             if results := waiting.copy():
                 waiting.clear()

@@ -42,6 +42,8 @@ def summary(suite_run: JsonObject) -> JsonObject:
         "strict": suite_run["strict"],
         "requireVerdicts": suite_run["require_verdicts"],
         "minScore": suite_run["min_score"],
+        "repeats": suite_run["repeats"],
+        "minPasses": suite_run["min_passes"],
         "modelOverride": suite_run["model_override"],
         "modelOverrideUsed": suite_run["model_override_used"],
         "status": suite_run["status"],
@@ -92,7 +94,10 @@ def full_record(
     record = with_cases(suite_run, selected, results) | notes
     for case, verdict in zip(record["cases"], decide(record).cases, strict=True):
         case.update(status=verdict.status, passed=verdict.status == "passed")
-    return record | {"finishedCases": sum(bool(case["attempts"]) for case in record["cases"])}
+        case.update(passes=verdict.passes, repeats=verdict.repeats)
+    return record | {
+        "finishedCases": sum(len(case["attempts"]) >= record["repeats"] for case in record["cases"])
+    }
 
 
 def stored_record(
@@ -140,6 +145,8 @@ def _scored_case(case: JsonObject, policy: Policy) -> JsonObject:
         "name": case["name"],
         "status": case["status"],
         "passed": case["passed"],
+        "passes": case["passes"],
+        "repeats": case["repeats"],
         "errored": case["status"] == "errored",
         "error": attempt["error"] or attempt["undecided"],
         "outputExcerpt": attempt["outputExcerpt"],

@@ -114,6 +114,8 @@ def _prepare(service: Service, caller: Caller, request: JsonObject) -> _Prepared
         mask_json(definition | {"cases": []}),
         mode=mode,
         min_score=suite.min_score,
+        repeats=plan.repeats,
+        min_passes=suite.min_passes,
         total_cases=len(entries),
         suite_id=suite_id,
         target_id=saved.target_id if saved else None,

@@ -38,6 +38,8 @@ def new_suite_run(
         "strict": bool(request.get("strict")),
         "require_verdicts": bool(request.get("requireVerdicts")),
         "min_score": definition.get("minScore", 1.0),
+        "repeats": request.get("repeats") or definition.get("repeats", 1),
+        "min_passes": definition.get("minPasses"),
         "status": RUNNING,
         "started_at": now,
         "alive_at": now,

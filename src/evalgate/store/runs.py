@@ -19,7 +19,7 @@ def unstored(
     """The first record of each case and repeat that has no run yet."""
     keys = [name_key(record["case"]) for record in records]
     query = select(runs.c.case_key, runs.c.repeat).where(
-        runs.c.suite_run_id == suite_run_id, runs.c.case_key.in_(keys)
+        runs.c.suite_run_id == suite_run_id, runs.c.case_key.in_(set(keys))
     )
     seen = {(key, repeat) for key, repeat in connection.execute(query)}
     fresh = []

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, field_validator
 
-from evalgate.schema.limits import MAX_CASES
+from evalgate.schema.limits import MAX_CASES, MAX_REPEATS
 from evalgate.service.requests.base import Id, Limit, Offset, Request
 from evalgate.service.requests.results import Count, Record, Text
 
@@ -23,6 +23,7 @@ class _NewRun(Request):
     content_hash: Id | None = None
     strict: StrictBool | None = None
     require_verdicts: StrictBool | None = None
+    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | None = None
     file: str | None = None
     idempotency_key: Id | None = None
 

@@ -36,6 +36,8 @@ suite_runs = Table(
     Column("strict", Boolean, nullable=False),
     Column("require_verdicts", Boolean, nullable=False),
     Column("min_score", Double, nullable=False),
+    Column("repeats", Integer, nullable=False),
+    Column("min_passes", Integer),
     Column("status", Text, nullable=False),
     Column("score", Double),
     Column("passed_cases", Integer),
