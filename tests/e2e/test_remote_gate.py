@@ -72,6 +72,8 @@ def test_what_cannot_take_effect_on_the_server_is_misconfiguration(project, serv
     assert project.gate(stored=True).code == 2
     project.cli("flows", "ensure", "--app", "support")
     assert project.gate().code == 0
+    project.write("support.py", APP % "edited")
+    assert "differs from the one defined here" in project.gate("--app", "support").stdout
     assert project.gate("--model", "openai:gpt-4o").code == 2
     project.suite(THERE % (1, ", around_case=print"))
     done = project.gate()

@@ -22,7 +22,9 @@ from evalgate.runner.plan import Plan, plan_suite, repeats_for
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
+from evalgate.targets.agent import Agent
 from evalgate.targets.base import TargetName
+from evalgate.targets.declared import DeclaredFlow
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Planner:
         converged.result.min_passes = suite.min_passes
         shared = (suite, converged.result, self.policy, converged.content_hash)
         if self.settings.url and isinstance(suite.target, TargetName):
+            converged.result.warnings += await self._unsaved_edits(suite.target, catalog)
             return RemoteJob(*shared, self.backend(), self._remote_options(converged, wanted))
         entries = wanted.apply(converged.entries)
         catalog = dataclasses.replace(catalog, missed=[])
@@ -83,6 +86,22 @@ class Planner:
             plan = self._plan(suite, entries, catalog.with_saved(saved["targets"]))
         converged.result.warnings += plan.warnings
         return LocalJob(*shared, plan, self.backend() if converged.content_hash else None)
+
+    async def _unsaved_edits(self, name: TargetName, catalog: Catalog) -> list[str]:
+        """The server runs what was saved, which may not be what this checkout now defines."""
+        here = catalog.find_target(name)
+        if not isinstance(here, Agent | DeclaredFlow):
+            return []
+        will_run = ensured_here(self.settings).get(f"{name.type}:{name.name}")
+        if will_run is None:
+            saved = (await self.backend().call("list_targets", {}))["targets"]
+            hashes = {(target["type"], target["name"]): target["contentHash"] for target in saved}
+            will_run = hashes.get((name.type, name.name))
+        notice = (
+            f"the server runs the saved {name.type} {name.name!r}, which differs from the one "
+            f"defined here. Run `evalgate {name.type}s ensure` first."
+        )
+        return [] if will_run in (None, here.stored_form()[1]) else [notice]
 
     def _plan(self, suite: Suite, entries: Sequence[SuiteCase], catalog: Catalog) -> Plan:
         return plan_suite(

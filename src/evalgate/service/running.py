@@ -170,7 +170,8 @@ def _nothing_selected(cause: str) -> Invalid:
 def _runs_elsewhere() -> Invalid:
     return Invalid(
         "the suite's target is external, so it runs only where its code is. Run it there with "
-        "`evalgate run`, or send its results to POST /v1/eval/runs.",
+        "`evalgate run`, or send its results to POST /v1/eval/runs. For the server to run a "
+        'saved target, give it by name: target={"flow": NAME}.',
         "EXTERNAL_TARGET",
     )
 
