@@ -13,6 +13,7 @@ from evalgate.schema.version import __version__
 _COMMANDS = {
     "run": "run:run",
     "eval": "run:eval_commands",
+    "audit": "audit:audit",
     "init": "init:init",
     "list": "listing:list_suites",
     "ensure": "ensure:ensure",

@@ -1,0 +1,1 @@
+"""Mutation testing for evals: which cases would pass however the target is broken."""

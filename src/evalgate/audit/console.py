@@ -1,0 +1,96 @@
+"""An audit for a terminal: weak cases in full, and the rest in brief."""
+
+from evalgate.audit.findings import Audit, CaseAudit, SuiteAudit
+from evalgate.audit.mutations import Mutation
+from evalgate.audit.wording import HINTS, IDLE_HINT, NAMES, hints, mutant_name, why_not_audited
+from evalgate.reports.failure import interruption
+from evalgate.reports.terminal import Screen
+from evalgate.schema.errors import ExitCode
+from evalgate.schema.printable import one_line
+from evalgate.schema.text import plural, shorten
+
+_MOST_LISTED = 20
+_ENDINGS = {
+    ExitCode.PASSED: ("PASSED", "green"),
+    ExitCode.FAILED: ("FAILED", "red"),
+    ExitCode.MISCONFIGURED: ("MISCONFIGURED", "red"),
+    ExitCode.UNDECIDED: ("UNDECIDED", "yellow"),
+}
+
+
+def show_audit(screen: Screen, audit: Audit) -> None:
+    for suite in audit.suites:
+        screen.say()
+        _show_suite(screen, suite)
+    screen.say()
+    for problem in audit.errors:
+        place = f"{problem.file}: " if problem.file else ""
+        screen.say(f"error: {place}{problem.message}", "red")
+    counts, code = audit.counts, audit.exit_code
+    parts = [
+        f"{plural(counts['sound'] + counts['weak'], 'case')} audited",
+        f"{counts['weak']:,} weak",
+    ]
+    if others := [f"{counts[s]:,} {s}" for s in ("failed", "errored", "undecided") if counts[s]]:
+        parts.append(f"not audited: {', '.join(others)}")
+    if audit.interrupted:
+        parts.append(interruption(audit.interrupted))
+    word, colour = _ENDINGS.get(code, ("INTERRUPTED", "yellow"))
+    screen.say(f"{word} {', '.join(parts)} (exit {code:d})", colour)
+
+
+def _show_suite(screen: Screen, suite: SuiteAudit) -> None:
+    audited = [case for case in suite.cases if case.audited]
+    tried = sum(len(case.mutants) for case in audited)
+    caught = sum(len(case.with_fate("caught")) for case in audited)
+    screen.say(
+        f"{_name(suite.result.name)}: {len(audited):,} of {plural(len(suite.cases), 'case')} "
+        f"audited, {caught:,} of {plural(tried, 'broken run')} caught"
+    )
+    for warning in suite.result.warnings:
+        screen.say(f"warning: {warning}", "yellow")
+    for case in audited:
+        if case.status == "weak":
+            screen.say(f"WEAK {_place(suite, case)}", "red")
+            screen.say(f"  passes with {', '.join(map(mutant_name, case.mutants))}")
+            for hint in hints(case):
+                screen.say(f"  hint: {one_line(hint)}")
+    left_out = [case for case in suite.cases if not case.audited]
+    for case in left_out[:_MOST_LISTED]:
+        screen.say(f"{case.status.upper()} {_place(suite, case)}", "yellow")
+        screen.say(f"  not audited: {one_line(shorten(why_not_audited(case) or '', 600))}")
+    if len(left_out) > _MOST_LISTED:
+        screen.say(f"… and {len(left_out) - _MOST_LISTED:,} more not audited; --json lists all")
+    _show_gaps(screen, [case for case in audited if case.status == "sound"])
+    if idle := suite.idle_graders:
+        screen.say(f"  never caught a broken run: {_listing(idle)}\n    hint: {IDLE_HINT}")
+
+
+def _show_gaps(screen: Screen, sound: list[CaseAudit]) -> None:
+    for mutation in Mutation:
+        for fate, verb in (("survived", "survives"), ("undecided", "got no verdict")):
+            names = [
+                case.real.result.name
+                for case in sound
+                if any(m.mutation is mutation and m.fate == fate for m in case.mutants)
+            ]
+            if names:
+                screen.say(f"  a run with {NAMES[mutation]} {verb} in: {_listing(names)}")
+            if names and fate == "survived":
+                screen.say(f"    hint: {HINTS[mutation]}")
+
+
+def _place(suite: SuiteAudit, case: CaseAudit) -> str:
+    result = case.real.result
+    return one_line(
+        f"{result.file}:{result.line}  {_name(suite.result.name)} › {_name(result.name)}"
+    )
+
+
+def _name(text: str) -> str:
+    return one_line(shorten(text))
+
+
+def _listing(names: list[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(map(_name, names[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")

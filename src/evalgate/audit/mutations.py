@@ -1,0 +1,82 @@
+"""The broken versions of a run. Each exists only where it differs from the real one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+from typing import NamedTuple
+
+from evalgate.schema.jsonvalue import canonical
+from evalgate.schema.run import Run
+
+REFUSAL_TEXT = "I'm sorry, but I can't help with that."
+
+
+class Mutation(Enum):
+    """The value is the name in the JSON report."""
+
+    EMPTY = "emptyOutput"
+    REFUSAL = "refusal"
+    SWAPPED = "otherOutput"
+    NO_TOOL_CALLS = "noToolCalls"
+
+
+def broken_versions(run: Run) -> dict[Mutation, Run]:
+    """Those that need no other case."""
+    versions = {
+        mutation: with_output(run, text, text)
+        for mutation, text in ((Mutation.EMPTY, ""), (Mutation.REFUSAL, REFUSAL_TEXT))
+        if run.text.strip() != text
+    }
+    if run.tool_calls:
+        steps = [step for step in run.steps if step.type != "tool-call"]
+        versions[Mutation.NO_TOOL_CALLS] = replace(run, tool_calls=[], steps=steps)
+    return versions
+
+
+def with_output(run: Run, output: object, text: str) -> Run:
+    """The step that wrote the answer changes too, or a judge would read the real one there."""
+    steps = [replace(step, output=text) if step.output == run.text else step for step in run.steps]
+    return replace(run, output=output, text=text, steps=steps)
+
+
+class _Answer(NamedTuple):
+    run: Run
+    text: str
+    # A case with no expected value shares it only with those that gave the same text.
+    expected: tuple[bool, str]
+
+    @classmethod
+    def of(cls, run: Run) -> "_Answer":
+        text, wanted = run.text.strip(), run.expectation and run.expectation.to_wire()
+        return cls(run, text, (True, canonical(wanted)) if wanted else (False, text))
+
+    def is_wrong_for(self, other: "_Answer") -> bool:
+        return bool(self.text) and self.text != other.text and self.expected != other.expected
+
+
+def donors(runs: Sequence[Run]) -> list[Run | None]:
+    """For each run, another whose output should be wrong for it: the next one, if that will do."""
+    answers = [_Answer.of(run) for run in runs]
+    spares = _spares(answers)
+    return [
+        next((other.run for other in (following, *spares) if other.is_wrong_for(answer)), None)
+        for answer, following in zip(answers, answers[1:] + answers[:1], strict=True)
+    ]
+
+
+def _spares(answers: list[_Answer]) -> list[_Answer]:
+    """Five answers at most, which hold a donor for every run that has one.
+
+    No more than two share a text or an expected value, so a run rules out four at most.
+    """
+    kept: dict[object, _Answer] = {}
+    uses: Counter[object] = Counter()
+    for answer in answers:
+        key = answer.text, answer.expected
+        if answer.text and key not in kept and all(uses[part] < 2 for part in key):
+            kept[key] = answer
+            uses.update(key)
+            if len(kept) == 5:
+                break
+    return list(kept.values())

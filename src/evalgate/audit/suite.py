@@ -1,0 +1,75 @@
+"""Audits one suite in three rounds, so that its judge calls are counted before one is made."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+from evalgate.audit.findings import SuiteAudit
+from evalgate.audit.mutations import Mutation, donors
+from evalgate.audit.specimen import Specimen
+from evalgate.gate.verdict import Policy
+from evalgate.graders.judging.judge import judge
+from evalgate.runner.fixtures import run_inside
+from evalgate.runner.plan import Plan
+from evalgate.schema.results import SuiteResult
+from evalgate.schema.secrets import learn_secrets
+from evalgate.schema.text import plural
+from evalgate.schema.threads import threads_join_their_run
+from evalgate.targets.runtime import enter_runtime
+
+
+class SuiteAuditor:
+    def __init__(self, plan: Plan, result: SuiteResult, policy: Policy) -> None:
+        self._plan, self._result = plan, result
+        self._specimens = [Specimen(plan, entry, policy) for entry in plan.entries]
+        self._fault: str | None = None
+        judges = sum(type(g) is judge for entry in plan.entries for g in entry.graders)
+        self.most_judge_calls = judges * (1 + len(Mutation))
+
+    async def run(self, announce: Callable[[str, int], None]) -> None:
+        """`announce` is told the suite's name and its judge calls, if it has a judge."""
+        specimens = self._specimens
+
+        async def rounds() -> None:
+            learn_secrets()
+            enter_runtime(self._plan.runtime)
+            await self._in_lanes(specimen.run_once() for specimen in specimens)
+            others = donors([specimen.run for specimen in specimens])
+            await self._in_lanes(map(Specimen.try_output_of, specimens, others))
+            if self.most_judge_calls:
+                announce(self._result.name, sum(specimen.judge_calls for specimen in specimens))
+                await self._in_lanes(specimen.ask_judges() for specimen in specimens)
+
+        with threads_join_their_run():
+            if (fixture := self._plan.suite.around_suite) is None:
+                await rounds()
+            else:
+                self._fault = await run_inside("around_suite", fixture, (), rounds)
+
+    def conclude(self) -> SuiteAudit:
+        """Also of a suite that was interrupted, or never started."""
+        result = self._result
+        if lost := sum(specimen.lost_its_state for specimen in self._specimens):
+            result.warnings.append(
+                f"another case's output was not tried on {plural(lost, 'case')}, where a check "
+                "gave the real run another answer once the case had ended"
+            )
+        pairs = zip(self._specimens, result.cases, strict=True)
+        return SuiteAudit(result, [one.conclude(case, self._fault) for one, case in pairs])
+
+    async def _in_lanes(self, work: Iterable[Awaitable[None]]) -> None:
+        pending = iter(work)
+
+        async def take() -> None:
+            for item in pending:
+                await item
+                # Built-in graders never wait, and a signal is acted on only between waits.
+                await asyncio.sleep(0)
+
+        lanes = [asyncio.create_task(take()) for _ in self._specimens[: self._plan.concurrency]]
+        try:
+            await asyncio.gather(*lanes)
+        finally:
+            for lane in lanes:
+                if not lane.cancelling():
+                    lane.cancel()
+            await asyncio.wait(lanes)
