@@ -1,0 +1,87 @@
+"""The status of one attempt, and of a case from all of its attempts."""
+
+from dataclasses import dataclass
+
+from evalgate.gate.policy import Policy
+from evalgate.schema.results import Attempt, CaseResult, Outcome, Status
+
+
+@dataclass(slots=True)
+class CaseVerdict:
+    result: CaseResult
+    status: Status
+    # The attempt that explains the status; None if it is one that never finished.
+    attempt: Attempt | None
+    # That attempt's outcomes which missed, crashed or abstained: those that count, and the rest.
+    faults: list[Outcome]
+    warnings: list[Outcome]
+    # Attempts that passed, that failed or errored, and that were planned.
+    passes: int = 0
+    failures: int = 0
+    repeats: int = 1
+    # Whether the case is a reason why its suite did not pass. A passed case can be one, when its
+    # pass rate is part of a significant drop.
+    blocking: bool = False
+    # Why a case that did not pass does not block.
+    excuse: str | None = None
+
+    @property
+    def flaky(self) -> bool:
+        return self.passes > 0 and self.failures > 0
+
+    @property
+    def missed(self) -> bool:
+        return self.status in ("failed", "errored")
+
+    def explain_by(self, attempt: Attempt, policy: Policy) -> None:
+        self.attempt, self.faults, self.warnings = attempt, [], []
+        for outcome in attempt.outcomes:
+            if outcome.crashed or outcome.abstained or not outcome.passed:
+                (self.faults if policy.is_fault(outcome) else self.warnings).append(outcome)
+
+
+def attempt_status(attempt: Attempt, policy: Policy) -> Status:
+    if attempt.error is not None:
+        return "errored"
+    undecided = attempt.undecided is not None
+    for outcome in attempt.outcomes:
+        if outcome.crashed or outcome.abstained:
+            undecided = undecided or policy.is_fault(outcome)
+        elif not outcome.passed and policy.gates(outcome):
+            return "failed"
+    if undecided:
+        return "undecided"
+    return "passed" if attempt.outcomes else "failed"
+
+
+def decide_case(
+    case: CaseResult, policy: Policy, repeats: int = 1, min_passes: int | None = None
+) -> CaseVerdict:
+    """Attempts that were planned and never finished are undecided."""
+    statuses = [attempt_status(attempt, policy) for attempt in case.attempts]
+    repeats = max(repeats, len(statuses))
+    needed = min(min_passes or repeats, repeats)
+    passes, errors = statuses.count("passed"), statuses.count("errored")
+    failures = errors + statuses.count("failed")
+    status: Status
+    if passes >= needed:
+        status = "passed"
+    elif repeats - failures >= needed:
+        status = "undecided"
+    else:
+        status = "errored" if errors else "failed"
+    verdict = CaseVerdict(case, status, None, [], [], passes, failures, repeats)
+    if status == "passed" and passes > 1:
+        passing = (a for a, each in zip(case.attempts, statuses, strict=True) if each == status)
+        verdict.explain_by(max(passing, key=lambda a: _doubts(a, policy)), policy)
+    elif status in statuses:
+        verdict.explain_by(case.attempts[statuses.index(status)], policy)
+    return verdict
+
+
+def _doubts(attempt: Attempt, policy: Policy) -> tuple[bool, int]:
+    """Ranks passing attempts, so that a warning in any one of them is shown."""
+    return (
+        any(map(policy.lacks_verdict, attempt.outcomes)),
+        sum(outcome.crashed or not outcome.passed for outcome in attempt.outcomes),
+    )

@@ -1,0 +1,78 @@
+"""A comparison in words that need no statistics."""
+
+from evalgate.gate.comparison import Comparison
+from evalgate.gate.policy import Policy
+from evalgate.schema.text import plural
+
+
+def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
+    if not comparison.pairs:
+        return "No case can be paired with the baseline, so every miss blocks."
+    parts = [_movement(comparison)]
+    if comparison.rule == "significant":
+        parts.append(_finding(comparison, policy.alpha))
+    elif comparison.too_small and (policy.regression == "significant" or comparison.worse):
+        parts.append(
+            f"With {plural(len(comparison.pairs), 'paired case')} the suite is too small to tell "
+            f"a drop from noise (that takes {_cases_needed(policy.alpha)} at alpha "
+            f"{policy.alpha:g}), so any new miss blocks."
+        )
+    elif comparison.regressed:
+        parts.append("Any new miss blocks.")
+        if comparison.worse and comparison.p_value >= policy.alpha:
+            parts.append("If these cases are flaky, use --regression significant.")
+    return " ".join(parts)
+
+
+def _movement(comparison: Comparison) -> str:
+    paired = plural(len(comparison.pairs), "paired case")
+    if not comparison.worse:
+        return f"Of {paired}, none passes less often and {comparison.better:,} improved."
+    return (
+        f"Of {paired}, {comparison.worse:,} got worse and {comparison.better:,} improved; "
+        f"with no real change, a result this bad comes up {_how_often(comparison.p_value)} "
+        f"({_p(comparison.p_value)})."
+    )
+
+
+def _finding(comparison: Comparison, alpha: float) -> str:
+    limit = f"alpha {alpha:g}"
+    if comparison.tested_suites > 1:
+        adjusted = _p(comparison.adjusted_p_value)
+        limit += f" ({adjusted} after allowing for {comparison.tested_suites:,} suites)"
+    if comparison.significant:
+        return f"That is a real drop at {limit}: look at the regressed cases."
+    if comparison.significant is None:
+        return f"Whether it is a real drop at {limit} depends on the undecided runs: run again."
+    finding = f"That is within noise at {limit}." if comparison.worse else "There is no drop."
+    needed = _cases_needed(alpha / comparison.tested_suites)
+    can_drop = sum(pair.before.passes > 0 for pair in comparison.pairs)
+    if can_drop >= needed:
+        return finding
+    return (
+        f"{finding} But the suite is too small to detect a drop: {needed} cases would have to "
+        f"get worse, and only {can_drop} can. Add cases, or use --regression any."
+    )
+
+
+def _cases_needed(alpha: float) -> int:
+    """The fewest cases that, all getting worse, give a p below alpha."""
+    cases = 1
+    while 0.5**cases >= alpha > 0:
+        cases += 1
+    return cases
+
+
+def _how_often(chance: float) -> str:
+    if chance < 1e-6:
+        return "less than once in a million runs"
+    if chance < 0.1:
+        return f"about once in {round(1 / chance):,} runs"
+    return f"in about {chance:.0%} of runs"
+
+
+def _p(value: float) -> str:
+    # Past this a float loses its digits, and then reads 0.
+    if value < 1e-300:
+        return "p < 1e-300"
+    return f"p = {value:.{3 if value >= 0.1 else 4}g}"
