@@ -1,0 +1,1 @@
+"""Suites as pytest tests. Imported only under `pytest --evalgate`."""

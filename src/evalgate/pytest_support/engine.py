@@ -1,0 +1,96 @@
+"""What the suites of one pytest session share: settings, imports, models and the event loop."""
+
+import dataclasses
+import shlex
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from evalgate.client.backend import Backend
+from evalgate.definitions.discovery import FoundSuite, discover
+from evalgate.definitions.selection import CaseFilter
+from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.verdict import Policy
+from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.locations import blank_results
+from evalgate.pipeline.models import open_models
+from evalgate.pipeline.planner import Planner
+from evalgate.pipeline.session import Session
+from evalgate.pipeline.settings import load_settings
+from evalgate.pytest_support.isolation import apart_from_tests, guarding_process
+from evalgate.schema.errors import ExitCode
+
+
+class Engine:
+    def __init__(self, folder: Path) -> None:
+        settings = self.settings = load_settings(folder)
+        self.policy = Policy(strict=settings.strict, require_verdicts=settings.require_verdicts)
+        elsewhere = [] if settings.folder == Path.cwd() else ["--cwd", str(folder)]
+        self.command = shlex.join(["evalgate", "run", *elsewhere])
+        self.jobs: list[LocalJob] = []
+        self._session = Session()
+        self._open = AsyncExitStack()
+        models = open_models(settings)
+        self._open.push_async_callback(models.close)
+        # Every case runs in this process; the backend is only asked for saved targets.
+        here = dataclasses.replace(settings, virtual=True, url=None)
+        self._planner = Planner(here, self.policy, models, cache(self._open_backend))
+        with apart_from_tests(settings), self._interruptible(), guarding_process():
+            self.workspace = discover(
+                settings.root, settings.folder, settings.apps, settings.exclude
+            )
+            self.workspace.importer.activate(None)
+
+    def _open_backend(self) -> Backend:
+        backend = make_backend(self.settings)
+        self._open.push_async_callback(backend.close)
+        return backend
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        """Signals are ours only while suites' code runs, and then end pytest in its own way."""
+        before = self._session.interrupted
+        try:
+            with self._session:
+                yield
+        finally:
+            if not before and self._session.interrupted == ExitCode.TERMINATED:
+                pytest.exit("interrupted by SIGTERM", ExitCode.TERMINATED)
+            if not before and self._session.interrupted:
+                raise KeyboardInterrupt
+
+    @contextmanager
+    def imports_of(self, found: FoundSuite) -> Iterator[None]:
+        with apart_from_tests(self.settings):
+            self.workspace.importer.activate(found.path)
+            try:
+                yield
+            finally:
+                self.workspace.importer.activate(None)
+
+    def run(self, work: Coroutine[Any, Any, None]) -> None:
+        with self._interruptible(), guarding_process():
+            self._session.run(work)
+
+    def plan(self, found: FoundSuite, entries: Sequence[SuiteCase]) -> LocalJob:
+        async def make_job() -> None:
+            converged = self._planner.as_written(found.suite)
+            converged.entries = entries
+            converged.result.file = found.file
+            converged.result.cases = blank_results(self.workspace, found, entries)
+            catalog = self.workspace.catalog.seen_from(found.module)
+            job = await self._planner.job(converged, CaseFilter(), catalog)
+            assert isinstance(job, LocalJob)
+            self.jobs.append(job)
+
+        with self.imports_of(found):
+            self.run(make_job())
+        return self.jobs[-1]
+
+    def close(self) -> None:
+        self.run(self._open.aclose())

@@ -1,0 +1,160 @@
+"""The collection tree: file::suite::case."""
+
+import functools
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from evalgate.definitions.discovery import FoundSuite
+from evalgate.definitions.suite import SuiteCase
+from evalgate.pipeline.locations import blank_results
+from evalgate.pytest_support.engine import Engine
+from evalgate.pytest_support.suite_run import SuiteRun
+from evalgate.reports.failure import describe, reason, suite_notes
+from evalgate.schema.errors import EvalgateError
+from evalgate.schema.printable import one_line, printable
+from evalgate.schema.results import CaseResult
+from evalgate.schema.text import shorten
+
+_MODEL_UNUSED = (
+    "The `model` setting had no effect: the target never read it. Code calls current_model()."
+)
+# In a node id, a bracket starts the last part's parameters.
+_NO_BRACKETS = str.maketrans("[]", "()")
+
+
+class SuiteFile(pytest.File):
+    def __init__(self, *, engine: Engine, suites: list[FoundSuite], **node: Any) -> None:
+        super().__init__(**node)
+        names = _node_names(found.suite.name.translate(_NO_BRACKETS) for found in suites)
+        # Made once: pytest may collect a file again for each node id that names it.
+        self._suites = [
+            SuiteNode.from_parent(self, name=name, engine=engine, found=found)
+            for name, found in zip(names, suites, strict=True)
+        ]
+
+    def collect(self) -> list["SuiteNode"]:
+        return list(self._suites)
+
+
+class SuiteNode(pytest.Collector):
+    run: SuiteRun
+
+    def __init__(self, *, engine: Engine, found: FoundSuite, **node: Any) -> None:
+        super().__init__(**node)
+        self.engine = engine
+        self.found = found
+        self._imports = ExitStack()
+        self.add_marker("evalgate")
+
+    @functools.cached_property
+    def _items(self) -> list["CaseItem"]:
+        entries = self.found.suite.entries
+        names = _node_names(entry.case.name for entry in entries)
+        places = blank_results(self.engine.workspace, self.found, entries)
+        return [
+            CaseItem.from_parent(self, name=name, entry=entry, place=place)
+            for name, entry, place in zip(names, entries, places, strict=True)
+        ]
+
+    def collect(self) -> list["CaseItem"]:
+        return list(self._items)
+
+    def plan(self, selected: list["CaseItem"]) -> None:
+        job = self.engine.plan(self.found, [item.entry for item in selected])
+        for index, item in enumerate(selected):
+            item.index = index
+        self.run = SuiteRun(
+            self.engine,
+            job,
+            skippable={item.index for item in selected if item.may_be_skipped},
+            stops_early=bool(self.config.getoption("maxfail")),
+        )
+        for note in suite_notes(job.result):
+            warn(self.config, note, self.path)
+
+    def setup(self) -> None:
+        self._imports.enter_context(self.engine.imports_of(self.found))
+
+    def teardown(self) -> None:
+        with self._imports:
+            complaint = self.run.leave()
+        if complaint:
+            heading = one_line(f"UNDECIDED {self.found.file}  {self.name}")
+            pytest.fail(f"{heading}\n  {printable(complaint)}", pytrace=False)
+        if self.engine.settings.model:
+            self._require_model_used()
+
+    def _require_model_used(self) -> None:
+        """A pass on the usual model must not be taken for a pass on the one that was asked for."""
+        unmoved = [
+            job.result
+            for job in self.engine.jobs
+            if not job.read_model_override
+            and any(not (a.error or a.undecided) for c in job.result.cases for a in c.attempts)
+        ]
+        if len(unmoved) == len(self.engine.jobs):
+            pytest.fail(_MODEL_UNUSED, pytrace=False)
+        if any(result is self.run.result for result in unmoved):
+            warn(self.config, _MODEL_UNUSED, self.path)
+
+
+class CaseItem(pytest.Item):
+    parent: SuiteNode
+    # Among the suite's selected cases.
+    index: int
+
+    def __init__(self, *, entry: SuiteCase, place: CaseResult, **node: Any) -> None:
+        super().__init__(**node)
+        self.entry = entry
+        self._file = self.parent.engine.workspace.folder / (place.file or self.path)
+        self._line = place.line or 1
+        self.extra_keyword_matches.update(entry.case.tags)
+
+    @property
+    def may_be_skipped(self) -> bool:
+        return any(mark.name in ("skip", "skipif") for mark in self.iter_markers())
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self._file, self._line - 1, f"{self.parent.name} › {self.name}"
+
+    def runtest(self) -> None:
+        run = self.parent.run
+        try:
+            case = run.verdict(self.index)
+        except EvalgateError as error:
+            self.session.shouldstop = "no other case can run after that error"
+            raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+        if case.status == "passed" and not case.warnings:
+            return
+        text = describe(run.result, case, self.parent.engine.command)
+        if case.status == "passed":
+            warn(self.config, text, self._file, self._line, self.nodeid)
+        elif case.blocking:
+            pytest.fail(text, pytrace=False)
+        else:
+            pytest.xfail(one_line(shorten(f"{case.status}, {case.excuse}: {reason(case)}", 1000)))
+
+
+def warn(config: pytest.Config, text: str, file: Path, line: int = 1, nodeid: str = "") -> None:
+    """Goes straight to pytest's summary, so that `-W error` cannot change a verdict."""
+    message = warnings.WarningMessage(UserWarning(printable(text)), UserWarning, str(file), line)
+    config.hook.pytest_warning_recorded.call_historic(
+        kwargs={"warning_message": message, "when": "runtest", "nodeid": nodeid, "location": None}
+    )
+
+
+def _node_names(names: Iterable[str]) -> Iterator[str]:
+    """Masked, fit for a node id, and still distinct."""
+    uses: dict[str, int] = {}
+    for name in names:
+        unique = cleaned = ":".join(filter(None, one_line(shorten(name, 500)).split(":"))) or "_"
+        while unique in uses:
+            uses[cleaned] += 1
+            unique = f"{cleaned} ({uses[cleaned]})"
+        uses[unique] = 1
+        yield unique

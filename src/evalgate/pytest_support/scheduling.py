@@ -1,0 +1,28 @@
+"""Gives all of a suite to one xdist worker: its fixture and its score cannot be split."""
+
+from typing import Any
+
+import pytest
+from xdist.scheduler import LoadFileScheduling, LoadGroupScheduling, LoadScopeScheduling
+
+from evalgate.definitions.discovery import SUFFIX
+
+_GROUPINGS = {
+    "loadfile": LoadFileScheduling,
+    "loadgroup": LoadGroupScheduling,
+    "loadscope": LoadScopeScheduling,
+}
+
+
+def whole_suite_scheduler(config: pytest.Config, log: Any) -> object:
+    """Other tests keep the grouping that --dist asks for."""
+    grouping: Any = _GROUPINGS.get(config.getoption("dist"))
+
+    class WholeSuites(LoadScopeScheduling):  # type: ignore[misc]
+        def _split_scope(self, nodeid: str) -> str:
+            file, *names = nodeid.split("::")
+            if file.endswith(SUFFIX) and len(names) > 1:
+                return f"{file}::{names[0]}"
+            return str(grouping._split_scope(self, nodeid)) if grouping else nodeid
+
+    return WholeSuites(config, log)
