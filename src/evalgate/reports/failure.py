@@ -6,7 +6,8 @@ import shlex
 from collections import Counter
 from typing import TypeAlias
 
-from evalgate.gate.verdict import CaseVerdict, SuiteVerdict
+from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
 from evalgate.reports.spend import spend_line
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.printable import one_line, printable
@@ -63,16 +64,29 @@ def most_telling(entries: list[Entry], limit: int) -> list[Entry]:
     return [entries[index] for *_, index in heapq.nsmallest(limit, ranks)]
 
 
-def describe(suite: SuiteResult, case: CaseVerdict, command: str) -> str:
+def describe_in_suite(suite: SuiteVerdict, case: CaseVerdict, command: str) -> str:
+    """With what the same case said in the baseline."""
+    return describe(suite.result, case, command, _before(suite, case))
+
+
+def describe(
+    suite: SuiteResult, case: CaseVerdict, command: str, before: CaseVerdict | None = None
+) -> str:
     """A heading, and enough below it to fix the case without opening anything else."""
-    lines = [heading(suite, case)]
+    lines = [heading(suite, case) + (f"  ({case.excuse})" if case.excuse else "")]
+    if case.repeats > 1:
+        lines.append(f"  {repeats_line(suite, case)}")
     attempt = case.attempt
-    if attempt is None or attempt.error is not None or not (case.faults or case.warnings):
+    if case.status == "passed":
+        lines += _outcome_lines(case)
+    elif attempt is None or attempt.error is not None or not (case.faults or case.warnings):
         lines.append(_indent(reason(case), 2))
     else:
         lines += _outcome_lines(case)
         if attempt.undecided:
             lines.append(_indent(attempt.undecided, 2))
+    if before is not None:
+        lines.append(_field("before:", _past(before, case)))
     if attempt is not None:
         if attempt.output_excerpt or (attempt.error is None and attempt.outcomes):
             lines.append(_field("output:", attempt.output_excerpt or "(empty)"))
@@ -85,6 +99,44 @@ def describe(suite: SuiteResult, case: CaseVerdict, command: str) -> str:
     if suite.file is not None:
         lines.append(f"  rerun:  {printable(rerun_command(command, suite.file, case.result.name))}")
     return "\n".join(lines)
+
+
+def repeats_line(suite: SuiteResult, case: CaseVerdict) -> str:
+    needed = "all" if suite.min_passes is None else f"{suite.min_passes:,}"
+    line = f"passed {case.passes:,} of {case.repeats:,} repeats, and needs {needed}"
+    return f"flaky: {line}" if case.flaky else line
+
+
+def fixed_cases(verdict: Verdict) -> list[Entry]:
+    entries = []
+    for suite in verdict.suites:
+        if suite.comparison is not None:
+            names = set(suite.comparison.fixed)
+            entries += [(suite, case) for case in suite.cases if case.result.name in names]
+    return entries
+
+
+def describe_fix(suite: SuiteVerdict, case: CaseVerdict) -> str:
+    lines = [f"FIXED {one_line(title(suite.result, case))}"]
+    if (before := _before(suite, case)) is not None:
+        lines.append(_field("before:", _past(before, case)))
+    return "\n".join([*lines, _field("output:", _output(case))])
+
+
+def _before(suite: SuiteVerdict, case: CaseVerdict) -> CaseVerdict | None:
+    return suite.comparison.before.get(case.result.name) if suite.comparison else None
+
+
+def _past(before: CaseVerdict, case: CaseVerdict) -> str:
+    status = f"{before.passes}/{before.repeats} passed" if before.repeats > 1 else before.status
+    output = _output(before)
+    return f"({status}) {'the same output' if output == _output(case) else output}"
+
+
+def _output(case: CaseVerdict) -> str:
+    if case.attempt is None:
+        return "(none)"
+    return case.attempt.output_excerpt or case.attempt.error or "(empty)"
 
 
 def judge_lines(outcome: Outcome) -> list[str]:
@@ -100,9 +152,12 @@ def judge_lines(outcome: Outcome) -> list[str]:
     return [f"    {one_line(line)}" for line in lines]
 
 
-def excuse(suite: SuiteVerdict) -> str:
-    """Why a case that did not pass does not block."""
-    return f"within min_score {suite.result.min_score:g}"
+def unexplained(suite: SuiteVerdict, policy: Policy) -> str | None:
+    """Why the suite did not pass, when no case takes the blame."""
+    if suite.passed or any(case.blocking and case.status != "passed" for case in suite.cases):
+        return None
+    why = comparison_sentence(suite.comparison, policy) if suite.comparison else ""
+    return f"{shorten(suite.result.name)} did not pass. {why}".rstrip()
 
 
 def interruption(code: ExitCode) -> str:

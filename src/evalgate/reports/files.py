@@ -32,6 +32,7 @@ _INCOMPLETE = {
 {{"format": 1, "exitCode": 3, "incomplete": true,
  "errors": [{{"file": null, "message": "{_UNFINISHED}"}}], "suites": []}}
 """,
+    "markdown": f"## evalgate: INCOMPLETE\n\n{_UNFINISHED}.\n",
 }
 REPORT_KINDS = tuple(_INCOMPLETE)
 _INPUT_SUFFIXES = {".py", ".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".db"}
@@ -48,7 +49,7 @@ def _is_an_input(path: Path) -> bool:
 
 
 class ReportFiles:
-    """`paths` is keyed by "junit" and "json". `command` starts the rerun line of a failure."""
+    """`paths` is keyed by `REPORT_KINDS`. `command` starts the rerun line of a failure."""
 
     def __init__(self, paths: Mapping[str, Path], *, command: str = "evalgate run") -> None:
         self._paths = paths
@@ -122,6 +123,10 @@ class ReportFiles:
             from evalgate.reports.junit import render_junit
 
             return render_junit(verdict, self._command)
+        if kind == "markdown":
+            from evalgate.reports.markdown import render_markdown
+
+            return render_markdown(verdict, self._command)
         from evalgate.reports.json_report import render_json
 
         return render_json(verdict)

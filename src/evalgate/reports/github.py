@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Self, TextIO
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
-from evalgate.reports.failure import describe, interruption, most_telling, title
+from evalgate.reports.failure import (
+    describe_in_suite,
+    interruption,
+    most_telling,
+    title,
+    unexplained,
+)
 from evalgate.reports.terminal import Screen, safe
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import plural, shorten, shorten_middle
@@ -61,6 +67,9 @@ class GitHubActions:
         errors = [(problem.message, problem.file) for problem in verdict.problems]
         if verdict.interrupted is not None:
             errors.insert(0, (f"The run was {interruption(verdict.interrupted)}", None))
+        for suite in verdict.suites:
+            if suite.cases and (why := unexplained(suite, verdict.policy)):
+                errors.append((why, suite.result.file))
         for message, file in errors[:_MAX_ANNOTATIONS]:
             self._annotate("error", "evalgate", message, file)
         entries = [(suite, case) for suite in verdict.suites for case in suite.cases]
@@ -82,7 +91,7 @@ class GitHubActions:
         self, level: str, suite: SuiteVerdict, case: CaseVerdict, command: str
     ) -> None:
         file, line = case.result.file or suite.result.file, case.result.line
-        message = describe(suite.result, case, command)
+        message = describe_in_suite(suite, case, command)
         self._annotate(level, title(suite.result, case), message, file, line)
 
     def _annotate(

@@ -7,12 +7,13 @@ from junit_xml import TestCase, TestSuite
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
-    describe,
-    excuse,
+    describe_in_suite,
     interruption,
     outcome_line,
     reason,
+    repeats_line,
     suite_notes,
+    unexplained,
 )
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.text import shorten, shorten_middle
@@ -28,7 +29,7 @@ _MAX_NAME = 500
 
 def render_junit(verdict: Verdict, command: str) -> bytes:
     detailed = sum(
-        (case.status != "passed") + bool(case.warnings)
+        (case.status != "passed") + bool(case.warnings or case.flaky)
         for suite in verdict.suites
         for case in suite.cases
     )
@@ -76,16 +77,20 @@ class _Document:
     def _case(self, classname: str, suite: SuiteVerdict, case: CaseVerdict) -> TestCase:
         test = self._test(classname, case.result.name)
         test.elapsed_sec = sum(attempt.duration_ms for attempt in case.result.attempts) / 1000
-        if case.warnings:
-            warnings = "\n".join(f"warning: {outcome_line(outcome)}" for outcome in case.warnings)
-            test.stdout = _clip(warnings, self._text_room)
+        notes = [outcome_line(outcome) for outcome in case.warnings]
+        if case.flaky and case.status == "passed":
+            notes.append(repeats_line(suite.result, case))
+        if notes:
+            test.stdout = _clip("\n".join(f"warning: {note}" for note in notes), self._text_room)
         if case.status == "passed":
             return test
         why = reason(case)
+        if case.repeats > 1:
+            why = f"{why} ({repeats_line(suite.result, case)})"
         if not case.blocking:
-            why = f"{case.status}, {excuse(suite)}: {why}"
+            why = f"{case.status}, {case.excuse}: {why}"
         message = printable(shorten(why, self._message_room))
-        text = describe(suite.result, case, self._command)
+        text = describe_in_suite(suite, case, self._command)
         if len(text) > self._text_room:
             # Both ends are kept, so the reason goes first to be sure of its place.
             text = _clip(f"{message}\n{text}", self._text_room)
@@ -102,6 +107,10 @@ class _Document:
         errors = [(p.file, p.exit_code.name.lower(), p.message) for p in verdict.problems]
         if verdict.interrupted is not None:
             errors.append((None, "interrupted", f"The run was {interruption(verdict.interrupted)}"))
+        # Such as a drop in pass rates that leaves every case at its min_passes.
+        for suite in verdict.suites:
+            if suite.cases and (why := unexplained(suite, verdict.policy)):
+                errors.append((suite.result.file, suite.status, why))
         tests: dict[str | None, list[TestCase]] = {}
         for file, kind, text in errors:
             test = self._test("evalgate", file or kind)

@@ -1,0 +1,162 @@
+"""A summary for a pull request, small enough for one comment.
+
+Users' and models' words appear only as code, where no HTML, link, image or mention is rendered.
+"""
+
+import re
+from collections.abc import Iterable
+
+from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.verdict import SuiteVerdict, Verdict
+from evalgate.reports.failure import (
+    Entry,
+    describe_fix,
+    describe_in_suite,
+    fixed_cases,
+    most_telling,
+    suite_notes,
+)
+from evalgate.reports.summary import (
+    SUITE_LABELS,
+    conclusion,
+    interval_text,
+    name_text,
+    run_notes,
+    score_text,
+    suite_facts,
+)
+from evalgate.reports.terminal import safe
+from evalgate.schema.printable import one_line
+from evalgate.schema.text import shorten, shorten_middle
+
+# A GitHub comment holds 65,536 characters. Each section has its share, and passes on the rest.
+_SHARES = {
+    "errors": 8_000,
+    "table": 8_000,
+    "suites": 14_000,
+    "blocking": 20_000,
+    "warnings": 4_000,
+    "others": 5_000,
+    "fixed": 3_000,
+}
+_MAX_BLOCKS = 30
+_MAX_BLOCK_BYTES = 2_500
+_BACKTICKS = re.compile("`+")
+# Renderers disagree about very long runs of backticks, and about a backslash before a pipe.
+_AMBIGUOUS = re.compile(r"`{16}(?=`)|\\(?=\|)")
+_TABLE_HEAD = "| Verdict | Suite | Passed | Score | 95% interval |\n|---|---|--:|--:|--:|"
+
+
+def render_markdown(verdict: Verdict, command: str) -> bytes:
+    word, counts = conclusion(verdict)
+    page = _Page(f"## evalgate: {word}\n\n{counts}")
+    problems = [
+        p.message if p.file is None or p.file in p.message else f"{p.file}: {p.message}"
+        for p in verdict.problems
+    ]
+    page.add("errors", "### Errors", map(_block, problems), len(problems))
+    suites = sorted(verdict.suites, key=lambda suite: suite.passed)
+    page.add("table", _TABLE_HEAD, map(_row, suites), len(suites), joint="\n")
+    details = [text for suite in suites if (text := _details(suite, verdict))]
+    page.add("suites", "### Suites", details, len(details))
+
+    entries = [(suite, case) for suite in verdict.suites for case in suite.cases]
+
+    def add_cases(section: str, heading: str, chosen: list[Entry]) -> None:
+        shown = most_telling(chosen, _MAX_BLOCKS)
+        blocks = (_block(describe_in_suite(suite, case, command)) for suite, case in shown)
+        page.add(section, f"### {heading}", blocks, len(chosen))
+
+    add_cases("blocking", "Blocking", [entry for entry in entries if entry[1].blocking])
+    warnings = _warnings(verdict)
+    page.add("warnings", "### Warnings", warnings, len(warnings), joint="\n")
+    others = [(s, c) for s, c in entries if not c.blocking and (c.status != "passed" or c.warnings)]
+    add_cases("others", "Not blocking", others)
+    fixed = fixed_cases(verdict)
+    blocks = (_block(describe_fix(suite, case)) for suite, case in fixed[:_MAX_BLOCKS])
+    page.add("fixed", "### Fixed", blocks, len(fixed))
+    return f"{page.text}\n".encode()
+
+
+class _Page:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._room = 0
+
+    def add(
+        self, section: str, heading: str, items: Iterable[str], count: int, joint: str = "\n\n"
+    ) -> None:
+        """As many whole items as fit, out of `count`."""
+        self._room += _SHARES[section]
+        if count == 0:
+            return
+        kept = []
+        for item in items:
+            size = len(item.encode()) + len(joint)
+            if size <= self._room:
+                self._room -= size
+                kept.append(item)
+        self.text += "\n\n" + joint.join([heading, *kept])
+        if rest := count - len(kept):
+            self.text += f"\n\n… and {rest:,} more; `--json FILE` lists all."
+
+
+def _row(suite: SuiteVerdict) -> str:
+    cells = [
+        SUITE_LABELS[suite.status],
+        _name(suite.result.name).replace("|", r"\|"),
+        f"{suite.passed_cases:,}/{suite.total_cases:,}",
+        score_text(suite),
+        interval_text(suite),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _details(suite: SuiteVerdict, verdict: Verdict) -> str:
+    result = suite.result
+    facts = suite_facts(suite, lambda name: _name(shorten(name, 60)))
+    if result.min_score < 1:
+        facts.append(f"`min_score`: {result.min_score:g}")
+    if result.run_id:
+        facts.append(f"run: {_name(result.run_id)}")
+    parts = ["\n".join(f"- {fact}" for fact in facts)] if facts else []
+    if suite.comparison is not None:
+        parts.insert(0, comparison_sentence(suite.comparison, verdict.policy))
+    return "\n\n".join([f"#### {_name(result.name)}", *parts]) if parts else ""
+
+
+def _warnings(verdict: Verdict) -> list[str]:
+    notes = [f"- {note}" for note in run_notes(verdict, _name)]
+    return notes + [
+        f"- {_name(suite.result.name)}: {_code(one_line(shorten(note, 1000)))}"
+        for suite in verdict.suites
+        for note in suite_notes(suite.result)
+    ]
+
+
+def _name(text: str) -> str:
+    return _code(name_text(text))
+
+
+def _code(line: str) -> str:
+    line = _unambiguous(line)
+    ticks = _longer_run(line, 1)
+    padding = "" if line and line == line.strip("` ") else " "
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def _block(text: str) -> str:
+    text = _unambiguous(text).rstrip()
+    if (size := len(text.encode())) > _MAX_BLOCK_BYTES:
+        text = _unambiguous(shorten_middle(text, len(text) * _MAX_BLOCK_BYTES // size))
+    fence = _longer_run(text, 3)
+    # GitLab runs a comment's line that starts with a slash.
+    return f"{fence}text\n{text}\n{fence}".replace("\n/", "\n /")
+
+
+def _unambiguous(text: str) -> str:
+    return _AMBIGUOUS.sub("\\g<0>\u200b", safe(text))
+
+
+def _longer_run(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in _BACKTICKS.findall(text))])

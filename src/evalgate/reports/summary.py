@@ -1,0 +1,123 @@
+"""The words for a suite and for the whole run, shared by the console and the Markdown report."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from evalgate.gate.verdict import SuiteVerdict, Verdict
+from evalgate.reports.failure import interruption
+from evalgate.reports.progress import tally
+from evalgate.reports.spend import dollars, spend_line
+from evalgate.schema.errors import ExitCode
+from evalgate.schema.printable import one_line
+from evalgate.schema.text import plural, shorten
+
+SUITE_LABELS = {"passed": "PASS", "failed": "FAIL", "undecided": "UNDECIDED"}
+
+_MAX_NAMES = 20
+_MAX_NAME = 100
+# pass^k is shown for every k up to this, and then for the last.
+_MAX_K = 8
+
+
+def conclusion(verdict: Verdict) -> tuple[str, str]:
+    """The verdict in a word, and the counts behind it."""
+    cases = [case for suite in verdict.suites for case in suite.cases]
+    parts = [tally(Counter(case.status for case in cases)) or "nothing was checked"]
+    if excused := sum(case.status != "passed" and not case.blocking for case in cases):
+        parts[0] += f" ({excused:,} not blocking)"
+    if flaky := sum(case.flaky for case in cases):
+        parts.append(f"{flaky:,} flaky")
+    if warnings := sum(len(case.warnings) for case in cases):
+        parts.append(plural(warnings, "warning"))
+    if verdict.interrupted is not None:
+        parts.append(interruption(verdict.interrupted))
+    elif verdict.exit_code == ExitCode.UNDECIDED:
+        parts.append("retrying may help")
+    word = "INTERRUPTED" if verdict.interrupted is not None else verdict.exit_code.name
+    ending = f"({verdict.duration_ms / 1000:.1f} s, exit {int(verdict.exit_code)})"
+    return word, f"{', '.join(parts)} {ending}"
+
+
+def score_text(suite: SuiteVerdict) -> str:
+    """As few digits as will not round the score up to a mark that it missed."""
+    score = suite.score
+    marks = [mark for mark in (suite.result.min_score, 1) if score < mark]
+    digits = 2
+    while digits < 6 and any(round(score, digits) >= mark for mark in marks):
+        digits += 1
+    return f"{score:.{digits}f}"
+
+
+def interval_text(suite: SuiteVerdict) -> str:
+    low, high = suite.interval
+    return f"{low:.2f}-{high:.2f}"
+
+
+def name_text(name: str) -> str:
+    return one_line(shorten(name, _MAX_NAME))
+
+
+def run_notes(verdict: Verdict, name: Callable[[str], str] = name_text) -> list[str]:
+    """The warnings that belong to no one suite."""
+    notes = []
+    if count := verdict.abstained_cases:
+        notes.append(
+            f"{plural(count, 'case')} passed with a gating judge abstaining "
+            "(insufficient evidence); --require-verdicts makes such cases undecided."
+        )
+    if removed := verdict.removed_suites:
+        names = _some([name(suite) for suite in removed])
+        notes.append(f"{plural(len(removed), 'suite')} removed since the baseline: {names}")
+    return notes
+
+
+def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> list[str]:
+    """A line for each thing worth saying beside the score. `name` renders the user's words."""
+    flaky = [case for case in suite.cases if case.flaky]
+    lowest_first = sorted(suite.tag_scores.items(), key=lambda item: item[1][0] / item[1][1])
+    facts = {
+        "spent": spend_line(suite.result.cases),
+        "repeats": _pass_hat_k(suite.pass_hat_k),
+        "flaky": _some([f"{name(c.result.name)} ({c.passes}/{c.repeats})" for c in flaky]),
+        "tags": _some(
+            [
+                f"{name(tag)} {ok:,}/{total:,} ({ok / total:.2f})"
+                for tag, (ok, total) in lowest_first
+            ]
+        ),
+    }
+    if (comparison := suite.comparison) is not None:
+        for change in ("regressed", "fixed", "added", "edited", "removed"):
+            names = getattr(comparison, change)
+            facts[f"{change} ({len(names):,})"] = _some([name(each) for each in names])
+        facts["cost"] = _change(comparison.cost, dollars)
+        facts["mean latency"] = _change(comparison.latency, _duration)
+    return [f"{label}: {text}" for label, text in facts.items() if text]
+
+
+def _some(items: Sequence[str]) -> str:
+    rest = len(items) - _MAX_NAMES
+    return ", ".join(items[:_MAX_NAMES]) + (f", … and {rest:,} more" if rest > 0 else "")
+
+
+def _pass_hat_k(chances: Sequence[float]) -> str:
+    return ", ".join(
+        f"pass^{k} {chance:.2f}"
+        for k, chance in enumerate(chances, 1)
+        if k <= _MAX_K or k == len(chances)
+    )
+
+
+def _change(values: tuple[float, float] | None, show: Callable[[float], str]) -> str:
+    if values is None:
+        return ""
+    before, after = values
+    old, new = show(before), show(after)
+    # Two values that read the same are not worth a percentage.
+    if not before or old == new:
+        return f"{old} before, {new} now"
+    return f"{old} before, {new} now ({after / before - 1:+.0%})"
+
+
+def _duration(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.2f} s"
