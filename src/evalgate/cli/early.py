@@ -13,6 +13,9 @@ from evalgate.reports.files import REPORT_KINDS, ReportFiles
 
 def early_reports(arguments: Sequence[str]) -> ReportFiles:
     words = [word for word in arguments if not word.startswith("-")]
+    if words[:1] == ["audit"] and "--help" not in arguments:
+        path = _flag_values(arguments).get("json")
+        return ReportFiles({"json": Path(path).absolute()} if path else {})
     if ("run" not in words[:1] and words[:2] != ["eval", "run"]) or "--help" in arguments:
         return ReportFiles({})
     flags = _flag_values(arguments)

@@ -20,7 +20,7 @@ def find_suite(connection: Connection, account: str, suite_id: str) -> Row[Any]:
     suite = suites.suite_by_id(connection, account, suite_id)
     if suite is None:
         raise NotFound(
-            f"there is no suite {quote(suite_id)}. `evalgate suites list` shows the saved suites."
+            f"no suite has the id {quote(suite_id)}. `evalgate suites list` shows the ids."
         )
     return suite
 
