@@ -1,9 +1,10 @@
+import os
 import shutil
 import subprocess
 
 import pytest
 import yaml
-from support.project import REPO, missing_program
+from support.project import REPO, SCRIPTS, missing_program
 
 WORKFLOWS = REPO / ".github" / "workflows"
 
@@ -29,3 +30,26 @@ def test_the_example_gate_writes_the_file_that_it_always_uploads(project):
     assert done.code == 0, done.output
     assert "<testcase" in (project.root / upload["with"]["path"]).read_text(encoding="utf-8")
     assert upload["if"] == "always()"
+
+
+@pytest.mark.slow
+def test_the_pull_request_gate_works_before_and_after_main_has_a_baseline(project):
+    jobs = yaml.safe_load((WORKFLOWS / "baseline.yml").read_bytes())["jobs"]
+    env = project.env | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(job, answers):
+        project.suite(
+            f"""
+            cases = [Case(n, variables={{"n": n}}, expect=[contains("yes")]) for n in "abc"]
+            suite = define_eval(name="bot", target=lambda n: {answers!r}.get(n, "no"), cases=cases)
+            """,
+            "examples/bot_eval.py",
+        )
+        (script,) = [s["run"] for s in jobs[job]["steps"] if "evalgate run" in s.get("run", "")]
+        return subprocess.run(["bash", "-ec", script], cwd=project.root, env=env).returncode
+
+    main = {"a": "yes", "b": "yes"}
+    assert run("gate", main) == 1
+    assert run("baseline", main) == 0
+    assert run("gate", main) == 0
+    assert run("gate", {"a": "yes"}) == 1
