@@ -14,6 +14,7 @@ _COMMANDS = {
     "run": "run:run",
     "eval": "run:eval_commands",
     "audit": "audit:audit",
+    "compare": "compare:compare",
     "init": "init:init",
     "list": "listing:list_suites",
     "ensure": "ensure:ensure",

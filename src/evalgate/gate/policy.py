@@ -30,7 +30,7 @@ class Policy:
     strict: bool = False
     require_verdicts: bool = False
     baseline: Baseline | None = None
-    regression: str = "any"
+    regression: Rule = "any"
     alpha: float = 0.05
 
     @classmethod

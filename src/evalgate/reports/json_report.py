@@ -2,12 +2,19 @@
 
 import re
 
-from evalgate.gate.statistics import wilson_interval
-from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict, attempt_status
+from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.verdict import (
+    CaseVerdict,
+    Comparison,
+    Policy,
+    SuiteVerdict,
+    Verdict,
+    attempt_status,
+)
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.spend import spend_fields
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.records import evidence_records
+from evalgate.schema.records import evidence_records, usage_record
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.secrets import mask, mask_json
 
@@ -29,6 +36,8 @@ def render_json(verdict: Verdict) -> bytes:
         "exitCode": int(verdict.exit_code),
         "strict": verdict.policy.strict,
         "requireVerdicts": verdict.policy.require_verdicts,
+        "narrowed": verdict.narrowed,
+        "baseline": _baseline(verdict),
         "abstainedCases": verdict.abstained_cases,
         **spend_fields(case for suite in verdict.suites for case in suite.result.cases),
         "durationMs": _milliseconds(verdict.duration_ms),
@@ -42,7 +51,7 @@ def render_json(verdict: Verdict) -> bytes:
 
 def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     result = suite.result
-    return {
+    report = {
         "name": mask(result.name),
         "file": _masked(result.file),
         "suiteId": result.suite_id,
@@ -55,19 +64,63 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         "passed": suite.passed,
         "totalCases": suite.total_cases,
         "passedCases": suite.passed_cases,
-        "interval": wilson_interval(suite.passed_cases, suite.total_cases),
+        "interval": suite.interval,
+        "repeats": result.repeats,
+        "minPasses": result.min_passes,
+        "tagScores": {
+            mask(tag): {"score": passed / total, "passedCases": passed, "totalCases": total}
+            for tag, (passed, total) in suite.tag_scores.items()
+        },
         **spend_fields(result.cases),
         "drift": mask_json(result.drift),
         "warnings": mask_json(result.warnings),
-        "cases": [_case(case, policy) for case in suite.cases],
     }
+    if pass_hat_k := suite.pass_hat_k:
+        report["passHatK"] = pass_hat_k
+    if suite.comparison is not None:
+        report["comparison"] = _comparison(suite.comparison, policy)
+    return report | {"cases": [_case(case, policy) for case in suite.cases]}
+
+
+def _baseline(verdict: Verdict) -> JsonObject | None:
+    policy = verdict.policy
+    if policy.baseline is None:
+        return None
+    return {
+        "source": mask(policy.baseline.label),
+        "regression": policy.regression,
+        "alpha": policy.alpha,
+        "removedSuites": mask_json(verdict.removed_suites),
+    }
+
+
+def _comparison(comparison: Comparison, policy: Policy) -> JsonObject:
+    return {
+        "regressed": mask_json(comparison.regressed),
+        "fixed": mask_json(comparison.fixed),
+        "added": mask_json(comparison.added),
+        "edited": mask_json(comparison.edited),
+        "removed": mask_json(comparison.removed),
+        "pairedCases": len(comparison.pairs),
+        "pValue": comparison.p_value,
+        "adjustedPValue": comparison.adjusted_p_value,
+        "rule": comparison.rule,
+        "tooSmall": comparison.too_small,
+        "costUsd": _before_and_after(comparison.cost),
+        "latencyMs": _before_and_after(comparison.latency),
+        "summary": comparison_sentence(comparison, policy),
+    }
+
+
+def _before_and_after(change: tuple[float, float] | None) -> JsonObject | None:
+    return None if change is None else {"before": change[0], "after": change[1]}
 
 
 def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
     result = case.result
     attempt = case.attempt or _NO_ATTEMPT
     broke = case.status in ("errored", "undecided")
-    return {
+    report = {
         "name": mask(result.name),
         "file": _masked(result.file),
         "line": result.line,
@@ -81,8 +134,31 @@ def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
         "durationMs": _milliseconds(attempt.duration_ms),
         "model": _masked(attempt.model),
         **spend_fields([result]),
-        "passes": sum(attempt_status(each, policy) == "passed" for each in result.attempts),
-        "repeats": max(len(result.attempts), 1),
+        "passes": case.passes,
+        "repeats": case.repeats,
+        "flaky": case.flaky,
+        "blocking": case.blocking,
+        "excuse": case.excuse,
+        "outcomes": [_outcome(outcome) for outcome in attempt.outcomes],
+    }
+    # Otherwise the fields above say all that is needed to judge the case again.
+    if case.repeats > 1 or case.status == "undecided":
+        report["attempts"] = [_attempt(each, policy) for each in result.attempts]
+    return report
+
+
+def _attempt(attempt: Attempt, policy: Policy) -> JsonObject:
+    return {
+        "status": attempt_status(attempt, policy),
+        "error": _masked(attempt.error),
+        "undecided": _masked(attempt.undecided),
+        "outputExcerpt": mask(attempt.output_excerpt),
+        "durationMs": _milliseconds(attempt.duration_ms),
+        "model": _masked(attempt.model),
+        "tokens": attempt.tokens,
+        "costUsd": attempt.cost_usd,
+        "judgeTokens": attempt.judge_tokens,
+        "judgeCostUsd": attempt.judge_cost_usd,
         "outcomes": [_outcome(outcome) for outcome in attempt.outcomes],
     }
 
@@ -100,6 +176,7 @@ def _outcome(outcome: Outcome) -> JsonObject:
         "score": outcome.score,
         "evidence": evidence_records(outcome) if outcome.verdict else None,
         "model": _masked(outcome.model),
+        **({"usage": [usage_record(usage) for usage in outcome.usage]} if outcome.usage else {}),
     }
 
 

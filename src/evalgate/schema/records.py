@@ -25,7 +25,7 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         "toolCalls": [
             {"args": mask_json(call.args), **_span_record(call)} for call in run.tool_calls
         ],
-        "usage": [_usage_record(usage) for usage in run.usage],
+        "usage": [usage_record(usage) for usage in run.usage],
         "startedAt": run.started_at,
         **attempt_record(attempt),
     }
@@ -99,7 +99,7 @@ def evidence_records(outcome: Outcome) -> list[JsonObject]:
     ]
 
 
-def _usage_record(usage: Usage) -> JsonObject:
+def usage_record(usage: Usage) -> JsonObject:
     return {
         "model": mask(usage.model),
         "inputTokens": usage.input_tokens,
@@ -136,7 +136,7 @@ def _outcome_record(outcome: Outcome) -> JsonObject:
             score=outcome.score,
             evidence=evidence_records(outcome),
             model=outcome.model,
-            usage=[_usage_record(usage) for usage in outcome.usage],
+            usage=[usage_record(usage) for usage in outcome.usage],
         )
     return record
 
