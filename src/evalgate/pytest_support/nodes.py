@@ -122,6 +122,12 @@ class CaseItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self._file, self._line - 1, f"{self.parent.name} › {self.name}"
 
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        # pytest would spend a tenth of a second on a traceback that is never shown.
+        if isinstance(excinfo.value, pytest.xfail.Exception):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
     def runtest(self) -> None:
         run = self.parent.run
         try:
