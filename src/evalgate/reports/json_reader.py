@@ -158,7 +158,7 @@ def _suite(shape: SuiteShape, policy: Policy) -> SuiteResult:
         drift=[item.model_dump() for item in shape.drift or ()],
         warnings=shape.warnings or [],
         repeats=max((case.repeats for case in shape.cases), default=1),
-        min_passes=shape.min_passes or _shown_min_passes(shape),
+        min_passes=_min_passes(shape),
     )
     for said, case in zip(shape.cases, suite.cases, strict=True):
         found = decide_case(case, policy, suite.repeats, suite.min_passes)
@@ -172,7 +172,10 @@ def _suite(shape: SuiteShape, policy: Policy) -> SuiteResult:
     return suite
 
 
-def _shown_min_passes(shape: SuiteShape) -> int | None:
+def _min_passes(shape: SuiteShape) -> int | None:
+    """As stated, or else the fewest passes that were enough for a case."""
+    if "min_passes" in shape.model_fields_set:
+        return shape.min_passes
     return min((c.passes for c in shape.cases if c.status == "passed" and c.passes), default=None)
 
 
