@@ -1,6 +1,7 @@
 """A model provider on loopback whose replies a test scripts: the `provider` fixture.
 
-It speaks OpenAI Chat Completions, Anthropic Messages and Gemini generateContent.
+It speaks OpenAI Chat Completions and Responses, Anthropic Messages and Gemini generateContent,
+and streams a reply when the request asks for that.
 
     provider.script(lambda call: verdict("pass") if call.is_judge else "Hello")
     provider.script([Fail(429), Say(calls=[("lookup", {"id": 1})]), "Done"])
@@ -14,11 +15,14 @@ A script that raises, or a list that runs out, fails the test. A reply is one of
     Say(text, calls=[(name, args)], stop=None, input_tokens=10, output_tokens=5, delay=0)
         `stop` is "length", "refusal" or the vendor's own word. For OpenAI, `text` may be None,
         and `args` given as a string is sent as it is.
+        With `hold=fn`, a stream stops after its first piece of text or arguments until `fn()` is
+        true, as in `hold=event.is_set` or `hold=path.exists`. Ten seconds of that fail the test.
+        As at OpenAI, a Chat Completions stream has usage only under `include_usage`.
     verdict("pass", reasoning=..., evidence=[("tool_call", 0)])    a judge's reply, as text
     Fail(status, message="", code=None, headers=None)    in the vendor's error shape
     Raw(body, status=200, headers=None)    bytes, text or a JSON value, sent as it is
     Drop()         closes the connection without a word
-    Half(reply)    closes it halfway through the body
+    Half(reply)    closes it halfway through the body or the stream
     Hang()         says nothing until the test ends
 
 `provider.env(*protocols)` gives the key and base URL variables, for all three when none is named.
@@ -26,15 +30,17 @@ A script that raises, or a list that runs out, fails the test. A reply is one of
 """
 
 import json
+import re
 import socket
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from support.vendors import VENDORS
+from support.vendors import APIS, VENDORS
 
 PROTOCOLS = tuple(VENDORS)
 KEYS = {protocol: f"scripted-{protocol}-key-7Qx2Lm9Zr4" for protocol in PROTOCOLS}
@@ -43,6 +49,8 @@ MODELS = {
     "anthropic": "anthropic:claude-haiku-4-5",
     "google": "google:gemini-2.5-flash",
 }
+_HOLD_SECONDS = 10
+_CONTENT = re.compile(rb'"(content|text|delta|arguments|partial_json)": "[^"]|"functionCall"')
 
 
 @dataclass
@@ -53,16 +61,21 @@ class Call:
     headers: dict  # with names in lower case
     body: dict
     number: int
+    api: object  # the wire format
+
+    @property
+    def streamed(self):
+        return bool(self.body.get("stream")) or ":streamGenerateContent" in self.path
 
     @property
     def text(self):
         """The system prompt, the messages and the tool results."""
-        return "\n".join(filter(None, VENDORS[self.protocol].texts(self.body)))
+        return "\n".join(filter(None, self.api.texts(self.body)))
 
     @property
     def tool_results(self):
         """Every tool result in the conversation, as text."""
-        return VENDORS[self.protocol].tool_results(self.body)
+        return self.api.tool_results(self.body)
 
     @property
     def is_judge(self):
@@ -77,6 +90,13 @@ class Say:
     input_tokens: int = 10
     output_tokens: int = 5
     delay: float = 0
+    hold: Callable | None = None
+
+
+@dataclass
+class _Stream:
+    chunks: list
+    hold: Callable | None
 
 
 @dataclass
@@ -147,14 +167,14 @@ class Provider:
     def answer(self, path, headers, payload):
         """The call and the scripted reply to it."""
         route = urlsplit(path).path
-        vendor = next((v for v in VENDORS.values() if v.route.fullmatch(route)), None)
+        vendor = next((v for v in APIS if v.route.fullmatch(route)), None)
         if vendor is None:
             return None, Raw(f"No provider serves {route}", 404)
         try:
             body = json.loads(payload)
             with self._lock:
                 model = vendor.model(route, body)
-                call = Call(vendor.name, model, path, headers, body, len(self.calls))
+                call = Call(vendor.name, model, path, headers, body, len(self.calls), vendor)
                 self.calls.append(call)
             return call, self._script(call)
         except Exception as error:
@@ -162,15 +182,17 @@ class Provider:
             return None, Raw(self.faults[-1], 400)
 
     def render(self, reply, call):
-        """The reply as a `Raw` whose body is bytes."""
+        """The reply as a `Raw` whose body is bytes, or as a stream."""
         match reply:
             case str():
                 return self.render(Say(reply), call)
             case Say():
                 self.closing.wait(reply.delay)
-                return self.render(Raw(VENDORS[call.protocol].reply(reply, call)), call)
+                if call.streamed:
+                    return _Stream([c.encode() for c in call.api.stream(reply, call)], reply.hold)
+                return self.render(Raw(call.api.reply(reply, call)), call)
             case Fail():
-                body = VENDORS[call.protocol].error(reply)
+                body = call.api.error(reply)
                 return self.render(Raw(body, reply.status, reply.headers), call)
             case Raw(body=bytes()):
                 return reply
@@ -179,6 +201,13 @@ class Provider:
                 return replace(reply, body=text.encode())
         self.faults.append(f"{reply!r} is not a reply")
         return self.render(Raw(self.faults[-1], 400), call)
+
+    def wait_for(self, released):
+        deadline = time.monotonic() + _HOLD_SECONDS
+        while not released() and not self.closing.wait(0.01):
+            if time.monotonic() > deadline:
+                self.faults.append("A held stream was never released")
+                return
 
 
 class _Server(ThreadingHTTPServer):
@@ -206,21 +235,32 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         if isinstance(reply, Hang):
             provider.closing.wait()
-        elif isinstance(reply, Half):
-            raw = provider.render(reply.reply, call)
-            self._send(raw, raw.body[: len(raw.body) // 2])
         elif not isinstance(reply, Drop):
-            raw = provider.render(reply, call)
-            self._send(raw, raw.body)
+            half = isinstance(reply, Half)
+            rendered = provider.render(reply.reply if half else reply, call)
+            (self._stream if isinstance(rendered, _Stream) else self._send)(rendered, half)
 
-    def _send(self, raw, body):
+    def _stream(self, stream, half):
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream; charset=utf-8")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        hold = stream.hold
+        # The empty chunk is how HTTP ends a body.
+        for chunk in stream.chunks[: len(stream.chunks) // 2] if half else [*stream.chunks, b""]:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            if hold and _CONTENT.search(chunk):
+                self.server.provider.wait_for(hold)
+                hold = None
+
+    def _send(self, raw, half):
         self.send_response(raw.status)
         headers = {"content-type": "application/json", "content-length": len(raw.body)}
         headers |= {name.lower(): value for name, value in (raw.headers or {}).items()}
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(raw.body[: len(raw.body) // 2] if half else raw.body)
 
     def log_message(self, *args):
         pass

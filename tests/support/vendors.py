@@ -16,6 +16,24 @@ def _text(content):
     return content or ""
 
 
+def _pieces(text):
+    """Up to three pieces, cut with no regard for words or JSON syntax."""
+    size = max(1, -(-len(text) // 3))
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def _data(value):
+    return f"data: {json.dumps(value, ensure_ascii=False)}\n\n"
+
+
+def _named(events):
+    return [f"event: {event['type']}\n{_data(event)}" for event in events]
+
+
+def _arguments(args):
+    return args if isinstance(args, str) else json.dumps(args)
+
+
 class OpenAI:
     name = "openai"
     variables = "OPENAI"
@@ -38,10 +56,7 @@ class OpenAI:
                 {
                     "id": f"call_{call.number}_{index}",
                     "type": "function",
-                    "function": {
-                        "name": name,
-                        "arguments": args if isinstance(args, str) else json.dumps(args),
-                    },
+                    "function": {"name": name, "arguments": _arguments(args)},
                 }
                 for index, (name, args) in enumerate(say.calls)
             ]
@@ -60,6 +75,25 @@ class OpenAI:
             },
         }
 
+    def stream(self, say, call):
+        whole = self.reply(say, call)
+        [choice], usage = whole.pop("choices"), whole.pop("usage")
+        deltas = [{"role": "assistant", "content": choice["message"]["content"] and ""}]
+        deltas += [{"content": piece} for piece in _pieces(say.text or "")]
+        for index, asked in enumerate(choice["message"].get("tool_calls", [])):
+            function = asked["function"]
+            parts = [asked | {"function": function | {"arguments": ""}}]
+            parts += [{"function": {"arguments": p}} for p in _pieces(function["arguments"])]
+            deltas += [{"tool_calls": [{"index": index} | part]} for part in parts]
+        choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+        choices.append({"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]})
+        chunks = [{"choices": [choice]} for choice in choices]
+        if (call.body.get("stream_options") or {}).get("include_usage"):
+            chunks = [chunk | {"usage": None} for chunk in chunks]
+            chunks.append({"choices": [], "usage": usage})
+        whole["object"] = "chat.completion.chunk"
+        return [*(_data(whole | chunk) for chunk in chunks), "data: [DONE]\n\n"]
+
     def error(self, fail):
         kinds = {400: "invalid_request_error", 429: "requests", 500: "server_error"}
         codes = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
@@ -72,6 +106,91 @@ class OpenAI:
                 "code": fail.code or codes.get(fail.status),
             }
         }
+
+
+class OpenAIResponses(OpenAI):
+    route = re.compile(r"/v1/responses")
+
+    def _items(self, body):
+        given = body.get("input", [])
+        return [{"content": given}] if isinstance(given, str) else given
+
+    def texts(self, body):
+        said = [_text(item.get("content")) for item in self._items(body)]
+        return [body.get("instructions"), *said, *self.tool_results(body)]
+
+    def tool_results(self, body):
+        items = self._items(body)
+        return [_text(i["output"]) for i in items if i.get("type") == "function_call_output"]
+
+    def reply(self, say, call):
+        output = [
+            {
+                "type": "function_call",
+                "id": f"fc_{call.number}_{index}",
+                "call_id": f"call_{call.number}_{index}",
+                "name": name,
+                "arguments": _arguments(args),
+            }
+            for index, (name, args) in enumerate(say.calls)
+        ]
+        if say.text:
+            part = {"type": "output_text", "text": say.text, "annotations": [], "logprobs": []}
+            message = {"type": "message", "id": f"msg_{call.number}", "role": "assistant"}
+            output.insert(0, message | {"content": [part]})
+        reason = {"length": "max_output_tokens", "refusal": "content_filter"}.get(say.stop)
+        return {
+            "id": f"resp_{call.number}",
+            "object": "response",
+            "created_at": 1700000000,
+            "model": call.model,
+            "status": "incomplete" if reason else "completed",
+            "error": None,
+            "incomplete_details": reason and {"reason": reason},
+            "output": [item | {"status": "completed"} for item in output],
+            "parallel_tool_calls": True,
+            "previous_response_id": call.body.get("previous_response_id"),
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": {
+                "input_tokens": say.input_tokens,
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+                "output_tokens": say.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": say.input_tokens + say.output_tokens,
+            },
+        }
+
+    def stream(self, say, call):
+        whole = self.reply(say, call)
+        begun = whole | {"status": "in_progress", "incomplete_details": None}
+        begun |= {"output": [], "usage": None}
+        events = [("created", {"response": begun}), ("in_progress", {"response": begun})]
+        for index, item in enumerate(whole["output"]):
+            events += [(kind, {"output_index": index} | e) for kind, e in self._item_events(item)]
+        events.append((whole["status"], {"response": whole}))
+        return _named(
+            {"type": f"response.{kind}", "sequence_number": number} | event
+            for number, (kind, event) in enumerate(events)
+        )
+
+    def _item_events(self, item):
+        at, begun = {"item_id": item["id"]}, item | {"status": "in_progress"}
+        if item["type"] == "message":
+            [part] = item["content"]
+            at["content_index"] = 0
+            yield "output_item.added", {"item": begun | {"content": []}}
+            yield "content_part.added", at | {"part": part | {"text": ""}}
+            for piece in _pieces(part["text"]):
+                yield "output_text.delta", at | {"delta": piece, "logprobs": []}
+            yield "output_text.done", at | {"text": part["text"], "logprobs": []}
+            yield "content_part.done", at | {"part": part}
+        else:
+            yield "output_item.added", {"item": begun | {"arguments": ""}}
+            for piece in _pieces(item["arguments"]):
+                yield "function_call_arguments.delta", at | {"delta": piece}
+            yield "function_call_arguments.done", at | {k: item[k] for k in ("name", "arguments")}
+        yield "output_item.done", {"item": item}
 
 
 class Anthropic:
@@ -114,6 +233,30 @@ class Anthropic:
             "usage": {"input_tokens": say.input_tokens, "output_tokens": say.output_tokens},
         }
 
+    def stream(self, say, call):
+        whole = self.reply(say, call)
+        # Both counts of output tokens are running totals: adding them up is a mistake.
+        usage = whole["usage"] | {"output_tokens": 1}
+        begun = whole | {"content": [], "stop_reason": None, "usage": usage}
+        events = [{"type": "message_start", "message": begun}, {"type": "ping"}]
+        for index, block in enumerate(whole["content"]):
+            if block["type"] == "text":
+                empty = block | {"text": ""}
+                deltas = [{"type": "text_delta", "text": p} for p in _pieces(block["text"])]
+            else:
+                empty = block | {"input": {}}
+                pieces = ["", *_pieces(json.dumps(block["input"]) if block["input"] else "")]
+                deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces]
+            events.append({"type": "content_block_start", "index": index, "content_block": empty})
+            events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        ending = {
+            "type": "message_delta",
+            "delta": {"stop_reason": whole["stop_reason"], "stop_sequence": None},
+            "usage": {"output_tokens": say.output_tokens},
+        }
+        return _named([*events, ending, {"type": "message_stop"}])
+
     def error(self, fail):
         kinds = {
             400: "invalid_request_error",
@@ -134,7 +277,7 @@ class Google:
     name = "google"
     variables = "GEMINI"
     base_path = ""
-    route = re.compile(r"/v1(?:beta)?/models/(.+):generateContent")
+    route = re.compile(r"/v1(?:beta)?/models/(.+):(?:generate|streamGenerate)Content")
 
     def model(self, path, body):
         return unquote(self.route.fullmatch(path)[1])
@@ -168,6 +311,18 @@ class Google:
             "modelVersion": call.model,
         }
 
+    def stream(self, say, call):
+        whole = self.reply(say, call)
+        [candidate] = whole["candidates"]
+        # Text comes in pieces and each function call whole; every chunk repeats the prompt's count.
+        parts = [{"text": piece} for piece in _pieces(say.text or "")]
+        parts += [part for part in candidate["content"]["parts"] if "functionCall" in part]
+        so_far = {"promptTokenCount": say.input_tokens, "totalTokenCount": say.input_tokens}
+        *early, last = [{"content": {"role": "model", "parts": [p]}} for p in parts] or [candidate]
+        chunks = [whole | {"candidates": [one], "usageMetadata": so_far} for one in early]
+        chunks.append(whole | {"candidates": [candidate | last]})
+        return [_data(chunk).replace("\n", "\r\n") for chunk in chunks]
+
     def error(self, fail):
         kinds = {
             400: "INVALID_ARGUMENT",
@@ -187,3 +342,4 @@ class Google:
 
 
 VENDORS = {vendor.name: vendor for vendor in (OpenAI(), Anthropic(), Google())}
+APIS = (*VENDORS.values(), OpenAIResponses())
