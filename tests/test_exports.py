@@ -11,7 +11,7 @@ PUBLIC = """
     json_schema latency length load_cases matches_expected max_tokens max_tool_calls no_error
     not_called_tool not_contains numeric ran_step record_context record_messages record_usage
     regex step_order tool tool_calls tool_order used_no_tools valid_json
-    cost current_model define_agent define_flow judge judges
+    cost current_model define_agent define_flow http_target judge judges
     Client Conflict Forbidden Invalid LimitReached NotFound Refusal Unauthorized
 """
 

@@ -44,6 +44,7 @@ from evalgate.schema.version import __version__
 from evalgate.sdk.client import Client
 from evalgate.targets.context import FlowContext
 from evalgate.targets.flow import flow
+from evalgate.targets.http import http_target
 from evalgate.targets.model import current_model
 from evalgate.targets.recording import record_context, record_messages, record_usage
 from evalgate.targets.tools import tool
@@ -76,6 +77,7 @@ __all__ = [
     "define_eval",
     "define_flow",
     "flow",
+    "http_target",
     "json_field",
     "json_schema",
     "judge",
