@@ -8,8 +8,8 @@ def test_history_and_show_read_a_run_back(project, backend):
     output = "start " + "x" * 5000 + " end\n::add-mask::x \x1b[31m"
     trace = {"steps": [Step("route")], "tool_calls": [ToolCall("pay", {"id": 7}, position=1)]}
     results = [result("greets"), result("refund", passed=False, text=output, **trace)]
-    backend.add_results(run_id, results)
-    backend.finish_run(run_id)
+    backend.add_results(runId=run_id, results=results)
+    backend.finish_run(runId=run_id)
 
     row = project.cli("history", "flow:bot").stdout.splitlines()[1].split()
     assert [row[0], *row[3:]] == [run_id, "flow:bot", "failed", "1/2", "0.50"]
@@ -31,7 +31,7 @@ def test_history_and_show_read_a_run_back(project, backend):
 
 def test_an_unfinished_run_is_never_shown_as_passed(project, backend):
     run_id = backend.start("a")
-    backend.add_results(run_id, [result("a")])
+    backend.add_results(runId=run_id, results=[result("a")])
     assert "unfinished" in project.cli("history").stdout
     shown = project.cli("show", run_id).stdout
     assert "has not finished" in shown

@@ -3,6 +3,7 @@
 A usage error or a kill during start-up must not leave an earlier green report behind.
 """
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,15 @@ def early_reports(arguments: Sequence[str]) -> ReportFiles:
     if words[:1] == ["audit"] and "--help" not in arguments:
         path = _flag_values(arguments).get("json")
         return ReportFiles({"json": Path(path).absolute()} if path else {})
+    if words[:1] == ["compare"] and "--help" not in arguments:
+        outputs = {k: v for k, v in _flag_values(arguments).items() if k in REPORT_KINDS and v}
+        return ReportFiles(
+            {
+                kind: Path(path).absolute()
+                for kind, path in outputs.items()
+                if not any(is_baseline(Path(path), word) for word in _positionals(arguments))
+            }
+        )
     if ("run" not in words[:1] and words[:2] != ["eval", "run"]) or "--help" in arguments:
         return ReportFiles({})
     flags = _flag_values(arguments)
@@ -29,6 +39,12 @@ def early_reports(arguments: Sequence[str]) -> ReportFiles:
 
 def is_baseline(report: Path, baseline: object) -> bool:
     return isinstance(baseline, str) and os.path.realpath(report) == os.path.realpath(baseline)
+
+
+def _positionals(arguments: Sequence[str]) -> list[str]:
+    """Every word but the values of the report flags."""
+    flags = [f"--{kind}" for kind in REPORT_KINDS]
+    return [word for before, word in itertools.pairwise(arguments) if before not in flags]
 
 
 def _flag_values(arguments: Sequence[str]) -> dict[str, str]:

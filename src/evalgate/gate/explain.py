@@ -21,6 +21,10 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
         parts.append("Any new miss blocks.")
         if comparison.worse and comparison.p_value >= policy.alpha:
             parts.append("If these cases are flaky, use --regression significant.")
+    elif comparison.worse and comparison.p_value < policy.alpha:
+        parts.append("No case has a new miss; --regression significant would block this drop.")
+    if unknown := sum(pair.after.status == "undecided" for pair in comparison.pairs):
+        parts.append(f"This leaves out {plural(unknown, 'undecided case')}.")
     return " ".join(parts)
 
 

@@ -40,7 +40,7 @@ def apply_rule(
     for case in cases:
         pair = pairs.get(id(case))
         if pair is not None and comparison.rule == "significant":
-            _apply_significant(pair, comparison.significant)
+            _apply_significant(pair, comparison.significant, policy)
         elif case.status != "passed":
             surely |= _apply_any(case, pair, policy)
             possibly |= case.blocking
@@ -62,12 +62,16 @@ def _apply_any(case: CaseVerdict, pair: Pair | None, policy: Policy) -> bool:
     return True
 
 
-def _apply_significant(pair: Pair, significant: bool | None) -> None:
+def _apply_significant(pair: Pair, significant: bool | None, policy: Policy) -> None:
     case = pair.after
     if significant is None:
         case.blocking = pair.at_best != pair.at_worst
     elif significant:
         case.blocking = pair.at_worst < 0
+        if case.blocking and case.status == "passed":
+            lost = (a for a in case.result.attempts if attempt_status(a, policy) != "passed")
+            if attempt := next(lost, None):
+                case.explain_by(attempt, policy)
     if not case.blocking and case.status != "passed":
         case.excuse = _KNOWN if pair.before.missed and pair.at_worst >= 0 else _NOISE
 

@@ -69,6 +69,10 @@ def plan_suite(
     warnings = (
         [f"{target.name} has no parameter for {names}, so it never sees that"] if unused else []
     )
+    if repeats and suite.min_passes and repeats > suite.repeats:
+        warnings.append(
+            f"min_passes stays {suite.min_passes}, so {repeats} repeats make a case easier to pass"
+        )
     if target.type == "agent":
         banned = {g.name: g.label for g in graders.values() if isinstance(g, not_called_tool)}
         warnings += [
