@@ -13,7 +13,7 @@ test: .venv/dev-installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto -m "not slow"
 
-test-slow: .venv/dev-installed
+test-slow: .venv/frameworks-installed
 	$(BIN)/pytest -n auto -m slow
 
 $(BIN)/pip:
@@ -26,3 +26,7 @@ $(BIN)/pip:
 .venv/dev-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]'
 	touch $@ .venv/base-installed
+
+.venv/frameworks-installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev,frameworks]'
+	touch $@ .venv/dev-installed .venv/base-installed
