@@ -205,7 +205,7 @@ def test_a_server_builds_none_from_what_a_request_saved():
 
     url = "http://127.0.0.1/chat"
     assert find(external=True, url=url) is None
-    with pytest.raises(DefinitionError, match="url"):
+    with pytest.raises(DefinitionError, match="steps is missing"):
         find(url=url)
     with pytest.raises(DefinitionError, match="http_target"):
         find(steps=[{"type": "http_target", "name": "call", "config": {"url": url}}])
