@@ -53,7 +53,7 @@ class Sender:
             tls = (
                 self._trusted if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             )
-            proxy = _proxy_for(url.scheme, endpoint.host)
+            proxy = proxy_for(url.scheme, endpoint.host)
             httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)
         except (httpx.InvalidURL, OSError, ImportError) as error:
             raise ValueError(str(error)) from None
@@ -95,7 +95,7 @@ class Sender:
                     await lane.aclose()
 
 
-def _proxy_for(scheme: str, host: str) -> httpx.Proxy | None:
+def proxy_for(scheme: str, host: str) -> httpx.Proxy | None:
     proxies = getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or proxy_bypass(host):

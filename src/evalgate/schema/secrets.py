@@ -23,9 +23,13 @@ _longest_first: list[tuple[str, str]] = []
 
 def learn_secrets() -> None:
     """Reads the environment again. A value that was once a secret stays one."""
+    add_secrets({_secret_in(name, value).strip(): name for name, value in [*os.environ.items()]})
+
+
+def add_secrets(names: dict[str, str]) -> None:
+    """Masks each key from now on, under the name that it maps to."""
     global _longest_first
-    for name, value in list(os.environ.items()):
-        secret = _secret_in(name, value).strip()
+    for secret, name in names.items():
         if len(secret) >= _MIN_LENGTH:
             for spelling in _spellings(secret):
                 _known.setdefault(spelling, f"{MARKER}{name}]")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from evalgate.schema.errors import DefinitionError
-from evalgate.schema.secrets import _MIN_LENGTH, MARKER, _known, _spellings, learn_secrets
+from evalgate.schema.secrets import add_secrets
 from evalgate.schema.version import __version__
 
 _DEFAULTS = {
@@ -44,7 +44,7 @@ def read_address(url: object, headers: object) -> Address:
     for name, value in parse_qsl(parts.query):
         if re.search(_SECRET_PARAMETER, name.lower()):
             secrets[value] = "url"
-    _mask_from_now_on(secrets)
+    add_secrets(secrets)
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
     return Address(bare._replace(query="").geturl(), bare.geturl(), _DEFAULTS | sent)
 
@@ -91,11 +91,3 @@ def _secrets_in(name: str, value: str) -> list[str]:
         return []
     cookies = value.split(";") if name == "cookie" else []
     return [value, value.partition(" ")[2], *(cookie.partition("=")[2] for cookie in cookies)]
-
-
-def _mask_from_now_on(labels: dict[str, str]) -> None:
-    for secret, label in labels.items():
-        if len(secret) >= _MIN_LENGTH:
-            for spelling in _spellings(secret):
-                _known.setdefault(spelling, f"{MARKER}{label}]")
-    learn_secrets()

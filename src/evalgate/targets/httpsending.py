@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import httpx
 
-from evalgate.llm.sending import _proxy_for
+from evalgate.llm.sending import proxy_for
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.text import shorten
@@ -39,7 +39,7 @@ class Poster:
         self._closers: dict[asyncio.AbstractEventLoop, AsyncIterator[None]] = {}
         try:
             self._url = httpx.URL(address.url)
-            self._proxy = _proxy_for(self._url.scheme, self._url.netloc.decode())
+            self._proxy = proxy_for(self._url.scheme, self._url.netloc.decode())
             # Loading the certificates is slow, and a plain connection never uses them.
             self._tls = (
                 httpx.create_ssl_context()
