@@ -34,6 +34,9 @@ _RERUN_FLAGS = (
     "model",
     "judge_model",
     "require_verdicts",
+    "record",
+    "replay",
+    "max_cost",
 )
 
 
@@ -97,6 +100,22 @@ def run(
             help="A gating judge that abstains makes its case undecided.",
         ),
     ] = None,
+    record: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Serve model calls from DIR, and add those it lacks."),
+    ] = None,
+    replay: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Serve model calls from DIR only. Needs no key."),
+    ] = None,
+    prune: Annotated[
+        bool | None,
+        typer.Option("--prune/--no-prune", help="Remove the recordings that are no longer used."),
+    ] = None,
+    max_cost: Annotated[
+        float | None,
+        typer.Option(metavar="USD", help="Make no new model call once this much is spent."),
+    ] = None,
 ) -> int:
     """Run the suites, and exit with the verdict."""
     settings = load_settings(
@@ -118,6 +137,10 @@ def run(
         model=model,
         judge_model=judge_model,
         require_verdicts=require_verdicts,
+        record=record,
+        replay=replay,
+        prune=prune,
+        max_cost=max_cost,
     )
     selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
     command = _rerun_command(settings, cwd)
@@ -162,6 +185,8 @@ def _rerun_command(settings: Settings, cwd: Path | None) -> str:
     words = ["evalgate", "run", *(["--cwd", str(cwd)] if cwd else [])]
     for name in (name for name in _RERUN_FLAGS if name in settings.flagged):
         value = getattr(settings, name)
+        if name in ("record", "replay") and Path(value).is_relative_to(Path.cwd()):
+            value = Path(value).relative_to(Path.cwd())
         flag = "app" if name == "apps" else name.replace("_", "-")
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")

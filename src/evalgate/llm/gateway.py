@@ -13,17 +13,18 @@ from typing import TYPE_CHECKING
 from evalgate.llm.endpoints import Endpoint, find_endpoint
 from evalgate.llm.exchange import Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
+from evalgate.llm.meter import Exchange, current_meter
 from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
 from evalgate.llm.providers import ADAPTERS
 from evalgate.llm.providers.base import MALFORMED, Parsed
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
 from evalgate.schema.trace import Trace, current_trace
 
 if TYPE_CHECKING:
+    from evalgate.llm.budget import Budget
     from evalgate.llm.sending import Sender
 
 __all__ = ["ModelError", "Models"]
@@ -59,21 +60,32 @@ class _Route:
 
 class Models:
     def __init__(
-        self, *, prices: Mapping[str, Mapping[str, float]] | None = None, max_retries: int = 4
+        self,
+        *,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
+        max_retries: int = 4,
+        budget: "Budget | None" = None,
     ) -> None:
         self.prices = Prices(prices)
         self._max_retries = max_retries
+        self._budget = budget
         self._routes: dict[ModelName, _Route] = {}
         self._given_up: Counter[str] = Counter()
         self._sender: Sender | None = None
 
     def check(self, model: str) -> None:
-        """Raises ConfigError if the name, the key or the address is missing or malformed."""
-        find_endpoint(parse_model(model))
+        """Raises ConfigError if the name, the key or the address is missing or malformed.
+
+        Under a budget, so it does if the price is unknown.
+        """
+        name = parse_model(model)
+        endpoint = find_endpoint(name)
+        if self._budget:
+            self._budget.require_price(str(name), endpoint.url)
 
     def is_available(self, model: str) -> bool:
         try:
-            self.check(model)
+            find_endpoint(parse_model(model))
         except ConfigError:
             return False
         return True
@@ -138,12 +150,14 @@ class Models:
         adapter = ADAPTERS[provider]
         is_down = self._given_up[provider] >= _GIVEN_UP_WHEN_DOWN
         retries = 0
-        refused = set(route.refused)
+        # A recording must not depend on what other cases had learned by then.
+        meter = current_meter()
+        refused = set() if meter and meter.is_taped else set(route.refused)
         body = adapter.build(name, request, refused)
         while time.monotonic() >= route.fatal_until:
             started = time.perf_counter()
             with trace.calling(route.endpoint.host) if trace else nullcontext():
-                result = await _attempt(route, body)
+                result = await self._attempt(route, json.dumps(body).encode())
             if isinstance(result, Parsed):
                 self._given_up[provider] = 0
                 # Whether a schema is taken depends on the schema too.
@@ -170,15 +184,32 @@ class Models:
                 retries += 1
         raise Aborted(route.fatal)
 
+    async def _attempt(self, route: _Route, body: bytes) -> Parsed | Failure:
+        name, url = str(route.model), route.endpoint.url
+        meter = current_meter()
+        ticket = meter.begin("POST", url, body, name) if meter else None
+        if ticket and (recorded := ticket.recorded):
+            return _read(route, recorded.status, {}, recorded.body)
+        started = time.perf_counter()
+        response = await route.sender.send(route.endpoint, body)
+        if isinstance(response, Failure):
+            return response
+        seconds = time.perf_counter() - started
+        result = _read(route, *response)
+        if ticket and (isinstance(result, Parsed) or result.kind != "outage"):
+            tokens = result.tokens if isinstance(result, Parsed) else None
+            cost = self.prices.cost(name, *tokens, url=url) if tokens else None
+            content_type = response.headers.get("content-type", "")
+            ticket.finish(Exchange(response.status, content_type, response.body, seconds), cost)
+        return result
 
-async def _attempt(route: _Route, body: JsonObject) -> Parsed | Failure:
-    response = await route.sender.send(route.endpoint, body)
-    if isinstance(response, Failure):
-        return response
-    if 200 <= response.status < 300:
+
+def _read(route: _Route, status: int, headers: Mapping[str, str], body: bytes) -> Parsed | Failure:
+    text = body.decode(errors="replace")
+    if 200 <= status < 300:
         with suppress(*MALFORMED):
-            return ADAPTERS[route.model.provider].parse(json.loads(response.text))
-    return classify(*response)
+            return ADAPTERS[route.model.provider].parse(json.loads(text))
+    return classify(status, headers, text)
 
 
 # Its own generator, so that a retry does not disturb a target that seeded the global one.

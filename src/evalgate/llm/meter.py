@@ -33,6 +33,16 @@ class Ticket(Protocol):
 
 
 class Meter(Protocol):
+    # One for each call that the budget stopped.
+    denials: list[BudgetSpent]
+
+    @property
+    def is_taped(self) -> bool:
+        """Whether calls are being recorded or replayed."""
+
+    def providers(self, present: list[str]) -> list[str]:
+        """What to choose default judges from: as when recording, whatever is `present` now."""
+
     def begin(self, method: str, url: str, body: bytes, model: str) -> Ticket:
         """Thread-safe. Raises Aborted or BudgetSpent; catching either changes no verdict."""
 

@@ -5,7 +5,6 @@ So each call in flight has a lane, a transport with one connection, that later c
 """
 
 import asyncio
-import json
 import ssl
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,7 +16,6 @@ import httpx
 
 from evalgate.llm.endpoints import Endpoint
 from evalgate.llm.failures import Failure
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
 from evalgate.schema.version import __version__
 
@@ -28,7 +26,7 @@ _HEADERS = {"content-type": "application/json", "user-agent": f"evalgate/{__vers
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    text: str
+    body: bytes
 
 
 class Sender:
@@ -59,13 +57,13 @@ class Sender:
             raise ValueError(str(error)) from None
         self._routes[endpoint.url] = url, proxy, tls
 
-    async def send(self, endpoint: Endpoint, body: JsonObject) -> Response | Failure:
+    async def send(self, endpoint: Endpoint, body: bytes) -> Response | Failure:
         url, proxy, tls = self._routes[endpoint.url]
         request = httpx.Request(
             "POST",
             url,
             headers=_HEADERS | endpoint.headers,
-            content=json.dumps(body).encode(),
+            content=body,
             extensions={"timeout": _TIMEOUT},
         )
         idle = self._idle[asyncio.get_running_loop(), endpoint.url]
@@ -83,9 +81,7 @@ class Sender:
             await lane.aclose()
             raise
         idle.append(lane)
-        return Response(
-            response.status_code, response.headers, response.content.decode(errors="replace")
-        )
+        return Response(response.status_code, response.headers, response.content)
 
     async def close(self) -> None:
         idle, self._idle = self._idle, defaultdict(list)

@@ -3,6 +3,7 @@
 import functools
 import time
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
@@ -10,13 +11,16 @@ from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.models import open_models
+from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
+
+if TYPE_CHECKING:
+    from evalgate.llm.metering import Metering
 
 _MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
 
@@ -37,6 +41,7 @@ class Invocation:
         settings, results = self._settings, self._results
         try:
             try:
+                metering = open_metering(settings)
                 workspace = discover(
                     settings.root, settings.folder, settings.apps, settings.exclude
                 )
@@ -44,7 +49,7 @@ class Invocation:
                 for warning in workspace.warnings:
                     self._observer.warn(warning)
                 if not results.problems and not session.interrupted:
-                    session.run(self._plan_and_run(workspace))
+                    session.run(self._plan_and_run(workspace, metering))
             finally:
                 session.raising = False
         except Interrupted:
@@ -60,7 +65,7 @@ class Invocation:
         if problem not in self._results.problems:
             self._results.problems.append(problem)
 
-    async def _plan_and_run(self, workspace: Workspace) -> None:
+    async def _plan_and_run(self, workspace: Workspace, metering: "Metering | None") -> None:
         async with AsyncExitStack() as stack:
 
             @functools.cache
@@ -69,13 +74,17 @@ class Invocation:
                 stack.push_async_callback(opened.close)
                 return opened
 
-            models = open_models(self._settings)
+            models = open_models(self._settings, metering)
             stack.push_async_callback(models.close)
             jobs = await self._plan(
-                workspace, Planner(self._settings, self._policy, models, backend)
+                workspace, Planner(self._settings, self._policy, models, backend, metering)
             )
             if self._results.problems:
                 return
+            if metering:
+                from evalgate.pipeline.metering import review, warn_of_unseen_targets
+
+                warn_of_unseen_targets(self._settings, list(jobs.values()))
             self._results.suites = [job.result for job in jobs.values()]
             self._observer.begin(sum(len(s.cases) for s in self._results.suites), self._policy)
             # One suite at a time: a suite's fixture and its imports are not another's to see.
@@ -86,6 +95,8 @@ class Invocation:
                 self._observer.suite_finished(job.result)
         if self._settings.model:
             _require_model_used(list(jobs.values()))
+        if metering:
+            review(metering, self._settings, self._selection, workspace, jobs, self._results)
 
     async def _converge(
         self, workspace: Workspace, planner: Planner

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
@@ -26,6 +27,9 @@ from evalgate.targets.agent import Agent
 from evalgate.targets.base import TargetName
 from evalgate.targets.declared import DeclaredFlow
 
+if TYPE_CHECKING:
+    from evalgate.llm.metering import Metering
+
 
 @dataclass
 class Converged:
@@ -44,6 +48,7 @@ class Planner:
     models: Models
     # Asked only when needed: a virtual run of the repository's own code opens no store.
     backend: Callable[[], Backend]
+    metering: "Metering | None" = None
 
     def as_written(self, suite: Suite) -> Converged:
         result = SuiteResult(suite.name, suite.target.type, [], min_score=suite.min_score)
@@ -72,6 +77,11 @@ class Planner:
         converged.result.min_passes = suite.min_passes
         shared = (suite, converged.result, self.policy, converged.content_hash)
         if self.settings.url and isinstance(suite.target, TargetName):
+            if flags := self.settings.metering_flags:
+                raise ConfigError(
+                    f"{flags} cannot take effect on a target that the server runs. "
+                    "Give the target as an object, so that it runs here."
+                )
             converged.result.warnings += await self._unsaved_edits(suite.target, catalog)
             return RemoteJob(*shared, self.backend(), self._remote_options(converged, wanted))
         entries = wanted.apply(converged.entries)
@@ -85,6 +95,7 @@ class Planner:
             saved = await self.backend().call("list_targets", {}, trusted=True)
             plan = self._plan(suite, entries, catalog.with_saved(saved["targets"]))
         converged.result.warnings += plan.warnings
+        plan = dataclasses.replace(plan, metering=self.metering)
         return LocalJob(*shared, plan, self.backend() if converged.content_hash else None)
 
     async def _unsaved_edits(self, name: TargetName, catalog: Catalog) -> list[str]:

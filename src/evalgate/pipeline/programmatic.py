@@ -8,7 +8,7 @@ from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy, decide_suite
 from evalgate.pipeline.job import Silence
-from evalgate.pipeline.models import open_models
+from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.json_report import suite_report
@@ -28,7 +28,8 @@ async def run_suite_here(
 ) -> JsonObject:
     settings = dataclasses.replace(settings, virtual=virtual, model=model)
     policy = Policy(strict=strict, require_verdicts=settings.require_verdicts)
-    planner = Planner(settings, policy, open_models(settings), lambda: backend)
+    metering = open_metering(settings)
+    planner = Planner(settings, policy, open_models(settings, metering), lambda: backend, metering)
     failures: list[EvalgateError] = []
     try:
         converged = await planner.converge(suite)

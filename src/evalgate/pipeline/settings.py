@@ -27,6 +27,12 @@ def _text(value: Any) -> str:
     return str(value)
 
 
+def _folder(value: Any) -> str:
+    if not (text := _text(value)).strip() or "\0" in text:
+        raise ValueError
+    return text
+
+
 def _texts(value: Any) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
     return tuple(text for item in items if (text := _text(item).strip()))
@@ -126,6 +132,17 @@ class Settings:
     prices: Mapping[str, Mapping[str, float]] | None = _setting(
         None, _prices, 'USD per million tokens, as in "model" = {input = 1.0, output = 2.0}'
     )
+    # Absolute once loaded, and at most one of the two.
+    record: str | None = _setting(None, _folder, "a folder")
+    replay: str | None = _setting(None, _folder, "a folder")
+    prune: bool = _setting(False, _switch, "true or false")
+    max_cost: float | None = _setting(None, _positive, "US dollars above 0")
+
+    @property
+    def metering_flags(self) -> str:
+        """Those of --record, --replay and --max-cost that are in force, for a message."""
+        flags = {"--record": self.record, "--replay": self.replay, "--max-cost": self.max_cost}
+        return " and ".join(flag for flag, value in flags.items() if value)
 
 
 _FIELDS = {f.name: f.metadata for f in fields(Settings) if f.metadata}
@@ -147,7 +164,28 @@ def load_settings(cwd: Path | None, **flags: Any) -> Settings:
             raise ConfigError(
                 f"{origin} must be {_FIELDS[name]['wanted']}; got {value!r}"
             ) from None
+    _settle_recordings(values, root, given)
     return Settings(folder, root, frozenset(given), **values)
+
+
+def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, Any]) -> None:
+    """--record overrides a project's `replay`, and the other way round."""
+    layers = (flags, _from_environment(), values)
+    named = ([name for name in ("record", "replay") if name in layer] for layer in layers)
+    chosen = next(filter(None, named), [])
+    if len(chosen) == 2:
+        raise ConfigError(
+            "--record and --replay cannot be used together. --record already serves what is "
+            "recorded, and adds the rest."
+        )
+    if not chosen:
+        if flags.get("prune"):
+            raise ConfigError("--prune has no effect without --record DIR or --replay DIR.")
+        return
+    name = chosen[0]
+    values.pop("replay" if name == "record" else "record", None)
+    is_typed = name in flags or name in _from_environment()
+    values[name] = os.path.abspath((Path.cwd() if is_typed else root) / values[name])
 
 
 def peek_settings(cwd: Path | None) -> dict[str, Any]:

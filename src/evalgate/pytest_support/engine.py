@@ -18,7 +18,7 @@ from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.models import open_models
+from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import load_settings
@@ -35,11 +35,12 @@ class Engine:
         self.jobs: list[LocalJob] = []
         self._session = Session()
         self._open = AsyncExitStack()
-        models = open_models(settings)
+        metering = open_metering(settings)
+        models = open_models(settings, metering)
         self._open.push_async_callback(models.close)
         # Every case runs in this process; the backend is only asked for saved targets.
         here = dataclasses.replace(settings, virtual=True, url=None)
-        self._planner = Planner(here, self.policy, models, cache(self._open_backend))
+        self._planner = Planner(here, self.policy, models, cache(self._open_backend), metering)
         with apart_from_tests(settings), self._interruptible(), guarding_process():
             self.workspace = discover(
                 settings.root, settings.folder, settings.apps, settings.exclude

@@ -37,6 +37,7 @@ def render_json(verdict: Verdict) -> bytes:
         "strict": verdict.policy.strict,
         "requireVerdicts": verdict.policy.require_verdicts,
         "narrowed": verdict.narrowed,
+        "replayed": any(suite.result.replayed_calls for suite in verdict.suites),
         "baseline": _baseline(verdict),
         "abstainedCases": verdict.abstained_cases,
         **spend_fields(case for suite in verdict.suites for case in suite.result.cases),
@@ -72,6 +73,8 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
             for tag, (passed, total) in suite.tag_scores.items()
         },
         **spend_fields(result.cases),
+        "replayed": result.replayed_calls > 0,
+        "replayedCalls": result.replayed_calls,
         "drift": mask_json(result.drift),
         "warnings": mask_json(result.warnings),
     }
@@ -134,6 +137,7 @@ def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
         "durationMs": _milliseconds(attempt.duration_ms),
         "model": _masked(attempt.model),
         **spend_fields([result]),
+        "replayed": any(each.replayed_calls for each in result.attempts),
         "passes": case.passes,
         "repeats": case.repeats,
         "flaky": case.flaky,

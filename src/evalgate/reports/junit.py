@@ -15,6 +15,7 @@ from evalgate.reports.failure import (
     suite_notes,
     unexplained,
 )
+from evalgate.reports.spend import replay_line
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.text import shorten, shorten_middle
 
@@ -64,14 +65,16 @@ class _Document:
         result = suite.result
         name = _name(result.name)
         facts = {"score": suite.score, "minScore": result.min_score, "runId": result.run_id}
+        notes = [f"warning: {text}" for text in suite_notes(result)]
+        if replayed := replay_line(result):
+            facts["replayed"] = "true"
+            notes.insert(0, f"replayed: {replayed}")
         return TestSuite(
             name,
             [self._case(name, suite, case) for case in suite.cases],
             file=result.file and one_line(result.file),
             properties={key: value for key, value in facts.items() if value is not None},
-            stdout=_clip(
-                "\n".join(f"warning: {text}" for text in suite_notes(result)), _MAX_DETAIL
-            ),
+            stdout=_clip("\n".join(notes), _MAX_DETAIL),
         )
 
     def _case(self, classname: str, suite: SuiteVerdict, case: CaseVerdict) -> TestCase:

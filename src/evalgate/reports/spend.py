@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Attempt, CaseResult
+from evalgate.schema.results import Attempt, CaseResult, SuiteResult
 from evalgate.schema.run import known_total
 from evalgate.schema.text import plural
 
@@ -41,6 +41,12 @@ def spend_line(cases: Iterable[CaseResult]) -> str:
     """Empty when no model was called."""
     named = zip(("target", "judges"), _totals(cases), strict=True)
     return "; ".join(f"{who} {spend}" for who, spend in named if spend)
+
+
+def replay_line(suite: SuiteResult) -> str:
+    """Empty when no call was served from a recording."""
+    count = suite.replayed_calls
+    return f"{plural(count, 'model call')}, with usage and latency as recorded" if count else ""
 
 
 def _totals(cases: Iterable[CaseResult]) -> tuple[Spend | None, Spend | None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.reports.failure import interruption
 from evalgate.reports.progress import tally
-from evalgate.reports.spend import dollars, spend_line
+from evalgate.reports.spend import dollars, replay_line, spend_line
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import plural, shorten
@@ -77,6 +77,7 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
     lowest_first = sorted(suite.tag_scores.items(), key=lambda item: item[1][0] / item[1][1])
     facts = {
         "spent": spend_line(suite.result.cases),
+        "replayed": replay_line(suite.result),
         "repeats": _pass_hat_k(suite.pass_hat_k),
         "flaky": _some([f"{name(c.result.name)} ({c.passes}/{c.repeats})" for c in flaky]),
         "tags": _some(

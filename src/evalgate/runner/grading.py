@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from evalgate.graders.base import Finding, Grader
 from evalgate.graders.judging.judge import judge
+from evalgate.llm.meter import current_meter
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError
 from evalgate.schema.results import Attempt, Outcome
@@ -71,7 +72,11 @@ async def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcom
                 pending.close()
                 finding = _NOT_GRADED
             else:
+                meter = current_meter()
+                denied = len(meter.denials) if meter else 0
                 finding, error = await within(timeout, lambda: pending)
+                if meter and len(meter.denials) > denied:
+                    error = meter.denials[-1]
     if isinstance(error, Overdue):
         error = GraderError(f"the grader did not finish within {timeout:g} s")
     if error is not None:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.replay import check_mocks, mocks_for
@@ -19,6 +20,9 @@ from evalgate.schema.text import shorten
 from evalgate.targets.base import Target
 from evalgate.targets.runtime import ModelOptions, Runtime
 
+if TYPE_CHECKING:
+    from evalgate.llm.metering import Metering
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -31,6 +35,7 @@ class Plan:
     concurrency: int
     repeats: int
     warnings: list[str]
+    metering: "Metering | None" = None
 
 
 def plan_suite(

@@ -3,10 +3,12 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from evalgate.definitions.replay import mocks_for
 from evalgate.definitions.suite import SuiteCase
+from evalgate.llm.observing import observing_models
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
@@ -17,6 +19,9 @@ from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.threads import threads_join_their_run
 from evalgate.targets.runtime import enter_runtime
+
+if TYPE_CHECKING:
+    from evalgate.llm.metering import AttemptMeter
 
 
 class Graded(NamedTuple):
@@ -35,7 +40,8 @@ async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
 
     async def take_cases() -> None:
         for (index, entry), repeat in pending:
-            run, attempt = await _run_case(plan, entry)
+            with _metered(plan, entry.case.name, repeat) as meter:
+                run, attempt = await _run_case(plan, entry, meter)
             await on_graded(Graded(index, run, attempt, repeat))
 
     async def run_all() -> None:
@@ -51,21 +57,54 @@ async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
                     lane.cancel()
             await asyncio.wait(lanes)
 
-    with threads_join_their_run():
-        if plan.suite.around_suite is not None:
-            return await run_inside("around_suite", plan.suite.around_suite, (), run_all)
-        await run_all()
-        return None
+    try:
+        with threads_join_their_run(), observing_models():
+            if plan.suite.around_suite is None:
+                await run_all()
+                return None
+            with _metered(plan, None, 0) as meter:
+                broke = await run_inside("around_suite", plan.suite.around_suite, (), run_all)
+                if meter and meter.denials:
+                    return str(meter.denials[0])
+                if meter:
+                    meter.ran_to_its_end = broke is None
+                return broke
+    finally:
+        if plan.metering and plan.metering.shelf:
+            plan.metering.shelf.save_unfinished()
 
 
-async def _run_case(plan: Plan, entry: SuiteCase) -> tuple[Run, Attempt]:
+def _metered(
+    plan: Plan, case: str | None, repeat: int
+) -> AbstractContextManager["AttemptMeter | None"]:
+    """`case` is None for the suite's fixture."""
+    if plan.metering is None:
+        return nullcontext()
+    return plan.metering.attempt(
+        plan.suite.name,
+        case,
+        repeat,
+        repeats=1 if case is None else plan.repeats,
+        all_repeats=plan.repeats >= plan.suite.repeats,
+    )
+
+
+async def _run_case(
+    plan: Plan, entry: SuiteCase, meter: "AttemptMeter | None"
+) -> tuple[Run, Attempt]:
     case = entry.case
     run = Run(case.name, case.variables, case.messages, case.expected)
     outcomes: list[Outcome] = []
     printed = start_capture()
 
     async def run_and_grade() -> None:
+        fixture_ms = meter.replayed_ms if meter else 0
         await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, case))
+        if meter:
+            meter.raise_if_aborted()
+            run.duration_ms += meter.replayed_ms - fixture_ms
+            if meter.denials:
+                run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
         if run.outage and (
             run.error or any(o.severity == "gate" and not o.passed for o in outcomes)
@@ -80,4 +119,10 @@ async def _run_case(plan: Plan, entry: SuiteCase) -> tuple[Run, Attempt]:
         run.undecided = broke
     if printed:
         run.printed = printed_tail(printed)
-    return run, summarize(run, outcomes)
+    if meter and meter.denials:
+        run.undecided = str(meter.denials[0])
+    attempt = summarize(run, outcomes)
+    if meter:
+        attempt.replayed_calls = meter.replayed_calls
+        meter.ran_to_its_end = not (run.error or run.undecided or any(o.crashed for o in outcomes))
+    return run, attempt

@@ -72,6 +72,8 @@ class Attempt:
     cost_usd: float | None = None
     judge_tokens: int | None = None
     judge_cost_usd: float | None = None
+    # Model calls, the judges' too, that were served from a recording.
+    replayed_calls: int = 0
 
 
 @dataclass(slots=True)
@@ -102,6 +104,10 @@ class SuiteResult:
     repeats: int = 1
     # None means all of them.
     min_passes: int | None = None
+
+    @property
+    def replayed_calls(self) -> int:
+        return sum(attempt.replayed_calls for case in self.cases for attempt in case.attempts)
 
 
 @dataclass(slots=True)

@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterable, Sequence
 
 from evalgate.llm.gateway import Models
+from evalgate.llm.meter import current_meter
 from evalgate.llm.names import DEFAULT_JUDGES, family, parse_model
 from evalgate.schema.errors import ConfigError
 
 NAME_A_JUDGE = "Name the judge with --judge-model, or with judge_models under [tool.evalgate]."
+_KEYLESS = "openai-without-key"
 
 
 def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> list[str]:
@@ -17,9 +19,10 @@ def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> 
         models.check(model)
     if listed:
         return named
-    reachable = [model for model in DEFAULT_JUDGES if models.is_available(model)]
+    providers = _providers(models)
+    reachable = [m for m in DEFAULT_JUDGES if _provider(m) in providers]
     taken = {_provider(model) for model in named}
-    if not os.environ.get("OPENAI_API_KEY", "").strip():
+    if _KEYLESS in providers:
         # A server that needs no key seldom has OpenAI's models, so it is only a last resort.
         taken.add("openai")
     if found := named + [m for m in reachable if _provider(m) not in taken] or reachable:
@@ -35,6 +38,15 @@ def other_families_first(candidates: Sequence[str], tested: Iterable[str]) -> li
     """Models favour their own maker's writing, so one of a tested family is only a fallback."""
     families = {family(model) for model in set(tested)} - {None}
     return sorted(candidates, key=lambda model: family(model) in families)
+
+
+def _providers(models: Models) -> list[str]:
+    """Those that are set up, or that were when the case was recorded."""
+    present = [_provider(model) for model in DEFAULT_JUDGES if models.is_available(model)]
+    if "openai" in present and not os.environ.get("OPENAI_API_KEY", "").strip():
+        present.append(_KEYLESS)
+    meter = current_meter()
+    return meter.providers(present) if meter else present
 
 
 def _provider(model: str) -> str:

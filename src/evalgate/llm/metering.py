@@ -1,0 +1,192 @@
+"""The meter of one attempt, over the recordings and the budget that an invocation shares."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from evalgate.llm.budget import Budget
+from evalgate.llm.meter import BudgetSpent, Exchange, enter_meter
+from evalgate.llm.recordings.entries import Asked, Ending, Entry, ending_of, stored_response
+from evalgate.llm.recordings.shelf import Shelf
+from evalgate.llm.recordings.tape import Tape
+from evalgate.schema.errors import Aborted
+
+
+@dataclass
+class Metering:
+    shelf: Shelf | None
+    budget: Budget | None
+    # By suite: the model calls seen, and the attempts that a replay would miss on.
+    calls: Counter[str] = field(default_factory=Counter)
+    unreplayable: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def attempt(
+        self,
+        suite: str,
+        case: str | None,
+        repeat: int = 0,
+        *,
+        repeats: int = 1,
+        all_repeats: bool = True,
+    ) -> Iterator["AttemptMeter"]:
+        """Makes a meter current. Raises on leaving what the code inside may have caught."""
+        shelf = self.shelf
+        tape = shelf.open(suite, case) if shelf else None
+        meter = AttemptMeter(tape, repeat, self.budget, offline=bool(shelf and shelf.offline))
+        enter_meter(meter)
+        try:
+            yield meter
+            meter.raise_if_aborted()
+        finally:
+            enter_meter(None)
+            self.calls[suite] += meter.calls
+            if shelf:
+                is_kept = meter.keep_live_calls()
+                self.unreplayable[suite] += not is_kept
+                whole = meter.ran_to_its_end and is_kept
+                shelf.end_attempt(
+                    suite, case, whole=whole, repeats=repeats, all_repeats=all_repeats
+                )
+
+
+@dataclass
+class _Call:
+    meter: "AttemptMeter"
+    model: str
+    recorded: Exchange | None = None
+    asked: Asked | None = None
+    # The entry that could not be served because it is masked.
+    replaces: Entry | None = None
+    ending: Ending = "failure"
+    entry: Entry | None = None
+
+    def finish(self, exchange: Exchange, cost_usd: float | None) -> None:
+        if self.recorded is None:
+            self.meter.settle(self, exchange, cost_usd)
+
+    def abandon(self) -> None:
+        if self.recorded is None and self.meter.budget:
+            self.meter.budget.lose_count(self.model)
+
+
+class AttemptMeter:
+    def __init__(
+        self, tape: Tape | None, repeat: int, budget: Budget | None, *, offline: bool
+    ) -> None:
+        self.budget = budget
+        self.calls = self.replayed_calls = 0
+        self.replayed_ms = 0.0
+        self.denials: list[BudgetSpent] = []
+        # Set by the runner. Until then, an entry that was not asked for may yet be needed.
+        self.ran_to_its_end = False
+        self._tape = tape
+        self._repeat = repeat
+        self._offline = offline
+        self._aborted: Aborted | None = None
+        self._live: list[_Call] = []
+        # When the attempt was waiting for answers: disjoint spans, in order.
+        self._waits: list[tuple[float, float]] = []
+        self._lock = threading.Lock()
+
+    @property
+    def is_taped(self) -> bool:
+        return self._tape is not None
+
+    def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
+        call = _Call(self, model, asked=Asked.of(method, url, body) if self._tape else None)
+        with self._lock:
+            self.calls += 1
+            try:
+                self._serve(call)
+                if call.recorded is None:
+                    if self.budget:
+                        self.budget.admit(model, url)
+                    self._live.append(call)
+            except Aborted as error:
+                self._aborted = self._aborted or error
+                raise
+            except BudgetSpent as error:
+                self.denials.append(error)
+                raise
+        return call
+
+    def _serve(self, call: _Call) -> None:
+        tape, asked = self._tape, call.asked
+        if tape is None or asked is None:
+            return
+        entry = tape.take(self._repeat, asked)
+        if entry and not entry.is_masked:
+            call.recorded = entry.exchange()
+            self.replayed_calls += 1
+            self.replayed_ms += entry.latency_ms - entry.overlap_ms
+        elif not self._offline:
+            call.replaces = entry
+        elif entry:
+            raise Aborted(tape.explain_masked(call.model))
+        else:
+            raise Aborted(tape.explain_miss(self._repeat, asked, call.model))
+
+    def settle(self, call: _Call, exchange: Exchange, cost_usd: float | None) -> None:
+        ending = ending_of(exchange)
+        with self._lock:
+            if self.budget and (ending == "answer" or cost_usd is not None):
+                try:
+                    self.budget.charge(call.model, cost_usd)
+                except Aborted as error:
+                    self._aborted = self._aborted or error
+            if call.asked and ending != "failure":
+                # A refused attempt is no part of a run's latency.
+                seconds = exchange.seconds if ending == "answer" else 0
+                latency_ms, overlap_ms = round(seconds * 1000), int(self._overlap(seconds) * 1000)
+                response = stored_response(exchange)
+                call.entry = Entry(self._repeat, call.asked, response, latency_ms, overlap_ms)
+            call.ending = ending
+
+    def _overlap(self, seconds: float) -> float:
+        """How much of the last `seconds` earlier answers have already accounted for."""
+        now = time.perf_counter()
+        start = earliest = now - seconds
+        shared = 0.0
+        while self._waits and self._waits[-1][1] > start:
+            began, ended = self._waits.pop()
+            shared += ended - max(began, start)
+            earliest = min(began, start)
+        self._waits.append((earliest, now))
+        return min(shared, seconds)
+
+    def providers(self, present: list[str]) -> list[str]:
+        if self._tape is None:
+            return present
+        recorded = self._tape.providers
+        if recorded is not None and (self._offline or set(recorded) <= set(present)):
+            return recorded
+        if not self._offline:
+            self._tape.note_providers(present)
+        return present
+
+    def raise_if_aborted(self) -> None:
+        if self._aborted:
+            raise self._aborted
+
+    def keep_live_calls(self) -> bool:
+        """Adds them to the tape in the order they began. False if a replay would miss one."""
+        with self._lock:
+            live, self._live = self._live, []
+            last = max((i for i, call in enumerate(live) if call.ending == "answer"), default=-1)
+            lacking: set[str] = set()
+            is_masked = False
+            for index, call in enumerate(live):
+                assert self._tape
+                assert call.asked
+                # A refusal is kept only as a step on the way to an answer.
+                if call.entry and index <= last:
+                    self._tape.add(call.entry, call.replaces)
+                    lacking.discard(call.asked.key)
+                    is_masked = is_masked or call.entry.is_masked
+                else:
+                    lacking.add(call.asked.key)
+        return not (lacking or is_masked or self.denials)

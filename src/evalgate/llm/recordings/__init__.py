@@ -1,0 +1,1 @@
+"""Model calls kept in files, to be served again without the network."""

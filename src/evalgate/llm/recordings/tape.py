@@ -1,0 +1,90 @@
+"""One case's recording while the case runs: what has been served, and what is new."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalgate.llm.recordings import files
+from evalgate.llm.recordings.differences import nearest_difference
+from evalgate.llm.recordings.entries import Asked, Entry
+from evalgate.schema.text import plural, shorten
+
+
+class Tape:
+    def __init__(self, root: Path, suite: str, case: str | None) -> None:
+        self.path = files.path_of(root, suite, case)
+        found = files.read(self.path) or files.Recording(suite, case)
+        self._recording = files.Recording(suite, case, found.entries, found.providers)
+        self._unserved: defaultdict[tuple[int, str], deque[Entry]] = defaultdict(deque)
+        for entry in found.entries:
+            self._unserved[entry.repeat, entry.asked.key].append(entry)
+        self._is_changed = False
+
+    def take(self, repeat: int, asked: Asked) -> Entry | None:
+        """Each entry is served once, so identical requests get their replies in order."""
+        waiting = self._unserved.get((repeat, asked.key))
+        return waiting.popleft() if waiting else None
+
+    def add(self, entry: Entry, instead_of: Entry | None) -> None:
+        entries = self._recording.entries
+        if instead_of is None:
+            entries.append(entry)
+        elif entry.is_masked:
+            return
+        else:
+            entries[entries.index(instead_of)] = entry
+        self._is_changed = True
+
+    @property
+    def providers(self) -> list[str] | None:
+        return self._recording.providers
+
+    def note_providers(self, providers: list[str]) -> None:
+        self._recording.providers = providers
+        self._is_changed = True
+
+    def unused(self, below_repeat: int | None) -> list[Entry]:
+        return [
+            entry
+            for (repeat, _), waiting in self._unserved.items()
+            if below_repeat is None or repeat < below_repeat
+            for entry in waiting
+        ]
+
+    def save(self) -> None:
+        if self._is_changed and self._recording.entries:
+            files.write(self.path, self._recording)
+        self._is_changed = False
+
+    def prune(self, unwanted: Sequence[Entry]) -> None:
+        gone = set(unwanted)
+        self._recording.entries = [e for e in self._recording.entries if e not in gone]
+        if self._recording.entries:
+            files.write(self.path, self._recording)
+        else:
+            files.remove(self.path)
+
+    def explain_miss(self, repeat: int, asked: Asked, model: str) -> str:
+        recording = self._recording
+        who = "around_suite" if recording.case is None else f"case {shorten(recording.case)!r}"
+        own = [entry for entry in recording.entries if entry.repeat == repeat]
+        if not recording.entries:
+            why = "No call of this case was recorded."
+        elif not own:
+            why = f"Repeat {repeat + 1} was not recorded; record with as many --repeats."
+        elif times := sum(entry.asked.key == asked.key for entry in own):
+            why = f"This request was recorded {plural(times, 'time')}, and is now made more often."
+        else:
+            left = [entry for entry in self.unused(None) if entry.repeat == repeat]
+            why = nearest_difference(asked, [entry.asked for entry in left or own])
+        return (
+            f"replay miss in {shorten(recording.suite)}, {who}: a call to {shorten(model)} is not "
+            f"in {self.path}\n{why}\nRun with --record in place of --replay, and commit the result."
+        )
+
+    def explain_masked(self, model: str) -> str:
+        return (
+            f"replay miss: the reply from {shorten(model)} in {self.path} held the value of a "
+            "secret-looking variable, which was masked, so it cannot be replayed as it was. Keep "
+            "the value out of the reply, or unset the variable, and run with --record."
+        )
