@@ -149,7 +149,8 @@ def run(
     for kind, path in paths.items():
         if is_baseline(path, settings.baseline):
             raise ConfigError(
-                f"--baseline and --{kind} both name {path}, so the baseline would be lost. Write the report to another file."
+                f"--baseline and --{kind} both name {path}, so the baseline would be lost. "
+                "Write the report to another file."
             )
     reports = ReportFiles(paths, command=command)
     reports.mark_incomplete()

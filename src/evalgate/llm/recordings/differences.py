@@ -1,7 +1,6 @@
 """Says how a request differs from the nearest one that was recorded."""
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 
 from evalgate.llm.recordings.entries import Asked
 from evalgate.schema.jsonvalue import Json, readable
@@ -18,7 +17,7 @@ def nearest_difference(asked: Asked, recorded: Sequence[Asked]) -> str:
     changes = min(candidates, key=lambda found: (len(found), -_shared_text(found)))
     lines = ["It differs from the nearest recorded request in:"]
     for place, before, after in changes[:_MAX_SHOWN]:
-        start = max(0, len(commonprefix([before, after])) - _BEFORE)
+        start = max(0, _shared(before, after) - _BEFORE)
         lines += [
             f"  {shorten(place)}",
             f"    recorded: {_window(before, start)}",
@@ -46,7 +45,13 @@ def _changes(before: dict[str, str], after: dict[str, str]) -> list[tuple[str, s
 
 
 def _shared_text(changes: list[tuple[str, str, str]]) -> int:
-    return sum(len(commonprefix([old, new])) for _, old, new in changes)
+    return sum(_shared(old, new) for _, old, new in changes)
+
+
+def _shared(old: str, new: str) -> int:
+    """The length of the start that they have in common."""
+    differing = (i for i, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(old), len(new)))
 
 
 def _window(text: str, start: int) -> str:
