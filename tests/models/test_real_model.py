@@ -48,5 +48,10 @@ def test_an_agent_with_a_tool_is_judged(project, local_model, protocol):
     assert case["outputExcerpt"]
     assert case["tokens"] > 0
     assert case["judgeTokens"] > 0
-    assert judged["verdict"] in ("pass", "fail", "insufficient_evidence"), done.output
-    assert judged["model"].endswith("smol")
+    # Over Anthropic's protocol the server does not enforce the schema, and the model may stray.
+    if protocol == "anthropic" and judged["crashed"]:
+        assert "was asked twice, and its reply" in judged["reasoning"]
+        assert not judged["passed"]
+    else:
+        assert judged["verdict"] in ("pass", "fail", "insufficient_evidence"), done.output
+        assert judged["model"].endswith("smol")

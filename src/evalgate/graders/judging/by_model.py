@@ -28,9 +28,9 @@ Verdicts:
 - "insufficient_evidence": what you would need to see was not recorded, or was left out.
 
 Reply with one JSON object and nothing else, reasoning first, in a few sentences:
-{"reasoning": "...", "verdict": "pass" | "fail" | "insufficient_evidence", \
-"evidence": [{"kind": "message" | "tool_call", "index": 0}]}
-As evidence, list the entries marked [message N] or [tool_call N] that your verdict rests on."""
+{"reasoning": "...", "verdict": "...", "evidence": [{"kind": "message", "index": 0}]}
+As evidence, list the entries marked [message N] or [tool_call N] that your verdict rests on; \
+the kind is "message" or "tool_call"."""
 
 
 async def rule(
