@@ -1,9 +1,11 @@
 """Runs a target once, and says whose fault it was if that went wrong."""
 
 import time
+from contextlib import suppress
 
+from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
-from evalgate.schema.errors import Unavailable
+from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
 from evalgate.schema.trace import MockServer, Trace, describe_exception, enter_trace
@@ -11,6 +13,7 @@ from evalgate.schema.tracebacks import user_traceback
 from evalgate.targets.base import Target
 from evalgate.targets.output import output_text
 from evalgate.targets.runtime import Runtime, enter_runtime
+from evalgate.targets.tools import is_tool_name
 
 
 async def execute(
@@ -19,6 +22,8 @@ async def execute(
     """Fills in `run`, which arrives holding its input. Raises Aborted if no case can succeed."""
     trace = Trace(run, mocks)
     timeout = runtime.timeout
+    # Set out here, it holds for the graders too, which may call a model through an SDK.
+    enter_setting(Setting(runtime.models.prices, is_tool_name))
 
     async def work() -> tuple[object, str]:
         enter_trace(trace)
@@ -50,28 +55,48 @@ async def execute(
         run.undecided = f"unavailable: {stalled}, and the case ran out of its {timeout:g} s"
     elif isinstance(error, Overdue):
         run.error = f"timed out after {timeout:g} s; raise --timeout if it needs longer"
-    elif outage := _outage(error):
+    elif outage := _outage(error, trace) or _standing_failure(trace):
+        if isinstance(outage, Aborted):
+            raise outage
         run.undecided = f"unavailable: {str(outage) or 'the target raised Unavailable'}"
     else:
-        run.error = describe_exception(_sole(error))
-        run.traceback = user_traceback(_sole(error))
+        run.error = describe_exception(_sole(error, trace))
+        run.traceback = user_traceback(_sole(error, trace))
     if trace.fault:
         run.error, run.undecided = trace.fault, None
     else:
         run.outage = trace.outage
 
 
-def _sole(error: BaseException) -> BaseException:
+def _sole(error: BaseException, trace: Trace) -> BaseException:
     """A task group wraps what its tasks raised; the first that is no outage is the one to fix."""
     while isinstance(error, BaseExceptionGroup):
-        error = next(inner for inner in error.exceptions if not _outage(inner))
+        error = next(inner for inner in error.exceptions if not _outage(inner, trace))
     return error
 
 
-def _outage(error: BaseException | None, depth: int = 20) -> Unavailable | None:
+def _outage(
+    error: BaseException | None, trace: Trace, depth: int = 20
+) -> Aborted | Unavailable | None:
     if error is None or isinstance(error, Unavailable):
         return error
     if isinstance(error, BaseExceptionGroup):
-        outages = [_outage(inner, depth - 1) for inner in error.exceptions]
+        outages = [_outage(inner, trace, depth - 1) for inner in error.exceptions]
         return outages[0] if all(outages) else None
-    return _outage(error.__cause__, depth - 1) if depth > 0 else None
+    for failed in reversed(trace.failed_calls):
+        if failed.request is _request_of(error):
+            return failed.error
+    return _outage(error.__cause__, trace, depth - 1) if depth > 0 else None
+
+
+def _request_of(error: object) -> object:
+    """The HTTP request that an SDK's exception is about."""
+    with suppress(Exception):
+        return getattr(getattr(error, "response", None) or error, "request", None)
+    return None
+
+
+def _standing_failure(trace: Trace) -> Aborted | Unavailable | None:
+    """The SDK's last failure if no call has succeeded since, however the app has wrapped it."""
+    last = trace.failed_calls[-1].error if trace.failed_calls else None
+    return last if last and str(last) == trace.outage else None

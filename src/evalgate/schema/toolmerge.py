@@ -35,6 +35,23 @@ def merge_tool_calls(
     return sorted(calls, key=lambda call: call.position)
 
 
+def merge_asked(observed: list[ToolCall], recorded: list[ToolCall]) -> list[ToolCall]:
+    """A call that a model was seen to ask for, and that the app recorded too, counts once."""
+    if not observed or not recorded:
+        return observed or recorded
+    alike: defaultdict[tuple[str, str], list[ToolCall]] = defaultdict(list)
+    for call in observed:
+        alike[call.name, canonical(call.args)].append(call)
+    calls = list(observed)
+    # From the end, since a recorded conversation may begin before the run did.
+    for call in reversed(recorded):
+        if not (twins := alike.get((call.name, canonical(call.args)))):
+            calls.append(call)
+        elif (twin := twins.pop()).output is None and twin.error is None:
+            twin.output, twin.error = call.output, call.error
+    return sorted(calls, key=lambda call: call.position)
+
+
 def _pair(executed: list[ToolCall], reported: list[ToolCall]) -> dict[int, ToolCall]:
     identical: defaultdict[tuple[str, str], deque[ToolCall]] = defaultdict(deque)
     for call in executed:

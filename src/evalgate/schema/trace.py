@@ -2,16 +2,18 @@
 
 import itertools
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
-from evalgate.schema.errors import Aborted, EvalgateError
+from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, lenient_json
 from evalgate.schema.limits import MAX_STEPS
 from evalgate.schema.run import Run, Step, ToolCall
 from evalgate.schema.threads import carry
-from evalgate.schema.toolmerge import merge_tool_calls
+from evalgate.schema.toolmerge import merge_asked, merge_tool_calls
 from evalgate.schema.waiting import Waiting
 
 
@@ -21,6 +23,18 @@ class RunStopped(EvalgateError):
 
 class MockServer(Protocol):
     def serve(self, trace: "Trace", call: ToolCall) -> Json: ...
+
+
+@dataclass(slots=True)
+class FailedCall:
+    """A call by the app's own SDK that failed, and not because of what it asked."""
+
+    # The HTTP library's request, which the SDK's exception refers to.
+    request: object
+    # What a retry would send again; None once one has.
+    content: object
+    error: Aborted | Unavailable
+    ended: float
 
 
 class Trace:
@@ -38,6 +52,11 @@ class Trace:
         self.executed: list[ToolCall] = []
         self.reported: list[ToolCall] = []
         self.conversation: list[Json] = []
+        # From the app's own SDK: the calls its models asked for, its failures and its open streams.
+        self.observed: list[ToolCall] = []
+        self.failed_calls: list[FailedCall] = []
+        self.unfinished: dict[object, Callable[[], None]] = {}
+        self._lost_sight = False
         self.seen = False
         self.fault: str | None = None
         self.closed = False
@@ -58,6 +77,18 @@ class Trace:
         entries: list[Step] | list[ToolCall] = (
             self.steps if isinstance(entry, Step) else self.reported if reported else self.executed
         )
+        self._append(entries, entry)
+
+    def observe(self, call: ToolCall) -> None:
+        self._append(self.observed, call)
+
+    def lose_sight(self, reason: str) -> None:
+        """A model may have asked for tools unseen, so the trace no longer proves anything."""
+        self._lost_sight = True
+        if self.mocks:
+            self.stop(f"{reason}, so this replay cannot be kept from the real tools")
+
+    def _append(self, entries: list[Step] | list[ToolCall], entry: Step | ToolCall) -> None:
         if len(entries) >= MAX_STEPS:
             self.stop(f"the run is past the limit of {MAX_STEPS:,} steps or tool calls")
         self.seen = True
@@ -90,14 +121,18 @@ class Trace:
         return self.waiting.backing_off(reason)
 
     def close(self) -> None:
+        for finish in list(self.unfinished.values()):
+            with suppress(RunStopped):
+                finish()
         self.closed = True
         run = self.run
         taken_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
         run.duration_ms = max(0.0, taken_ms - self.waiting.lost_seconds() * 1000)
-        run.has_trace = self.seen
+        run.has_trace = self.seen and (not self._lost_sight or bool(self.conversation))
         if self.seen:
             run.steps = list(self.steps)
-            run.tool_calls = merge_tool_calls(list(self.executed), list(self.reported), run.steps)
+            asked = merge_asked(list(self.observed), list(self.reported))
+            run.tool_calls = merge_tool_calls(list(self.executed), asked, run.steps)
 
 
 _current: ContextVar[Trace | None] = ContextVar("evalgate_trace", default=None)

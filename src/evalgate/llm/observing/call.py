@@ -1,0 +1,228 @@
+"""One observed model call, from its request to what it adds to the run. It does no I/O."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from evalgate.llm.failures import Failure, classify
+from evalgate.llm.meter import Exchange, Ticket, current_meter
+from evalgate.llm.names import family
+from evalgate.llm.observing import blame
+from evalgate.llm.observing.recognising import ModelRequest
+from evalgate.llm.observing.replies import Reading, read_reply
+from evalgate.llm.observing.results import take_results
+from evalgate.llm.observing.setting import current_setting
+from evalgate.llm.observing.streams import assembly_for
+from evalgate.llm.providers.base import MALFORMED, Tokens
+from evalgate.schema.errors import Aborted, Unavailable
+from evalgate.schema.jsonvalue import Json
+from evalgate.schema.run import ToolCall, Usage
+from evalgate.schema.text import shorten
+from evalgate.schema.trace import Trace, current_trace
+
+_UNKNOWN = Tokens(None, None)
+
+
+class ObservedCall:
+    """Its methods raise only to stop the app on purpose, and then an EvalgateError."""
+
+    def __init__(self, request: ModelRequest, sent: object) -> None:
+        """`sent` is the HTTP library's request, which the SDK's exceptions refer to."""
+        self.request = request
+        self._ticket: Ticket | None = None
+        self._settled = False
+        self._sent = sent
+        self._owner = current_trace()
+        self._setting = current_setting()
+        self._started = time.perf_counter()
+        self._status: int | None = None
+        self._headers: Mapping[str, str] = {}
+        self._chunks: list[bytes] = []
+        self._stream = assembly_for(request.dialect)
+        self._asked: list[ToolCall] = []
+
+    @property
+    def _trace(self) -> Trace | None:
+        return None if self._owner is None or self._owner.closed else self._owner
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def wants_the_rest(self) -> bool:
+        return self._ticket is not None and not self._settled
+
+    def begin(self, content: bytes) -> Exchange | None:
+        """The recorded answer, if there is one to serve."""
+        if trace := self._trace:
+            blame.note_retry(trace, self.request)
+            with suppress(*MALFORMED):
+                for call in take_results(self.request, list(trace.observed)):
+                    trace.end(call, call.output, call.error)
+        if meter := current_meter():
+            try:
+                self._ticket = meter.begin("POST", self.request.url, content, self.request.model)
+            except (Aborted, Unavailable) as refusal:
+                if trace and isinstance(refusal, Aborted):
+                    trace.abort(refusal)
+                if trace:
+                    trace.outage = str(refusal)
+                raise
+        return self._ticket.recorded if self._ticket else None
+
+    def waiting(self) -> AbstractContextManager[None]:
+        return self._owner.calling(self.request.host) if self._owner else nullcontext()
+
+    def answered(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, self._headers = status, headers
+        if trace := self._trace:
+            # An app may drop a stream without closing it.
+            trace.unfinished[self] = self.left
+
+    def feed(self, chunk: bytes) -> None:
+        """Call this before the app gets the chunk, as it may act on it or read no further."""
+        if self._settled:
+            return
+        self._chunks.append(chunk)
+        if not self.request.streamed:
+            return
+        if self._stream.feed(chunk) and (reading := self._read_stream()):
+            self._add_calls(reading.calls)
+        if self._stream.ended:
+            self.ended()
+
+    def ended(self) -> None:
+        """The body has come to its end."""
+        if not self._settle():
+            return
+        assert self._status is not None
+        body, stream = b"".join(self._chunks), self._stream
+        if not 200 <= self._status < 300:
+            self._finish_ticket(body, None)
+            if self._status >= 400:
+                self._fail(classify(self._status, self._headers, body.decode(errors="replace")))
+            return
+        if self.request.streamed:
+            stream.feed(b"\n\n")
+        if stream.error:
+            self._break_off(blame.error_event(stream.error))
+        elif stream.events and not stream.finished and not stream.garbled:
+            self._break_off(Failure("outage", "broke off its reply: the stream ended early"))
+        elif stream.events:
+            self._accept(self._read_stream(), body)
+        else:
+            self._accept_whole(body)
+
+    def left(self) -> None:
+        """The app reads no further."""
+        if self._stream.finished:
+            self.ended()
+        elif self._settle() and self._status is not None:
+            self._abandon()
+            if (trace := self._trace) and self._read_stream():
+                trace.seen = True
+                blame.note_answer(trace, self._started)
+
+    def lost(self, error: BaseException) -> None:
+        """The connection failed."""
+        if self._stream.finished:
+            self.ended()
+            self._fail(blame.no_answer(error, began=True))
+        elif self._settle():
+            if self._status is not None:
+                self._abandon()
+            self._fail(blame.no_answer(error, began=self._status is not None))
+
+    def _settle(self) -> bool:
+        was_open, self._settled = not self._settled, True
+        if self._owner:
+            self._owner.unfinished.pop(self, None)
+        return was_open
+
+    def _read_stream(self) -> Reading | None:
+        return (
+            read_reply(self.request.dialect, self._stream.body()) if self._stream.events else None
+        )
+
+    def _accept_whole(self, body: bytes) -> None:
+        value: Json = None
+        with suppress(*MALFORMED):
+            value = json.loads(body)
+            # Gemini streams one array, unless it is asked for events.
+            if isinstance(value, list) and self.request.dialect == "google":
+                for event in value:
+                    self._stream.take(event)
+                value = self._stream.body() if self._stream.finished else None
+        reading = read_reply(self.request.dialect, value)
+        if reading is None and isinstance(value, dict) and value.get("error"):
+            self._fail(blame.error_event(value))
+        else:
+            self._accept(reading, body)
+
+    def _accept(self, reading: Reading | None, body: bytes) -> None:
+        usage = self._usage(reading)
+        self._finish_ticket(body, usage.cost_usd)
+        if not (trace := self._trace):
+            return
+        trace.run.usage.append(usage)
+        blame.note_answer(trace, self._started)
+        if reading:
+            trace.seen = True
+            self._add_calls(reading.calls)
+        if (reading is None or self._stream.garbled) and self.request.offers_tools:
+            trace.lose_sight(f"the reply of {self.request.model} could not be read")
+
+    def _break_off(self, failure: Failure) -> None:
+        self._fail(failure)
+        self._abandon()
+
+    def _abandon(self) -> None:
+        """Part of a reply has come, and nothing says what it cost."""
+        if self._ticket and not self._ticket.recorded:
+            self._ticket.abandon()
+        if trace := self._trace:
+            trace.run.usage.append(self._usage(None))
+            if reading := self._read_stream():
+                self._add_calls(reading.calls)
+
+    def _fail(self, failure: Failure) -> None:
+        if trace := self._trace:
+            blame.note_failure(trace, self.request, self._sent, failure, self._started)
+
+    def _finish_ticket(self, body: bytes, cost: float | None) -> None:
+        if self._ticket and not self._ticket.recorded and self._status:
+            content_type = self._headers.get("content-type", "")
+            self._ticket.finish(Exchange(self._status, content_type, body, self.seconds), cost)
+
+    def _usage(self, reading: Reading | None) -> Usage:
+        request, prices = self.request, self._setting.prices
+        tokens = reading.tokens if reading else _UNKNOWN
+        model = request.model
+        cost = prices.cost(model, *tokens, url=request.url)
+        # A deployment's name need not say which model it is.
+        if cost is None and reading and reading.name and family(reading.name):
+            served = f"{request.provider}:{reading.name}"
+            cost = prices.cost(served, *tokens, url=request.url)
+            model = model if cost is None and family(request.name) else served
+        return Usage(model, tokens.input, tokens.output, cost)
+
+    def _add_calls(self, calls: list[ToolCall]) -> None:
+        """`calls` are all so far: in a stream, the earlier ones have grown since."""
+        if not (trace := self._trace):
+            return
+        for known, call in zip(self._asked, calls, strict=False):
+            known.name, known.args, known.id = call.name, call.args, call.id
+            if call.output is not None or call.error is not None:
+                trace.end(known, call.output, call.error)
+        for call in calls[len(self._asked) :]:
+            self._asked.append(call)
+            trace.observe(call)
+        for call in calls if trace.mocks else ():
+            if call.name and not self._setting.is_mockable(call.name):
+                trace.stop(
+                    f"the model asked for {shorten(call.name)}, which is not a @tool, so no mock "
+                    "can stand in for it and a replay must not reach the real one. Mark it with "
+                    "@tool, or remove the case's tool_mocks."
+                )

@@ -1,0 +1,239 @@
+"""The hook on `send` of httpx's clients, and of httpx2's, which has the same interface."""
+
+import functools
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any
+
+from evalgate.llm.meter import Exchange, current_meter
+from evalgate.llm.observing.call import ObservedCall
+from evalgate.llm.observing.recognising import recognise
+from evalgate.schema.errors import EvalgateError
+from evalgate.schema.trace import current_trace
+
+# Set while a call is being sent, so that a transport with a client of its own is not a second call.
+_sending: ContextVar[bool] = ContextVar("evalgate_sending", default=False)
+
+
+def hooks(httpx: Any) -> Iterator[tuple[type, str, Callable[[Any], Any]]]:
+    yield httpx.Client, "send", functools.partial(_hook, httpx)
+    yield httpx.AsyncClient, "send", functools.partial(_async_hook, httpx)
+
+
+def _hook(httpx: Any, original: Any) -> Any:
+    @functools.wraps(original)
+    def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        if (relay := _Relay.of(httpx, request)) is None:
+            return original(client, request, stream=stream, **options)
+        try:
+            response = relay.begin()
+            with relay.sending():
+                response = response or original(client, request, stream=True, **options)
+                if not (stream and relay.is_stream(response)):
+                    try:
+                        response.read()
+                    finally:
+                        response.close()
+            return relay.deliver(response)
+        except EvalgateError as refusal:
+            return relay.refuse(refusal)
+
+    return send
+
+
+def _async_hook(httpx: Any, original: Any) -> Any:
+    @functools.wraps(original)
+    async def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        if (relay := _Relay.of(httpx, request)) is None:
+            return await original(client, request, stream=stream, **options)
+        try:
+            response = relay.begin()
+            with relay.sending():
+                response = response or await original(client, request, stream=True, **options)
+                if not (stream and relay.is_stream(response)):
+                    try:
+                        await response.aread()
+                    finally:
+                        if not response.is_closed:
+                            await response.aclose()
+            return relay.deliver(response)
+        except EvalgateError as refusal:
+            return relay.refuse(refusal)
+
+    return send
+
+
+class _Relay:
+    """Carries one call between the HTTP library and its `ObservedCall`."""
+
+    def __init__(self, httpx: Any, request: Any, call: ObservedCall) -> None:
+        self.httpx = httpx
+        self.request = request
+        self.call = call
+
+    @classmethod
+    def of(cls, httpx: Any, request: Any) -> "_Relay | None":
+        if request.method != "POST" or _sending.get() or not (current_trace() or current_meter()):
+            return None
+        try:
+            found = recognise(str(request.url), request.content)
+        except httpx.RequestNotRead:  # An upload.
+            return None
+        return cls(httpx, request, ObservedCall(found, request)) if found else None
+
+    def begin(self) -> Any:
+        """The recorded response, if there is one."""
+        recorded = self.call.begin(self.request.content)
+        return None if recorded is None else self._response(recorded)
+
+    def is_stream(self, response: Any) -> bool:
+        return bool(self.call.request.streamed and response.is_success and not response.is_closed)
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        token = _sending.set(True)
+        try:
+            with self.receiving():
+                yield
+        finally:
+            _sending.reset(token)
+
+    @contextmanager
+    def receiving(self) -> Iterator[None]:
+        httpx = self.httpx
+        try:
+            with self.call.waiting():
+                yield
+        except (httpx.LocalProtocolError, httpx.UnsupportedProtocol):  # The app's own mistakes.
+            raise
+        except (httpx.RequestError, OSError) as error:
+            self.call.lost(error)
+            raise
+        except httpx.HTTPStatusError as error:  # From one of the app's event hooks or transports.
+            self.call.answered(error.response.status_code, error.response.headers)
+            with suppress(httpx.ResponseNotRead):
+                self.call.feed(error.response.content)
+            self.call.ended()
+            raise
+        except BaseException:
+            self.call.left()
+            raise
+
+    def deliver(self, response: Any) -> Any:
+        self.call.answered(response.status_code, response.headers)
+        if response.is_closed:
+            self.call.feed(response.content)
+            self.call.ended()
+            return response
+        # The app gets the chunks as we do, already decompressed.
+        headers = response.headers.copy()
+        if headers.pop("content-encoding", None):
+            headers.pop("content-length", None)
+        tapped = self.httpx.Response(
+            response.status_code,
+            headers=headers,
+            stream=_stream_type(self.httpx, _Tap)(self, response),
+            request=response.request,
+            extensions=response.extensions,
+            history=response.history,
+            default_encoding=response.default_encoding,
+        )
+        tapped.elapsed = timedelta(seconds=self.call.seconds)
+        return tapped
+
+    def refuse(self, refusal: EvalgateError) -> Any:
+        """An SDK would take an exception for a lost connection, and wait to try again."""
+        error = {"type": "invalid_request_error", "code": 400, "message": f"evalgate: {refusal}"}
+        response = self.httpx.Response(
+            400,
+            headers={"content-type": "application/json", "x-should-retry": "false"},
+            content=json.dumps({"type": "error", "error": error}).encode(),
+            request=self.request,
+        )
+        response.elapsed = timedelta()
+        return response
+
+    def _response(self, recorded: Exchange) -> Any:
+        response = self.httpx.Response(
+            recorded.status,
+            headers={"content-type": recorded.content_type},
+            stream=_stream_type(self.httpx, _Recorded)(recorded.body),
+            request=self.request,
+        )
+        response.elapsed = timedelta(seconds=recorded.seconds)
+        return response
+
+
+@functools.cache
+def _stream_type(httpx: Any, behaviour: type) -> Any:
+    """Each library accepts only streams of its own classes."""
+    return type(behaviour.__name__, (behaviour, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+
+
+class _Recorded:
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._body.splitlines(keepends=True))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for line in self:
+            yield line
+
+
+class _Tap:
+    """Hands a response's chunks on as they come.
+
+    When the app closes it early, a metered call is still read to its end: only then is its
+    cost known and its recording whole.
+    """
+
+    def __init__(self, relay: _Relay, source: Any) -> None:
+        self._relay = relay
+        self._call = relay.call
+        self._source = source
+        self._chunks = source.iter_bytes()
+        self._async_chunks = source.aiter_bytes()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while True:
+            with self._relay.receiving():
+                chunk = next(self._chunks, None)
+            if chunk is None:
+                return self._call.ended()
+            self._call.feed(chunk)
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while True:
+            with self._relay.receiving():
+                chunk = await anext(self._async_chunks, None)
+            if chunk is None:
+                self._call.ended()
+                return
+            self._call.feed(chunk)
+            yield chunk
+
+    def close(self) -> None:
+        try:
+            with suppress(Exception):
+                chunks = iter(self)
+                while self._call.wants_the_rest:
+                    next(chunks)
+        finally:
+            self._source.close()
+            self._call.left()
+
+    async def aclose(self) -> None:
+        try:
+            with suppress(Exception):
+                chunks = aiter(self)
+                while self._call.wants_the_rest:
+                    await anext(chunks)
+        finally:
+            await self._source.aclose()
+            self._call.left()

@@ -1,0 +1,93 @@
+"""Tells a model call from other traffic by its path and body, whatever the host."""
+
+import json
+import re
+from typing import Literal, NamedTuple, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from evalgate.schema.jsonvalue import JsonObject
+
+# A call in an "other" protocol is metered and its failures are judged, but its reply is not read.
+Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "google", "other"]
+
+# A path's ending, the dialect, the provider, and the body's keys of which one must be there.
+_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
+    (re.compile(r"/chat/completions$"), "chat", "openai", ("messages",)),
+    (re.compile(r"/responses(/compact)?$"), "responses", "openai", ("model", "input", "prompt")),
+    (re.compile(r"/messages$"), "anthropic", "anthropic", ("messages",)),
+    (
+        re.compile(r"/(?!count-tokens)([^/]+):(?:streamR|r)awPredict$"),
+        "anthropic",
+        "anthropic",
+        ("anthropic_version",),
+    ),
+    (re.compile(r"/model/([^/]+)/invoke$"), "anthropic", "anthropic", ("anthropic_version",)),
+    (
+        re.compile(r"/model/([^/]+)/invoke-with-response-stream$"),
+        "other",
+        "anthropic",
+        ("anthropic_version",),
+    ),
+    (re.compile(r"/([^/]+):(?:streamG|g)enerateContent$"), "google", "google", ("contents",)),
+    (re.compile(r"/interactions$"), "other", "google", ("input",)),
+    (re.compile(r"/completions$"), "other", "openai", ("prompt",)),
+)
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+
+
+class ModelRequest(NamedTuple):
+    dialect: Dialect
+    provider: str
+    name: str
+    url: str
+    body: JsonObject
+    streamed: bool
+
+    @property
+    def model(self) -> str:
+        return f"{self.provider}:{self.name}"
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    @property
+    def offers_tools(self) -> bool:
+        """A stored prompt or a cache may hold tools that the request does not show."""
+        holders = ("tools", "functions", "mcp_servers", "cachedContent", "agent")
+        return any(map(self.body.get, holders)) or isinstance(self.body.get("prompt"), dict)
+
+
+def recognise(url: str, content: bytes) -> ModelRequest | None:
+    """`url` and `content` are those of a POST."""
+    path = urlsplit(url).path.rstrip("/")
+    for ending, dialect, provider, keys in _ROUTES:
+        if found := ending.search(path):
+            body = _object(content)
+            name = _model_name(found, body)
+            is_stored_prompt = dialect == "responses" and isinstance(body.get("prompt"), dict)
+            if not any(key in body for key in keys) or not (
+                name or is_stored_prompt or dialect == "chat"
+            ):
+                return None
+            streamed = body.get("stream") is True or bool(re.search("[:-]stream", found[0]))
+            return ModelRequest(dialect, provider, name or "unknown", url, body, streamed)
+    return None
+
+
+def _model_name(ending: re.Match[str], body: JsonObject) -> str | None:
+    if ending.lastindex and not ending[1].startswith("/"):
+        return unquote(ending[1])
+    name = body.get("model") or body.get("agent")
+    if isinstance(name, str):
+        return name
+    deployment = _DEPLOYMENT.search(ending.string)
+    return unquote(deployment[1]) if deployment else None
+
+
+def _object(content: bytes) -> JsonObject:
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        return {}
+    return body if isinstance(body, dict) else {}

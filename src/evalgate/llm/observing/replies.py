@@ -1,0 +1,83 @@
+"""Reads a whole reply: the tool calls that it asks for, and its usage."""
+
+from typing import NamedTuple
+
+from evalgate.llm.observing.recognising import Dialect
+from evalgate.llm.providers import ADAPTERS
+from evalgate.llm.providers.base import MALFORMED, Tokens, count
+from evalgate.schema.conversation import tool_calls_in
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import ToolCall
+
+_ITEM_BOOKKEEPING = ("type", "id", "call_id", "status", "output", "outputs", "result", "results")
+
+
+class Reading(NamedTuple):
+    calls: list[ToolCall]
+    tokens: Tokens
+    # The model that answered, which behind an alias or a deployment is not the one asked for.
+    name: str | None
+
+
+def read_reply(dialect: Dialect, body: Json) -> Reading | None:
+    """None if it is not a reply that we understand."""
+    if dialect == "other":
+        return None
+    try:
+        calls, tokens = _READERS[dialect](body)
+        name = body.get("model") or body.get("modelVersion")
+    except MALFORMED:
+        return None
+    return Reading(calls, tokens, name if isinstance(name, str) else None)
+
+
+def _chat(body: Json) -> tuple[list[ToolCall], Tokens]:
+    parsed = ADAPTERS["openai"].parse(body)
+    # Unlike the adapter, this knows the older `function_call`.
+    return tool_calls_in([body["choices"][0]["message"]]), parsed.tokens
+
+
+def _anthropic(body: Json) -> tuple[list[ToolCall], Tokens]:
+    parsed = ADAPTERS["anthropic"].parse(body)
+    # Tools that the provider runs itself come with their results.
+    return tool_calls_in([{"content": body["content"]}]), parsed.tokens
+
+
+def _google(body: Json) -> tuple[list[ToolCall], Tokens]:
+    parsed = ADAPTERS["google"].parse(body)
+    return parsed.message.calls, parsed.tokens
+
+
+def _responses(body: Json) -> tuple[list[ToolCall], Tokens]:
+    if body.get("status") in ("queued", "in_progress", "failed"):
+        raise ValueError("there is no answer in it")
+    usage = body.get("usage")
+    tokens = Tokens(
+        count(usage, "input_tokens"),
+        count(usage, "output_tokens"),
+        count(usage, "input_tokens_details", "cached_tokens") or 0,
+        count(usage, "input_tokens_details", "cache_write_tokens") or 0,
+    )
+    return tool_calls_in(as_function_items(body["output"])), tokens
+
+
+def as_function_items(items: list[JsonObject]) -> list[JsonObject]:
+    """The Responses API's items, with built-in tools (search, shell, MCP) written as functions."""
+    plain = []
+    for item in items:
+        kind = str(item.get("type"))
+        call_id = item.get("call_id") or item.get("id")
+        if kind.endswith("_call"):
+            details = {key: value for key, value in item.items() if key not in _ITEM_BOOKKEEPING}
+            name = item.get("name") or kind.removesuffix("_call")
+            arguments = item.get("arguments", item.get("input", details))
+            plain.append(
+                {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+            )
+        output = item.get("output", item.get("outputs", item.get("results")))
+        if kind.endswith(("_call", "_call_output")) and output is not None:
+            plain.append({"type": "function_call_output", "call_id": call_id, "output": output})
+    return plain
+
+
+_READERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "google": _google}

@@ -1,0 +1,104 @@
+"""Finds, in a request's history, the results of the tool calls that this run's models asked for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from evalgate.llm.observing.recognising import ModelRequest
+from evalgate.llm.observing.replies import as_function_items
+from evalgate.schema.conversation import ToolResult, answer, tool_calls_in, tool_events
+from evalgate.schema.jsonvalue import Json, JsonObject, canonical
+from evalgate.schema.run import ToolCall
+
+# From the surest to the loosest. Ids may be reused, missing or made up by a framework.
+_IDENTITIES: tuple[Callable[[ToolCall], Hashable], ...] = (
+    lambda call: (call.id, call.name, canonical(call.args)),
+    lambda call: (call.name, canonical(call.args)),
+    lambda call: (call.id, call.name) if call.id else id(call),
+)
+
+
+def take_results(request: ModelRequest, asked: list[ToolCall]) -> list[ToolCall]:
+    """Fills in the calls of `asked` that the request answers, and returns those."""
+    if all(map(_is_answered, asked)):
+        return []
+    messages = _history(request)
+    history = tool_calls_in(messages)
+    ours, theirs = list(asked), list(filter(_is_answered, history))
+    answered = []
+    for identity in _IDENTITIES:
+        alike: defaultdict[Hashable, list[ToolCall]] = defaultdict(list)
+        for call in theirs:
+            alike[identity(call)].append(call)
+        paired = set()
+        # From the end, since a history may begin before the run did.
+        for call in reversed(ours):
+            if twins := alike.get(identity(call)):
+                twin = twins.pop()
+                paired |= {id(call), id(twin)}
+                if not _is_answered(call):
+                    call.output, call.error = twin.output, twin.error
+                    answered.append(call)
+        ours = [call for call in ours if id(call) not in paired]
+        theirs = [call for call in theirs if id(call) not in paired]
+    # With previous_response_id, the calls stay with the provider and only results are sent.
+    shown = {call.id for call in history}
+    waiting = {call.id: call for call in ours if not _is_answered(call)}
+    for event in (event for message in messages for event in tool_events(message)):
+        if isinstance(event, ToolResult) and event.call_id in waiting.keys() - shown:
+            answered.append(waiting.pop(event.call_id))
+            answer(answered[-1], event)
+    return answered
+
+
+def _is_answered(call: ToolCall) -> bool:
+    return call.output is not None or call.error is not None
+
+
+def _history(request: ModelRequest) -> list[JsonObject]:
+    if request.dialect == "google":
+        return _from_google(_objects(request.body.get("contents")))
+    if request.dialect == "responses":
+        return as_function_items(_objects(request.body.get("input")))
+    return _objects(request.body.get("messages"))
+
+
+def _from_google(contents: list[JsonObject]) -> list[JsonObject]:
+    turns = [_objects(content.get("parts")) for content in contents]
+    calls = [_parts(turn, "functionCall", "function_call") for turn in turns]
+    results = [_parts(turn, "functionResponse", "function_response") for turn in turns]
+    # Without ids, a result belongs to the first unanswered call of its name.
+    key = "id" if all(part.get("id") for turn in calls + results for part in turn) else "name"
+    return [
+        {
+            "toolCalls": [
+                {
+                    "toolCallId": call.get(key),
+                    "toolName": call.get("name"),
+                    "args": call.get("args"),
+                }
+                for call in asked
+            ],
+            "toolResults": [
+                {"toolCallId": result.get(key), **_unwrap(result.get("response"))}
+                for result in given
+            ],
+        }
+        for asked, given in zip(calls, results, strict=True)
+    ]
+
+
+def _parts(parts: list[JsonObject], key: str, other_spelling: str) -> list[JsonObject]:
+    return _objects([part.get(key) or part.get(other_spelling) for part in parts])
+
+
+def _unwrap(response: Json) -> JsonObject:
+    """Gemini takes only objects, so SDKs put a tool's value or its error under one key."""
+    if isinstance(response, dict) and len(response) == 1:
+        ((key, value),) = response.items()
+        if key in ("result", "output", "return_value", "error"):
+            return {"result": value, "isError": key == "error"}
+    return {"result": response}
+
+
+def _objects(value: Json) -> list[JsonObject]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

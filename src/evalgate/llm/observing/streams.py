@@ -1,0 +1,205 @@
+"""Puts a streamed reply together, as the body that the same call would have had unstreamed."""
+
+import json
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from typing import Any
+
+from evalgate.llm.observing.recognising import Dialect
+from evalgate.llm.providers.base import MALFORMED
+from evalgate.schema.jsonvalue import Json, JsonObject
+
+
+class Assembly(ABC):
+    """Takes server-sent events in chunks cut anywhere. Text is left out: nothing here reads it."""
+
+    def __init__(self) -> None:
+        self.events = 0
+        # The model has stopped, though usage may follow.
+        self.finished = False
+        # Nothing more will come.
+        self.ended = False
+        self.garbled = False
+        self.error: JsonObject | None = None
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> bool:
+        """Whether an event has ended that may have begun a tool call or completed the reply."""
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        notable = False
+        for piece in chunk.splitlines(keepends=True):
+            self._line += piece
+            if piece.endswith((b"\n", b"\r")):
+                line = bytes(self._line).rstrip(b"\r\n")
+                self._line.clear()
+                if line.startswith(b"data:"):
+                    self._data.append(line[5:])
+                elif not line and self._data:
+                    notable |= self._dispatch()
+        return notable
+
+    def _dispatch(self) -> bool:
+        data = b"\n".join(self._data).strip()
+        self._data.clear()
+        if data == b"[DONE]":
+            self.finished = self.ended = True
+        elif data:
+            try:
+                event = json.loads(data)
+                if event.get("error") or event.get("type") == "error":
+                    self.error, self.ended = event, True
+                else:
+                    self.take(event)
+                    self.events += 1
+            except MALFORMED:
+                self.garbled = True
+        return self.finished or b'"name"' in data
+
+    @abstractmethod
+    def take(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def body(self) -> Json: ...
+
+
+class _Chat(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._facts: JsonObject = {}
+        self._calls: list[dict[str, Any]] = []
+        self._by_index: dict[object, dict[str, Any]] = {}
+
+    def take(self, event: Json) -> None:
+        if "choices" not in event and "usage" not in event:
+            raise ValueError("not a chunk")
+        self._facts |= {key: event[key] for key in ("model", "usage") if event.get(key)}
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                continue
+            delta = choice.get("delta") or {}
+            for entry in delta.get("tool_calls") or ():
+                self._extend(entry)
+            if delta.get("function_call"):
+                self._extend({"function": delta["function_call"]})
+            if choice.get("finish_reason") == "error":
+                self.error = {"error": choice.get("error") or "the reply broke off"}
+            self.finished |= bool(choice.get("finish_reason"))
+
+    def _extend(self, entry: JsonObject) -> None:
+        piece = entry.get("function") or entry.get("custom") or {}
+        call_id, name = entry.get("id"), piece.get("name")
+        call = self._by_index.get(entry.get("index"))
+        # Some servers number every call 0, or not at all.
+        if call is None or (name and call["name"] and call_id and call_id != call["id"]):
+            call = self._by_index[entry.get("index")] = {"id": None, "name": "", "pieces": []}
+            self._calls.append(call)
+        call["id"] = call["id"] or call_id
+        if name and name != call["name"]:
+            call["name"] += name
+        arguments = piece.get("arguments") or piece.get("input") or ""
+        call["pieces"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def body(self) -> Json:
+        calls = [
+            {"id": c["id"], "function": {"name": c["name"], "arguments": "".join(c["pieces"])}}
+            for c in self._calls
+        ]
+        return {**self._facts, "choices": [{"message": {"tool_calls": calls}}]}
+
+
+class _Responses(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._response: JsonObject = {}
+        self._items: dict[int, JsonObject] = {}
+
+    def take(self, event: Json) -> None:
+        kind = event["type"]
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            self._items[event["output_index"]] = event["item"]
+        elif kind == "response.function_call_arguments.done":
+            self._items[event["output_index"]]["arguments"] = event["arguments"]
+        elif kind == "response.failed":
+            self.error, self.ended = {"error": event["response"].get("error") or kind}, True
+        elif kind in ("response.completed", "response.incomplete"):
+            self._response = dict(event["response"])
+            self.finished = self.ended = True
+
+    def body(self) -> Json:
+        output = self._response.get("output") or list(self._items.values())
+        return {**self._response, "output": output}
+
+
+class _Anthropic(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._model: Json = None
+        self._usage: JsonObject = {}
+        self._blocks: dict[int, JsonObject] = {}
+        self._inputs: defaultdict[int, list[str]] = defaultdict(list)
+
+    def take(self, event: Json) -> None:
+        match event["type"]:
+            case "message_start":
+                self._model = event["message"].get("model")
+                self._usage |= event["message"].get("usage") or {}
+            case "content_block_start":
+                self._blocks[event["index"]] = {"text": "", **event["content_block"]}
+            case "content_block_delta" if event["delta"].get("partial_json"):
+                self._inputs[event["index"]].append(str(event["delta"]["partial_json"]))
+            case "message_delta":
+                usage = event.get("usage") or {}
+                self._usage |= {key: value for key, value in usage.items() if value is not None}
+                self.finished = True
+            case "message_stop":
+                self.finished = self.ended = True
+
+    def body(self) -> Json:
+        content = [
+            {**block, "input": "".join(self._inputs[index])} if index in self._inputs else block
+            for index, block in self._blocks.items()
+        ]
+        return {"model": self._model, "content": content, "usage": self._usage}
+
+
+class _Google(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._facts: JsonObject = {}
+        self._parts: list[JsonObject] = []
+
+    def take(self, event: Json) -> None:
+        facts = ("modelVersion", "usageMetadata", "promptFeedback")
+        self._facts |= {key: event[key] for key in facts if event.get(key)}
+        self.finished |= bool((event.get("promptFeedback") or {}).get("blockReason"))
+        for candidate in event.get("candidates") or ():
+            if not candidate.get("index"):
+                parts = (candidate.get("content") or {}).get("parts") or ()
+                self._parts += (p for p in parts if (p.get("functionCall") or {}).get("name"))
+                self.finished |= bool(candidate.get("finishReason"))
+
+    def body(self) -> Json:
+        return {**self._facts, "candidates": [{"content": {"parts": self._parts}}]}
+
+
+class _Unread(Assembly):
+    def take(self, event: Json) -> None:
+        self.garbled = True
+
+    def body(self) -> Json:
+        return None
+
+
+def assembly_for(dialect: Dialect) -> Assembly:
+    kinds: dict[Dialect, type[Assembly]] = {
+        "chat": _Chat,
+        "responses": _Responses,
+        "anthropic": _Anthropic,
+        "google": _Google,
+        "other": _Unread,
+    }
+    return kinds[dialect]()
