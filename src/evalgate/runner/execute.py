@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
@@ -84,15 +85,15 @@ def _outage(
         outages = [_outage(inner, trace, depth - 1) for inner in error.exceptions]
         return outages[0] if all(outages) else None
     for failed in reversed(trace.failed_calls):
-        if failed.request is _request_of(error):
+        if failed.sent is _sent_by(error):
             return failed.error
     return _outage(error.__cause__, trace, depth - 1) if depth > 0 else None
 
 
-def _request_of(error: object) -> object:
-    """The HTTP request that an SDK's exception is about."""
+def _sent_by(error: Any) -> object:
+    """The body stream of the HTTP request that an SDK's exception is about."""
     with suppress(Exception):
-        return getattr(getattr(error, "response", None) or error, "request", None)
+        return (getattr(error, "response", None) or error).request.stream
     return None
 
 

@@ -29,8 +29,8 @@ class MockServer(Protocol):
 class FailedCall:
     """A call by the app's own SDK that failed, and not because of what it asked."""
 
-    # The HTTP library's request, which the SDK's exception refers to.
-    request: object
+    # The request's body stream. An SDK's exception holds it, even in a copy of the request.
+    sent: object
     # What a retry would send again; None once one has.
     content: object
     error: Aborted | Unavailable

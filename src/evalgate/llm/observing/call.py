@@ -28,7 +28,7 @@ class ObservedCall:
     """Its methods raise only to stop the app on purpose, and then an EvalgateError."""
 
     def __init__(self, request: ModelRequest, sent: object) -> None:
-        """`sent` is the HTTP library's request, which the SDK's exceptions refer to."""
+        """`sent` is the request's body stream, by which the SDK's exceptions are known."""
         self.request = request
         self._ticket: Ticket | None = None
         self._settled = False

@@ -82,7 +82,7 @@ class _Relay:
             found = recognise(str(request.url), request.content)
         except httpx.RequestNotRead:  # An upload.
             return None
-        return cls(httpx, request, ObservedCall(found, request)) if found else None
+        return cls(httpx, request, ObservedCall(found, request.stream)) if found else None
 
     def begin(self) -> Any:
         """The recorded response, if there is one."""
@@ -220,20 +220,20 @@ class _Tap:
 
     def close(self) -> None:
         try:
-            with suppress(Exception):
-                chunks = iter(self)
-                while self._call.wants_the_rest:
-                    next(chunks)
+            if self._call.wants_the_rest:
+                with suppress(Exception):
+                    for _ in self:
+                        pass
         finally:
             self._source.close()
             self._call.left()
 
     async def aclose(self) -> None:
         try:
-            with suppress(Exception):
-                chunks = aiter(self)
-                while self._call.wants_the_rest:
-                    await anext(chunks)
+            if self._call.wants_the_rest:
+                with suppress(Exception):
+                    async for _ in self:
+                        pass
         finally:
             await self._source.aclose()
             self._call.left()

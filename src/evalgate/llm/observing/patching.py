@@ -22,7 +22,7 @@ _patched: dict[tuple[type, str], tuple[Any, Any]] = {}
 
 @contextmanager
 def observing_models() -> Iterator[None]:
-    """Imports no HTTP library itself: one that the app imports later is hooked then."""
+    """Imports no HTTP library until the app does: one imported later is hooked then."""
     global _users
     with _lock:
         _users += 1
@@ -45,6 +45,10 @@ def observing_models() -> Iterator[None]:
 
 
 def _patch(name: str, library: ModuleType) -> None:
+    if name == "httpx2":
+        # OpenAI's SDK reads httpx from sys.modules on every call, and would find it half made
+        # while a judge on another thread imports it.
+        import_module("httpx")
     hooks = list(import_module(f"{__package__}.{_HOOKS[name]}").hooks(library))
     with _lock:
         for owner, method, wrap in hooks:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from itertools import groupby
 
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import as_function_items
@@ -63,7 +64,11 @@ def _history(request: ModelRequest) -> list[JsonObject]:
 
 
 def _from_google(contents: list[JsonObject]) -> list[JsonObject]:
-    turns = [_objects(content.get("parts")) for content in contents]
+    # A streamed turn comes back as one entry for each chunk.
+    turns = [
+        [part for content in turn for part in _objects(content.get("parts"))]
+        for _, turn in groupby(contents, lambda content: content.get("role"))
+    ]
     calls = [_parts(turn, "functionCall", "function_call") for turn in turns]
     results = [_parts(turn, "functionResponse", "function_response") for turn in turns]
     # Without ids, a result belongs to the first unanswered call of its name.
