@@ -22,6 +22,8 @@ from evalgate.schema.text import shorten
 from evalgate.schema.trace import Trace, current_trace
 
 _UNKNOWN = Tokens(None, None)
+# A name that is still being streamed, and how pydantic-ai asks for structured output.
+_NOT_TOOLS = ("", "final_result")
 
 
 class ObservedCall:
@@ -220,7 +222,7 @@ class ObservedCall:
             self._asked.append(call)
             trace.observe(call)
         for call in calls if trace.mocks else ():
-            if call.name and not self._setting.is_mockable(call.name):
+            if call.name not in _NOT_TOOLS and not self._setting.is_mockable(call.name):
                 trace.stop(
                     f"the model asked for {shorten(call.name)}, which is not a @tool, so no mock "
                     "can stand in for it and a replay must not reach the real one. Mark it with "
