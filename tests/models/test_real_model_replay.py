@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 SUITE = """
-agent = define_agent(name="brief", model="openai:smol", system_prompt="Be brief.", max_tokens=12)
+agent = define_agent(name="brief", model="openai:smol", system_prompt="Be brief.", max_tokens=200)
 suite = define_eval(target=agent, graders=[length(min_chars=1), contains("Paris").soft()], cases=[
     Case("capital", variables={"message": "What is the capital of France?"}),
     Case("greeting", variables={"message": "Say hello."}),
