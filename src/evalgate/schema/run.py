@@ -1,10 +1,13 @@
 """One execution of a target. Graders, the store and the reports all read this one record."""
 
+import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.scores import Score
 
 N = TypeVar("N", int, float)
 
@@ -38,6 +41,8 @@ class Step:
     error: str | None = None
     started_ms: float = 0.0
     duration_ms: float | None = None
+    # What a replay needs besides the output or the error, such as the steps inside this one.
+    memo: JsonObject | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)
@@ -77,6 +82,11 @@ def known_total(amounts: Iterable[N | None]) -> N | None:
     return sum(known[1:], known[0]) if known and len(known) == len(listed) else None
 
 
+def new_run_id() -> str:
+    """Ids sort by when they were made, which keeps inserts at the end of an index."""
+    return f"run_{time.time_ns() // 1000:014x}{os.urandom(6).hex()}"
+
+
 @dataclass(slots=True)
 class Run:
     """What a `check` receives.
@@ -106,6 +116,10 @@ class Run:
     printed: str = ""
     started_at: float = 0.0
     duration_ms: float = 0.0
+    id: str = field(default_factory=new_run_id)
+    # The app of a `@flow`.
+    app: str | None = None
+    scores: list[Score] = field(default_factory=list)
 
     @property
     def expected(self) -> Json:

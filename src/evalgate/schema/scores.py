@@ -1,0 +1,100 @@
+"""A score: a named value attached to a run by code, a judge or a person."""
+
+import numbers
+from dataclasses import dataclass
+
+from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.text import quote
+
+DATA_TYPES = ("numeric", "boolean", "categorical")
+SOURCES = ("code", "llm-judge", "human")
+MAX_NAME_LENGTH = 1_000
+MAX_TEXT_LENGTH = 100_000
+# Any sum of such values, and so any average, is still finite.
+MAX_VALUE = 1e100
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    name: str
+    # 1 or 0 for a boolean; a categorical score need not have one.
+    value: float | None
+    string_value: str | None = None
+    data_type: str = "numeric"
+    comment: str | None = None
+    source: str = "code"
+    # The scored run, when it is not the one that made the score.
+    run_id: str | None = None
+    # The id of the step that was running when it was made.
+    step: str | None = None
+
+
+def make_score(
+    name: object,
+    value: object = None,
+    *,
+    string_value: str | None = None,
+    data_type: str | None = None,
+    comment: str | None = None,
+    source: str,
+    run_id: str | None = None,
+) -> Score:
+    """Without `data_type`, a bool is boolean, a number numeric and text categorical."""
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_LENGTH:
+        raise DefinitionError(
+            f"a score needs a name of 1 to {MAX_NAME_LENGTH:,} characters", path="name"
+        )
+    try:
+        _check_text(string_value, "stringValue", "its string value")
+        _check_text(comment, "comment", "its comment")
+        _check_text(run_id, "runId", "the id of the scored run")
+        _check_choice(source, SOURCES, "source", "source")
+        number = _number(value)
+        if data_type is None:
+            plain = "boolean" if isinstance(value, bool) else "numeric"
+            data_type = "categorical" if string_value is not None and number is None else plain
+        _check_choice(data_type, DATA_TYPES, "dataType", "data type")
+        _check_fit(data_type, number, string_value)
+    except DefinitionError as error:
+        raise error.within(f"score {quote(name)}") from None
+    return Score(name, number, string_value, data_type, comment, source, run_id)
+
+
+def _check_text(text: object, path: str, what: str) -> None:
+    if text is not None and (not isinstance(text, str) or len(text) > MAX_TEXT_LENGTH):
+        raise DefinitionError(
+            f"{what} must be text of at most {MAX_TEXT_LENGTH:,} characters", path=path
+        )
+
+
+def _check_choice(given: object, choices: tuple[str, ...], path: str, what: str) -> None:
+    if given not in choices:
+        raise DefinitionError(
+            f"unknown {what} {quote(str(given))}. {suggestion(str(given), choices)}", path=path
+        )
+
+
+def _number(value: object) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real):
+        raise DefinitionError(
+            f"its value must be a number or a bool, not {type(value).__name__}; "
+            "a category goes in its string value",
+            path="value",
+        )
+    if not abs(value) <= MAX_VALUE:
+        raise DefinitionError(f"its value must be finite, within ±{MAX_VALUE:g}", path="value")
+    return float(value)
+
+
+def _check_fit(data_type: str, number: float | None, string_value: str | None) -> None:
+    if data_type == "categorical":
+        if not string_value:
+            raise DefinitionError("a categorical score needs a string value", path="stringValue")
+    elif number is None:
+        raise DefinitionError(
+            f"a {data_type} score needs a value; a category goes in its string value", path="value"
+        )
+    elif data_type == "boolean" and number not in (0, 1):
+        raise DefinitionError(f"a boolean score is 1 or 0, not {number:g}", path="value")

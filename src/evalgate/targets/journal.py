@@ -1,0 +1,70 @@
+"""Where a run's finished steps, side effects and scores go, and what it knows of its origin."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import Step, ToolCall, Usage
+from evalgate.schema.scores import Score
+
+
+class Effect(NamedTuple):
+    kind: Literal["event", "webhook"]
+    # An event's name, or a URL.
+    destination: str
+    data: Json
+
+
+@dataclass(frozen=True)
+class Fork:
+    """One change to the AI step that has this id or name."""
+
+    step: str
+    model: str | None = None
+    prompt: str | None = None
+    params: JsonObject | None = None
+
+
+@dataclass
+class Journal:
+    """This one keeps nothing beyond the run's own trace. A durable run's writes to the store."""
+
+    run_id: str
+    event_name: str
+    # The input. One that is not an object binds to the parameter `input`.
+    data: Json = None
+    expected: Json = None
+    is_eval: bool = False
+    # A shadow run's side effects are steps and nothing more.
+    shadow: bool = True
+    fork: Fork | None = None
+
+    def recall(self, step_id: str) -> Step | None:
+        """The step as it ended in an earlier execution: with its output, or with its error."""
+        return None
+
+    def recall_calls(self, step_id: str) -> list[ToolCall]:
+        """The tool calls that `record` was given with a recalled step."""
+        return []
+
+    def recall_usage(self, step_id: str) -> list[Usage]:
+        """The usage that `record` was given with a recalled step, if this run paid for it."""
+        return []
+
+    async def record(
+        self, step: Step, usage: list[Usage], calls: list[ToolCall], effect: Effect | None
+    ) -> None:
+        """Awaited as each step ends, before the flow sees how. Never for a recalled step.
+
+        `step.memo` must come back from `recall` with the rest. A step's `usage` and `calls`
+        leave out those of the steps inside it.
+        """
+
+    async def score(self, score: Score) -> None:
+        """Awaited once an execution for each name and scored run, so again in a replay."""
+
+
+_current: ContextVar[Journal] = ContextVar("evalgate_journal")
+enter_journal = _current.set
+current_journal = _current.get
