@@ -60,7 +60,7 @@ class HttpBackend:
             await asyncio.sleep(pause)
             answer = await self._send(prepared)
         if isinstance(answer, httpx.Response):
-            return read_reply(answer, self._host)
+            return read_reply(answer, self._host, operation)
         raise self._unanswered(answer, repeatable)
 
     async def close(self) -> None:

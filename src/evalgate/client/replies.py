@@ -7,6 +7,7 @@ import httpx
 from evalgate.schema import refusals
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.text import shorten
 
 _REFUSALS = {kind.status: kind for kind in refusals.Refusal.__subclasses__()}
@@ -24,25 +25,30 @@ class _Received(dict[str, Json]):
         raise ConfigError(f"the reply from {self._host} has no {key!r}. {_CHECK_ADDRESS}")
 
 
-def read_reply(response: httpx.Response, host: str) -> JsonObject:
-    body = _json_object(response)
-    if response.is_success and body is not None:
-        return _Received(body, host)
-    raise _error(response, body or {}, host)
+def read_reply(response: httpx.Response, host: str, operation: Operation) -> Json:
+    body = _json(response)
+    rows = body if operation.array else [body]
+    if not (response.is_success and isinstance(rows, list) and all(type(r) is dict for r in rows)):
+        raise _error(response, body if isinstance(body, dict) else {}, host)
+    received = [_Received(row, host) for row in rows]
+    if operation.page_key:
+        cursor = response.headers.get(NEXT_CURSOR_HEADER)
+        return {operation.page_key: received, "nextCursor": cursor}
+    return received if operation.array else received[0]
 
 
 def is_transient(response: httpx.Response) -> bool:
     if response.status_code == 429:
-        return "DAILY" not in str((_json_object(response) or {}).get("code"))
+        body = _json(response)
+        return not (isinstance(body, dict) and "DAILY" in str(body.get("code")))
     return response.status_code == 408 or response.is_server_error
 
 
-def _json_object(response: httpx.Response) -> JsonObject | None:
+def _json(response: httpx.Response) -> Json:
     try:
-        body = response.json()
+        return response.json()
     except (ValueError, RecursionError):
         return None
-    return body if isinstance(body, dict) else None
 
 
 def _error(response: httpx.Response, body: JsonObject, host: str) -> Exception:

@@ -10,8 +10,9 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from evalgate.schema.errors import EvalgateError, Unavailable
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.operations import OPERATIONS
+from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.refusals import Unauthorized
 from evalgate.schema.version import __version__
 from evalgate.server.bodies import read_object
@@ -53,14 +54,22 @@ def _endpoint(service: Service, names: dict[str, str]) -> Callable[[Request], Aw
         try:
             caller = await _caller(service, request)
             result = await perform(service, caller, name, await _fields(request, name))
-            queued = request.method == "POST" and result.get("mode") == "batch"
-            return reply(result, 202 if queued else OPERATIONS[name].status)
+            return _success(OPERATIONS[name], result)
         except asyncio.CancelledError:
             return error_reply(Unavailable("the server is stopping. Try again."), name)
         except Exception as error:
             return error_reply(error, name)
 
     return answer
+
+
+def _success(operation: Operation, result: Json) -> Response:
+    if operation.page_key:
+        cursor = result["nextCursor"]
+        headers = {NEXT_CURSOR_HEADER: cursor} if cursor else None
+        return reply(result[operation.page_key], operation.status, headers)
+    queued = operation.method == "POST" and not operation.array and result.get("mode") == "batch"
+    return reply(result, 202 if queued else operation.status)
 
 
 async def _caller(service: Service, request: Request) -> Caller:

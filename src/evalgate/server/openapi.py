@@ -8,6 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.operations import OPERATIONS
+from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.version import __version__
 from evalgate.service.dispatch import request_model
 
@@ -53,7 +54,7 @@ def _describe(name: str, request: JsonObject) -> JsonObject:
     required = [key for key in request.get("required", ()) if key in fields]
     parameters = [_parameter(key, "path", _TEXT, required=True) for key in in_path]
     responses = {
-        str(operation.status): _json(HTTPStatus(operation.status).phrase, _OBJECT),
+        str(operation.status): _success(operation),
         "default": _json("A refusal or a failure", {"$ref": f"{_SCHEMAS}Error"}),
     }
     described = {
@@ -74,6 +75,15 @@ def _describe(name: str, request: JsonObject) -> JsonObject:
     body = request | {"properties": fields, "required": required}
     content = {"application/json": {"schema": body}}
     return described | {"requestBody": {"required": bool(required), "content": content}}
+
+
+def _success(operation: Operation) -> JsonObject:
+    schema: JsonObject = {"type": "array", "items": _OBJECT} if operation.array else _OBJECT
+    described = _json(HTTPStatus(operation.status).phrase, schema)
+    if operation.page_key:
+        cursor = {"description": "The `cursor` of the next page, if any.", "schema": _TEXT}
+        described["headers"] = {NEXT_CURSOR_HEADER: cursor}
+    return described
 
 
 def _parameter(name: str, place: str, schema: JsonObject, *, required: bool) -> JsonObject:

@@ -10,6 +10,8 @@ WRITE = ("EVALS:WRITE",)
 RUN = ("FLOWS:EXECUTE", "EVALS:WRITE")
 DEPLOY = ("FLOWS:WRITE",)
 
+NEXT_CURSOR_HEADER = "X-Next-Cursor"
+
 
 class Operation(NamedTuple):
     """Its request is one JSON object: the path's parameters, with the query or the body.
@@ -26,3 +28,7 @@ class Operation(NamedTuple):
     status: int = 200
     # Whether sending it twice does no harm. A GET never does.
     idempotent: bool = False
+    # Whether its reply over HTTP is a JSON array.
+    array: bool = False
+    # A page is {page_key: [...], "nextCursor"}. HTTP sends the array, and the cursor in a header.
+    page_key: str | None = None
