@@ -1,16 +1,25 @@
 """Queries on runs, with their steps and outcomes. They take and give result records."""
 
+import time
 from collections import defaultdict
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
+from evalgate.store.scores import insert_scores, score_row
 from evalgate.store.tables.runs import outcomes, runs, steps
+
+QUEUED = "queued"
+RUNNING = "running"
+SUCCEEDED = "succeeded"
+FAILED = "failed"
+CANCELLED = "cancelled"
+UNFINISHED = (QUEUED, RUNNING)
 
 # What only a look at one case needs. The fields in neither list are the run's summary.
 _DETAIL = ("input", "expected", "output", "outputIsJson", "context", "hasTrace", "usage")
-_NOT_SUMMARY = frozenset((*_DETAIL, "steps", "toolCalls", "outcomes"))
+_NOT_SUMMARY = frozenset((*_DETAIL, "steps", "toolCalls", "outcomes", "id", "app", "scores"))
 
 
 def unstored(
@@ -31,25 +40,61 @@ def unstored(
 
 
 def insert_runs(connection: Connection, suite_run: JsonObject, records: list[JsonObject]) -> None:
+    """A suite's runs arrive finished, and are shadow runs."""
+    account = suite_run["account"]
     shared = {
-        "account": suite_run["account"],
+        "account": account,
         "target_name": suite_run["target_name"],
+        "name_key": name_key(suite_run["target_name"]),
         "suite_run_id": suite_run["id"],
+        "trigger_kind": "eval",
+        "shadow": True,
+        "depth": 0,
+        "unannounced_since": time.time(),
+        "origin": {},
     }
     run_rows: list[JsonObject] = []
-    step_rows: list[JsonObject] = []
+    journal_rows: list[JsonObject] = []
     outcome_rows: list[JsonObject] = []
-    for record in records:
-        run_id = new_id("run")
+    score_rows: list[JsonObject] = []
+    for run_id, record in zip(_free_ids(connection, records), records, strict=True):
         run_rows.append(shared | _run_row(run_id, record))
-        step_rows += _step_rows(run_id, record)
+        journal_rows += step_rows(run_id, record)
         outcome_rows += [
             {"run_id": run_id, "grader_index": outcome["graderIndex"], "detail": outcome}
             for outcome in record["outcomes"]
         ]
-    for table, rows in ((runs, run_rows), (steps, step_rows), (outcomes, outcome_rows)):
+        for score in record.get("scores") or ():
+            is_own = score.get("runId") in (None, record.get("id"))
+            scored, scorer = (run_id, None) if is_own else (score["runId"], shared["target_name"])
+            score_rows.append(score_row(account, scored, score, scorer=scorer, once=True))
+    for table, rows in ((runs, run_rows), (steps, journal_rows), (outcomes, outcome_rows)):
         if rows:
             connection.execute(table.insert(), rows)
+    if score_rows:
+        known = own_run_ids(connection, account, {row["run_id"] for row in score_rows})
+        insert_scores(connection, [row for row in score_rows if row["run_id"] in known])
+
+
+def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]:
+    query = select(runs.c.id, runs.c.account).where(runs.c.id.in_([*filter(is_id, ids)]))
+    return {run_id for run_id, owner in connection.execute(query) if owner == account}
+
+
+def is_id(text: str) -> bool:
+    """Whether it could be one, and so is safe to send to either database."""
+    return text.isascii() and text.isprintable() and len(text) <= 200
+
+
+def record_columns(record: JsonObject) -> JsonObject:
+    return {
+        "summary": {key: value for key, value in record.items() if key not in _NOT_SUMMARY},
+        "detail": {key: record[key] for key in _DETAIL},
+    }
+
+
+def ending(record: JsonObject) -> str:
+    return SUCCEEDED if record["error"] is None and record["undecided"] is None else FAILED
 
 
 def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> None:
@@ -97,20 +142,32 @@ def _summaries(connection: Connection, chosen: ColumnElement[bool]) -> dict[str,
     }
 
 
+def _free_ids(connection: Connection, records: list[JsonObject]) -> list[str]:
+    """Each record's own id, unless it has none or that is another run's."""
+    wanted = [record.get("id") or "" for record in records]
+    query = select(runs.c.id).where(runs.c.id.in_([*filter(is_id, wanted)]))
+    taken = {"", *connection.scalars(query)}
+    ids = []
+    for run_id in wanted:
+        ids.append(run_id if run_id not in taken and is_id(run_id) else new_id("run"))
+        taken.add(run_id)
+    return ids
+
+
 def _run_row(run_id: str, record: JsonObject) -> JsonObject:
-    completed = record["error"] is None and record["undecided"] is None
     return {
         "id": run_id,
+        "app": record.get("app") or "default",
         "case_key": name_key(record["case"]),
         "repeat": record["repeat"],
-        "status": "completed" if completed else "failed",
+        "status": ending(record),
         "started_at": record["startedAt"],
-        "summary": {key: value for key, value in record.items() if key not in _NOT_SUMMARY},
-        "detail": {key: record[key] for key in _DETAIL},
+        "ended_at": record["startedAt"] + (record["durationMs"] or 0) / 1000,
+        **record_columns(record),
     }
 
 
-def _step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:
+def step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:
     journal = [(step, False) for step in record["steps"]]
     journal += [(call, True) for call in record["toolCalls"]]
     journal.sort(key=lambda entry: entry[0]["position"])

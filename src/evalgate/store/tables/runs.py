@@ -1,4 +1,4 @@
-"""Suite runs, and the runs of targets."""
+"""Suite runs, the runs of targets, and what those leave behind."""
 
 from sqlalchemy import (
     Boolean,
@@ -96,15 +96,37 @@ runs = Table(
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("target_name", ExactText, nullable=False),
+    Column("name_key", Text, nullable=False),
+    Column("app", ExactText, nullable=False),
     Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE")),
     Column("case_key", Text),
     Column("repeat", Integer, nullable=False),
+    # queued, running, succeeded, failed or cancelled.
     Column("status", Text, nullable=False),
+    Column("trigger_kind", Text, nullable=False),
+    Column("shadow", Boolean, nullable=False),
+    # How many runs led to this one, each by an event.
+    Column("depth", Integer, nullable=False),
+    Column("replay_of", Text),
+    Column("eval_set_id", Text),
+    Column("item_id", Text),
     Column("started_at", Double, nullable=False),
+    Column("ended_at", Double),
+    # The job that owes this run, until it ends.
+    Column("job_key", Text),
+    # The run's finished event: when it was closed, until its subscribers have been started.
+    Column("unannounced_since", Double),
+    # Any of eventName, eventId and fork.
+    Column("origin", JsonText, nullable=False),
     # The little that verdicts and reports read, and then the rest: input, whole output, usage.
     Column("summary", JsonText, nullable=False),
     Column("detail", JsonText, nullable=False),
     Index("runs_by_case", "suite_run_id", "case_key", "repeat", unique=True),
+    Index("runs_by_time", "account", "started_at", "id"),
+    Index("runs_by_name", "account", "name_key", "started_at"),
+    Index("runs_by_status", "status", "account", "started_at"),
+    Index("runs_by_eval_set", "eval_set_id"),
+    Index("runs_by_announcement", "unannounced_since"),
 )
 
 # A run's journal: its steps and tool calls together, in the order they started.
@@ -116,6 +138,65 @@ steps = Table(
     Column("is_tool_call", Boolean, nullable=False),
     Column("name", ExactText, nullable=False),
     Column("detail", JsonText, nullable=False),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+    Column("name", ExactText, nullable=False),
+    Column("name_key", Text, nullable=False),
+    Column("data_type", Text, nullable=False),
+    Column("value", Double),
+    Column("source", Text, nullable=False),
+    # The flow that wrote it, when that is not the scored run itself.
+    Column("scorer", ExactText),
+    Column("step", ExactText),
+    # What makes a flow's score be written once. An annotation has none.
+    Column("once_key", Text),
+    Column("created_at", Double, nullable=False),
+    Column("string_value", ExactText),
+    Column("comment", ExactText),
+    Index("scores_by_run", "run_id", "name_key", "value"),
+    Index("scores_by_name", "account", "name_key", "value"),
+    Index("scores_once", "once_key", unique=True),
+)
+
+# Side effects still to be delivered. The id is the delivery id.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("depth", Integer, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    # Null once it has been given up on, and then `problem` says why.
+    Column("due_at", Double),
+    Column("problem", ExactText),
+    Column("destination", ExactText, nullable=False),
+    Column("data", JsonText, nullable=False),
+    Index("outbox_by_time", "due_at"),
+    Index("outbox_by_run", "run_id"),
+)
+
+# The flows that subscribe to finished runs. None hears of a run that ended before it was added.
+subscribers = Table(
+    "subscribers",
+    metadata,
+    Column("flow_key", Text, primary_key=True),
+    Column("since", Double, nullable=False),
+)
+
+# The reply to a trigger or an event that was sent with a key against duplicates.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("reply", JsonText, nullable=False),
 )
 
 # The run's id and the grader's index identify an outcome for good.

@@ -21,6 +21,26 @@ def upgrade() -> None:
     )
     op.create_index("api_keys_by_digest", "api_keys", ["digest"], unique=True)
     op.create_table(
+        "outbox",
+        Column("id", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("run_id", Text, nullable=False),
+        Column("depth", Integer, nullable=False),
+        Column("kind", Text, nullable=False),
+        Column("attempts", Integer, nullable=False),
+        Column("due_at", Double),
+        Column("problem", Text),
+        Column("destination", Text, nullable=False),
+        Column("data", Text, nullable=False),
+    )
+    op.create_index("outbox_by_run", "outbox", ["run_id"])
+    op.create_index("outbox_by_time", "outbox", ["due_at"])
+    op.create_table(
+        "receipts",
+        Column("key", Text, primary_key=True),
+        Column("reply", Text, nullable=False),
+    )
+    op.create_table(
         "slots",
         Column("id", Text, primary_key=True),
         Column("key_id", Text, nullable=False),
@@ -28,6 +48,11 @@ def upgrade() -> None:
         Column("retries", Integer, nullable=False),
     )
     op.create_index("slots_by_key", "slots", ["key_id", "day"])
+    op.create_table(
+        "subscribers",
+        Column("flow_key", Text, primary_key=True),
+        Column("since", Double, nullable=False),
+    )
     op.create_table(
         "suite_runs",
         Column("id", Text, primary_key=True),
@@ -92,15 +117,32 @@ def upgrade() -> None:
         Column("id", Text, primary_key=True),
         Column("account", Text, nullable=False),
         Column("target_name", Text, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("app", Text, nullable=False),
         Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE")),
         Column("case_key", Text),
         Column("repeat", Integer, nullable=False),
         Column("status", Text, nullable=False),
+        Column("trigger_kind", Text, nullable=False),
+        Column("shadow", Boolean, nullable=False),
+        Column("depth", Integer, nullable=False),
+        Column("replay_of", Text),
+        Column("eval_set_id", Text),
+        Column("item_id", Text),
         Column("started_at", Double, nullable=False),
+        Column("ended_at", Double),
+        Column("job_key", Text),
+        Column("unannounced_since", Double),
+        Column("origin", Text, nullable=False),
         Column("summary", Text, nullable=False),
         Column("detail", Text, nullable=False),
     )
+    op.create_index("runs_by_announcement", "runs", ["unannounced_since"])
     op.create_index("runs_by_case", "runs", ["suite_run_id", "case_key", "repeat"], unique=True)
+    op.create_index("runs_by_eval_set", "runs", ["eval_set_id"])
+    op.create_index("runs_by_name", "runs", ["account", "name_key", "started_at"])
+    op.create_index("runs_by_status", "runs", ["status", "account", "started_at"])
+    op.create_index("runs_by_time", "runs", ["account", "started_at", "id"])
     op.create_table(
         "selections",
         Column(
@@ -206,6 +248,26 @@ def upgrade() -> None:
         Column("verdict", Text, nullable=False),
     )
     op.create_index("reviews_by_suite", "reviews", ["suite_id"])
+    op.create_table(
+        "scores",
+        Column("id", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+        Column("name", Text, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("data_type", Text, nullable=False),
+        Column("value", Double),
+        Column("source", Text, nullable=False),
+        Column("scorer", Text),
+        Column("step", Text),
+        Column("once_key", Text),
+        Column("created_at", Double, nullable=False),
+        Column("string_value", Text),
+        Column("comment", Text),
+    )
+    op.create_index("scores_by_name", "scores", ["account", "name_key", "value"])
+    op.create_index("scores_by_run", "scores", ["run_id", "name_key", "value"])
+    op.create_index("scores_once", "scores", ["once_key"], unique=True)
     op.create_table(
         "steps",
         Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
