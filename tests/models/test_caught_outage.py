@@ -1,3 +1,6 @@
+import socket
+
+import pytest
 from support.provider import Fail
 
 
@@ -17,3 +20,20 @@ def test_a_miss_after_a_caught_outage_is_undecided(project, provider):
     done = project.gate(env=provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"})
     assert (done.code, done.statuses) == (3, {"hello": "undecided", "sorry": "passed"})
     assert "503" in done.output
+
+
+@pytest.mark.slow
+def test_an_sdk_call_that_is_not_observed_can_still_be_an_outage(project):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        port = closed.getsockname()[1]
+    project.suite(f"""
+        import openai
+
+        client = openai.OpenAI(api_key="k", base_url="http://127.0.0.1:{port}/v1", max_retries=0)
+
+        def retrieve():
+            return client.embeddings.create(model="m", input="hi")
+
+        suite = define_eval(target=retrieve, cases=[Case("a", expect=[no_error()])])
+    """)
+    assert project.gate().code == 3

@@ -80,7 +80,9 @@ def review(
                 "had a secret in its reply. Run with --record again."
             )
         if shelf:
-            warnings += _unused_entries(shelf, name, prune=settings.prune)
+            # A suite whose calls were not seen at all may still be making them.
+            prune = settings.prune and bool(metering.calls[name])
+            warnings += _unused_entries(shelf, name, prune=prune)
             if has_every_case:
                 cases = [entry.case.name for entry in (*job.suite.entries, *job.plan.entries)]
                 fixture = [None] if job.suite.around_suite else []

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, Unavailable
@@ -87,6 +88,8 @@ def _outage(
     for failed in reversed(trace.failed_calls):
         if failed.sent is _sent_by(error):
             return failed.error
+    if outage := unobserved_outage(error):
+        return outage
     return _outage(error.__cause__, trace, depth - 1) if depth > 0 else None
 
 

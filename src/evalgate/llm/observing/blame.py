@@ -51,6 +51,18 @@ def no_answer(error: BaseException, *, began: bool) -> Failure:
     return Failure("outage", f"{'broke off its reply' if began else 'gave no answer'}: {cause}")
 
 
+def unobserved_outage(error: BaseException) -> Unavailable | None:
+    """For an SDK's own exception from a call that is not observed, such as for embeddings."""
+    kind = type(error)
+    if not kind.__module__.startswith(("openai", "anthropic", "google.genai")):
+        return None
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    is_down = isinstance(status, int) and (status in (408, 429) or status >= 500)
+    if is_down or kind.__name__ in ("APIConnectionError", "APITimeoutError"):
+        return Unavailable(f"{kind.__module__}.{kind.__name__}: {shorten(str(error))}")
+    return None
+
+
 def note_failure(
     trace: Trace, request: ModelRequest, sent: object, failure: Failure, started: float
 ) -> None:
