@@ -19,7 +19,6 @@ def test_httpx_is_whole_before_the_openai_sdk_can_look_at_it(project):
     assert done.code == 0, done.output
 
 
-@pytest.mark.xfail(strict=True, reason="Recordings match on prompt_cache_key")
 def test_a_new_prompt_cache_key_is_no_replay_miss(project, provider):
     """The Agents SDK makes one up for every run, when it talks to OpenAI's own host."""
     project.suite("""

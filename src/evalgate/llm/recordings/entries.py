@@ -39,6 +39,9 @@ class Asked:
             content = mask_json(json.loads(text))
         except (ValueError, RecursionError):
             content = mask(text)
+        if isinstance(content, dict):
+            # It cannot change the answer, and the Agents SDK makes one up for every run.
+            content.pop("prompt_cache_key", None)
         return cls(method.upper(), mask(_without_credentials(url)), content)
 
     @cached_property
