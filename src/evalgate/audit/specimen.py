@@ -14,7 +14,7 @@ from evalgate.graders.judging.judge import judge
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import grade, summarize
+from evalgate.runner.grading import excuse_outage, grade, summarize
 from evalgate.runner.plan import Plan
 from evalgate.schema.errors import GraderError
 from evalgate.schema.results import Attempt, CaseResult, Outcome
@@ -121,10 +121,8 @@ class Specimen:
 
     def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
         """A case that was cut short has no attempt, which the verdict reads as undecided."""
-        run, outcomes, policy = self.run, self._real.outcomes, self._policy
-        missed = any(o.severity == "gate" and not o.passed for o in outcomes)
-        if run.outage and (run.error or missed):
-            run.error, run.undecided, outcomes = None, f"unavailable: {run.outage}", []
+        run, outcomes, policy = self.run, list(self._real.outcomes), self._policy
+        excuse_outage(run, outcomes)
         run.undecided = suite_fault or run.undecided
         if self._judged or (self._checked and not self._judges) or not self._standing:
             result.attempts = [summarize(run, outcomes)]

@@ -1,6 +1,5 @@
 """Audits one suite in three rounds, so that its judge calls are counted before one is made."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from evalgate.audit.findings import SuiteAudit
@@ -9,6 +8,7 @@ from evalgate.audit.specimen import Specimen
 from evalgate.gate.verdict import Policy
 from evalgate.graders.judging.judge import judge
 from evalgate.runner.fixtures import run_inside
+from evalgate.runner.lanes import in_lanes
 from evalgate.runner.plan import Plan
 from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import learn_secrets
@@ -57,19 +57,4 @@ class SuiteAuditor:
         return SuiteAudit(result, [one.conclude(case, self._fault) for one, case in pairs])
 
     async def _in_lanes(self, work: Iterable[Awaitable[None]]) -> None:
-        pending = iter(work)
-
-        async def take() -> None:
-            for item in pending:
-                await item
-                # Built-in graders never wait, and a signal is acted on only between waits.
-                await asyncio.sleep(0)
-
-        lanes = [asyncio.create_task(take()) for _ in self._specimens[: self._plan.concurrency]]
-        try:
-            await asyncio.gather(*lanes)
-        finally:
-            for lane in lanes:
-                if not lane.cancelling():
-                    lane.cancel()
-            await asyncio.wait(lanes)
+        await in_lanes(work, min(self._plan.concurrency, len(self._specimens)))

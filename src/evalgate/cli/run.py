@@ -19,7 +19,8 @@ from evalgate.reports.console import Console
 from evalgate.reports.files import REPORT_KINDS, ReportFiles
 from evalgate.reports.github import GitHubActions
 from evalgate.runner.capture import routed_output
-from evalgate.schema.errors import ConfigError
+from evalgate.schema.errors import ConfigError, EvalgateError
+from evalgate.schema.results import Problem, Results
 
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
 
@@ -154,7 +155,10 @@ def run(
             )
     reports = ReportFiles(paths, command=command)
     reports.mark_incomplete()
-    policy = _policy(settings)
+    try:
+        policy, unusable = _policy(settings), None
+    except EvalgateError as error:
+        policy, unusable = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
     console = Console(STDOUT, command=command)
     os.chdir(settings.folder)
     with (
@@ -162,7 +166,7 @@ def run(
         Session() as session,
         routed_output(echo_error),
     ):
-        results = Invocation(settings, selection, policy, console).run(session)
+        results = unusable or Invocation(settings, selection, policy, console).run(session)
         verdict = reports.write(results, policy)
         console.show(verdict)
         github.publish(verdict, command)

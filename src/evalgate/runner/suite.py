@@ -1,7 +1,5 @@
 """Runs a plan's cases concurrently, and hands on each graded run as it finishes."""
 
-import asyncio
-import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -12,7 +10,8 @@ from evalgate.llm.observing import observing_models
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import grade, summarize
+from evalgate.runner.grading import excuse_outage, grade, summarize
+from evalgate.runner.lanes import in_lanes
 from evalgate.runner.plan import Plan
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
@@ -36,26 +35,21 @@ OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
 
 async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
     """Returns why every case is undecided, if the suite's fixture raised."""
-    pending = itertools.product(enumerate(plan.entries), range(plan.repeats))
 
-    async def take_cases() -> None:
-        for (index, entry), repeat in pending:
-            with _metered(plan, entry.case.name, repeat) as meter:
-                run, attempt = await _run_case(plan, entry, meter)
-            await on_graded(Graded(index, run, attempt, repeat))
+    async def run_one(index: int, entry: SuiteCase, repeat: int) -> None:
+        with _metered(plan, entry.case.name, repeat) as meter:
+            run, attempt = await _run_case(plan, entry, meter)
+        await on_graded(Graded(index, run, attempt, repeat))
 
     async def run_all() -> None:
         learn_secrets()
         enter_runtime(plan.runtime)
-        width = min(plan.concurrency, len(plan.entries) * plan.repeats)
-        lanes = [asyncio.create_task(take_cases()) for _ in range(width)]
-        try:
-            await asyncio.gather(*lanes)
-        finally:
-            for lane in lanes:
-                if not lane.cancelling():
-                    lane.cancel()
-            await asyncio.wait(lanes)
+        work = (
+            run_one(index, entry, repeat)
+            for index, entry in enumerate(plan.entries)
+            for repeat in range(plan.repeats)
+        )
+        await in_lanes(work, min(plan.concurrency, len(plan.entries) * plan.repeats))
 
     try:
         with threads_join_their_run(), observing_models():
@@ -106,12 +100,7 @@ async def _run_case(
             if meter.denials:
                 run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
-        if run.outage and (
-            run.error or any(o.severity == "gate" and not o.passed for o in outcomes)
-        ):
-            # What a target makes of an outage says nothing about the change under test.
-            run.error, run.undecided = None, f"unavailable: {run.outage}"
-            outcomes.clear()
+        excuse_outage(run, outcomes)
 
     if plan.suite.around_case is None:
         await run_and_grade()
