@@ -33,7 +33,7 @@ class ListRuns(Request):
     sort: Literal["started", "workflow", "status", "app", "duration"] | None = None
     dir: Literal["asc", "desc"] | None = None
     limit: Limit | None = None
-    cursor: Id | None = None
+    cursor: Annotated[str, Field(max_length=4000)] | None = None
 
 
 class OneRun(Request):
@@ -48,6 +48,7 @@ class ScoreRun(OneRun):
     comment: str | None = None
     source: Literal["human", "code", "llm-judge"] | None = None
     step: str | None = None
+    run_id: Id | None = None
 
 
 class CompareRuns(OneRun):

@@ -21,6 +21,17 @@ def upgrade() -> None:
     )
     op.create_index("api_keys_by_digest", "api_keys", ["digest"], unique=True)
     op.create_table(
+        "datasets",
+        Column("id", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("name_key", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("item_count", Integer, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("description", Text),
+    )
+    op.create_index("datasets_by_name", "datasets", ["account", "name_key"], unique=True)
+    op.create_table(
         "outbox",
         Column("id", Text, primary_key=True),
         Column("account", Text, nullable=False),
@@ -112,6 +123,30 @@ def upgrade() -> None:
         ),
         Column("setup", Text, nullable=False),
     )
+    op.create_table(
+        "dataset_items",
+        Column("id", Text, primary_key=True),
+        Column("dataset_id", Text, ForeignKey("datasets.id", ondelete="CASCADE"), nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("content", Text, nullable=False),
+    )
+    op.create_index(
+        "dataset_items_in_order", "dataset_items", ["dataset_id", "position"], unique=True
+    )
+    op.create_table(
+        "eval_sets",
+        Column("id", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("dataset_id", Text, ForeignKey("datasets.id", ondelete="CASCADE"), nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("workflow", Text, nullable=False),
+        Column("app", Text, nullable=False),
+        Column("label", Text),
+        Column("run_count", Integer, nullable=False),
+        Column("created_at", Double, nullable=False),
+    )
+    op.create_index("eval_sets_in_order", "eval_sets", ["dataset_id", "position"], unique=True)
     op.create_table(
         "runs",
         Column("id", Text, primary_key=True),

@@ -1,0 +1,47 @@
+"""Datasets, and the eval sets that fan one through a flow."""
+
+from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
+
+from evalgate.store.columns import ExactText, JsonText
+from evalgate.store.tables.base import metadata
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("name_key", Text, nullable=False),
+    Column("name", ExactText, nullable=False),
+    Column("item_count", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("description", ExactText),
+    Index("datasets_by_name", "account", "name_key", unique=True),
+)
+
+dataset_items = Table(
+    "dataset_items",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("dataset_id", Text, ForeignKey("datasets.id", ondelete="CASCADE"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    # Its input, expected value and metadata.
+    Column("content", JsonText, nullable=False),
+    Index("dataset_items_in_order", "dataset_id", "position", unique=True),
+)
+
+eval_sets = Table(
+    "eval_sets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("dataset_id", Text, ForeignKey("datasets.id", ondelete="CASCADE"), nullable=False),
+    # Among its dataset's sets. Servers' clocks may disagree on which is the newest.
+    Column("position", Integer, nullable=False),
+    Column("workflow", ExactText, nullable=False),
+    Column("app", ExactText, nullable=False),
+    Column("label", ExactText),
+    Column("run_count", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("eval_sets_in_order", "dataset_id", "position", unique=True),
+)
