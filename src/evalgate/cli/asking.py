@@ -12,12 +12,13 @@ from evalgate.client.backend import Backend
 from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.settings import Settings
-from evalgate.schema.jsonvalue import Json
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.secrets import mask_json
 
 _Answer = TypeVar("_Answer")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the reply as JSON.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
 SuiteRef = Annotated[str, typer.Argument(metavar="SUITE", help="A saved suite's name or id.")]
 
 
@@ -31,6 +32,10 @@ def ask(
             return await question(backend)
 
     return asyncio.run(asked())
+
+
+def call(settings: Settings, operation: str, request: JsonObject) -> Json:
+    return ask(settings, lambda backend: backend.call(operation, mask_json(request)))
 
 
 def echo_json(value: Json) -> None:

@@ -35,3 +35,11 @@ ExcludeTags = Annotated[
     list[str] | None,
     typer.Option("--exclude-tag", metavar="TAG", help="Leave out cases with this tag. Repeatable."),
 ]
+FlowApp = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The `app` that the flow is declared with.")
+]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once a server has queued it.")]
+WaitLimit = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="SECONDS", help="Stop waiting, with exit 3. The work goes on."),
+]

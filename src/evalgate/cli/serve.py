@@ -1,12 +1,12 @@
 """`evalgate serve` and `evalgate worker`: the commands that run until they are stopped."""
 
-import importlib.util
 import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from evalgate.cli.extras import require_extra
 from evalgate.cli.options import Apps, Cwd, Db
 from evalgate.cli.output import echo, echo_error
 from evalgate.pipeline.settings import Settings, load_settings
@@ -31,7 +31,7 @@ def serve(
     cwd: Cwd = None,
 ) -> None:
     """Serve the HTTP API, and work through queued runs."""
-    _require_extra("serve", "dbos", "fastapi", "uvicorn")
+    require_extra("serve", "server", "dbos", "fastapi", "uvicorn")
     from evalgate.server.listening import address_of, listen, serve_http
 
     settings = load_settings(cwd, db=db, apps=apps)
@@ -46,7 +46,7 @@ def serve(
 
 def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
     """Work through the runs that a server on the same database has queued."""
-    _require_extra("worker", "dbos")
+    require_extra("worker", "server", "dbos")
     import asyncio
 
     async def wait(service: "Service") -> None:
@@ -54,14 +54,6 @@ def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
         await asyncio.Event().wait()
 
     _until_stopped(load_settings(cwd, db=db, apps=apps), wait, works=True)
-
-
-def _require_extra(command: str, *modules: str) -> None:
-    if not all(map(importlib.util.find_spec, modules)):
-        raise ConfigError(
-            f"`evalgate {command}` needs the extra `server`. Install it from your clone of "
-            "evalgate: pip install 'path/to/evalgate[server]'"
-        )
 
 
 def _until_stopped(

@@ -1,8 +1,9 @@
-"""Loads the user's code for the commands that do not run it."""
+"""Loads the user's code for the commands other than the gate."""
 
 import os
 
 from evalgate.cli.output import echo_error
+from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import Workspace, discover, load_apps
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
@@ -19,3 +20,12 @@ def load_workspace(settings: Settings, *, suite_files: bool = True) -> Workspace
     if workspace.problems:
         raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in workspace.problems))
     return workspace
+
+
+def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
+    """Those of the apps or, with no apps, of the suite files. A server has its own."""
+    if not settings.url:
+        return load_workspace(settings, suite_files=not settings.apps).catalog
+    if app_flags:
+        raise ConfigError("--app has no effect on a run by the server; give it to `evalgate serve`")
+    return None

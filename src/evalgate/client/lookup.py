@@ -22,6 +22,10 @@ async def suite_id_of(backend: Backend, wanted: str) -> str:
     return _id_among(await all_suites(backend), wanted, "saved suite")
 
 
+async def dataset_id_of(backend: Backend, wanted: str) -> str:
+    return _id_among(await backend.call("list_datasets", {}), wanted, "dataset")
+
+
 async def case_address(backend: Backend, suite: str, case: str) -> JsonObject:
     """The path parameters of a case's routes."""
     suite_id = await suite_id_of(backend, suite)

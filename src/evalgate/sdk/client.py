@@ -1,5 +1,6 @@
 """The one blocking facade."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from evalgate.client.backend import Backend
@@ -8,7 +9,10 @@ from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.schema.errors import ConfigError
 from evalgate.sdk.connection import Connection
+from evalgate.sdk.datasets import Datasets
 from evalgate.sdk.evals import Evals
+from evalgate.sdk.runs import Runs
+from evalgate.sdk.starting import Events, Workflows
 from evalgate.sdk.targets import Targets
 
 
@@ -16,15 +20,25 @@ class Client:
     """The operations, on the server at `url` or, with none, on the local store.
 
     `url` falls back to the `url` setting; `api_key` to EVALGATE_API_KEY, then RUNTYPE_API_KEY.
+    `apps` are the modules whose flows run locally, and fall back to the `apps` setting.
     One client may be shared between threads.
     """
 
-    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        settings = load_settings(None, url=url or None)
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, apps: Sequence[str] = ()
+    ) -> None:
+        modules = [apps] if isinstance(apps, str) else [*apps]
+        settings = load_settings(None, url=url or None, apps=modules or None)
+        if settings.url and modules:
+            raise ConfigError("apps= has no effect on a server; give --app to `evalgate serve`")
         self._connection = Connection(settings, _backend(settings, api_key))
         self.evals = Evals(self._connection)
         self.flows = Targets(self._connection, "flow")
         self.agents = Targets(self._connection, "agent")
+        self.runs = Runs(self._connection)
+        self.datasets = Datasets(self._connection)
+        self.workflows = Workflows(self._connection)
+        self.events = Events(self._connection)
 
     def close(self) -> None:
         self._connection.close()

@@ -31,6 +31,10 @@ class Connection:
         self._stop.atexit = False
 
     def run(self, work: Callable[[Backend], Coroutine[Any, Any, Json]]) -> Reply:
+        reply: Reply = self._finish(work)
+        return reply
+
+    def _finish(self, work: Callable[[Backend], Coroutine[Any, Any, Json]]) -> Any:
         if not self._stop.alive:
             raise ConfigError("this Client is closed; make another")
         if threading.current_thread() is self._thread:
@@ -38,14 +42,17 @@ class Connection:
         learn_secrets()
         future = asyncio.run_coroutine_threadsafe(work(self._backend), self._loop)
         try:
-            reply: Reply = as_reply(future.result())
+            return as_reply(future.result())
         finally:
             # After Ctrl-C, the work must not go on behind the caller's back.
             future.cancel()
-        return reply
 
     def call(self, operation: str, request: JsonObject) -> Reply:
         return self.run(lambda backend: backend.call(operation, request))
+
+    def call_for_list(self, operation: str, request: JsonObject) -> list[Reply]:
+        replies: list[Reply] = self._finish(lambda backend: backend.call(operation, request))
+        return replies
 
     def close(self) -> None:
         self._stop()

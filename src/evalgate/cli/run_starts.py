@@ -1,0 +1,181 @@
+"""The `evalgate runs` commands that start runs or wait for them."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Annotated
+
+import typer
+
+from evalgate.cli.asking import AsJson, RunId, answer, ask
+from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
+from evalgate.cli.output import echo_error
+from evalgate.cli.run_text import comparison, run_summary
+from evalgate.cli.suite_input import read_json
+from evalgate.cli.workspace import flows_to_run
+from evalgate.client.backend import Backend
+from evalgate.client.waiting import ENDED, wait_for_run
+from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.session import Session
+from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.runner.capture import routed_output
+from evalgate.schema.errors import ExitCode
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.printable import one_line
+from evalgate.schema.secrets import mask_json
+
+commands = typer.Typer()
+
+_Dedupe = Annotated[str | None, typer.Option(metavar="ID", help="A repeat of it starts nothing.")]
+
+
+@commands.command()
+def trigger(
+    flow: Annotated[str, typer.Argument(metavar="FLOW", help="A flow's name.")],
+    given: Annotated[str, typer.Option("--input", metavar="JSON", help="Its variables.")] = "{}",
+    flow_app: FlowApp = "default",
+    dedupe_id: _Dedupe = None,
+    no_wait: NoWait = False,
+    timeout: WaitLimit = None,
+    apps: Apps = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    db: Db = None,
+    cwd: Cwd = None,
+) -> int:
+    """Start a live run of a flow, and wait for it. Its webhooks and events are delivered."""
+    request = {"app": flow_app, "name": flow, "input": read_json("--input", given)}
+
+    async def start(backend: Backend) -> JsonObject:
+        reply: JsonObject = await backend.call(
+            "trigger_workflow", mask_json(request | {"dedupeId": dedupe_id})
+        )
+        if not reply.get("runId"):
+            return reply
+        return reply | await _follow(backend, reply["runId"], no_wait, timeout)
+
+    run = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, start)
+    if "status" not in run:
+        answer(run, as_json, "Nothing was started: that --dedupe-id has been used.")
+        return ExitCode.PASSED
+    answer(run, as_json, run_summary(run))
+    return _exit_code([run], no_wait)
+
+
+@commands.command()
+def send(
+    event: Annotated[str, typer.Argument(metavar="EVENT", help="The event's name.")],
+    data: Annotated[str, typer.Option(metavar="JSON", help="The flows' variables.")] = "{}",
+    dedupe_id: _Dedupe = None,
+    no_wait: NoWait = False,
+    timeout: WaitLimit = None,
+    apps: Apps = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    db: Db = None,
+    cwd: Cwd = None,
+) -> int:
+    """Send an event, and wait for the runs that it starts."""
+    request = {"name": event, "data": read_json("--data", data), "dedupeId": dedupe_id}
+
+    async def start(backend: Backend) -> JsonObject:
+        reply: JsonObject = await backend.call("send_event", mask_json(request))
+        began, runs = time.monotonic(), []
+        for run_id in filter(None, (each.get("runId") for each in reply["triggered"])):
+            left = timeout and max(0, round(timeout - (time.monotonic() - began), 1))
+            runs.append(await _follow(backend, run_id, no_wait, left))
+        return reply | {"runs": runs}
+
+    sent = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, start)
+    cause = "that --dedupe-id has been used" if sent.get("deduped") else "no flow's trigger matches"
+    text = "\n".join(map(run_summary, sent["runs"])) or f"Nothing was started: {cause}."
+    answer(sent, as_json, text)
+    return _exit_code(sent["runs"], no_wait)
+
+
+@commands.command()
+def wait(
+    run: RunId,
+    timeout: WaitLimit = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    db: Db = None,
+    cwd: Cwd = None,
+) -> int:
+    """Wait for a run to end. Exits 0 if it succeeded, 1 if it failed, and otherwise 3."""
+    settings = load_settings(cwd, url=url, db=db)
+    ended = ask(settings, lambda backend: wait_for_run(backend, run, timeout))
+    answer(ended, as_json, run_summary(ended))
+    return exit_code_of([ended["status"]])
+
+
+@commands.command()
+def fork(
+    run: RunId,
+    step: Annotated[str, typer.Option(metavar="NAME", help="The AI step to change.")],
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Another model.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Another prompt.")] = None,
+    params: Annotated[str | None, typer.Option(metavar="JSON", help="Other parameters.")] = None,
+    no_wait: NoWait = False,
+    timeout: WaitLimit = None,
+    apps: Apps = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    db: Db = None,
+    cwd: Cwd = None,
+) -> int:
+    """Re-run a finished run as a shadow run, with one AI step changed, and compare the two."""
+    change = {"step": step, "model": model, "prompt": prompt}
+    change["params"] = None if params is None else read_json("--params", params)
+
+    async def start(backend: Backend) -> JsonObject:
+        started = await backend.call("fork_run", mask_json(change) | {"id": run})
+        forked = await _follow(backend, started["id"], no_wait, timeout)
+        if no_wait:
+            return forked
+        both = await backend.call("compare_runs", {"id": run, "with": forked["id"]})
+        return forked | {"comparison": both}
+
+    forked = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, start)
+    answer(forked, as_json, run_summary(forked) if no_wait else comparison(forked["comparison"]))
+    return _exit_code([forked], no_wait)
+
+
+def ask_with_flows(
+    settings: Settings,
+    app_flags: list[str] | None,
+    question: Callable[[Backend], Awaitable[JsonObject]],
+) -> JsonObject:
+    catalog = flows_to_run(settings, app_flags)
+    reply: JsonObject = {}
+
+    async def asked() -> None:
+        async with open_backend(settings, catalog) as backend:
+            reply.update(await question(backend))
+
+    # As in the gate, a flow that prints, exits or blocks the loop harms only its own run.
+    with Session() as session, routed_output(echo_error):
+        session.run(asked())
+    if session.interrupted:
+        raise typer.Exit(session.interrupted)
+    return reply
+
+
+def exit_code_of(statuses: Iterable[str]) -> ExitCode:
+    seen = set(statuses)
+    if "failed" in seen:
+        return ExitCode.FAILED
+    return ExitCode.PASSED if seen <= {"succeeded"} else ExitCode.UNDECIDED
+
+
+def _exit_code(runs: list[JsonObject], no_wait: bool) -> ExitCode:
+    return ExitCode.PASSED if no_wait else exit_code_of(run["status"] for run in runs)
+
+
+async def _follow(
+    backend: Backend, run_id: str, no_wait: bool, timeout: float | None
+) -> JsonObject:
+    run: JsonObject = await backend.call("get_flow_run", {"id": run_id})
+    if no_wait or run["status"] in ENDED:
+        return run
+    echo_error(f"Queued as {one_line(run_id)}; waiting for it to finish")
+    return await wait_for_run(backend, run_id, timeout)

@@ -1,0 +1,1 @@
+"""`evalgate mcp`: the operations on runs, scores and datasets, as an agent's tools."""

@@ -1,0 +1,137 @@
+"""`client.runs`: the runs of flows, by id."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from evalgate.client.waiting import wait_for_run
+from evalgate.schema.secrets import mask_json
+from evalgate.sdk.connection import Connection, given
+from evalgate.sdk.reply import Reply
+
+
+class Runs:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def list(
+        self,
+        *,
+        workflow: str | None = None,
+        app: str | None = None,
+        status: str | None = None,
+        run_type: str | None = None,
+        event_id: str | None = None,
+        replay_of: str | None = None,
+        eval_set_id: str | None = None,
+        suite_run_id: str | None = None,
+        shadow: bool | None = None,
+        score_name: str | None = None,
+        min_score: float | None = None,
+        max_score: float | None = None,
+        since: datetime | str | None = None,
+        q: str | None = None,
+        deep: bool | None = None,
+        sort: Literal["started", "workflow", "status", "app", "duration"] | None = None,
+        dir: Literal["asc", "desc"] | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Reply:
+        """One page of `runs`, newest first, with the `next_cursor` of the next page or None."""
+        request = given(
+            workflow=workflow,
+            app=app,
+            status=status,
+            run_type=run_type,
+            event_id=event_id,
+            replay_of=replay_of,
+            eval_set_id=eval_set_id,
+            suite_run_id=suite_run_id,
+            shadow=shadow,
+            score_name=score_name,
+            min_score=min_score,
+            max_score=max_score,
+            since=since.isoformat() if isinstance(since, datetime) else since,
+            q=q,
+            deep=deep,
+            sort=sort,
+            dir=dir,
+            limit=limit,
+            cursor=cursor,
+        )
+        return self._connection.call("list_runs", request)
+
+    def list_all(self, **filters: Any) -> Iterator[Reply]:
+        """The runs of every page. Takes what `list` does."""
+        while True:
+            page = self.list(**filters)
+            yield from page.runs
+            if not page.next_cursor:
+                return
+            filters["cursor"] = page.next_cursor
+
+    def get(self, run_id: str) -> Reply:
+        return self._connection.call("get_flow_run", {"id": run_id})
+
+    def wait(
+        self,
+        run_id: str,
+        *,
+        until: Collection[str] = (),
+        timeout_s: float | None = 30,
+        interval_s: float = 0.15,
+    ) -> Reply:
+        """The run, once it has ended or has a status in `until`. Else a TimeoutError."""
+        return self._connection.run(
+            lambda backend: wait_for_run(backend, run_id, timeout_s, until, interval_s)
+        )
+
+    def steps(self, run_id: str) -> Sequence[Reply]:
+        return self._connection.call_for_list("list_steps", {"id": run_id})
+
+    def scores(self, run_id: str) -> Sequence[Reply]:
+        return self._connection.call_for_list("list_scores", {"id": run_id})
+
+    def score(
+        self,
+        run_id: str,
+        name: str,
+        value: float | None = None,
+        *,
+        string_value: str | None = None,
+        data_type: Literal["numeric", "boolean", "categorical"] | None = None,
+        source: Literal["human", "code", "llm-judge"] | None = None,
+        comment: str | None = None,
+        step: str | None = None,
+    ) -> Reply:
+        """Adds a score, by default a human's. It replaces none of the same name."""
+        score = given(
+            name=name,
+            value=value,
+            string_value=string_value,
+            data_type=data_type,
+            source=source,
+            comment=comment,
+            step=step,
+        )
+        return self._connection.call("score_run", mask_json(score) | {"id": run_id})
+
+    def fork(
+        self,
+        run_id: str,
+        step: str,
+        *,
+        model: str | None = None,
+        prompt: str | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        """Starts a shadow run that reuses the steps before the AI step that it changes."""
+        change = given(step=step, model=model, prompt=prompt, params=params)
+        return self._connection.call("fork_run", mask_json(change) | {"id": run_id})
+
+    def cancel(self, run_id: str) -> Reply:
+        return self._connection.call("cancel_run", {"id": run_id})
+
+    def compare(self, base_id: str, candidate_id: str) -> Reply:
+        """Both runs, with their `steps` and `scores` aligned by name."""
+        return self._connection.call("compare_runs", {"id": base_id, "with": candidate_id})
