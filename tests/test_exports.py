@@ -12,6 +12,7 @@ PUBLIC = """
     not_called_tool not_contains numeric ran_step record_context record_messages record_usage
     regex step_order tool tool_calls tool_order used_no_tools valid_json
     cost current_model define_agent define_flow http_target judge judges
+    RUN_FINISHED scored
     Client Conflict Forbidden Invalid LimitReached NotFound Refusal Unauthorized
 """
 

@@ -17,6 +17,7 @@ from evalgate.graders.output import (
     numeric,
     regex,
 )
+from evalgate.graders.scores import scored
 from evalgate.graders.structured import json_field, json_schema, valid_json
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import (
@@ -30,6 +31,7 @@ from evalgate.graders.trace import (
     used_no_tools,
 )
 from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
+from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.refusals import (
     Conflict,
     Forbidden,
@@ -50,6 +52,7 @@ from evalgate.targets.recording import record_context, record_messages, record_u
 from evalgate.targets.tools import tool
 
 __all__ = [
+    "RUN_FINISHED",
     "Case",
     "Client",
     "Conflict",
@@ -97,6 +100,7 @@ __all__ = [
     "record_messages",
     "record_usage",
     "regex",
+    "scored",
     "step_order",
     "tool",
     "tool_calls",

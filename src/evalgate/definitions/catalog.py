@@ -14,6 +14,7 @@ from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.tracebacks import is_project_file
 from evalgate.targets.base import Target, TargetName
+from evalgate.targets.flow import Flow
 from evalgate.targets.function import FunctionTarget
 from evalgate.targets.tools import tool_of
 
@@ -42,6 +43,10 @@ class Catalog:
 
     def seen_from(self, module: ModuleType | None) -> "Catalog":
         return replace(self, near=module)
+
+    def flows(self) -> list[Flow]:
+        """Each `@flow` once, however many modules import it."""
+        return list(dict.fromkeys(flow for _, flow in self._members(Flow)))
 
     def find_tool(self, name: str) -> Callable[..., Any] | None:
         tools = [

@@ -12,6 +12,7 @@ from evalgate.graders.output import (
     numeric,
     regex,
 )
+from evalgate.graders.scores import scored
 from evalgate.graders.structured import json_field, json_schema, valid_json
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import (
@@ -47,6 +48,7 @@ __all__ = [
     "numeric",
     "ran_step",
     "regex",
+    "scored",
     "step_order",
     "tool_calls",
     "tool_order",

@@ -13,15 +13,24 @@ from evalgate.schema.run import Run
 from evalgate.schema.trace import MockServer, Trace, describe_exception, enter_trace
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.targets.base import Target
+from evalgate.targets.journal import Journal, enter_journal
 from evalgate.targets.output import output_text
 from evalgate.targets.runtime import Runtime, enter_runtime
 from evalgate.targets.tools import is_tool_name
 
 
 async def execute(
-    target: Target, run: Run, runtime: Runtime, mocks: MockServer | None = None
+    target: Target,
+    run: Run,
+    runtime: Runtime,
+    mocks: MockServer | None = None,
+    journal: Journal | None = None,
 ) -> None:
     """Fills in `run`, which arrives holding its input. Raises Aborted if no case can succeed."""
+    journal = journal or Journal(
+        run.id, target.name, run.variables, run.expected, is_eval=bool(run.case_name)
+    )
+    run.id, run.app = journal.run_id, target.app
     trace = Trace(run, mocks)
     timeout = runtime.timeout
     # Set out here, it holds for the graders too, which may call a model through an SDK.
@@ -30,7 +39,8 @@ async def execute(
     async def work() -> tuple[object, str]:
         enter_trace(trace)
         enter_runtime(runtime)
-        variables, messages = copy_json(run.variables), copy_json(run.messages)
+        enter_journal(journal)
+        variables, messages = copy_json(journal.variables), copy_json(run.messages)
         trace.start_clock()
         output = await target.execute(trace, variables, messages)
         return output, output_text(output)

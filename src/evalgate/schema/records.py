@@ -3,6 +3,7 @@
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Attempt, CaseResult, Evidence, Outcome, SuiteResult
 from evalgate.schema.run import Run, Step, ToolCall, Usage
+from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
 
 
@@ -10,6 +11,8 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
     """All that is kept of one graded run, masked. `attempt` is masked already."""
     given = {"variables": run.variables, "messages": run.messages}
     return {
+        "id": run.id,
+        "app": run.app and mask(run.app),
         "case": mask(run.case_name),
         "repeat": repeat,
         "input": {key: mask_json(value) for key, value in given.items() if value},
@@ -18,13 +21,9 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         "outputIsJson": not isinstance(run.output, str),
         "context": [mask(passage) for passage in run.context],
         "hasTrace": run.has_trace,
-        "steps": [
-            {"type": mask(step.type), "input": mask_json(step.input), **_span_record(step)}
-            for step in run.steps
-        ],
-        "toolCalls": [
-            {"args": mask_json(call.args), **_span_record(call)} for call in run.tool_calls
-        ],
+        "steps": [step_record(step) for step in run.steps],
+        "toolCalls": [call_record(call) for call in run.tool_calls],
+        "scores": [score_record(score) for score in run.scores],
         "usage": [usage_record(usage) for usage in run.usage],
         "startedAt": run.started_at,
         **attempt_record(attempt),
@@ -97,6 +96,32 @@ def evidence_records(outcome: Outcome) -> list[JsonObject]:
         {"kind": cited.kind, "index": cited.index, "description": mask(cited.description)}
         for cited in outcome.evidence
     ]
+
+
+def step_record(step: Step) -> JsonObject:
+    return {
+        "type": mask(step.type),
+        "input": mask_json(step.input),
+        "memo": mask_json(step.memo),
+        **_span_record(step),
+    }
+
+
+def call_record(call: ToolCall) -> JsonObject:
+    return {"args": mask_json(call.args), "step": mask_json(call.step), **_span_record(call)}
+
+
+def score_record(score: Score) -> JsonObject:
+    return {
+        "name": mask(score.name),
+        "value": score.value,
+        "stringValue": mask_json(score.string_value),
+        "dataType": score.data_type,
+        "comment": mask_json(score.comment),
+        "source": score.source,
+        "runId": score.run_id,
+        "step": mask_json(score.step),
+    }
 
 
 def usage_record(usage: Usage) -> JsonObject:

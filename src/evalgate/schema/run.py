@@ -57,6 +57,8 @@ class ToolCall:
     error: str | None = None
     started_ms: float = 0.0
     duration_ms: float | None = None
+    # The id of the innermost step that it was made in.
+    step: str | None = None
 
 
 @dataclass(slots=True)
@@ -84,7 +86,7 @@ def known_total(amounts: Iterable[N | None]) -> N | None:
 
 def new_run_id() -> str:
     """Ids sort by when they were made, which keeps inserts at the end of an index."""
-    return f"run_{time.time_ns() // 1000:014x}{os.urandom(6).hex()}"
+    return f"run_{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"
 
 
 @dataclass(slots=True)

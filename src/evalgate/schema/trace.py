@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, lenient_json
 from evalgate.schema.limits import MAX_STEPS
-from evalgate.schema.run import Run, Step, ToolCall
+from evalgate.schema.run import Run, Step, ToolCall, Usage
+from evalgate.schema.scores import Score
 from evalgate.schema.threads import carry
 from evalgate.schema.toolmerge import merge_asked, merge_tool_calls
 from evalgate.schema.waiting import Waiting
@@ -35,6 +36,24 @@ class FailedCall:
     content: object
     error: Aborted | Unavailable
     ended: float
+
+
+@dataclass(slots=True)
+class Span:
+    """What a step in progress has added to its run, less what the steps inside it have."""
+
+    step_id: str
+    # The name that each step inside it claimed, and the id that it got.
+    inner: list[Json] = field(default_factory=list)
+    executed: list[ToolCall] = field(default_factory=list)
+    reported: list[ToolCall] = field(default_factory=list)
+    observed: list[ToolCall] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+
+
+current_span: ContextVar[Span | None] = ContextVar("evalgate_span", default=None)
+carry(current_span)
 
 
 class Trace:
@@ -78,9 +97,15 @@ class Trace:
             self.steps if isinstance(entry, Step) else self.reported if reported else self.executed
         )
         self._append(entries, entry)
+        if isinstance(entry, ToolCall) and (span := current_span.get()):
+            entry.step = span.step_id
+            (span.reported if reported else span.executed).append(entry)
 
     def observe(self, call: ToolCall) -> None:
         self._append(self.observed, call)
+        if span := current_span.get():
+            call.step = span.step_id
+            span.observed.append(call)
 
     def lose_sight(self, reason: str) -> None:
         """A model may have asked for tools unseen, so the trace no longer proves anything."""

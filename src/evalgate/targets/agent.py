@@ -4,13 +4,12 @@ from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.run import Step
 from evalgate.schema.trace import Trace
 from evalgate.targets.agenthash import agent_hash
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.loop import ToolLoop
 from evalgate.targets.runtime import Runtime
-from evalgate.targets.stepnames import StepNames
+from evalgate.targets.stepper import Stepper
 from evalgate.targets.templates import as_text, check_paths
 
 
@@ -47,13 +46,13 @@ class Agent(DefinedTarget):
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         conversation = self.opening(variables, messages_from_wire(messages))
-        return await self.answer(trace, StepNames(trace), variables, conversation)
+        return await self.answer(Stepper(trace), variables, conversation)
 
     async def answer(
-        self, trace: Trace, names: StepNames, variables: JsonObject, conversation: list[Message]
+        self, stepper: Stepper, variables: JsonObject, conversation: list[Message]
     ) -> str:
-        first = Step(self.name, "prompt", names.claim(self.name))
-        return str((await self.loop.run(trace, names, first, variables, conversation)).output)
+        first = stepper.new(self.name, "prompt")
+        return str((await self.loop.run(stepper, first, variables, conversation)).output)
 
     def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
         """The conversation that the model is first asked to continue."""

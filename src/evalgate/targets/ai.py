@@ -1,16 +1,15 @@
 """`ctx.step.ai`: model calls as steps of a flow."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.jsonvalue import lenient_json, strict_json
-from evalgate.schema.run import Step
-from evalgate.schema.trace import Trace
-from evalgate.targets.model import ask, current_model, cut_off, journalled
-from evalgate.targets.stepnames import StepNames
+from evalgate.targets.awaiting import AwaitGuard
+from evalgate.targets.model import ask, current_model, cut_off, forked
+from evalgate.targets.stepper import Stepper
 from evalgate.targets.structured import Shape
 
 
@@ -22,12 +21,9 @@ class Generated:
 
 
 class Ai:
-    def __init__(
-        self, trace: Trace, names: StepNames, watch: Callable[[str, Coroutine[Any, Any, Any]], None]
-    ) -> None:
-        self._trace = trace
-        self._names = names
-        self._watch = watch
+    def __init__(self, stepper: Stepper, guard: AwaitGuard) -> None:
+        self._stepper = stepper
+        self._guard = guard
 
     def generate(
         self,
@@ -55,15 +51,22 @@ class Ai:
         request = Request(
             model, conversation, system, schema=shape.schema if shape else None, params=given
         )
-        pending = self._generate(name, request, shape)
-        self._watch(name, pending)
-        return pending
+        return self._guard.watch("step", name, self._generate(name, request, shape))
 
     async def _generate(self, name: str, request: Request, shape: Shape | None) -> Generated:
-        with journalled(self._trace, Step(name, "prompt", self._names.claim(name))) as step:
+        step = self._stepper.new(name, "prompt")
+        request = forked(request, self._stepper.take_fork(step))
+        parsed = []
+
+        async def work() -> str:
             reply = await ask(step, request)
             text = reply.message.text
             asked_to_be_short = "max_tokens" in request.params and text and shape is None
             if reply.stop == "length" and not asked_to_be_short:
                 raise cut_off(step)
-            return Generated(text, shape.read(text) if shape else None)
+            if shape:
+                parsed.append(shape.read(text))
+            return text
+
+        text = await self._stepper.perform(step, work)
+        return Generated(text, parsed[0] if parsed else shape and shape.read(text))

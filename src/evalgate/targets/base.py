@@ -13,6 +13,7 @@ from evalgate.targets.tools import is_tool_name
 class Target(ABC):
     name: str
     type: TargetType = "flow"
+    app: str | None = None
 
     def prepare(self, runtime: Runtime, replay: bool) -> None:  # noqa: B027
         """Raises ConfigError for what would stop every run, such as a missing key.

@@ -6,12 +6,11 @@ from typing import Any
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, copy_json
-from evalgate.schema.run import Step
 from evalgate.schema.trace import Trace
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.flowsteps import Action, RunAgent, Scope, SetVariable
 from evalgate.targets.runtime import Runtime
-from evalgate.targets.stepnames import StepNames
+from evalgate.targets.stepper import Stepper
 from evalgate.targets.templates import check_paths
 
 
@@ -82,10 +81,10 @@ class DeclaredFlow(DefinedTarget):
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         seeded = [] if self._places_messages() else messages_from_wire(messages)
-        scope = Scope(trace, StepNames(trace), self._variables(variables, messages), seeded)
+        scope = Scope(Stepper(trace), self._variables(variables, messages), seeded)
         value = None
         for step in self._enabled:
-            entry = Step(step.name, step.action.type, scope.names.claim(step.id or step.name))
+            entry = scope.stepper.new(step.name, step.action.type, step.id)
             value = await step.action.run(scope, entry)
             if step.variable:
                 scope.variables[step.variable] = value

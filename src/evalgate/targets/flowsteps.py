@@ -12,13 +12,13 @@ from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
-from evalgate.schema.trace import Trace, describe_exception
+from evalgate.schema.trace import describe_exception
 from evalgate.targets.agent import Agent
 from evalgate.targets.base import TargetName
 from evalgate.targets.loop import ToolLoop
-from evalgate.targets.model import UnusableReply, journalled
+from evalgate.targets.model import UnusableReply
 from evalgate.targets.runtime import Runtime, current_runtime
-from evalgate.targets.stepnames import StepNames
+from evalgate.targets.stepper import Stepper
 from evalgate.targets.structured import read_reply
 from evalgate.targets.templates import Template
 from evalgate.targets.toolbox import ToolRef, call_tool
@@ -30,8 +30,7 @@ _ASK_FOR_JSON = "Reply with one JSON value and nothing else."
 class Scope:
     """One run of a flow, as its steps see it."""
 
-    trace: Trace
-    names: StepNames
+    stepper: Stepper
     variables: JsonObject
     # The case's conversation, unless the flow places it itself as {{messages}}.
     seeded: list[Message]
@@ -71,9 +70,10 @@ class Fill(Action):
         return self.template.paths
 
     async def run(self, scope: Scope, step: Step) -> Json:
-        with journalled(scope.trace, step):
-            step.output = self.template.text(scope.variables)
-        return step.output
+        async def work() -> Json:
+            return self.template.text(scope.variables)
+
+        return await scope.stepper.perform(step, work)
 
 
 @dataclass
@@ -88,9 +88,10 @@ class SetVariable(Action):
         return self.value.paths
 
     async def run(self, scope: Scope, step: Step) -> Json:
-        with journalled(scope.trace, step):
-            step.output = self.value.value(scope.variables)
-        return step.output
+        async def work() -> Json:
+            return self.value.value(scope.variables)
+
+        return await scope.stepper.perform(step, work)
 
 
 @dataclass
@@ -112,12 +113,13 @@ class CallTool(Action):
         return (self.tool.name,)
 
     async def run(self, scope: Scope, step: Step) -> Json:
-        with journalled(scope.trace, step):
+        async def work() -> Json:
             step.input = self.parameters.value(scope.variables)
             call = ToolCall(self.tool.name, step.input, f"call_{step.position}")
-            scope.trace.add(call)
-            step.output = await call_tool(scope.trace, {self.tool.name: self.tool}, call)
-        return step.output
+            scope.stepper.trace.add(call)
+            return await call_tool(scope.stepper.trace, {self.tool.name: self.tool}, call)
+
+        return await scope.stepper.perform(step, work)
 
 
 @dataclass
@@ -150,9 +152,7 @@ class Prompt(Action):
         earlier = _conversation(self.previous.value(variables)) if self.previous else scope.seeded
         conversation = [*earlier, Message("user", self.user_prompt.text(variables))]
         instruction = _ASK_FOR_JSON if self.wants_json else ""
-        last = await self.loop.run(
-            scope.trace, scope.names, step, variables, conversation, instruction
-        )
+        last = await self.loop.run(scope.stepper, step, variables, conversation, instruction)
         try:
             return read_reply(last.output) if self.wants_json else last.output
         except UnusableReply as error:
@@ -191,13 +191,14 @@ class RunAgent(Action):
         return self._bound(runtime).loop.tools
 
     async def run(self, scope: Scope, step: Step) -> Json:
-        with journalled(scope.trace, step):
+        async def work() -> Json:
             agent = self._bound(current_runtime())
             said = {"message": self.message.text(scope.variables)} if self.message else None
             opening = agent.opening(said or scope.variables, scope.seeded)
             step.input = {"agent": self.name}
-            step.output = await agent.answer(scope.trace, scope.names, scope.variables, opening)
-        return step.output
+            return await agent.answer(scope.stepper, scope.variables, opening)
+
+        return await scope.stepper.perform(step, work)
 
     def _bound(self, runtime: Runtime) -> Agent:
         found = self.agent or runtime.resolver.find_target(TargetName("agent", self.name))

@@ -49,6 +49,12 @@ def read_address(url: object, headers: object) -> Address:
     return Address(bare._replace(query="").geturl(), bare.geturl(), _DEFAULTS | sent)
 
 
+def shown_url(url: object) -> str:
+    """Checks a url, and leaves out its user, password and query."""
+    parts = _split(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
 def _split(url: object) -> SplitResult:
     try:
         parts = urlsplit(url.strip() if isinstance(url, str) else "")

@@ -40,6 +40,12 @@ class Journal:
     shadow: bool = True
     fork: Fork | None = None
 
+    @property
+    def variables(self) -> JsonObject:
+        if isinstance(self.data, dict):
+            return self.data
+        return {} if self.data is None else {"input": self.data}
+
     def recall(self, step_id: str) -> Step | None:
         """The step as it ended in an earlier execution: with its output, or with its error."""
         return None

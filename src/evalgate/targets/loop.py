@@ -5,24 +5,16 @@ from dataclasses import dataclass, field, replace
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.schema.jsonpath import JsonPath
-from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import plural, shorten
-from evalgate.schema.trace import Trace
-from evalgate.targets.model import UnusableReply, ask, current_model, cut_off, journalled
+from evalgate.targets.model import PARAMETERS, UnusableReply, ask, current_model, cut_off, forked
 from evalgate.targets.runtime import Runtime, current_runtime
-from evalgate.targets.stepnames import StepNames
+from evalgate.targets.stepper import Stepper
 from evalgate.targets.templates import Template
 from evalgate.targets.toolbox import ToolRef, call_tools
 
 DEFAULT_MAX_TURNS = 10
-# The wire's name of each model parameter, and a request's.
-PARAMETERS = {
-    "temperature": "temperature",
-    "maxTokens": "max_tokens",
-    "topP": "top_p",
-    "seed": "seed",
-}
 
 
 @dataclass(frozen=True)
@@ -70,8 +62,7 @@ class ToolLoop:
 
     async def run(
         self,
-        trace: Trace,
-        names: StepNames,
+        stepper: Stepper,
         first: Step,
         variables: JsonObject,
         conversation: list[Message],
@@ -85,25 +76,50 @@ class ToolLoop:
         specs = [tool.spec(runtime) for tool in self.tools.values()]
         params = {PARAMETERS[key]: value for key, value in self.parameters.items()}
         calls: list[ToolCall] = []
+        fork = None
         for turn in range(self.max_turns):
-            step = Step(first.name, first.type, names.claim(first.name)) if turn else first
+            step = stepper.new(first.name, first.type) if turn else first
+            # A change made at one turn holds for the rest of the conversation.
+            fork = fork or stepper.take_fork(step)
             request = Request(model, tuple(conversation), system or None, specs, params=params)
-            with journalled(trace, step):
-                reply = await ask(step, request, opening=not turn)
-                if reply.stop == "length":
-                    raise cut_off(step)
-            asked = reply.message.calls
-            if not asked:
+            said = await self._turn(stepper, step, forked(request, fork), opening=not turn)
+            if not said:
                 return step
-            calls = [
-                ToolCall(call.name, call.args, call.id or f"call_{step.position}_{index}")
-                for index, call in enumerate(asked)
-            ]
-            await call_tools(trace, self.tools, calls)
-            results = [replace(ran, id=call.id) for call, ran in zip(asked, calls, strict=True)]
-            conversation = [*conversation, reply.message, Message("tool", calls=results)]
+            calls = said[-1].calls
+            conversation = [*conversation, *said]
         last = shorten(", ".join(dict.fromkeys(call.name for call in calls)))
         raise UnusableReply(
             f"{first.name!r} gave no answer in {plural(self.max_turns, 'turn')}, and was still "
             f"calling {last}. Raise max_turns, or tell the model when to stop."
         )
+
+    async def _turn(
+        self, stepper: Stepper, step: Step, request: Request, *, opening: bool
+    ) -> list[Message]:
+        """What a turn that calls tools adds to the conversation. It is journalled with them."""
+        calls: list[ToolCall] = []
+
+        async def work() -> Json:
+            reply = await ask(step, request, opening=opening)
+            if reply.stop == "length":
+                raise cut_off(step)
+            if asked := reply.message.calls:
+                step.memo = {"callIds": [c.id for c in asked], "native": reply.message.native}
+                stepper.trace.end(step, step.output)
+                calls.extend(
+                    ToolCall(call.name, call.args, call.id or f"call_{step.position}_{index}")
+                    for index, call in enumerate(asked)
+                )
+                await call_tools(stepper.trace, self.tools, calls)
+            return step.output
+
+        text = await stepper.perform(step, work)
+        memo = step.memo or {}
+        if "callIds" not in memo:
+            return []
+        # Calls that the tools made themselves come after those that the model asked for.
+        made = (calls or stepper.journal.recall_calls(str(step.id)))[: len(memo["callIds"])]
+        results = [replace(call, id=id) for call, id in zip(made, memo["callIds"], strict=True)]
+        asked = [ToolCall(call.name, call.args, call.id) for call in results]
+        native = memo["native"] and tuple(memo["native"])
+        return [Message("assistant", text, asked, native), Message("tool", calls=results)]

@@ -1,15 +1,22 @@
 """A target's calls to a model: which model, and what the journal keeps of them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from typing import overload
 
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step
-from evalgate.schema.trace import Trace, describe_exception
+from evalgate.targets.journal import Fork
 from evalgate.targets.runtime import current_runtime
+
+# The wire's name of each model parameter, and a request's.
+PARAMETERS = {
+    "temperature": "temperature",
+    "maxTokens": "max_tokens",
+    "topP": "top_p",
+    "seed": "seed",
+}
 
 
 class UnusableReply(EvalgateError):
@@ -28,16 +35,18 @@ def current_model(default: str | None = None) -> str | None:
         return default
 
 
-@contextmanager
-def journalled(trace: Trace, step: Step) -> Iterator[Step]:
-    """Records a step, which ends with the `output` that the block gave it, or with its error."""
-    trace.add(step)
-    try:
-        yield step
-    except BaseException as error:
-        trace.end(step, step.output, describe_exception(error))
-        raise
-    trace.end(step, step.output)
+def forked(request: Request, fork: Fork | None) -> Request:
+    """A fork's prompt replaces the last user message, and its params are laid over the rest."""
+    if fork is None:
+        return request
+    messages = list(request.messages)
+    if fork.prompt is not None:
+        users = [index for index, message in enumerate(messages) if message.role == "user"]
+        last = users[-1] if users else len(messages)
+        messages[last : last + 1] = [Message("user", fork.prompt)]
+    changed = {PARAMETERS.get(key, key): value for key, value in (fork.params or {}).items()}
+    params = {key: value for key, value in (request.params | changed).items() if value is not None}
+    return replace(request, model=fork.model or request.model, messages=messages, params=params)
 
 
 async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:

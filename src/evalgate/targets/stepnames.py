@@ -62,6 +62,12 @@ class StepNames:
         self._ids.add(step_id)
         return step_id
 
+    def reserve(self, name: str, step_id: str) -> None:
+        """Counts a use inside a recalled step, which is not executed again to claim it."""
+        count = 0 if step_id == name else int(step_id.rpartition(":")[2])
+        self._uses[name] = _Use(asyncio.current_task(), next(_clock), count)
+        self._ids.add(step_id)
+
 
 def _follows(task: Any, last: _Use) -> bool:
     born_later = _births.get(task, (0, None))[0] > last.at

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field, StrictBool, field_validator, model_v
 
 from evalgate.schema.jsonvalue import Json, strict_json
 from evalgate.schema.limits import MAX_GRADERS
+from evalgate.schema.run import new_run_id
+from evalgate.schema.scores import make_score
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import shorten_middle
 from evalgate.service.requests.base import Id, Request
@@ -83,10 +85,35 @@ class _Span(Record):
 class Step(_Span):
     type: Text = "code"
     input: Value = None
+    memo: Annotated[dict[str, Any], AfterValidator(_storable)] | None = None
 
 
 class ToolCall(_Span):
     args: Value = None
+    step: Text | None = None
+
+
+class Score(Record):
+    name: Text
+    value: float | None = None
+    string_value: Text | None = None
+    data_type: Text | None = None
+    comment: Text | None = None
+    source: Literal["code", "llm-judge"] = "code"
+    run_id: Id | None = None
+    step: Text | None = None
+
+    @model_validator(mode="after")
+    def _of_its_type(self) -> Self:
+        self.data_type = make_score(
+            self.name,
+            self.value,
+            string_value=self.string_value,
+            data_type=self.data_type,
+            comment=self.comment,
+            source=self.source,
+        ).data_type
+        return self
 
 
 class Input(Request):
@@ -95,6 +122,8 @@ class Input(Request):
 
 
 class Result(Record):
+    id: Annotated[str, Field(pattern=r"^run_[0-9a-f]{25}$")] = Field(default_factory=new_run_id)
+    app: Text | None = None
     case: Text
     repeat: Count = 0
     input: Input = Field(default_factory=Input)
@@ -106,6 +135,7 @@ class Result(Record):
     steps: list[Step] = Field(default_factory=list)
     tool_calls: list[ToolCall] = Field(default_factory=list)
     usage: list[Usage] = Field(default_factory=list)
+    scores: list[Score] = Field(default_factory=list)
     started_at: Annotated[float, Field(ge=0, le=_YEAR_9000)] = Field(default_factory=time.time)
     outcomes: list[Outcome] = Field(default_factory=list)
     output_excerpt: Text = ""

@@ -1,0 +1,147 @@
+"""Carries out a run's steps: each is recalled from the journal, or executed and recorded there."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+
+from evalgate.schema.errors import Aborted
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import Step, ToolCall, Usage
+from evalgate.schema.scores import Score
+from evalgate.schema.toolmerge import merge_asked, merge_tool_calls
+from evalgate.schema.trace import RunStopped, Span, Trace, current_span, describe_exception
+from evalgate.targets.failures import failure_record, rebuild_failure
+from evalgate.targets.journal import Effect, Fork, current_journal
+from evalgate.targets.stepnames import StepNames
+
+
+class _UsageBySpan(list[Usage]):
+    """A run's usage, which also tells the step in progress of each addition."""
+
+    def append(self, usage: Usage) -> None:
+        super().append(usage)
+        if span := current_span.get():
+            span.usage.append(usage)
+
+
+class Stepper:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.journal = current_journal()
+        self._names = StepNames(trace)
+        self._fork = self.journal.fork
+        self._scored: set[tuple[str, str | None]] = set()
+        trace.seen = True
+        trace.run.usage = _UsageBySpan(trace.run.usage)
+        # A run may be started from inside a step of another.
+        current_span.set(None)
+
+    def new(self, name: str, type: str, key: str | None = None) -> Step:
+        """A step that has not started. Its id counts the uses of `key`, by default its name."""
+        step = Step(name, type, self._names.claim(key or name))
+        if span := current_span.get():
+            span.inner.append([key or name, step.id])
+        return step
+
+    def take_fork(self, step: Step) -> Fork | None:
+        """The run's one change, for the first AI step that it names."""
+        fork = self._fork
+        if fork is None or fork.step not in (step.id, step.name):
+            return None
+        self._fork = None
+        return fork
+
+    async def perform(
+        self, step: Step, work: Callable[[], Awaitable[Json]], effect: Effect | None = None
+    ) -> Json:
+        """Returns what `work` does, or once did. It may end the step before it is itself done."""
+        if earlier := self.journal.recall(str(step.id)):
+            await self._restore(step, earlier)
+            if step.error is not None:
+                raise rebuild_failure((step.memo or {}).get("failure"), step.error)
+            return step.output
+        self.trace.add(step)
+        span = Span(str(step.id))
+        token = current_span.set(span)
+        try:
+            output = await work()
+        except BaseException as error:
+            if step.duration_ms is None:
+                self.trace.end(step, step.output, describe_exception(error))
+                # What is cut short, by a shutdown say, has not finished and may run again.
+                if isinstance(error, Exception) and not isinstance(error, RunStopped | Aborted):
+                    await self._record(step, span, None, failure_record(error))
+            raise
+        finally:
+            # A coroutine that is collected unfinished is closed in some other context.
+            if current_span.get() is span:
+                current_span.reset(token)
+        if step.duration_ms is None:
+            self.trace.end(step, output)
+        await self._record(step, span, None if self.journal.shadow else effect)
+        return output
+
+    async def score(self, score: Score) -> None:
+        """The first of each name, for each scored run, stands."""
+        key = score.name, score.run_id
+        if key in self._scored or self.trace.closed:
+            return
+        self._scored.add(key)
+        if span := current_span.get():
+            score = replace(score, step=score.step or span.step_id)
+        try:
+            await self.journal.score(score)
+        except BaseException:
+            self._scored.discard(key)
+            raise
+        self.trace.run.scores.append(score)
+        if span and score.step == span.step_id:
+            span.scores.append(score)
+
+    async def _record(
+        self, step: Step, span: Span, effect: Effect | None, failure: JsonObject | None = None
+    ) -> None:
+        if self.trace.closed:
+            return
+        calls, asked = _own_calls(span)
+        memo = {
+            "inner": span.inner,
+            "asked": asked,
+            "scores": [asdict(score) for score in span.scores],
+            "failure": failure,
+        }
+        step.memo = (step.memo or {}) | {key: part for key, part in memo.items() if part} or None
+        await self.journal.record(step, span.usage, calls, effect)
+
+    async def _restore(self, step: Step, earlier: Step) -> None:
+        """Puts back all that the step added to its run, the steps inside it included."""
+        step_id, memo = str(step.id), earlier.memo or {}
+        step.input, step.output, step.error = earlier.input, earlier.output, earlier.error
+        step.duration_ms, step.memo = earlier.duration_ms or 0.0, earlier.memo
+        self.trace.add(step)
+        token = current_span.set(Span(step_id))
+        try:
+            asked = set(memo.get("asked", ()))
+            for index, call in enumerate(self.journal.recall_calls(step_id)):
+                (self.trace.observe if index in asked else self.trace.add)(replace(call))
+            self.trace.run.usage.extend(self.journal.recall_usage(step_id))
+            for key, inner_id in memo.get("inner", ()):
+                self._names.reserve(key, inner_id)
+                if inner := self.journal.recall(inner_id):
+                    await self._restore(Step(inner.name, inner.type, inner_id), inner)
+            for score in memo.get("scores", ()):
+                await self.score(Score(**score))
+        finally:
+            current_span.reset(token)
+
+
+def _own_calls(span: Span) -> tuple[list[ToolCall], list[int]]:
+    """A step's calls, and the indexes of those that a model asked for but no `@tool` made."""
+    if not span.observed and not span.reported:
+        return span.executed, []
+    # Merging changes its arguments, and the whole run has yet to be merged.
+    executed, observed, reported = (
+        [replace(call) for call in calls] for calls in (span.executed, span.observed, span.reported)
+    )
+    calls = merge_tool_calls(executed, merge_asked(observed, reported), [])
+    made = {id(call) for call in executed}
+    return calls, [index for index, call in enumerate(calls) if id(call) not in made]
