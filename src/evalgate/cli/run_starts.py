@@ -1,14 +1,16 @@
 """The `evalgate runs` commands that start runs or wait for them."""
 
+import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from evalgate.cli.asking import AsJson, RunId, answer, ask
 from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
-from evalgate.cli.output import echo_error
+from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.run_text import comparison, run_summary
 from evalgate.cli.suite_input import read_json
 from evalgate.cli.workspace import flows_to_run
@@ -145,16 +147,17 @@ def ask_with_flows(
     app_flags: list[str] | None,
     question: Callable[[Backend], Awaitable[JsonObject]],
 ) -> JsonObject:
-    catalog = flows_to_run(settings, app_flags)
     reply: JsonObject = {}
 
     async def asked() -> None:
         async with open_backend(settings, catalog) as backend:
             reply.update(await question(backend))
 
-    # As in the gate, a flow that prints, exits or blocks the loop harms only its own run.
-    with Session() as session, routed_output(echo_error):
-        session.run(asked())
+    with _stdout_to_stderr():
+        catalog = flows_to_run(settings, app_flags)
+        # As in the gate, a flow that prints, exits or blocks the loop harms only its own run.
+        with Session() as session, routed_output(echo_error):
+            session.run(asked())
     if session.interrupted:
         raise typer.Exit(session.interrupted)
     return reply
@@ -165,6 +168,19 @@ def exit_code_of(statuses: Iterable[str]) -> ExitCode:
     if "failed" in seen:
         return ExitCode.FAILED
     return ExitCode.PASSED if seen <= {"succeeded"} else ExitCode.UNDECIDED
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What a flow's child process or C code prints would spoil --json."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        STDOUT.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _exit_code(runs: list[JsonObject], no_wait: bool) -> ExitCode:

@@ -58,8 +58,7 @@ def comparison(both: JsonObject) -> str:
 
 def delta_table(scores: list[JsonObject]) -> str:
     rows = [
-        (s["name"], _number(s["base"]), _number(s["candidate"]), _signed(s["delta"]))
-        for s in scores
+        (s["name"], _side(s, "base"), _side(s, "candidate"), _signed(s["delta"])) for s in scores
     ]
     return table(("SCORE", "BASE", "CANDIDATE", "DELTA"), rows) if rows else "Neither has scores."
 
@@ -77,6 +76,10 @@ def set_with_averages(eval_set: JsonObject) -> str:
     ]
     averages = table(("SCORE", "AVERAGE", "COUNT"), rows) if rows else "It has no scores."
     return f"{set_summary(eval_set)}\n{averages}"
+
+
+def _side(difference: JsonObject, side: str) -> str:
+    return _number(difference.get(f"{side}Categories") or difference[side])
 
 
 def _kind(run: JsonObject) -> str:
