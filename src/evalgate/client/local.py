@@ -4,13 +4,22 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform
 
+_END_A_SUITE_RUN = ("run_eval", "run_suite", "finish_run")
+
 
 class LocalBackend:
     def __init__(self, service: Service) -> None:
         self._service = service
 
     async def call(self, name: str, request: JsonObject, *, trusted: bool = False) -> Json:
-        return await perform(self._service, Caller(), name, request, trusted=trusted)
+        service = self._service
+        reply = await perform(service, Caller(), name, request, trusted=trusted)
+        # No worker is there to start the scorers of a suite's runs.
+        if name in _END_A_SUITE_RUN and reply.get("runId") and service.catalog.scorers():
+            from evalgate.service.events import announce_suite_run
+
+            await announce_suite_run(service, reply["runId"])
+        return reply
 
     async def close(self) -> None:
         await self._service.models.close()

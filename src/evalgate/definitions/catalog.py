@@ -10,6 +10,7 @@ from evalgate.definitions.agent import agent_from_wire
 from evalgate.definitions.flow import flow_from_wire
 from evalgate.graders.custom import check
 from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.tracebacks import is_project_file
@@ -47,6 +48,9 @@ class Catalog:
     def flows(self) -> list[Flow]:
         """Each `@flow` once, however many modules import it."""
         return list(dict.fromkeys(flow for _, flow in self._members(Flow)))
+
+    def scorers(self) -> list[Flow]:
+        return [f for f in self.flows() if any(each.event == RUN_FINISHED for each in f.triggers)]
 
     def find_tool(self, name: str) -> Callable[..., Any] | None:
         tools = [

@@ -52,6 +52,12 @@ class Metering:
                     suite, case, whole=whole, repeats=repeats, all_repeats=all_repeats
                 )
 
+    def enter_aftermath(self) -> None:
+        """What follows the cases is not recorded, but keeps to the budget and to being offline."""
+        offline = bool(self.shelf and self.shelf.offline)
+        kind = _OfflineMeter if offline else AttemptMeter
+        enter_meter(kind(None, 0, self.budget, offline=offline))
+
 
 @dataclass
 class _Call:
@@ -190,3 +196,8 @@ class AttemptMeter:
                 else:
                     lacking.add(call.asked.key)
         return not (lacking or is_masked or self.denials)
+
+
+class _OfflineMeter(AttemptMeter):
+    def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
+        raise Aborted(f"--replay calls no model, and a scorer's call to {model} is never recorded")

@@ -13,6 +13,7 @@ from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Converged, Planner
+from evalgate.pipeline.scorers import run_scorers
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
@@ -97,6 +98,9 @@ class Invocation:
             _require_model_used(list(jobs.values()))
         if metering:
             review(metering, self._settings, self._selection, workspace, jobs, self._results)
+        await run_scorers(
+            self._settings, workspace.catalog, metering, self._results, self._observer
+        )
 
     async def _converge(
         self, workspace: Workspace, planner: Planner

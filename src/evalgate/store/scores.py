@@ -12,7 +12,7 @@ from evalgate.store.tables.runs import scores
 def score_row(
     account: str, run_id: str, score: JsonObject, *, scorer: str | None = None, once: bool = False
 ) -> JsonObject:
-    """`score` is in its wire form, and masked. `once` is per name, scored run and scorer."""
+    """`score` is in its wire form, and masked. `once` is per name and scored run."""
     return {
         "id": new_id("score"),
         "account": account,
@@ -26,7 +26,7 @@ def score_row(
         "source": score["source"],
         "scorer": scorer,
         "step": score.get("step"),
-        "once_key": name_key(ascii((run_id, score["name"], scorer))) if once else None,
+        "once_key": name_key(ascii((run_id, score["name"]))) if once else None,
         "created_at": time.time(),
     }
 

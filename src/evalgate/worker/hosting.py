@@ -10,7 +10,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.backends import open_service
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import Unavailable
-from evalgate.service import jobs
+from evalgate.service import events, jobs
 from evalgate.service.context import Service
 from evalgate.worker.queue import DurableQueue
 
@@ -36,6 +36,7 @@ async def hosted_service(
         return queue
 
     service = open_service(settings, catalog, make_queue)
+    await asyncio.to_thread(events.register_scorers, service)
     await asyncio.to_thread(queue.start, works=works)
     sweeping = asyncio.create_task(_sweep(service))
     try:

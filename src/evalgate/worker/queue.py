@@ -20,10 +20,10 @@ from evalgate.service.context import Service
 from evalgate.store.columns import new_id
 from evalgate.worker.heartbeat import Heartbeat
 
-_QUEUE = "jobs"
+_HEAVY, _LIGHT = "jobs", "light_jobs"
 # DBOS runs only what its own version queued, so this must not follow evalgate's.
 _APPLICATION_VERSION = "1"
-_JOBS_AT_ONCE = 4
+_JOBS_AT_ONCE = {_HEAVY: 4, _LIGHT: 64}
 _POLL_SECONDS = 0.1
 _ENQUEUE_SECONDS = 30
 _MAX_RETRY_SECONDS = 10
@@ -85,11 +85,12 @@ class DurableQueue:
                     "log_level": "ERROR",
                 }
             )
-            DBOS.listen_queues([_QUEUE] if works else [])
+            DBOS.listen_queues(list(_JOBS_AT_ONCE) if works else [])
             DBOS.launch()
-            DBOS.register_queue(
-                _QUEUE, worker_concurrency=_JOBS_AT_ONCE, polling_interval_sec=_POLL_SECONDS
-            )
+            for name, limit in _JOBS_AT_ONCE.items():
+                DBOS.register_queue(
+                    name, worker_concurrency=limit, polling_interval_sec=_POLL_SECONDS
+                )
         except (dbos_errors.DBOSException, SQLAlchemyError) as error:
             raise ConfigError(
                 f"the queue cannot start in {store.label}: {shorten(str(error), 400)}"
@@ -119,8 +120,9 @@ class DurableQueue:
             self._queued.popitem(last=False)
 
     def _insert(self, job: str, key: str, payload: JsonObject) -> None:
+        queue = _LIGHT if job in jobs.LIGHT_JOBS else _HEAVY
         with SetWorkflowID(key):
-            DBOS.enqueue_workflow(_QUEUE, self._workflow, job, payload)
+            DBOS.enqueue_workflow(queue, self._workflow, job, payload)
 
     def _wait_for(self, job: str, payload: JsonObject) -> None:
         # In an empty context, or DBOS would take what the job does for part of this workflow.

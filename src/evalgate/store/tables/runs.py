@@ -114,6 +114,8 @@ runs = Table(
     Column("ended_at", Double),
     # The job that owes this run, until it ends.
     Column("job_key", Text),
+    # How often a job has taken it up. Only the latest to do so may write to it.
+    Column("attempt", Integer, nullable=False, default=1),
     # The run's finished event: when it was closed, until its subscribers have been started.
     Column("unannounced_since", Double),
     # Any of eventName, eventId and fork.
@@ -126,6 +128,7 @@ runs = Table(
     Index("runs_by_name", "account", "name_key", "started_at"),
     Index("runs_by_status", "status", "account", "started_at"),
     Index("runs_by_eval_set", "eval_set_id"),
+    Index("runs_by_job", "job_key"),
     Index("runs_by_announcement", "unannounced_since"),
 )
 
@@ -181,6 +184,14 @@ outbox = Table(
     Column("data", JsonText, nullable=False),
     Index("outbox_by_time", "due_at"),
     Index("outbox_by_run", "run_id"),
+)
+
+# Jobs that a process with no durable queue is doing itself, which workers leave alone meanwhile.
+holds = Table(
+    "holds",
+    metadata,
+    Column("job_key", Text, primary_key=True),
+    Column("until", Double, nullable=False),
 )
 
 # The flows that subscribe to finished runs. None hears of a run that ended before it was added.

@@ -32,6 +32,11 @@ def upgrade() -> None:
     )
     op.create_index("datasets_by_name", "datasets", ["account", "name_key"], unique=True)
     op.create_table(
+        "holds",
+        Column("job_key", Text, primary_key=True),
+        Column("until", Double, nullable=False),
+    )
+    op.create_table(
         "outbox",
         Column("id", Text, primary_key=True),
         Column("account", Text, nullable=False),
@@ -167,6 +172,7 @@ def upgrade() -> None:
         Column("started_at", Double, nullable=False),
         Column("ended_at", Double),
         Column("job_key", Text),
+        Column("attempt", Integer, nullable=False),
         Column("unannounced_since", Double),
         Column("origin", Text, nullable=False),
         Column("summary", Text, nullable=False),
@@ -175,6 +181,7 @@ def upgrade() -> None:
     op.create_index("runs_by_announcement", "runs", ["unannounced_since"])
     op.create_index("runs_by_case", "runs", ["suite_run_id", "case_key", "repeat"], unique=True)
     op.create_index("runs_by_eval_set", "runs", ["eval_set_id"])
+    op.create_index("runs_by_job", "runs", ["job_key"])
     op.create_index("runs_by_name", "runs", ["account", "name_key", "started_at"])
     op.create_index("runs_by_status", "runs", ["status", "account", "started_at"])
     op.create_index("runs_by_time", "runs", ["account", "started_at", "id"])

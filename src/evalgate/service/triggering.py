@@ -1,0 +1,95 @@
+"""Starts runs on request: of one flow, or of every flow that subscribes to an event."""
+
+import asyncio
+from collections.abc import Callable
+
+from sqlalchemy import Connection
+
+from evalgate.schema.events import RUN_FINISHED
+from evalgate.schema.jsonvalue import Json, JsonObject, canonical, strict_json, utf8_size
+from evalgate.schema.limits import MAX_CASE_BYTES, MIB
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.secrets import MARKER, mask, mask_json
+from evalgate.service import quota
+from evalgate.service.context import Caller, Service
+from evalgate.service.events import fan_out
+from evalgate.service.starting import Start, app_of, create_runs, launch, require_flow
+from evalgate.store import lifecycle
+from evalgate.store.columns import name_key, new_id
+
+# Gives the reply, and the runs that were created.
+_Begin = Callable[[Connection], tuple[JsonObject, list[str]]]
+
+
+async def trigger_workflow(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    def begin(connection: Connection) -> tuple[JsonObject, list[str]]:
+        name = request["name"]
+        flow = require_flow(service, connection, caller.account, name, request.get("app"))
+        event_name = request.get("eventName") or flow.name
+        origin = _labels(request) | {"eventName": event_name}
+        start = Start(runnable(request.get("input"), "input"), origin=origin)
+        ids = create_runs(connection, caller.account, flow, [start])
+        reply = {"workflow": flow.name, "app": app_of(flow), "eventName": mask(event_name)}
+        return reply | {"runId": ids[0]}, ids
+
+    return await _once(service, caller, request, ("flow", request.get("app")), begin)
+
+
+async def send_event(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    if request["name"] == RUN_FINISHED:
+        raise Invalid(f"the event {RUN_FINISHED} is sent only by a run that has finished.")
+
+    def begin(connection: Connection) -> tuple[JsonObject, list[str]]:
+        event_id = new_id("event")
+        origin = _labels(request) | {"eventName": request["name"], "eventId": event_id}
+        start = Start(runnable(request.get("data"), "data"), trigger_kind="event", origin=origin)
+        started = fan_out(service, connection, caller.account, start, request.get("targetApp"))
+        ids = [run_id for _, run_id in started]
+        triggered = [{"workflow": f.name, "app": f.app, "runId": run_id} for f, run_id in started]
+        first = ids[0] if ids else None
+        return {"eventId": event_id, "runId": first, "woke": 0, "triggered": triggered}, ids
+
+    reply = await _once(service, caller, request, ("event",), begin)
+    return reply | {"eventId": None} if reply["deduped"] else reply
+
+
+def runnable(given: Json, field: str) -> Json:
+    """A run reads its input back from the store, where a secret would be masked."""
+    value = strict_json({} if given is None else given, field)
+    stored = canonical(mask_json(value))
+    if utf8_size(stored) > MAX_CASE_BYTES:
+        raise Invalid(f"{field}: it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
+    if MARKER in stored:
+        raise Invalid(
+            f"{field}: it holds a secret, which is stored masked and so cannot be run. "
+            "Let the flow read the secret from its environment.",
+            "MASKED_VALUE",
+        )
+    return value
+
+
+def _labels(request: JsonObject) -> JsonObject:
+    return {key: request[key] for key in ("tags", "session") if request.get(key)}
+
+
+async def _once(
+    service: Service, caller: Caller, request: JsonObject, scope: tuple[Json, ...], begin: _Begin
+) -> JsonObject:
+    """A repeat of a `dedupeId` starts nothing, and is told what the first one started."""
+    dedupe_id = request.get("dedupeId")
+    key = dedupe_id and name_key(ascii((caller.account, scope, request["name"], dedupe_id)))
+
+    def write() -> tuple[JsonObject, list[str]]:
+        with service.store.write(quota.subject(caller.account)) as connection:
+            if key and (earlier := lifecycle.receipt(connection, key)):
+                return earlier | {"deduped": True}, []
+            reply, ids = begin(connection)
+            if ids:
+                quota.reserve(connection, caller, ids[0])
+            if key:
+                lifecycle.insert_receipt(connection, key, reply)
+        return reply | {"deduped": False}, ids
+
+    reply, ids = await asyncio.to_thread(write)
+    await launch(service, caller.account, ids)
+    return reply
