@@ -1,5 +1,7 @@
 """`client.workflows` and `client.events`: the two ways to start a live run."""
 
+from collections.abc import Mapping
+
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.secrets import mask_json
 from evalgate.sdk.connection import Connection, given
@@ -18,9 +20,12 @@ class Workflows:
         *,
         event_name: str | None = None,
         dedupe_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Reply:
         """Starts a flow, and gives the `run_id`. A flow that names no app is in "default"."""
-        request = given(app=app, name=name, input=input, event_name=event_name, dedupe_id=dedupe_id)
+        request = given(
+            app=app, name=name, input=input, event_name=event_name, dedupe_id=dedupe_id, tags=tags
+        )
         return self._connection.call("trigger_workflow", mask_json(request))
 
 
@@ -35,8 +40,18 @@ class Events:
         *,
         app: str | None = None,
         target_app: str | None = None,
+        session: str | None = None,
         dedupe_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Reply:
         """Starts each flow whose trigger matches. They are under `triggered`."""
-        request = given(name=name, data=data, app=app, target_app=target_app, dedupe_id=dedupe_id)
+        request = given(
+            name=name,
+            data=data,
+            app=app,
+            target_app=target_app,
+            session=session,
+            dedupe_id=dedupe_id,
+            tags=tags,
+        )
         return self._connection.call("send_event", mask_json(request))
