@@ -66,7 +66,7 @@ async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0
 async def enqueue_owed(service: Service, run_id: str | None = None) -> None:
     """What one run has left untried, or all that is due."""
 
-    def owed() -> Sequence[Row[Any]]:
+    def owed() -> Sequence[Row[Any, Any]]:
         with service.store.read() as connection:
             if run_id:
                 return outbox.untried_deliveries(connection, run_id)

@@ -96,8 +96,9 @@ class StoredJournal(Journal):
     async def record(
         self, step: Step, usage: list[Usage], calls: list[ToolCall], effect: Effect | None
     ) -> None:
-        entries = [(step_record(step) | {"usage": [*map(usage_record, usage)]}, False)]
-        entries += [(call_record(call) | {"step": entries[0][0]["id"]}, True) for call in calls]
+        own: JsonObject = step_record(step) | {"usage": [*map(usage_record, usage)]}
+        entries = [(own, False)]
+        entries += [(call_record(call) | {"step": own["id"]}, True) for call in calls]
         rows = [
             {
                 "run_id": self.run_id,

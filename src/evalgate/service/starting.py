@@ -92,7 +92,7 @@ def create_runs(
     alone = len(starts) == 1 or not all(start.shadow for start in starts)
     job, share = (_ONE, 1) if alone else (_MANY, share)
     keys = [new_id(job) for _ in range(0, len(starts), share)]
-    shared = {
+    shared: JsonObject = {
         "account": account,
         "target_name": flow.name,
         "name_key": name_key(flow.name),

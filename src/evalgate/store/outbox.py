@@ -20,11 +20,11 @@ def delivery_by_id(connection: Connection, delivery_id: str) -> Row[Any] | None:
     return connection.execute(select(outbox).where(outbox.c.id == delivery_id)).first()
 
 
-def due_deliveries(connection: Connection) -> Sequence[Row[Any]]:
+def due_deliveries(connection: Connection) -> Sequence[Row[Any, Any]]:
     return connection.execute(_KEYS.where(outbox.c.due_at <= time.time())).all()
 
 
-def untried_deliveries(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
+def untried_deliveries(connection: Connection, run_id: str) -> Sequence[Row[Any, Any]]:
     untried = (outbox.c.attempts == 0) & outbox.c.due_at.is_not(None)
     return connection.execute(_KEYS.where(outbox.c.run_id == run_id, untried)).all()
 
