@@ -22,7 +22,7 @@ def run_reply(run: Row[Any]) -> JsonObject:
         "status": run.status,
         "triggerKind": run.trigger_kind,
         "shadow": run.shadow,
-        "attempt": 1,
+        "attempt": run.attempt,
         "errorCount": int(run.status == FAILED),
         "error": {"message": problem, "stack": summary.get("traceback")} if problem else None,
         "stepCount": run.step_count,
