@@ -2,6 +2,9 @@
 
 import httpx
 import pytest
+from support.server import wait_until
+
+from evalgate import Client
 
 pytestmark = pytest.mark.slow
 
@@ -79,3 +82,25 @@ def test_what_cannot_take_effect_on_the_server_is_misconfiguration(project, serv
     done = project.gate()
     assert done.code == 2
     assert "fixtures cannot wrap" in done.output
+
+
+def test_a_servers_scorer_grades_uploaded_runs_once(project, serve):
+    scorers = project.write(
+        "server/scorers.py",
+        """
+        from evalgate import RUN_FINISHED, flow
+
+        @flow("grade", triggers=[{"event": RUN_FINISHED, "if": "event.data.workflow == 'bot'"}])
+        async def grade(ctx):
+            await ctx.score("size", len(ctx.event.data["output"]), run_id=ctx.event.data["runId"])
+        """,
+    )
+    server = serve(apps=[str(scorers)])
+    project.suite(HERE % ["one", "three"])
+    env = {"EVALGATE_API_KEY": server.key}
+    assert project.gate("--url", server.url, stored=True, env=env).code == 0
+    with Client(server.url, server.key) as client:
+        wait_until(lambda: len(client.runs.list(score_name="size").runs) == 2)
+        scored = client.runs.list(score_name="size").runs
+        scores = [(s.value, s.scorer) for run in scored for s in client.runs.scores(run.id)]
+    assert sorted(scores) == [(3, "grade"), (5, "grade")]
