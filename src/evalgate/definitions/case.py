@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evalgate.definitions.toolmocks import read_tool_mocks
+from evalgate.definitions.toolmocks import read_checkpoint, read_tool_mocks
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -12,9 +12,18 @@ from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Expected
 from evalgate.schema.text import shorten
 
-_ARGUMENTS = ("name", "variables", "messages", "tool_mocks", "expected", "expect", "tags")
+_ARGUMENTS = (
+    "name",
+    "variables",
+    "messages",
+    "tool_mocks",
+    "checkpoint",
+    "expected",
+    "expect",
+    "tags",
+)
 _WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
-_INPUT_KEYS = ("variables", "messages", "toolMocks")
+_INPUT_KEYS = ("variables", "messages", "toolMocks", "checkpoint")
 _EXPECTED_KEYS = ("text", "json", "facts")
 
 
@@ -35,6 +44,7 @@ class Case:
     """One input to a target, with what is expected of the run."""
 
     __slots__ = (
+        "checkpoint",
         "expect",
         "expected",
         "messages",
@@ -52,6 +62,7 @@ class Case:
         variables: Mapping[str, Any] | None = None,
         messages: Sequence[Mapping[str, Any]] | None = None,
         tool_mocks: Sequence[Mapping[str, Any]] | None = None,
+        checkpoint: Mapping[str, Any] | None = None,
         expected: Json = None,
         expect: Iterable[Grader | Mapping[str, Any]] = (),
         tags: Iterable[str] = (),
@@ -67,6 +78,7 @@ class Case:
             self.variables = _variables(variables)
             self.messages = _messages(messages)
             self.tool_mocks = read_tool_mocks(tool_mocks)
+            self.checkpoint = read_checkpoint(checkpoint)
             self.expected = _expected(expected)
             self.expect = as_graders(expect, "expect")
             self.tags = _tags(tags)
@@ -100,6 +112,7 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
         variables=given.get("variables"),
         messages=given.get("messages"),
         tool_mocks=given.get("toolMocks"),
+        checkpoint=given.get("checkpoint"),
         expected=expected,
         expect=() if wire.get("expect") is None else wire["expect"],
         tags=() if wire.get("tags") is None else wire["tags"],
@@ -109,7 +122,7 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
 
 
 def case_input(case: Case) -> JsonObject:
-    given = {"variables": case.variables, "messages": case.messages}
+    given = {"variables": case.variables, "messages": case.messages, "checkpoint": case.checkpoint}
     wire = {key: value for key, value in given.items() if value}
     return wire if case.tool_mocks is None else wire | {"toolMocks": case.tool_mocks}
 

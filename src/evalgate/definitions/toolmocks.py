@@ -1,4 +1,4 @@
-"""A case's tool mocks, in their wire form."""
+"""A case's tool mocks and checkpoint, in their wire form."""
 
 from evalgate.definitions.fields import Fields, inside, is_text
 from evalgate.schema.errors import DefinitionError
@@ -21,6 +21,20 @@ def read_tool_mocks(given: object) -> list[JsonObject] | None:
                 mocks.append(_mock(Fields(entry, "a mock")))
         converted: list[JsonObject] = strict_json(mocks, "tool_mocks")
     return converted
+
+
+def read_checkpoint(given: object) -> JsonObject | None:
+    """Where in which run a captured case was frozen."""
+    if given is None:
+        return None
+    with inside("input.checkpoint", "checkpoint"):
+        fields = Fields(given, "it")
+        index = fields.take(
+            "forkMessageIndex", lambda v: type(v) is int and v >= 0, "0 or more", required=True
+        )
+        sources = fields.labels("sourceExecutionId", "sourceConversationId")
+        fields.finish()
+    return {"forkMessageIndex": index, **sources}
 
 
 def _mock(fields: Fields) -> JsonObject:
