@@ -24,6 +24,7 @@ class scored(Grader):
         score = own.get(self.name)
         if score is None and own:
             happened = f"the run recorded only {shorten(', '.join(own))}"
+            happened += ". A deferred scorer runs after grading, so it cannot gate."
         elif score is None:
             happened = "the run recorded no score. Call ctx.score or ctx.asserts in its @flow."
         elif score.value is None:

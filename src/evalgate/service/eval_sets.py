@@ -43,10 +43,13 @@ def get_eval_set(service: Service, caller: Caller, request: JsonObject) -> JsonO
 
 
 def compare_eval_sets(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    """Unless they are named, the candidate is the newest set and the base the one before it."""
+    """Unless named by id or label, the candidate is the newest set and the base the next."""
     with service.store.read() as connection:
         dataset = find_dataset(connection, caller.account, request["id"])
         sets = {row.id: row for row in eval_sets.newest_first(connection, dataset.id)}
+        labelled = {row.label: row.id for row in reversed(sets.values()) if row.label not in sets}
+        named = {side: request.get(side) for side in ("base", "candidate")}
+        request = {side: labelled.get(name, name) for side, name in named.items() if name}
         base, candidate = (
             _reply(connection, sets[set_id]) for set_id in _pair(dataset.name, list(sets), request)
         )
