@@ -14,11 +14,11 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.datasets import find_dataset
 from evalgate.service.run_records import timestamp
 from evalgate.service.score_totals import differences, totals_by_name
-from evalgate.service.starting import Start, create_runs, launch, require_flow
+from evalgate.service.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.store import datasets, eval_sets
+from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
 
-_UNFINISHED = ("queued", "running")
-_FINISHED = ("succeeded", "failed", "cancelled")
+_FINISHED = (SUCCEEDED, FAILED, CANCELLED)
 
 
 async def run_dataset_eval(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
@@ -90,7 +90,7 @@ def _begin(service: Service, caller: Caller, request: JsonObject) -> tuple[str, 
         fields = {
             "account": account,
             "workflow": flow.name,
-            "app": flow.app,
+            "app": app_of(flow),
             "label": mask_json(request.get("label")),
             "run_count": len(items),
         }
@@ -111,7 +111,7 @@ def _begin(service: Service, caller: Caller, request: JsonObject) -> tuple[str, 
 
 
 def _reply(connection: Connection, row: Row[Any]) -> JsonObject:
-    counts = dict.fromkeys(_UNFINISHED + _FINISHED, 0) | eval_sets.status_counts(connection, row.id)
+    counts = dict.fromkeys(UNFINISHED + _FINISHED, 0) | eval_sets.status_counts(connection, row.id)
     finished = sum(counts[status] for status in _FINISHED)
     return {
         "id": row.id,
