@@ -145,6 +145,13 @@ class Suites:
         """The cases, written outside the repository, that an ensure replaced."""
         return self._connection.call("list_archived", {"id": suite_id})
 
+    def get_coverage(
+        self, suite_id: str, *, cached: bool = False, judge_model: str | None = None
+    ) -> Reply:
+        """Which of the target's tools and clauses are exercised. `cached` never calls a model."""
+        request = given(id=suite_id, cached=cached, judge_model=judge_model)
+        return self._connection.call("get_coverage", request)
+
     def restore(self, suite_id: str, names: Iterable[str] | None = None) -> Reply:
         """Brings back the archived cases of these names, or all of them."""
         if names is not None:

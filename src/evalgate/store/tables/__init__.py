@@ -3,10 +3,19 @@
 Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
 """
 
-from evalgate.store.tables import datasets, runs, server, suites
+from evalgate.store.tables import coverage, datasets, runs, server, suites
 from evalgate.store.tables.base import metadata
 
-__all__ = ["REVISION", "VERSION_TABLE", "datasets", "metadata", "runs", "server", "suites"]
+__all__ = [
+    "REVISION",
+    "VERSION_TABLE",
+    "coverage",
+    "datasets",
+    "metadata",
+    "runs",
+    "server",
+    "suites",
+]
 
 REVISION = "0001"
 # Not Alembic's default, which the team's own application may use in the same database.

@@ -37,6 +37,12 @@ def upgrade() -> None:
         Column("until", Double, nullable=False),
     )
     op.create_table(
+        "inventories",
+        Column("account", Text, primary_key=True),
+        Column("content_hash", Text, primary_key=True),
+        Column("clauses", Text, nullable=False),
+    )
+    op.create_table(
         "outbox",
         Column("id", Text, primary_key=True),
         Column("account", Text, nullable=False),
