@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalgate.cli import suite_cases, suite_coverage, suite_runs
+from evalgate.cli import suite_cases, suite_coverage, suite_export, suite_runs
 from evalgate.cli.asking import AsJson, SuiteRef, answer, ask
 from evalgate.cli.options import Cwd, Db, Url
 from evalgate.cli.suite_input import Graders, read_cases, read_graders, require_changes
@@ -22,6 +22,7 @@ from evalgate.schema.text import plural, quote
 commands = typer.Typer(help="List, edit and run saved suites.")
 commands.add_typer(suite_cases.commands)
 commands.add_typer(suite_runs.commands)
+commands.add_typer(suite_export.commands)
 commands.add_typer(suite_coverage.commands)
 
 _Description = Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")]

@@ -1,6 +1,8 @@
 """`client.evals.suites`: saved suites, by id."""
 
 from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 from evalgate.client.backend import Backend
@@ -12,6 +14,7 @@ from evalgate.client.cases import (
     wire_graders,
     with_graders,
 )
+from evalgate.client.export import export_cases
 from evalgate.client.running import run_key
 from evalgate.definitions.suite import GraderList, ToolMode
 from evalgate.graders.base import camel_case
@@ -140,6 +143,30 @@ class Suites:
             return await finished(backend, reply) if wait else reply
 
         return self._connection.run(run)
+
+    def export(
+        self,
+        suite_id: str,
+        path: str | PathLike[str],
+        *,
+        all: bool = False,
+        archived: bool = False,
+        overwrite: bool = False,
+        allow_masked: bool = False,
+    ) -> Reply:
+        """Merges the cases written outside the repository into a JSON, JSON Lines or YAML file."""
+        file = Path(path).expanduser().absolute()
+        return self._connection.run(
+            lambda backend: export_cases(
+                backend,
+                suite_id,
+                file,
+                every=all,
+                archived=archived,
+                overwrite=overwrite,
+                allow_masked=allow_masked,
+            )
+        )
 
     def archived(self, suite_id: str) -> Reply:
         """The cases, written outside the repository, that an ensure replaced."""

@@ -13,6 +13,7 @@ from evalgate.service.saved import (
     definitions_lock,
     differing_keys,
     full_case,
+    own_graders,
     suite_graders,
 )
 from evalgate.store import cases, suites, targets
@@ -98,12 +99,13 @@ def _replaced(
     """The cases authored elsewhere, less those that the repo has since taken in."""
     authored = edits_of(connection, saved).authored
     in_repo = {case.ensured_hash for case in wanted} if authored else set()
-    readings = (suite_graders(saved), settings.get("graders", []))
-    return [
-        case
-        for case in authored
-        if in_repo.isdisjoint(content_hash(full_case(case, shared)) for shared in readings)
-    ]
+    before, after = suite_graders(saved), settings.get("graders", [])
+
+    def readings(case: Row[Any]) -> list[JsonObject]:
+        exported = case.definition | {"expect": after + own_graders(case, before)}
+        return [full_case(case, before), full_case(case, after), exported]
+
+    return [case for case in authored if in_repo.isdisjoint(map(content_hash, readings(case)))]
 
 
 def _preview(

@@ -37,6 +37,15 @@ def full_case(case: Row[Any], shared: list[JsonObject]) -> JsonObject:
     return definition
 
 
+def own_graders(case: Row[Any], shared: list[JsonObject]) -> list[JsonObject]:
+    """What the case must list in a repo, where the suite's graders always come first."""
+    own: list[JsonObject] = list(case.definition["expect"])
+    for grader in () if case.inherits else map(canonical, shared):
+        if grader in (listed := [canonical(each) for each in own]):
+            del own[listed.index(grader)]
+    return own
+
+
 def case_reply(case: Row[Any], shared: list[JsonObject]) -> JsonObject:
     only_inherited = case.inherits and not case.definition["expect"]
     return {

@@ -127,7 +127,9 @@ class _CaseBuilder:
         for key, wanted in (("name", self.name), ("expected", self.expected)):
             if column := find_column(wanted, row):
                 wire[key] = wire.pop(column)
-        wire["name"] = _name(wire.get("name"))
+        # This shape is exact, so that an exported name comes back with its spaces.
+        if not (isinstance(wire.get("name"), str) and wire["name"].strip()):
+            wire["name"] = _name(wire.get("name"))
         wire["tags"] = _tags(wire.get("tags"))
         wire["expect"] = self.with_shared(row.get("expect"))
         return case_from_wire(wire), row.get("expect")
@@ -137,7 +139,9 @@ class _CaseBuilder:
         if keys not in self.layouts:
             self.layouts[keys] = assign_columns(row, self.name, self.expected, self.variables)
         columns = self.layouts[keys]
-        refuse_misplaced(row, (columns.expected, *self.mapped))
+        refuse_misplaced(
+            row, (columns.expected, columns.tool_mocks, columns.messages, *self.mapped)
+        )
         variables = {variable: row[column] for variable, column in columns.variables.items()}
         messages = _cell(row, columns.messages)
         if columns.messages and isinstance(row[columns.messages], str | int | float):

@@ -13,9 +13,12 @@ _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 
 
 def read_rows(
-    file: Path, columns: Collection[str] = ("name", "expected", "tags")
+    file: Path,
+    columns: Collection[str] = ("name", "expected", "tags"),
+    *,
+    allow_empty: bool = False,
 ) -> Iterator[tuple[int, JsonObject]]:
-    """Yields at least one row, or raises DefinitionError.
+    """Yields at least one row, unless `allow_empty`, or raises DefinitionError.
 
     `columns` are names that a table's header may hold; they tell it from a title above it.
     """
@@ -33,7 +36,7 @@ def read_rows(
             yield line, row
     except Fault as fault:
         raise located(file, fault.line, fault) from None
-    if not count:
+    if not count and not allow_empty:
         raise located(file, None, "the file holds no cases, so nothing would be checked. Add one.")
 
 

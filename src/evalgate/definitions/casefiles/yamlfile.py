@@ -27,7 +27,7 @@ from evalgate.schema.text import shorten
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_CORE}str")
 _VALUE_TAGS = tuple(_CORE + kind for kind in ("int", "float", "bool", "null"))
@@ -190,7 +190,7 @@ def _scalar(event: Any, line: int) -> Json:
         return text
     if text in _WORDS:
         return _WORDS[text]
-    if number := _NUMBER.fullmatch(text):
+    if number := NUMBER.fullmatch(text):
         try:
             return finite_float(text) if number.lastindex else int(text)
         except ValueError:

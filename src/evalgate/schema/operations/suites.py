@@ -26,6 +26,7 @@ OPERATIONS: dict[str, Operation] = {
     "restore_cases": Operation(
         "POST", f"{_SUITE}/archived/restore", "archive", "suites.RestoreCases", WRITE
     ),
+    "export_cases": Operation("GET", f"{_SUITE}/export", "export", "export.ExportCases", READ),
     "ensure_flow": Operation(
         "POST", "/v1/flows/ensure", "targets", "targets.EnsureFlow", DEPLOY, idempotent=True
     ),
