@@ -36,7 +36,7 @@ def newest_first(connection: Connection, dataset_id: str) -> Sequence[Row[Any]]:
 
 def status_counts(connection: Connection, set_id: str) -> dict[str, int]:
     query = select(runs.c.status, func.count()).where(runs.c.eval_set_id == set_id)
-    return dict(connection.execute(query.group_by(runs.c.status)).tuples().all())
+    return {row[0]: row[1] for row in connection.execute(query.group_by(runs.c.status))}
 
 
 def score_totals(connection: Connection, set_id: str) -> Sequence[Row[Any]]:

@@ -24,7 +24,7 @@ _LIGHT_COLUMNS = (
 
 def run_by_id(connection: Connection, account: str, run_id: str) -> Row[Any] | None:
     query = select(*_LIGHT_COLUMNS, runs.c.detail).where(equals(runs.c.id, run_id))
-    run = connection.execute(query).first()
+    run: Any = connection.execute(query).first()
     return run if run and run.account == account else None
 
 
