@@ -8,6 +8,7 @@ from evalgate import Case, contains, define_eval, load_cases, no_error
 from evalgate.schema.errors import ConfigError, DefinitionError
 
 MOCKS = [{"toolName": "look_up", "output": {"zip": "0123", "open": "no", "on": "2024-01-02"}}]
+CHECKPOINT = {"forkMessageIndex": 0, "sourceExecutionId": "run_1"}
 
 
 def suite_of(*cases):
@@ -18,7 +19,13 @@ def suite_of(*cases):
 @pytest.fixture
 def grown(client):
     suite_id = client.evals.ensure(suite_of()).suite_id
-    added = Case("added", variables={"q": "1e3"}, tool_mocks=MOCKS, expect=[contains("x")])
+    added = Case(
+        "added",
+        variables={"q": "1e3"},
+        tool_mocks=MOCKS,
+        checkpoint=CHECKPOINT,
+        expect=[contains("x")],
+    )
     client.evals.suites.add_cases(suite_id, [added])
     return suite_id
 
@@ -35,7 +42,11 @@ def test_the_next_converge_takes_exported_cases_over(client, grown, tmp_path, na
     assert suites.export(grown, file).unchanged == reply.added
     suite = suite_of(*load_cases(file))
     case = suite.definition["cases"][1]
-    assert case["input"] == {"variables": {"q": "1e3"}, "toolMocks": MOCKS}
+    assert case["input"] == {
+        "variables": {"q": "1e3"},
+        "toolMocks": MOCKS,
+        "checkpoint": CHECKPOINT,
+    }
     assert [grader["kind"] for grader in case["expect"]] == ["no_error", "contains"]
     assert client.evals.ensure(suite).archived == ["off"]
     assert suites.get(grown).drift == []

@@ -93,7 +93,7 @@ async def export_cases(
 
 def _row(definition: JsonObject) -> JsonObject:
     """In reading order. `input` is always there, since it marks the wire's shape."""
-    row = dict.fromkeys(_FIRST_KEYS) | {"input": {}} | definition
+    row: JsonObject = dict.fromkeys(_FIRST_KEYS) | {"input": {}} | definition
     return {key: value for key, value in row.items() if value not in (None, [])}
 
 
