@@ -5,7 +5,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalgate.cli import suite_cases, suite_coverage, suite_export, suite_runs
+from evalgate.cli import (
+    suite_capture,
+    suite_cases,
+    suite_coverage,
+    suite_export,
+    suite_growth,
+    suite_runs,
+)
 from evalgate.cli.asking import AsJson, SuiteRef, answer, ask
 from evalgate.cli.options import Cwd, Db, Url
 from evalgate.cli.suite_input import Graders, read_cases, read_graders, require_changes
@@ -21,7 +28,9 @@ from evalgate.schema.text import plural, quote
 
 commands = typer.Typer(help="List, edit and run saved suites.")
 commands.add_typer(suite_cases.commands)
+commands.add_typer(suite_capture.commands)
 commands.add_typer(suite_runs.commands)
+commands.add_typer(suite_growth.commands)
 commands.add_typer(suite_export.commands)
 commands.add_typer(suite_coverage.commands)
 

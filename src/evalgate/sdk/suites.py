@@ -21,6 +21,7 @@ from evalgate.graders.base import camel_case
 from evalgate.schema.errors import ConfigError, ExitCode, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.sdk.connection import Connection, given
+from evalgate.sdk.proposals import ProposalMethods
 from evalgate.sdk.reply import Reply
 from evalgate.targets.mocks import UnmatchedPolicy
 
@@ -28,7 +29,7 @@ from evalgate.targets.mocks import UnmatchedPolicy
 _KEEP: Any = ...
 
 
-class Suites:
+class Suites(ProposalMethods):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -167,6 +168,28 @@ class Suites:
                 allow_masked=allow_masked,
             )
         )
+
+    def preview_capture(self, execution_id: str) -> Reply:
+        """A stored run's `actions`, each with the `fork_message_index` that would grade it."""
+        return self._connection.call("preview_capture", {"executionId": execution_id})
+
+    def capture(
+        self,
+        suite_id: str,
+        execution_id: str,
+        *,
+        fork_message_index: int | None = None,
+        name: str | None = None,
+        expected: Json = None,
+        graders: GraderList | None = None,
+        notes: str | None = None,
+    ) -> Reply:
+        """Saves a stored run as a `case`. `graders` replace the suite's."""
+        fields = wire_fields(
+            {"name": name, "expected": expected, "graders": graders, "notes": notes}
+        )
+        point = given(id=suite_id, execution_id=execution_id, fork_message_index=fork_message_index)
+        return self._connection.call("capture_case", point | fields)
 
     def archived(self, suite_id: str) -> Reply:
         """The cases, written outside the repository, that an ensure replaced."""

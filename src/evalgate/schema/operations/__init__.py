@@ -1,8 +1,19 @@
 """Every operation, by name. The server, the clients and the service all read this one table."""
 
-from evalgate.schema.operations import coverage, datasets, durable, flow_runs, runs, suites
+from evalgate.schema.operations import (
+    capture,
+    coverage,
+    datasets,
+    durable,
+    flow_runs,
+    proposals,
+    runs,
+    suites,
+)
 from evalgate.schema.operations.base import Operation
 
 OPERATIONS: dict[str, Operation] = suites.OPERATIONS | runs.OPERATIONS
 OPERATIONS |= flow_runs.OPERATIONS | datasets.OPERATIONS | durable.OPERATIONS
 OPERATIONS |= coverage.OPERATIONS
+OPERATIONS |= capture.OPERATIONS
+OPERATIONS |= proposals.OPERATIONS

@@ -3,7 +3,7 @@
 Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
 """
 
-from evalgate.store.tables import coverage, datasets, runs, server, suites
+from evalgate.store.tables import coverage, datasets, proposals, runs, server, suites
 from evalgate.store.tables.base import metadata
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "coverage",
     "datasets",
     "metadata",
+    "proposals",
     "runs",
     "server",
     "suites",

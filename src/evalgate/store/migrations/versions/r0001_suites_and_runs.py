@@ -282,11 +282,34 @@ def upgrade() -> None:
         Column("name", Text, nullable=False),
     )
     op.create_table(
+        "matrix_cursors",
+        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), primary_key=True),
+        Column("position", Integer, nullable=False),
+    )
+    op.create_table(
         "outcomes",
         Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
         Column("grader_index", Integer, primary_key=True),
         Column("detail", Text, nullable=False),
     )
+    op.create_table(
+        "proposals",
+        Column("id", Text, primary_key=True),
+        Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("input_key", Text, nullable=False),
+        Column("status", Text, nullable=False),
+        Column("source", Text, nullable=False),
+        Column("accepted_case_id", Text),
+        Column("created_at", Double, nullable=False),
+        Column("resolved_at", Double),
+        Column("resolved_by", Text),
+        Column("rationale", Text, nullable=False),
+        Column("source_refs", Text, nullable=False),
+        Column("graders", Text, nullable=False),
+        Column("proposed_case", Text, nullable=False),
+    )
+    op.create_index("proposals_by_input", "proposals", ["suite_id", "input_key"], unique=True)
     op.create_table(
         "reviews",
         Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),

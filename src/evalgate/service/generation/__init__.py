@@ -1,0 +1,1 @@
+"""Has a model draft cases, and decides which of them are worth a review."""
