@@ -48,7 +48,7 @@ def draft(message, kind="none", value="", **fields):
 
 def author(*drafts):
     """Writes `drafts` and then new ones without end. Finds a case that says "vague" ungradeable."""
-    supply = itertools.chain(drafts, map(lambda n: draft(f"Order {n}?"), itertools.count()))
+    supply = itertools.chain(drafts, map(draft, map("Order {}?".format, itertools.count())))
 
     def reply(call):
         if "impartial experts" in call.text:
@@ -102,7 +102,7 @@ class Host:
 
 
 @pytest.fixture
-def host(environment, tmp_path, database_url):
+def host(database_url, environment, tmp_path):
     with asyncio.Runner() as runner:
         opened = Host(tmp_path, database_url, runner)
         yield opened
