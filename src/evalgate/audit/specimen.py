@@ -79,7 +79,10 @@ class Specimen:
         async def work() -> None:
             plan = self._plan
             await execute(
-                plan.target, self.run, plan.runtime, mocks_for(plan.suite, self._entry.case)
+                plan.target,
+                self.run,
+                plan.runtime,
+                mocks_for(plan.suite, self._entry.case, plan.target),
             )
             self._real.outcomes = await self._grade(self.run, self._checks)
             for mutation, run in broken_versions(self.run).items() if self._standing else ():

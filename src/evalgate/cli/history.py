@@ -151,6 +151,7 @@ def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
     attempt = attempt_from_record(result)
     status = attempt_status(attempt, policy)
     yield f"{status.upper()} {result['case']}  ({result['durationMs']:,.0f} ms)"
+    yield f"  execution: {result['id']}"
     yield from _fields(result, ("input", "expected", "context"), "  ")
     for span in sorted(result["steps"] + result["toolCalls"], key=lambda span: span["position"]):
         yield f"  {'tool call' if 'args' in span else 'step'} {span['name']}"

@@ -10,7 +10,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 _ITEM_KEYS = {"input", "expected", "metadata"}
 # What else a listed item has, so that one dataset's items can be imported into another.
 _LISTED_KEYS = {"id", "datasetId", "createdAt", "archived"}
-_CASE_INPUT_KEYS = {"variables", "messages", "toolMocks"}
+_CASE_INPUT_KEYS = {"variables", "messages", "toolMocks", "checkpoint"}
 
 
 def read_items(file: Path) -> list[JsonObject]:
@@ -41,7 +41,7 @@ def _from_row(row: JsonObject) -> JsonObject:
 
 
 def _from_case(case: Case, file: Path) -> JsonObject:
-    if case.tool_mocks:
+    if case.tool_mocks or case.checkpoint:
         raise located(
             file,
             case.source.line if case.source else None,

@@ -1,17 +1,36 @@
 """Which cases are replays, and whether their mocks can be served."""
 
+import sys
+
 from evalgate.definitions.case import Case
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
+from evalgate.targets.agent import Agent
 from evalgate.targets.base import Target
+from evalgate.targets.checkpoint import Checkpoint, frozen_mocks
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.mocks import Mocks
 from evalgate.targets.runtime import Runtime
 
+_OBSERVED_SDKS = ("openai", "anthropic", "google.genai")
 
-def mocks_for(suite: Suite, case: Case) -> Mocks | None:
+
+def is_replay(case: Case) -> bool:
+    return case.tool_mocks is not None or case.checkpoint is not None
+
+
+def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
     """Fresh mocks for one run, or None when the case runs its real tools."""
+    if case.checkpoint is not None:
+        return Checkpoint(
+            case.tool_mocks or (),
+            suite.recorded_tool_unmatched_policy,
+            case.messages,
+            resumes=isinstance(target, Agent),
+            next_step=suite.recorded_tool_mode == "next_step",
+        )
     if case.tool_mocks is None:
         return None
     return Mocks(case.tool_mocks, suite.recorded_tool_unmatched_policy)
@@ -19,15 +38,20 @@ def mocks_for(suite: Suite, case: Case) -> Mocks | None:
 
 def check_mocks(suite: Suite, entry: SuiteCase, target: Target, runtime: Runtime) -> None:
     """Refuses mocks that would not be served, since the real tool would then run."""
-    mocks = entry.case.tool_mocks or ()
-    if mocks and suite.recorded_tool_mode != "continue":
+    case = entry.case
+    mocks = case.tool_mocks or []
+    if case.checkpoint is not None:
+        # A target whose tools are all out of reach raises here, mocks or none.
+        target.intercepts(mocks[0]["toolName"] if mocks else "", runtime)
+    elif mocks and suite.recorded_tool_mode != "continue":
         raise DefinitionError(
             'its tool mocks are not served under "next_step". '
             'Set recorded_tool_mode="continue" on the suite.',
             path="input.toolMocks",
         )
+    needed = {mock["toolName"] for mock in _to_intercept(suite, case, target)}
     for index, mock in enumerate(mocks):
-        if not target.intercepts(mock["toolName"], runtime):
+        if mock["toolName"] in needed and not target.intercepts(mock["toolName"], runtime):
             cause = (
                 f"{target.name} has no tool of that name. Check its spelling."
                 if isinstance(target, DefinedTarget)
@@ -38,3 +62,16 @@ def check_mocks(suite: Suite, entry: SuiteCase, target: Target, runtime: Runtime
                 f"the mock for {shorten(mock['toolName'])!r} cannot be served: {cause}",
                 path=f"input.toolMocks[{index}].toolName",
             )
+
+
+def _to_intercept(suite: Suite, case: Case, target: Target) -> list[JsonObject]:
+    mocks = case.tool_mocks or []
+    if case.checkpoint is None:
+        return mocks
+    # Taking a tool away is one way to fix an agent, and it can call no other.
+    if isinstance(target, DefinedTarget):
+        return []
+    # An app on an observed SDK is stopped before it reads which tool its model asks for.
+    if suite.recorded_tool_mode == "next_step" and any(n in sys.modules for n in _OBSERVED_SDKS):
+        return frozen_mocks(mocks, case.messages)
+    return mocks

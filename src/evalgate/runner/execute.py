@@ -1,5 +1,6 @@
 """Runs a target once, and says whose fault it was if that went wrong."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import Any
@@ -13,10 +14,14 @@ from evalgate.schema.run import Run
 from evalgate.schema.trace import MockServer, Trace, describe_exception, enter_trace
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.targets.base import Target
+from evalgate.targets.checkpoint import Checkpoint
 from evalgate.targets.journal import Journal, enter_journal
 from evalgate.targets.output import output_text
 from evalgate.targets.runtime import Runtime, enter_runtime
 from evalgate.targets.tools import is_tool_name
+
+# How long calls made beside the next step, on other threads, get to show themselves.
+_PARALLEL_CALLS_SECONDS = 0.05
 
 
 async def execute(
@@ -32,6 +37,7 @@ async def execute(
     )
     run.id, run.app = journal.run_id, target.app
     trace = Trace(run, mocks)
+    checkpoint = trace.checkpoint = mocks if isinstance(mocks, Checkpoint) else None
     timeout = runtime.timeout
     # Set out here, it holds for the graders too, which may call a model through an SDK.
     enter_setting(Setting(runtime.models.prices, is_tool_name))
@@ -41,6 +47,8 @@ async def execute(
         enter_runtime(runtime)
         enter_journal(journal)
         variables, messages = copy_json(journal.variables), copy_json(run.messages)
+        if checkpoint:
+            messages = checkpoint.opening(trace, variables, messages)
         trace.start_clock()
         output = await target.execute(trace, variables, messages)
         return output, output_text(output)
@@ -48,6 +56,8 @@ async def execute(
     run.started_at = time.time()
     try:
         value, error = await within(timeout, work)
+        if checkpoint and checkpoint.stopped_in_a_tool:
+            await asyncio.sleep(_PARALLEL_CALLS_SECONDS)
     finally:
         trace.close()
     if trace.aborted:
@@ -61,6 +71,10 @@ async def execute(
             usage.cost_usd = runtime.models.prices.cost(
                 usage.model, usage.input_tokens, usage.output_tokens
             )
+    if checkpoint:
+        said = checkpoint.conclude(run)
+        if checkpoint.has_stopped:
+            value, error = (said, said), None
     if error is None:
         run.output, run.text = value
     elif isinstance(error, Overdue) and (stalled := trace.waiting.outage(timeout)):

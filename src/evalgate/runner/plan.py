@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
-from evalgate.definitions.replay import check_mocks, mocks_for
+from evalgate.definitions.replay import check_mocks, is_replay
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
@@ -56,13 +56,16 @@ def plan_suite(
             raise catalog.unknown_target(target)
         target = found
     runtime = make_runtime(catalog, models, options, timeout)
-    target.prepare(runtime, all(mocks_for(suite, entry.case) is not None for entry in entries))
+    target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
     unused: dict[str, None] = {}
     for entry in entries:
         case = entry.case
         try:
             check_mocks(suite, entry, target, runtime)
-            unused.update(dict.fromkeys(target.check_input(case.variables, case.messages)))
+            ignored = target.check_input(case.variables, case.messages)
+            # A captured case holds its input twice: as variables, and as a conversation.
+            if case.checkpoint is None:
+                unused.update(dict.fromkeys(ignored))
         except DefinitionError as error:
             raise error.within(f"case {shorten(case.name)!r}") from None
     graders = {id(grader): grader for entry in entries for grader in entry.graders}

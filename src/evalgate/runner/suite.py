@@ -93,7 +93,7 @@ async def _run_case(
 
     async def run_and_grade() -> None:
         fixture_ms = meter.replayed_ms if meter else 0
-        await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, case))
+        await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, case, plan.target))
         if meter:
             meter.raise_if_aborted()
             run.duration_ms += meter.replayed_ms - fixture_ms

@@ -10,7 +10,7 @@ from evalgate.schema.secrets import mask, mask_json
 def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
     """All that is kept of one graded run, masked. `attempt` is masked already."""
     given = {"variables": run.variables, "messages": run.messages}
-    return {
+    record = {
         "id": run.id,
         "app": run.app and mask(run.app),
         "case": mask(run.case_name),
@@ -28,6 +28,11 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         "startedAt": run.started_at,
         **attempt_record(attempt),
     }
+    if run.next_step_calls is not None:
+        record["nextStepToolCalls"] = [
+            {"name": mask(call.name), "input": mask_json(call.args)} for call in run.next_step_calls
+        ]
+    return record
 
 
 def attempt_record(attempt: Attempt) -> JsonObject:

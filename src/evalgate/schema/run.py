@@ -122,6 +122,8 @@ class Run:
     # The app of a `@flow`.
     app: str | None = None
     scores: list[Score] = field(default_factory=list)
+    # Under "next_step": the calls that were asked for and not executed.
+    next_step_calls: list[ToolCall] | None = None
 
     @property
     def expected(self) -> Json:

@@ -1,8 +1,9 @@
 """The journal of the run in progress, reachable from any code that the target calls."""
 
 import itertools
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -22,8 +23,23 @@ class RunStopped(EvalgateError):
     """Ends a run from inside. The run is errored even if the target catches this."""
 
 
+class NextStepReached(BaseException):
+    """Ends a run at the action to be graded. Not an Exception, which agents tend to catch."""
+
+
 class MockServer(Protocol):
     def serve(self, trace: "Trace", call: ToolCall) -> Json: ...
+
+
+class Resumption(Protocol):
+    """The replay of a captured case."""
+
+    has_stopped: bool
+
+    def ends_at(self, asked: Iterable[ToolCall]) -> bool:
+        """Whether the calls so far include the action that is graded and not executed."""
+
+    def stop(self, trace: "Trace") -> NoReturn: ...
 
 
 @dataclass(slots=True)
@@ -62,6 +78,7 @@ class Trace:
     def __init__(self, run: Run, mocks: MockServer | None = None) -> None:
         self.run = run
         self.mocks = mocks
+        self.checkpoint: Resumption | None = None
         self.waiting = Waiting()
         # Set while the latest model call is one that ended in an outage.
         self.outage: str | None = None
@@ -177,6 +194,11 @@ def snapshot(value: object) -> Json:
         return lenient_json(value, "the value")
     except Exception as error:
         return f"<{type(value).__name__} not recorded: {error}>"
+
+
+def is_unrecorded(value: Json) -> bool:
+    """Whether it is what `snapshot` leaves in place of a value."""
+    return isinstance(value, str) and bool(re.match(r"<\w+ not recorded: ", value))
 
 
 def describe_exception(error: BaseException) -> str:

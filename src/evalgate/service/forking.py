@@ -89,7 +89,7 @@ def _require_forkable(connection: Connection, base: Row[Any]) -> None:
     if base.suite_run_id:
         suite_id = find_run(connection, base.account, base.suite_run_id)["suite_id"]
         for case in cases.all_cases(connection, suite_id):
-            is_replay = case.definition.get("input", {}).get("toolMocks")
+            is_replay = case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}
             if is_replay and name_key(case.name) == base.case_key:
                 raise Invalid(
                     f"the run {base.id} is of the case {quote(case.name)}, whose tools are mocked, "

@@ -151,4 +151,6 @@ def _scored_case(case: JsonObject, policy: Policy) -> JsonObject:
         "error": attempt["error"] or attempt["undecided"],
         "outputExcerpt": attempt["outputExcerpt"],
         "outcomes": attempt["outcomes"],
+        "executionId": attempt.get("id"),
+        "nextStepToolCalls": attempt.get("nextStepToolCalls"),
     }

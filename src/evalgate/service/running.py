@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from evalgate.definitions.replay import mocks_for
+from evalgate.definitions.replay import is_replay
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import saved_suite, suite_from_wire
@@ -154,7 +154,7 @@ def _mode(request: JsonObject, suite: Suite, entries: list[SuiteCase]) -> str:
             "a batch is always stored, so it takes a saved suite and cannot be virtual", path="mode"
         )
     for entry in entries:
-        if mocks_for(suite, entry.case) is not None:
+        if is_replay(entry.case):
             raise Invalid(
                 f"the case {quote(entry.case.name)} is a replay, which a batch cannot run. "
                 'Send "mode": "sync", or move the replays to a suite of their own.',
@@ -195,7 +195,9 @@ async def _run_virtual(service: Service, caller: Caller, request: JsonObject) ->
     used = override_was_used(prepared.plan)
     suite_run = prepared.suite_run | {"id": None, "model_override_used": used}
     suite_run |= closing_columns(with_cases(suite_run, prepared.cases, results))
-    record = full_record(suite_run, prepared.cases, results, prepared.notes)
+    # Nothing was stored, so there is no execution to name.
+    unnamed = (result | {"id": None} for result in results)
+    record = full_record(suite_run, prepared.cases, unnamed, prepared.notes)
     return scored(record, detail=bool(request.get("detail")))
 
 

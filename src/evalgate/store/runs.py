@@ -137,7 +137,7 @@ def _summaries(connection: Connection, chosen: ColumnElement[bool]) -> dict[str,
         graded[run_id].append(outcome)
     query = select(runs.c.id, runs.c.summary).where(chosen).order_by(runs.c.repeat)
     return {
-        run_id: summary | {"outcomes": graded[run_id]}
+        run_id: summary | {"id": run_id, "outcomes": graded[run_id]}
         for run_id, summary in connection.execute(query)
     }
 

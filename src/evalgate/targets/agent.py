@@ -45,8 +45,14 @@ class Agent(DefinedTarget):
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
-        conversation = self.opening(variables, messages_from_wire(messages))
-        return await self.answer(Stepper(trace), variables, conversation)
+        seeded, stepper = messages_from_wire(messages), Stepper(trace)
+        # A frozen conversation already holds what the user said.
+        resumes = trace.checkpoint and seeded and seeded[-1].role in ("user", "tool")
+        conversation = seeded if resumes else self.opening(variables, seeded)
+        first = stepper.new(self.name, "prompt")
+        # From this, capture rebuilds the user's turn without the prompt being stored.
+        first.memo = {"spoken": [] if resumes else self._spoken(variables, seeded)}
+        return str((await self.loop.run(stepper, first, variables, conversation)).output)
 
     async def answer(
         self, stepper: Stepper, variables: JsonObject, conversation: list[Message]

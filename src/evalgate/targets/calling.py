@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from evalgate.schema.trace import NextStepReached
+
 _Job = tuple[Callable[[], Any], "asyncio.Future[tuple[Any, BaseException | None]]"]
 _WORKER = "evalgate-worker"
 
@@ -64,7 +66,7 @@ def lease_worker() -> Iterator[Worker]:
         worker = Worker()
     try:
         yield worker
-    except Exception:
+    except (Exception, NextStepReached):
         _idle.append(worker)
         raise
     # Not after a cancellation: the thread may still be busy.

@@ -42,9 +42,10 @@ class HttpTarget(Target):
         self._open()
 
     def intercepts(self, tool_name: str, runtime: Runtime) -> NoReturn:
+        subject = f"the mock for {shorten(tool_name)!r}" if tool_name else "a replay"
         raise DefinitionError(
-            f"the mock for {shorten(tool_name)!r} cannot be served: {self.name} is an http_target, "
-            "whose tools run inside the service. Remove tool_mocks, and fake the tool there.",
+            f"{subject} cannot be served: {self.name} is an http_target, whose tools run inside "
+            "the service. Remove tool_mocks and any checkpoint, and fake the tool there.",
             path="input.toolMocks",
         )
 

@@ -104,7 +104,8 @@ class ToolLoop:
             if reply.stop == "length":
                 raise cut_off(step)
             if asked := reply.message.calls:
-                step.memo = {"callIds": [c.id for c in asked], "native": reply.message.native}
+                turn = {"callIds": [c.id for c in asked], "native": reply.message.native}
+                step.memo = (step.memo or {}) | turn
                 stepper.trace.end(step, step.output)
                 calls.extend(
                     ToolCall(call.name, call.args, call.id or f"call_{step.position}_{index}")

@@ -36,6 +36,9 @@ class Mocks:
         mock = self._take(call)
         if mock is None:
             return STUB if self._policy == "stub" else trace.stop(self._unmatched(call))
+        return self._answer(trace, mock)
+
+    def _answer(self, trace: Trace, mock: JsonObject) -> Json:
         output = mock["output"]
         if mock.get("isError"):
             text = output if output is None or isinstance(output, str) else readable(output)

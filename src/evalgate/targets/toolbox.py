@@ -114,6 +114,8 @@ async def call_tools(trace: Trace, tools: Mapping[str, ToolRef], calls: Sequence
 
     for call in calls:
         trace.add(call)
+    if trace.checkpoint and trace.checkpoint.ends_at(trace.executed):
+        trace.checkpoint.stop(trace)
     for error in await asyncio.gather(*map(ending, calls)):
         if error is not None:
             raise error

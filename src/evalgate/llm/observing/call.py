@@ -27,7 +27,7 @@ _NOT_TOOLS = ("", "final_result")
 
 
 class ObservedCall:
-    """Its methods raise only to stop the app on purpose, and then an EvalgateError."""
+    """Its methods raise only to stop the app on purpose, as a replay or a budget may."""
 
     def __init__(self, request: ModelRequest, sent: object) -> None:
         """`sent` is the request's body stream, by which the SDK's exceptions are known."""
@@ -56,9 +56,19 @@ class ObservedCall:
     def wants_the_rest(self) -> bool:
         return self._ticket is not None and not self._settled
 
+    @property
+    def holds_next_step(self) -> bool:
+        """The reply asks for the action that is graded, so the app must see no more of it."""
+        trace = self._trace
+        if trace is None or trace.checkpoint is None or not self._asked:
+            return False
+        return trace.checkpoint.ends_at(c for c in trace.observed if c.name not in _NOT_TOOLS)
+
     def begin(self, content: bytes) -> Exchange | None:
         """The recorded answer, if there is one to serve."""
         if trace := self._trace:
+            if trace.checkpoint and trace.checkpoint.has_stopped:
+                trace.checkpoint.stop(trace)
             blame.note_retry(trace, self.request)
             with suppress(*MALFORMED):
                 for call in take_results(self.request, list(trace.observed)):
@@ -175,6 +185,8 @@ class ObservedCall:
             self._add_calls(reading.calls)
         if (reading is None or self._stream.garbled) and self.request.offers_tools:
             trace.lose_sight(f"the reply of {self.request.model} could not be read")
+        if trace.checkpoint and self.holds_next_step:
+            trace.checkpoint.stop(trace)
 
     def _break_off(self, failure: Failure) -> None:
         self._fail(failure)
@@ -221,7 +233,7 @@ class ObservedCall:
         for call in calls[len(self._asked) :]:
             self._asked.append(call)
             trace.observe(call)
-        for call in calls if trace.mocks else ():
+        for call in calls if trace.mocks and not self.holds_next_step else ():
             if call.name not in _NOT_TOOLS and not self._setting.is_mockable(call.name):
                 trace.stop(
                     f"the model asked for {shorten(call.name)}, which is not a @tool, so no mock "

@@ -206,7 +206,8 @@ class _Tap:
             if chunk is None:
                 return self._call.ended()
             self._call.feed(chunk)
-            yield chunk
+            if not self._call.holds_next_step:
+                yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while True:
@@ -216,7 +217,8 @@ class _Tap:
                 self._call.ended()
                 return
             self._call.feed(chunk)
-            yield chunk
+            if not self._call.holds_next_step:
+                yield chunk
 
     def close(self) -> None:
         try:

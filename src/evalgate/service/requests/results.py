@@ -93,6 +93,11 @@ class ToolCall(_Span):
     step: Text | None = None
 
 
+class NextStepCall(Record):
+    name: Text
+    input: Value = None
+
+
 class Score(Record):
     name: Text
     value: float | None = None
@@ -134,6 +139,7 @@ class Result(Record):
     has_trace: StrictBool = False
     steps: list[Step] = Field(default_factory=list)
     tool_calls: list[ToolCall] = Field(default_factory=list)
+    next_step_tool_calls: list[NextStepCall] | None = None
     usage: list[Usage] = Field(default_factory=list)
     scores: list[Score] = Field(default_factory=list)
     started_at: Annotated[float, Field(ge=0, le=_YEAR_9000)] = Field(default_factory=time.time)

@@ -1,0 +1,149 @@
+"""Rebuilds a stored run's conversation: its seed, then a call and a result for each action."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Row
+
+from evalgate.schema.conversation import content_text, tool_calls_in, tool_events
+from evalgate.schema.frozen import captured_id, is_captured_id, user_turn
+from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.run import ToolCall
+from evalgate.schema.secrets import MARKER
+from evalgate.schema.text import quote
+from evalgate.schema.trace import is_unrecorded
+
+_MAX_OUTPUT_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Conversation:
+    variables: JsonObject
+    messages: list[JsonObject]
+    # The run's own calls as mocks, by the index of the message that makes each.
+    actions: dict[int, JsonObject]
+    # Those of the captured case that the run was itself a replay of.
+    inherited: list[JsonObject]
+
+    @property
+    def mocks(self) -> list[JsonObject]:
+        return [*self.inherited, *self.actions.values()]
+
+    @property
+    def default_fork(self) -> int:
+        return max(self.actions, default=len(self.messages))
+
+    @property
+    def replayable(self) -> bool:
+        is_cut = any(mock.get("truncated") for mock in self.actions.values())
+        return not is_cut and MARKER not in readable([self.variables, self.messages])
+
+    def forks(self) -> list[int]:
+        """Where it is the agent's turn, with no call left unanswered."""
+        found, open_calls = {*self.actions, self.default_fork}, 0
+        for index, message in enumerate(self.messages, 1):
+            open_calls += sum(1 if isinstance(e, ToolCall) else -1 for e in tool_events(message))
+            if open_calls <= 0 and message.get("role") in ("user", "tool"):
+                found.add(index)
+        return sorted(found)
+
+
+def rebuild(run: Row[Any], journal: Sequence[Row[Any]]) -> Conversation:
+    given = run.detail.get("input") or {}
+    variables, seed = given.get("variables") or {}, given.get("messages") or []
+    steps = [row.detail for row in journal if not row.is_tool_call]
+    calls = [row.detail for row in journal if row.is_tool_call]
+    # The built-in agent notes which variables it made the user's turn of.
+    spoken = (steps[0].get("memo") or {}).get("spoken") if steps else None
+    is_agent = isinstance(spoken, list) and all(isinstance(name, str) for name in spoken)
+    if not is_agent:
+        _require_interceptable(run.id, calls, steps)
+    messages = [_with_text(message) for message in seed]
+    if is_agent or not seed:
+        messages += user_turn(variables, spoken if is_agent else None)
+    actions = {}
+    for index, call, said in _actions(steps, calls):
+        mock = _mock(captured_id(run.id, index), call)
+        actions[len(messages)] = mock
+        messages += _exchange(mock, said)
+    inherited = [
+        _mock(str(call.id), {"name": call.name, "args": call.args, **_ending(call)})
+        for call in tool_calls_in(seed)
+        if is_captured_id(call.id)
+    ]
+    return Conversation(variables, messages, actions, inherited)
+
+
+def _require_interceptable(run_id: str, calls: list[JsonObject], steps: list[JsonObject]) -> None:
+    if not calls and not any(step["type"] == "prompt" for step in steps):
+        raise Invalid(
+            f"the run {run_id} is not an agent's: it has no tool call and no model step. "
+            "Add its input as a case with `evalgate suites add-cases`.",
+            "NOT_AN_AGENT_RUN",
+        )
+    for call in calls:
+        if call["durationMs"] is None and _has_result(call):
+            raise Invalid(
+                f"the call to {quote(call['name'])} was only reported, so a replay could not keep "
+                "the real tool from running. Mark it with @tool, and capture a new run.",
+                "NOT_AN_AGENT_RUN",
+            )
+
+
+def _actions(
+    steps: list[JsonObject], calls: list[JsonObject]
+) -> Iterator[tuple[int, JsonObject, str]]:
+    """Each call with what the model said before it, less the calls that tools made themselves."""
+    turns = {
+        str(step["id"]): step
+        for step in steps
+        if isinstance((step.get("memo") or {}).get("callIds"), list)
+    }
+    seen: Counter[str] = Counter()
+    for index, call in enumerate(calls):
+        step_id = str(call.get("step"))
+        turn = turns.get(step_id)
+        seen[step_id] += 1
+        if turn is None:
+            yield index, call, ""
+        elif seen[step_id] <= len(turn["memo"]["callIds"]):
+            yield index, call, content_text(turn["output"]) if seen[step_id] == 1 else ""
+
+
+def _mock(call_id: str, call: JsonObject) -> JsonObject:
+    failed = call["error"] is not None
+    output: Json = call["error"] if failed else call["output"]
+    mock = {"toolName": call["name"], "input": call["args"], "output": output}
+    if failed:
+        mock["isError"] = True
+    text = output if isinstance(output, str) else readable(output)
+    if len(text) > _MAX_OUTPUT_CHARACTERS:
+        mock |= {"output": text[:_MAX_OUTPUT_CHARACTERS], "truncated": True}
+    elif is_unrecorded(output) or (call["durationMs"] is None and not _has_result(call)):
+        mock["truncated"] = True
+    return mock | {"sourceToolExecutionId": call_id}
+
+
+def _ending(call: ToolCall) -> JsonObject:
+    return {"output": call.output, "error": call.error, "durationMs": 0}
+
+
+def _has_result(call: JsonObject) -> bool:
+    return call["output"] is not None or call["error"] is not None
+
+
+def _exchange(mock: JsonObject, said: str) -> list[JsonObject]:
+    naming = {"toolCallId": mock["sourceToolExecutionId"], "toolName": mock["toolName"]}
+    result = naming | {"result": mock["output"]} | ({"isError": True} if "isError" in mock else {})
+    return [
+        {"role": "assistant", "content": said, "toolCalls": [naming | {"args": mock["input"]}]},
+        {"role": "tool", "content": "", "toolResults": [result]},
+    ]
+
+
+def _with_text(message: JsonObject) -> JsonObject:
+    """On the wire a message's content is never null."""
+    return message | {"content": ""} if message.get("content") is None else message
