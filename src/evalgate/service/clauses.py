@@ -40,7 +40,9 @@ def _schema(instructions: str) -> JsonObject:
         polarity={"type": "string", "enum": list(_POLARITIES)},
     )
     most = min(len(instructions.encode(errors="replace")) // 12 + 1, _MAX_CLAUSES)
-    return object_schema(clauses={"type": "array", "items": clause, "maxItems": most})
+    clauses = {"type": "array", "items": clause, "maxItems": most}
+    # A schema that has a strict form is sent in it, without its bounds. `prefixItems` has none.
+    return object_schema(clauses=clauses | {"prefixItems": [clause]})
 
 
 def _read_clauses(reply: str) -> list[JsonObject]:
