@@ -1,0 +1,1 @@
+"""HTML: the templates that the dashboard and the report file share."""
