@@ -10,7 +10,7 @@ from evalgate.schema.secrets import mask, mask_json
 def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
     """All that is kept of one graded run, masked. `attempt` is masked already."""
     given = {"variables": run.variables, "messages": run.messages}
-    record = {
+    return {
         "id": run.id,
         "app": run.app and mask(run.app),
         "case": mask(run.case_name),
@@ -23,16 +23,13 @@ def result_record(run: Run, attempt: Attempt, repeat: int = 0) -> JsonObject:
         "hasTrace": run.has_trace,
         "steps": [step_record(step) for step in run.steps],
         "toolCalls": [call_record(call) for call in run.tool_calls],
+        "nextStepToolCalls": run.next_step_calls
+        and [{"name": mask(c.name), "input": mask_json(c.args)} for c in run.next_step_calls],
         "scores": [score_record(score) for score in run.scores],
         "usage": [usage_record(usage) for usage in run.usage],
         "startedAt": run.started_at,
         **attempt_record(attempt),
     }
-    if run.next_step_calls is not None:
-        record["nextStepToolCalls"] = [
-            {"name": mask(call.name), "input": mask_json(call.args)} for call in run.next_step_calls
-        ]
-    return record
 
 
 def attempt_record(attempt: Attempt) -> JsonObject:
