@@ -21,7 +21,7 @@ from evalgate.schema.version import __version__
 _BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
 _TIMEOUT = httpx.Timeout(120, connect=10, pool=None)
 # These answer only once targets and models have.
-_SLOW = {"run_eval", "run_suite", "decompose_criteria", "generate_cases"}
+_SLOW = {"run_eval", "run_suite", "decompose_criteria", "generate_cases", "get_coverage"}
 _SLOW_TIMEOUT = httpx.Timeout(120, connect=10, pool=None, read=6 * 3600)
 
 _PARAMETER = re.compile(r"\{(\w+)\}")

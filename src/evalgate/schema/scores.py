@@ -83,7 +83,7 @@ def _number(value: object) -> float | None:
             "a category goes in its string value",
             path="value",
         )
-    if not abs(value) <= MAX_VALUE:
+    if not (value <= MAX_VALUE and -value <= MAX_VALUE):
         raise DefinitionError(f"its value must be finite, within ±{MAX_VALUE:g}", path="value")
     return float(value)
 

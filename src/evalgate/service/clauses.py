@@ -41,8 +41,7 @@ def _schema(instructions: str) -> JsonObject:
     )
     most = min(len(instructions.encode(errors="replace")) // 12 + 1, _MAX_CLAUSES)
     clauses = {"type": "array", "items": clause, "maxItems": most}
-    # A schema that has a strict form is sent in it, without its bounds. `prefixItems` has none.
-    return object_schema(clauses=clauses | {"prefixItems": [clause]})
+    return object_schema(clauses=clauses)
 
 
 def _read_clauses(reply: str) -> list[JsonObject]:

@@ -41,7 +41,9 @@ def accept_proposal(service: Service, caller: Caller, request: JsonObject) -> Js
         if fields.get("name") in (None, name):
             fields["name"] = _free_name(connection, suite.id, name)
         with inside("case"):
-            draft = edited(as_draft(proposal.proposed_case, proposal.graders), fields)
+            # Coverage reads the notes to see that the gap is closed.
+            gap = proposal.source_refs.get("instruction")
+            draft = edited(as_draft(proposal.proposed_case, proposal.graders, gap), fields)
         check_gradable([draft], shared, "case.expected")
         if not draft.definition["expect"] and not (draft.inherits and shared):
             raise invalid("case.graders", "a case with no grader never passes; give it one")
@@ -59,10 +61,10 @@ def reject_proposal(service: Service, caller: Caller, request: JsonObject) -> Js
     return {"proposal": proposal_reply(resolved)}
 
 
-def as_draft(case: JsonObject, graders: list[JsonObject]) -> Draft:
+def as_draft(case: JsonObject, graders: list[JsonObject], notes: str | None = None) -> Draft:
     """The suggested graders follow the suite's."""
     definition = case | {"expect": graders}
-    return Draft(definition, inherits=True, enabled=True, origin="generated", notes=None)
+    return Draft(definition, inherits=True, enabled=True, origin="generated", notes=notes)
 
 
 def proposal_reply(proposal: Row[Any]) -> JsonObject:

@@ -3,6 +3,8 @@
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 
 _KEPT = {"type", "enum", "const", "required", "title", "description", "$ref"}
+# The decoder that wants every key required, OpenAI's, also enforces these.
+_BOUNDS = {"maxItems", "maxLength"}
 _IGNORED = {"$schema", "$id", "$comment", "additionalProperties", "discriminator"}
 _SHAPING = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
 
@@ -22,7 +24,7 @@ def tool_parameters(schema: JsonObject) -> JsonObject:
 def closed(schema: JsonObject, *, all_required: bool) -> JsonObject | None:
     """The schema for constrained decoding, or None if it has no such form.
 
-    Objects take no further keys, and bounds move into the description.
+    Objects take no further keys, and the bounds it cannot enforce move into the description.
     """
     try:
         return _close(schema, all_required)
@@ -42,7 +44,7 @@ def _close(schema: Json, all_required: bool) -> JsonObject:
             result["anyOf"] = [_close(part, all_required) for part in value]
         elif key == "items":
             result[key] = _close(value, all_required)
-        elif key in _KEPT:
+        elif key in _KEPT or (all_required and key in _BOUNDS):
             result[key] = value
         elif key not in _IGNORED:
             notes[key] = value
