@@ -9,6 +9,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from evalgate.reports.pages.word_diff import word_diff
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.printable import printable
 from evalgate.schema.text import plural, shorten, shorten_middle
@@ -82,6 +83,7 @@ def _environment() -> Environment:
         plural=plural,
         shorten=shorten,
         clip=shorten_middle,
+        word_diff=word_diff,
         segment=lambda text: quote(text, safe="", errors="surrogatepass"),
     )
     return environment
