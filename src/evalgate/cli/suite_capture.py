@@ -48,6 +48,8 @@ def preview(
         f"{plural(reply['messageCount'], 'message')}; "
         f"the default is --at {reply['defaultForkMessageIndex']}",
     ]
+    if not (graders or reply["case"]["graders"]):
+        lines.append("It has only the suite's graders; add its own with `edit-case --grader`.")
     answer(reply, as_json, "\n".join(lines if reply["replayable"] else [*lines, _PARTIAL]))
 
 

@@ -49,7 +49,12 @@ def edit_case(
     case: _CaseRef,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="A new name.")] = None,
     case_input: Annotated[
-        str | None, typer.Option("--input", metavar="JSON", help='Such as {"variables": {...}}.')
+        str | None,
+        typer.Option(
+            "--input",
+            metavar="JSON",
+            help='Replaces the parts it names, such as {"variables": {...}}.',
+        ),
     ] = None,
     expected: Annotated[str | None, typer.Option(metavar="TEXT", help="The expected text.")] = None,
     expected_json: Annotated[
@@ -170,6 +175,12 @@ def case_table(cases: list[JsonObject]) -> str:
 
 def _on_case(settings: Settings, operation: str, suite: str, case: str, fields: JsonObject) -> Json:
     async def perform(backend: Backend) -> Json:
-        return await backend.call(operation, await case_address(backend, suite, case) | fields)
+        request = await case_address(backend, suite, case) | fields
+        if isinstance(request.get("input"), dict):
+            # Losing a case's mocks by changing its variables would run the real tools.
+            saved = (await backend.call("get_suite", {"id": request["id"]}))["cases"]
+            before = next(each["input"] for each in saved if each["id"] == request["caseId"])
+            request["input"] = (before or {}) | request["input"]
+        return await backend.call(operation, request)
 
     return ask(settings, perform)

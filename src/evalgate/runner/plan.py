@@ -10,8 +10,8 @@ from evalgate.definitions.replay import check_mocks, is_replay
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
-from evalgate.graders.trace import not_called_tool
 from evalgate.llm.gateway import Models
+from evalgate.runner.doubts import doubts
 from evalgate.runner.execute import execute
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
@@ -73,21 +73,7 @@ def plan_suite(
         grader.prepare(runtime)
     if any(map(_is_unbound, graders.values())):
         entries = [_bind_checks(entry, catalog) for entry in entries]
-    names = shorten(", ".join(map(repr, unused)))
-    warnings = (
-        [f"{target.name} has no parameter for {names}, so it never sees that"] if unused else []
-    )
-    if repeats and suite.min_passes and repeats > suite.repeats:
-        warnings.append(
-            f"min_passes stays {suite.min_passes}, so {repeats} repeats make a case easier to pass"
-        )
-    if target.type == "agent":
-        banned = {g.name: g.label for g in graders.values() if isinstance(g, not_called_tool)}
-        warnings += [
-            f"{label} names no tool of {target.name}; check its spelling"
-            for name, label in banned.items()
-            if not target.intercepts(name, runtime)
-        ]
+    warnings = doubts(suite, entries, target, runtime, [*unused], repeats)
     limit = min(concurrency, suite.concurrency or concurrency)
     return Plan(suite, target, entries, runtime, limit, repeats or suite.repeats, warnings)
 
