@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from support.browser import chromium, watched_page
 from support.databases import KINDS, fresh_database
 from support.local_model import LocalModel
 from support.project import Project
@@ -48,3 +49,16 @@ def module_serve(tmp_path_factory):
     with servers(root) as start:
         start.root = root
         yield start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright holds the thread's event loop until the module ends, so `asyncio.run` cannot."""
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def browser_page(browser):
+    with watched_page(browser) as page:
+        yield page

@@ -28,6 +28,7 @@ _COMMANDS = {
     "history": "history:history",
     "decompose": "decompose:decompose",
     "show": "history:show",
+    "view": "view:view",
     "serve": "serve:serve",
     "worker": "serve:worker",
     "keys": "keys:commands",

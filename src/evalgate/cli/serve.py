@@ -30,7 +30,7 @@ def serve(
     ] = False,
     cwd: Cwd = None,
 ) -> None:
-    """Serve the HTTP API, and work through queued runs."""
+    """Serve the HTTP API and the dashboard, and work through queued runs."""
     require_extra("serve", "server", "dbos", "fastapi", "uvicorn")
     from evalgate.server.listening import address_of, listen, serve_http
 
@@ -41,7 +41,7 @@ def serve(
             echo(f"Serving {service.store.label} at {address_of(listener)}")
             await serve_http(service, listener)
 
-        _until_stopped(settings, answer, works=not no_worker)
+        until_stopped(settings, answer, works=not no_worker)
 
 
 def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
@@ -53,10 +53,10 @@ def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
         echo(f"Working on the queue in {service.store.label}")
         await asyncio.Event().wait()
 
-    _until_stopped(load_settings(cwd, db=db, apps=apps), wait, works=True)
+    until_stopped(load_settings(cwd, db=db, apps=apps), wait, works=True)
 
 
-def _until_stopped(
+def until_stopped(
     settings: Settings, main: "Callable[[Service], Awaitable[None]]", *, works: bool
 ) -> None:
     from evalgate.definitions.discovery import load_apps

@@ -1,4 +1,4 @@
-"""The HTTP door: a route for each of `OPERATIONS`."""
+"""The HTTP door: a route for each of `OPERATIONS`, and the dashboard."""
 
 import asyncio
 import functools
@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
-from starlette.exceptions import HTTPException
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -16,8 +16,10 @@ from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.refusals import Unauthorized
 from evalgate.schema.version import __version__
 from evalgate.server.bodies import read_object
+from evalgate.server.dashboard.access import OneTimeLink
+from evalgate.server.dashboard.site import Site
 from evalgate.server.openapi import document
-from evalgate.server.replies import error_reply, reply, routing_error_reply
+from evalgate.server.replies import error_reply, reply
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
 from evalgate.service.keys import authenticate
@@ -25,10 +27,13 @@ from evalgate.service.keys import authenticate
 _log = logging.getLogger(__name__)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, link: OneTimeLink | None = None) -> FastAPI:
+    """With a `link`, the app is for this machine alone."""
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.add_exception_handler(HTTPException, routing_error_reply)
+    if link:
+        # Another site can point its own name at loopback, but cannot choose the Host header.
+        app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     app.add_route("/health", _health)
     app.add_route("/openapi.json", _openapi)
     by_path: dict[str, dict[str, str]] = defaultdict(dict)
@@ -37,6 +42,7 @@ def create_app(service: Service) -> FastAPI:
     # A fixed segment is tried before a parameter, which would match it too.
     for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
         app.add_route(path, _endpoint(service, by_path[path]), list(by_path[path]))
+    Site(service, link).add_to(app)
     return app
 
 

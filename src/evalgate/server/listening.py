@@ -10,6 +10,7 @@ import uvicorn
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.text import quote
 from evalgate.server.app import create_app
+from evalgate.server.dashboard.access import OneTimeLink
 from evalgate.service.context import Service
 
 # How long requests under way get to finish, once the server is told to stop.
@@ -48,10 +49,12 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def serve_http(service: Service, listener: socket.socket) -> None:
+async def serve_http(
+    service: Service, listener: socket.socket, link: OneTimeLink | None = None
+) -> None:
     """Serves until it is cancelled."""
     config = uvicorn.Config(
-        create_app(service),
+        create_app(service, link),
         lifespan="off",
         ws="none",
         log_config=None,

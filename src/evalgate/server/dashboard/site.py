@@ -1,0 +1,181 @@
+"""Answers the dashboard's requests: signing in and out, guarding each view, and error pages."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote, urlencode
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from evalgate.schema.errors import EvalgateError, ExitCode, Unavailable
+from evalgate.schema.refusals import Refusal
+from evalgate.server.dashboard import responses
+from evalgate.server.dashboard.access import (
+    OneTimeLink,
+    Session,
+    check_origin,
+    find_session,
+    local_path,
+)
+from evalgate.server.dashboard.cookies import clear_secret, keep_secret, read_secret
+from evalgate.server.dashboard.forms import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
+from evalgate.server.dashboard.routing import View, declared_views
+from evalgate.server.dashboard.visit import Visit
+from evalgate.server.replies import routing_error_reply
+from evalgate.service.context import Service
+
+_API_ROOTS = ("v1", "health", "openapi.json")
+_TITLES = {
+    403: "Not allowed",
+    404: "Not found",
+    413: "Too large",
+    429: "Limit reached",
+    500: "Something went wrong",
+    502: "A model failed",
+    503: "Unavailable",
+}
+
+_log = logging.getLogger(__name__)
+
+_Answer = Callable[[Request, Session | None], Awaitable[Response]]
+
+
+class Site:
+    def __init__(self, service: Service, link: OneTimeLink | None) -> None:
+        self._service = service
+        self._link = link
+
+    def add_to(self, app: FastAPI) -> None:
+        app.add_exception_handler(HTTPException, self._no_route)
+        for name in responses.ASSETS:
+            app.add_route(f"/static/{name}", functools.partial(responses.static_file, name))
+        app.add_route("/signin", functools.partial(self._answer, self._sign_in), ["GET", "POST"])
+        by_path = declared_views() | {"/signout": {"POST": self._sign_out}}
+        # A fixed segment is tried before a parameter, which would match it too.
+        for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
+            guarded = functools.partial(self._guard, by_path[path])
+            app.add_route(path, functools.partial(self._answer, guarded), list(by_path[path]))
+
+    async def _answer(self, answer: _Answer, request: Request) -> Response:
+        if _is_for_api(request):
+            return await routing_error_reply(request, HTTPException(404))
+        session = None
+        try:
+            session = await find_session(self._service.store, self._link, read_secret(request))
+            return await answer(request, session)
+        except asyncio.CancelledError:
+            problem: Exception = Unavailable("the server is stopping. Try again.")
+        except Exception as error:
+            problem = error
+        return self._error_page(request, session, *_explained(problem, request))
+
+    async def _guard(
+        self, views: dict[str, View], request: Request, session: Session | None
+    ) -> Response:
+        if session is None:
+            return responses.redirect(_sign_in_path(request))
+        if request.method != "POST":
+            return await views["GET"](Visit(self._service, request, session))
+        check_origin(request)
+        form = await read_form(request, MAX_FORM_BYTES)
+        session.check_token(form.pop("token", ""))
+        return await views["POST"](Visit(self._service, request, session, form))
+
+    async def _sign_in(self, request: Request, session: Session | None) -> Response:
+        if request.method == "POST":
+            return await self._sign_in_with_key(request)
+        wanted = local_path(request.query_params.get("next", "/"))
+        code = request.query_params.get("code") if request.method == "GET" else None
+        if code and self._link and (secret := self._link.redeem(code)):
+            return _signed_in(request, secret, wanted)
+        if session:
+            return responses.redirect(wanted)
+        if code:
+            return self._sign_in_page(wanted, "This link was already used, or is out of date.")
+        return self._sign_in_page(wanted)
+
+    async def _sign_in_with_key(self, request: Request) -> Response:
+        check_origin(request)
+        form = await read_form(request, MAX_SIGN_IN_BYTES)
+        key, wanted = form.get("key", "").strip(), local_path(form.get("next", "/"))
+        if await find_session(self._service.store, None, key):
+            return _signed_in(request, key, wanted)
+        return self._sign_in_page(wanted, "That key is unknown or revoked.")
+
+    def _sign_in_page(self, wanted: str, problem: str | None = None) -> Response:
+        values = {"visit": None, "next": wanted, "problem": problem, "local": bool(self._link)}
+        return responses.html("dashboard/signin.html", 403 if problem else 200, values)
+
+    async def _sign_out(self, visit: Visit) -> Response:
+        if self._link and self._link.gave(visit.session.secret):
+            self._link.renew()
+        response = responses.redirect("/signin")
+        clear_secret(visit.request, response)
+        return response
+
+    async def _no_route(self, request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        if _is_for_api(request):
+            return await routing_error_reply(request, error)
+
+        async def explain(request: Request, session: Session | None) -> Response:
+            message = "there is no page at this address."
+            response = self._error_page(request, session, error.status_code, message)
+            response.headers.update(error.headers or {})
+            return response
+
+        return await self._answer(explain, request)
+
+    def _error_page(
+        self, request: Request, session: Session | None, status: int, message: str
+    ) -> Response:
+        values = {
+            "title": _TITLES.get(status, "That did not work"),
+            "code": status,
+            "message": message,
+            "back": _came_from(request),
+        }
+        if session is None:
+            return responses.html("dashboard/error.html", status, values | {"visit": None})
+        visit = Visit(self._service, request, session)
+        return visit.render("dashboard/error.html", section="", status=status, **values)
+
+
+def _is_for_api(request: Request) -> bool:
+    """A client whose base URL is wrong also gets an error that it can read."""
+    headers = request.headers
+    client = headers.get("authorization", "").lower().startswith("bearer ")
+    root = request.scope["path"].removeprefix("/").partition("/")[0]
+    return root in _API_ROOTS or (client and "text/html" not in headers.get("accept", ""))
+
+
+def _explained(error: Exception, request: Request) -> tuple[int, str]:
+    if isinstance(error, Refusal):
+        return error.status, str(error)
+    if isinstance(error, EvalgateError):
+        return 503 if error.exit_code == ExitCode.UNDECIDED else 400, str(error)
+    path = request.scope["path"]
+    _log.error("evalgate itself failed at %r; please report this.", path, exc_info=error)
+    return 500, "the server failed; its log says why."
+
+
+def _signed_in(request: Request, secret: str, wanted: str) -> Response:
+    response = responses.redirect(wanted)
+    keep_secret(request, response, secret)
+    return response
+
+
+def _sign_in_path(request: Request) -> str:
+    if request.method == "POST":
+        wanted = _came_from(request)
+    else:
+        query = request.scope["query_string"].decode(errors="replace")
+        wanted = quote(request.scope["path"]) + (f"?{query}" if query else "")
+    return "/signin" if wanted == "/" else f"/signin?{urlencode({'next': wanted})}"
+
+
+def _came_from(request: Request) -> str:
+    host, slash, path = request.headers.get("referer", "").partition("://")[2].partition("/")
+    return local_path(slash + path) if host == request.headers.get("host") else "/"

@@ -1,0 +1,68 @@
+"""One request to the dashboard, as a view sees it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request, Response
+
+from evalgate.schema.jsonvalue import Json
+from evalgate.schema.operations import OPERATIONS
+from evalgate.server.dashboard import responses
+from evalgate.server.dashboard.access import Session, local_path
+from evalgate.server.dashboard.cookies import clear_notice, leave_notice, read_notice
+from evalgate.service.context import Service
+from evalgate.service.dispatch import perform
+
+_MAX_DIGITS = 9
+
+
+@dataclass
+class Visit:
+    service: Service
+    request: Request
+    session: Session
+    form: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def path(self) -> dict[str, Any]:
+        return self.request.path_params
+
+    def query(self, name: str, default: str = "") -> str:
+        return self.request.query_params.get(name, default)
+
+    def number(self, name: str, default: int = 0) -> int:
+        """A count or an offset from the query. Anything else there reads as the default."""
+        text = self.query(name)
+        return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else default
+
+    async def call(self, operation: str, /, **fields: Json) -> Json:
+        request = {name: value for name, value in fields.items() if value is not None}
+        return await perform(self.service, self.session.caller, operation, request)
+
+    def can(self, operation: str) -> bool:
+        return not set(OPERATIONS[operation].scopes).isdisjoint(self.session.caller.scopes)
+
+    def render(
+        self, template: str, /, *, section: str = "", status: int = 200, **values: object
+    ) -> Response:
+        notice = read_notice(self.request, self.session.secret)
+        frame = {"visit": self, "token": self.session.token, "section": section, "flash": notice}
+        response = responses.html(template, status, values | frame)
+        if notice:
+            clear_notice(self.request, response)
+        return response
+
+    def redirect(self, path: str, notice: str | None = None) -> Response:
+        """The next page shows the notice, once."""
+        response = responses.redirect(local_path(path))
+        if notice:
+            leave_notice(self.request, response, self.session.secret, notice)
+        return response
+
+    def link(self, **changed: object) -> str:
+        """This page's address with another query. None or an empty text removes a parameter."""
+        merged = dict(self.request.query_params) | changed
+        kept = {name: value for name, value in merged.items() if value not in (None, "")}
+        query = urlencode(kept, errors="replace")
+        return quote(self.request.scope["path"]) + (f"?{query}" if query else "")
