@@ -2,6 +2,8 @@
 
 import re
 
+from sqlalchemy import Connection
+
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.text import quote
@@ -20,18 +22,23 @@ def get_scores(service: Service, caller: Caller, request: JsonObject) -> JsonObj
         # Clients poll a batch until it has cases, so it shows none before it has them all.
         withheld = suite_run["mode"] == "batch" and suite_run["status"] == RUNNING
         results = {} if withheld else runs.run_summaries(connection, suite_run["id"])
-        reviewed = reviews.reviews_of(connection, suite_run["id"])
-        for run_id, result in results.items():
-            for outcome in result["outcomes"]:
-                index = outcome["graderIndex"]
-                outcome["scoreId"] = f"score_{run_id.removeprefix('run_')}_{index}"
-                outcome["humanVerdict"] = reviewed.get((run_id, index))
+        add_reviews(connection, suite_run["id"], results)
         record = stored_record(connection, suite_run, results.values())
         name_saved_cases(connection, suite_run, record["cases"])
     if suite_run["status"] == RUNNING:
         record["cases"] = [case for case in record["cases"] if case["attempts"]]
         record["passedCases"] = sum(case["passed"] for case in record["cases"])
     return scored(record)
+
+
+def add_reviews(connection: Connection, suite_run_id: str, results: dict[str, JsonObject]) -> None:
+    """Gives each outcome of these runs, by id, its `scoreId` and `humanVerdict`."""
+    reviewed = reviews.reviews_of(connection, suite_run_id)
+    for run_id, result in results.items():
+        for outcome in result["outcomes"]:
+            index = outcome["graderIndex"]
+            outcome["scoreId"] = f"score_{run_id.removeprefix('run_')}_{index}"
+            outcome["humanVerdict"] = reviewed.get((run_id, index))
 
 
 def review_score(service: Service, caller: Caller, request: JsonObject) -> JsonObject:

@@ -93,6 +93,16 @@ def newest_suite_runs(
     return [row._asdict() for row in connection.execute(query)]
 
 
+def finished_before(connection: Connection, suite_run: JsonObject) -> str | None:
+    """The id of its suite's latest finished run that began earlier."""
+    query = (
+        select(suite_runs.c.id)
+        .filter_by(account=suite_run["account"], name_key=suite_run["name_key"])
+        .where(suite_runs.c.started_at < suite_run["started_at"], ~_IS_RUNNING)
+    )
+    return connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))
+
+
 def silent_sync_runs(connection: Connection, seconds: float) -> list[JsonObject]:
     """Of every account: unfinished synchronous runs that gave no sign of life for so long."""
     silent = suite_runs.c.alive_at < time.time() - seconds

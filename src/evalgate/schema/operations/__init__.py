@@ -7,6 +7,7 @@ from evalgate.schema.operations import (
     durable,
     flow_runs,
     proposals,
+    run_cases,
     runs,
     suites,
 )
@@ -17,3 +18,4 @@ OPERATIONS |= flow_runs.OPERATIONS | datasets.OPERATIONS | durable.OPERATIONS
 OPERATIONS |= coverage.OPERATIONS
 OPERATIONS |= capture.OPERATIONS
 OPERATIONS |= proposals.OPERATIONS
+OPERATIONS |= run_cases.OPERATIONS
