@@ -1,9 +1,12 @@
 """The life of a stored suite run, wherever its cases are run: begun, added to, closed."""
 
+import math
 import time
+from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
+from evalgate.gate.verdict import SuiteVerdict
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
@@ -12,7 +15,8 @@ from evalgate.schema.text import quote
 from evalgate.service import quota
 from evalgate.service.context import Caller
 from evalgate.service.run_records import decide, find_run, with_cases
-from evalgate.store import batches, runs, suite_runs
+from evalgate.store import batches, runs, suite_runs, tallies
+from evalgate.store.cases import case_counts
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import RUNNING
@@ -82,7 +86,8 @@ def begin(
 ) -> None:
     """The transaction must lock `quota.subject`."""
     quota.reserve(connection, caller, suite_run["id"])
-    suite_runs.insert_suite_run(connection, suite_run, cases, notes)
+    ((_, enabled),) = case_counts(connection, [suite_run["suite_id"]]).values()
+    suite_runs.insert_suite_run(connection, suite_run | {"suite_cases": enabled}, cases, notes)
 
 
 def store_results(connection: Connection, suite_run: JsonObject, results: list[JsonObject]) -> None:
@@ -94,13 +99,7 @@ def store_results(connection: Connection, suite_run: JsonObject, results: list[J
 
 
 def closing_columns(record: JsonObject) -> JsonObject:
-    verdict = decide(record)
-    return {
-        "status": verdict.status,
-        "score": verdict.score,
-        "passed_cases": verdict.passed_cases,
-        "finished_at": time.time(),
-    }
+    return _columns_of(decide(record))
 
 
 def close(
@@ -112,7 +111,9 @@ def close(
     run_id = suite_run["id"]
     selected = suite_runs.selected_cases(connection, run_id)
     results = runs.run_summaries(connection, run_id).values()
-    columns = closing_columns(with_cases(suite_run, selected, results))
+    verdict = decide(with_cases(suite_run, selected, results))
+    columns = _columns_of(verdict)
+    tallies.insert_tally(connection, run_id, _tally_of(verdict))
     if problem is not None:
         columns.update(problem=mask(str(problem)), problem_code=int(problem.exit_code))
         if columns["status"] == "passed":
@@ -129,3 +130,33 @@ def finish(
 ) -> JsonObject:
     with store.write(run_id) as connection:
         return close(connection, find_run(connection, account, run_id), problem)
+
+
+def _columns_of(verdict: SuiteVerdict) -> JsonObject:
+    attempts = [attempt for case in verdict.result.cases for attempt in case.attempts]
+    times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms is not None]
+    return {
+        "status": verdict.status,
+        "score": verdict.score,
+        "passed_cases": verdict.passed_cases,
+        "finished_at": time.time(),
+        "cost_usd": _total(attempt.cost_usd for attempt in attempts),
+        "judge_cost_usd": _total(attempt.judge_cost_usd for attempt in attempts),
+        "latency_ms": _total(taken / len(times) for taken in times),
+    }
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return total if known and math.isfinite(total := sum(known)) else None
+
+
+def _tally_of(verdict: SuiteVerdict) -> tallies.Tally:
+    cases = verdict.cases
+    return tallies.Tally(
+        names=[case.result.name for case in cases],
+        fingerprints=[case.result.fingerprint for case in cases],
+        statuses=[case.status for case in cases],
+        passes=[case.passes for case in cases],
+        failures=[case.failures for case in cases],
+    )

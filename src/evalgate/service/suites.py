@@ -25,6 +25,7 @@ from evalgate.service.saved import (
 )
 from evalgate.service.snapshots import suite_snapshot
 from evalgate.store import cases, suites, targets
+from evalgate.store.tallies import last_file
 
 _PAGE_SIZE = 50
 # A definition leaves out a setting that has its default value.
@@ -70,6 +71,16 @@ def list_suites(service: Service, caller: Caller, request: JsonObject) -> JsonOb
 def get_suite(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     with service.store.read() as connection:
         return _detail(connection, caller.account, request["id"])
+
+
+def get_suite_summary(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    """The suite without its cases, and the file that it was last run from."""
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        return _summaries(connection, caller.account, [suite])[0] | {
+            "file": last_file(connection, suite.id),
+            "judgeAgreement": judge_agreement(connection, caller.account, suite.id),
+        }
 
 
 def create_suite(service: Service, caller: Caller, request: JsonObject) -> JsonObject:

@@ -10,6 +10,7 @@ from evalgate.schema.operations import (
     run_cases,
     runs,
     suites,
+    trends,
 )
 from evalgate.schema.operations.base import Operation
 
@@ -19,3 +20,4 @@ OPERATIONS |= coverage.OPERATIONS
 OPERATIONS |= capture.OPERATIONS
 OPERATIONS |= proposals.OPERATIONS
 OPERATIONS |= run_cases.OPERATIONS
+OPERATIONS |= trends.OPERATIONS

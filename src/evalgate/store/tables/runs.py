@@ -49,6 +49,12 @@ suite_runs = Table(
     # Why it was cut short, and the exit code for that.
     Column("problem", ExactText),
     Column("problem_code", Integer),
+    # How many enabled cases its suite had. A run of fewer was filtered.
+    Column("suite_cases", Integer),
+    # Written when it closes: the totals of the known costs, and the mean time of an attempt.
+    Column("cost_usd", Double),
+    Column("judge_cost_usd", Double),
+    Column("latency_ms", Double),
     Index("suite_runs_by_time", "account", "started_at"),
     Index("suite_runs_by_name", "account", "name_key", "started_at"),
     Index("suite_runs_by_suite", "suite_id", "started_at"),
@@ -64,6 +70,15 @@ selections = Table(
     Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
     # Its drift and warnings.
     Column("notes", JsonText, nullable=False),
+    Column("cases", JsonText, nullable=False),
+)
+
+# How each case of a closed suite run ended, so that many runs are compared without their results.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
+    # Lists of one length: names, fingerprints, statuses, passes and failures.
     Column("cases", JsonText, nullable=False),
 )
 

@@ -105,6 +105,10 @@ def upgrade() -> None:
         Column("alive_at", Double, nullable=False),
         Column("problem", Text),
         Column("problem_code", Integer),
+        Column("suite_cases", Integer),
+        Column("cost_usd", Double),
+        Column("judge_cost_usd", Double),
+        Column("latency_ms", Double),
     )
     op.create_index("suite_runs_by_key", "suite_runs", ["account", "idempotency_key"], unique=True)
     op.create_index("suite_runs_by_name", "suite_runs", ["account", "name_key", "started_at"])
@@ -219,6 +223,13 @@ def upgrade() -> None:
         Column("definition", Text, nullable=False),
     )
     op.create_index("suites_by_name", "suites", ["account", "name_key"], unique=True)
+    op.create_table(
+        "tallies",
+        Column(
+            "suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True
+        ),
+        Column("cases", Text, nullable=False),
+    )
     op.create_table(
         "target_versions",
         Column("id", Text, primary_key=True),

@@ -1,0 +1,106 @@
+"""The list of suites, a suite's overview, and its run button."""
+
+import shlex
+import uuid
+
+from fastapi import Response
+
+from evalgate.reports.pages.plots import sparkline, trend_plots
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.refusals import Invalid
+from evalgate.server.dashboard.routing import action, page
+from evalgate.server.dashboard.visit import Visit
+
+_SUITES_A_PAGE = 25
+_RUNS_A_PAGE = 10
+_CASES_A_PAGE = 20
+_PLOTTED_RUNS = 40
+# Coverage reads every case, which a larger suite leaves to its own tab.
+_MOST_CASES_METERED = 2000
+
+
+async def suite_header(visit: Visit) -> JsonObject:
+    """The `suite` that dashboard/suite_frame.html needs: as it is listed, with no cases."""
+    suite = await visit.call("get_suite_summary", id=visit.path["id"])
+    return suite | {
+        "managedInCode": _is_managed_in_code(suite),
+        "command": shlex.join(["evalgate", "run", *filter(None, [suite["file"]])]),
+        # So that a double click starts one run.
+        "runKey": uuid.uuid4().hex,
+    }
+
+
+@page("/")
+@page("/suites")
+async def suites(visit: Visit) -> Response:
+    offset = visit.number("offset", 0)
+    listed = await visit.call("list_trends", limit=_SUITES_A_PAGE, offset=offset)
+    for suite in listed["suites"]:
+        suite["managedInCode"] = _is_managed_in_code(suite)
+        suite["scored"] = _latest_scored(suite["runs"])
+        suite["sparkline"] = sparkline(suite["runs"])
+    return visit.render("dashboard/suites.html", section="suites", listed=listed)
+
+
+@page("/suites/{id}")
+async def overview(visit: Visit) -> Response:
+    suite = await suite_header(visit)
+    runs_from, cases_from = visit.number("runs", 0), visit.number("cases", 0)
+    newest = (await visit.call("get_trend", id=suite["id"], limit=_PLOTTED_RUNS))["runs"]
+    runs = await visit.call("get_trend", id=suite["id"], limit=_RUNS_A_PAGE, offset=runs_from)
+    grid = await visit.call("get_case_grid", id=suite["id"], limit=_CASES_A_PAGE, offset=cases_from)
+    return visit.render(
+        "dashboard/suite.html",
+        section="suites",
+        tab="overview",
+        suite=suite,
+        newest=newest,
+        scored=_latest_scored(newest),
+        plots=trend_plots(newest),
+        history=runs | {"offset": runs_from, "limit": _RUNS_A_PAGE},
+        grid=grid | {"offset": cases_from, "limit": _CASES_A_PAGE},
+        coverage=await _coverage(visit, suite),
+    )
+
+
+@action("/suites/{id}/run")
+async def run(visit: Visit) -> Response:
+    request = {"id": visit.path["id"], "idempotencyKey": visit.form.get("once") or None}
+    try:
+        started = await visit.call("run_suite", mode="batch", **request)
+    except Invalid as refusal:
+        if refusal.code != "REPLAY_MODE_CASES_UNSUPPORTED_ON_BATCH":
+            raise
+        started = await visit.call("run_suite", mode="sync", **request)
+    return visit.redirect(f"/suite-runs/{started['runId']}")
+
+
+def _is_managed_in_code(suite: JsonObject) -> bool:
+    return bool(suite["lastModifiedSource"] == "sdk")
+
+
+def _latest_scored(newest: list[JsonObject]) -> JsonObject | None:
+    return next((run for run in newest if run["score"] is not None), None)
+
+
+async def _coverage(visit: Visit, suite: JsonObject) -> JsonObject:
+    """`note` says what is left out. No model is called."""
+    if suite["enabledCaseCount"] > _MOST_CASES_METERED:
+        return {"covered": 0, "total": 0, "note": "measured on its own tab"}
+    try:
+        report = await visit.call("get_coverage", id=suite["id"], cached=True)
+    except Invalid:
+        return {"covered": 0, "total": 0, "note": "no definition to measure"}
+    counts = report["summary"]
+    parts = [
+        f"{counts[f'{kind}Covered']} of {counts[f'{kind}Total']} {kind}"
+        for kind in ("tools", "instructions")
+        if counts[f"{kind}Total"]
+    ]
+    if report["inventoryDegraded"]:
+        parts.append("instructions not read yet")
+    return {
+        "covered": counts["toolsCovered"] + counts["instructionsCovered"],
+        "total": counts["toolsTotal"] + counts["instructionsTotal"],
+        "note": ", ".join(parts) or "no tools or instructions",
+    }

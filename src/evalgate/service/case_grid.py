@@ -1,0 +1,88 @@
+"""A suite's cases by its latest runs, with the flaky ones first."""
+
+from itertools import compress, pairwise, starmap
+from operator import ne
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.context import Caller, Service
+from evalgate.service.saved import find_suite
+from evalgate.service.trends import trend_point
+from evalgate.store.suite_runs import newest_suite_runs
+from evalgate.store.tallies import Tally, tallies_of
+
+_RUNS = 12
+_PAGE_SIZE = 50
+# One change of result is a regression or a fix.
+_FLIPS_OF_A_FLAKY_CASE = 2
+
+
+def get_case_grid(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    """Runs, and each case's `results`, are oldest first. A case left out of a run has a null."""
+    limit, offset = request.get("limit") or _PAGE_SIZE, request.get("offset") or 0
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        newest = newest_suite_runs(connection, caller.account, _RUNS, suite_id=suite.id)
+        tallies = tallies_of(connection, [run["id"] for run in newest])
+    closed = [run for run in reversed(newest) if run["id"] in tallies]
+    grid = _Grid([tallies[run["id"]] for run in closed])
+    names = grid.ranked()
+    return {
+        "runs": [trend_point(run) for run in closed],
+        "cases": [grid.row(name) for name in names[offset : offset + limit]],
+        "total": len(names),
+        "flakyCases": len(grid.flaky),
+    }
+
+
+class _Grid:
+    def __init__(self, tallies: list[Tally]) -> None:
+        self._columns = [
+            (tally, dict(zip(tally.names, range(len(tally.names)), strict=True)))
+            for tally in tallies
+        ]
+        self._latest: dict[str, str] = {}
+        self._ever_failed: set[str] = set()
+        for tally in tallies:
+            self._latest.update(zip(tally.names, tally.statuses, strict=True))
+            self._ever_failed.update(compress(tally.names, tally.failures))
+        self.flaky = set(filter(self._is_flaky, self._ever_failed))
+
+    def ranked(self) -> list[str]:
+        """Flaky, then not passing when last run, then those that have failed before."""
+        return sorted(
+            self._latest,
+            key=lambda name: (
+                name not in self.flaky,
+                self._latest[name] == "passed",
+                name not in self._ever_failed,
+            ),
+        )
+
+    def row(self, name: str) -> JsonObject:
+        results = [
+            None
+            if (at := places.get(name)) is None
+            else {
+                "status": tally.statuses[at],
+                "passes": tally.passes[at],
+                "failures": tally.failures[at],
+            }
+            for tally, places in self._columns
+        ]
+        return {"name": name, "flaky": name in self.flaky, "results": results}
+
+    def _is_flaky(self, name: str) -> bool:
+        """Judged since the case was last edited. What was undecided says nothing either way."""
+        fingerprint, passed = None, []
+        for tally, places in reversed(self._columns):
+            if (at := places.get(name)) is None:
+                continue
+            if fingerprint not in (None, tally.fingerprints[at]):
+                break
+            fingerprint = tally.fingerprints[at]
+            passes, failures = tally.passes[at], tally.failures[at]
+            if passes and failures:
+                return True
+            if passes or failures:
+                passed.append(not failures)
+        return sum(starmap(ne, pairwise(passed))) >= _FLIPS_OF_A_FLAKY_CASE

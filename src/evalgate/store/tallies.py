@@ -1,0 +1,34 @@
+"""Queries across a suite's runs, and on the tally of cases that each closed run leaves."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from evalgate.store.tables.runs import suite_runs, tallies
+
+
+class Tally(NamedTuple):
+    """Lists of one length, which are read several times faster than an object for each case."""
+
+    names: list[str]
+    fingerprints: list[str]
+    statuses: list[str]
+    # Of a case's attempts.
+    passes: list[int]
+    failures: list[int]
+
+
+def insert_tally(connection: Connection, suite_run_id: str, tally: Tally) -> None:
+    connection.execute(tallies.insert(), {"suite_run_id": suite_run_id, "cases": tally._asdict()})
+
+
+def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
+    query = select(tallies).where(tallies.c.suite_run_id.in_(suite_run_ids))
+    return {run_id: Tally(**cases) for run_id, cases in connection.execute(query)}
+
+
+def last_file(connection: Connection, suite_id: str) -> str | None:
+    query = select(suite_runs.c.file).where(
+        suite_runs.c.suite_id == suite_id, suite_runs.c.file.is_not(None)
+    )
+    return connection.execute(query.order_by(suite_runs.c.started_at.desc()).limit(1)).scalar()
