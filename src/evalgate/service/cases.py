@@ -15,6 +15,26 @@ from evalgate.service.saved import case_reply, definitions_lock, find_suite, inv
 from evalgate.store import cases
 from evalgate.store.cases import Draft
 
+_PAGE = 50
+
+
+def list_cases(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    limit, offset = request.get("limit") or _PAGE, request.get("offset") or 0
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        rows, total = cases.page_of_cases(
+            connection, suite.id, request.get("state"), request.get("search"), limit, offset
+        )
+    shared = suite_graders(suite)
+    page = {"count": len(rows), "total": total, "limit": limit, "offset": offset}
+    return {"cases": [case_reply(case, shared) for case in rows]} | page
+
+
+def get_case(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        return case_reply(_find_case(connection, suite, request["caseId"]), suite_graders(suite))
+
 
 def add_cases(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     drafts = read_cases(request["cases"])

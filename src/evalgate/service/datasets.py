@@ -57,7 +57,8 @@ def add_dataset_items(service: Service, caller: Caller, request: JsonObject) -> 
 def list_dataset_items(service: Service, caller: Caller, request: JsonObject) -> list[JsonObject]:
     with service.store.read() as connection:
         dataset = find_dataset(connection, caller.account, request["id"])
-        return [_item(row) for row in datasets.items_of(connection, dataset.id)]
+        first, limit = request.get("offset") or 0, request.get("limit")
+        return [_item(row) for row in datasets.items_of(connection, dataset.id, first, limit)]
 
 
 def find_dataset(connection: Connection, account: str, id_or_name: str) -> Row[Any]:

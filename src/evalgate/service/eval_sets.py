@@ -31,7 +31,8 @@ async def run_dataset_eval(service: Service, caller: Caller, request: JsonObject
 def list_eval_runs(service: Service, caller: Caller, request: JsonObject) -> list[JsonObject]:
     with service.store.read() as connection:
         dataset = find_dataset(connection, caller.account, request["id"])
-        return [_reply(connection, row) for row in eval_sets.newest_first(connection, dataset.id)]
+        rows = eval_sets.newest_first(connection, dataset.id)[request.get("offset") :]
+        return [_reply(connection, row) for row in rows[: request.get("limit")]]
 
 
 def get_eval_set(service: Service, caller: Caller, request: JsonObject) -> JsonObject:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Integer, Row, bindparam, cast, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
+from evalgate.store.matching import json_has_text
 from evalgate.store.tables.suites import archived_cases, cases, displaced_cases, suites
 
 _BY_ID = cases.c.id == bindparam("case_id")
@@ -33,6 +34,27 @@ class Draft(NamedTuple):
 def all_cases(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
     query = select(cases).where(cases.c.suite_id == suite_id)
     return connection.execute(query.order_by(cases.c.position)).all()
+
+
+def page_of_cases(
+    connection: Connection,
+    suite_id: str,
+    state: str | None,
+    search: str | None,
+    limit: int,
+    offset: int,
+) -> tuple[Sequence[Row[Any]], int]:
+    """And how many there are in all. The archive is listed newest first."""
+    table = archived_cases if state == "archived" else cases
+    chosen = [table.c.suite_id == suite_id]
+    if state in ("enabled", "disabled"):
+        chosen.append(table.c.enabled == (state == "enabled"))
+    if search:
+        chosen.append(json_has_text(table.c.definition, search))
+    newest = [table.c.archived_at.desc()] if state == "archived" else []
+    query = select(table).where(*chosen).order_by(*newest, table.c.position)
+    total = connection.execute(select(func.count()).where(*chosen)).scalar_one()
+    return connection.execute(query.limit(limit).offset(offset)).all(), total
 
 
 def touched_cases(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:

@@ -53,8 +53,10 @@ def append_items(connection: Connection, dataset: Row[Any], contents: list[JsonO
     connection.execute(grown.where(datasets.c.id == dataset.id))
 
 
-def items_of(connection: Connection, dataset_id: str, first: int = 0) -> Sequence[Row[Any]]:
+def items_of(
+    connection: Connection, dataset_id: str, first: int = 0, limit: int | None = None
+) -> Sequence[Row[Any]]:
     query = select(dataset_items).where(
         dataset_items.c.dataset_id == dataset_id, dataset_items.c.position >= first
     )
-    return connection.execute(query.order_by(dataset_items.c.position)).all()
+    return connection.execute(query.order_by(dataset_items.c.position).limit(limit)).all()

@@ -27,7 +27,7 @@ OPERATIONS: dict[str, Operation] = {
         "POST", f"{_ONE}/eval", "eval_sets", "datasets.RunEval", _EXECUTE, 201
     ),
     "list_eval_runs": Operation(
-        "GET", f"{_ONE}/eval-runs", "eval_sets", "datasets.OneDataset", READ, array=True
+        "GET", f"{_ONE}/eval-runs", "eval_sets", "datasets.Listing", READ, array=True
     ),
     "get_eval_set": Operation(
         "GET", "/v1/eval-sets/{id}", "eval_sets", "datasets.OneEvalSet", READ

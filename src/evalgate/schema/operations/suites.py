@@ -19,6 +19,8 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "delete_suite": Operation("DELETE", _SUITE, "suites", "suites.SuiteId", WRITE),
     "get_drift": Operation("GET", f"{_SUITE}/drift", "drift", "suites.SuiteId", READ),
+    "list_cases": Operation("GET", f"{_SUITE}/cases", "cases", "suites.ListCases", READ),
+    "get_case": Operation("GET", _CASE, "cases", "suites.CaseId", READ),
     "add_cases": Operation("POST", f"{_SUITE}/cases", "cases", "suites.AddCases", WRITE, 201),
     "update_case": Operation("PATCH", _CASE, "cases", "suites.UpdateCase", WRITE, idempotent=True),
     "delete_case": Operation("DELETE", _CASE, "cases", "suites.CaseId", WRITE),

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from evalgate.schema.limits import MAX_CASES
-from evalgate.service.requests.base import Id, Request
+from evalgate.service.requests.base import Id, Limit, Offset, Request
 
 
 class CreateDataset(Request):
@@ -31,7 +31,12 @@ class AddItems(OneDataset):
     items: Annotated[list[Item], Field(min_length=1, max_length=MAX_CASES)]
 
 
-class ListItems(OneDataset):
+class Listing(OneDataset):
+    limit: Limit | None = Field(None, description="Without it, all are listed.")
+    offset: Offset | None = None
+
+
+class ListItems(Listing):
     # The vendor's client may ask for archived items too. Nothing here archives one.
     archived: bool | None = None
 

@@ -81,6 +81,13 @@ class CaseId(SuiteId):
     case_id: Id
 
 
+class ListCases(SuiteId):
+    search: Annotated[str, Field(max_length=1000)] | None = None
+    state: Literal["enabled", "disabled", "archived"] | None = None
+    limit: Limit | None = None
+    offset: Offset | None = None
+
+
 class CaseFields(Request):
     input: Object | None = None
     expected: Any = None
