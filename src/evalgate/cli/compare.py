@@ -43,10 +43,13 @@ def compare(
     markdown: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
     ] = None,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a report that opens in a browser.")
+    ] = None,
 ) -> int:
     """Judge one JSON report against an earlier one, and exit with the verdict."""
     # Only flags name the outputs: the settings' report files are those of `run`, and often HEAD.
-    named = {"junit": junit, "json": json, "markdown": markdown}
+    named = {"junit": junit, "json": json, "markdown": markdown, "html": html}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
     inputs = [k for k, path in paths.items() if is_baseline(path, base) or is_baseline(path, head)]
     outputs = {kind: path for kind, path in paths.items() if kind not in inputs}

@@ -59,6 +59,9 @@ def run(
     markdown: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
     ] = None,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a report that opens in a browser.")
+    ] = None,
     baseline: Annotated[
         str | None,
         typer.Option(
@@ -129,6 +132,7 @@ def run(
         junit=junit,
         json=json,
         markdown=markdown,
+        html=html,
         baseline=baseline,
         regression=regression,
         alpha=alpha,

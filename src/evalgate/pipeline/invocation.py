@@ -9,6 +9,7 @@ from evalgate.client.backend import Backend
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
@@ -77,9 +78,9 @@ class Invocation:
 
             models = open_models(self._settings, metering)
             stack.push_async_callback(models.close)
-            jobs = await self._plan(
-                workspace, Planner(self._settings, self._policy, models, backend, metering)
-            )
+            details = Details(self._policy) if self._settings.html else None
+            planner = Planner(self._settings, self._policy, models, backend, metering, details)
+            jobs = await self._plan(workspace, planner)
             if self._results.problems:
                 return
             if metering:

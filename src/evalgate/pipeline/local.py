@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalgate.client.backend import Backend
+from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.recording import Recorder
 from evalgate.runner.plan import Plan
@@ -21,6 +22,8 @@ class LocalJob(Job):
     plan: Plan
     # None when the suite is virtual.
     backend: Backend | None
+    # None unless an HTML report was asked for.
+    details: Details | None
 
     @property
     def read_model_override(self) -> bool:
@@ -33,6 +36,8 @@ class LocalJob(Job):
         async def on_graded(graded: Graded) -> None:
             case = result.cases[graded.case_index]
             case.attempts.append(graded.attempt)
+            if self.details:
+                self.details.offer(result, graded)
             if len(case.attempts) == result.repeats:
                 observer.case_finished(result, case)
             if recorder:

@@ -12,6 +12,7 @@ from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
 from evalgate.gate.verdict import Policy
 from evalgate.llm.gateway import Models
+from evalgate.pipeline.details import Details
 from evalgate.pipeline.drift import saved_entries
 from evalgate.pipeline.job import Job, archive_notice
 from evalgate.pipeline.local import LocalJob
@@ -49,6 +50,7 @@ class Planner:
     # Asked only when needed: a virtual run of the repository's own code opens no store.
     backend: Callable[[], Backend]
     metering: "Metering | None" = None
+    details: Details | None = None
 
     def as_written(self, suite: Suite) -> Converged:
         result = SuiteResult(suite.name, suite.target.type, [], min_score=suite.min_score)
@@ -96,7 +98,8 @@ class Planner:
             plan = self._plan(suite, entries, catalog.with_saved(saved["targets"]))
         converged.result.warnings += plan.warnings
         plan = dataclasses.replace(plan, metering=self.metering)
-        return LocalJob(*shared, plan, self.backend() if converged.content_hash else None)
+        backend = self.backend() if converged.content_hash else None
+        return LocalJob(*shared, plan, backend, self.details)
 
     async def _unsaved_edits(self, name: TargetName, catalog: Catalog) -> list[str]:
         """The server runs what was saved, which may not be what this checkout now defines."""

@@ -115,6 +115,7 @@ class Settings:
     junit: str | None = _setting(None, _text, "a path")
     json: str | None = _setting(None, _text, "a path")
     markdown: str | None = _setting(None, _text, "a path")
+    html: str | None = _setting(None, _text, "a path")
     repeats: int | None = _setting(
         None, _repeats, f"at least 1, or nothing would be checked, and at most {MAX_REPEATS:,}"
     )

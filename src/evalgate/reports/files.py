@@ -33,6 +33,16 @@ _INCOMPLETE = {
  "errors": [{{"file": null, "message": "{_UNFINISHED}"}}], "suites": []}}
 """,
     "markdown": f"## evalgate: INCOMPLETE\n\n{_UNFINISHED}.\n",
+    "html": f"""\
+<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="color-scheme" content="light dark">
+<title>INCOMPLETE · evalgate</title>
+<h1>INCOMPLETE</h1>
+<p>{_UNFINISHED}.</p>
+</html>
+""",
 }
 REPORT_KINDS = tuple(_INCOMPLETE)
 _INPUT_SUFFIXES = {".py", ".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".db"}
@@ -127,6 +137,10 @@ class ReportFiles:
             from evalgate.reports.markdown import render_markdown
 
             return render_markdown(verdict, self._command)
+        if kind == "html":
+            from evalgate.reports.html import render_html
+
+            return render_html(verdict, self._command)
         from evalgate.reports.json_report import render_json
 
         return render_json(verdict)

@@ -74,6 +74,8 @@ class Attempt:
     judge_cost_usd: float | None = None
     # Model calls, the judges' too, that were served from a recording.
     replayed_calls: int = 0
+    # For the HTML report, while its budget lasts: the input, output and trace, cut to size.
+    detail: JsonObject | None = None
 
 
 @dataclass(slots=True)

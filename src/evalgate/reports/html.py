@@ -1,0 +1,155 @@
+"""One page that opens anywhere: no server, no other file, and readable without its script."""
+
+import base64
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.policy import Policy
+from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_status
+from evalgate.reports import failure, summary
+from evalgate.reports.pages.rendering import asset, render
+from evalgate.reports.spend import spend_line
+from evalgate.schema.errors import ExitCode
+from evalgate.schema.records import attempt_record
+from evalgate.schema.results import Attempt
+
+_MAX_ROWS = 20_000
+# Cases open until their markup is this long. The rest get a line each.
+_MAX_BODY_CHARACTERS = 14_000_000
+_STYLES = ("base.css", "results.css", "report.css")
+_CHANGES = ("regressed", "fixed", "added", "edited")
+_STATES = ("blocking", "failed", "errored", "undecided", "warning", "flaky", "passed", *_CHANGES)
+_TONES = {ExitCode.PASSED: "good", ExitCode.FAILED: "bad", ExitCode.MISCONFIGURED: "bad"}
+
+
+@dataclass(slots=True)
+class _Row:
+    suite_number: int
+    suite: SuiteVerdict
+    case: CaseVerdict
+    # How it differs from the baseline.
+    change: str | None
+    body: Markup | None = None
+
+    @property
+    def states(self) -> list[str]:
+        case = self.case
+        flags = {"blocking": case.blocking, "warning": case.warnings, "flaky": case.flaky}
+        states = [case.status, self.change, *(name for name, flag in flags.items() if flag)]
+        return [state for state in states if state]
+
+    @property
+    def urgency(self) -> tuple[bool, ...]:
+        case = self.case
+        return (
+            not case.blocking,
+            self.change != "regressed",
+            case.status == "passed",
+            case.status == "undecided",
+            not (case.warnings or case.flaky),
+            self.change != "fixed",
+        )
+
+    @property
+    def gist(self) -> str:
+        case = self.case
+        if case.status != "passed" or case.attempt is None:
+            return failure.reason(case)
+        if case.warnings:
+            return failure.outcome_line(case.warnings[0])
+        return case.attempt.output_excerpt
+
+
+def render_html(verdict: Verdict, command: str) -> bytes:
+    every_row = _rows(verdict)
+    rows = every_row[:_MAX_ROWS]
+    room = _MAX_BODY_CHARACTERS
+    for number, row in enumerate(rows):
+        row.body = _body(row, f"case-{number}", verdict.policy, command)
+        room -= len(row.body)
+        if room < 0:
+            break
+    states = Counter(state for row in rows for state in row.states)
+    tags = sorted({tag for row in rows for tag in row.case.result.tags})
+    style, script = "".join(map(asset, _STYLES)), asset("report.js")
+    word, counts = summary.conclusion(verdict)
+    return render(
+        "report/page.html",
+        verdict=verdict,
+        word=word,
+        counts=counts,
+        tone=_TONES.get(verdict.exit_code, "warn"),
+        notes=summary.run_notes(verdict),
+        suites=sorted(verdict.suites, key=lambda suite: suite.passed),
+        words=summary,
+        suite_notes=failure.suite_notes,
+        comparison_sentence=comparison_sentence,
+        rows=rows,
+        excerpted=sum(row.body is not None and _lacks_detail(row.case) for row in rows),
+        closed=sum(row.body is None for row in rows),
+        unlisted=len(every_row) - len(rows),
+        states={state: states[state] for state in _STATES if state in states},
+        tags={tag: number for number, tag in enumerate(tags)},
+        style=Markup(style),
+        script=Markup(script),
+        security_policy=(
+            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ),
+    ).encode()
+
+
+def _rows(verdict: Verdict) -> list[_Row]:
+    """The most urgent first, with the suites taking turns among misses."""
+    ranked = []
+    for number, suite in enumerate(verdict.suites):
+        changes = {
+            name: change for change in _CHANGES for name in getattr(suite.comparison, change, ())
+        }
+        turns: Counter[tuple[bool, ...]] = Counter()
+        for case in suite.cases:
+            row = _Row(number, suite, case, changes.get(case.result.name))
+            urgency = row.urgency
+            turns[urgency] += case.status != "passed"
+            ranked.append(((urgency, turns[urgency]), row))
+    return [row for _, row in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
+    suite, case, comparison = row.suite.result, row.case, row.suite.comparison
+    return Markup(
+        render(
+            "report/case.html",
+            row=row,
+            case=case,
+            anchor=anchor,
+            before=comparison.before.get(case.result.name) if comparison else None,
+            attempts=[
+                (status, attempt_record(attempt), attempt.detail)
+                for status, attempt in _telling_attempts(case, policy).items()
+            ],
+            repeats=failure.repeats_line(suite, case) if case.repeats > 1 else None,
+            spent=spend_line([case.result]),
+            rerun=suite.file and failure.rerun_command(command, suite.file, case.result.name),
+        )
+    )
+
+
+def _telling_attempts(case: CaseVerdict, policy: Policy) -> dict[str, Attempt]:
+    """The one that explains the case, then the first repeat of each other status."""
+    found: dict[str, Attempt] = {}
+    for attempt in filter(None, [case.attempt, *case.result.attempts]):
+        found.setdefault(attempt_status(attempt, policy), attempt)
+    return found
+
+
+def _lacks_detail(case: CaseVerdict) -> bool:
+    return case.attempt is not None and case.attempt.detail is None
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
