@@ -53,6 +53,17 @@ def list_steps(service: Service, caller: Caller, request: JsonObject) -> list[Js
         return step_replies(connection, find_flow_run(connection, caller.account, request["id"]))
 
 
+def get_journal(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    with service.store.read() as connection:
+        run = find_flow_run(connection, caller.account, request["id"])
+        journal = run_reads.steps_of(connection, run.id)
+    return {
+        "steps": [row.detail for row in journal if not row.is_tool_call],
+        "toolCalls": [row.detail for row in journal if row.is_tool_call],
+        "expected": run.detail.get("expected"),
+    }
+
+
 def find_flow_run(connection: Connection, account: str, run_id: str) -> Row[Any]:
     run = run_reads.run_by_id(connection, account, run_id)
     if run is None:

@@ -13,6 +13,8 @@ OPERATIONS: dict[str, Operation] = {
     "list_steps": Operation(
         "GET", f"{_RUN}/steps", "flow_runs", "flow_runs.OneRun", READ, array=True
     ),
+    # Replies {"steps", "toolCalls", "expected"}, as a result record holds them.
+    "get_journal": Operation("GET", f"{_RUN}/journal", "flow_runs", "flow_runs.OneRun", READ),
     "list_scores": Operation(
         "GET", f"{_RUN}/scores", "run_scores", "flow_runs.OneRun", READ, array=True
     ),

@@ -142,6 +142,7 @@ runs = Table(
     Index("runs_by_time", "account", "started_at", "id"),
     Index("runs_by_name", "account", "name_key", "started_at"),
     Index("runs_by_status", "status", "account", "started_at"),
+    Index("runs_by_base", "replay_of", "account", "started_at", "id"),
     Index("runs_by_eval_set", "eval_set_id"),
     Index("runs_by_job", "job_key"),
     Index("runs_by_announcement", "unannounced_since"),

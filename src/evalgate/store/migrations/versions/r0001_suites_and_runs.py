@@ -189,6 +189,7 @@ def upgrade() -> None:
         Column("detail", Text, nullable=False),
     )
     op.create_index("runs_by_announcement", "runs", ["unannounced_since"])
+    op.create_index("runs_by_base", "runs", ["replay_of", "account", "started_at", "id"])
     op.create_index("runs_by_case", "runs", ["suite_run_id", "case_key", "repeat"], unique=True)
     op.create_index("runs_by_eval_set", "runs", ["eval_set_id"])
     op.create_index("runs_by_job", "runs", ["job_key"])

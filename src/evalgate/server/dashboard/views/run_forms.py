@@ -1,0 +1,115 @@
+"""What can be made from a finished run: a fork at an AI step, or a case in a suite."""
+
+import json
+
+from fastapi import Response
+
+from evalgate.schema.jsonvalue import Json
+from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound
+from evalgate.schema.text import quote
+from evalgate.server.dashboard.routing import action, page
+from evalgate.server.dashboard.visit import Visit
+
+# The refusals that leave a form worth showing again.
+_CORRECTABLE = (Invalid, Conflict, NotFound, LimitReached)
+_LISTED_SUITES = 1000
+
+
+@page("/runs/{id}/fork")
+async def fork_form(visit: Visit) -> Response:
+    return await _fork_form(visit, typed={"step": visit.query("step", "")})
+
+
+@action("/runs/{id}/fork")
+async def fork(visit: Visit) -> Response:
+    form = visit.form
+    try:
+        run = await visit.call(
+            "fork_run",
+            id=visit.path["id"],
+            step=form.get("step", ""),
+            model=form.get("model", "").strip() or None,
+            prompt=_lines(form.get("prompt", "")),
+            params=_params(form.get("params", "")),
+        )
+    except _CORRECTABLE as refusal:
+        return await _fork_form(visit, typed=form, problem=str(refusal), status=refusal.status)
+    return visit.redirect(f"/runs/{run['replayOf']}/compare?with={run['id']}")
+
+
+@page("/runs/{id}/capture")
+async def capture_form(visit: Visit) -> Response:
+    return await _capture_form(visit, typed={})
+
+
+@action("/runs/{id}/capture")
+async def capture(visit: Visit) -> Response:
+    form = visit.form
+    try:
+        captured = await visit.call(
+            "capture_case",
+            id=form.get("suite", ""),
+            executionId=visit.path["id"],
+            forkMessageIndex=_message_index(form.get("action", "")),
+            name=form.get("name", "").strip() or None,
+            expected=_lines(form.get("expected", "")),
+            notes=_lines(form.get("notes", "")),
+        )
+    except _CORRECTABLE as refusal:
+        return await _capture_form(visit, typed=form, problem=str(refusal), status=refusal.status)
+    notice = f"Captured the case {quote(captured['case']['name'])}."
+    return visit.redirect(f"/suites/{form['suite']}/cases", notice)
+
+
+async def _fork_form(
+    visit: Visit, *, typed: dict[str, str], problem: str | None = None, status: int = 200
+) -> Response:
+    run = await visit.call("get_flow_run", id=visit.path["id"])
+    steps = await visit.call("list_steps", id=run["id"])
+    return visit.render(
+        "dashboard/run_fork.html",
+        section="runs",
+        status=status,
+        run=run,
+        steps=[step for step in steps if step["type"] == "prompt"],
+        typed=typed,
+        problem=problem,
+    )
+
+
+async def _capture_form(
+    visit: Visit, *, typed: dict[str, str], problem: str | None = None, status: int = 200
+) -> Response:
+    run = await visit.call("get_flow_run", id=visit.path["id"])
+    preview = await visit.call("preview_capture", executionId=run["id"])
+    suites = (await visit.call("list_suites", limit=_LISTED_SUITES))["suites"]
+    return visit.render(
+        "dashboard/run_capture.html",
+        section="runs",
+        status=status,
+        run=run,
+        preview=preview,
+        suites=sorted(suites, key=lambda suite: suite["targetName"] != run["workflowName"]),
+        typed=typed,
+        problem=problem,
+    )
+
+
+def _lines(typed: str) -> str | None:
+    """A browser sends each line break as CRLF."""
+    return typed.replace("\r\n", "\n") if typed.strip() else None
+
+
+def _params(typed: str) -> Json:
+    try:
+        return json.loads(typed) if typed.strip() else None
+    except (ValueError, RecursionError) as error:
+        example = '{"temperature": 0}'
+        raise Invalid(f"params: it is not JSON ({error}). Write it like {example}") from None
+
+
+def _message_index(typed: str) -> int | None:
+    try:
+        return int(typed) if typed else None
+    except ValueError:
+        raise Invalid("choose one of the run's actions.") from None

@@ -1,0 +1,105 @@
+"""The table of runs, one run's inspector, and two runs side by side."""
+
+from fastapi import Response
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.text import quote
+from evalgate.server.dashboard.routing import action, page
+from evalgate.server.dashboard.visit import Visit
+from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
+
+_FILTERS = ("workflow", "status", "scoreName", "minScore", "maxScore")
+_STATUSES = (*UNFINISHED, SUCCEEDED, FAILED, CANCELLED)
+_LISTED_FORKS = 20
+_BOOLEANS = {"true": True, "false": False}
+
+
+@page("/runs")
+async def table(visit: Visit) -> Response:
+    filters = {name: visit.query(name, "").strip() for name in (*_FILTERS, "replayOf")}
+    chosen = {name: value for name, value in filters.items() if value}
+    found: JsonObject = {"runs": [], "nextCursor": None}
+    problem = None
+    if chosen.keys() & {"minScore", "maxScore"} and "scoreName" not in chosen:
+        problem = "Name the score that the minimum and maximum apply to."
+    else:
+        try:
+            found = await visit.call("list_runs", cursor=visit.query("cursor", ""), **chosen)
+        except Invalid as refusal:
+            problem = str(refusal)
+    return visit.render(
+        "dashboard/runs.html",
+        section="runs",
+        status=400 if problem else 200,
+        runs=found["runs"],
+        cursor=found["nextCursor"],
+        filters=filters,
+        statuses=_STATUSES,
+        problem=problem,
+    )
+
+
+@page("/runs/{id}")
+async def inspector(visit: Visit) -> Response:
+    return await _inspector(visit, typed={}, problem=None)
+
+
+@action("/runs/{id}/scores")
+async def add_score(visit: Visit) -> Response:
+    form = visit.form
+    try:
+        score = await visit.call(
+            "score_run",
+            id=visit.path["id"],
+            name=form.get("name", "").strip(),
+            comment=form.get("comment") or None,
+            **_score_value(form.get("value", "").strip()),
+        )
+    except Invalid as refusal:
+        return await _inspector(visit, typed=form, problem=str(refusal))
+    return visit.redirect(f"/runs/{score['runId']}", f"Added the score {quote(score['name'])}.")
+
+
+@action("/runs/{id}/cancel")
+async def cancel(visit: Visit) -> Response:
+    run = await visit.call("cancel_run", id=visit.path["id"])
+    return visit.redirect(f"/runs/{run['id']}", "The run is cancelled.")
+
+
+@page("/runs/{id}/compare")
+async def comparison(visit: Visit) -> Response:
+    if not (other := visit.query("with", "").strip()):
+        raise Invalid("name the run to compare with: add ?with=RUN_ID to the address.")
+    compared = await visit.call("compare_runs", id=visit.path["id"], **{"with": other})
+    is_live = any(compared[side]["status"] in UNFINISHED for side in ("base", "candidate"))
+    return visit.render("dashboard/run_compare.html", section="runs", is_live=is_live, **compared)
+
+
+async def _inspector(visit: Visit, *, typed: dict[str, str], problem: str | None) -> Response:
+    run = await visit.call("get_flow_run", id=visit.path["id"])
+    forks = await visit.call("list_runs", replayOf=run["id"], limit=_LISTED_FORKS)
+    return visit.render(
+        "dashboard/run.html",
+        section="runs",
+        status=400 if problem else 200,
+        run=run,
+        is_live=run["status"] in UNFINISHED,
+        journal=await visit.call("get_journal", id=run["id"]),
+        scores=await visit.call("list_scores", id=run["id"]),
+        forks=forks,
+        typed=typed,
+        problem=problem,
+    )
+
+
+def _score_value(typed: str) -> JsonObject:
+    """What is neither a number nor a boolean is a category."""
+    if not typed:
+        raise Invalid("a score needs a value: a number, true or false, or a category.")
+    if typed.lower() in _BOOLEANS:
+        return {"value": _BOOLEANS[typed.lower()]}
+    try:
+        return {"value": float(typed)}
+    except ValueError:
+        return {"stringValue": typed}
