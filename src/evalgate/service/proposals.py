@@ -30,6 +30,12 @@ def list_proposals(service: Service, caller: Caller, request: JsonObject) -> Jso
     return {"proposals": [proposal_reply(row) for row in rows]} | page
 
 
+def get_proposal(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        return proposal_reply(_find_proposal(connection, suite, request["proposalId"]))
+
+
 def accept_proposal(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     edits = request.get("case") or {}
     with service.store.write(definitions_lock(caller.account)) as connection:
@@ -84,13 +90,18 @@ def proposal_reply(proposal: Row[Any]) -> JsonObject:
     }
 
 
-def _waiting(connection: Connection, suite: Row[Any], proposal_id: str) -> Row[Any]:
+def _find_proposal(connection: Connection, suite: Row[Any], proposal_id: str) -> Row[Any]:
     proposal = proposals.proposal_by_id(connection, suite.id, proposal_id)
     if proposal is None:
         raise NotFound(
             f"the suite {quote(suite.name)} has no proposal with the id {quote(proposal_id)}. "
             "`evalgate suites proposals` shows the ids."
         )
+    return proposal
+
+
+def _waiting(connection: Connection, suite: Row[Any], proposal_id: str) -> Row[Any]:
+    proposal = _find_proposal(connection, suite, proposal_id)
     if proposal.status != "proposed":
         outcome = "rejected" if proposal.status == "rejected" else "accepted"
         raise Conflict(f"the proposal {proposal.id} is already {outcome}", "PROPOSAL_RESOLVED")

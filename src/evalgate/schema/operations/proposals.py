@@ -12,6 +12,7 @@ OPERATIONS: dict[str, Operation] = {
     "list_proposals": Operation(
         "GET", f"{_SUITE}/proposals", "proposals", "proposals.ListProposals", READ
     ),
+    "get_proposal": Operation("GET", _PROPOSAL, "proposals", "proposals.ProposalId", READ),
     "accept_proposal": Operation(
         "POST", f"{_PROPOSAL}/accept", "proposals", "proposals.Accept", WRITE
     ),

@@ -1,0 +1,45 @@
+"""Datasets: their items, their eval sets, and two of those compared."""
+
+from fastapi import Response
+
+from evalgate.server.dashboard.routing import page
+from evalgate.server.dashboard.visit import Visit
+
+_DATASETS, _ITEMS, _SETS = 50, 25, 5
+
+
+@page("/datasets")
+async def dataset_list(visit: Visit) -> Response:
+    found, offset = await visit.call("list_datasets"), visit.number("offset", 0)
+    return visit.render(
+        "dashboard/datasets.html",
+        section="datasets",
+        datasets=found[offset : offset + _DATASETS],
+        offset=offset,
+        limit=_DATASETS,
+        total=len(found),
+    )
+
+
+@page("/datasets/{id}")
+async def dataset_page(visit: Visit) -> Response:
+    dataset = await visit.call("get_dataset", id=visit.path["id"])
+    offset, skipped = visit.number("offset", 0), visit.number("sets", 0)
+    # One more than is shown tells whether there is another page.
+    sets = await visit.call("list_eval_runs", id=dataset["id"], limit=_SETS + 1, offset=skipped)
+    comparison = None
+    if sets and skipped + len(sets) > 1:
+        pair = {side: visit.query(side, "") or None for side in ("base", "candidate")}
+        comparison = await visit.call("compare_eval_sets", id=dataset["id"], **pair)
+    return visit.render(
+        "dashboard/dataset.html",
+        section="datasets",
+        dataset=dataset,
+        comparison=comparison,
+        sets=sets[:_SETS],
+        newer=visit.link(sets=max(skipped - _SETS, 0)) if skipped else None,
+        older=visit.link(sets=skipped + _SETS) if len(sets) > _SETS else None,
+        items=await visit.call("list_dataset_items", id=dataset["id"], limit=_ITEMS, offset=offset),
+        offset=offset,
+        limit=_ITEMS,
+    )
