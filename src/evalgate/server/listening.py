@@ -37,7 +37,7 @@ def listen(host: str, port: int) -> socket.socket:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise ConfigError(
             f"cannot listen on {quote(host)}, port {port}: {cause}. "
-            "Choose another with --port or --host."
+            f"Choose another with --port{'' if host == '127.0.0.1' else ' or --host'}."
         ) from None
     # Connections inherit it. Without it, each reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
