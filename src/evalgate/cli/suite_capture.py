@@ -48,8 +48,6 @@ def preview(
         f"{plural(reply['messageCount'], 'message')}; "
         f"the default is --at {reply['defaultForkMessageIndex']}",
     ]
-    if not (graders or reply["case"]["graders"]):
-        lines.append("It has only the suite's graders; add its own with `edit-case --grader`.")
     answer(reply, as_json, "\n".join(lines if reply["replayable"] else [*lines, _PARTIAL]))
 
 
@@ -102,4 +100,6 @@ def capture(
         f"{plural(len(given['toolMocks']), 'mock')}",
         "Keep it in the repository with `evalgate suites export`.",
     ]
+    if not graders:
+        lines.append("It has only the suite's graders; add its own with `edit-case --grader`.")
     answer(reply, as_json, "\n".join(lines if reply["replayable"] else [*lines, _PARTIAL]))
