@@ -15,7 +15,7 @@ from evalgate.schema.results import Attempt, SuiteResult
 from evalgate.schema.text import shorten_middle
 
 # In characters. A case and each entry of its timeline are also charged for their markup.
-_BUDGET = 10_000_000
+_BUDGET = 6_000_000
 _CASE_MARKUP = 3_000
 _ENTRY_MARKUP = 600
 _MAX_TEXT = 16_000

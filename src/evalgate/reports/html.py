@@ -19,8 +19,10 @@ from evalgate.schema.results import Attempt
 
 _MAX_ROWS = 20_000
 # Cases open until their markup is this long. The rest get a line each.
-_MAX_BODY_CHARACTERS = 14_000_000
-_STYLES = ("base.css", "results.css", "report.css")
+_MAX_BODY_CHARACTERS = 9_000_000
+# Past this row, a plain pass gets a line whatever the room.
+_LAST_PASS_TO_OPEN = 1_500
+_STYLES = ("base.css", "results.css", "report/page.css")
 _CHANGES = ("regressed", "fixed", "added", "edited")
 _STATES = ("blocking", "failed", "errored", "undecided", "warning", "flaky", "passed", *_CHANGES)
 _TONES = {ExitCode.PASSED: "good", ExitCode.FAILED: "bad", ExitCode.MISCONFIGURED: "bad"}
@@ -44,12 +46,13 @@ class _Row:
 
     @property
     def urgency(self) -> tuple[bool, ...]:
+        """Lowest first. All of it is true of a plain pass."""
         case = self.case
         return (
             not case.blocking,
             self.change != "regressed",
             case.status == "passed",
-            case.status == "undecided",
+            not case.missed,
             not (case.warnings or case.flaky),
             self.change != "fixed",
         )
@@ -69,13 +72,13 @@ def render_html(verdict: Verdict, command: str) -> bytes:
     rows = every_row[:_MAX_ROWS]
     room = _MAX_BODY_CHARACTERS
     for number, row in enumerate(rows):
+        if room < 0 or (number >= _LAST_PASS_TO_OPEN and all(row.urgency)):
+            break
         row.body = _body(row, f"case-{number}", verdict.policy, command)
         room -= len(row.body)
-        if room < 0:
-            break
     states = Counter(state for row in rows for state in row.states)
     tags = sorted({tag for row in rows for tag in row.case.result.tags})
-    style, script = "".join(map(asset, _STYLES)), asset("report.js")
+    style, script = "".join(map(asset, _STYLES)), asset("report/filters.js")
     word, counts = summary.conclusion(verdict)
     return render(
         "report/page.html",
