@@ -1,0 +1,81 @@
+"""A suite run read by the page, by the case and against another."""
+
+import itertools
+
+import pytest
+from support.stored import Blocking, result
+
+from evalgate.schema.records import result_record
+from evalgate.schema.refusals import Invalid, NotFound
+from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.run import Run
+
+
+@pytest.fixture
+def backend(tmp_path, database_url):
+    with Blocking(tmp_path, database_url) as opened:
+        yield opened
+
+
+def store(backend, results, fingerprints=None, **request):
+    fingerprints = {each["case"]: "f" for each in results} | (fingerprints or {})
+    cases = [{"name": name, "fingerprint": value} for name, value in fingerprints.items()]
+    run_id = backend.start("any", cases=cases, **request)
+    backend.add_results(runId=run_id, results=results)
+    backend.finish_run(runId=run_id)
+    return run_id
+
+
+@pytest.mark.parametrize("policy", [{}, {"strict": True, "requireVerdicts": True}])
+def test_the_list_gives_each_case_the_status_that_the_gate_gave_it(backend, policy):
+    kinds = [
+        {"passed": True},
+        {"passed": False, "reasoning": '"passed":true'},
+        {"passed": False, "severity": "soft"},
+        {"passed": True, "crashed": True},
+        {"passed": False, "verdict": "insufficient_evidence"},
+    ]
+    attempts = [Attempt(), Attempt(error="raised"), Attempt(undecided="down")]
+    for pair in itertools.product(kinds, repeat=2):
+        fields = ({"severity": "gate"} | kind for kind in pair)
+        attempts.append(Attempt([Outcome(n, "ai", "j", **each) for n, each in enumerate(fields)]))
+    results = [result_record(Run(case_name=str(n)), each) for n, each in enumerate(attempts)]
+    run_id = store(backend, results, {"never ran": "f"}, **policy)
+
+    listed = backend.list_run_cases(runId=run_id)["cases"]
+
+    decided = {case["name"]: case["status"] for case in backend.get_run(runId=run_id)["cases"]}
+    assert {case["name"]: case["status"] for case in listed} == decided
+    order = [status for status, _ in itertools.groupby(case["status"] for case in listed)]
+    assert order == ["failed", "errored", "undecided", "passed"]
+
+
+def test_a_case_names_the_repeat_that_explains_it(backend):
+    run_id = store(backend, [result("a", passed=False, repeat=2), result("a")], repeats=3)
+
+    case = backend.get_run_case(runId=run_id, name="a")
+
+    assert (case["status"], case["flaky"], case["repeat"]) == ("failed", True, 2)
+    assert [each["status"] for each in case["results"]] == ["passed", "failed"]
+    assert backend.list_run_cases(runId=run_id, status="flaky")["total"] == 1
+    with pytest.raises(NotFound, match="no case at position 1"):
+        backend.get_run_case(runId=run_id, position=1)
+    with pytest.raises(Invalid, match="name or its position"):
+        backend.get_run_case(runId=run_id)
+
+
+def test_each_case_of_two_runs_has_one_change(backend):
+    shared = [result("unchanged"), result("edited")]
+    before = [result("regressed", text="old"), result("fixed", passed=False), result("removed")]
+    after = [result("regressed", passed=False, text="new"), result("fixed"), result("added")]
+    base = store(backend, [*before, *shared, result("undecided")])
+    again = [result("unchanged"), result("edited")]
+    head = store(backend, [*after, *again], {"edited": "g", "undecided": "f"})
+
+    found = backend.compare_suite_runs(runId=head, base=base)
+
+    changes = ["regressed", "fixed", "edited", "added", "removed", "undecided"]
+    assert [(c["name"], c["change"]) for c in found["cases"]] == [(c, c) for c in changes]
+    assert found["counts"] == dict.fromkeys([*changes, "unchanged"], 1)
+    assert [found["cases"][0][side]["output"] for side in ("base", "head")] == ["old", "new"]
+    assert backend.list_run_cases(runId=head)["previousRunId"] == base
