@@ -1,6 +1,6 @@
 """A suite's cases by its latest runs, with the flaky ones first."""
 
-from itertools import compress, pairwise, starmap
+from itertools import compress, groupby, pairwise, starmap
 from operator import ne
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -36,15 +36,16 @@ def get_case_grid(service: Service, caller: Caller, request: JsonObject) -> Json
 
 class _Grid:
     def __init__(self, tallies: list[Tally]) -> None:
-        self._columns = [
-            (tally, dict(zip(tally.names, range(len(tally.names)), strict=True)))
-            for tally in tallies
-        ]
+        self._columns: list[tuple[Tally, dict[str, int]]] = []
         self._latest: dict[str, str] = {}
         self._ever_failed: set[str] = set()
-        for tally in tallies:
-            self._latest.update(zip(tally.names, tally.statuses, strict=True))
-            self._ever_failed.update(compress(tally.names, tally.failures))
+        # Successive runs mostly have the same cases, which are then indexed once.
+        for names, alike in groupby(tallies, key=lambda tally: tally.names):
+            places = {name: at for at, name in enumerate(names)}
+            for tally in alike:
+                self._columns.append((tally, places))
+                self._ever_failed.update(compress(names, tally.failures))
+            self._latest.update(zip(names, tally.statuses, strict=True))
         self.flaky = set(filter(self._is_flaky, self._ever_failed))
 
     def ranked(self) -> list[str]:

@@ -21,6 +21,9 @@ from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import RUNNING
 
+# Enough of a hash to notice that a case was edited.
+_FINGERPRINT_KEPT = 12
+
 
 def new_suite_run(
     caller: Caller, request: JsonObject, definition: JsonObject, **columns: object
@@ -113,7 +116,7 @@ def close(
     results = runs.run_summaries(connection, run_id).values()
     verdict = decide(with_cases(suite_run, selected, results))
     columns = _columns_of(verdict)
-    tallies.insert_tally(connection, run_id, _tally_of(verdict))
+    tallies.replace_tally(connection, run_id, _tally_of(verdict))
     if problem is not None:
         columns.update(problem=mask(str(problem)), problem_code=int(problem.exit_code))
         if columns["status"] == "passed":
@@ -134,7 +137,8 @@ def finish(
 
 def _columns_of(verdict: SuiteVerdict) -> JsonObject:
     attempts = [attempt for case in verdict.result.cases for attempt in case.attempts]
-    times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms is not None]
+    # An attempt that never started has a time of zero.
+    times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms]
     return {
         "status": verdict.status,
         "score": verdict.score,
@@ -155,7 +159,7 @@ def _tally_of(verdict: SuiteVerdict) -> tallies.Tally:
     cases = verdict.cases
     return tallies.Tally(
         names=[case.result.name for case in cases],
-        fingerprints=[case.result.fingerprint for case in cases],
+        fingerprints=[case.result.fingerprint[-_FINGERPRINT_KEPT:] for case in cases],
         statuses=[case.status for case in cases],
         passes=[case.passes for case in cases],
         failures=[case.failures for case in cases],

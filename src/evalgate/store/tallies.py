@@ -18,7 +18,8 @@ class Tally(NamedTuple):
     failures: list[int]
 
 
-def insert_tally(connection: Connection, suite_run_id: str, tally: Tally) -> None:
+def replace_tally(connection: Connection, suite_run_id: str, tally: Tally) -> None:
+    connection.execute(tallies.delete().where(tallies.c.suite_run_id == suite_run_id))
     connection.execute(tallies.insert(), {"suite_run_id": suite_run_id, "cases": tally._asdict()})
 
 

@@ -8,7 +8,7 @@ from evalgate.schema.jsonvalue import JsonObject
 
 # Keeps the first and last points clear of the edges.
 _MARGIN = 4
-_ROUND_STEPS = (1, 2, 2.5, 5, 10)
+_ROUND_STEPS = (1, 2, 3, 5, 10)
 
 
 @dataclass(frozen=True)
@@ -92,4 +92,6 @@ def _dollars(amount: float) -> str:
 
 
 def _time(ms: float) -> str:
+    if 0 < ms < 0.1:
+        return f"{ms * 1000:g} µs"
     return f"{ms / 1000:g} s" if ms >= 1000 else f"{ms:g} ms"

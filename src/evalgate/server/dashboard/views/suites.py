@@ -21,7 +21,7 @@ _MOST_CASES_METERED = 2000
 
 async def suite_header(visit: Visit) -> JsonObject:
     """The `suite` that dashboard/suite_frame.html needs: as it is listed, with no cases."""
-    suite = await visit.call("get_suite_summary", id=visit.path["id"])
+    suite: JsonObject = await visit.call("get_suite_summary", id=visit.path["id"])
     return suite | {
         "managedInCode": _is_managed_in_code(suite),
         "command": shlex.join(["evalgate", "run", *filter(None, [suite["file"]])]),

@@ -1,0 +1,85 @@
+import pytest
+from support.stored import Blocking, definition, result
+
+from evalgate.schema.refusals import NotFound
+
+ENDINGS = {
+    "+": {},
+    "-": result("any", passed=False),
+    "?": {"undecided": "the judge is down"},
+}
+
+
+@pytest.fixture
+def backend(tmp_path, database_url):
+    with Blocking(tmp_path, database_url) as opened:
+        yield opened
+
+
+def record(backend, suite_id, endings, fingerprint="f", **measured):
+    """`endings` has, for each case, a character for each repeat."""
+    cases = [{"name": name, "fingerprint": fingerprint} for name in endings]
+    repeats = max(map(len, endings.values()))
+    run_id = backend.start_run(suiteId=suite_id, cases=cases, repeats=repeats)["runId"]
+    results = [
+        result(name) | ENDINGS[mark] | {"case": name, "repeat": repeat} | measured
+        for name, marks in endings.items()
+        for repeat, mark in enumerate(marks)
+    ]
+    backend.add_results(runId=run_id, results=results)
+    backend.finish_run(runId=run_id)
+    return run_id
+
+
+def test_a_trend_has_each_runs_totals_and_marks_a_filtered_run(backend):
+    suite_id = backend.ensure(definition("a", "b"))["suiteId"]
+    whole = record(backend, suite_id, {"a": "+", "b": "-"}, costUsd=0.25, durationMs=30)
+    record(backend, suite_id, {"a": "+"})
+    backend.ensure(definition("a", "b", "added since"))
+    backend.start_run(suiteId=suite_id, file="evals/bot_eval.py")
+
+    running, filtered, first = runs = backend.get_trend(id=suite_id)["runs"]
+    assert (running["score"], running["interval"]) == (None, None)
+    assert (filtered["filtered"], filtered["costUsd"]) == (True, None)
+    assert (first["runId"], first["filtered"]) == (whole, False)
+    assert (first["costUsd"], first["latencyMs"]) == (0.5, 30)
+    assert first["interval"] == pytest.approx([0.0945, 0.9055], abs=1e-4)
+    assert backend.get_trend(id=suite_id, limit=1, offset=1) == {
+        "runs": [filtered],
+        "hasMore": True,
+    }
+    assert backend.list_trends()["suites"][0]["runs"] == runs
+    summary = backend.get_suite_summary(id=suite_id)
+    assert (summary["file"], summary["caseCount"]) == ("evals/bot_eval.py", 3)
+    assert "cases" not in summary
+
+
+def test_the_grid_tells_flaky_cases_from_regressions_and_outages(backend):
+    histories = {
+        "steady": "+++",
+        "outage": "+?+",
+        "fixed": "--+",
+        "regressed": "++-",
+        "flips\x00": "+-+",
+    }
+    suite_id = backend.ensure(definition(*histories))["suiteId"]
+    for at in range(3):
+        record(backend, suite_id, {name: marks[at] for name, marks in histories.items()})
+    record(backend, suite_id, {"repeats": "+-"})
+
+    grid = backend.get_case_grid(id=suite_id)
+    names = [case["name"] for case in grid["cases"]]
+    assert names == ["repeats", "flips\x00", "regressed", "fixed", "steady", "outage"]
+    assert [case["flaky"] for case in grid["cases"]] == [True] * 2 + [False] * 4
+    mixed = {"status": "failed", "passes": 1, "failures": 1}
+    assert grid["cases"][0]["results"] == [None, None, None, mixed]
+    assert backend.get_case_grid(id=suite_id, limit=2, offset=2)["cases"] == grid["cases"][2:4]
+
+    record(backend, suite_id, {"flips\x00": "+"}, fingerprint="edited")
+    assert backend.get_case_grid(id=suite_id)["flakyCases"] == 1
+
+
+def test_an_unknown_suite_is_not_found(backend):
+    for operation in ("get_suite_summary", "get_trend", "get_case_grid"):
+        with pytest.raises(NotFound):
+            backend.call(operation, id="suite_\x00")
