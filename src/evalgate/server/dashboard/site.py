@@ -52,7 +52,8 @@ class Site:
         for name in responses.ASSETS:
             app.add_route(f"/static/{name}", functools.partial(responses.static_file, name))
         app.add_route("/signin", functools.partial(self._answer, self._sign_in), ["GET", "POST"])
-        by_path = declared_views() | {"/signout": {"POST": self._sign_out}}
+        by_path = dict(declared_views())
+        by_path["/signout"] = {"POST": self._sign_out}
         # A fixed segment is tried before a parameter, which would match it too.
         for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
             guarded = functools.partial(self._guard, by_path[path])
