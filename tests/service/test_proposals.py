@@ -275,3 +275,20 @@ def test_a_real_model_gives_valid_replies(local_model, environment, monkeypatch)
         reply = client.evals.suites.generate_cases(new_suite(client), count=1)
     assert (reply.model, reply.generated_count) == (model, 1)
     assert len(reply.proposals) + reply.dropped_count == 1
+
+
+def test_cases_are_listed_by_page_state_and_search(host):
+    names = ["50%_off", "500 off", "nul\x00\ud800"]
+    added = host("add_cases", cases=[{"name": name} for name in names])["cases"]
+    disabled = host("update_case", caseId=added[1]["id"], enabled=False)
+    assert host("get_case", caseId=disabled["id"]) == disabled
+
+    def listed(**request):
+        page = host("list_cases", **request)
+        return [case["name"] for case in page["cases"]], page["total"]
+
+    assert listed(limit=2, offset=1) == (names[:2], 4)
+    assert listed(search="0%_OFF") == (names[:1], 1)
+    assert listed(search="l\x00") == (names[2:], 1)
+    assert listed(state="disabled") == (["500 off"], 1)
+    assert listed(state="archived") == ([], 0)
