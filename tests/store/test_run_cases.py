@@ -79,3 +79,16 @@ def test_each_case_of_two_runs_has_one_change(backend):
     assert found["counts"] == dict.fromkeys([*changes, "unchanged"], 1)
     assert [found["cases"][0][side]["output"] for side in ("base", "head")] == ["old", "new"]
     assert backend.list_run_cases(runId=head)["previousRunId"] == base
+
+
+def test_a_large_run_is_read_anew_until_it_finishes(backend):
+    run_id = backend.start(*(f"case {n}" for n in range(1000)))
+    assert backend.list_run_cases(runId=run_id)["counts"]["pending"] == 1000
+    backend.add_results(runId=run_id, results=[result("case 7", passed=False)])
+    backend.finish_run(runId=run_id)
+
+    first = backend.list_run_cases(runId=run_id)
+
+    assert (first["cases"][0]["name"], first["counts"]["undecided"]) == ("case 7", 999)
+    assert backend.compare_suite_runs(runId=run_id, base=run_id)["counts"]["unchanged"] == 1
+    assert backend.list_run_cases(runId=run_id) == first

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import itemgetter
 
 from sqlalchemy import Connection
@@ -17,6 +18,8 @@ from evalgate.store import grades, suite_runs
 # Stands for all the outcomes of a run that passed each of them, since a run with none fails.
 _ALL_PASSED = Outcome(0, "", "", "gate", passed=True)
 _MAX_REASON = 500
+# In attempts. A smaller run is quick to read again, and a larger one would hold too much memory.
+_SIZES_KEPT = range(1000, 30_001)
 
 
 @dataclass(slots=True)
@@ -36,7 +39,25 @@ class ListedCase:
 
 
 def listed_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCase]:
-    """In the order they were defined. The attempts lack the outcomes that are plain passes."""
+    """In the order they were defined. The attempts lack the outcomes that are plain passes.
+
+    A finished run never changes, so the last few are kept for their next page: change nothing.
+    """
+    size = suite_run["total_cases"] * suite_run["repeats"]
+    if suite_run["status"] == suite_runs.RUNNING or size not in _SIZES_KEPT:
+        return _read_cases(connection, suite_run)
+    kept = _kept_cases(suite_run["id"])
+    if not kept:
+        kept[:] = _read_cases(connection, suite_run)
+    return kept
+
+
+@lru_cache(maxsize=4)
+def _kept_cases(run_id: str) -> list[ListedCase]:
+    return []
+
+
+def _read_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCase]:
     attempts = defaultdict(list)
     for record, all_passed in grades.graded_summaries(connection, suite_run["id"]):
         attempt = attempt_from_record(record)

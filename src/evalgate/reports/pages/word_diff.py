@@ -1,8 +1,8 @@
 """The words that differ between two outputs, in bounded time and space."""
 
 import re
+from bisect import bisect_left
 from difflib import SequenceMatcher
-from os.path import commonprefix
 from typing import NamedTuple
 
 from evalgate.schema.printable import printable
@@ -29,13 +29,18 @@ def word_diff(old: str, new: str) -> list[Piece]:
     old, new = printable(old), printable(new)
     if old == new:
         return [_piece(old, new)]
-    start = commonprefix([old, new])
+    start = _common_start(old, new)
     start = start[:-40] + _WORD_END.sub("", start[-40:])
     old, new = old[len(start) :], new[len(start) :]
-    end = _WORD_START.sub("", commonprefix([old[::-1], new[::-1]])[::-1], count=1)
+    end = _WORD_START.sub("", _common_start(old[::-1], new[::-1])[::-1], count=1)
     old, new = old[: len(old) - len(end)], new[: len(new) - len(end)]
     pieces = [(start, start), *_matched(old, new), (end, end)]
     return [_piece(*pair) for pair in pieces if any(pair)]
+
+
+def _common_start(old: str, new: str) -> str:
+    length = bisect_left(range(len(old)), True, key=lambda end: not new.startswith(old[: end + 1]))
+    return old[:length]
 
 
 def _matched(old: str, new: str) -> list[tuple[str, str]]:
