@@ -2,6 +2,7 @@
 
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.text import quote
@@ -83,7 +84,8 @@ def _number(value: object) -> float | None:
             "a category goes in its string value",
             path="value",
         )
-    if not (value <= MAX_VALUE and -value <= MAX_VALUE):
+    number: Any = value
+    if not abs(number) <= MAX_VALUE:
         raise DefinitionError(f"its value must be finite, within ±{MAX_VALUE:g}", path="value")
     return float(value)
 

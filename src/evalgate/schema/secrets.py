@@ -70,7 +70,7 @@ def mask_json(value: Json) -> Json:
         return mask(value)
     if isinstance(value, dict):
         return {mask(key): mask_json(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [mask_json(item) for item in value]
     return value
 

@@ -100,7 +100,8 @@ def finished_before(connection: Connection, suite_run: JsonObject) -> str | None
         .filter_by(account=suite_run["account"], name_key=suite_run["name_key"])
         .where(suite_runs.c.started_at < suite_run["started_at"], ~_IS_RUNNING)
     )
-    return connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))
+    found: str | None = connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))
+    return found
 
 
 def silent_sync_runs(connection: Connection, seconds: float) -> list[JsonObject]:

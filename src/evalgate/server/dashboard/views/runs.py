@@ -17,7 +17,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 @page("/runs")
 async def table(visit: Visit) -> Response:
-    filters = {name: visit.query(name, "").strip() for name in (*_FILTERS, "replayOf")}
+    filters = {name: visit.query(name, "").strip() for name in (*_FILTERS, "replayOf", "evalSetId")}
     chosen = {name: value for name, value in filters.items() if value}
     found: JsonObject = {"runs": [], "nextCursor": None}
     problem = None
