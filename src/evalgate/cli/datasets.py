@@ -172,8 +172,10 @@ def sets(
 @commands.command()
 def compare(
     dataset: _Dataset,
-    base: Annotated[str | None, typer.Option(metavar="ID", help="An earlier eval set.")] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="ID", help="A later one.")] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="SET", help="An eval set: its id or label.")
+    ] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="SET", help="A later one.")] = None,
     as_json: AsJson = False,
     url: Url = None,
     db: Db = None,
