@@ -1,6 +1,7 @@
 """One execution of a target. Graders, the store and the reports all read this one record."""
 
 import os
+import random
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -84,9 +85,16 @@ def known_total(amounts: Iterable[N | None]) -> N | None:
     return sum(known[1:], known[0]) if known and len(known) == len(listed) else None
 
 
+# Our own, so that a target's `random.seed` changes no id. Asking the system each time would
+# hand the interpreter lock to another thread.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
 def new_run_id() -> str:
     """Ids sort by when they were made, which keeps inserts at the end of an index."""
-    return f"run_{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"
+    return f"run_{time.time_ns() // 1_000_000:011x}{_random.getrandbits(56):014x}"
 
 
 @dataclass(slots=True)

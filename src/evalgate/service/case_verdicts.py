@@ -15,8 +15,6 @@ from evalgate.schema.text import shorten
 from evalgate.service.run_records import summary
 from evalgate.store import grades, suite_runs
 
-# Stands for all the outcomes of a run that passed each of them, since a run with none fails.
-_ALL_PASSED = Outcome(0, "", "", "gate", passed=True)
 _MAX_REASON = 500
 # In attempts. A smaller run is quick to read again, and a larger one would hold too much memory.
 _SIZES_KEPT = range(1000, 30_001)
@@ -59,11 +57,8 @@ def _kept_cases(run_id: str) -> list[ListedCase]:
 
 def _read_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCase]:
     attempts = defaultdict(list)
-    for record, all_passed in grades.graded_summaries(connection, suite_run["id"]):
-        attempt = attempt_from_record(record)
-        if all_passed:
-            attempt.outcomes.append(_ALL_PASSED)
-        attempts[record["case"]].append((record["repeat"], attempt))
+    for record in grades.deciding_summaries(connection, suite_run["id"]):
+        attempts[record["case"]].append((record["repeat"], attempt_from_record(record)))
     policy = Policy.of_stored(summary(suite_run))
     return [
         listed_case(suite_run, policy, position, case, attempts[case["name"]])

@@ -15,7 +15,7 @@ from evalgate.schema.text import quote
 from evalgate.service import quota
 from evalgate.service.context import Caller
 from evalgate.service.run_records import decide, find_run, with_cases
-from evalgate.store import batches, runs, suite_runs, tallies
+from evalgate.store import batches, grades, runs, suite_runs, tallies
 from evalgate.store.cases import case_counts
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
@@ -113,7 +113,7 @@ def close(
         return suite_run
     run_id = suite_run["id"]
     selected = suite_runs.selected_cases(connection, run_id)
-    results = runs.run_summaries(connection, run_id).values()
+    results = grades.deciding_summaries(connection, run_id)
     verdict = decide(with_cases(suite_run, selected, results))
     columns = _columns_of(verdict)
     tallies.replace_tally(connection, run_id, _tally_of(verdict))

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, Text, exists, select, type_coerce
 
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.records import attempt_record
+from evalgate.schema.results import Attempt, Outcome
 from evalgate.store.columns import name_key
 from evalgate.store.tables.runs import outcomes, runs
 
@@ -16,12 +18,12 @@ _IS_NO_PLAIN_PASS = (
     | _DETAIL.contains('"crashed":true')
     | _DETAIL.contains('"verdict":"insufficient_evidence"')
 )
+# Stands for all the outcomes of a run that passed each of them, since a run with none fails.
+_ALL_PASSED = attempt_record(Attempt([Outcome(0, "", "", "gate", passed=True)]))["outcomes"]
 
 
-def graded_summaries(
-    connection: Connection, suite_run_id: str
-) -> Iterator[tuple[JsonObject, bool]]:
-    """Each run's summary with the outcomes that are no plain pass, and whether it has any other."""
+def deciding_summaries(connection: Connection, suite_run_id: str) -> Iterator[JsonObject]:
+    """Each run's summary, with only the outcomes that are no plain pass."""
     chosen = runs.c.suite_run_id == suite_run_id
     graded = exists().where(outcomes.c.run_id == runs.c.id)
     # Runs first: one that is stored meanwhile is then left out, and not read without its misses.
@@ -31,8 +33,8 @@ def graded_summaries(
     for run_id, outcome in connection.execute(query.order_by(outcomes.c.grader_index)).all():
         misses[run_id].append(outcome)
     for run_id, summary, has_outcomes in found:
-        summary["outcomes"] = misses.get(run_id, ())
-        yield summary, has_outcomes and run_id not in misses
+        summary["outcomes"] = misses.get(run_id) or (_ALL_PASSED if has_outcomes else ())
+        yield summary
 
 
 def whole_output(connection: Connection, suite_run_id: str, case: str, repeat: int) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.store.bulk import insert_many
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.scores import insert_scores, score_row
 from evalgate.store.tables.runs import outcomes, runs, steps
@@ -50,6 +51,7 @@ def insert_runs(connection: Connection, suite_run: JsonObject, records: list[Jso
         "trigger_kind": "eval",
         "shadow": True,
         "depth": 0,
+        "attempt": 1,
         "unannounced_since": time.time(),
         "origin": {},
     }
@@ -69,8 +71,7 @@ def insert_runs(connection: Connection, suite_run: JsonObject, records: list[Jso
             scored, scorer = (run_id, None) if is_own else (score["runId"], shared["target_name"])
             score_rows.append(score_row(account, scored, score, scorer=scorer, once=True))
     for table, rows in ((runs, run_rows), (steps, journal_rows), (outcomes, outcome_rows)):
-        if rows:
-            connection.execute(table.insert(), rows)
+        insert_many(connection, table, rows)
     if score_rows:
         known = own_run_ids(connection, account, {row["run_id"] for row in score_rows})
         insert_scores(connection, [row for row in score_rows if row["run_id"] in known])
