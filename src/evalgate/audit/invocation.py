@@ -1,15 +1,13 @@
 """One audit: discover, plan, audit each suite. Nothing is ensured or stored."""
 
-import functools
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from evalgate.audit.findings import Audit
 from evalgate.audit.suite import SuiteAuditor
-from evalgate.client.backend import Backend
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.gate.verdict import Policy
-from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_models
@@ -62,13 +60,7 @@ class AuditInvocation:
 
     async def _plan_and_run(self, workspace: Workspace) -> None:
         async with AsyncExitStack() as stack:
-
-            @functools.cache
-            def backend() -> Backend:
-                opened = make_backend(self._settings)
-                stack.push_async_callback(opened.close)
-                return opened
-
+            backend = backend_on_demand(self._settings, stack)
             models = open_models(self._settings)
             stack.push_async_callback(models.close)
             auditors = await self._plan(

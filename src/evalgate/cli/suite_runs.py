@@ -8,17 +8,17 @@ import typer
 from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, echo_json
 from evalgate.cli.options import Apps, Cwd, Db, Url
 from evalgate.cli.output import STDOUT, echo_error
-from evalgate.cli.workspace import load_workspace
+from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend
 from evalgate.client.lookup import suite_id_of
 from evalgate.client.running import start
+from evalgate.client.waiting import wait_for_suite_run
 from evalgate.gate.verdict import Policy, decide
-from evalgate.pipeline.remote import await_run
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
 from evalgate.runner.capture import routed_output
-from evalgate.schema.errors import ConfigError, ExitCode
+from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
 from evalgate.schema.records import suite_from_record
@@ -48,9 +48,7 @@ def run(
 ) -> int:
     """Run a saved suite's enabled cases, and exit with the verdict."""
     settings = load_settings(cwd, strict=strict, model=model, apps=apps, url=url, db=db)
-    if settings.url and apps:
-        raise ConfigError("--app has no effect on a run by the server; give it to `evalgate serve`")
-    catalog = None if settings.url else load_workspace(settings).catalog
+    catalog = suite_definitions(settings, apps)
     options = {
         "strict": settings.strict,
         "requireVerdicts": settings.require_verdicts,
@@ -66,7 +64,7 @@ def run(
         reply = await start(backend, "run_suite", saved | request)
         if reply.get("mode") == "batch":
             echo_error(f"Queued as {one_line(reply['runId'])}; waiting for it to finish")
-        return await await_run(backend, reply)
+        return await wait_for_suite_run(backend, reply)
 
     started = time.monotonic()
     with routed_output(echo_error):

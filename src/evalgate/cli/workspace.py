@@ -17,8 +17,7 @@ def load_workspace(settings: Settings, *, suite_files: bool = True) -> Workspace
             workspace = discover(settings.root, settings.folder, settings.apps, settings.exclude)
         else:
             workspace = load_apps(settings.root, settings.folder, settings.apps)
-    if workspace.problems:
-        raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in workspace.problems))
+    workspace.require_loaded()
     return workspace
 
 
@@ -29,3 +28,8 @@ def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | N
     if app_flags:
         raise ConfigError("--app has no effect on a run by the server; give it to `evalgate serve`")
     return None
+
+
+def suite_definitions(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
+    """The suite files and the apps, where a target that was never ensured is defined."""
+    return flows_to_run(settings, app_flags) if settings.url else load_workspace(settings).catalog

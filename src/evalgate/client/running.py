@@ -1,6 +1,10 @@
-"""Asks the backend to run a suite whose target it resolves itself."""
+"""Begins a suite's run on a backend: once, and on the definition that was meant."""
 
-import uuid
+import asyncio
+import functools
+import os
+import random
+from collections.abc import Awaitable, Callable
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
@@ -8,12 +12,15 @@ from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid
 
-_ATTEMPTS = 10
+Send = Callable[[JsonObject], Awaitable[JsonObject]]
+
+SUITE_CHANGED = "SUITE_CHANGED"
+_MAX_RACES = 25
 
 
 def run_key() -> JsonObject:
     """With it, a request that is sent again is still one run."""
-    return {"idempotencyKey": uuid.uuid4().hex}
+    return {"idempotencyKey": os.urandom(16).hex()}
 
 
 async def start(backend: Backend, operation: str, request: JsonObject) -> JsonObject:
@@ -27,6 +34,22 @@ async def start(backend: Backend, operation: str, request: JsonObject) -> JsonOb
     return reply
 
 
+async def send_for_own_suite(
+    send: Send, ensured: JsonObject, ensure_again: Callable[[], Awaitable[JsonObject]]
+) -> JsonObject:
+    """Gives `send` the saved suite's id and hash, anew each time another branch got in between."""
+    races = 0
+    while True:
+        try:
+            return await send({key: ensured[key] for key in ("suiteId", "contentHash")})
+        except Conflict as conflict:
+            if conflict.code != SUITE_CHANGED or races + 1 == _MAX_RACES:
+                raise
+        await asyncio.sleep(random.uniform(0, 0.05 * races))
+        ensured = await ensure_again()
+        races += 1
+
+
 async def run_named_suite(backend: Backend, suite: Suite, options: JsonObject) -> JsonObject:
     """Runs this definition and no other, even while another branch ensures the same name."""
     request = dict(options)
@@ -36,13 +59,7 @@ async def run_named_suite(backend: Backend, suite: Suite, options: JsonObject) -
         request["concurrency"] = suite.concurrency
     if suite.virtual or options.get("virtual"):
         return await start(backend, "run_eval", request | {"definition": suite.stored_form()[0]})
-    attempts_left = _ATTEMPTS
-    while True:
-        ensured = await ensure_suite(backend, suite)
-        saved = {key: ensured[key] for key in ("suiteId", "contentHash")}
-        try:
-            return await start(backend, "run_eval", request | saved)
-        except Conflict as conflict:
-            attempts_left -= 1
-            if conflict.code != "SUITE_CHANGED" or not attempts_left:
-                raise
+    ensure = functools.partial(ensure_suite, backend, suite)
+    return await send_for_own_suite(
+        lambda saved: start(backend, "run_eval", request | saved), await ensure(), ensure
+    )

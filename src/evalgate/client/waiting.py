@@ -1,14 +1,18 @@
-"""Waits for the runs of flows, by asking."""
+"""Waits for the runs of flows and of suites, by asking."""
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from evalgate.client.backend import Backend
-from evalgate.schema.errors import Unavailable
+from evalgate.schema.errors import ConfigError, ExitCode, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 
 ENDED = ("succeeded", "failed", "cancelled")
+
+# How long a server may be away, as for a restart, and how long a batch may make no progress.
+_ABSENCE_SECONDS = 30
+_STALL_SECONDS = 900
 
 
 class StillRunning(Unavailable, TimeoutError):
@@ -45,3 +49,50 @@ async def wait_for_eval_set(backend: Backend, set_id: str, timeout: float | None
         if latest["status"] != "running" or (timeout is not None and waited >= timeout):
             return latest
         await asyncio.sleep(min(2, 0.15 + waited / 10))
+
+
+async def wait_for_suite_run(
+    backend: Backend, reply: JsonObject, on_progress: Callable[[int], None] = lambda count: None
+) -> JsonObject:
+    """The record of a run that was asked for with `detail`, once it has ended."""
+    if reply.get("mode") != "batch":
+        on_progress(reply["totalCases"])
+        return reply
+    wanted = {"runId": reply["runId"]}
+    finished, pause = 0, 0.05
+    heard = moved = time.monotonic()
+    while time.monotonic() - moved < _STALL_SECONDS:
+        try:
+            summary = await backend.call("get_run", wanted | {"summary": True})
+            heard = time.monotonic()
+            if summary["finishedCases"] > finished:
+                on_progress(summary["finishedCases"] - finished)
+                finished, moved = summary["finishedCases"], heard
+            if summary["finishedAt"] is not None:
+                record: JsonObject = await backend.call("get_run", wanted)
+                return record
+        except Unavailable:
+            if time.monotonic() - heard > _ABSENCE_SECONDS:
+                raise
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, 1)
+    raise Unavailable(
+        f"the batch {reply['runId']} has finished no case in {_STALL_SECONDS // 60} minutes. "
+        "A server started with --no-worker needs an `evalgate worker`."
+    )
+
+
+def raise_problem(record: JsonObject) -> None:
+    """Raises what cut a suite's run short, if anything did."""
+    if problem := record.get("problem"):
+        misconfigured = problem["exitCode"] == ExitCode.MISCONFIGURED
+        raise (ConfigError if misconfigured else Unavailable)(problem["message"])
+
+
+async def finished(backend: Backend, reply: JsonObject) -> JsonObject:
+    """A suite run's reply, once the run has ended."""
+    if reply.get("mode") != "batch":
+        return reply
+    record = await wait_for_suite_run(backend, reply)
+    raise_problem(record)
+    return record

@@ -11,7 +11,7 @@ from types import ModuleType
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.imports import Importer
 from evalgate.definitions.suite import Suite, noting_definitions
-from evalgate.schema.errors import EvalgateError, Interrupted
+from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten_middle
@@ -46,6 +46,10 @@ class Workspace:
 
     def relative(self, path: str | Path) -> str:
         return Path(os.path.relpath(path, self.folder)).as_posix()
+
+    def require_loaded(self) -> None:
+        if self.problems:
+            raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in self.problems))
 
 
 def load_apps(root: Path, folder: Path, apps: Sequence[str]) -> Workspace:

@@ -1,8 +1,9 @@
 """Opens the backend that the settings name: a server's, or this process's own."""
 
+import functools
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
@@ -56,3 +57,15 @@ async def open_backend(
         yield backend
     finally:
         await backend.close()
+
+
+def backend_on_demand(settings: Settings, stack: AsyncExitStack) -> Callable[[], Backend]:
+    """Opened when first asked for, and closed with `stack`."""
+
+    @functools.cache
+    def backend() -> Backend:
+        opened = make_backend(settings)
+        stack.push_async_callback(opened.close)
+        return opened
+
+    return backend

@@ -1,16 +1,14 @@
 """One invocation of the gate: discover, ensure, plan, run, record."""
 
-import functools
 import time
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
-from evalgate.client.backend import Backend
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.gate.verdict import Policy
-from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.job import Job, Observer
+from evalgate.pipeline.job import Job, Observer, ignoring_model_override
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Converged, Planner
@@ -69,13 +67,7 @@ class Invocation:
 
     async def _plan_and_run(self, workspace: Workspace, metering: "Metering | None") -> None:
         async with AsyncExitStack() as stack:
-
-            @functools.cache
-            def backend() -> Backend:
-                opened = make_backend(self._settings)
-                stack.push_async_callback(opened.close)
-                return opened
-
+            backend = backend_on_demand(self._settings, stack)
             models = open_models(self._settings, metering)
             stack.push_async_callback(models.close)
             details = Details(self._policy) if self._settings.html else None
@@ -145,13 +137,7 @@ class Invocation:
 
 
 def _require_model_used(jobs: list[Job]) -> None:
-    """A pass on the usual model must not be taken for a pass on the one that was asked for."""
-    unmoved = [
-        job
-        for job in jobs
-        if not job.read_model_override
-        and any(not (a.error or a.undecided) for case in job.result.cases for a in case.attempts)
-    ]
+    unmoved = ignoring_model_override(jobs)
     if len(unmoved) == len(jobs):
         raise ConfigError(_MODEL_UNUSED)
     for job in unmoved:

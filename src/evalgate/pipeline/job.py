@@ -1,14 +1,13 @@
 """One suite's part in an invocation, wherever its target runs."""
 
-import asyncio
-import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
+from evalgate.client.running import SUITE_CHANGED, Send, send_for_own_suite
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
 from evalgate.schema.errors import EvalgateError, Unavailable
@@ -16,8 +15,6 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.text import plural, shorten
-
-_MAX_RACES = 25
 
 
 class Observer(Protocol):
@@ -54,24 +51,32 @@ class Job(ABC):
     @abstractmethod
     def read_model_override(self) -> bool: ...
 
-    async def call_on_own_suite(
-        self, backend: Backend, name: str, request: JsonObject
-    ) -> JsonObject:
+    async def on_own_suite(self, backend: Backend, send: Send) -> JsonObject:
         """Another branch may have ensured the suite in between; then this one ensures again."""
-        for attempt in range(_MAX_RACES):
-            saved = {"suiteId": self.result.suite_id, "contentHash": self.content_hash}
-            try:
-                reply: JsonObject = await backend.call(name, request | saved, trusted=True)
-            except Conflict as conflict:
-                if conflict.code != "SUITE_CHANGED":
-                    raise
-            else:
-                return reply
-            await asyncio.sleep(random.uniform(0, 0.05 * attempt))
+
+        async def ensure_again() -> JsonObject:
             ensured = await ensure_suite(backend, self.suite)
             self.result.suite_id, self.content_hash = ensured["suiteId"], ensured["contentHash"]
             self.result.warnings += archive_notice(self.suite.name, ensured)
+            return ensured
+
+        saved = {"suiteId": self.result.suite_id, "contentHash": self.content_hash}
+        try:
+            return await send_for_own_suite(send, saved, ensure_again)
+        except Conflict as conflict:
+            if conflict.code != SUITE_CHANGED:
+                raise
         raise Unavailable(f"other branches keep ensuring the suite {self.suite.name!r}. Try again.")
+
+
+def ignoring_model_override(jobs: Sequence[Job]) -> list[Job]:
+    """A pass on the usual model must not be taken for a pass on the one that was asked for."""
+    return [
+        job
+        for job in jobs
+        if not job.read_model_override
+        and any(not (a.error or a.undecided) for case in job.result.cases for a in case.attempts)
+    ]
 
 
 def archive_notice(suite_name: str, ensured: JsonObject) -> list[str]:

@@ -1,11 +1,11 @@
 """A suite whose target runs in this process. Its results go to the backend as they finish."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalgate.client.backend import Backend
+from evalgate.client.running import run_key
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.recording import Recorder
@@ -60,7 +60,7 @@ class LocalJob(Job):
     async def _start_recording(self, backend: Backend) -> Recorder:
         result = self.result
         request: JsonObject = {
-            "idempotencyKey": os.urandom(16).hex(),
+            **run_key(),
             "strict": self.policy.strict,
             "requireVerdicts": self.policy.require_verdicts,
             "minScore": result.min_score,
@@ -78,6 +78,9 @@ class LocalJob(Job):
                 for case in result.cases
             ],
         }
-        run_id: str = (await self.call_on_own_suite(backend, "start_run", request))["runId"]
+        started = await self.on_own_suite(
+            backend, lambda saved: backend.call("start_run", request | saved, trusted=True)
+        )
+        run_id: str = started["runId"]
         result.run_id = run_id
         return Recorder(backend, run_id)

@@ -4,18 +4,16 @@ import dataclasses
 import shlex
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from evalgate.client.backend import Backend
 from evalgate.definitions.discovery import FoundSuite, discover
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy
-from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
@@ -40,17 +38,13 @@ class Engine:
         self._open.push_async_callback(models.close)
         # Every case runs in this process; the backend is only asked for saved targets.
         here = dataclasses.replace(settings, virtual=True, url=None)
-        self._planner = Planner(here, self.policy, models, cache(self._open_backend), metering)
+        backend = backend_on_demand(settings, self._open)
+        self._planner = Planner(here, self.policy, models, backend, metering)
         with apart_from_tests(settings), self._interruptible(), guarding_process():
             self.workspace = discover(
                 settings.root, settings.folder, settings.apps, settings.exclude
             )
             self.workspace.importer.activate(None)
-
-    def _open_backend(self) -> Backend:
-        backend = make_backend(self.settings)
-        self._open.push_async_callback(backend.close)
-        return backend
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:

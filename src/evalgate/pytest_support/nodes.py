@@ -11,6 +11,7 @@ import pytest
 
 from evalgate.definitions.discovery import FoundSuite
 from evalgate.definitions.suite import SuiteCase
+from evalgate.pipeline.job import ignoring_model_override
 from evalgate.pipeline.locations import blank_results
 from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.suite_run import SuiteRun
@@ -90,16 +91,10 @@ class SuiteNode(pytest.Collector):
             self._require_model_used()
 
     def _require_model_used(self) -> None:
-        """A pass on the usual model must not be taken for a pass on the one that was asked for."""
-        unmoved = [
-            job.result
-            for job in self.engine.jobs
-            if not job.read_model_override
-            and any(not (a.error or a.undecided) for c in job.result.cases for a in c.attempts)
-        ]
+        unmoved = ignoring_model_override(self.engine.jobs)
         if len(unmoved) == len(self.engine.jobs):
             pytest.fail(_MODEL_UNUSED, pytrace=False)
-        if any(result is self.run.result for result in unmoved):
+        if any(job.result is self.run.result for job in unmoved):
             warn(self.config, _MODEL_UNUSED, self.path)
 
 

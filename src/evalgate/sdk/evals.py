@@ -6,6 +6,8 @@ from typing import Any, Literal
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.client.running import run_named_suite, start
+from evalgate.client.waiting import finished
+from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
 from evalgate.definitions.wire import suite_from_wire
 from evalgate.schema.errors import ConfigError
@@ -13,12 +15,13 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import mask_json
 from evalgate.sdk.connection import Connection, given
 from evalgate.sdk.reply import Reply
-from evalgate.sdk.suites import Suites, finished
+from evalgate.sdk.suites import Suites
 from evalgate.targets.base import TargetName
 
 
 class Evals:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, catalog: Catalog) -> None:
+        self._catalog = catalog
         self._connection = connection
         self.suites = Suites(connection)
 
@@ -65,7 +68,13 @@ class Evals:
 
             settings = self._connection.settings
             return await run_suite_here(
-                backend, settings, read, strict=strict, virtual=virtual, model=model_override
+                backend,
+                settings,
+                self._catalog,
+                read,
+                strict=strict,
+                virtual=virtual,
+                model=model_override,
             )
 
         return self._connection.run(run)

@@ -16,9 +16,9 @@ from evalgate.client.cases import (
 )
 from evalgate.client.export import export_cases
 from evalgate.client.running import run_key
+from evalgate.client.waiting import finished
 from evalgate.definitions.suite import GraderList, ToolMode
 from evalgate.graders.base import camel_case
-from evalgate.schema.errors import ConfigError, ExitCode, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.sdk.connection import Connection, given
 from evalgate.sdk.proposals import ProposalMethods
@@ -207,19 +207,6 @@ class Suites(ProposalMethods):
         if names is not None:
             names = [names] if isinstance(names, str) else [*names]
         return self._connection.call("restore_cases", given(id=suite_id, names=names))
-
-
-async def finished(backend: Backend, reply: JsonObject) -> JsonObject:
-    """A run's reply, once the run has ended."""
-    if reply.get("mode") != "batch":
-        return reply
-    from evalgate.pipeline.remote import await_run
-
-    record = await await_run(backend, reply)
-    if problem := record.get("problem"):
-        misconfigured = problem["exitCode"] == ExitCode.MISCONFIGURED
-        raise (ConfigError if misconfigured else Unavailable)(problem["message"])
-    return record
 
 
 def _changes(**arguments: object) -> JsonObject:
