@@ -9,6 +9,7 @@ import typer
 
 from evalgate.cli.output import echo
 from evalgate.client.backend import Backend
+from evalgate.client.lookup import suite_id_of
 from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.settings import Settings
@@ -36,6 +37,22 @@ def ask(
 
 def call(settings: Settings, operation: str, request: JsonObject) -> Json:
     return ask(settings, lambda backend: backend.call(operation, mask_json(request)))
+
+
+def call_on_suite(
+    settings: Settings,
+    operation: str,
+    suite: str,
+    request: JsonObject | None = None,
+    catalog: Catalog | None = None,
+) -> Json:
+    """`suite` is a name or an id. The request must be masked already."""
+
+    async def perform(backend: Backend) -> Json:
+        address = {"id": await suite_id_of(backend, suite)}
+        return await backend.call(operation, address | (request or {}))
+
+    return ask(settings, perform, catalog)
 
 
 def echo_json(value: Json) -> None:

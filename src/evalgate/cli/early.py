@@ -5,7 +5,7 @@ A usage error or a kill during start-up must not leave an earlier green report b
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evalgate.pipeline.settings import peek_settings
@@ -14,26 +14,25 @@ from evalgate.reports.files import REPORT_KINDS, ReportFiles
 
 def early_reports(arguments: Sequence[str]) -> ReportFiles:
     words = [word for word in arguments if not word.startswith("-")]
-    if words[:1] == ["audit"] and "--help" not in arguments:
-        path = _flag_values(arguments).get("json")
-        return ReportFiles({"json": Path(path).absolute()} if path else {})
-    if words[:1] == ["compare"] and "--help" not in arguments:
-        outputs = {k: v for k, v in _flag_values(arguments).items() if k in REPORT_KINDS and v}
-        return ReportFiles(
-            {
-                kind: Path(path).absolute()
-                for kind, path in outputs.items()
-                if not any(is_baseline(Path(path), word) for word in _positionals(arguments))
-            }
-        )
-    if ("run" not in words[:1] and words[:2] != ["eval", "run"]) or "--help" in arguments:
+    if "--help" in arguments:
         return ReportFiles({})
-    flags = _flag_values(arguments)
-    values = peek_settings(Path(flags["cwd"]) if "cwd" in flags else None) | flags
+    if words[:1] == ["audit"]:
+        return _reports({"json": _flag_values(arguments).get("json")})
+    if words[:1] == ["compare"]:
+        return _reports(_flag_values(arguments), _positionals(arguments))
+    if words[:1] == ["run"] or words[:2] == ["eval", "run"]:
+        flags = _flag_values(arguments)
+        values = peek_settings(Path(flags["cwd"]) if "cwd" in flags else None) | flags
+        return _reports(values, [values.get("baseline")])
+    return ReportFiles({})
+
+
+def _reports(values: Mapping[str, object], inputs: Sequence[object] = ()) -> ReportFiles:
+    """The files that `values` name, less any that the command is about to read."""
     named = {kind: value for kind in REPORT_KINDS if isinstance(value := values.get(kind), str)}
     paths = {kind: Path(value).absolute() for kind, value in named.items() if value}
     return ReportFiles(
-        {k: p for k, p in paths.items() if not is_baseline(p, values.get("baseline"))}
+        {k: p for k, p in paths.items() if not any(is_baseline(p, each) for each in inputs)}
     )
 
 

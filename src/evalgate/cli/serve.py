@@ -10,7 +10,7 @@ from evalgate.cli.extras import require_extra
 from evalgate.cli.options import Apps, Cwd, Db
 from evalgate.cli.output import echo, echo_error
 from evalgate.pipeline.settings import Settings, load_settings
-from evalgate.schema.errors import ConfigError, Interrupted
+from evalgate.schema.errors import Interrupted
 
 if TYPE_CHECKING:
     from evalgate.service.context import Service
@@ -73,8 +73,7 @@ def until_stopped(
     with Session() as session, routed_output(echo_error):
         try:
             workspace = load_apps(settings.root, settings.folder, settings.apps)
-            if workspace.problems:
-                raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in workspace.problems))
+            workspace.require_loaded()
             catalog = workspace.catalog.for_requests()
             session.run(host())
         except Interrupted:

@@ -4,16 +4,20 @@ from typing import Annotated
 
 import typer
 
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call
+from evalgate.cli.asking import AsJson, SuiteRef, answer, call, call_on_suite
 from evalgate.cli.options import Cwd, Db, Url
-from evalgate.cli.suite_input import Graders, read_graders, read_json
-from evalgate.client.backend import Backend
-from evalgate.client.cases import wire_fields
-from evalgate.client.lookup import suite_id_of
+from evalgate.cli.suite_input import (
+    Expected,
+    ExpectedJson,
+    Graders,
+    Notes,
+    given_fields,
+    read_expected,
+    read_graders,
+)
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.terminal import table
-from evalgate.schema.errors import ConfigError
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import plural, quote
 
@@ -66,12 +70,10 @@ def capture(
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="The case's name.")] = None,
-    expected: Annotated[str | None, typer.Option(metavar="TEXT", help="The expected text.")] = None,
-    expected_json: Annotated[
-        str | None, typer.Option(metavar="JSON", help="The expected JSON value.")
-    ] = None,
+    expected: Expected = None,
+    expected_json: ExpectedJson = None,
     graders: Graders = None,
-    notes: Annotated[str | None, typer.Option(metavar="TEXT", help="Notes on the case.")] = None,
+    notes: Notes = None,
     as_json: AsJson = False,
     url: Url = None,
     db: Db = None,
@@ -80,19 +82,8 @@ def capture(
     """Save a stored run as a case, with its tool results as mocks."""
     settings = load_settings(cwd, url=url, db=db)
     fields: JsonObject = {"executionId": run, "forkMessageIndex": at, "name": name, "notes": notes}
-    fields |= {"expected": expected, "graders": read_graders(graders)}
-    if expected_json is not None:
-        if expected is not None:
-            raise ConfigError("give either --expected or --expected-json")
-        fields["expected"] = {"json": read_json("--expected-json", expected_json)}
-    request = wire_fields({key: value for key, value in fields.items() if value is not None})
-
-    async def save(backend: Backend) -> Json:
-        return await backend.call(
-            "capture_case", request | {"id": await suite_id_of(backend, suite)}
-        )
-
-    reply = ask(settings, save)
+    fields |= {"graders": read_graders(graders), "expected": read_expected(expected, expected_json)}
+    reply = call_on_suite(settings, "capture_case", suite, given_fields(fields))
     given = reply["case"]["input"]
     lines = [
         f"{one_line(suite)}: captured {quote(reply['case']['name'])}, with "

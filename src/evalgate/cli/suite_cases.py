@@ -5,15 +5,25 @@ from typing import Annotated
 
 import typer
 
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask
+from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call_on_suite
 from evalgate.cli.options import Cwd, Db, Url
-from evalgate.cli.suite_input import Graders, read_cases, read_graders, read_json, require_changes
+from evalgate.cli.suite_input import (
+    Expected,
+    ExpectedJson,
+    Graders,
+    Notes,
+    given_fields,
+    read_cases,
+    read_expected,
+    read_graders,
+    read_json,
+    require_changes,
+)
 from evalgate.client import cases as saved_cases
 from evalgate.client.backend import Backend
 from evalgate.client.lookup import case_address, suite_id_of
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.terminal import table
-from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import plural, quote
@@ -56,12 +66,10 @@ def edit_case(
             help='Replaces the parts it names, such as {"variables": {...}}.',
         ),
     ] = None,
-    expected: Annotated[str | None, typer.Option(metavar="TEXT", help="The expected text.")] = None,
-    expected_json: Annotated[
-        str | None, typer.Option(metavar="JSON", help="The expected JSON value.")
-    ] = None,
+    expected: Expected = None,
+    expected_json: ExpectedJson = None,
     graders: Graders = None,
-    notes: Annotated[str | None, typer.Option(metavar="TEXT", help="Notes on the case.")] = None,
+    notes: Notes = None,
     as_json: AsJson = False,
     url: Url = None,
     db: Db = None,
@@ -69,15 +77,11 @@ def edit_case(
 ) -> None:
     """Change a case."""
     settings = load_settings(cwd, url=url, db=db)
-    fields: JsonObject = {"name": name, "expected": expected, "notes": notes}
-    fields["graders"] = read_graders(graders)
+    fields: JsonObject = {"name": name, "notes": notes, "graders": read_graders(graders)}
     if case_input is not None:
         fields["input"] = read_json("--input", case_input)
-    if expected_json is not None:
-        if expected is not None:
-            raise ConfigError("give either --expected or --expected-json")
-        fields["expected"] = {"json": read_json("--expected-json", expected_json)}
-    changes = saved_cases.wire_fields({k: v for k, v in fields.items() if v is not None})
+    fields["expected"] = read_expected(expected, expected_json)
+    changes = given_fields(fields)
     require_changes(changes, "edit-case")
     reply = _on_case(settings, "update_case", suite, case, changes)
     answer(reply, as_json, f"{one_line(case)}: updated")
@@ -132,11 +136,7 @@ def archived(
     suite: SuiteRef, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
 ) -> None:
     """List the cases, written outside the repository, that an ensure replaced."""
-
-    async def fetch(backend: Backend) -> Json:
-        return await backend.call("list_archived", {"id": await suite_id_of(backend, suite)})
-
-    reply = ask(load_settings(cwd, url=url, db=db), fetch)
+    reply = call_on_suite(load_settings(cwd, url=url, db=db), "list_archived", suite)
     answer(reply, as_json, case_table(reply["cases"]) if reply["cases"] else "No case is archived.")
 
 

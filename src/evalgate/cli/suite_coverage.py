@@ -4,14 +4,11 @@ from typing import Annotated
 
 import typer
 
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask
+from evalgate.cli.asking import AsJson, SuiteRef, answer, call_on_suite
 from evalgate.cli.options import Apps, Cwd, Db, Url
-from evalgate.cli.workspace import flows_to_run, load_workspace
-from evalgate.client.backend import Backend
-from evalgate.client.lookup import suite_id_of
-from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.settings import Settings, load_settings
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.cli.workspace import suite_definitions
+from evalgate.pipeline.settings import load_settings
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import shorten
 
@@ -35,19 +32,10 @@ def coverage(
 ) -> None:
     """Show which of the target's tools and instructions no case exercises."""
     settings = load_settings(cwd, apps=apps, url=url, db=db)
-
-    async def fetch(backend: Backend) -> Json:
-        request = {"id": await suite_id_of(backend, suite), "cached": cached}
-        chosen = {"judgeModel": judge_model} if judge_model else {}
-        return await backend.call("get_coverage", request | chosen)
-
-    report = ask(settings, fetch, loaded_definitions(settings, apps))
+    request = {"cached": cached} | ({"judgeModel": judge_model} if judge_model else {})
+    catalog = suite_definitions(settings, apps)
+    report = call_on_suite(settings, "get_coverage", suite, request, catalog)
     answer(report, as_json, "\n".join(map(one_line, _lines(report))))
-
-
-def loaded_definitions(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
-    """The suite files and the apps, where a target that was never ensured is defined."""
-    return flows_to_run(settings, app_flags) if settings.url else load_workspace(settings).catalog
 
 
 def _lines(report: JsonObject) -> list[str]:

@@ -6,18 +6,23 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call
+from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call, call_on_suite
 from evalgate.cli.options import Apps, Cwd, Db, Url
 from evalgate.cli.output import echo, echo_error
-from evalgate.cli.suite_input import Graders, read_graders, read_json
-from evalgate.cli.workspace import load_workspace
+from evalgate.cli.suite_input import (
+    Expected,
+    Graders,
+    given_fields,
+    read_graders,
+    read_json,
+)
+from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend
-from evalgate.client.cases import wire_fields
 from evalgate.client.lookup import suite_id_of
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError
-from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.printable import one_line
 from evalgate.schema.refusals import Conflict
 from evalgate.schema.secrets import mask_json
@@ -68,12 +73,8 @@ def generate(
     request: JsonObject = {"count": count, "hint": hint}
     if tool is not None or instruction is not None:
         request["gap"] = {"toolName": tool, "instruction": instruction}
-
-    async def propose(backend: Backend) -> Json:
-        suite_id = await suite_id_of(backend, suite)
-        return await backend.call("generate_cases", {"id": suite_id} | mask_json(request))
-
-    reply = ask(settings, propose, None if settings.url else load_workspace(settings).catalog)
+    catalog = suite_definitions(settings, apps)
+    reply = call_on_suite(settings, "generate_cases", suite, mask_json(request), catalog)
     made = f"{plural(len(reply['proposals']), 'proposal')} from {reply['model']}"
     counts = [made, *(f"{reply[key]} {why}" for key, why in _LEFT_OUT.items() if reply.get(key))]
     lines = [one_line(f"{suite}: {', '.join(counts)}")]
@@ -105,7 +106,7 @@ def accept(
     case_input: Annotated[
         str | None, typer.Option("--input", metavar="JSON", help='Such as {"variables": {...}}.')
     ] = None,
-    expected: Annotated[str | None, typer.Option(metavar="TEXT", help="The expected text.")] = None,
+    expected: Expected = None,
     graders: Graders = None,
     as_json: AsJson = False,
     url: Url = None,
@@ -115,7 +116,9 @@ def accept(
     """Make a proposal a case, as it is or edited."""
     settings = load_settings(cwd, url=url, db=db)
     edits = _edits(name, case_input, expected, graders)
-    reply = _resolve(settings, "accept_proposal", suite, {"proposalId": proposal, "case": edits})
+    reply = call_on_suite(
+        settings, "accept_proposal", suite, {"proposalId": proposal, "case": edits}
+    )
     answer(reply, as_json, one_line(f"{proposal}: accepted as {quote(reply['case']['name'])}"))
 
 
@@ -130,7 +133,7 @@ def reject(
 ) -> None:
     """Turn a proposal down. Its input is not proposed again."""
     settings = load_settings(cwd, url=url, db=db)
-    reply = _resolve(settings, "reject_proposal", suite, {"proposalId": proposal})
+    reply = call_on_suite(settings, "reject_proposal", suite, {"proposalId": proposal})
     answer(reply, as_json, one_line(f"{proposal}: rejected"))
 
 
@@ -196,14 +199,7 @@ def _edits(
     fields = {"name": name, "expected": expected, "graders": read_graders(graders)}
     if case_input is not None:
         fields["input"] = read_json("the input", case_input)
-    return wire_fields({key: value for key, value in fields.items() if value is not None})
-
-
-def _resolve(settings: Settings, operation: str, suite: str, request: JsonObject) -> Json:
-    async def perform(backend: Backend) -> Json:
-        return await backend.call(operation, {"id": await suite_id_of(backend, suite)} | request)
-
-    return ask(settings, perform)
+    return given_fields(fields)
 
 
 def _all_proposals(settings: Settings, suite: str, status: str | None) -> list[JsonObject]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evalgate.client.cases import wire_cases
+from evalgate.client.cases import wire_cases, wire_fields
 from evalgate.definitions.casefiles import load_cases
 from evalgate.definitions.casefiles.rows import read_rows
 from evalgate.schema.errors import ConfigError, DefinitionError
@@ -21,6 +21,9 @@ Graders = Annotated[
         help='A grader, such as {"kind": "no_error"}, or a list. Repeatable; replaces all others.',
     ),
 ]
+Expected = Annotated[str | None, typer.Option(metavar="TEXT", help="The expected text.")]
+ExpectedJson = Annotated[str | None, typer.Option(metavar="JSON", help="The expected JSON value.")]
+Notes = Annotated[str | None, typer.Option(metavar="TEXT", help="Notes on the case.")]
 
 # A saved case has these, and a case in a repository does not.
 _SAVED_ONLY = {"graders", "enabled", "notes", "origin"}
@@ -38,6 +41,19 @@ def read_graders(texts: list[str] | None) -> list[Json] | None:
         return None
     values = [read_json("--grader", text) for text in texts]
     return [each for value in values for each in (value if isinstance(value, list) else [value])]
+
+
+def read_expected(text: str | None, json_text: str | None) -> Json:
+    if json_text is None:
+        return text
+    if text is not None:
+        raise ConfigError("give either --expected or --expected-json")
+    return {"json": read_json("--expected-json", json_text)}
+
+
+def given_fields(fields: JsonObject) -> JsonObject:
+    """Those whose flag was given, as they are sent."""
+    return wire_fields({key: value for key, value in fields.items() if value is not None})
 
 
 def read_cases(file: Path) -> list[JsonObject]:

@@ -13,12 +13,18 @@ from evalgate.cli import (
     suite_growth,
     suite_runs,
 )
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask
+from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call_on_suite
 from evalgate.cli.options import Cwd, Db, Url
-from evalgate.cli.suite_input import Graders, read_cases, read_graders, require_changes
+from evalgate.cli.suite_input import (
+    Graders,
+    given_fields,
+    read_cases,
+    read_graders,
+    require_changes,
+)
 from evalgate.client.backend import Backend
-from evalgate.client.cases import wire_fields, with_graders
-from evalgate.client.lookup import all_suites, suite_id_of, target_id_of
+from evalgate.client.cases import with_graders
+from evalgate.client.lookup import all_suites, target_id_of
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError
@@ -58,11 +64,7 @@ def show(
     suite: SuiteRef, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
 ) -> None:
     """Show a suite and its cases."""
-
-    async def fetch(backend: Backend) -> Json:
-        return await backend.call("get_suite", {"id": await suite_id_of(backend, suite)})
-
-    saved = ask(load_settings(cwd, url=url, db=db), fetch)
+    saved = call_on_suite(load_settings(cwd, url=url, db=db), "get_suite", suite)
     agreement = saved.get("judgeAgreement") or {}
     facts = {
         "description": saved.get("description"),
@@ -131,12 +133,7 @@ def update(
         name, description, graders, recorded_tool_mode, recorded_tool_unmatched_policy
     )
     require_changes(changes, "update")
-
-    async def save(backend: Backend) -> Json:
-        suite_id = await suite_id_of(backend, suite)
-        return await backend.call("update_suite", {"id": suite_id} | changes)
-
-    saved = ask(settings, save)
+    saved = call_on_suite(settings, "update_suite", suite, changes)
     answer(saved, as_json, f"{one_line(saved['name'])}: updated")
 
 
@@ -145,11 +142,8 @@ def delete(
     suite: SuiteRef, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
 ) -> None:
     """Delete a suite and its cases. Its past runs stay."""
-
-    async def remove(backend: Backend) -> Json:
-        return await backend.call("delete_suite", {"id": await suite_id_of(backend, suite)})
-
-    answer(ask(load_settings(cwd, url=url, db=db), remove), as_json, f"{one_line(suite)}: deleted")
+    reply = call_on_suite(load_settings(cwd, url=url, db=db), "delete_suite", suite)
+    answer(reply, as_json, f"{one_line(suite)}: deleted")
 
 
 def _fields(
@@ -166,7 +160,7 @@ def _fields(
         "recordedToolMode": tool_mode,
         "recordedToolUnmatchedPolicy": unmatched,
     }
-    return wire_fields({key: value for key, value in fields.items() if value is not None})
+    return given_fields(fields)
 
 
 def _target(suite: JsonObject) -> str:
