@@ -12,6 +12,7 @@ from evalgate import (
     EvalgateError,
     Invalid,
     NotFound,
+    check,
     contains,
     define_agent,
     define_eval,
@@ -81,6 +82,16 @@ def test_a_run_is_stored_with_its_strictness(client):
         client.evals.review_score(scores.cases[0].outcomes[0].score_id, "agree")
     assert client.evals.run_suite(suite, virtual=True).run_id is None
     assert client.evals.run_suite(definition=suite.definition).run_id is None
+
+
+def test_an_object_target_finds_what_it_names_in_the_apps(project, clean_folder):
+    (project.root / "tone_checks.py").write_text(
+        "def is_calm(run):\n    return '!' not in run.text\n"
+    )
+    cases = [case(name, check(None, name="is_calm")) for name in ("hello", "hello!")]
+    with Client(apps=["tone_checks"]) as client:
+        run = client.evals.run_suite(define_eval(name="tone", target=lambda who: who, cases=cases))
+    assert [each.passed for each in run.cases] == [True, False]
 
 
 def test_an_object_target_runs_here_even_inside_a_running_loop(client):

@@ -20,6 +20,7 @@ from evalgate.schema.results import CaseResult
 async def run_suite_here(
     backend: Backend,
     settings: Settings,
+    catalog: Catalog,
     suite: Suite,
     *,
     strict: bool = False,
@@ -37,7 +38,7 @@ async def run_suite_here(
             CaseResult(entry.case.name, entry.fingerprint, entry.case.tags)
             for entry in converged.entries
         ]
-        job = await planner.job(converged, CaseFilter(), Catalog())
+        job = await planner.job(converged, CaseFilter(), catalog)
         await job.run(Silence(), failures.append)
     finally:
         await planner.models.close()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
-from evalgate.client.backend import Backend
+from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import load_apps
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.settings import Settings, load_settings
@@ -31,8 +31,9 @@ class Client:
         settings = load_settings(None, url=url or None, apps=modules or None)
         if settings.url and modules:
             raise ConfigError("apps= has no effect on a server; give --app to `evalgate serve`")
-        self._connection = Connection(settings, _backend(settings, api_key))
-        self.evals = Evals(self._connection)
+        catalog = _load_apps(settings)
+        self._connection = Connection(settings, make_backend(settings, catalog, api_key))
+        self.evals = Evals(self._connection, catalog)
         self.flows = Targets(self._connection, "flow")
         self.agents = Targets(self._connection, "agent")
         self.runs = Runs(self._connection)
@@ -50,10 +51,9 @@ class Client:
         self.close()
 
 
-def _backend(settings: Settings, api_key: str | None) -> Backend:
+def _load_apps(settings: Settings) -> Catalog:
     if settings.url or not settings.apps:
-        return make_backend(settings, api_key=api_key)
+        return Catalog()
     workspace = load_apps(settings.root, settings.folder, settings.apps)
-    if workspace.problems:
-        raise ConfigError("\n".join(f"{p.file}: {p.message}" for p in workspace.problems))
-    return make_backend(settings, workspace.catalog)
+    workspace.require_loaded()
+    return workspace.catalog
