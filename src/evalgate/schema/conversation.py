@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from evalgate.schema.jsonvalue import Json, JsonObject, readable, strict_json
+from evalgate.schema.jsonvalue import Json, JsonObject, objects_in, readable, strict_json
 from evalgate.schema.run import ToolCall
 
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
@@ -42,7 +42,7 @@ def content_text(content: Json) -> str:
 
 def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
     kind = message.get("type")
-    wire_results = _objects(message.get("toolResults"))
+    wire_results = objects_in(message.get("toolResults"))
     if message.get("role") in ("tool", "function") and not wire_results:
         call_id = _id(message, "tool_call_id") or _id(message, "toolCallId")
         yield ToolResult(call_id, _result(message.get("content")))
@@ -50,18 +50,18 @@ def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
         yield _call(message, _id(message, "call_id"))
     elif kind in ("function_call_output", "custom_tool_call_output"):
         yield ToolResult(_id(message, "call_id"), _result(message.get("output")))
-    for block in _objects(message.get("content")):
+    for block in objects_in(message.get("content")):
         if block.get("type") in _CALL_BLOCKS:
             yield _call(block, _id(block, "id"))
         elif str(block.get("type")).endswith("tool_result"):
             output = _result(block.get("content"))
             yield ToolResult(_id(block, "tool_use_id"), output, bool(block.get("is_error")))
-    for entry in _objects(message.get("tool_calls")):
+    for entry in objects_in(message.get("tool_calls")):
         inner = entry.get("function") or entry.get("custom")
         yield _call(inner if isinstance(inner, dict) else entry, _id(entry, "id"))
     if isinstance(message.get("function_call"), dict):
         yield _call(message["function_call"], None)
-    for entry in _objects(message.get("toolCalls")):
+    for entry in objects_in(message.get("toolCalls")):
         arguments = parse_arguments(entry.get("args"))
         yield ToolCall(str(entry.get("toolName")), arguments, _id(entry, "toolCallId"))
     for entry in wire_results:
@@ -103,11 +103,7 @@ def _id(source: JsonObject, key: str) -> str | None:
     return None if source.get(key) is None else str(source[key])
 
 
-def _objects(value: Json) -> list[JsonObject]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def _result(content: Json) -> Json:
-    blocks = _objects(content)
+    blocks = objects_in(content)
     only_text = blocks and all(block.get("type") in ("text", "input_text") for block in blocks)
     return content_text(content) if only_text else content

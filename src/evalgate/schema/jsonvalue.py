@@ -40,6 +40,10 @@ def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
+def objects_in(value: Json) -> list[JsonObject]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def json_equal(left: Json, right: Json) -> bool:
     """Equality as JSON means it: `true` is not `1`, and `1.0` is."""
     if isinstance(left, dict) and isinstance(right, dict):

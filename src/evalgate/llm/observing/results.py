@@ -7,7 +7,7 @@ from itertools import groupby
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import as_function_items
 from evalgate.schema.conversation import ToolResult, answer, tool_calls_in, tool_events
-from evalgate.schema.jsonvalue import Json, JsonObject, canonical
+from evalgate.schema.jsonvalue import Json, JsonObject, canonical, objects_in
 from evalgate.schema.run import ToolCall
 
 # From the surest to the loosest. Ids may be reused, missing or made up by a framework.
@@ -57,16 +57,16 @@ def _is_answered(call: ToolCall) -> bool:
 
 def _history(request: ModelRequest) -> list[JsonObject]:
     if request.dialect == "google":
-        return _from_google(_objects(request.body.get("contents")))
+        return _from_google(objects_in(request.body.get("contents")))
     if request.dialect == "responses":
-        return as_function_items(_objects(request.body.get("input")))
-    return _objects(request.body.get("messages"))
+        return as_function_items(objects_in(request.body.get("input")))
+    return objects_in(request.body.get("messages"))
 
 
 def _from_google(contents: list[JsonObject]) -> list[JsonObject]:
     # A streamed turn comes back as one entry for each chunk.
     turns = [
-        [part for content in turn for part in _objects(content.get("parts"))]
+        [part for content in turn for part in objects_in(content.get("parts"))]
         for _, turn in groupby(contents, lambda content: content.get("role"))
     ]
     calls = [_parts(turn, "functionCall", "function_call") for turn in turns]
@@ -93,7 +93,7 @@ def _from_google(contents: list[JsonObject]) -> list[JsonObject]:
 
 
 def _parts(parts: list[JsonObject], key: str, other_spelling: str) -> list[JsonObject]:
-    return _objects([part.get(key) or part.get(other_spelling) for part in parts])
+    return objects_in([part.get(key) or part.get(other_spelling) for part in parts])
 
 
 def _unwrap(response: Json) -> JsonObject:
@@ -103,7 +103,3 @@ def _unwrap(response: Json) -> JsonObject:
         if key in ("result", "output", "return_value", "error"):
             return {"result": value, "isError": key == "error"}
     return {"result": response}
-
-
-def _objects(value: Json) -> list[JsonObject]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
