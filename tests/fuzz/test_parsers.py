@@ -1,0 +1,291 @@
+"""Whatever our parsers are given, a result or one of our own errors comes out."""
+
+import contextvars
+import json
+from contextlib import suppress
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from support.mutations import broken_json, changed, damaged, encoded, odd_values
+from support.results import suite
+
+from evalgate import load_cases
+from evalgate.gate.verdict import Policy, decide
+from evalgate.graders.judging.replies import Unusable, read_ruling
+from evalgate.llm.meter import Exchange
+from evalgate.llm.observing.call import ObservedCall
+from evalgate.llm.observing.recognising import ModelRequest
+from evalgate.llm.recordings import files
+from evalgate.llm.recordings.entries import Asked, ending_of, stored_response
+from evalgate.llm.recordings.tape import Tape
+from evalgate.pipeline.baseline import baseline_from_file
+from evalgate.reports.html import render_html
+from evalgate.reports.json_reader import read_report
+from evalgate.reports.json_report import render_json
+from evalgate.reports.junit import render_junit
+from evalgate.reports.markdown import render_markdown
+from evalgate.schema.errors import Aborted, ConfigError, DefinitionError
+from evalgate.schema.jsonpath import NoSuchField, format_path, parse_path, value_at
+from evalgate.schema.results import Results
+from evalgate.schema.run import Run
+from evalgate.schema.trace import Trace, enter_trace
+
+pytestmark = pytest.mark.slow
+
+# Mutations are drawn from a seed, which has no smaller form to shrink to.
+fuzz = settings(max_examples=800, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}}
+CASES = [
+    {"name": "flat", "message": "hi", "expected": "hello", "tags": ["a"], "count": 1.5},
+    {
+        "name": "wire",
+        "input": {
+            "variables": {"order": {"id": 7}},
+            "messages": [
+                {"role": "user", "content": [{"type": "text", "text": "hi"}]},
+                {"role": "assistant", "content": "", "tool_calls": [CALL]},
+                {"role": "tool", "tool_call_id": "c1", "content": "found"},
+            ],
+            "toolMocks": [{"toolName": "find", "output": "found"}],
+        },
+        "expected": {"text": "hello", "facts": ["one"]},
+        "expect": [
+            {"kind": "contains", "value": "hi", "severity": "soft"},
+            {"kind": "regex", "pattern": "h.", "flags": "i"},
+            {"kind": "json_field", "path": "a[0].b", "equals": 1},
+            {"kind": "length", "minChars": 1, "maxChars": 9},
+            {"kind": "latency", "maxMs": 100},
+            {"kind": "tool_order", "names": ["find"]},
+            {"kind": "ai", "criteria": "It is polite."},
+        ],
+    },
+]
+TABLE = b'name,message,expected,tags,tool_mocks\r\na,"x, ""y""\nz",hi,"p,q",[]\r\nb,w,,,\r\n'
+ANCHORS = b"- &a {name: a, on: 2024-01-02, n: 0x1f, f: 1.5, b: true}\n- <<: *a\n  name: b\n"
+
+
+def as_lines(rows):
+    return "\n".join(map(json.dumps, rows)).encode()
+
+
+def as_yaml(rows):
+    return yaml.safe_dump(rows).encode()
+
+
+CASE_FILES = {
+    "csv": ([TABLE], st.nothing()),
+    "tsv": ([TABLE.replace(b",", b"\t")], st.nothing()),
+    "json": ([encoded(CASES)], broken_json(CASES, {"cases": CASES})),
+    "jsonl": ([as_lines(CASES)], changed(CASES).map(as_lines)),
+    "yaml": ([as_yaml(CASES), ANCHORS], changed(CASES).map(as_yaml)),
+}
+
+
+@pytest.mark.parametrize("ending", CASE_FILES)
+def test_case_files(ending, tmp_path):
+    samples, restructured = CASE_FILES[ending]
+    path = tmp_path / f"cases.{ending}"
+    for sample in samples:
+        path.write_bytes(sample)
+        assert len(load_cases(path)) == 2
+
+    @fuzz
+    @given(damaged(*samples) | restructured | st.binary(max_size=40))
+    def load(content):
+        path.write_bytes(content)
+        try:
+            load_cases(path)
+        except ConfigError as error:
+            message = str(error)
+        else:
+            return
+        assert path.name in message
+
+    load()
+
+
+@fuzz
+@given(
+    damaged(b"a.b[0].c", b"$[\"a.\\u00e9\"][-1]['x']").map(lambda b: b.decode(errors="replace"))
+    | st.text("$.[]\"'\\*-01au\n٣", max_size=12),
+    changed({"a": {"b": [{"c": 1}]}}) | odd_values,
+)
+def test_json_paths(text, value):
+    with suppress(DefinitionError):
+        path = parse_path(text)
+        with suppress(NoSuchField):
+            value_at(value, path)
+        formatted = format_path(path)
+        try:
+            assert parse_path(formatted) == path
+        except DefinitionError:
+            pytest.fail(f"{formatted!a} does not read back")
+
+
+RULING = {"reasoning": "ok", "verdict": "fail", "evidence": [{"kind": "message", "index": 0}]}
+
+
+@fuzz
+@given(broken_json(RULING) | damaged(b"<think>so</think>\n```json\n%b\n```" % encoded(RULING)))
+def test_judge_replies(reply):
+    with suppress(Unusable):
+        ruling = read_ruling(reply.decode(errors="replace"))
+        assert ruling.verdict == "fail"
+        assert isinstance(ruling.reasoning, str)
+
+
+USAGE = {"input_tokens": 5, "output_tokens": 2, "cache_read_input_tokens": 1}
+ITEM = {"type": "function_call", "call_id": "c1", "name": "find", "arguments": "{}"}
+STREAMS = {
+    "chat": [
+        {"model": "gpt-4o", "choices": [{"index": 0, "delta": {"tool_calls": [CALL]}}]},
+        {"choices": [{"delta": {"tool_calls": [{"function": {"arguments": " "}}]}}]},
+        {"choices": [{"delta": {}, "finish_reason": "tool_calls"}]},
+        {
+            "usage": {
+                "prompt_tokens": 5,
+                "completion_tokens": 2,
+                "prompt_tokens_details": {"cached_tokens": 1},
+            }
+        },
+    ],
+    "responses": [
+        {"type": "response.output_item.added", "output_index": 0, "item": ITEM},
+        {"type": "response.function_call_arguments.done", "output_index": 0, "arguments": "{}"},
+        {"type": "response.completed", "response": {"output": [ITEM], "usage": USAGE}},
+    ],
+    "anthropic": [
+        {"type": "message_start", "message": {"model": "claude-haiku-4-5", "usage": USAGE}},
+        {
+            "type": "content_block_start",
+            "index": 0,
+            "content_block": {"type": "tool_use", "id": "c1", "name": "find", "input": {}},
+        },
+        {"type": "content_block_delta", "index": 0, "delta": {"partial_json": '{"id": 7}'}},
+        {"type": "message_delta", "usage": {"output_tokens": 3}},
+        {"type": "message_stop"},
+    ],
+    "google": [
+        {"candidates": [{"content": {"parts": [{"functionCall": {"name": "find", "args": {}}}]}}]},
+        {
+            "candidates": [{"finishReason": "STOP"}],
+            "modelVersion": "gemini-2.5-flash",
+            "usageMetadata": {"promptTokenCount": 5, "cachedContentTokenCount": 1},
+        },
+    ],
+}
+ERROR = {"type": "error", "error": {"type": "overloaded", "code": 429, "message": "busy"}}
+
+
+def as_events(events):
+    return b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events)
+
+
+def broken_stream(events):
+    return st.one_of(
+        changed(events, events, [events[0], ERROR]).map(as_events),
+        damaged(as_events(events)),
+        broken_json(events, ERROR),
+    )
+
+
+def observe(dialect, body, chunk_size=10_000, status=200):
+    """The run of an app that got this reply."""
+    trace = Trace(Run(case_name="a"))
+    request = ModelRequest(dialect, "openai", "gpt-4o", "http://127.0.0.1/v1", {}, True)
+
+    def receive():
+        enter_trace(trace)
+        call = ObservedCall(request, None)
+        call.answered(status, {})
+        for start in range(0, len(body), chunk_size):
+            call.feed(body[start : start + chunk_size])
+        call.ended()
+
+    contextvars.copy_context().run(receive)
+    trace.close()
+    return trace.run
+
+
+@pytest.mark.parametrize("dialect", STREAMS)
+def test_streams(dialect):
+    events = STREAMS[dialect]
+    assert [call.name for call in observe(dialect, as_events(events)).tool_calls] == ["find"]
+
+    @fuzz
+    @given(broken_stream(events), st.integers(1, 400), st.sampled_from([200, 200, 200, 400, 429]))
+    def watch(body, chunk_size, status):
+        for call in observe(dialect, body, chunk_size, status).tool_calls:
+            assert isinstance(call.name, str)
+
+    watch()
+
+
+@fuzz
+@given(broken_stream(STREAMS["chat"]), st.sampled_from([200, 400]))
+def test_replies_being_recorded(body, status):
+    exchange = Exchange(status, "text/event-stream", body, 0.1)
+    assert ending_of(exchange) in ("answer", "refusal", "failure")
+    assert stored_response(exchange)["status"] == status
+    assert Asked.of("post", "http://127.0.0.1/v1", body).key
+
+
+def test_recordings(tmp_path):
+    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+    asked = Asked("POST", "http://127.0.0.1/v1", body)
+    head = {"status": 200, "contentType": "application/json"}
+    calls = [
+        {"repeat": 0, "request": asked.to_json(), "response": head | reply, "latencyMs": 5}
+        for reply in ({"body": {"id": 1}}, {"chunks": ["data: {}\n\n"]})
+    ]
+    sample = {"evalgateRecording": 1, "suite": "s", "case": "c", "providers": [], "calls": calls}
+    path = files.path_of(tmp_path, "s", "c")
+    path.parent.mkdir()
+    path.write_bytes(encoded(sample))
+    assert Tape(tmp_path, "s", "c").take(0, asked)
+
+    @fuzz
+    @given(broken_json(sample))
+    def replay(content):
+        path.write_bytes(content)
+        with suppress(Aborted):
+            tape = Tape(tmp_path, "s", "c")
+            other = Asked(asked.method, asked.url, body | {"messages": [{"content": "ho"}]})
+            assert "replay miss" in tape.explain_miss(0, other, "m")
+            while entry := tape.take(0, asked):
+                assert entry.is_masked or entry.exchange().status < 500
+            tape.prune([])
+
+    replay()
+
+
+def test_json_reports(tmp_path):
+    def report(letters, repeats=1):
+        result = suite(letters)
+        result.repeats = repeats
+        for case in result.cases:
+            case.attempts *= repeats
+        return json.loads(render_json(decide(Results([result]), Policy())))
+
+    samples = [report("PF"), report("WEU"), report("F", repeats=2)]
+    path = tmp_path / "report.json"
+    for sample in samples:
+        path.write_bytes(encoded(sample))
+        valid = baseline_from_file(str(path))
+
+    @fuzz
+    @given(broken_json(*samples) | changed(*samples).map(encoded))
+    def compare(content):
+        path.write_bytes(content)
+        with suppress(ConfigError):
+            results = read_report(str(path), "head report").results
+            verdict = decide(results, Policy(baseline=valid))
+            assert json.loads(render_json(verdict))["exitCode"] == verdict.exit_code
+            for render in (render_junit, render_markdown, render_html):
+                assert render(verdict, "evalgate run")
+            decide(Results([suite("PF")]), Policy(baseline=baseline_from_file(str(path))))
+
+    compare()
