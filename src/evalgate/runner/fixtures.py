@@ -9,7 +9,7 @@ from typing import Any
 
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.trace import describe_exception
-from evalgate.targets.calling import lease_worker
+from evalgate.targets.workers import lease_worker
 
 
 async def run_inside(

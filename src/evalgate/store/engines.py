@@ -87,3 +87,5 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = NORMAL")
+    # In KiB. With the default, a large run's indexes do not fit and are read again and again.
+    connection.execute("PRAGMA cache_size = -16000")

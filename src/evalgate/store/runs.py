@@ -59,11 +59,16 @@ def insert_runs(connection: Connection, suite_run: JsonObject, records: list[Jso
     journal_rows: list[JsonObject] = []
     outcome_rows: list[JsonObject] = []
     score_rows: list[JsonObject] = []
+    alike: dict[tuple[object, ...], JsonObject] = {}
     for run_id, record in zip(_free_ids(connection, records), records, strict=True):
         run_rows.append(shared | _run_row(run_id, record))
         journal_rows += step_rows(run_id, record)
         outcome_rows += [
-            {"run_id": run_id, "grader_index": outcome["graderIndex"], "detail": outcome}
+            {
+                "run_id": run_id,
+                "grader_index": outcome["graderIndex"],
+                "detail": _shared(outcome, alike),
+            }
             for outcome in record["outcomes"]
         ]
         for score in record.get("scores") or ():
@@ -75,6 +80,14 @@ def insert_runs(connection: Connection, suite_run: JsonObject, records: list[Jso
     if score_rows:
         known = own_run_ids(connection, account, {row["run_id"] for row in score_rows})
         insert_scores(connection, [row for row in score_rows if row["run_id"] in known])
+
+
+def _shared(outcome: JsonObject, alike: dict[tuple[object, ...], JsonObject]) -> JsonObject:
+    """One object for equal outcomes: a check passes in the same words for every case."""
+    try:
+        return alike.setdefault(tuple(outcome.items()), outcome)
+    except TypeError:  # A judge's holds lists, and is seldom repeated.
+        return outcome
 
 
 def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]:

@@ -9,9 +9,10 @@ from evalgate.schema.jsonvalue import JsonObject, copy_json
 from evalgate.schema.trace import Trace
 from evalgate.targets.base import Target
 from evalgate.targets.binding import Binder
-from evalgate.targets.calling import in_thread, is_async
+from evalgate.targets.calling import is_async
 from evalgate.targets.output import drain, is_pending, resolve
 from evalgate.targets.replays import guard_replay
+from evalgate.targets.workers import in_thread
 
 
 def function_name(fn: Callable[..., Any]) -> str | None:

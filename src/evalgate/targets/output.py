@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from evalgate.schema.jsonvalue import TooLarge, lenient_json, readable, utf8_size
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.trace import Trace
-from evalgate.targets.calling import in_thread
+from evalgate.targets.workers import in_thread
 
 _TOO_LARGE = f"the output is past the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
 

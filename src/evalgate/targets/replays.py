@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from evalgate.schema.threads import carry
 from evalgate.schema.trace import RunStopped, Trace
-from evalgate.targets.calling import on_our_thread
+from evalgate.targets.workers import on_our_thread
 
 _replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
 carry(_replay)

@@ -1,0 +1,152 @@
+"""Threads for the user's sync code, which can hold up neither the event loop nor the exit."""
+
+import asyncio
+import contextvars
+import functools
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+_Future = asyncio.Future[tuple[Any, BaseException | None]]
+_Job = tuple[Callable[[], Any], _Future]
+_WORKER = "evalgate-worker"
+# How long a call may wait behind another before it gets a thread of its own.
+_PATIENCE_SECONDS = 0.001
+
+
+class Worker:
+    """A daemon thread. One that never returns is simply not reused, unlike a pool's."""
+
+    def __init__(self) -> None:
+        self._errands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.start = self._errands.put
+        thread = threading.Thread(target=self._serve, name=_WORKER, daemon=True)
+        contextvars.Context().run(thread.start)
+
+    async def run(self, context: contextvars.Context, fn: Callable[..., Any], *args: Any) -> Any:
+        future: _Future = asyncio.get_running_loop().create_future()
+        job = functools.partial(context.run, fn, *args)
+        self.start(lambda: _wake(future, _settle, future, _perform(job)))
+        return _result(await future)
+
+    def _serve(self) -> None:
+        while True:
+            self._errands.get()()
+
+
+class _Backlog:
+    """One loop's calls. Waking a thread costs more than a quick call, so those share one."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[_Job] = deque()
+        self._endings: deque[tuple[_Future, Any]] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, job: _Job) -> None:
+        self._jobs.append(job)
+        loop = job[1].get_loop()
+        # In a context of their own: they serve every case, not the one that happened to ask.
+        if len(self._jobs) == 1:
+            loop.call_soon(self._hire, context=contextvars.Context())
+        if self._timer is None:
+            self._timer = loop.call_later(
+                _PATIENCE_SECONDS, self._spread, context=contextvars.Context()
+            )
+
+    def _take(self) -> _Job | None:
+        with suppress(IndexError):
+            return self._jobs.popleft()
+        return None
+
+    def _hire(self) -> bool:
+        if job := self._take():
+            worker = _idle_worker()
+            worker.start(functools.partial(self._work, worker, job))
+        return job is not None
+
+    def _spread(self) -> None:
+        self._timer = None
+        while self._hire():
+            pass
+        self._deliver()
+
+    def _work(self, worker: Worker, job: _Job | None) -> None:
+        # While a job waits, so does the timer, which delivers if this thread gets stuck.
+        while job is not None:
+            call, future = job
+            if not future.done():
+                self._endings.append((future, _perform(call)))
+            job = self._take()
+        _idle.append(worker)
+        _wake(future, self._deliver)
+
+    def _deliver(self) -> None:
+        while self._endings:
+            _settle(*self._endings.popleft())
+
+
+def _perform(job: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return job(), None
+    except BaseException as error:
+        return None, error
+
+
+def _wake(future: _Future, callback: Callable[..., None], *args: Any) -> None:
+    with suppress(RuntimeError):  # The loop closed while the job ran.
+        future.get_loop().call_soon_threadsafe(callback, *args)
+
+
+def _settle(future: _Future, ending: tuple[Any, BaseException | None]) -> None:
+    if not future.done():
+        future.set_result(ending)
+
+
+def _result(ending: tuple[Any, BaseException | None]) -> Any:
+    value, error = ending
+    if error is not None:
+        raise error
+    return value
+
+
+_backlogs: WeakKeyDictionary[asyncio.AbstractEventLoop, _Backlog] = WeakKeyDictionary()
+_idle: list[Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _idle_worker() -> Worker:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Worker()
+
+
+@contextmanager
+def lease_worker() -> Iterator[Worker]:
+    """One thread for several calls."""
+    worker = _idle_worker()
+    try:
+        yield worker
+    finally:
+        # By its own hand, since after a cancellation it may still be busy.
+        worker.start(functools.partial(_idle.append, worker))
+
+
+async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
+    loop = asyncio.get_running_loop()
+    future: _Future = loop.create_future()
+    backlog = _backlogs.get(loop) or _backlogs.setdefault(loop, _Backlog())
+    backlog.add((functools.partial(contextvars.copy_context().run, fn, *args), future))
+    return _result(await future)
+
+
+def on_our_thread() -> bool:
+    """Whether this is a worker or the main thread, rather than one the app started."""
+    thread = threading.current_thread()
+    return thread.name == _WORKER or thread is threading.main_thread()
