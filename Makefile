@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow
+.PHONY: bench docs demo test test-slow
 
 demo: .venv/base-installed
 	$(BIN)/evalgate run --cwd examples $(ARGS)
@@ -15,6 +15,9 @@ test: .venv/dev-installed
 
 test-slow: .venv/frameworks-installed
 	$(BIN)/pytest -n auto -m slow
+
+docs: .venv/base-installed
+	$(BIN)/python scripts/command_reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -30,3 +33,12 @@ $(BIN)/pip:
 .venv/frameworks-installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev,frameworks]'
 	touch $@ .venv/dev-installed .venv/base-installed
+
+bench: .venv/dev-installed .venv/peer/installed
+	$(BIN)/python benchmarks/run.py --peer .venv/peer/bin/python $(ARGS)
+
+# The peer gets an environment of its own, so that neither side imports the other's packages.
+.venv/peer/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/peer
+	.venv/peer/bin/pip install --quiet --disable-pip-version-check pydantic-evals
+	touch $@

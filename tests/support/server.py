@@ -25,6 +25,8 @@ def wait_until(condition, seconds=90):
 class Daemon:
     """A command that runs until it is stopped, with its output in a file."""
 
+    program = SCRIPTS / "evalgate"
+
     def __init__(self, root, env):
         self.root = root
         self._env = Project(root).env | (env or {})
@@ -39,7 +41,7 @@ class Daemon:
         """Gives the match of the pattern `ready`, once it is printed."""
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [SCRIPTS / "evalgate", *map(str, args)],
+                [self.program, *map(str, args)],
                 cwd=self.root,
                 env=self._env,
                 stdin=subprocess.DEVNULL,

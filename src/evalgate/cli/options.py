@@ -20,7 +20,7 @@ Url = Annotated[
 Filters = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[FILTER]...",
+        metavar="FILTER",
         help="A file, a folder, a file's path less _eval.py, or a suite's name.",
     ),
 ]

@@ -144,7 +144,7 @@ def archived(
 def restore(
     suite: SuiteRef,
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[CASE]...", help="Names or ids. Default: all.")
+        list[str] | None, typer.Argument(metavar="CASE", help="Names or ids. Default: all.")
     ] = None,
     as_json: AsJson = False,
     url: Url = None,
