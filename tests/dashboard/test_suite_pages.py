@@ -36,7 +36,7 @@ def test_from_the_list_to_a_flaky_case_a_comparison_and_a_new_run(project, serve
     ensure = {"name": "flow:bot", "definition": definition("steady", MARKUP)}
     with server.http() as http:
         suite_id = post(http, "ensure", ensure)["suiteId"]
-        runs = [record(http, suite_id, {"steady": True, MARKUP: at != 1}) for at in range(3)]
+        runs = [record(http, suite_id, {"steady": True, MARKUP: at % 2 == 0}) for at in range(4)]
         runs.append(record(http, suite_id, {"steady": True}))
     page.reload()
     expect(page.locator("tbody tr")).to_contain_text("Managed in code")
@@ -45,13 +45,13 @@ def test_from_the_list_to_a_flaky_case_a_comparison_and_a_new_run(project, serve
     page.get_by_role("link", name="flow:bot").click()
     overview = page.url
     expect(page.locator(".case-grid tbody th")).to_have_text([f"{MARKUP} flaky", "steady"])
-    page.get_by_role("group", name="Score by run").get_by_role("link", name="50%").click()
+    page.get_by_role("group", name="Score by run").get_by_role("link", name="50%").first.click()
     expect(page).to_have_url(f"{server.url}/suite-runs/{runs[1]}")
 
     page.goto(overview)
     page.locator("[name=base]").last.check()
     page.get_by_role("button", name="Compare").click()
-    expect(page).to_have_url(f"{server.url}/compare?head={runs[3]}&base={runs[0]}")
+    expect(page).to_have_url(f"{server.url}/compare?head={runs[4]}&base={runs[0]}")
 
     page.goto(overview)
     page.get_by_role("button", name="Run suite").click()

@@ -56,14 +56,14 @@ def test_a_trend_has_each_runs_totals_and_marks_a_filtered_run(backend):
 
 def test_the_grid_tells_flaky_cases_from_regressions_and_outages(backend):
     histories = {
-        "steady": "+++",
-        "outage": "+?+",
-        "fixed": "--+",
-        "regressed": "++-",
-        "flips\x00": "+-+",
+        "steady": "++++",
+        "outage": "+?++",
+        "fixed": "+--+",
+        "regressed": "+++-",
+        "flips\x00": "-+-+",
     }
     suite_id = backend.ensure(definition(*histories))["suiteId"]
-    for at in range(3):
+    for at in range(4):
         record(backend, suite_id, {name: marks[at] for name, marks in histories.items()})
     record(backend, suite_id, {"repeats": "+-"})
 
@@ -72,7 +72,7 @@ def test_the_grid_tells_flaky_cases_from_regressions_and_outages(backend):
     assert names == ["repeats", "flips\x00", "regressed", "fixed", "steady", "outage"]
     assert [case["flaky"] for case in grid["cases"]] == [True] * 2 + [False] * 4
     mixed = {"status": "failed", "passes": 1, "failures": 1}
-    assert grid["cases"][0]["results"] == [None, None, None, mixed]
+    assert grid["cases"][0]["results"] == [None] * 4 + [mixed]
     assert backend.get_case_grid(id=suite_id, limit=2, offset=2)["cases"] == grid["cases"][2:4]
 
     record(backend, suite_id, {"flips\x00": "+"}, fingerprint="edited")

@@ -92,3 +92,43 @@ def test_a_large_run_is_read_anew_until_it_finishes(backend):
     assert (first["cases"][0]["name"], first["counts"]["undecided"]) == ("case 7", 999)
     assert backend.compare_suite_runs(runId=run_id, base=run_id)["counts"]["unchanged"] == 1
     assert backend.list_run_cases(runId=run_id) == first
+
+
+def graded(name, *passed, severity="gate", **attempt):
+    outcomes = [Outcome(n, "contains", "c", severity, each) for n, each in enumerate(passed)]
+    return result_record(Run(case_name=name), Attempt(outcomes, **attempt))
+
+
+def test_warnings_and_search_reach_past_the_page(backend):
+    soft = graded("soft", False, severity="soft", output_excerpt="A Needle")
+    run_id = store(backend, [graded("failed", False), graded("passed", True), soft])
+
+    assert backend.list_run_cases(runId=run_id, limit=1)["counts"]["warning"] == 1
+    (found,) = backend.list_run_cases(runId=run_id, search="needle")["cases"]
+    assert (found["name"], len(found["warnings"])) == ("soft", 1)
+
+
+def test_a_run_with_an_unknown_price_has_no_cost(backend):
+    priced = [graded("a", True, model="m", cost_usd=2.0), graded("no model", True)]
+    whole, partial = store(backend, priced), store(backend, [*priced, graded("b", True, model="m")])
+
+    assert [backend.list_run_cases(runId=run)["costUsd"] for run in (whole, partial)] == [2.0, None]
+
+
+@pytest.mark.parametrize("added", [[], ["added"]])
+def test_a_comparison_finds_a_new_miss_and_prices_only_the_pairs(backend, added):
+    base = store(backend, [graded("a", False, True, cost_usd=1.0, duration_ms=10.0)])
+    after = [graded(name, False, False, cost_usd=2.0, duration_ms=30.0) for name in ["a", *added]]
+
+    found = backend.compare_suite_runs(runId=store(backend, after), base=base)
+
+    figures = [found["comparison"][key] for key in ("regressed", "costUsd", "meanDurationMs")]
+    assert figures == [["a"], [1.0, 2.0], [10.0, 30.0]]
+
+
+@pytest.mark.parametrize(("drop", "words"), [(2, "within noise"), (6, "a real drop")])
+def test_a_comparison_says_whether_a_drop_may_be_chance(backend, drop, words):
+    base = store(backend, [graded(str(n), True) for n in range(8)])
+    head = store(backend, [graded(str(n), n >= drop) for n in range(8)])
+
+    assert words in backend.compare_suite_runs(runId=head, base=base)["explanation"]

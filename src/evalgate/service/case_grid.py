@@ -13,7 +13,7 @@ from evalgate.store.tallies import Tally, tallies_of
 _RUNS = 12
 _PAGE_SIZE = 50
 # One change of result is a regression or a fix.
-_FLIPS_OF_A_FLAKY_CASE = 2
+_FLIPS_OF_A_FLAKY_CASE = 3
 
 
 def get_case_grid(service: Service, caller: Caller, request: JsonObject) -> JsonObject:

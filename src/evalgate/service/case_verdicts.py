@@ -1,23 +1,23 @@
 """The verdict on each case of a stored suite run, and a case as a list shows it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from operator import itemgetter
+from typing import cast
 
 from sqlalchemy import Connection
 
 from evalgate.gate.verdict import CaseVerdict, Policy, decide_case
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import attempt_from_record
-from evalgate.schema.results import Attempt, CaseResult, Outcome
+from evalgate.schema.results import Attempt, CaseResult, Outcome, Status
 from evalgate.schema.text import shorten
 from evalgate.service.run_records import summary
 from evalgate.store import grades, suite_runs
+from evalgate.store.tallies import tallies_of
 
 _MAX_REASON = 500
-# In attempts. A smaller run is quick to read again, and a larger one would hold too much memory.
-_SIZES_KEPT = range(1000, 30_001)
 
 
 @dataclass(slots=True)
@@ -28,6 +28,8 @@ class ListedCase:
     status: str
     # The repeat that each attempt is. One that never finished leaves a gap.
     repeats: list[int]
+    # Until its attempts are read, the verdict has only what the run's tally says.
+    is_read: bool = True
 
     @property
     def telling(self) -> tuple[int, Attempt] | None:
@@ -37,33 +39,38 @@ class ListedCase:
 
 
 def listed_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCase]:
-    """In the order they were defined. The attempts lack the outcomes that are plain passes.
+    """In the order they were defined. Those of a finished run are unread: see `read_attempts`."""
+    run_id, repeats = suite_run["id"], suite_run["repeats"]
+    selected = suite_runs.selected_cases(connection, run_id)
+    if suite_run["status"] == suite_runs.RUNNING:
+        attempts = _attempts(grades.deciding_summaries(connection, run_id))
+        policy = Policy.of_stored(summary(suite_run))
+        return [
+            listed_case(suite_run, policy, position, case, attempts[case["name"]])
+            for position, case in enumerate(selected)
+        ]
+    tally = tallies_of(connection, [run_id])[run_id]
+    statuses = cast("list[Status]", tally.statuses)
+    cases = []
+    rows = zip(selected, statuses, tally.passes, tally.failures, strict=True)
+    for position, (case, status, passes, failures) in enumerate(rows):
+        verdict = CaseVerdict(_result(case), status, None, [], [], passes, failures, repeats)
+        cases.append(ListedCase(position, verdict, status, [], is_read=False))
+    return cases
 
-    A finished run never changes, so the last few are kept for their next page: change nothing.
-    """
-    size = suite_run["total_cases"] * suite_run["repeats"]
-    if suite_run["status"] == suite_runs.RUNNING or size not in _SIZES_KEPT:
-        return _read_cases(connection, suite_run)
-    kept = _kept_cases(suite_run["id"])
-    if not kept:
-        kept[:] = _read_cases(connection, suite_run)
-    return kept
 
-
-@lru_cache(maxsize=4)
-def _kept_cases(run_id: str) -> list[ListedCase]:
-    return []
-
-
-def _read_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCase]:
-    attempts = defaultdict(list)
-    for record in grades.deciding_summaries(connection, suite_run["id"]):
-        attempts[record["case"]].append((record["repeat"], attempt_from_record(record)))
+def read_attempts(
+    connection: Connection, suite_run: JsonObject, cases: Iterable[ListedCase]
+) -> None:
+    """Fills in the unread cases' attempts, which lack the outcomes that are plain passes."""
+    unread = {case.verdict.result.name: case for case in cases if not case.is_read}
+    if not unread:
+        return
+    attempts = _attempts(grades.deciding_summaries(connection, suite_run["id"], unread))
     policy = Policy.of_stored(summary(suite_run))
-    return [
-        listed_case(suite_run, policy, position, case, attempts[case["name"]])
-        for position, case in enumerate(suite_runs.selected_cases(connection, suite_run["id"]))
-    ]
+    for name, case in unread.items():
+        case.repeats, case.verdict = _decide(suite_run, policy, case.verdict.result, attempts[name])
+        case.is_read = True
 
 
 def listed_case(
@@ -73,12 +80,7 @@ def listed_case(
     case: JsonObject,
     attempts: list[tuple[int, Attempt]],
 ) -> ListedCase:
-    result = CaseResult(case["name"], case["fingerprint"], tuple(case.get("tags", ())))
-    repeats = []
-    for repeat, attempt in sorted(attempts, key=itemgetter(0)):
-        repeats.append(repeat)
-        result.attempts.append(attempt)
-    verdict = decide_case(result, policy, suite_run["repeats"], suite_run["min_passes"])
+    repeats, verdict = _decide(suite_run, policy, _result(case), attempts)
     owed = suite_run["status"] == suite_runs.RUNNING and len(attempts) < verdict.repeats
     status = "pending" if owed and verdict.status == "undecided" else verdict.status
     return ListedCase(position, verdict, status, repeats)
@@ -105,6 +107,26 @@ def case_reply(case: ListedCase) -> JsonObject:
         "durationMs": attempt and attempt.duration_ms,
         "costUsd": attempt and attempt.cost_usd,
     }
+
+
+def _result(case: JsonObject) -> CaseResult:
+    return CaseResult(case["name"], case["fingerprint"], tuple(case.get("tags", ())))
+
+
+def _attempts(records: Iterable[JsonObject]) -> dict[str, list[tuple[int, Attempt]]]:
+    attempts = defaultdict(list)
+    for record in records:
+        attempts[record["case"]].append((record["repeat"], attempt_from_record(record)))
+    return attempts
+
+
+def _decide(
+    suite_run: JsonObject, policy: Policy, result: CaseResult, attempts: list[tuple[int, Attempt]]
+) -> tuple[list[int], CaseVerdict]:
+    ordered = sorted(attempts, key=itemgetter(0))
+    result.attempts = [attempt for _, attempt in ordered]
+    verdict = decide_case(result, policy, suite_run["repeats"], suite_run["min_passes"])
+    return [repeat for repeat, _ in ordered], verdict
 
 
 def _reason(outcome: Outcome) -> JsonObject:

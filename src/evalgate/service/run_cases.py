@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from sqlalchemy import Connection
+
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.gate.verdict import Policy, attempt_status
 from evalgate.schema.jsonvalue import JsonObject
@@ -9,11 +11,17 @@ from evalgate.schema.records import attempt_from_record
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.run import known_total
 from evalgate.schema.text import quote
-from evalgate.service.case_verdicts import ListedCase, case_reply, listed_case, listed_cases
+from evalgate.service.case_verdicts import (
+    ListedCase,
+    case_reply,
+    listed_case,
+    listed_cases,
+    read_attempts,
+)
 from evalgate.service.context import Caller, Service
 from evalgate.service.run_records import find_run, summary
 from evalgate.service.scores import add_reviews
-from evalgate.store import runs, suite_runs
+from evalgate.store import grades, runs, suite_runs
 
 _PAGE = 50
 # In the order of the list.
@@ -23,31 +31,34 @@ _GROUPS = ("failed", "errored", "undecided", "flaky", "warning", "passed", "pend
 def list_run_cases(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     with service.store.read() as connection:
         suite_run = find_run(connection, caller.account, request["runId"])
-        notes = suite_runs.notes_of(connection, suite_run["id"])
-        every = listed_cases(connection, suite_run)
-        previous = suite_runs.finished_before(connection, suite_run)
-    cases = every
-    if tag := request.get("tag"):
-        cases = [case for case in cases if tag in case.verdict.result.tags]
-    if search := (request.get("search") or "").casefold():
-        cases = [case for case in cases if search in _searched(case).casefold()]
-    groups = _grouped(cases)
-    if status := request.get("status"):
-        cases = groups[status]
-    else:
-        cases = list({case.position: case for group in groups.values() for case in group}.values())
-    start = request.get("offset") or 0
-    return {
-        **summary(suite_run),
-        **notes,
-        **_totals(every, suite_run["repeats"]),
-        "previousRunId": previous,
-        "counts": {name: len(group) for name, group in groups.items()},
-        "total": len(cases),
-        "cases": [
-            case_reply(case) for case in cases[start : start + (request.get("limit") or _PAGE)]
-        ],
-    }
+        every = cases = listed_cases(connection, suite_run)
+        if tag := request.get("tag"):
+            cases = [case for case in cases if tag in case.verdict.result.tags]
+        if search := request.get("search"):
+            cases = _matching(connection, suite_run["id"], cases, search.casefold())
+        # A tally does not say which cases have a warning.
+        doubtful = grades.cases_that_may_warn(connection, suite_run["id"])
+        read_attempts(
+            connection, suite_run, (case for case in cases if case.verdict.result.name in doubtful)
+        )
+        groups = _grouped(cases)
+        if status := request.get("status"):
+            cases = groups[status]
+        else:
+            cases = list({c.position: c for group in groups.values() for c in group}.values())
+        start = request.get("offset") or 0
+        shown = cases[start : start + (request.get("limit") or _PAGE)]
+        read_attempts(connection, suite_run, shown)
+        return {
+            **summary(suite_run),
+            **suite_runs.notes_of(connection, suite_run["id"]),
+            **_totals(every, suite_run["repeats"]),
+            **_spending(connection, suite_run, every),
+            "previousRunId": suite_runs.finished_before(connection, suite_run),
+            "counts": {name: len(group) for name, group in groups.items()},
+            "total": len(cases),
+            "cases": [case_reply(case) for case in shown],
+        }
 
 
 def get_run_case(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
@@ -84,13 +95,22 @@ def _position(selected: list[JsonObject], request: JsonObject) -> int:
     raise NotFound(f"the run {request['runId']} has no case {sought}")
 
 
-def _searched(case: ListedCase) -> str:
-    result = case.verdict.result
-    texts = [result.name, *result.tags]
-    for attempt in result.attempts:
-        texts += (attempt.output_excerpt, attempt.error or "", attempt.undecided or "")
-        texts += (f"{outcome.label}\n{outcome.reasoning}" for outcome in attempt.outcomes)
-    return "\n".join(texts)
+def _matching(
+    connection: Connection, run_id: str, cases: list[ListedCase], search: str
+) -> list[ListedCase]:
+    found = set()
+    for record in grades.deciding_summaries(connection, run_id):
+        texts = [record["outputExcerpt"], record["error"] or "", record["undecided"] or ""]
+        for outcome in record["outcomes"]:
+            texts += (outcome["label"] or outcome["kind"], outcome["reasoning"])
+        if search in "\n".join(texts).casefold():
+            found.add(record["case"])
+    return [
+        case
+        for case in cases
+        if (result := case.verdict.result).name in found
+        or search in "\n".join((result.name, *result.tags)).casefold()
+    ]
 
 
 def _grouped(cases: list[ListedCase]) -> dict[str, list[ListedCase]]:
@@ -106,8 +126,6 @@ def _grouped(cases: list[ListedCase]) -> dict[str, list[ListedCase]]:
 
 
 def _totals(cases: list[ListedCase], repeats: int) -> JsonObject:
-    attempts = [attempt for case in cases for attempt in case.verdict.result.attempts]
-    timed = [attempt.duration_ms for attempt in attempts if attempt.undecided is None]
     statuses = Counter(case.status for case in cases)
     tags = Counter(tag for case in cases for tag in dict.fromkeys(case.verdict.result.tags))
     return {
@@ -115,8 +133,21 @@ def _totals(cases: list[ListedCase], repeats: int) -> JsonObject:
         "finishedCases": len(cases) - statuses["pending"],
         "interval": list(wilson_interval(statuses["passed"], len(cases))),
         "passHatK": pass_hat_k((c.verdict.passes for c in cases), repeats) if repeats > 1 else [],
+        "tags": dict(tags.most_common()),
+    }
+
+
+def _spending(connection: Connection, suite_run: JsonObject, cases: list[ListedCase]) -> JsonObject:
+    if suite_run["status"] != suite_runs.RUNNING:
+        return {
+            "meanDurationMs": suite_run["latency_ms"],
+            "costUsd": grades.whole_cost(connection, suite_run, "cost_usd"),
+            "judgeCostUsd": grades.whole_cost(connection, suite_run, "judge_cost_usd"),
+        }
+    attempts = [attempt for case in cases for attempt in case.verdict.result.attempts]
+    timed = [attempt.duration_ms for attempt in attempts if attempt.undecided is None]
+    return {
         "meanDurationMs": sum(timed) / len(timed) if timed else None,
         "costUsd": known_total(a.cost_usd for a in attempts if a.model or a.cost_usd),
         "judgeCostUsd": known_total(a.judge_cost_usd for a in attempts if a.judge_tokens),
-        "tags": dict(tags.most_common()),
     }

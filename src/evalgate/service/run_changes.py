@@ -1,11 +1,15 @@
 """What changed between two stored suite runs, paired as the gate pairs a run with its baseline."""
 
+from dataclasses import replace
+
 from sqlalchemy import Connection
 
-from evalgate.gate.comparison import compare_cases
+from evalgate.gate.comparison import Comparison, compare_cases
+from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import Policy
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.service.case_verdicts import ListedCase, case_reply, listed_cases
+from evalgate.schema.records import attempt_from_record
+from evalgate.service.case_verdicts import ListedCase, case_reply, listed_cases, read_attempts
 from evalgate.service.context import Caller, Service
 from evalgate.service.run_records import find_run, summary
 from evalgate.store import grades
@@ -22,12 +26,7 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
             {case.verdict.result.name: case for case in listed_cases(connection, run)}
             for run in runs
         )
-        comparison = compare_cases(
-            [case.verdict for case in after.values()],
-            [case.verdict for case in before.values()],
-            Policy.of_stored(head),
-            is_selected=lambda _: True,
-        )
+        comparison = _compare(connection, runs, before, after)
         changes = {change: getattr(comparison, change) for change in _GATE_CHANGES}
         changed = {name for names in changes.values() for name in names}
         changes |= {"undecided": [], "unchanged": []}
@@ -38,6 +37,9 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
         wanted = [request["change"]] if request.get("change") else [*_GATE_CHANGES, "undecided"]
         listed = [(change, name) for change in wanted for name in changes[change]]
         start = request.get("offset") or 0
+        shown = listed[start : start + (request.get("limit") or _PAGE)]
+        for run, side in zip(runs, (before, after), strict=True):
+            read_attempts(connection, run, (side[name] for _, name in shown if name in side))
         cases = [
             {
                 "name": name,
@@ -45,7 +47,7 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
                 "base": _side(connection, base["runId"], before.get(name)),
                 "head": _side(connection, head["runId"], after.get(name)),
             }
-            for change, name in listed[start : start + (request.get("limit") or _PAGE)]
+            for change, name in shown
         ]
     return {
         "base": base,
@@ -58,11 +60,70 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
             "costUsd": comparison.cost and list(comparison.cost),
             "meanDurationMs": comparison.latency and list(comparison.latency),
         },
+        "explanation": _explanation(comparison),
         "sharedCases": len(comparison.before),
         "counts": {change: len(names) for change, names in changes.items()},
         "total": len(listed),
         "cases": cases,
     }
+
+
+def _compare(
+    connection: Connection,
+    runs: list[JsonObject],
+    before: dict[str, ListedCase],
+    after: dict[str, ListedCase],
+) -> Comparison:
+    # Only its attempts show whether a case that missed in both runs has a new miss.
+    missed = [name for name, case in after.items() if case.verdict.missed and name in before]
+    missed = [name for name in missed if before[name].verdict.missed]
+    totals_serve = all(run["finished_at"] for run in runs) and _pair_wholly(before, after)
+    for run, side in zip(runs, (before, after), strict=True):
+        read_attempts(connection, run, (side[name] for name in missed))
+        if not totals_serve:
+            _read_spending(connection, run["id"], side)
+    comparison = compare_cases(
+        [case.verdict for case in after.values()],
+        [case.verdict for case in before.values()],
+        Policy.of_stored(summary(runs[1])),
+        is_selected=lambda _: True,
+    )
+    if totals_serve:
+        base, head = runs
+        old, new = (grades.whole_cost(connection, run, "cost_usd") for run in runs)
+        comparison.cost = None
+        if old is not None and new is not None:
+            comparison.cost = old / base["repeats"], new / head["repeats"]
+        comparison.latency = base["latency_ms"] or 0.0, head["latency_ms"] or 0.0
+    return comparison
+
+
+def _pair_wholly(before: dict[str, ListedCase], after: dict[str, ListedCase]) -> bool:
+    """Whether every attempt is decided and paired, so that the runs' totals are the pairs' too."""
+    return before.keys() == after.keys() and all(
+        (old := before[name].verdict).result.fingerprint == (new := case.verdict).result.fingerprint
+        and old.passes + old.failures == old.repeats
+        and new.passes + new.failures == new.repeats
+        for name, case in after.items()
+    )
+
+
+def _read_spending(connection: Connection, run_id: str, cases: dict[str, ListedCase]) -> None:
+    """Gives the unread cases attempts with a cost and a time, and no outcomes."""
+    for record in grades.bare_summaries(connection, run_id):
+        if not (case := cases[record["case"]]).is_read:
+            record["outcomes"] = ()
+            case.verdict.result.attempts.append(attempt_from_record(record))
+
+
+def _explanation(comparison: Comparison) -> str | None:
+    """Whether the change may be chance, as the sign test would judge this suite alone."""
+    if not comparison.pairs:
+        return None
+    policy = Policy(regression="significant")
+    significant = comparison.p_value < policy.alpha
+    tested = replace(comparison, rule="significant", tested_suites=1, significant=significant)
+    return comparison_sentence(tested, policy)
 
 
 def _side(connection: Connection, run_id: str, case: ListedCase | None) -> JsonObject | None:

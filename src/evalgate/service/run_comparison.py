@@ -11,6 +11,7 @@ from evalgate.service.score_totals import differences, totals_by_name
 
 # Whether it is a tool call, its name, and which of that name it is.
 _Key = tuple[bool, str, int]
+_SIDE_EFFECTS = ("emit", "webhook")
 _COMPARED = ("status", "input", "output", "error")
 
 
@@ -54,7 +55,10 @@ def _aligned(base: dict[_Key, JsonObject], candidate: dict[_Key, JsonObject]) ->
 
 def _pair(name: str, base: JsonObject | None, candidate: JsonObject | None) -> JsonObject:
     if base and candidate:
-        change = "same" if all(json_equal(base[k], candidate[k]) for k in _COMPARED) else "changed"
+        # A side effect's output says only whether it was queued, which in a shadow run it never is.
+        ignored = "output" if base.get("type") in _SIDE_EFFECTS else None
+        same = all(json_equal(base[key], candidate[key]) for key in _COMPARED if key != ignored)
+        change = "same" if same else "changed"
     else:
         change = "removed" if base else "added"
     return {"name": name, "change": change, "base": base, "candidate": candidate}

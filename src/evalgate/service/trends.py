@@ -39,6 +39,7 @@ def trend_point(suite_run: JsonObject) -> JsonObject:
         "interval": None if passed is None else list(wilson_interval(passed, total)),
         "suiteCases": suite_run["suite_cases"],
         "filtered": total < (suite_run["suite_cases"] or 0),
+        "minScore": suite_run["min_score"],
         "repeats": suite_run["repeats"],
         "modelOverride": suite_run["model_override"],
         "costUsd": suite_run["cost_usd"],

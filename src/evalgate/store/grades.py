@@ -1,7 +1,7 @@
 """Reads only what decides a suite run's cases, which is far quicker than reading it all."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection, Text, exists, select, type_coerce
 
@@ -12,19 +12,38 @@ from evalgate.store.columns import name_key
 from evalgate.store.tables.runs import outcomes, runs
 
 _DETAIL = type_coerce(outcomes.c.detail, Text)
+_SUMMARY = type_coerce(runs.c.summary, Text)
 # A quote inside a string is stored escaped, so no reasoning can look like one of these fields.
 _IS_NO_PLAIN_PASS = (
     ~_DETAIL.contains('"passed":true')
     | _DETAIL.contains('"crashed":true')
     | _DETAIL.contains('"verdict":"insufficient_evidence"')
 )
+_MAY_ONLY_WARN = _DETAIL.contains('"severity":"soft"') | _DETAIL.contains(
+    '"verdict":"insufficient_evidence"'
+)
+_LACKS_PRICE = {
+    "cost_usd": _SUMMARY.contains('"costUsd":null') & ~_SUMMARY.contains('"model":null'),
+    "judge_cost_usd": _SUMMARY.contains('"judgeCostUsd":null')
+    & ~_SUMMARY.contains('"judgeTokens":null')
+    & ~_SUMMARY.contains('"judgeTokens":0'),
+}
+# Past this many, naming the cases is no quicker than reading them all.
+_MOST_NAMED = 5000
 # Stands for all the outcomes of a run that passed each of them, since a run with none fails.
 _ALL_PASSED = attempt_record(Attempt([Outcome(0, "", "", "gate", passed=True)]))["outcomes"]
 
 
-def deciding_summaries(connection: Connection, suite_run_id: str) -> Iterator[JsonObject]:
-    """Each run's summary, with only the outcomes that are no plain pass."""
+def deciding_summaries(
+    connection: Connection, suite_run_id: str, cases: Collection[str] | None = None
+) -> Iterator[JsonObject]:
+    """Each run's summary, with only the outcomes that are no plain pass.
+
+    Given `cases`, the runs of other cases may be left out.
+    """
     chosen = runs.c.suite_run_id == suite_run_id
+    if cases is not None and len(cases) <= _MOST_NAMED:
+        chosen &= runs.c.case_key.in_([name_key(case) for case in cases])
     graded = exists().where(outcomes.c.run_id == runs.c.id)
     # Runs first: one that is stored meanwhile is then left out, and not read without its misses.
     found = connection.execute(select(runs.c.id, runs.c.summary, graded).where(chosen)).all()
@@ -35,6 +54,26 @@ def deciding_summaries(connection: Connection, suite_run_id: str) -> Iterator[Js
     for run_id, summary, has_outcomes in found:
         summary["outcomes"] = misses.get(run_id) or (_ALL_PASSED if has_outcomes else ())
         yield summary
+
+
+def bare_summaries(connection: Connection, suite_run_id: str) -> Iterator[JsonObject]:
+    """Each run's summary, without its outcomes."""
+    query = select(runs.c.summary).where(runs.c.suite_run_id == suite_run_id)
+    return iter(connection.execute(query).scalars().all())
+
+
+def cases_that_may_warn(connection: Connection, suite_run_id: str) -> set[str]:
+    """Those with a soft miss or an abstention."""
+    query = select(runs.c.summary).select_from(outcomes.join(runs))
+    query = query.where(runs.c.suite_run_id == suite_run_id, _MAY_ONLY_WARN, _IS_NO_PLAIN_PASS)
+    return {summary["case"] for summary in connection.execute(query).scalars()}
+
+
+def whole_cost(connection: Connection, suite_run: JsonObject, column: str) -> float | None:
+    """A finished run's total in that column, or None if it leaves out an unknown price."""
+    total: float | None = suite_run[column]
+    unpriced = exists().where(runs.c.suite_run_id == suite_run["id"], _LACKS_PRICE[column])
+    return None if total is None or connection.execute(select(unpriced)).scalar() else total
 
 
 def whole_output(connection: Connection, suite_run_id: str, case: str, repeat: int) -> str:

@@ -60,7 +60,7 @@ def _usd(amount: float | None) -> str:
 def _when(timestamp: str | None) -> str:
     if timestamp is None:
         return _UNKNOWN
-    return f"{datetime.fromisoformat(timestamp).astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{datetime.fromisoformat(timestamp).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @functools.cache
