@@ -1,0 +1,33 @@
+"""Prints the table in docs/performance.md. `make bench` runs it."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import gate
+import hosted
+
+PARTS = {
+    "peer": gate.beside_the_peer,
+    "agent": gate.beside_sockets,
+    "growth": gate.growth,
+    "memory": gate.memory,
+    "probes": hosted.probes,
+    "datasets": hosted.datasets,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", required=True, help="a Python that has pydantic-evals")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=PARTS)
+    asked = parser.parse_args()
+    print("| Work | evalgate | Beside | Ratio | At most | Holds |\n|---|---|---|---|---|---|")
+    for name in asked.only or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            PARTS[name](Path(scratch), str(Path(asked.peer).absolute()), asked.rounds)
+
+
+if __name__ == "__main__":
+    main()

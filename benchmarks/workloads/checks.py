@@ -1,0 +1,32 @@
+"""CASES cases of three checks, each answered with SIZE characters after STEPS steps."""
+
+import os
+
+from evalgate import Case, contains, define_eval, flow, latency, matches_expected, no_error
+
+CASES, SIZE, STEPS = (int(os.environ.get(name, 0)) for name in ("CASES", "SIZE", "STEPS"))
+
+
+def answer(question: str) -> str:
+    return f"answer {question}".ljust(SIZE, "x")
+
+
+async def echo(value: int) -> int:
+    return value
+
+
+@flow("stepping")
+async def stepping(ctx, question: str) -> str:
+    for index in range(STEPS):
+        await ctx.step.run(f"step-{index}", echo, index)
+    return answer(question)
+
+
+suite = define_eval(
+    target=stepping if STEPS else answer,
+    graders=[contains("answer"), no_error() if SIZE else matches_expected(), latency(60_000)],
+    cases=[
+        Case(f"case-{n}", variables={"question": f"q{n}"}, expected=f"answer q{n}")
+        for n in range(CASES)
+    ],
+)
