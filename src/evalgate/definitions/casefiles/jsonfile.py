@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
 from evalgate.definitions.casefiles.faults import (
     NOT_A_LIST,
@@ -21,6 +23,8 @@ _TOKEN = re.compile(
     r'(?P<text>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?'
     r"|(?P<open>[\[{])|(?P<close>[\]}])|(?P<number>NaN|-?Infinity|-?\d[\d.eE+-]*+)"
 )
+# Unlike splitlines(), this does not split at a U+2028 inside a string.
+_LINE = re.compile(r"^.*", re.MULTILINE)
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
@@ -38,8 +42,8 @@ _PLAIN = json.JSONDecoder()
 
 
 def json_lines_rows(text: str) -> Iterator[tuple[int, Json]]:
-    # Not splitlines(), which also splits at a U+2028 inside a string.
-    records = [(n, record) for n, record in enumerate(text.split("\n"), 1) if record.strip()]
+    filled = ((n, line[0]) for n, line in enumerate(_LINE.finditer(text), 1) if line[0].strip())
+    records = list(islice(filled, MAX_CASES + 1))
     if len(records) > MAX_CASES:
         raise Fault(records[MAX_CASES][0], TOO_MANY)
     advice = "Write one whole object on each line, or name the file .json if it is one list."
@@ -49,6 +53,9 @@ def json_lines_rows(text: str) -> Iterator[tuple[int, Json]]:
 
 def json_rows(text: str) -> Iterator[tuple[int, Json]]:
     advice = "JSON has double quotes, no comments and no trailing commas."
+    starts = _row_starts(text)
+    if len(starts) > MAX_CASES:
+        raise Fault(None, TOO_MANY)
     rows = _decode(text, 1, advice)
     position = _next_value(text, 0)
     if isinstance(rows, dict):
@@ -57,14 +64,26 @@ def json_rows(text: str) -> Iterator[tuple[int, Json]]:
     line = _line_at(text, position)
     if not isinstance(rows, list):
         raise Fault(line, NOT_A_LIST)
-    if len(rows) > MAX_CASES:
-        raise Fault(None, TOO_MANY)
-    end = position + 1
-    for row in rows:
-        start = _next_value(text, end)
+    for start, row in zip(starts, rows, strict=True):
         line += text.count("\n", position, start)
-        position, end = start, _PLAIN.raw_decode(text, start)[1]
+        position = start
         yield line, row
+
+
+def _row_starts(text: str) -> list[int]:
+    """Keeps no row, and stops one past the limit, so that refusing takes little memory."""
+    starts: list[int] = []
+    # The list's end stops the parser. So does a fault, which `_decode` explains.
+    with suppress(ValueError, RecursionError):
+        bracket = _next_value(text, 0)
+        if text.startswith("{", bracket):
+            bracket = _start_of_cases(text, bracket)
+        end = bracket + 1
+        while text.startswith("[", bracket) and len(starts) <= MAX_CASES:
+            start = _next_value(text, end)
+            end = _PLAIN.raw_decode(text, start)[1]
+            starts.append(start)
+    return starts
 
 
 def _decode(text: str, first_line: int, advice: str) -> Json:
