@@ -118,7 +118,8 @@ def test_a_run_with_an_unknown_price_has_no_cost(backend):
 @pytest.mark.parametrize("added", [[], ["added"]])
 def test_a_comparison_finds_a_new_miss_and_prices_only_the_pairs(backend, added):
     base = store(backend, [graded("a", False, True, cost_usd=1.0, duration_ms=10.0)])
-    after = [graded(name, False, False, cost_usd=2.0, duration_ms=30.0) for name in ["a", *added]]
+    after = [graded("a", False, False, cost_usd=2.0, duration_ms=30.0)]
+    after += [graded(name, True, cost_usd=8.0, duration_ms=90.0) for name in added]
 
     found = backend.compare_suite_runs(runId=store(backend, after), base=base)
 

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from evalgate.gate.comparison import Comparison, compare_cases
+from evalgate.gate.comparison import Comparison, Pair, compare_cases
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import Policy
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import attempt_from_record
 from evalgate.service.case_verdicts import ListedCase, case_reply, listed_cases, read_attempts
 from evalgate.service.context import Caller, Service
 from evalgate.service.run_records import find_run, summary
@@ -77,43 +76,47 @@ def _compare(
     # Only its attempts show whether a case that missed in both runs has a new miss.
     missed = [name for name, case in after.items() if case.verdict.missed and name in before]
     missed = [name for name in missed if before[name].verdict.missed]
-    totals_serve = all(run["finished_at"] for run in runs) and _pair_wholly(before, after)
-    for run, side in zip(runs, (before, after), strict=True):
-        read_attempts(connection, run, (side[name] for name in missed))
-        if not totals_serve:
-            _read_spending(connection, run["id"], side)
+    finished = all(run["finished_at"] for run in runs)
+    sides = list(zip(runs, (before, after), strict=True))
+    for run, side in sides:
+        read_attempts(connection, run, (side[name] for name in (missed if finished else side)))
     comparison = compare_cases(
         [case.verdict for case in after.values()],
         [case.verdict for case in before.values()],
         Policy.of_stored(summary(runs[1])),
         is_selected=lambda _: True,
     )
-    if totals_serve:
-        base, head = runs
-        old, new = (grades.whole_cost(connection, run, "cost_usd") for run in runs)
-        comparison.cost = None
-        if old is not None and new is not None:
-            comparison.cost = old / base["repeats"], new / head["repeats"]
-        comparison.latency = base["latency_ms"] or 0.0, head["latency_ms"] or 0.0
+    if finished:
+        comparison.cost = comparison.latency = None
+        if decided := {pair.after.result.name for pair in comparison.pairs if _is_decided(pair)}:
+            old, new = (_spending(connection, run, side, decided) for run, side in sides)
+            comparison.latency = old[1], new[1]
+            if old[0] is not None and new[0] is not None:
+                comparison.cost = old[0], new[0]
     return comparison
 
 
-def _pair_wholly(before: dict[str, ListedCase], after: dict[str, ListedCase]) -> bool:
-    """Whether every attempt is decided and paired, so that the runs' totals are the pairs' too."""
-    return before.keys() == after.keys() and all(
-        (old := before[name].verdict).result.fingerprint == (new := case.verdict).result.fingerprint
-        and old.passes + old.failures == old.repeats
-        and new.passes + new.failures == new.repeats
-        for name, case in after.items()
-    )
+def _is_decided(pair: Pair) -> bool:
+    old, new = pair
+    return old.passes + old.failures == old.repeats and new.passes + new.failures == new.repeats
 
 
-def _read_spending(connection: Connection, run_id: str, cases: dict[str, ListedCase]) -> None:
-    """Gives the unread cases attempts with a cost and a time, and no outcomes."""
-    for record in grades.bare_summaries(connection, run_id):
-        if not (case := cases[record["case"]]).is_read:
-            record["outcomes"] = ()
-            case.verdict.result.attempts.append(attempt_from_record(record))
+def _spending(
+    connection: Connection, run: JsonObject, cases: dict[str, ListedCase], names: set[str]
+) -> tuple[float | None, float]:
+    """USD to run the named cases once, and their mean milliseconds.
+
+    They are usually nearly all, so the others are read and taken off the run's totals.
+    """
+    others = [case for name, case in cases.items() if name not in names]
+    read_attempts(connection, run, others)
+    attempts = [attempt for case in others for attempt in case.verdict.result.attempts]
+    cost = grades.whole_cost(connection, run, "cost_usd")
+    if cost is not None:
+        cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts), 0.0) / run["repeats"]
+    mean = run["latency_ms"] or 0.0
+    excess = sum(each.duration_ms - mean for each in attempts if each.duration_ms)
+    return cost, max(mean - excess / (len(names) * run["repeats"]), 0.0)
 
 
 def _explanation(comparison: Comparison) -> str | None:

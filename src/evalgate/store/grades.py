@@ -56,12 +56,6 @@ def deciding_summaries(
         yield summary
 
 
-def bare_summaries(connection: Connection, suite_run_id: str) -> Iterator[JsonObject]:
-    """Each run's summary, without its outcomes."""
-    query = select(runs.c.summary).where(runs.c.suite_run_id == suite_run_id)
-    return iter(connection.execute(query).scalars().all())
-
-
 def cases_that_may_warn(connection: Connection, suite_run_id: str) -> set[str]:
     """Those with a soft miss or an abstention."""
     query = select(runs.c.summary).select_from(outcomes.join(runs))
