@@ -21,7 +21,7 @@ A script that raises, or a list that runs out, fails the test. A reply is one of
     verdict("pass", reasoning=..., evidence=[("tool_call", 0)])    a judge's reply, as text
     Fail(status, message="", code=None, headers=None)    in the vendor's error shape
     Raw(body, status=200, headers=None)    bytes, text or a JSON value, sent as it is
-    Drop()         closes the connection without a word
+    Drop()         closes the connection without a word; `reset=True` does so with a TCP reset
     Half(reply)    closes it halfway through the body or the stream
     Hang()         says nothing until the test ends
 
@@ -30,8 +30,10 @@ A script that raises, or a list that runs out, fails the test. A reply is one of
 """
 
 import json
+import os
 import re
 import socket
+import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -119,8 +121,9 @@ class Half:
     reply: object = "This reply never arrives whole."
 
 
+@dataclass(frozen=True)
 class Drop:
-    pass
+    reset: bool = False
 
 
 class Hang:
@@ -235,6 +238,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         if isinstance(reply, Hang):
             provider.closing.wait()
+        elif reply == Drop(reset=True):
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
         elif not isinstance(reply, Drop):
             half = isinstance(reply, Half)
             rendered = provider.render(reply.reply if half else reply, call)
