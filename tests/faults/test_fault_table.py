@@ -35,6 +35,12 @@ def signalled(scene, number, stage):
     return scene.resume(process) if stage in ("ensuring", "storing") else scene.finish(process)
 
 
+def signalled_in_a_stuck_store(scene):
+    process = scene.pause_at("storing")
+    process.terminate()
+    return scene.finish(process)
+
+
 def disk_fills(scene, stage, room):
     process = scene.pause_at(stage, PYTHONDONTWRITEBYTECODE="1")
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, room))
@@ -216,6 +222,7 @@ FAULTS = [
         for number, code in SIGNALS.items()
         for stage in STAGES
     ),
+    row("SIGTERM while the store hangs", 143, "", signalled_in_a_stuck_store),
     row("disk full from the start", 2, "cannot write", disk_is_full),
     row("disk fills before ensuring", 3, "space", disk_fills, stage="loading", room=16384),
     row("disk fills for the store", 3, "space", disk_fills, stage="running", room=16384),

@@ -60,6 +60,10 @@ NAMED = {
 }
 
 
+def wide_case():
+    return '{"q": [' + '"some twenty letters",' * 1_000_000 + "0]}"
+
+
 def row(name, limit, code, arguments="", flags=(), file=None):
     return pytest.param(limit, code, arguments, flags, file, id=name)
 
@@ -82,6 +86,9 @@ PAST_A_LIMIT = [
     row("a long case", "MAX_CASE_BYTES", 2, "cases=one(q='x' * 100 * 2**20)"),
     row("a case that doubles", "MAX_CASE_BYTES", 2, "cases=one(q=doubled(60))"),
     in_file("a long CSV cell", "MAX_CASE_BYTES", "csv", lambda: "q\n" + "x" * 40 * limits.MIB),
+    in_file("a wide JSON case", "MAX_CASE_BYTES", "json", lambda: f"[{wide_case()}]"),
+    in_file("a wide JSON line", "MAX_CASE_BYTES", "jsonl", wide_case),
+    in_file("a wide YAML case", "MAX_CASE_BYTES", "yaml", lambda: f"- {wide_case()}"),
     in_file("YAML aliases", "MAX_CASE_BYTES", "yaml", lambda: ALIASES),
     row("a long output", "MAX_OUTPUT_BYTES", 1, "target=lambda: 'x' * 100 * 2**20"),
     row("an output that doubles", "MAX_OUTPUT_BYTES", 1, "target=lambda: doubled(60)"),
