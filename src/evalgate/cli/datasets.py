@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from evalgate.cli.asking import AsJson, answer, ask, call
+from evalgate.cli.flow_running import ask_with_flows, exit_code_of
 from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
 from evalgate.cli.output import echo_error
-from evalgate.cli.run_starts import ask_with_flows, exit_code_of
 from evalgate.cli.run_text import delta_table, set_summary, set_with_averages
 from evalgate.cli.suite_input import read_json
 from evalgate.client.backend import Backend

@@ -1,25 +1,19 @@
 """The `evalgate runs` commands that start runs or wait for them."""
 
-import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from evalgate.cli.asking import AsJson, RunId, answer, ask
+from evalgate.cli.flow_running import ask_with_flows, exit_code_of
 from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
-from evalgate.cli.output import STDOUT, echo_error
+from evalgate.cli.output import echo_error
 from evalgate.cli.run_text import comparison, run_summary
 from evalgate.cli.suite_input import read_json
-from evalgate.cli.workspace import flows_to_run
 from evalgate.client.backend import Backend
 from evalgate.client.waiting import ENDED, wait_for_run
-from evalgate.pipeline.backends import open_backend
-from evalgate.pipeline.session import Session
-from evalgate.pipeline.settings import Settings, load_settings
-from evalgate.runner.capture import routed_output
+from evalgate.pipeline.settings import load_settings
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
@@ -140,47 +134,6 @@ def fork(
     forked = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, start)
     answer(forked, as_json, run_summary(forked) if no_wait else comparison(forked["comparison"]))
     return _exit_code([forked], no_wait)
-
-
-def ask_with_flows(
-    settings: Settings,
-    app_flags: list[str] | None,
-    question: Callable[[Backend], Awaitable[JsonObject]],
-) -> JsonObject:
-    reply: JsonObject = {}
-
-    async def asked() -> None:
-        async with open_backend(settings, catalog) as backend:
-            reply.update(await question(backend))
-
-    with _stdout_to_stderr():
-        catalog = flows_to_run(settings, app_flags)
-        # As in the gate, a flow that prints, exits or blocks the loop harms only its own run.
-        with Session() as session, routed_output(echo_error):
-            session.run(asked())
-    if session.interrupted:
-        raise typer.Exit(session.interrupted)
-    return reply
-
-
-def exit_code_of(statuses: Iterable[str]) -> ExitCode:
-    seen = set(statuses)
-    if "failed" in seen:
-        return ExitCode.FAILED
-    return ExitCode.PASSED if seen <= {"succeeded"} else ExitCode.UNDECIDED
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """What a flow's child process or C code prints would spoil --json."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        STDOUT.flush()
-        os.dup2(kept, 1)
-        os.close(kept)
 
 
 def _exit_code(runs: list[JsonObject], no_wait: bool) -> ExitCode:
