@@ -238,3 +238,13 @@ def test_a_signal_leaves_the_fixture(project, number, code):
     process.send_signal(number)
     done = project.finish(process)
     assert (done.code, log(project)[-1]) == (code, "leave"), done.output
+
+
+@pytest.mark.slow
+def test_a_model_that_no_target_reads_fails_here_as_in_the_command(project):
+    write_suite(project, {"first": "ok"})
+    project.write("pyproject.toml", '[tool.evalgate]\nmodel = "openai:other"\n')
+    tested, gated = run(project), project.gate()
+    assert (tested.code, gated.code) == (1, 2)
+    assert "the target never read it" in tested.stdout
+    assert "the target never read it" in gated.stdout + gated.stderr
