@@ -60,8 +60,12 @@ class Stocked:
         self._by_name = {
             **dict.fromkeys(("suiteId", "evalSuiteId"), suite),
             **dict.fromkeys(("executionId", "with"), execution),
-            **{"runId": run, "caseId": case["id"], "flowId": flow_id},
-            **{"case": "a", "workflow": "bot", "step": "say"},
+            "runId": run,
+            "caseId": case["id"],
+            "flowId": flow_id,
+            "case": "a",
+            "workflow": "bot",
+            "step": "say",
         }
 
     def post(self, path, body):
