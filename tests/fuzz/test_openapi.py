@@ -1,14 +1,18 @@
 """Schemathesis sends what the OpenAPI document allows and forbids. Nothing may get a 5xx."""
 
+import json
 import re
+from collections import ChainMap
 from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
+from support.authoring import author
 from support.mutations import changed, encoded
 from support.project import missing_program
+from support.provider import MODELS, verdict
 from support.stored import result
 
 pytestmark = pytest.mark.slow
@@ -16,14 +20,28 @@ pytestmark = pytest.mark.slow
 # A request changes the server, so a failing one could not be replayed to shrink it.
 bounded = settings(phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
-STEP = {"type": "template", "name": "say", "config": {"template": "hi {{who}}"}}
-GRADERS = [{"kind": "contains", "value": "hi"}]
-INPUT = {"variables": {"who": "you"}}
+MODEL = MODELS["openai"]
+STEP = {"type": "prompt", "name": "say", "config": {"model": MODEL, "userPrompt": "{{message}}"}}
+GRADERS = [{"kind": "contains", "value": "hi"}, {"kind": "ai", "criteria": "It greets."}]
+INPUT = {"variables": {"message": "Hello"}}
 SUITE = {
     "name": "greets",
     "target": {"flow": "bot"},
     "cases": [{"name": "a", "input": INPUT, "expect": GRADERS, "tags": ["t"]}],
 }
+
+
+def any_model():
+    write_cases = author()
+
+    def reply(call):
+        if call.is_judge:
+            return verdict("pass")
+        if "subChecks" in call.text:
+            return json.dumps({"subChecks": [{"criteria": "It greets."}]})
+        return write_cases(call) if re.search(r"\bcase\d", call.text) else "hi"
+
+    return reply
 
 
 class Stocked:
@@ -34,38 +52,56 @@ class Stocked:
         self.accepted = []
         flow = {"name": "bot", "definition": {"name": "bot", "steps": [STEP]}}
         flow_id = self.post("/v1/flows/ensure", flow)["flowId"]
-        agent = {"name": "helper", "definition": {"name": "helper", "config": {"model": "gpt-4o"}}}
+        agent = {"name": "helper", "definition": {"name": "helper", "config": {"model": MODEL}}}
         self.post("/v1/agents/ensure", agent)
         suite = self.post("/v1/eval/ensure", {"name": "greets", "definition": SUITE})["suiteId"]
         case = {"name": "b", "input": INPUT, "graders": GRADERS, "expected": {"text": "hi"}}
         [case] = self.post(f"/v1/eval/suites/{suite}/cases", {"cases": [case]})["cases"]
+        generated = self.post(f"/v1/eval/suites/{suite}/generate-cases", {"count": 2})
+        to_accept, to_reject = (proposal["id"] for proposal in generated["proposals"])
         self.post("/v1/eval/run", {"definition": SUITE, "virtual": True})
         run = self.post(f"/v1/eval/suites/{suite}/run", {"repeats": 1})["runId"]
+        judged = http.get(f"/v1/eval/runs/{run}/scores").json()["cases"][0]["outcomes"][1]
         start = {"suiteId": suite, "cases": [{"name": "a", "tags": ["t"]}], "minScore": 1}
         open_run = self.post("/v1/eval/runs", start)["runId"]
         self.post(f"/v1/eval/runs/{open_run}/results", {"results": [result("a", output="hi")]})
         dataset = self.post("/v1/datasets", {"name": "people"})["id"]
-        self.post(f"/v1/datasets/{dataset}/items/bulk", {"items": [{"input": {"who": "me"}}]})
+        self.post(f"/v1/datasets/{dataset}/items/bulk", {"items": [{"input": INPUT["variables"]}]})
         self.post(f"/v1/datasets/{dataset}/eval", {"workflow": "bot", "label": "first"})
         [eval_set] = http.get(f"/v1/datasets/{dataset}/eval-runs").json()
-        execution = http.get("/v1/runs").json()[-1]["id"]
+        self.post(f"/v1/datasets/{dataset}/eval", {"workflow": "bot", "label": "second"})
+        execution = http.get(f"/v1/eval/runs/{run}/case?name=a").json()["results"][0]["id"]
+        self.post(f"/v1/runs/{execution}/fork", {"step": "say", "prompt": "Hi", "params": {}})
+        capture = {"executionId": execution, "name": "captured", "graders": GRADERS}
+        self.post(f"/v1/eval/suites/{suite}/cases/from-execution", capture)
         self.post(f"/v1/runs/{execution}/scores", {"name": "tone", "value": 0.5})
-        self._by_collection = {
-            "suites": suite,
-            "datasets": dataset,
-            "eval-sets": eval_set["id"],
-            "runs": execution,
-            "eval": run,
-        }
-        self._by_name = {
-            **dict.fromkeys(("suiteId", "evalSuiteId"), suite),
-            **dict.fromkeys(("executionId", "with"), execution),
-            "runId": run,
-            "caseId": case["id"],
-            "flowId": flow_id,
-            "case": "a",
-            "workflow": "bot",
-            "step": "say",
+        # By a piece of the route; later rows win.
+        self._real = {
+            "": {
+                **dict.fromkeys(("suiteId", "evalSuiteId"), suite),
+                **dict.fromkeys(("executionId", "with"), execution),
+                **dict.fromkeys(("runId", "base"), run),
+                "caseId": case["id"],
+                "flowId": flow_id,
+                "scoreId": judged["scoreId"],
+                "proposalId": to_accept,
+                "case": "a",
+                "workflow": "bot",
+                "step": "say",
+            },
+            "/eval/": {"id": run},
+            "/suites/": {"id": suite},
+            "/datasets/": {"id": dataset},
+            "/eval-sets/": {"id": eval_set["id"]},
+            "/v1/runs/": {"id": execution},
+            "/reject": {"proposalId": to_reject},
+            "{runId}/results": {"runId": open_run},
+            "{runId}/finish": {"runId": open_run},
+            "{runId}/case": {"name": "a"},
+            "/trigger": {"app": "default", "name": "bot"},
+            "/flows/pull": {"name": "bot"},
+            "/agents/pull": {"name": "helper"},
+            "/eval/pull": {"name": "greets"},
         }
 
     def post(self, path, body):
@@ -75,21 +111,21 @@ class Stocked:
         return reply.json()
 
     def use_real_ids(self, case):
+        real = ChainMap(*(ids for piece, ids in reversed(self._real.items()) if piece in case.path))
         for fields in (case.path_parameters, case.query, case.body):
             if isinstance(fields, dict):
-                fields.update({key: self._by_name[key] for key in fields.keys() & self._by_name})
-        if found := re.search(r"([\w-]+)/\{id\}", case.path):
-            case.path_parameters["id"] = self._by_collection[found[1]]
+                fields.update({key: real[key] for key in fields.keys() & real.keys()})
 
 
-def test_no_request_fails_the_server(serve, database_url):
+def test_no_request_fails_the_server(serve, database_url, provider):
     try:
         import requests
         import schemathesis
     except ImportError:
         missing_program("schemathesis is not installed: pip install -e '.[frameworks]'")
-    # It has no provider key and no app, so no request can make it call out.
-    server = serve(db=database_url)
+    # It has no app, and every provider is the scripted one, so no request can make it call out.
+    provider.script(any_model())
+    server = serve(db=database_url, env=provider.env())
     failures, reached = [], set()
 
     def note(label, reply, request):
@@ -103,19 +139,15 @@ def test_no_request_fails_the_server(serve, database_url):
         stocked = Stocked(http)
         schema = schemathesis.openapi.from_dict(http.get("/openapi.json").json())
         operations = [found.ok() for found in schema.get_all_operations()]
-        # What deletes goes last, and a suite after its case.
-        operations.sort(key=lambda o: (o.method.upper() == "DELETE", -len(o.path)))
+        # Reads go before the writes that would spoil them, and a case before its suite.
+        operations.sort(key=lambda o: (o.method.upper() != "GET", -len(o.path)))
 
         @settings(bounded, max_examples=30)
         @given(data=st.data())
         def send_nearly_valid(path, body, data):
             # The document says only "object" of definitions, so these start from real ones.
             content = encoded(data.draw(changed(body)))
-            note(path, http.post(path, content=content), content)
-
-        for number, (path, body) in enumerate(stocked.accepted):
-            seed(number)(send_nearly_valid)(path, body)
-        reached.clear()
+            note(f"POST {path}", http.post(path, content=content), content)
 
         @settings(bounded, max_examples=6)
         @given(data=st.data())
@@ -127,11 +159,19 @@ def test_no_request_fails_the_server(serve, database_url):
             reply = case.call(server.url, session=session, headers=headers, timeout=60)
             note(operation.label, reply, (case.path_parameters, case.query, case.body))
 
-        for number, operation in enumerate(operations):
-            seed(number)(send)(operation, schemathesis.GenerationMode.POSITIVE)
-            with suppress(Unsatisfiable):  # It takes nothing that could be wrong.
-                seed(number)(send)(operation, schemathesis.GenerationMode.NEGATIVE)
+        def fuzz(chosen):
+            for number, operation in enumerate(chosen):
+                seed(number)(send)(operation, schemathesis.GenerationMode.POSITIVE)
+                with suppress(Unsatisfiable):  # It takes nothing that could be wrong.
+                    seed(number)(send)(operation, schemathesis.GenerationMode.NEGATIVE)
 
+        fuzz(o for o in operations if o.method.upper() != "DELETE")
+        # Last first, so that a dataset is run before it has grown by many items.
+        for number, (path, body) in enumerate(reversed(stocked.accepted)):
+            seed(number)(send_nearly_valid)(path, body)
+        fuzz(o for o in operations if o.method.upper() == "DELETE")
+
+    unreached = {operation.label for operation in operations} - reached
     assert not failures, "\n".join([*failures, server.output])
     assert "Traceback" not in server.output, server.output
-    assert len(reached) > len(operations) * 2 / 3, {o.label for o in operations} - reached
+    assert len(unreached) < len(operations) / 3, unreached

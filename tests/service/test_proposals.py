@@ -1,15 +1,14 @@
 """Generated cases and their review, through each door."""
 
 import asyncio
-import itertools
 import json
 import os
-import re
 import subprocess
 import time
 
 import pytest
 from runtype import RuntypeClient
+from support.authoring import author, draft
 from support.project import SCRIPTS
 from support.provider import Fail
 
@@ -34,29 +33,6 @@ def refund(order_id: str) -> str:
 AGENT = define_agent(
     name="support", model="openai:gpt-4o-mini", system_prompt="Be brief.", tools=[refund]
 )
-
-
-def draft(message, kind="none", value="", **fields):
-    return {
-        "name": "asks",
-        "variables": {"message": message},
-        "criteria": "It answers briefly.",
-        "check": {"kind": kind, "value": value},
-        "rationale": "It is common.",
-    } | fields
-
-
-def author(*drafts):
-    """Writes `drafts` and then new ones without end. Finds a case that says "vague" ungradeable."""
-    supply = itertools.chain(drafts, map(draft, map("Order {}?".format, itertools.count())))
-
-    def reply(call):
-        if "impartial experts" in call.text:
-            cases = re.findall(r"## (case\d+)\n.*\n(.*)", call.text)
-            return json.dumps({key: {"gradeable": "vague" not in text} for key, text in cases})
-        return json.dumps({key: next(supply) for key in re.findall(r"(?m)^(case\d+):", call.text)})
-
-    return reply
 
 
 def definition(target):
