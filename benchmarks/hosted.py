@@ -14,7 +14,8 @@ from sqlalchemy import create_engine, make_url, text
 from evalgate import Case, Client, define_eval, no_error
 
 _PROBES = 3000
-_ITEMS = 1000
+# Items, and the seconds that each waits: as for a model, and too few for waiting to matter.
+_DATASETS = ((384, 2), (1000, 0.1))
 
 
 @contextmanager
@@ -55,7 +56,7 @@ def _fresh_database(server: str) -> Iterator[str]:
             admin.execute(text(f"DROP DATABASE {name} WITH (FORCE)"))
 
 
-def _items_a_second(server: str, workers: int) -> float:
+def _items_a_second(server: str, workers: int, items: int, wait: float) -> float:
     with ExitStack() as stack:
         db = stack.enter_context(_fresh_database(server))
         url, key = stack.enter_context(_serving(WORKLOADS, db, "--no-worker", "--app", "scoring"))
@@ -64,12 +65,12 @@ def _items_a_second(server: str, workers: int) -> float:
             stack.enter_context(worker.running())
         datasets = stack.enter_context(Client(url, key)).datasets
         dataset = datasets.create("numbers")
-        datasets.add_items(dataset.id, [{"input": n, "expected": n} for n in range(_ITEMS)])
+        datasets.add_items(dataset.id, [{"input": wait, "expected": wait}] * items)
         started = time.perf_counter()
         datasets.run_eval(dataset.id, workflow="wait", wait=True)
         seconds = time.perf_counter() - started
-        assert datasets.eval_runs(dataset.id)[0]["scores"][0]["count"] == _ITEMS
-    return _ITEMS / seconds
+        assert datasets.eval_runs(dataset.id)[0]["scores"][0]["count"] == items
+    return items / seconds
 
 
 def datasets(scratch: Path, peer: str, rounds: int) -> None:
@@ -77,7 +78,8 @@ def datasets(scratch: Path, peer: str, rounds: int) -> None:
     if not server:
         show("Dataset throughput", "skipped: set EVALGATE_TEST_POSTGRES to a server's URL", "", "")
         return
-    rates = {workers: _items_a_second(server, workers) for workers in (1, 2, 4)}
-    for workers, rate in rates.items():
-        work = f"1,000 dataset items of 100 ms, PostgreSQL, workers: {workers}"
-        show(work, f"{rate:.0f} a second", f"{rates[1]:.0f} a second", f"{rate / rates[1]:.2f}")
+    for items, wait in _DATASETS:
+        rates = {workers: _items_a_second(server, workers, items, wait) for workers in (1, 2, 4)}
+        for workers, rate in rates.items():
+            work = f"{items:,} dataset items of {wait:g} s, PostgreSQL, workers: {workers}"
+            show(work, f"{rate:.0f} a second", f"{rates[1]:.0f} a second", f"{rate / rates[1]:.2f}")

@@ -1,4 +1,4 @@
-"""A flow with one 100 ms step and one score, for a dataset to go through."""
+"""A flow with one step that waits `input` seconds and one score, for a dataset to go through."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ from evalgate import flow
 
 
 @flow("wait")
-async def wait(ctx, input: int) -> int:
-    await ctx.step.run("call", asyncio.sleep, 0.1)
+async def wait(ctx, input: float) -> float:
+    await ctx.step.run("call", asyncio.sleep, input)
     await ctx.asserts.equals(input)
     return input

@@ -97,7 +97,7 @@ class _Job:
             await delivery.enqueue_owed(self.service, run_id)
 
     def _take(self, run_id: str) -> tuple[Row[Any], StoredJournal] | None:
-        with self.service.store.write(run_id) as connection:
+        with self.service.store.write_in_turn(run_id) as connection:
             run = lifecycle.run_by_id(connection, run_id)
             if run is None or run.status not in UNFINISHED:
                 return None
@@ -138,7 +138,7 @@ class _Job:
         record = result_record(run, summarize(run, []))
         record |= {"input": stored.detail["input"], "startedAt": stored.started_at}
         journal.retime(record)
-        with self.service.store.write(stored.id) as connection:
+        with self.service.store.write_in_turn(stored.id) as connection:
             if lifecycle.is_current(connection, stored.id, journal.attempt):
                 kept = lifecycle.journal_rows(connection, stored.id)
                 lifecycle.replace_journal(connection, stored.id, _journal(stored.id, record, kept))

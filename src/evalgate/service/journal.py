@@ -152,7 +152,7 @@ class StoredJournal(Journal):
 
     async def _write(self, write: Callable[[Connection], None]) -> None:
         def transact() -> bool:
-            with self._service.store.write(self.run_id) as connection:
+            with self._service.store.write_in_turn(self.run_id) as connection:
                 if is_current := lifecycle.is_current(connection, self.run_id, self.attempt):
                     write(connection)
             return is_current

@@ -2,12 +2,13 @@
 
 import json
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine, func, select
+from sqlalchemy import BigInteger, Connection, NullPool, bindparam, create_engine, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -15,6 +16,7 @@ from evalgate.schema.errors import Unavailable
 from evalgate.schema.text import shorten
 from evalgate.store.engines import (
     DEFAULT_FOLDER,
+    KEPT_CONNECTIONS,
     open_engine,
     sqlite_code,
     store_url,
@@ -23,6 +25,7 @@ from evalgate.store.engines import (
 from evalgate.store.revisions import stored_revision, upgrade
 from evalgate.store.tables import REVISION, metadata
 
+_LOCK = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
 _CHECK_ACCESS = "Check that it and its folder can be written"
 _START_AFRESH = "Move it aside to start a new history"
 _REMEDIES = {
@@ -43,6 +46,7 @@ class Store:
         self._engine = open_engine(url)
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self._is_current = False
+        self._turns = threading.Semaphore(KEPT_CONNECTIONS // 2)
         # Without the query, which can hold a password too.
         self.label = str(self._file or url.set(query={}))
 
@@ -71,6 +75,12 @@ class Store:
             with self._locked(subject) as connection:
                 yield connection
 
+    @contextmanager
+    def write_in_turn(self, subject: str) -> Iterator[Connection]:
+        """For a crowd of small writes, which would otherwise each open and drop a connection."""
+        with self._turns, self.write(subject) as connection:
+            yield connection
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -82,7 +92,7 @@ class Store:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 key = zlib.crc32(ascii(subject).encode())
-                connection.execute(select(func.pg_advisory_xact_lock(key)))
+                connection.execute(_LOCK, {"key": key})
             yield connection
 
     def _exists(self) -> bool:

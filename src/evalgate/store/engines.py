@@ -11,6 +11,7 @@ from evalgate.schema.errors import ConfigError
 
 DEFAULT_FOLDER = ".evalgate"
 BUSY_SECONDS = 20
+KEPT_CONNECTIONS = 10
 _CONNECT_SECONDS = 10
 
 _URL_REMEDY = (
@@ -46,7 +47,11 @@ def open_engine(url: URL) -> Engine:
         url = url.update_query_dict({"connect_timeout": str(_CONNECT_SECONDS), **url.query})
     try:
         engine = create_engine(
-            url, hide_parameters=True, pool_pre_ping=remote, pool_size=10, max_overflow=20
+            url,
+            hide_parameters=True,
+            pool_pre_ping=remote,
+            pool_size=KEPT_CONNECTIONS,
+            max_overflow=20,
         )
     except ImportError as error:
         raise ConfigError(

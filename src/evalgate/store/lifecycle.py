@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.runs import UNFINISHED, is_id
@@ -13,14 +13,20 @@ from evalgate.store.tables.runs import holds, receipts, runs, steps, subscribers
 # Well below either database's limit on the parameters of a statement.
 _IDS_PER_QUERY = 1000
 
+# Every durable run executes these, and building one costs as much as executing it.
+_RUN = select(runs).where(runs.c.id == bindparam("run"))
+_PROGRESS = _RUN.with_only_columns(runs.c.status, runs.c.attempt)
+_UPDATE_RUN = runs.update().where(runs.c.id == bindparam("run"))
+_JOURNAL = select(steps).where(steps.c.run_id == bindparam("run")).order_by(steps.c.position)
+_CLEAR_JOURNAL = steps.delete().where(steps.c.run_id == bindparam("run"))
+
 
 def batched(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     return (ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY))
 
 
 def run_by_id(connection: Connection, run_id: str) -> Row[Any] | None:
-    query = select(runs).where(runs.c.id == run_id)
-    return connection.execute(query).first() if is_id(run_id) else None
+    return connection.execute(_RUN, {"run": run_id}).first() if is_id(run_id) else None
 
 
 def insert_queued(connection: Connection, rows: list[JsonObject]) -> None:
@@ -29,7 +35,7 @@ def insert_queued(connection: Connection, rows: list[JsonObject]) -> None:
 
 
 def update_run(connection: Connection, run_id: str, **values: object) -> None:
-    connection.execute(runs.update().where(runs.c.id == run_id).values(values))
+    connection.execute(_UPDATE_RUN, {"run": run_id, **values})
 
 
 def end_run(connection: Connection, run_id: str, status: str, **values: object) -> None:
@@ -41,13 +47,12 @@ def end_run(connection: Connection, run_id: str, status: str, **values: object) 
 
 def is_current(connection: Connection, run_id: str, attempt: int) -> bool:
     """False once the run is cancelled, or another worker has taken it over."""
-    found = connection.execute(select(runs.c.status, runs.c.attempt).where(runs.c.id == run_id))
+    found = connection.execute(_PROGRESS, {"run": run_id})
     return any(run.status in UNFINISHED and run.attempt == attempt for run in found.all())
 
 
 def journal_rows(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
-    query = select(steps).where(steps.c.run_id == run_id).order_by(steps.c.position)
-    return connection.execute(query).all()
+    return connection.execute(_JOURNAL, {"run": run_id}).all()
 
 
 def append_journal(connection: Connection, rows: list[JsonObject]) -> None:
@@ -56,7 +61,7 @@ def append_journal(connection: Connection, rows: list[JsonObject]) -> None:
 
 
 def replace_journal(connection: Connection, run_id: str, rows: list[JsonObject]) -> None:
-    connection.execute(steps.delete().where(steps.c.run_id == run_id))
+    connection.execute(_CLEAR_JOURNAL, {"run": run_id})
     append_journal(connection, rows)
 
 
