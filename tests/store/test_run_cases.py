@@ -79,6 +79,19 @@ def test_each_case_of_two_runs_has_one_change(backend):
     assert found["counts"] == dict.fromkeys([*changes, "unchanged"], 1)
     assert [found["cases"][0][side]["output"] for side in ("base", "head")] == ["old", "new"]
     assert backend.list_run_cases(runId=head)["previousRunId"] == base
+    [same] = backend.compare_suite_runs(runId=head, base=base, change="unchanged")["cases"]
+    assert [same[side]["status"] for side in ("base", "head")] == ["passed", "passed"]
+    assert (same["name"], found["sharedCases"]) == ("unchanged", 5)
+
+
+@pytest.mark.parametrize("search", ["STRASSE", "straße", 'Said "no"', "c:\\TEMP", "École"])
+def test_search_ignores_case_and_how_text_is_stored(backend, search):
+    texts = ["Die Straße", 'He said "No".\nThen C:\\temp', "éCOLE", "nothing"]
+    run_id = store(backend, [result(str(n), text=text) for n, text in enumerate(texts)])
+
+    [found] = backend.list_run_cases(runId=run_id, search=search)["cases"]
+
+    assert search.casefold() in texts[int(found["name"])].casefold()
 
 
 def test_a_large_run_is_read_anew_until_it_finishes(backend):

@@ -1,7 +1,7 @@
 """The verdict on each case of a stored suite run, and a case as a list shows it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import cast
@@ -38,7 +38,9 @@ class ListedCase:
         return next((pair for pair in pairs if pair[1] is self.verdict.attempt), None)
 
 
-def listed_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCase]:
+def listed_cases(
+    connection: Connection, suite_run: JsonObject, wanted: Callable[[str], bool] = lambda _: True
+) -> list[ListedCase]:
     """In the order they were defined. Those of a finished run are unread: see `read_attempts`."""
     run_id, repeats = suite_run["id"], suite_run["repeats"]
     selected = suite_runs.selected_cases(connection, run_id)
@@ -48,14 +50,16 @@ def listed_cases(connection: Connection, suite_run: JsonObject) -> list[ListedCa
         return [
             listed_case(suite_run, policy, position, case, attempts[case["name"]])
             for position, case in enumerate(selected)
+            if wanted(case["name"])
         ]
     tally = tallies_of(connection, [run_id])[run_id]
     statuses = cast("list[Status]", tally.statuses)
     cases = []
     rows = zip(selected, statuses, tally.passes, tally.failures, strict=True)
     for position, (case, status, passes, failures) in enumerate(rows):
-        verdict = CaseVerdict(_result(case), status, None, [], [], passes, failures, repeats)
-        cases.append(ListedCase(position, verdict, status, [], is_read=False))
+        if wanted(case["name"]):
+            verdict = CaseVerdict(_result(case), status, None, [], [], passes, failures, repeats)
+            cases.append(ListedCase(position, verdict, status, [], is_read=False))
     return cases
 
 

@@ -98,13 +98,7 @@ def _position(selected: list[JsonObject], request: JsonObject) -> int:
 def _matching(
     connection: Connection, run_id: str, cases: list[ListedCase], search: str
 ) -> list[ListedCase]:
-    found = set()
-    for record in grades.deciding_summaries(connection, run_id):
-        texts = [record["outputExcerpt"], record["error"] or "", record["undecided"] or ""]
-        for outcome in record["outcomes"]:
-            texts += (outcome["label"] or outcome["kind"], outcome["reasoning"])
-        if search in "\n".join(texts).casefold():
-            found.add(record["case"])
+    found = grades.cases_that_mention(connection, run_id, search)
     return [
         case
         for case in cases

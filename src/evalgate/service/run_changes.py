@@ -1,31 +1,33 @@
 """What changed between two stored suite runs, paired as the gate pairs a run with its baseline."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from evalgate.gate.comparison import Comparison, Pair, compare_cases
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.verdict import Policy
+from evalgate.gate.verdict import CaseVerdict, Policy
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import CaseResult
 from evalgate.service.case_verdicts import ListedCase, case_reply, listed_cases, read_attempts
 from evalgate.service.context import Caller, Service
 from evalgate.service.run_records import find_run, summary
 from evalgate.store import grades
+from evalgate.store.tallies import tallies_of
 
 _PAGE = 20
 _GATE_CHANGES = ("regressed", "fixed", "edited", "added", "removed")
+_PASSED = CaseVerdict(CaseResult("", ""), "passed", None, [], [], passes=1)
 
 
 def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     with service.store.read() as connection:
         runs = [find_run(connection, caller.account, request[key]) for key in ("base", "runId")]
         base, head = map(summary, runs)
-        before, after = (
-            {case.verdict.result.name: case for case in listed_cases(connection, run)}
-            for run in runs
-        )
-        comparison = _compare(connection, runs, before, after)
+        steady = _steady_positions(connection, runs)
+        before, after = (_by_name(connection, run, lambda name: name not in steady) for run in runs)
+        comparison = _compare(connection, runs, before, after, steady)
         changes = {change: getattr(comparison, change) for change in _GATE_CHANGES}
         changed = {name for names in changes.values() for name in names}
         changes |= {"undecided": [], "unchanged": []}
@@ -33,11 +35,15 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
             if name not in changed:
                 unsure = "undecided" in (earlier.status, after[name].verdict.status)
                 changes["undecided" if unsure else "unchanged"].append(name)
+        positions = steady | {name: after[name].position for name in changes["unchanged"]}
+        changes["unchanged"] = sorted(positions, key=positions.__getitem__)
         wanted = [request["change"]] if request.get("change") else [*_GATE_CHANGES, "undecided"]
         listed = [(change, name) for change in wanted for name in changes[change]]
         start = request.get("offset") or 0
         shown = listed[start : start + (request.get("limit") or _PAGE)]
         for run, side in zip(runs, (before, after), strict=True):
+            if unlisted := {name for _, name in shown if name in steady}:
+                side |= _by_name(connection, run, unlisted.__contains__)
             read_attempts(connection, run, (side[name] for _, name in shown if name in side))
         cases = [
             {
@@ -60,11 +66,41 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
             "meanDurationMs": comparison.latency and list(comparison.latency),
         },
         "explanation": _explanation(comparison),
-        "sharedCases": len(comparison.before),
+        "sharedCases": len(comparison.before) + len(steady),
         "counts": {change: len(names) for change, names in changes.items()},
         "total": len(listed),
         "cases": cases,
     }
+
+
+def _steady_positions(connection: Connection, runs: list[JsonObject]) -> dict[str, int]:
+    """The unedited cases that passed every repeat of both runs, and their places in the head.
+
+    They are usually nearly all, and are only counted.
+    """
+    if not all(run["finished_at"] for run in runs):
+        return {}
+    tallies = tallies_of(connection, [run["id"] for run in runs])
+    sides = []
+    for run in runs:
+        tally = tallies[run["id"]]
+        rows = zip(tally.names, tally.fingerprints, tally.statuses, tally.passes, strict=True)
+        clean = "passed", run["repeats"]
+        sides.append(
+            {name: mark for name, mark, status, passes in rows if (status, passes) == clean}
+        )
+    base, head = sides
+    return {
+        name: position
+        for position, name in enumerate(tallies[runs[1]["id"]].names)
+        if name in base and name in head and base[name] == head[name]
+    }
+
+
+def _by_name(
+    connection: Connection, run: JsonObject, wanted: Callable[[str], bool]
+) -> dict[str, ListedCase]:
+    return {case.verdict.result.name: case for case in listed_cases(connection, run, wanted)}
 
 
 def _compare(
@@ -72,6 +108,7 @@ def _compare(
     runs: list[JsonObject],
     before: dict[str, ListedCase],
     after: dict[str, ListedCase],
+    steady: Collection[str],
 ) -> Comparison:
     # Only its attempts show whether a case that missed in both runs has a new miss.
     missed = [name for name, case in after.items() if case.verdict.missed and name in before]
@@ -88,11 +125,13 @@ def _compare(
     )
     if finished:
         comparison.cost = comparison.latency = None
-        if decided := {pair.after.result.name for pair in comparison.pairs if _is_decided(pair)}:
+        decided = {pair.after.result.name for pair in comparison.pairs if _is_decided(pair)}
+        if decided := decided.union(steady):
             old, new = (_spending(connection, run, side, decided) for run, side in sides)
             comparison.latency = old[1], new[1]
             if old[0] is not None and new[0] is not None:
                 comparison.cost = old[0], new[0]
+    comparison.pairs += [Pair(_PASSED, _PASSED)] * len(steady)
     return comparison
 
 

@@ -1,5 +1,6 @@
 """Reads only what decides a suite run's cases, which is far quicker than reading it all."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -61,6 +62,26 @@ def cases_that_may_warn(connection: Connection, suite_run_id: str) -> set[str]:
     query = select(runs.c.summary).select_from(outcomes.join(runs))
     query = query.where(runs.c.suite_run_id == suite_run_id, _MAY_ONLY_WARN, _IS_NO_PLAIN_PASS)
     return {summary["case"] for summary in connection.execute(query).scalars()}
+
+
+def cases_that_mention(connection: Connection, suite_run_id: str, words: str) -> set[str]:
+    """In an excerpt, an error or the reason of a miss. `words` are case-folded."""
+    chosen, found = runs.c.suite_run_id == suite_run_id, set()
+    as_stored = json.dumps(words)[1:-1]
+
+    def keep_if_in(summary: JsonObject, *texts: str | None) -> None:
+        if any(text and words in text.casefold() for text in texts):
+            found.add(summary["case"])
+
+    for stored in connection.execute(select(_SUMMARY).where(chosen)).scalars().all():
+        # Parsing is the cost. Only text beyond ASCII folds in ways that its JSON does not show.
+        if "\\u" in stored or as_stored in stored.lower():
+            summary = json.loads(stored)
+            keep_if_in(summary, summary["outputExcerpt"], summary["error"], summary["undecided"])
+    misses = select(runs.c.summary, outcomes.c.detail).select_from(outcomes.join(runs))
+    for summary, miss in connection.execute(misses.where(chosen, _IS_NO_PLAIN_PASS)):
+        keep_if_in(summary, miss["label"] or miss["kind"], miss["reasoning"])
+    return found
 
 
 def whole_cost(connection: Connection, suite_run: JsonObject, column: str) -> float | None:
