@@ -135,6 +135,10 @@ def usage_record(usage: Usage) -> JsonObject:
     }
 
 
+def usage_from_record(record: JsonObject) -> Usage:
+    return Usage(record["model"], record["inputTokens"], record["outputTokens"], record["costUsd"])
+
+
 def _span_record(span: Step | ToolCall) -> JsonObject:
     return {
         "name": mask(span.name),
@@ -169,7 +173,7 @@ def _outcome_record(outcome: Outcome) -> JsonObject:
 
 
 def _outcome_from_record(record: JsonObject) -> Outcome:
-    return Outcome(
+    outcome = Outcome(
         grader_index=record["graderIndex"],
         kind=record["kind"],
         label=record["label"] or record["kind"],
@@ -178,10 +182,10 @@ def _outcome_from_record(record: JsonObject) -> Outcome:
         reasoning=record["reasoning"],
         crashed=record["crashed"],
         verdict=record.get("verdict"),
-        evidence=tuple(Evidence(**cited) for cited in record.get("evidence", ())),
         model=record.get("model"),
-        usage=tuple(
-            Usage(usage["model"], usage["inputTokens"], usage["outputTokens"], usage["costUsd"])
-            for usage in record.get("usage", ())
-        ),
     )
+    if evidence := record.get("evidence"):
+        outcome.evidence = tuple(Evidence(**cited) for cited in evidence)
+    if usage := record.get("usage"):
+        outcome.usage = tuple(map(usage_from_record, usage))
+    return outcome

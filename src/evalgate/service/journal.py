@@ -11,7 +11,13 @@ from sqlalchemy import Connection, Row
 
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject, copy_json
-from evalgate.schema.records import call_record, score_record, step_record, usage_record
+from evalgate.schema.records import (
+    call_record,
+    score_record,
+    step_record,
+    usage_from_record,
+    usage_record,
+)
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import MARKER
@@ -88,10 +94,7 @@ class StoredJournal(Journal):
         ]
 
     def recall_usage(self, step_id: str) -> list[Usage]:
-        return [
-            Usage(usage["model"], usage["inputTokens"], usage["outputTokens"], usage["costUsd"])
-            for usage in self._steps[step_id].get("usage", ())
-        ]
+        return [usage_from_record(usage) for usage in self._steps[step_id].get("usage", ())]
 
     async def record(
         self, step: Step, usage: list[Usage], calls: list[ToolCall], effect: Effect | None
