@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.provider import verdict
+from support.provider import Fail, verdict
 
 APP = """
     from evalgate import define_flow
@@ -44,6 +44,31 @@ def test_nothing_to_ensure_is_misconfigured(project):
     done = project.cli("agents", "ensure", "--app", "support")
     assert done.code == 2
     assert "no agent is defined in support" in done.stderr
+
+
+def test_a_saved_suite_does_not_pass_on_a_model_that_it_never_used(project):
+    project.write("support.py", APP % "finance")
+    project.suite(SUITE)
+    for command in ("flows ensure --app support", "ensure", "suites run flow:triage"):
+        assert project.cli(*command.split()).code == 0
+    done = project.cli("suites", "run", "flow:triage", "--model", "openai:other")
+    assert (done.code, "the target never read it" in done.output) == (2, True)
+
+
+def test_show_says_what_cut_a_run_short(project, provider):
+    provider.script(Fail(401, "bad key"))
+    project.env |= provider.env("openai")
+    project.suite("""
+        bot = define_agent(name="bot", model="openai:gpt-4o-mini", system_prompt="Help.")
+        case = Case("a", variables={"message": "hi"}, expect=[no_error()])
+        suite = define_eval(target={"agent": "bot"}, cases=[case])
+    """)
+    for command in ("agents ensure", "ensure"):
+        assert project.cli(*command.split()).code == 0
+    ran = project.cli("suites", "run", "agent:bot", "--mode", "batch", "--json")
+    record = json.loads(ran.stdout)
+    assert (ran.code, "OPENAI_API_KEY" in record["problem"]["message"]) == (2, True)
+    assert "OPENAI_API_KEY" in project.cli("show", record["runId"]).stdout
 
 
 @pytest.fixture(params=["local", "http"])

@@ -10,7 +10,17 @@ from evalgate.audit.console import show_audit
 from evalgate.audit.findings import Audit
 from evalgate.audit.invocation import AuditInvocation
 from evalgate.audit.json_report import AuditFile
-from evalgate.cli.options import Apps, Cwd, ExcludeTags, Filters, Keyword, Tags
+from evalgate.cli.options import (
+    Apps,
+    Concurrency,
+    Cwd,
+    ExcludeTags,
+    Filters,
+    JudgeModel,
+    Keyword,
+    Tags,
+    Timeout,
+)
 from evalgate.cli.output import STDOUT, echo, echo_error
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
@@ -34,15 +44,9 @@ def audit(
     keyword: Keyword = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
-    concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="Cases at once. Default: 8.")
-    ] = None,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="S", help="Seconds a case may take. Default: 120.")
-    ] = None,
-    judge_model: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The default judge.")
-    ] = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
+    judge_model: JudgeModel = None,
 ) -> int:
     """Find the cases that pass however the target is broken. Exit 1 if there is one."""
     # The flag alone: the `json` setting names the report of `run`, which may be a baseline.

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from evalgate.cli.early import is_baseline
+from evalgate.cli.options import Alpha, Html, JsonReport, Junit, Markdown, Regression
 from evalgate.cli.output import STDOUT
+from evalgate.cli.rerun import grading_flags
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.baseline import baseline_from_file
 from evalgate.pipeline.settings import Settings, load_settings
@@ -20,14 +22,8 @@ from evalgate.schema.results import Problem, Results
 def compare(
     base: Annotated[str, typer.Argument(metavar="BASE.json", help="The earlier report.")],
     head: Annotated[str, typer.Argument(metavar="HEAD.json", help="The report to judge.")],
-    regression: Annotated[
-        str | None,
-        typer.Option(metavar="any|significant", help="What counts as worse. Default: any."),
-    ] = None,
-    alpha: Annotated[
-        str | None,
-        typer.Option(metavar="P", help="The false-alarm rate of `significant`. Default: 0.05."),
-    ] = None,
+    regression: Regression = None,
+    alpha: Alpha = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Soft misses fail too. Default: as HEAD was run.")
     ] = False,
@@ -38,14 +34,10 @@ def compare(
             help="A gating judge that abstains makes its case undecided. Default: as HEAD was run.",
         ),
     ] = False,
-    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")] = None,
-    markdown: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
-    ] = None,
-    html: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write a report that opens in a browser.")
-    ] = None,
+    junit: Junit = None,
+    json: JsonReport = None,
+    markdown: Markdown = None,
+    html: Html = None,
 ) -> int:
     """Judge one JSON report against an earlier one, and exit with the verdict."""
     # Only flags name the outputs: the settings' report files are those of `run`, and often HEAD.
@@ -64,8 +56,7 @@ def compare(
         results, policy = _load(base, head, settings, Policy(strict, require_verdicts))
     except ConfigError as error:
         results, policy = Results(problems=[Problem(str(error))]), Policy()
-    flags = {"--strict": policy.strict, "--require-verdicts": policy.require_verdicts}
-    command = " ".join(["evalgate run", *(flag for flag, given in flags.items() if given)])
+    command = " ".join(["evalgate run", *grading_flags(policy)])
     reports = ReportFiles(outputs, command=command)
     with GitHubActions(STDOUT, Path.cwd()) as github:
         verdict = reports.write(results, policy)

@@ -1,16 +1,16 @@
 """`evalgate ensure`: converge the saved suites on the repository's, and run nothing."""
 
-import asyncio
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from evalgate.cli.asking import ask
 from evalgate.cli.options import Apps, Cwd, Db, Filters, Url
 from evalgate.cli.output import echo
 from evalgate.cli.workspace import load_workspace
+from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
-from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.job import archive_notice
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import load_settings
@@ -33,15 +33,14 @@ def ensure(
     settings = load_settings(cwd, apps=apps, url=url, db=db)
     chosen = Selection(filters or (), typed_in=Path.cwd()).suites(load_workspace(settings))
 
-    async def converge() -> None:
-        async with open_backend(settings) as backend:
-            for suite in (found.suite for found in chosen):
-                if suite.virtual:
-                    echo(f"{one_line(suite.name)}: virtual, so never saved")
-                else:
-                    show_ensured(suite.name, await ensure_suite(backend, suite, dry_run=dry_run))
+    async def converge(backend: Backend) -> None:
+        for suite in (found.suite for found in chosen):
+            if suite.virtual:
+                echo(f"{one_line(suite.name)}: virtual, so never saved")
+            else:
+                show_ensured(suite.name, await ensure_suite(backend, suite, dry_run=dry_run))
 
-    asyncio.run(converge())
+    ask(settings, converge)
 
 
 def show_ensured(name: str, reply: JsonObject) -> None:

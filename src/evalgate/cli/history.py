@@ -1,32 +1,30 @@
 """`evalgate history` and `evalgate show`: stored runs, read back."""
 
-import asyncio
 import dataclasses
-import sys
 import textwrap
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
+from evalgate.cli.asking import ask, call
 from evalgate.cli.options import Cwd, Db, Url
-from evalgate.cli.output import echo
+from evalgate.cli.output import STDOUT, echo
+from evalgate.cli.rerun import grading_flags
 from evalgate.client.backend import Backend
 from evalgate.gate.verdict import Policy, attempt_status, decide
-from evalgate.pipeline.backends import open_backend
-from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.pipeline.settings import load_settings
+from evalgate.pipeline.stored import results_of
 from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
 from evalgate.reports.spend import spend_line
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.records import attempt_from_record, suite_from_record
-from evalgate.schema.results import Problem, Results
+from evalgate.schema.records import attempt_from_record
+from evalgate.schema.results import Problem
 from evalgate.schema.text import quote
-
-_Answer = TypeVar("_Answer")
 
 _MAX_LISTED = 1000
 _UNFINISHED = "This run has not finished: it is still going, or its process was killed."
@@ -44,7 +42,7 @@ def history(
 
     def newest(**query: object) -> list[JsonObject]:
         given = {key: value for key, value in query.items() if value is not None}
-        return list(_ask(settings, lambda backend: backend.call("history", given))["runs"])
+        return list(call(settings, "history", given)["runs"])
 
     runs = newest(suite=suite, limit=limit)
     if runs:
@@ -53,7 +51,7 @@ def history(
     elif suite is None:
         echo("No runs are stored yet. `evalgate run` stores them, unless it is --virtual.")
     else:
-        names = {run["name"] for run in newest(limit=1000)}
+        names = {run["name"] for run in newest(limit=_MAX_LISTED)}
         raise ConfigError(f"no stored run is of a suite {quote(suite)}. {suggestion(suite, names)}")
 
 
@@ -75,7 +73,11 @@ def show(
 
     async def display(backend: Backend) -> None:
         run = await backend.call("get_run", {"runId": run_id})
-        title = [f"run {run_id}", f"started {_local_time(run['startedAt'])}", *_flags(run)]
+        title = [
+            f"run {run_id}",
+            f"started {_local_time(run['startedAt'])}",
+            *grading_flags(Policy.of_stored(run)),
+        ]
         echo("  ".join(title) + "\n")
         if keyword is None:
             _show_verdict(run)
@@ -89,15 +91,7 @@ def show(
             for result in results:
                 echo("\n".join(_result_lines(result, Policy.of_stored(run))) + "\n")
 
-    _ask(load_settings(cwd, url=url, db=db), display)
-
-
-def _ask(settings: Settings, question: Callable[[Backend], Awaitable[_Answer]]) -> _Answer:
-    async def ask() -> _Answer:
-        async with open_backend(settings) as backend:
-            return await question(backend)
-
-    return asyncio.run(ask())
+    ask(load_settings(cwd, url=url, db=db), display)
 
 
 def _history_row(run: JsonObject) -> list[str]:
@@ -119,7 +113,7 @@ def _local_time(timestamp: str) -> str:
 
 
 def _show_verdict(run: JsonObject) -> None:
-    results = Results([suite_from_record(run)])
+    results = results_of(run)
     if run["finishedAt"] is None:
         results.problems.append(Problem(_UNFINISHED, exit_code=ExitCode.UNDECIDED))
     else:
@@ -130,12 +124,8 @@ def _show_verdict(run: JsonObject) -> None:
         verdict.suites[0] = dataclasses.replace(verdict.suites[0], status="undecided")
     rows = [(c.result.name, c.status, spend_line([c.result])) for c in verdict.suites[0].cases]
     echo(table(("CASE", "STATUS", "SPENT" if any(row[2] for row in rows) else ""), rows))
-    Console(sys.stdout, command=" ".join(["evalgate run", *_flags(run)])).show(verdict)
-
-
-def _flags(run: JsonObject) -> list[str]:
-    flags = {"--strict": run["strict"], "--require-verdicts": run["requireVerdicts"]}
-    return [flag for flag, given in flags.items() if given]
+    command = " ".join(["evalgate run", *grading_flags(verdict.policy)])
+    Console(STDOUT, command=command).show(verdict)
 
 
 def _matching_cases(run: JsonObject, keyword: str) -> list[str]:

@@ -43,3 +43,22 @@ WaitLimit = Annotated[
     float | None,
     typer.Option(min=0, metavar="SECONDS", help="Stop waiting, with exit 3. The work goes on."),
 ]
+Junit = Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
+JsonReport = Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")]
+Markdown = Annotated[str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")]
+Html = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write a report that opens in a browser.")
+]
+Regression = Annotated[
+    str | None,
+    typer.Option(metavar="any|significant", help="What counts as worse. Default: any."),
+]
+Alpha = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="The false-alarm rate of `significant`. Default: 0.05."),
+]
+Concurrency = Annotated[int | None, typer.Option(metavar="N", help="Cases at once. Default: 8.")]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="S", help="Seconds a case may take. Default: 120.")
+]
+JudgeModel = Annotated[str | None, typer.Option(metavar="MODEL", help="The default judge.")]

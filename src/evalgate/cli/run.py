@@ -1,15 +1,33 @@
 """`evalgate run`: the gate."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evalgate.cli.early import is_baseline
-from evalgate.cli.options import Apps, Cwd, Db, ExcludeTags, Filters, Keyword, Tags, Url
+from evalgate.cli.options import (
+    Alpha,
+    Apps,
+    Concurrency,
+    Cwd,
+    Db,
+    ExcludeTags,
+    Filters,
+    Html,
+    JsonReport,
+    JudgeModel,
+    Junit,
+    Keyword,
+    Markdown,
+    Regression,
+    Tags,
+    Timeout,
+    Url,
+)
 from evalgate.cli.output import STDOUT, echo_error
+from evalgate.cli.rerun import rerun_command
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.invocation import Invocation
 from evalgate.pipeline.selection import Selection
@@ -23,22 +41,6 @@ from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.results import Problem, Results
 
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
-
-# The flags that change what a case does or how it is graded, and so belong in a rerun line.
-_RERUN_FLAGS = (
-    "strict",
-    "virtual",
-    "apps",
-    "url",
-    "timeout",
-    "repeats",
-    "model",
-    "judge_model",
-    "require_verdicts",
-    "record",
-    "replay",
-    "max_cost",
-)
 
 
 @eval_commands.command()
@@ -54,49 +56,33 @@ def run(
     apps: Apps = None,
     url: Url = None,
     db: Db = None,
-    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    json: Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")] = None,
-    markdown: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")
-    ] = None,
-    html: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write a report that opens in a browser.")
-    ] = None,
+    junit: Junit = None,
+    json: JsonReport = None,
+    markdown: Markdown = None,
+    html: Html = None,
     baseline: Annotated[
         str | None,
         typer.Option(
             metavar="FILE|RUN_ID", help="Block only what is worse than in this report or run."
         ),
     ] = None,
-    regression: Annotated[
-        str | None,
-        typer.Option(metavar="any|significant", help="What counts as worse. Default: any."),
-    ] = None,
-    alpha: Annotated[
-        float | None,
-        typer.Option(metavar="P", help="The false-alarm rate of `significant`. Default: 0.05."),
-    ] = None,
+    regression: Regression = None,
+    alpha: Alpha = None,
     repeats: Annotated[
         int | None, typer.Option(metavar="N", help="Run each case this many times.")
     ] = None,
     keyword: Keyword = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
-    concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="Cases at once. Default: 8.")
-    ] = None,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="S", help="Seconds a case may take. Default: 120.")
-    ] = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
     model: Annotated[
         str | None,
         typer.Option(
             "--model", metavar="MODEL", help="Replace the target's model, never a judge's."
         ),
     ] = None,
-    judge_model: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The default judge.")
-    ] = None,
+    judge_model: JudgeModel = None,
     require_verdicts: Annotated[
         bool | None,
         typer.Option(
@@ -148,7 +134,7 @@ def run(
         max_cost=max_cost,
     )
     selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
-    command = _rerun_command(settings, cwd)
+    command = rerun_command(settings, cwd)
     named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
     for kind, path in paths.items():
@@ -188,18 +174,3 @@ def _policy(settings: Settings) -> Policy:
     return Policy(
         settings.strict, settings.require_verdicts, baseline, settings.regression, settings.alpha
     )
-
-
-def _rerun_command(settings: Settings, cwd: Path | None) -> str:
-    words = ["evalgate", "run", *(["--cwd", str(cwd)] if cwd else [])]
-    for name in (name for name in _RERUN_FLAGS if name in settings.flagged):
-        value = getattr(settings, name)
-        if name in ("record", "replay") and Path(value).is_relative_to(Path.cwd()):
-            value = Path(value).relative_to(Path.cwd())
-        flag = "app" if name == "apps" else name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            for item in value if isinstance(value, tuple) else [value]:
-                words += [f"--{flag}", f"{item:g}" if isinstance(item, float) else str(item)]
-    return shlex.join(words)

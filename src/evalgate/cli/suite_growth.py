@@ -11,8 +11,10 @@ from evalgate.cli.options import Apps, Cwd, Db, Url
 from evalgate.cli.output import echo, echo_error
 from evalgate.cli.suite_input import (
     Expected,
+    ExpectedJson,
     Graders,
     given_fields,
+    read_expected,
     read_graders,
     read_json,
 )
@@ -22,7 +24,7 @@ from evalgate.client.lookup import suite_id_of
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError
-from evalgate.schema.jsonvalue import JsonObject, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.printable import one_line
 from evalgate.schema.refusals import Conflict
 from evalgate.schema.secrets import mask_json
@@ -107,6 +109,7 @@ def accept(
         str | None, typer.Option("--input", metavar="JSON", help='Such as {"variables": {...}}.')
     ] = None,
     expected: Expected = None,
+    expected_json: ExpectedJson = None,
     graders: Graders = None,
     as_json: AsJson = False,
     url: Url = None,
@@ -115,7 +118,7 @@ def accept(
 ) -> None:
     """Make a proposal a case, as it is or edited."""
     settings = load_settings(cwd, url=url, db=db)
-    edits = _edits(name, case_input, expected, graders)
+    edits = _edits(name, case_input, read_expected(expected, expected_json), graders)
     reply = call_on_suite(
         settings, "accept_proposal", suite, {"proposalId": proposal, "case": edits}
     )
@@ -194,7 +197,7 @@ def _read(prompt: str) -> str:
 
 
 def _edits(
-    name: str | None, case_input: str | None, expected: str | None, graders: list[str] | None
+    name: str | None, case_input: str | None, expected: Json, graders: list[str] | None
 ) -> JsonObject:
     fields = {"name": name, "expected": expected, "graders": read_graders(graders)}
     if case_input is not None:

@@ -14,15 +14,15 @@ from evalgate.client.lookup import suite_id_of
 from evalgate.client.running import start
 from evalgate.client.waiting import wait_for_suite_run
 from evalgate.gate.verdict import Policy, decide
+from evalgate.pipeline.job import MODEL_UNUSED, gave_output
 from evalgate.pipeline.settings import load_settings
+from evalgate.pipeline.stored import results_of
 from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
 from evalgate.runner.capture import routed_output
-from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
-from evalgate.schema.records import suite_from_record
-from evalgate.schema.results import Problem, Results
+from evalgate.schema.results import Problem
 from evalgate.schema.text import shorten
 
 commands = typer.Typer()
@@ -69,9 +69,10 @@ def run(
     started = time.monotonic()
     with routed_output(echo_error):
         record = ask(settings, to_its_end, catalog)
-    results = Results([suite_from_record(record)], duration_ms=(time.monotonic() - started) * 1000)
-    if problem := record.get("problem"):
-        results.problems.append(Problem(problem["message"], None, ExitCode(problem["exitCode"])))
+    results = results_of(record)
+    results.duration_ms = (time.monotonic() - started) * 1000
+    if settings.model and not record["modelOverrideUsed"] and gave_output(results.suites[0]):
+        results.problems.append(Problem(MODEL_UNUSED))
     verdict = decide(results, Policy.of_stored(record))
     if as_json:
         echo_json(record | {"exitCode": verdict.exit_code})

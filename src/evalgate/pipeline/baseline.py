@@ -8,11 +8,11 @@ from evalgate.gate.regression import strictness_clash
 from evalgate.gate.verdict import Baseline, Policy, decide_suite
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.settings import Settings
+from evalgate.pipeline.stored import results_of
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import suite_from_record
 from evalgate.schema.refusals import NotFound
-from evalgate.schema.results import Problem, Results
+from evalgate.schema.results import Results
 from evalgate.schema.text import shorten
 
 # No dot and no slash, which nearly every path has.
@@ -53,14 +53,12 @@ async def _fetch(settings: Settings, run_id: str) -> JsonObject:
 
 
 def _from_stored_run(run_id: str, run: JsonObject) -> Baseline:
-    results = Results([suite_from_record(run)])
+    results = results_of(run)
     if run["finishedAt"] is None or not _ran_every_case(results):
         raise ConfigError(
             f"The baseline {run_id} is incomplete: that run is still going, or was stopped before "
             f"every case had run. {_REMEDY}"
         )
-    if problem := run.get("problem"):
-        results.problems.append(Problem(problem["message"], None, ExitCode(problem["exitCode"])))
     return _baseline(run_id, results, run["strict"], run["requireVerdicts"])
 
 

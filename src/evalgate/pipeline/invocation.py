@@ -8,7 +8,7 @@ from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.job import Job, Observer, ignoring_model_override
+from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_override
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Converged, Planner
@@ -21,8 +21,6 @@ from evalgate.schema.results import Problem, Results
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering
-
-_MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
 
 
 class Invocation:
@@ -139,6 +137,6 @@ class Invocation:
 def _require_model_used(jobs: list[Job]) -> None:
     unmoved = ignoring_model_override(jobs)
     if len(unmoved) == len(jobs):
-        raise ConfigError(_MODEL_UNUSED)
+        raise ConfigError(MODEL_UNUSED)
     for job in unmoved:
-        job.result.warnings.append(_MODEL_UNUSED)
+        job.result.warnings.append(MODEL_UNUSED)

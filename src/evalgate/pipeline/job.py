@@ -16,6 +16,8 @@ from evalgate.schema.refusals import Conflict
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.text import plural, shorten
 
+MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
+
 
 class Observer(Protocol):
     def begin(self, total_cases: int, policy: Policy) -> None: ...
@@ -71,12 +73,11 @@ class Job(ABC):
 
 def ignoring_model_override(jobs: Sequence[Job]) -> list[Job]:
     """A pass on the usual model must not be taken for a pass on the one that was asked for."""
-    return [
-        job
-        for job in jobs
-        if not job.read_model_override
-        and any(not (a.error or a.undecided) for case in job.result.cases for a in case.attempts)
-    ]
+    return [job for job in jobs if not job.read_model_override and gave_output(job.result)]
+
+
+def gave_output(result: SuiteResult) -> bool:
+    return any(not (a.error or a.undecided) for case in result.cases for a in case.attempts)
 
 
 def archive_notice(suite_name: str, ensured: JsonObject) -> list[str]:

@@ -44,4 +44,5 @@ async def run_suite_here(
         await planner.models.close()
     if failures:
         raise failures[0]
-    return suite_report(decide_suite(job.result, policy), policy)
+    report = suite_report(decide_suite(job.result, policy), policy)
+    return report | {"modelOverrideUsed": bool(model) and job.read_model_override}
