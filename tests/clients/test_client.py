@@ -14,6 +14,7 @@ from evalgate import (
     NotFound,
     check,
     contains,
+    current_model,
     define_agent,
     define_eval,
     define_flow,
@@ -82,6 +83,13 @@ def test_a_run_is_stored_with_its_strictness(client):
         client.evals.review_score(scores.cases[0].outcomes[0].score_id, "agree")
     assert client.evals.run_suite(suite, virtual=True).run_id is None
     assert client.evals.run_suite(definition=suite.definition).run_id is None
+
+
+def test_a_run_says_whether_its_target_read_the_model(client):
+    for target, used in ((lambda: "hi", False), (lambda: current_model(), True)):
+        suite = define_eval(name="s", target=target, cases=[Case("a", expect=[no_error()])])
+        run = client.evals.run_suite(suite, virtual=True, model_override="openai:other")
+        assert run.model_override_used is used
 
 
 def test_an_object_target_finds_what_it_names_in_the_apps(project, clean_folder):

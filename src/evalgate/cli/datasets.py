@@ -98,8 +98,10 @@ def add(
         raise ConfigError("give either --expected or --expected-json")
     item = {
         "input": read_json("--input", given),
-        "expected": read_json("--expected-json", expected_json) if expected_json else expected,
-        "metadata": read_json("--metadata", metadata) if metadata else None,
+        "expected": expected
+        if expected_json is None
+        else read_json("--expected-json", expected_json),
+        "metadata": None if metadata is None else read_json("--metadata", metadata),
     }
     saved = _on_dataset(load_settings(cwd, url=url, db=db), dataset, "add_dataset_item", item)
     answer(saved, as_json, one_line(f"{dataset}: added {saved['id']}"))
@@ -116,7 +118,7 @@ def import_items(
 ) -> None:
     """Add an item for each case in a file: all, or none."""
     settings = load_settings(cwd, url=url, db=db)
-    items = read_items(settings.folder / file)
+    items = read_items(file.absolute())
     done = _on_dataset(settings, dataset, "add_dataset_items", {"items": items})
     text = f"{dataset}: added {plural(done['added'], 'item')}, making {done['itemCount']:,}"
     answer(done, as_json, one_line(text))
