@@ -201,3 +201,22 @@ def test_an_audit_that_is_stopped_leaves_no_green_report(project, number, code):
     done = audit(project)
     assert done.code in (130, -signal.SIGKILL)
     assert done.report["exitCode"] == code
+
+
+def test_an_apps_own_model_calls_are_observed_as_in_a_run(project, provider):
+    project.suite("""
+        import httpx, os
+
+        def app():
+            body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Capital?"}]}
+            url, key = os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]
+            headers = {"authorization": f"Bearer {key}"}
+            reply = httpx.post(f"{url}/chat/completions", json=body, headers=headers)
+            return reply.json()["choices"][0]["message"]["content"]
+
+        graders = [contains("Paris"), used_no_tools(), max_tokens(1000)]
+        suite = define_eval(target=app, cases=[Case("a", expect=graders)])
+    """)
+    provider.script(lambda call: "Paris")
+    done = audit(project, env=provider.env("openai"))
+    assert (done.code, done.statuses) == (0, {"a": "sound"}), done.output

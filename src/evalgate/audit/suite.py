@@ -7,14 +7,11 @@ from evalgate.audit.mutations import Mutation, donors
 from evalgate.audit.specimen import Specimen
 from evalgate.gate.verdict import Policy
 from evalgate.graders.judging.judge import judge
-from evalgate.runner.fixtures import run_inside
 from evalgate.runner.lanes import in_lanes
 from evalgate.runner.plan import Plan
+from evalgate.runner.suite import in_suite
 from evalgate.schema.results import SuiteResult
-from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import plural
-from evalgate.schema.threads import threads_join_their_run
-from evalgate.targets.runtime import enter_runtime
 
 
 class SuiteAuditor:
@@ -30,8 +27,6 @@ class SuiteAuditor:
         specimens = self._specimens
 
         async def rounds() -> None:
-            learn_secrets()
-            enter_runtime(self._plan.runtime)
             await self._in_lanes(specimen.run_once() for specimen in specimens)
             others = donors([specimen.run for specimen in specimens])
             await self._in_lanes(map(Specimen.try_output_of, specimens, others))
@@ -39,11 +34,7 @@ class SuiteAuditor:
                 announce(self._result.name, sum(specimen.judge_calls for specimen in specimens))
                 await self._in_lanes(specimen.ask_judges() for specimen in specimens)
 
-        with threads_join_their_run():
-            if (fixture := self._plan.suite.around_suite) is None:
-                await rounds()
-            else:
-                self._fault = await run_inside("around_suite", fixture, (), rounds)
+        self._fault = await in_suite(self._plan, rounds)
 
     def conclude(self) -> SuiteAudit:
         """Also of a suite that was interrupted, or never started."""

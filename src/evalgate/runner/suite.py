@@ -42,14 +42,23 @@ async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
         await on_graded(Graded(index, run, attempt, repeat))
 
     async def run_all() -> None:
-        learn_secrets()
-        enter_runtime(plan.runtime)
         work = (
             run_one(index, entry, repeat)
             for index, entry in enumerate(plan.entries)
             for repeat in range(plan.repeats)
         )
         await in_lanes(work, min(plan.concurrency, len(plan.entries) * plan.repeats))
+
+    return await in_suite(plan, run_all)
+
+
+async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | None:
+    """Runs `cases` observed, and inside the suite's fixture. Returns what broke, if that did."""
+
+    async def run_all() -> None:
+        learn_secrets()
+        enter_runtime(plan.runtime)
+        await cases()
 
     try:
         with threads_join_their_run(), observing_models():
