@@ -37,3 +37,24 @@ def test_an_sdk_call_that_is_not_observed_can_still_be_an_outage(project):
         suite = define_eval(target=retrieve, cases=[Case("a", expect=[no_error()])])
     """)
     assert project.gate().code == 3
+
+
+def test_an_outage_that_a_judge_flow_catches_is_no_verdict(project, provider):
+    provider.script(lambda call: Fail(503))
+    project.suite("""
+        @flow("careful")
+        async def careful(ctx, caseName, **rest):
+            try:
+                return (await ctx.step.ai.generate("s", model="openai:m", prompt="hi")).text
+            except Exception:
+                if caseName == "raises":
+                    raise ValueError("no reply") from None
+                return "sorry" if caseName == "prose" else {"reasoning": "", "verdict": caseName}
+
+        graders = [judge("Greets.", judge_flow_id="careful")]
+        cases = [Case(name, expect=graders) for name in ("raises", "prose", "pass", "fail")]
+        suite = define_eval(name="s", target=lambda: "Hello", cases=cases)
+    """)
+    done = project.gate(env=provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"})
+    assert (done.code, set(done.statuses.values())) == (3, {"undecided"})
+    assert "503" in done.output

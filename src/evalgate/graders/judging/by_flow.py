@@ -39,10 +39,11 @@ async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgem
         run = await runtime.run_apart(target, variables)
     except DefinitionError as error:
         return _miswired(f"{name} cannot run: {error}", Run())
+    # Whatever the flow made of an outage that it caught, no model has judged.
+    if cause := run.undecided or run.outage:
+        return Judgement(None, f"{name} gave no verdict: {cause}", usage=run.usage)
     if run.error is not None:
         return _miswired(f"{name} failed: {run.error}", run)
-    if run.undecided is not None:
-        return Judgement(None, f"{name} gave no verdict: {run.undecided}", usage=run.usage)
     try:
         ruling = read_ruling(run.text, page.transcript)
     except Unusable as error:
