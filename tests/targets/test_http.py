@@ -182,15 +182,16 @@ def test_echoed_credentials_reach_graders_and_no_report_or_store(project, servic
     assert not [secret for secret in (*tokens, PASSWORD, QUERY_KEY) if secret.encode() in kept]
 
 
-def test_mocks_are_refused_even_when_a_local_tool_has_the_name(project, service):
-    project.suite("""
+@pytest.mark.parametrize("mocks", [[{"toolName": "find", "output": 1}], []])
+def test_mocks_are_refused_even_when_a_local_tool_has_the_name(project, service, mocks):
+    project.suite(f"""
         import os
         @tool
         def find(): ...
         suite = define_eval(
             target=http_target("app", os.environ["URL"]),
             recorded_tool_mode="continue",
-            cases=[Case("a", tool_mocks=[{"toolName": "find", "output": 1}], expect=[no_error()])],
+            cases=[Case("a", tool_mocks={mocks}, expect=[no_error()])],
         )
     """)
     done = project.gate()

@@ -40,7 +40,7 @@ def check_mocks(suite: Suite, entry: SuiteCase, target: Target, runtime: Runtime
     """Refuses mocks that would not be served, since the real tool would then run."""
     case = entry.case
     mocks = case.tool_mocks or []
-    if case.checkpoint is not None:
+    if case.checkpoint is not None or case.tool_mocks == []:
         # A target whose tools are all out of reach raises here, mocks or none.
         target.intercepts(mocks[0]["toolName"] if mocks else "", runtime)
     elif mocks and suite.recorded_tool_mode != "continue":
