@@ -26,7 +26,10 @@ def user_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 def user_traceback(error: BaseException) -> str:
     """The last frames, one `file:line` and its source each."""
-    here = os.path.join(os.getcwd(), "")
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except OSError:  # The user's code moved into a folder that is now gone.
+        here = ""
     frames = user_frames(error)
     # Deep inside a library, the caller's own line is the one to fix.
     own = [frame for frame in frames if is_project_file(frame.filename)][-5:]

@@ -3,13 +3,16 @@
 import functools
 import inspect
 import sys
+import typing
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.errors import DefinitionError, EvalgateError, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.text import quote
+from evalgate.schema.text import quote, shorten
+from evalgate.schema.trace import describe_exception
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -75,11 +78,13 @@ class Binder:
         fn = inspect.unwrap(fn)
         module = sys.modules.get(getattr(fn, "__module__", ""))
         scope = getattr(fn, "__globals__", None) or getattr(module, "__dict__", {})
-        resolved = {}
+        resolved: dict[str, Any] = {}
         hints = {name: parameter.annotation for name, parameter in self.parameters.items()}
         for name, hint in (hints | {"return": self._returns}).items():
             with suppress(Exception):
-                resolved[name] = eval(hint, scope) if isinstance(hint, str) else hint
+                one = SimpleNamespace(__annotations__={name: hint})
+                # With locals of its own, typing does not reuse another module's "Item".
+                resolved |= typing.get_type_hints(one, scope, {}, include_extras=True)
         return {name: hint for name, hint in resolved.items() if hint not in (_EMPTY, Any, object)}
 
     def _convert(self, name: str, value: Json) -> Any:
@@ -91,20 +96,14 @@ class Binder:
         adapter = self._adapters[name]
         if adapter is None:
             return value
-        from pydantic import ValidationError
-
         try:
-            return adapter.validate_python(value)
-        except ValidationError as error:
-            # A spreadsheet cell is text: it may spell a list or an object, or be left empty.
-            if isinstance(value, str):
-                with suppress(ValidationError):
-                    return adapter.validate_json(value.strip() or "null")
-            first = error.errors()[0]
-            where = "".join(f"{part}: " for part in first["loc"])
+            return _validated(adapter, value)
+        except EvalgateError:
+            raise
+        except Exception as error:  # Pydantic lets through what a validator of the user's raises.
             raise DefinitionError(
                 f"{name} is {quote(value)}, but {self._name} takes "
-                f"{inspect.formatannotation(annotation)} ({where}{first['msg']}). "
+                f"{inspect.formatannotation(annotation)} ({_objection(error)}). "
                 "Change the value or the annotation.",
                 path=f"input.variables.{name}",
             ) from None
@@ -118,6 +117,28 @@ class Binder:
         return DefinitionError(
             f"{self._name} needs {name!r}, which is not given. {remedy}", path="input.variables"
         )
+
+
+def _validated(adapter: "TypeAdapter[Any]", value: Json) -> Any:
+    from pydantic import ValidationError
+
+    try:
+        return adapter.validate_python(value)
+    except ValidationError:
+        # A spreadsheet cell is text: it may spell a list or an object, or be left empty.
+        if isinstance(value, str):
+            with suppress(ValidationError):
+                return adapter.validate_json(value.strip() or "null")
+        raise
+
+
+def _objection(error: Exception) -> str:
+    from pydantic import ValidationError
+
+    if not isinstance(error, ValidationError):
+        return f"converting it raised {shorten(describe_exception(error))}"
+    first = error.errors()[0]
+    return "".join(f"{part}: " for part in first["loc"]) + first["msg"]
 
 
 def type_adapter(annotation: Any) -> "TypeAdapter[Any] | None":

@@ -13,7 +13,7 @@ from evalgate.schema.trace import Trace
 from evalgate.targets.base import Target
 from evalgate.targets.calling import call_fully
 from evalgate.targets.httpaddress import Address, read_address
-from evalgate.targets.recording import record_context, record_messages
+from evalgate.targets.recording import after_seed, record_context, record_messages
 from evalgate.targets.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -127,11 +127,8 @@ class HttpTarget(Target):
 
 def _record_turns(found: Json, seeded: list[JsonObject]) -> None:
     turns = found if isinstance(found, list) else [found]
-    # A service may send the case's own conversation back, whose calls it did not make.
-    if turns[: len(seeded)] == seeded:
-        turns = turns[len(seeded) :]
     try:
-        record_messages(turns)
+        record_messages(after_seed(turns, seeded))
     except TypeError:
         raise EvalgateError(
             'messages= must lead to OpenAI- or Anthropic-style messages, such as [{"role": '

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from evalgate.schema.conversation import tool_calls_in
-from evalgate.schema.jsonvalue import JsonObject, lenient_json, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, lenient_json, readable
 from evalgate.schema.run import Usage
 from evalgate.schema.trace import current_trace, snapshot
 
@@ -21,6 +21,8 @@ def record_messages(messages: Iterable[object]) -> None:
             f"record_messages takes a list of messages, not a {type(messages).__name__}"
         )
     conversation = [_message(message) for message in messages]
+    # With nothing after it, the case's conversation is a log that is itself being graded.
+    conversation = after_seed(conversation, trace.run.messages) or conversation
     calls = tool_calls_in(conversation)
     earlier = trace.conversation
     if earlier and conversation[: len(earlier)] == earlier:
@@ -33,6 +35,16 @@ def record_messages(messages: Iterable[object]) -> None:
     trace.seen = True
     for call in calls:
         trace.add(call, reported=True)
+
+
+def after_seed(conversation: list[Json], seeded: list[JsonObject]) -> list[Json]:
+    """A target may hand back the case's own conversation too, whose calls it did not make."""
+    first = conversation[0] if conversation else None
+    is_prompted = isinstance(first, dict) and first.get("role") in ("system", "developer")
+    for start in (0, 1) if is_prompted else (0,):
+        if conversation[start : start + len(seeded)] == seeded:
+            return conversation[start + len(seeded) :]
+    return conversation
 
 
 def _message(message: object) -> JsonObject:

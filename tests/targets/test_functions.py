@@ -1,0 +1,108 @@
+"""Plain functions as targets and tools: their annotations, and what they record or leave behind."""
+
+import pytest
+
+from evalgate import define_agent
+
+
+def test_a_quoted_name_inside_an_annotation_is_resolved(project):
+    project.suite("""
+        from dataclasses import dataclass
+        from typing import Optional
+
+        @tool
+        def stock() -> list["Item"]: ...
+
+        def total(items: list["Item"], extra: Optional["Item"], notes: list["Unknown"]):
+            return sum(item.n for item in [*items, extra, *stock()]) + len(notes)
+
+        @dataclass
+        class Item:
+            n: int
+
+        suite = define_eval(target=total, recorded_tool_mode="continue", cases=[Case(
+            "a",
+            variables={"items": [{"n": 1}], "extra": {"n": 10}, "notes": []},
+            tool_mocks=[{"toolName": "stock", "output": [{"n": 100}]}],
+            expect=[numeric(111)],
+        )])
+    """)
+    done = project.gate()
+    assert done.code == 0, done.output
+
+
+Number = int
+
+
+def test_a_tool_with_a_quoted_name_inside_an_annotation_can_be_described():
+    def add(numbers: list["Number"]): ...
+
+    agent = define_agent(name="a", model="openai:m", tools=[add])
+    [described] = agent.definition["config"]["tools"]["runtimeTools"]
+    assert described["parametersSchema"]["properties"]["numbers"]["items"] == {"type": "integer"}
+
+
+def test_a_validator_that_crashes_names_the_case_and_the_variable(project):
+    project.suite("""
+        from typing import Annotated
+        from pydantic import AfterValidator
+
+        def ship(country: Annotated[str, AfterValidator(lambda code: {"NO": "Norway"}[code])]): ...
+
+        suite = define_eval(target=ship, cases=[
+            Case("abroad", variables={"country": "XX"}, expect=[no_error()])])
+    """)
+    done = project.gate()
+    assert done.code == 2
+    assert "case 'abroad': country is \"XX\"" in done.output
+    assert "KeyError: 'XX'" in done.output
+    assert "Traceback" not in done.output
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_target_that_fails_in_a_deleted_folder_is_errored(project, stored):
+    project.suite("""
+        import os, tempfile
+
+        def build():
+            with tempfile.TemporaryDirectory() as folder:
+                os.chdir(folder)
+                raise ValueError("no compiler")
+
+        suite = define_eval(target=build, cases=[Case("a", expect=[no_error()])])
+    """)
+    done = project.gate(stored=stored)
+    assert (done.code, done.statuses) == (1, {"a": "errored"}), done.output
+    assert "in build" in done.output
+
+
+def test_the_calls_of_a_seeded_conversation_are_not_the_targets(project):
+    project.suite("""
+        def turn(name):
+            call = {"id": name, "function": {"name": name, "arguments": "{}"}}
+            result = {"role": "tool", "tool_call_id": name, "content": "done"}
+            return [{"role": "assistant", "tool_calls": [call]}, result]
+
+        def chat(messages, system, new):
+            conversation = [{"role": "system", "content": "Help."}] * system + messages
+            for name in new:
+                conversation += turn(name)
+                record_messages(conversation)
+            record_messages(conversation)
+
+        def case(name, system, new, made):
+            return Case(
+                name,
+                variables={"system": system, "new": new},
+                messages=[*turn("refund"), {"role": "user", "content": "And now?"}],
+                expect=[tool_calls([{"name": each} for each in made], ordered=True)],
+            )
+
+        suite = define_eval(target=chat, cases=[
+            case("continued", 0, ["find", "send"], made=["find", "send"]),
+            case("prompted", 1, ["refund"], made=["refund"]),
+            case("only a log", 0, [], made=["refund"]),
+        ])
+    """)
+    done = project.gate()
+    assert done.code == 0, done.output
