@@ -3,12 +3,15 @@
 import asyncio
 import importlib
 import inspect
+import threading
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.operations import OPERATIONS
 from evalgate.schema.refusals import Forbidden, Invalid
 from evalgate.service.context import Caller, Service
+
+_building = threading.Lock()
 
 
 async def perform(
@@ -38,7 +41,11 @@ async def perform(
 
 def request_model(name: str) -> Json:
     module, _, model = OPERATIONS[name].request.partition(".")
-    return getattr(importlib.import_module(f"evalgate.service.requests.{module}"), model)
+    found = getattr(importlib.import_module(f"evalgate.service.requests.{module}"), model)
+    # A model is built on first use, which older pydantic cannot do in two threads at once.
+    with _building:
+        found.model_rebuild()
+    return found
 
 
 def _validated(name: str, request: JsonObject) -> JsonObject:
