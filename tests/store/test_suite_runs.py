@@ -10,6 +10,7 @@ from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.secrets import learn_secrets
+from evalgate.service import external_runs
 
 
 def traced(text):
@@ -150,3 +151,18 @@ def test_a_bad_result_is_refused_with_its_path_and_stores_nothing(backend, fault
         backend.add_results(runId=run_id, results=[result("a"), result("b") | fault])
     assert refused.value.details[0]["path"] == path
     assert backend.get_run(runId=run_id)["finishedCases"] == 0
+
+
+def test_a_run_takes_the_cases_of_the_hash_that_it_checked(tmp_path, database_url, monkeypatch):
+    with Blocking(tmp_path, database_url) as ours, Blocking(tmp_path, database_url) as theirs:
+        ensured = ours.ensure(definition("a", "b"))
+        require_hash = external_runs.require_hash
+
+        def then_another_branch_ensures(*arguments):
+            require_hash(*arguments)
+            theirs.ensure(definition("a"))
+
+        monkeypatch.setattr(external_runs, "require_hash", then_another_branch_ensures)
+        run = ours.start_run(suiteId=ensured["suiteId"], contentHash=ensured["contentHash"])
+        ours.add_results(run, results=[result("a"), result("b", passed=False)])
+        assert ours.finish_run(run)["status"] == "failed"

@@ -26,7 +26,8 @@ _RESULTS_PER_TRANSACTION = 500
 
 def start_run(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     """The run keeps the cases it is given, whatever is ensured afterwards."""
-    with service.store.write(quota.subject(caller.account)) as connection:
+    # Only a read transaction sees the hash and the cases of one moment.
+    with service.store.read() as connection:
         if earlier := earlier_try(connection, caller, request, external=True):
             return {"runId": earlier["id"]}
         suite = suites.suite_by_id(connection, caller.account, request["suiteId"])
@@ -34,19 +35,22 @@ def start_run(service: Service, caller: Caller, request: JsonObject) -> JsonObje
             raise NotFound(f"there is no suite {quote(request['suiteId'])}. Ensure it again.")
         require_hash(request, suite.name, suite.content_hash)
         cases = request.get("cases") or _enabled_cases(connection, caller, suite.id)
-        suite_run = new_suite_run(
-            caller,
-            request,
-            suite.definition,
-            mode="external",
-            total_cases=len(cases),
-            suite_id=suite.id,
-            target_id=suite.target_id,
-            content_hash=suite.content_hash,
-        )
-        if request.get("minScore") is not None:
-            suite_run["min_score"] = request["minScore"]
-        notes = {"drift": request.get("drift") or [], "warnings": []}
+    suite_run = new_suite_run(
+        caller,
+        request,
+        suite.definition,
+        mode="external",
+        total_cases=len(cases),
+        suite_id=suite.id,
+        target_id=suite.target_id,
+        content_hash=suite.content_hash,
+    )
+    if request.get("minScore") is not None:
+        suite_run["min_score"] = request["minScore"]
+    notes = {"drift": request.get("drift") or [], "warnings": []}
+    with service.store.write(quota.subject(caller.account)) as connection:
+        if earlier := earlier_try(connection, caller, request, external=True):
+            return {"runId": earlier["id"]}
         begin(connection, caller, suite_run, cases, notes)
     return {"runId": suite_run["id"]}
 
