@@ -1,20 +1,16 @@
 """Reads a request's JSON object, within the stated limits."""
 
 import asyncio
-import json
-import math
 
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.limits import MAX_DEPTH, MAX_REQUEST_BYTES, MIB
+from evalgate.schema.jsonvalue import JsonObject, TooLarge
+from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
 from evalgate.schema.refusals import Invalid, Oversized
+from evalgate.service.parsing import parse_json
 
-# A value at the limit sits some levels down in its request.
-_MAX_REQUEST_DEPTH = MAX_DEPTH + 20
 _INLINE_BYTES = 64 * 1024
-_TOO_DEEP = f"the body is nested past the limit of {MAX_DEPTH} levels"
 
 
 async def read_object(request: Request) -> JsonObject:
@@ -43,35 +39,14 @@ def _check_size(size: int) -> None:
 
 def _parse(body: bytearray) -> JsonObject:
     try:
-        value = json.loads(body, parse_float=_finite, parse_constant=_finite)
-    except RecursionError:
-        raise _invalid(_TOO_DEEP) from None
+        value = parse_json(body)
+    except TooLarge as error:
+        raise _invalid(f"the body is {error}") from None
     except ValueError as error:
         raise _invalid(f"the body is not valid JSON: {str(error).partition(';')[0]}") from None
     if not isinstance(value, dict):
         raise _invalid("the body must be a JSON object")
-    _check_depth(value)
     return value
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
-
-
-def _check_depth(value: JsonObject) -> None:
-    level: list[Json] = [value]
-    for _ in range(_MAX_REQUEST_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return
-    raise _invalid(_TOO_DEEP)
 
 
 def _invalid(message: str) -> Invalid:

@@ -1,7 +1,6 @@
 """Starts the flows that subscribe to an event, the finished event of every run among them."""
 
 import asyncio
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from sqlalchemy import Connection, Row
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
+from evalgate.service.parsing import stored_output
 from evalgate.service.starting import Start, create_runs, launch
 from evalgate.store import lifecycle
 from evalgate.store.columns import name_key, new_id
@@ -115,20 +115,12 @@ def _finished_event(run: Row[Any]) -> Start:
         "status": run.status,
     }
     if run.status == SUCCEEDED:
-        data["output"] = _output(run.detail)
+        data["output"] = stored_output(run.detail)
     else:
         message = run.summary["error"] or run.summary["undecided"] or run.status
         data["error"] = {"message": message}
     origin = {"eventName": RUN_FINISHED, "eventId": new_id("event")}
     return Start(data, trigger_kind="event", shadow=run.shadow, depth=run.depth + 1, origin=origin)
-
-
-def _output(detail: JsonObject) -> object:
-    try:
-        return json.loads(detail["output"]) if detail["outputIsJson"] else detail["output"]
-    except (ValueError, RecursionError):
-        # Masking a number leaves text that is no longer JSON.
-        return detail["output"]
 
 
 def _hears(flow: Flow, start: Start) -> bool:

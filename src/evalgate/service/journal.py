@@ -170,7 +170,11 @@ class StoredJournal(Journal):
 
 def stored_expectation(run: Row[Any]) -> Expected | None:
     expected = run.detail["expected"]
-    return Expected(**expected) if expected else None
+    if not expected:
+        return None
+    # A result that was sent in may give the expected JSON itself.
+    is_wire = expected.keys() <= {"text", "json", "facts"}
+    return Expected(**expected) if is_wire else Expected(json=expected)
 
 
 def ended_ms(step: JsonObject) -> float:

@@ -1,12 +1,12 @@
 """A run, a step and a score in the shapes that replies give them."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import Row
 
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.parsing import stored_output
 from evalgate.service.run_records import timestamp
 from evalgate.store.runs import CANCELLED, FAILED, RUNNING, SUCCEEDED, UNFINISHED
 
@@ -43,7 +43,9 @@ def run_reply(run: Row[Any]) -> JsonObject:
     if run.detail is None:
         return reply | {"input": None, "result": None, "truncated": True}
     given = run.detail.get("input") or {}
-    reply |= {"input": given.get("variables", {}), "result": _result(run)}
+    has_result = run.detail["output"] or run.status == SUCCEEDED
+    result = stored_output(run.detail) if has_result else None
+    reply |= {"input": given.get("variables", {}), "result": result}
     return reply | ({"messages": given["messages"]} if given.get("messages") else {})
 
 
@@ -85,18 +87,6 @@ def score_reply(score: Mapping[Any, Any]) -> JsonObject:
         "step": score["step"],
         "createdAt": timestamp(score["created_at"]),
     }
-
-
-def _result(run: Row[Any]) -> Json:
-    output = run.detail.get("output")
-    if not output and run.status != SUCCEEDED:
-        return None
-    try:
-        # NaN has no place in a reply.
-        return json.loads(output, parse_constant=str) if run.detail["outputIsJson"] else output
-    except (ValueError, RecursionError):
-        # Masking a secret can break the JSON around it.
-        return output
 
 
 def _step_status(run: Row[Any], step: Row[Any]) -> str:

@@ -74,7 +74,6 @@ class Outcome(Record):
 
 class _Span(Record):
     name: Text
-    id: Value = None
     position: Count = 0
     output: Value = None
     error: Text | None = None
@@ -83,12 +82,14 @@ class _Span(Record):
 
 
 class Step(_Span):
+    id: Text | None = None
     type: Text = "code"
     input: Value = None
     memo: Annotated[dict[str, Any], AfterValidator(_storable)] | None = None
 
 
 class ToolCall(_Span):
+    id: Value = None
     args: Value = None
     step: Text | None = None
 
@@ -131,7 +132,8 @@ class Result(Record):
     app: Text | None = None
     case: Text
     repeat: Count = 0
-    input: Input = Field(default_factory=Input)
+    # Calling `Input` would build it outside the lock of `request_model`.
+    input: Input = Field(default_factory=Input.model_construct)
     expected: Annotated[dict[str, Any], AfterValidator(_storable)] | None = None
     output: Text = ""
     output_is_json: StrictBool = False
