@@ -8,10 +8,12 @@ from evalgate.reports.failure import (
     Entry,
     describe_fix,
     describe_in_suite,
+    entries_of,
     fixed_cases,
     most_telling,
     reason,
     suite_notes,
+    with_file,
 )
 from evalgate.reports.progress import Progress
 from evalgate.reports.spend import spend_line
@@ -76,7 +78,7 @@ class Console:
 
     def show(self, verdict: Verdict) -> None:
         self._progress.stop()
-        entries = [(suite, case) for suite in verdict.suites for case in suite.cases]
+        entries = entries_of(verdict)
         self._show_fixes(fixed_cases(verdict))
         passed = [entry for entry in entries if entry[1].status == "passed"]
         self._show_warnings([e for e in passed if e[1].warnings or e[1].blocking])
@@ -91,9 +93,7 @@ class Console:
         for note in run_notes(verdict):
             self._paragraph(f"warning: {note}", "yellow")
         for problem in verdict.problems:
-            named = problem.file is None or problem.file in problem.message
-            place = "" if named else f"{problem.file}: "
-            self._paragraph(f"error: {place}{problem.message.rstrip()}", "red")
+            self._paragraph(f"error: {with_file(problem.file, problem.message).rstrip()}", "red")
         self._paragraph(
             " ".join(conclusion(verdict)), _EXIT_COLOURS.get(verdict.exit_code, "yellow")
         )

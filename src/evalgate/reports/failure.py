@@ -7,7 +7,7 @@ from collections import Counter
 from typing import TypeAlias
 
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
+from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.spend import spend_line
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.printable import one_line, printable
@@ -51,6 +51,10 @@ def heading(suite: SuiteResult, case: CaseVerdict) -> str:
 
 def title(suite: SuiteResult, case: CaseVerdict) -> str:
     return f"{shorten(suite.name)} › {shorten(case.result.name)}"
+
+
+def entries_of(verdict: Verdict) -> list[Entry]:
+    return [(suite, case) for suite in verdict.suites for case in suite.cases]
 
 
 def most_telling(entries: list[Entry], limit: int) -> list[Entry]:
@@ -152,16 +156,27 @@ def judge_lines(outcome: Outcome) -> list[str]:
     return [f"    {one_line(line)}" for line in lines]
 
 
-def unexplained(suite: SuiteVerdict, policy: Policy) -> str | None:
-    """Why the suite did not pass, when no case takes the blame."""
-    if suite.passed or any(case.blocking and case.status != "passed" for case in suite.cases):
-        return None
-    why = comparison_sentence(suite.comparison, policy) if suite.comparison else ""
-    return f"{shorten(suite.result.name)} did not pass. {why}".rstrip()
+def errors_outside_cases(verdict: Verdict) -> list[tuple[str | None, str, str]]:
+    """The file, kind and message of each thing that went wrong with no case to take the blame."""
+    errors = [(p.file, p.exit_code.name.lower(), p.message) for p in verdict.problems]
+    if verdict.interrupted is not None:
+        errors.insert(0, (None, "interrupted", f"The run was {interruption(verdict.interrupted)}"))
+    # Such as a drop in pass rates that leaves every case at its min_passes.
+    for suite in verdict.suites:
+        is_explained = any(case.blocking and case.status != "passed" for case in suite.cases)
+        if suite.cases and not suite.passed and not is_explained:
+            why = comparison_sentence(suite.comparison, verdict.policy) if suite.comparison else ""
+            message = f"{shorten(suite.result.name)} did not pass. {why}".rstrip()
+            errors.append((suite.result.file, suite.status, message))
+    return errors
 
 
 def interruption(code: ExitCode) -> str:
     return f"interrupted by {'SIGTERM' if code == ExitCode.TERMINATED else 'SIGINT'}"
+
+
+def with_file(file: str | None, message: str) -> str:
+    return message if not file or file in message else f"{file}: {message}"
 
 
 def rerun_command(command: str, file: str, name: str) -> str:

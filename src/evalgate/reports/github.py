@@ -7,10 +7,10 @@ from typing import Self, TextIO
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
     describe_in_suite,
-    interruption,
+    entries_of,
+    errors_outside_cases,
     most_telling,
     title,
-    unexplained,
 )
 from evalgate.reports.terminal import Screen, safe
 from evalgate.schema.printable import one_line
@@ -64,15 +64,10 @@ class GitHubActions:
             self._token = None
 
     def _annotate_run(self, verdict: Verdict, command: str) -> None:
-        errors = [(problem.message, problem.file) for problem in verdict.problems]
-        if verdict.interrupted is not None:
-            errors.insert(0, (f"The run was {interruption(verdict.interrupted)}", None))
-        for suite in verdict.suites:
-            if suite.cases and (why := unexplained(suite, verdict.policy)):
-                errors.append((why, suite.result.file))
-        for message, file in errors[:_MAX_ANNOTATIONS]:
+        errors = errors_outside_cases(verdict)
+        for file, _, message in errors[:_MAX_ANNOTATIONS]:
             self._annotate("error", "evalgate", message, file)
-        entries = [(suite, case) for suite in verdict.suites for case in suite.cases]
+        entries = entries_of(verdict)
         blocking = [entry for entry in entries if entry[1].blocking]
         for suite, case in most_telling(blocking, max(_MAX_ANNOTATIONS - len(errors), 0)):
             self._annotate_case("error", suite, case, command)

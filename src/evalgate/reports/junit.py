@@ -8,12 +8,12 @@ from junit_xml import TestCase, TestSuite
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
     describe_in_suite,
-    interruption,
+    errors_outside_cases,
     outcome_line,
     reason,
     repeats_line,
     suite_notes,
-    unexplained,
+    with_file,
 )
 from evalgate.reports.spend import replay_line
 from evalgate.schema.printable import one_line, printable
@@ -107,18 +107,10 @@ class _Document:
 
     def _invocation(self, verdict: Verdict) -> list[TestSuite]:
         """What went wrong outside any case, as one suite for each file concerned."""
-        errors = [(p.file, p.exit_code.name.lower(), p.message) for p in verdict.problems]
-        if verdict.interrupted is not None:
-            errors.append((None, "interrupted", f"The run was {interruption(verdict.interrupted)}"))
-        # Such as a drop in pass rates that leaves every case at its min_passes.
-        for suite in verdict.suites:
-            if suite.cases and (why := unexplained(suite, verdict.policy)):
-                errors.append((suite.result.file, suite.status, why))
         tests: dict[str | None, list[TestCase]] = {}
-        for file, kind, text in errors:
+        for file, kind, message in errors_outside_cases(verdict):
             test = self._test("evalgate", file or kind)
-            if file and file not in text:
-                text = f"{file}: {text}"
+            text = with_file(file, message)
             test.add_error_info(_clip(text, _MAX_MESSAGE) or kind, _clip(text, _MAX_DETAIL), kind)
             tests.setdefault(file and one_line(file), []).append(test)
         return [TestSuite(file or "evalgate", cases, file=file) for file, cases in tests.items()]

@@ -12,9 +12,11 @@ from evalgate.reports.failure import (
     Entry,
     describe_fix,
     describe_in_suite,
+    entries_of,
     fixed_cases,
     most_telling,
     suite_notes,
+    with_file,
 )
 from evalgate.reports.summary import (
     SUITE_LABELS,
@@ -50,17 +52,14 @@ _TABLE_HEAD = "| Verdict | Suite | Passed | Score | 95% interval |\n|---|---|--:
 def render_markdown(verdict: Verdict, command: str) -> bytes:
     word, counts = conclusion(verdict)
     page = _Page(f"## evalgate: {word}\n\n{counts}")
-    problems = [
-        p.message if p.file is None or p.file in p.message else f"{p.file}: {p.message}"
-        for p in verdict.problems
-    ]
+    problems = [with_file(problem.file, problem.message) for problem in verdict.problems]
     page.add("errors", "### Errors", map(_block, problems), len(problems))
     suites = sorted(verdict.suites, key=lambda suite: suite.passed)
     page.add("table", _TABLE_HEAD, map(_row, suites), len(suites), joint="\n")
     details = [text for suite in suites if (text := _details(suite, verdict))]
     page.add("suites", "### Suites", details, len(details))
 
-    entries = [(suite, case) for suite in verdict.suites for case in suite.cases]
+    entries = entries_of(verdict)
 
     def add_cases(section: str, heading: str, chosen: list[Entry]) -> None:
         shown = most_telling(chosen, _MAX_BLOCKS)

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from evalgate.reports.pages.word_diff import word_diff
+from evalgate.reports.spend import dollars
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.printable import printable
 from evalgate.schema.text import plural, shorten, shorten_middle
@@ -48,13 +49,7 @@ def _duration(ms: float | None) -> str:
 
 
 def _usd(amount: float | None) -> str:
-    if amount is None:
-        return _UNKNOWN
-    return (
-        f"${amount:,.2f}"
-        if amount >= 1 or amount == 0
-        else f"${amount:.{4 if amount >= 0.001 else 6}f}"
-    )
+    return _UNKNOWN if amount is None else dollars(amount)
 
 
 def _when(timestamp: str | None) -> str:
