@@ -8,8 +8,8 @@ from google.genai.errors import APIError
 from openai.types import ErrorObject
 from support.provider import KEYS, MODELS, PROTOCOLS, Drop, Fail, Half, Raw
 
-from evalgate.llm.failures import classify
-from evalgate.llm.gateway import ModelError, Models
+from evalgate.llm.failures import ModelError, classify
+from evalgate.llm.gateway import Models
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 
 AT_ONCE = {"retry-after-ms": "1"}

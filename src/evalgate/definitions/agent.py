@@ -17,7 +17,7 @@ from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import JsonObject, strict_json
 from evalgate.schema.text import shorten
 from evalgate.targets.agent import Agent
-from evalgate.targets.function import function_name
+from evalgate.targets.calling import function_name
 from evalgate.targets.loop import DEFAULT_MAX_TURNS, ToolLoop
 from evalgate.targets.toolbox import ToolRef
 from evalgate.targets.tools import tool_of

@@ -3,7 +3,8 @@
 import sys
 
 from evalgate.definitions.case import Case
-from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.suite import Suite
+from evalgate.llm.observing.recognising import SDKS
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
@@ -13,8 +14,6 @@ from evalgate.targets.checkpoint import Checkpoint, frozen_mocks
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.mocks import Mocks
 from evalgate.targets.runtime import Runtime
-
-_OBSERVED_SDKS = ("openai", "anthropic", "google.genai")
 
 
 def is_replay(case: Case) -> bool:
@@ -36,9 +35,8 @@ def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
     return Mocks(case.tool_mocks, suite.recorded_tool_unmatched_policy)
 
 
-def check_mocks(suite: Suite, entry: SuiteCase, target: Target, runtime: Runtime) -> None:
+def check_mocks(suite: Suite, case: Case, target: Target, runtime: Runtime) -> None:
     """Refuses mocks that would not be served, since the real tool would then run."""
-    case = entry.case
     mocks = case.tool_mocks or []
     if case.checkpoint is not None or case.tool_mocks == []:
         # A target whose tools are all out of reach raises here, mocks or none.
@@ -72,6 +70,6 @@ def _to_intercept(suite: Suite, case: Case, target: Target) -> list[JsonObject]:
     if isinstance(target, DefinedTarget):
         return []
     # An app on an observed SDK is stopped before it reads which tool its model asks for.
-    if suite.recorded_tool_mode == "next_step" and any(n in sys.modules for n in _OBSERVED_SDKS):
+    if suite.recorded_tool_mode == "next_step" and any(n in sys.modules for n in SDKS):
         return frozen_mocks(mocks, case.messages)
     return mocks

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +14,7 @@ from evalgate.schema.errors import DefinitionError, GraderError, refuse_unknown_
 from evalgate.schema.jsonvalue import Json, copy_json
 from evalgate.schema.run import Run, Step, ToolCall
 from evalgate.schema.text import shorten
-from evalgate.targets.calling import call
+from evalgate.targets.calling import call, function_name
 
 _REASON_LIMIT = 2000
 _Record = TypeVar("_Record", Step, ToolCall)
@@ -96,9 +95,7 @@ def _refuse_unusable(fn: object) -> None:
 
 
 def _name_of(fn: object) -> str:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return getattr(fn, "__name__", type(fn).__name__)
+    return function_name(fn) or "<lambda>"
 
 
 def _private_copy(run: Run) -> Run:

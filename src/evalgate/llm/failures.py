@@ -70,6 +70,13 @@ def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
     return Failure(kind, detail, _retry_after(headers, clues), feature)
 
 
+def no_answer(error: BaseException, *, began: bool) -> Failure:
+    cause = shorten(str(error)) or type(error).__name__
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        return Failure("address", f"has a certificate that is not trusted: {cause}")
+    return Failure("outage", f"{'broke off its reply' if began else 'gave no answer'}: {cause}")
+
+
 def _kind(status: int, clues: str) -> Kind:
     if status == 408 or status >= 500:
         return "outage"

@@ -6,7 +6,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -21,13 +21,13 @@ from evalgate.llm.providers.base import MALFORMED, Parsed
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
-from evalgate.schema.trace import Trace, current_trace
+from evalgate.schema.trace import current_trace
+from evalgate.schema.waiting import Waiting
 
 if TYPE_CHECKING:
     from evalgate.llm.budget import Budget
     from evalgate.llm.sending import Sender
 
-__all__ = ["ModelError", "Models"]
 
 # Doubled each time, so four retries wait about 5 s in all.
 _FIRST_BACKOFF = 0.35
@@ -93,9 +93,10 @@ class Models:
     async def generate(self, request: Request) -> Reply:
         """Raises Aborted, Unavailable or ModelError. Inside a run, the call joins its trace."""
         trace = current_trace()
+        waiting = trace.waiting if trace else Waiting()
         try:
-            route = await self._route(request.model, trace)
-            message, stop, tokens = await self._persist(route, request, trace)
+            route = await self._route(request.model, waiting)
+            message, stop, tokens = await self._persist(route, request, waiting)
         except Aborted as error:
             if trace:
                 trace.abort(error)
@@ -118,13 +119,13 @@ class Models:
         if self._sender:
             await self._sender.close()
 
-    async def _route(self, text: str, trace: Trace | None) -> _Route:
+    async def _route(self, text: str, waiting: Waiting) -> _Route:
         try:
             model = parse_model(text)
             if model not in self._routes:
                 # Loading httpx and the prices is no case's latency. Yielding first lets the
                 # cases that started together all stop their clocks.
-                with trace.backing_off(f"preparing to call {model}") if trace else nullcontext():
+                with waiting.backing_off(f"preparing to call {model}"):
                     await asyncio.sleep(0)
                     if model not in self._routes:
                         self._routes[model] = self._open(model)
@@ -145,7 +146,7 @@ class Models:
         self.prices.cost(str(model), 0, 0, url=endpoint.url)
         return _Route(model, endpoint, self._sender)
 
-    async def _persist(self, route: _Route, request: Request, trace: Trace | None) -> Parsed:
+    async def _persist(self, route: _Route, request: Request, waiting: Waiting) -> Parsed:
         provider, name = route.model
         adapter = ADAPTERS[provider]
         is_down = self._given_up[provider] >= _GIVEN_UP_WHEN_DOWN
@@ -156,7 +157,7 @@ class Models:
         body = adapter.build(name, request, refused)
         while time.monotonic() >= route.fatal_until:
             started = time.perf_counter()
-            with trace.calling(route.endpoint.host) if trace else nullcontext():
+            with waiting.calling(route.endpoint.host):
                 result = await self._attempt(route, json.dumps(body).encode())
             if isinstance(result, Parsed):
                 self._given_up[provider] = 0
@@ -164,8 +165,7 @@ class Models:
                 route.refused |= refused - {"schema"}
                 return result
             reason = _explain(route.model, route.endpoint, result)
-            if trace:
-                trace.lost(time.perf_counter() - started, reason)
+            waiting.lost(time.perf_counter() - started, reason)
             if result.kind in _REMEDIES:
                 route.fatal, route.fatal_until = reason, time.monotonic() + _REFUSAL_SECONDS
             elif result.kind != "outage":
@@ -179,7 +179,7 @@ class Models:
                 self._given_up[provider] += 1
                 raise Unavailable(f"{reason} (tried {plural(retries + 1, 'time')})")
             else:
-                with trace.backing_off(reason) if trace else nullcontext():
+                with waiting.backing_off(reason):
                     await asyncio.sleep(_backoff(retries, result.retry_after))
                 retries += 1
         raise Aborted(route.fatal)

@@ -26,10 +26,10 @@ class Ticket(Protocol):
         """Serve this instead of the network. Its latency has been added to the run."""
 
     def finish(self, exchange: Exchange, cost_usd: float | None) -> None:
-        """A live call was answered in full, with any status. The meter decides what is kept."""
+        """The call was answered in full, with any status. The meter decides what is kept."""
 
     def abandon(self) -> None:
-        """A live reply began and was not read to its end, so its cost is unknown."""
+        """A reply began and was not read to its end, so a live one's cost is unknown."""
 
 
 class Meter(Protocol):

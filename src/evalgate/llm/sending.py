@@ -15,8 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from evalgate.llm.endpoints import Endpoint
-from evalgate.llm.failures import Failure
-from evalgate.schema.text import shorten
+from evalgate.llm.failures import Failure, no_answer
 from evalgate.schema.version import __version__
 
 _TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
@@ -73,10 +72,7 @@ class Sender:
             await response.aread()
         except (httpx.RequestError, OSError) as error:
             await lane.aclose()
-            cause = shorten(str(error)) or type(error).__name__
-            if "CERTIFICATE_VERIFY_FAILED" in cause:
-                return Failure("address", f"has a certificate that is not trusted: {cause}")
-            return Failure("outage", f"gave no answer: {cause}")
+            return no_answer(error, began=False)
         except asyncio.CancelledError:
             await lane.aclose()
             raise

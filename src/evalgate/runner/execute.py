@@ -63,11 +63,7 @@ async def execute(
     if trace.aborted:
         raise trace.aborted
     for usage in run.usage:
-        if (
-            usage.cost_usd is None
-            and usage.input_tokens is not None
-            and usage.output_tokens is not None
-        ):
+        if usage.cost_usd is None:
             usage.cost_usd = runtime.models.prices.cost(
                 usage.model, usage.input_tokens, usage.output_tokens
             )

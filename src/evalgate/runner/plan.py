@@ -61,7 +61,7 @@ def plan_suite(
     for entry in entries:
         case = entry.case
         try:
-            check_mocks(suite, entry, target, runtime)
+            check_mocks(suite, case, target, runtime)
             ignored = target.check_input(case.variables, case.messages)
             # A captured case holds its input twice: as variables, and as a conversation.
             if case.checkpoint is None:

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from evalgate.schema.jsonvalue import Json, JsonObject, objects_in, readable, strict_json
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, objects_in, readable, strict_json
 from evalgate.schema.run import ToolCall
 
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
@@ -37,7 +37,7 @@ def content_text(content: Json) -> str:
     if isinstance(content, list):
         blocks = (block.get("text") if isinstance(block, dict) else block for block in content)
         return "".join(text for text in blocks if isinstance(text, str))
-    return content if isinstance(content, str) else "" if content is None else readable(content)
+    return "" if content is None else as_text(content)
 
 
 def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:

@@ -2,7 +2,7 @@
 
 import re
 
-from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text
 
 _CAPTURED_ID = re.compile(r"run_[0-9a-f]+_tool\d+")
 
@@ -26,4 +26,4 @@ def user_turn(variables: JsonObject, names: list[str] | None = None) -> list[Jso
     said: Json = (
         variables.get(names[0]) if len(names) == 1 else {n: variables.get(n) for n in names}
     )
-    return [{"role": "user", "content": said if isinstance(said, str) else readable(said)}]
+    return [{"role": "user", "content": as_text(said)}]

@@ -36,6 +36,10 @@ def content_hash(value: Json) -> str:
     return sha256(canonical(value))
 
 
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else readable(value)
+
+
 def utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 

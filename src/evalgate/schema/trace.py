@@ -4,7 +4,7 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
@@ -152,15 +152,6 @@ class Trace:
         """Ends the invocation, even if the target catches the error."""
         self.aborted = self.aborted or error
         raise error
-
-    def calling(self, host: str) -> AbstractContextManager[None]:
-        return self.waiting.calling(host)
-
-    def lost(self, seconds: float, reason: str) -> None:
-        self.waiting.lost(seconds, reason)
-
-    def backing_off(self, reason: str) -> AbstractContextManager[None]:
-        return self.waiting.backing_off(reason)
 
     def close(self) -> None:
         for finish in list(self.unfinished.values()):

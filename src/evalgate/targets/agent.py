@@ -3,14 +3,14 @@
 from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import JsonObject, as_text
 from evalgate.schema.trace import Trace
 from evalgate.targets.agenthash import agent_hash
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.loop import ToolLoop
 from evalgate.targets.runtime import Runtime
 from evalgate.targets.stepper import Stepper
-from evalgate.targets.templates import as_text, check_paths
+from evalgate.targets.templates import check_paths
 
 
 class Agent(DefinedTarget):

@@ -13,6 +13,7 @@ from evalgate.schema.errors import DefinitionError, EvalgateError, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import quote, shorten
 from evalgate.schema.trace import describe_exception
+from evalgate.targets.calling import without_partial
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -72,10 +73,7 @@ class Binder:
 
         The return annotation is under "return".
         """
-        fn: Any = self._fn
-        while isinstance(fn, functools.partial):
-            fn = fn.func
-        fn = inspect.unwrap(fn)
+        fn = inspect.unwrap(without_partial(self._fn))
         module = sys.modules.get(getattr(fn, "__module__", ""))
         scope = getattr(fn, "__globals__", None) or getattr(module, "__dict__", {})
         resolved: dict[str, Any] = {}

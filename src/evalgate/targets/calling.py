@@ -1,10 +1,24 @@
-"""Calls the user's code, sync or async."""
+"""Names and calls the user's functions, sync or async."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from evalgate.targets.workers import in_thread
+
+
+def without_partial(fn: Any) -> Any:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn
+
+
+def function_name(fn: object) -> str | None:
+    """None for a lambda."""
+    fn = without_partial(fn)
+    name = getattr(fn, "__name__", type(fn).__name__)
+    return None if name == "<lambda>" else name
 
 
 def is_async(fn: object) -> bool:

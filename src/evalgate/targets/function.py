@@ -1,6 +1,5 @@
 """Any callable as a target."""
 
-import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,13 +12,6 @@ from evalgate.targets.calling import is_async
 from evalgate.targets.output import drain, is_pending, resolve
 from evalgate.targets.replays import guard_replay
 from evalgate.targets.workers import in_thread
-
-
-def function_name(fn: Callable[..., Any]) -> str | None:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    name = getattr(fn, "__name__", type(fn).__name__)
-    return None if name == "<lambda>" else name
 
 
 class FunctionTarget(Target):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.jsonvalue import Json, JsonObject, copy_json, json_equal, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, json_equal
 from evalgate.schema.run import ToolCall
 from evalgate.schema.text import plural, quote, shorten
 from evalgate.schema.trace import Trace
@@ -41,7 +41,7 @@ class Mocks:
     def _answer(self, trace: Trace, mock: JsonObject) -> Json:
         output = mock["output"]
         if mock.get("isError"):
-            text = output if output is None or isinstance(output, str) else readable(output)
+            text = "" if output is None else as_text(output)
             raise MockedError(text or "the tool failed")
         return copy_json(output)
 

@@ -53,7 +53,7 @@ async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
     """Only a conversation's `opening` prompt is stored: steps and calls hold the rest."""
     runtime = current_runtime()
     step.input = {"model": request.model}
-    if runtime.store_prompts and opening:
+    if runtime.options.store_prompts and opening:
         step.input["messages"] = [_stored(message) for message in request.messages]
         if request.system:
             step.input["system"] = request.system

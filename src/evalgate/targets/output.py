@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Iterator
 
-from evalgate.schema.jsonvalue import TooLarge, lenient_json, readable, utf8_size
+from evalgate.schema.jsonvalue import TooLarge, as_text, lenient_json, utf8_size
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.trace import Trace
 from evalgate.targets.workers import in_thread
@@ -14,8 +14,7 @@ _TOO_LARGE = f"the output is past the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
 def output_text(output: object) -> str:
     """None has no text: a forgotten `return` must not pass as the JSON value null."""
     if type(output) is not str:
-        value = "" if output is None else lenient_json(output, "the output")
-        output = value if isinstance(value, str) else readable(value)
+        output = "" if output is None else as_text(lenient_json(output, "the output"))
     if utf8_size(output) > MAX_OUTPUT_BYTES:
         raise TooLarge(_TOO_LARGE)
     return output

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from evalgate.schema.conversation import tool_calls_in
-from evalgate.schema.jsonvalue import Json, JsonObject, lenient_json, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json
 from evalgate.schema.run import Usage
 from evalgate.schema.trace import current_trace, snapshot
 
@@ -68,8 +68,7 @@ def record_context(passages: str | Iterable[object]) -> None:
     """Adds retrieved text to the run."""
     if trace := current_trace():
         listed = [passages] if isinstance(passages, str | Mapping) else passages
-        values = map(snapshot, listed)
-        trace.run.context += [v if isinstance(v, str) else readable(v) for v in values]
+        trace.run.context += [as_text(snapshot(passage)) for passage in listed]
 
 
 def record_usage(model: str, input_tokens: int, output_tokens: int) -> None:

@@ -44,18 +44,6 @@ class Runtime:
         self.override_was_read = True
         return self.options.model
 
-    @property
-    def judge_model(self) -> str | None:
-        return self.options.judge_model
-
-    @property
-    def judge_models(self) -> tuple[str, ...]:
-        return self.options.judge_models
-
-    @property
-    def store_prompts(self) -> bool:
-        return self.options.store_prompts
-
 
 _current: ContextVar[Runtime | None] = ContextVar("evalgate_runtime", default=None)
 carry(_current)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.jsonpath import JsonPath, NoSuchField, format_path, parse_path, value_at
-from evalgate.schema.jsonvalue import Json, JsonObject, TooLarge, lenient_json, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, TooLarge, as_text, lenient_json
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.text import shorten
 
@@ -36,10 +36,6 @@ class Template:
             return source
         values = [p if isinstance(p, str) else _look_up(p, variables) for p in self._parts[source]]
         return values[0] if len(values) == 1 else _join(values)
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else readable(value)
 
 
 def check_paths(paths: Iterable[JsonPath], given: JsonObject, produced: Collection[str]) -> None:

@@ -15,10 +15,10 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import ToolCall
 from evalgate.schema.trace import Trace, current_trace, describe_exception, snapshot
 from evalgate.targets.binding import Binder, type_adapter
-from evalgate.targets.calling import is_async
+from evalgate.targets.calling import is_async, without_partial
 from evalgate.targets.mocks import STUB
 from evalgate.targets.replays import refuse_escape
-from evalgate.targets.toolschema import holds_records, without_partial
+from evalgate.targets.toolschema import holds_records
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,7 +1,6 @@
 """What a tool's signature says to a model, and what it asks of a mock. pydantic loads on use."""
 
 import dataclasses
-import functools
 import inspect
 import typing
 from collections.abc import Callable
@@ -10,12 +9,7 @@ from typing import Any
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, strict_json
 from evalgate.targets.binding import Binder
-
-
-def without_partial(fn: Any) -> Any:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return fn
+from evalgate.targets.calling import without_partial
 
 
 def description_of(fn: Callable[..., Any]) -> str:

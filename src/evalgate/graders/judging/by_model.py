@@ -36,10 +36,11 @@ the kind is "message" or "tool_call"."""
 async def rule(
     runtime: Runtime, pinned: str | None, transcript: Transcript, tested: Sequence[Usage]
 ) -> Judgement:
+    options = runtime.options
     if pinned:
         candidates = [pinned]
     else:
-        defaults = default_judges(runtime.models, runtime.judge_model, runtime.judge_models)
+        defaults = default_judges(runtime.models, options.judge_model, options.judge_models)
         candidates = other_families_first(defaults, (usage.model for usage in tested))
     question = _question(transcript, transcript.page(), MAX_CHARACTERS)
     spent: list[Usage] = []
@@ -50,7 +51,7 @@ async def rule(
     except Unavailable as error:
         return Judgement(None, f"the judge gave no verdict: {error}", usage=spent)
     except Aborted as error:
-        if pinned or runtime.judge_model or runtime.judge_models:
+        if pinned or options.judge_model or options.judge_models:
             raise
         raise Aborted(f"{error}\nThat is the default judge. {NAME_A_JUDGE}") from None
     return judgement_of(ruling, transcript, page, model, spent)

@@ -89,7 +89,8 @@ class judge(Grader, kind="ai"):
         elif self.model:
             runtime.models.check(self.model)
         else:
-            routing.default_judges(runtime.models, runtime.judge_model, runtime.judge_models)
+            options = runtime.options
+            routing.default_judges(runtime.models, options.judge_model, options.judge_models)
 
     async def grade(self, run: Run, checks: Sequence[Outcome] = ()) -> Judgement:
         """`checks` are the outcomes of the case's other graders. Keeps its own time limits."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from evalgate.schema.conversation import content_text, tool_events
-from evalgate.schema.jsonvalue import Json, JsonObject, content_hash, readable, sha256
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, content_hash, readable, sha256
 from evalgate.schema.results import Evidence, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall
 from evalgate.schema.secrets import mask
@@ -128,7 +128,7 @@ def _fit(entries: list[_Entry], room: int) -> list[_Entry]:
 
 
 def _text(value: Json) -> str:
-    return mask(value if isinstance(value, str) else readable(value))
+    return mask(as_text(value))
 
 
 def _expected_text(expected: Expected | None) -> str:

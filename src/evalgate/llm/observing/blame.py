@@ -4,7 +4,7 @@ import json
 import time
 
 from evalgate.llm.failures import Failure, classify
-from evalgate.llm.observing.recognising import ModelRequest
+from evalgate.llm.observing.recognising import SDKS, ModelRequest
 from evalgate.llm.providers import ADAPTERS
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
@@ -44,17 +44,10 @@ def error_event(event: JsonObject) -> Failure:
     return failure._replace(detail=f"answered 200, then sent an error ({status}){said}")
 
 
-def no_answer(error: BaseException, *, began: bool) -> Failure:
-    cause = shorten(str(error)) or type(error).__name__
-    if "CERTIFICATE_VERIFY_FAILED" in cause:
-        return Failure("address", f"has a certificate that is not trusted: {cause}")
-    return Failure("outage", f"{'broke off its reply' if began else 'gave no answer'}: {cause}")
-
-
 def unobserved_outage(error: BaseException) -> Unavailable | None:
     """For an SDK's own exception from a call that is not observed, such as for embeddings."""
     kind = type(error)
-    if not kind.__module__.startswith(("openai", "anthropic", "google.genai")):
+    if not kind.__module__.startswith(SDKS):
         return None
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     is_down = isinstance(status, int) and (status in (408, 429) or status >= 500)
@@ -78,7 +71,7 @@ def note_failure(
         note_answer(trace, started)
         return
     now = time.perf_counter()
-    trace.lost(now - started, reason)
+    trace.waiting.lost(now - started, reason)
     trace.failed_calls.append(FailedCall(sent, (request.url, request.body), error, now))
     trace.outage = str(error)
 
@@ -93,6 +86,6 @@ def note_retry(trace: Trace, request: ModelRequest) -> None:
     """The wait before a failed request is sent again is not the target's latency."""
     for failed in reversed(trace.failed_calls):
         if failed.content == (request.url, request.body):
-            trace.lost(time.perf_counter() - failed.ended, str(failed.error))
+            trace.waiting.lost(time.perf_counter() - failed.ended, str(failed.error))
             failed.content = None
             return

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from evalgate.llm.failures import Failure, classify
+from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
 from evalgate.llm.observing import blame
@@ -85,7 +85,7 @@ class ObservedCall:
         return self._ticket.recorded if self._ticket else None
 
     def waiting(self) -> AbstractContextManager[None]:
-        return self._owner.calling(self.request.host) if self._owner else nullcontext()
+        return self._owner.waiting.calling(self.request.host) if self._owner else nullcontext()
 
     def answered(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, self._headers = status, headers
@@ -141,11 +141,11 @@ class ObservedCall:
         """The connection failed."""
         if self._stream.finished:
             self.ended()
-            self._fail(blame.no_answer(error, began=True))
+            self._fail(no_answer(error, began=True))
         elif self._settle():
             if self._status is not None:
                 self._abandon()
-            self._fail(blame.no_answer(error, began=self._status is not None))
+            self._fail(no_answer(error, began=self._status is not None))
 
     def _settle(self) -> bool:
         was_open, self._settled = not self._settled, True
@@ -194,7 +194,7 @@ class ObservedCall:
 
     def _abandon(self) -> None:
         """Part of a reply has come, and nothing says what it cost."""
-        if self._ticket and not self._ticket.recorded:
+        if self._ticket:
             self._ticket.abandon()
         if trace := self._trace:
             trace.run.usage.append(self._usage(None))
@@ -206,7 +206,7 @@ class ObservedCall:
             blame.note_failure(trace, self.request, self._sent, failure, self._started)
 
     def _finish_ticket(self, body: bytes, cost: float | None) -> None:
-        if self._ticket and not self._ticket.recorded and self._status:
+        if self._ticket and self._status:
             content_type = self._headers.get("content-type", "")
             self._ticket.finish(Exchange(self._status, content_type, body, self.seconds), cost)
 

@@ -9,11 +9,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from evalgate.llm.observing.recognising import SDKS
 from evalgate.llm.prices import Prices
 
 # Each library, and our module whose `hooks(library)` says what to wrap in it.
 _HOOKS = {"httpx": "clients", "httpx2": "clients", "google.genai._api_client": "genai"}
-_SDKS = ("openai", "anthropic", "google.genai")
 
 _lock = threading.Lock()
 _users = 0
@@ -33,7 +33,7 @@ def observing_models() -> Iterator[None]:
             if sys.modules.get(name):
                 # Waits, should another thread be halfway through importing it.
                 _patch(name, import_module(name))
-        if any(name in sys.modules for name in _SDKS):
+        if any(name in sys.modules for name in SDKS):
             # Loading the price list is no case's latency.
             Prices().cost("openai:gpt-4o", 0, 0)
         yield

@@ -7,6 +7,9 @@ from urllib.parse import unquote, urlsplit
 
 from evalgate.schema.jsonvalue import JsonObject
 
+# The modules of the vendors' SDKs.
+SDKS = ("openai", "anthropic", "google.genai")
+
 # A call in an "other" protocol is metered and its failures are judged, but its reply is not read.
 Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "google", "other"]
 

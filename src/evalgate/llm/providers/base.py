@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from typing import NamedTuple, Protocol
 
 from evalgate.llm.exchange import Message, Request, Stop
-from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
 from evalgate.schema.run import ToolCall
 
 
@@ -80,9 +80,7 @@ def arguments(call: ToolCall) -> JsonObject:
 
 
 def result_text(call: ToolCall) -> str:
-    if call.error is not None:
-        return call.error
-    return call.output if isinstance(call.output, str) else readable(call.output)
+    return as_text(call.output) if call.error is None else call.error
 
 
 def alternating(turns: Iterable[tuple[str, list[Json]]], key: str) -> list[JsonObject]:

@@ -14,10 +14,15 @@ from evalgate.schema.operations import (
 )
 from evalgate.schema.operations.base import Operation
 
-OPERATIONS: dict[str, Operation] = suites.OPERATIONS | runs.OPERATIONS
-OPERATIONS |= flow_runs.OPERATIONS | datasets.OPERATIONS | durable.OPERATIONS
-OPERATIONS |= coverage.OPERATIONS
-OPERATIONS |= capture.OPERATIONS
-OPERATIONS |= proposals.OPERATIONS
-OPERATIONS |= run_cases.OPERATIONS
-OPERATIONS |= trends.OPERATIONS
+OPERATIONS: dict[str, Operation] = {
+    **suites.OPERATIONS,
+    **runs.OPERATIONS,
+    **flow_runs.OPERATIONS,
+    **datasets.OPERATIONS,
+    **durable.OPERATIONS,
+    **coverage.OPERATIONS,
+    **capture.OPERATIONS,
+    **proposals.OPERATIONS,
+    **run_cases.OPERATIONS,
+    **trends.OPERATIONS,
+}

@@ -1,8 +1,7 @@
 """Operations on datasets, and on the eval sets that fan one through a flow."""
 
-from evalgate.schema.operations.base import READ, WRITE, Operation
+from evalgate.schema.operations.base import EXECUTE, READ, WRITE, Operation
 
-_EXECUTE = ("FLOWS:EXECUTE",)
 _ALL = "/v1/datasets"
 _ONE = "/v1/datasets/{id}"
 
@@ -24,7 +23,7 @@ OPERATIONS: dict[str, Operation] = {
     # An eval set is the vendor's, with "status" (running or finished), "finishedCount",
     # "statusCounts", and "categories" on a categorical score, whose "avg" is null.
     "run_dataset_eval": Operation(
-        "POST", f"{_ONE}/eval", "eval_sets", "datasets.RunEval", _EXECUTE, 201
+        "POST", f"{_ONE}/eval", "eval_sets", "datasets.RunEval", EXECUTE, 201
     ),
     "list_eval_runs": Operation(
         "GET", f"{_ONE}/eval-runs", "eval_sets", "datasets.Listing", READ, array=True
