@@ -53,11 +53,17 @@ def with_graders(cases: list[JsonObject], shared: list[JsonObject]) -> list[Json
     return resolved
 
 
-async def add_cases(backend: Backend, suite_id: str, cases: list[JsonObject]) -> JsonObject:
+async def with_saved_graders(
+    backend: Backend, suite_id: str, cases: list[JsonObject]
+) -> list[JsonObject]:
     shared = []
     if any(case.get("expect") for case in cases):
         shared = (await backend.call("get_suite", {"id": suite_id}))["graders"]
-    request = {"id": suite_id, "cases": with_graders(cases, shared)}
+    return with_graders(cases, shared)
+
+
+async def add_cases(backend: Backend, suite_id: str, cases: list[JsonObject]) -> JsonObject:
+    request = {"id": suite_id, "cases": await with_saved_graders(backend, suite_id, cases)}
     added: JsonObject = await backend.call("add_cases", request)
     return added
 

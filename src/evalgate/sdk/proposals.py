@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalgate.client.backend import Backend
-from evalgate.client.cases import wire_cases, with_graders
+from evalgate.client.cases import wire_cases, with_saved_graders
 from evalgate.definitions.case import Case
 from evalgate.graders.base import camel_case
 from evalgate.schema.jsonvalue import Json
@@ -45,13 +45,10 @@ class ProposalMethods:
         self, suite_id: str, proposal_id: str, *, case: Case | Mapping[str, Any] | None = None
     ) -> Reply:
         """Makes it a case. The fields of `case` replace the proposed ones."""
-        [edits] = wire_cases([{} if case is None else case])
+        edits = wire_cases([{} if case is None else case])
 
         async def accept(backend: Backend) -> Json:
-            shared = []
-            if edits.get("expect"):
-                shared = (await backend.call("get_suite", {"id": suite_id}))["graders"]
-            [body] = with_graders([edits], shared)
+            [body] = await with_saved_graders(backend, suite_id, edits)
             request = {"id": suite_id, "proposalId": proposal_id, "case": body}
             return await backend.call("accept_proposal", request)
 

@@ -2,29 +2,26 @@
 
 import asyncio
 import functools
-import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from evalgate.schema.errors import EvalgateError, Unavailable
+from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.operations import OPERATIONS
 from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.refusals import Unauthorized
 from evalgate.schema.version import __version__
 from evalgate.server.bodies import read_object
+from evalgate.server.callers import caller_of
 from evalgate.server.dashboard.access import OneTimeLink
 from evalgate.server.dashboard.site import Site
 from evalgate.server.openapi import document
 from evalgate.server.replies import error_reply, reply
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
-from evalgate.service.keys import authenticate
-
-_log = logging.getLogger(__name__)
 
 
 def create_app(service: Service, link: OneTimeLink | None = None) -> FastAPI:
@@ -86,14 +83,7 @@ async def _caller(service: Service, request: Request) -> Caller:
             "Make one with `evalgate keys create`.",
             "MISSING_API_KEY",
         )
-    try:
-        return await asyncio.to_thread(authenticate, service.store, key.strip())
-    except Unauthorized:
-        raise
-    except EvalgateError as error:
-        # It says where the database is, which is not for a caller who is still unknown.
-        _log.error("%s", error)
-        raise Unavailable("the server cannot use its database; its log says why.") from None
+    return await caller_of(service.store, key.strip())
 
 
 async def _fields(request: Request, name: str) -> JsonObject:

@@ -1,4 +1,4 @@
-"""Reads a request's JSON object, within the stated limits."""
+"""Reads a request's body, within the stated limits."""
 
 import asyncio
 
@@ -13,28 +13,33 @@ from evalgate.service.parsing import parse_json
 _INLINE_BYTES = 64 * 1024
 
 
-async def read_object(request: Request) -> JsonObject:
-    """An empty body is an empty object."""
-    _check_size(int(request.headers.get("content-length", 0)))
+async def read_body(request: Request, limit: int) -> bytearray | None:
+    """None as soon as it is known to be past the limit."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        return None
     body = bytearray()
     try:
         async for chunk in request.stream():
-            _check_size(len(body) + len(chunk))
+            if len(body) + len(chunk) > limit:
+                return None
             body += chunk
     except ClientDisconnect:
         raise _invalid("the body was cut short") from None
-    if not body:
-        return {}
-    return _parse(body) if len(body) < _INLINE_BYTES else await asyncio.to_thread(_parse, body)
+    return body
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_REQUEST_BYTES:
+async def read_object(request: Request) -> JsonObject:
+    """An empty body is an empty object."""
+    body = await read_body(request, MAX_REQUEST_BYTES)
+    if body is None:
         raise Oversized(
             f"the request is past the limit of {MAX_REQUEST_BYTES // MIB} MiB. "
             "Split the suite, or send its cases in several requests.",
             "REQUEST_TOO_LARGE",
         )
+    if not body:
+        return {}
+    return _parse(body) if len(body) < _INLINE_BYTES else await asyncio.to_thread(_parse, body)
 
 
 def _parse(body: bytearray) -> JsonObject:

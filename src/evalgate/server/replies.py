@@ -24,13 +24,19 @@ def reply(body: Json, status: int = 200, headers: Mapping[str, str] | None = Non
     return Response(_encode(body), status, safe, "application/json")
 
 
+def status_of(error: EvalgateError) -> int:
+    if isinstance(error, Refusal):
+        return error.status
+    return 503 if error.exit_code == ExitCode.UNDECIDED else 400
+
+
 def error_reply(error: Exception, operation: str) -> Response:
     if not isinstance(error, EvalgateError):
         _log.error("evalgate itself failed in %s; please report this.", operation, exc_info=error)
         return reply({"error": "the server failed; its log says why.", "code": "INTERNAL"}, 500)
     body: JsonObject = {"error": _shown(str(error))}
     if not isinstance(error, Refusal):
-        return reply(body, 503 if error.exit_code == ExitCode.UNDECIDED else 400)
+        return reply(body, status_of(error))
     if error.code:
         body["code"] = error.code
     if error.details:
@@ -42,8 +48,7 @@ def error_reply(error: Exception, operation: str) -> Response:
     return reply(body, error.status, challenge)
 
 
-async def routing_error_reply(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
+def routing_error_reply(request: Request, error: HTTPException) -> Response:
     message = (
         f"{error.detail}: {request.method} {quote(request.scope['path'])}. "
         "/openapi.json lists the routes."

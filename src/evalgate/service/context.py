@@ -1,5 +1,6 @@
 """What an operation works with, and on whose behalf."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -40,3 +41,6 @@ class Caller:
     daily_limit: int | None = None
     # What an edit stamps as `lastModifiedSource`; an ensure stamps "sdk".
     source: str = "api"
+
+    def has_any(self, scopes: Iterable[str]) -> bool:
+        return any(scope in self.scopes for scope in scopes)

@@ -29,7 +29,7 @@ class _Inventory:
 
 async def get_coverage(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     only_cached = bool(request.get("cached"))
-    if not only_cached and not set(WRITE).intersection(caller.scopes):
+    if not only_cached and not caller.has_any(WRITE):
         raise Forbidden(
             f"this key lacks the scope {' or '.join(WRITE)}, which coverage needs as it may call "
             "a model. Ask with cached=true, or make a key with `evalgate keys create --scope`.",

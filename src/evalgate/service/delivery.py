@@ -85,7 +85,7 @@ async def deliver(service: Service, payload: JsonObject) -> None:
     if delivery is None or delivery.attempts != payload["attempts"]:
         return
     if delivery.kind == "event":
-        await launch(service, delivery.account, await asyncio.to_thread(_emit, service, delivery))
+        await launch(service, await asyncio.to_thread(_emit, service, delivery))
     elif problem := await _post(delivery.id, delivery.run_id, delivery.destination, delivery.data):
         await asyncio.to_thread(_postpone, service, delivery, problem)
     else:

@@ -22,7 +22,7 @@ async def perform(
     A `trusted` request was built by evalgate from objects that it has already validated.
     """
     operation = OPERATIONS[name]
-    if not set(operation.scopes).intersection(caller.scopes):
+    if not caller.has_any(operation.scopes):
         raise Forbidden(
             f"this key lacks the scope {' or '.join(operation.scopes)}. "
             "Make one that has it with `evalgate keys create --scope`.",

@@ -23,7 +23,7 @@ _FINISHED = (SUCCEEDED, FAILED, CANCELLED)
 
 async def run_dataset_eval(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     set_id, run_ids = await asyncio.to_thread(_begin, service, caller, request)
-    await launch(service, caller.account, run_ids)
+    await launch(service, run_ids)
     eval_set = await asyncio.to_thread(get_eval_set, service, caller, {"id": set_id})
     return {"evalSet": eval_set, "runIds": run_ids}
 

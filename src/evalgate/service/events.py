@@ -12,7 +12,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 from evalgate.service.parsing import stored_output
 from evalgate.service.starting import Start, create_runs, launch
-from evalgate.store import lifecycle
+from evalgate.store import announcements
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.runs import SUCCEEDED
 from evalgate.targets.flow import Flow
@@ -39,7 +39,7 @@ def register_scorers(service: Service) -> None:
     """Notes since when each has been deployed. A process that loaded no code has no say."""
     if service.catalog.modules:
         with service.store.write(_ANNOUNCING) as connection:
-            lifecycle.set_subscribers(
+            announcements.set_subscribers(
                 connection, {_key(flow) for flow in service.catalog.scorers()}
             )
 
@@ -57,7 +57,7 @@ async def announce(service: Service, ids: Sequence[str]) -> list[str]:
 async def announce_suite_run(service: Service, suite_run_id: str) -> list[str]:
     def owed() -> list[str]:
         with service.store.read() as connection:
-            return lifecycle.unannounced_of_suite_run(connection, suite_run_id)
+            return announcements.unannounced_of_suite_run(connection, suite_run_id)
 
     return await announce(service, await asyncio.to_thread(owed))
 
@@ -68,15 +68,16 @@ async def announce_owed(service: Service) -> None:
 
     def owed() -> tuple[list[str], dict[str, float]]:
         with service.store.read() as connection:
-            since = lifecycle.subscribed_since(connection)
+            since = announcements.subscribed_since(connection)
         if any(_key(flow) not in since for flow in flows):
             # A process with older code has started since this one did.
             with service.store.write(_ANNOUNCING) as connection:
-                lifecycle.set_subscribers(connection, {*since, *map(_key, flows)})
+                announcements.set_subscribers(connection, {*since, *map(_key, flows)})
             return [], since
         with service.store.read() as connection:
             earliest = min(since[_key(flow)] for flow in flows)
-            return lifecycle.unannounced_since(connection, earliest, _RUNS_PER_TRANSACTION), since
+            ids = announcements.unannounced_since(connection, earliest, _RUNS_PER_TRANSACTION)
+        return ids, since
 
     while flows:
         ids, since = await asyncio.to_thread(owed)
@@ -88,23 +89,22 @@ async def announce_owed(service: Service) -> None:
 async def _announce(
     service: Service, flows: list[Flow], ids: Sequence[str], since: dict[str, float]
 ) -> list[str]:
-    def start_scorers() -> dict[str, list[str]]:
+    def start_scorers() -> list[str]:
         starts: dict[tuple[str, Flow], list[Start]] = defaultdict(list)
-        started: dict[str, list[str]] = defaultdict(list)
+        started = []
         with service.store.write(_ANNOUNCING) as connection:
-            for run in lifecycle.take_unannounced(connection, ids):
+            for run in announcements.take_unannounced(connection, ids):
                 start = _finished_event(run)
                 for flow in flows:
                     if run.unannounced_since >= since.get(_key(flow), 0) and _hears(flow, start):
                         starts[run.account, flow].append(start)
             for (account, flow), each in starts.items():
-                started[account] += create_runs(connection, account, flow, each)
+                started += create_runs(connection, account, flow, each)
         return started
 
-    by_account = await asyncio.to_thread(start_scorers)
-    for account, started in by_account.items():
-        await launch(service, account, started)
-    return [run_id for started in by_account.values() for run_id in started]
+    started = await asyncio.to_thread(start_scorers)
+    await launch(service, started)
+    return started
 
 
 def _finished_event(run: Row[Any]) -> Start:

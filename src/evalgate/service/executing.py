@@ -1,7 +1,6 @@
 """The job that executes queued runs, or recovers them from their journals, and closes them."""
 
 import asyncio
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -14,17 +13,15 @@ from evalgate.runner.execute import execute
 from evalgate.runner.grading import summarize
 from evalgate.runner.plan import make_runtime
 from evalgate.schema.errors import ConfigError, Unavailable
-from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import result_record
 from evalgate.schema.run import Run
-from evalgate.schema.secrets import MARKER
 from evalgate.service import delivery, events
 from evalgate.service.context import Service
-from evalgate.service.journal import StoredJournal, stored_expectation
+from evalgate.service.journal import StoredJournal, has_masked_input, stored_expectation
 from evalgate.service.snapshots import saved_targets
 from evalgate.service.starting import require_flow
-from evalgate.store import lifecycle
+from evalgate.store import lifecycle, run_reads
 from evalgate.store.runs import RUNNING, UNFINISHED, ending, record_columns, step_rows
 from evalgate.targets.base import Target
 from evalgate.targets.runtime import Runtime
@@ -103,7 +100,7 @@ class _Job:
                 return None
             attempt = run.attempt + (run.status == RUNNING)
             lifecycle.update_run(connection, run_id, status=RUNNING, attempt=attempt)
-            rows = lifecycle.journal_rows(connection, run_id)
+            rows = run_reads.steps_of(connection, run_id)
         return run, StoredJournal(self.service, run, attempt, rows)
 
     async def _execute(self, stored: Row[Any], run: Run, journal: StoredJournal) -> None:
@@ -140,7 +137,7 @@ class _Job:
         journal.retime(record)
         with self.service.store.write_in_turn(stored.id) as connection:
             if lifecycle.is_current(connection, stored.id, journal.attempt):
-                kept = lifecycle.journal_rows(connection, stored.id)
+                kept = run_reads.steps_of(connection, stored.id)
                 lifecycle.replace_journal(connection, stored.id, _journal(stored.id, record, kept))
                 lifecycle.end_run(connection, stored.id, ending(record), **record_columns(record))
 
@@ -156,9 +153,7 @@ run_one = run_many
 def _require_runnable(run: Row[Any], journal: StoredJournal) -> None:
     if journal.attempt > _MAX_ATTEMPTS:
         raise ConfigError(f"it was cut short {_MAX_ATTEMPTS} times, and is not recovered again")
-    # A scorer is told what was stored, masks and all.
-    given = [run.detail["input"], run.detail["expected"]]
-    if journal.event_name != RUN_FINISHED and MARKER in json.dumps(given):
+    if has_masked_input(run):
         raise ConfigError(
             "its input holds a masked secret, which cannot be run as if it were the original. "
             "Let the flow read the secret from its environment."

@@ -1,7 +1,6 @@
 """Runs a finished run again as a shadow, with one change to one AI step."""
 
 import asyncio
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -9,21 +8,18 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from evalgate.schema.errors import ConfigError, suggestion
-from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid
-from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote
 from evalgate.service import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.flow_runs import find_flow_run, get_flow_run
-from evalgate.service.journal import ended_ms, is_masked, stored_expectation
+from evalgate.service.journal import ended_ms, has_masked_input, is_masked, stored_expectation
 from evalgate.service.run_records import find_run
 from evalgate.service.saved import invalid
 from evalgate.service.starting import Start, create_runs, launch, require_flow
 from evalgate.service.triggering import runnable
-from evalgate.store import cases, lifecycle
-from evalgate.store.columns import name_key
+from evalgate.store import cases, lifecycle, run_reads
 from evalgate.store.runs import UNFINISHED
 
 _AI_STEP = "prompt"
@@ -31,17 +27,15 @@ _AI_STEP = "prompt"
 
 async def fork_run(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     run_id = await asyncio.to_thread(_create, service, caller, request)
-    await launch(service, caller.account, [run_id])
+    await launch(service, [run_id])
     return await asyncio.to_thread(get_flow_run, service, caller, {"id": run_id})
 
 
 def _create(service: Service, caller: Caller, request: JsonObject) -> str:
     with service.store.write(quota.subject(caller.account)) as connection:
-        find_flow_run(connection, caller.account, request["id"])
-        base = lifecycle.run_by_id(connection, request["id"])
-        assert base is not None
+        base = find_flow_run(connection, caller.account, request["id"])
         _require_forkable(connection, base)
-        journal = lifecycle.journal_rows(connection, base.id)
+        journal = run_reads.steps_of(connection, base.id)
         reused = _reused(journal, _changed_step(base, journal, request["step"]))
         fork = {"step": request["step"], **_change(service, request)}
         flow = require_flow(service, connection, caller.account, base.target_name, base.app)
@@ -83,18 +77,16 @@ def _require_forkable(connection: Connection, base: Row[Any]) -> None:
             f"the run {base.id} is still {base.status}. Fork it once it has finished.",
             "RUN_UNFINISHED",
         )
-    given = json.dumps([base.detail["input"], base.detail["expected"]])
-    if MARKER in given and base.origin.get("eventName") != RUN_FINISHED:
+    if has_masked_input(base):
         raise _masked(f"the input of the run {base.id}")
     if base.suite_run_id:
         suite_id = find_run(connection, base.account, base.suite_run_id)["suite_id"]
-        for case in cases.all_cases(connection, suite_id):
-            is_replay = case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}
-            if is_replay and name_key(case.name) == base.case_key:
-                raise Invalid(
-                    f"the run {base.id} is of the case {quote(case.name)}, whose tools are mocked, "
-                    "and a fork would call the real ones. Use `evalgate run --model`."
-                )
+        case = cases.case_named(connection, suite_id, base.summary["case"])
+        if case and case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
+            raise Invalid(
+                f"the run {base.id} is of the case {quote(case.name)}, whose tools are mocked, "
+                "and a fork would call the real ones. Use `evalgate run --model`."
+            )
 
 
 def _changed_step(base: Row[Any], journal: Sequence[Row[Any]], wanted: str) -> JsonObject:

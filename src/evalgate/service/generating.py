@@ -57,14 +57,9 @@ async def generate_cases(service: Service, caller: Caller, request: JsonObject) 
         judges = default_judges(service.models, options.judge_model, options.judge_models)
     except EvalgateError as error:
         raise _refusal(error) from None
-    slot = await asyncio.to_thread(_reserve, service, caller)
-    try:
+    async with quota.counted(service.store, caller, new_id("slot")):
         batches = await _draft_all(service.models, judges, order)
         return await asyncio.to_thread(_save, service, caller, order, batches)
-    except BaseException:
-        if slot:
-            await asyncio.shield(asyncio.to_thread(_release, service, caller, slot))
-        raise
 
 
 def _read_order(service: Service, caller: Caller, request: JsonObject) -> _Order:
@@ -168,16 +163,6 @@ def _room(connection: Connection, suite_id: str) -> int:
             "PROPOSAL_LIMIT_REACHED",
         )
     return room
-
-
-def _reserve(service: Service, caller: Caller) -> str | None:
-    with service.store.write(quota.subject(caller.account)) as connection:
-        return quota.reserve(connection, caller, new_id("slot"))
-
-
-def _release(service: Service, caller: Caller, slot: str) -> None:
-    with service.store.write(quota.subject(caller.account)) as connection:
-        quota.release(connection, slot)
 
 
 def _refusal(error: EvalgateError) -> Refusal:

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject, copy_json
 from evalgate.schema.records import (
     call_record,
@@ -179,6 +180,13 @@ def stored_expectation(run: Row[Any]) -> Expected | None:
 
 def ended_ms(step: JsonObject) -> float:
     return float(step["startedMs"] + (step["durationMs"] or 0))
+
+
+def has_masked_input(run: Row[Any]) -> bool:
+    # A scorer is told what was stored, masks and all.
+    if run.origin.get("eventName") == RUN_FINISHED:
+        return False
+    return MARKER in json.dumps([run.detail["input"], run.detail["expected"]])
 
 
 def is_masked(step: JsonObject, calls: list[JsonObject]) -> bool:

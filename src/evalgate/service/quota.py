@@ -1,6 +1,9 @@
 """The daily limit on a key's runs. A day is a day in UTC."""
 
+import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from sqlalchemy import Connection
 
@@ -9,6 +12,7 @@ from evalgate.schema.text import plural
 from evalgate.service.context import Caller
 from evalgate.store import slots
 from evalgate.store.columns import new_id
+from evalgate.store.database import Store
 
 _SECONDS_A_DAY = 86_400
 # A run that is not stored has to be run again for a retry, so those are not free without end.
@@ -42,3 +46,24 @@ def reserve(connection: Connection, caller: Caller, slot_id: str) -> str | None:
 
 def release(connection: Connection, slot_id: str) -> None:
     slots.delete_slot(connection, slot_id)
+
+
+@asynccontextmanager
+async def counted(store: Store, caller: Caller, slot_id: str) -> AsyncIterator[None]:
+    """Counts work that stores no run, unless it fails. Without a limit, nothing is written."""
+
+    def take() -> str | None:
+        with store.write(subject(caller.account)) as connection:
+            return reserve(connection, caller, slot_id)
+
+    def give_back(slot: str) -> None:
+        with store.write(subject(caller.account)) as connection:
+            release(connection, slot)
+
+    slot = None if caller.daily_limit is None else await asyncio.to_thread(take)
+    try:
+        yield
+    except BaseException:
+        if slot:
+            await asyncio.shield(asyncio.to_thread(give_back, slot))
+        raise

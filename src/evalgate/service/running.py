@@ -178,20 +178,19 @@ def _runs_elsewhere() -> Invalid:
 
 async def _run_virtual(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     prepared = await asyncio.to_thread(_prepare, service, caller, request)
-    slot = await asyncio.to_thread(_reserve, service, caller, request, prepared.suite_run["id"])
+    slot = prepared.suite_run["id"]
+    if caller.daily_limit is not None and request.get("idempotencyKey"):
+        slot = await asyncio.to_thread(content_hash, [caller.key_id, request])
     results: list[JsonObject] = []
 
     async def on_graded(graded: Graded) -> None:
         results.append({"case": mask(graded.run.case_name), **attempt_record(graded.attempt)})
 
     try:
-        await run_plan(prepared.plan, on_graded)
-    except BaseException as error:
-        if slot:
-            await asyncio.shield(asyncio.to_thread(_release, service, slot))
-        if isinstance(error, Aborted):
-            raise Invalid(mask(str(error))) from None
-        raise
+        async with quota.counted(service.store, caller, slot):
+            await run_plan(prepared.plan, on_graded)
+    except Aborted as error:
+        raise Invalid(mask(str(error))) from None
     used = override_was_used(prepared.plan)
     suite_run = prepared.suite_run | {"id": None, "model_override_used": used}
     suite_run |= closing_columns(with_cases(suite_run, prepared.cases, results))
@@ -199,18 +198,3 @@ async def _run_virtual(service: Service, caller: Caller, request: JsonObject) ->
     unnamed = (result | {"id": None} for result in results)
     record = full_record(suite_run, prepared.cases, unnamed, prepared.notes)
     return scored(record, detail=bool(request.get("detail")))
-
-
-def _reserve(service: Service, caller: Caller, request: JsonObject, slot: str) -> str | None:
-    # Without a limit, a virtual run writes nothing at all.
-    if caller.daily_limit is None:
-        return None
-    if request.get("idempotencyKey"):
-        slot = content_hash([caller.key_id, request])
-    with service.store.write(quota.subject(caller.account)) as connection:
-        return quota.reserve(connection, caller, slot)
-
-
-def _release(service: Service, slot: str) -> None:
-    with service.store.write(slot) as connection:
-        quota.release(connection, slot)

@@ -13,7 +13,6 @@ from evalgate.store import cases, targets
 
 @dataclass(frozen=True)
 class Snapshot:
-    suite_id: str
     # None if it was never ensured, or its graders or replay settings were edited since.
     content_hash: str | None
     external: bool
@@ -30,7 +29,6 @@ def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snaps
     shared = suite_graders(suite)
     enabled = [case for case in cases.all_cases(connection, suite.id) if case.enabled]
     return Snapshot(
-        suite.id,
         suite.content_hash,
         suite.external,
         suite.target_id,

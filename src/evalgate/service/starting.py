@@ -110,12 +110,12 @@ def create_runs(
     return [row["id"] for row in rows]
 
 
-async def launch(service: Service, account: str, ids: Sequence[str]) -> None:
+async def launch(service: Service, ids: Sequence[str]) -> None:
     """Under the inline queue, returns once the runs and all that they start have finished."""
 
     def job_keys() -> list[str]:
         with service.store.read() as connection:
-            return lifecycle.jobs_of_runs(connection, account, ids)
+            return lifecycle.jobs_of_runs(connection, ids)
 
     keys = await asyncio.to_thread(job_keys) if ids else []
     if keys and isinstance(service.queue, InlineQueue):

@@ -24,8 +24,7 @@ from evalgate.service.saved import (
     suite_graders,
 )
 from evalgate.service.snapshots import suite_snapshot
-from evalgate.store import cases, suites, targets
-from evalgate.store.tallies import last_file
+from evalgate.store import cases, suite_runs, suites, targets
 
 _PAGE_SIZE = 50
 # A definition leaves out a setting that has its default value.
@@ -78,7 +77,7 @@ def get_suite_summary(service: Service, caller: Caller, request: JsonObject) -> 
     with service.store.read() as connection:
         suite = find_suite(connection, caller.account, request["id"])
         return _summaries(connection, caller.account, [suite])[0] | {
-            "file": last_file(connection, suite.id),
+            "file": suite_runs.last_file(connection, suite.id),
             "judgeAgreement": judge_agreement(connection, caller.account, suite.id),
         }
 
@@ -123,7 +122,8 @@ def update_suite(service: Service, caller: Caller, request: JsonObject) -> JsonO
             values["is_default"] = request["isDefault"]
         if "baselineBatchExecutionId" in request:
             run_id = values["baseline_run_id"] = request["baselineBatchExecutionId"]
-            if run_id and not suites.has_run(connection, suite.id, run_id):
+            run = run_id and suite_runs.suite_run_by_id(connection, caller.account, run_id)
+            if run_id and not (run and run["suite_id"] == suite.id):
                 raise invalid("baselineBatchExecutionId", f"this suite has no run {quote(run_id)}")
         if values:
             suites.update_suite(connection, suite.id, values)

@@ -14,7 +14,7 @@ from evalgate.service import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.events import fan_out
 from evalgate.service.starting import Start, app_of, create_runs, launch, require_flow
-from evalgate.store import lifecycle
+from evalgate.store import receipts
 from evalgate.store.columns import name_key, new_id
 
 # Gives the reply, and the runs that were created.
@@ -81,15 +81,15 @@ async def _once(
 
     def write() -> tuple[JsonObject, list[str]]:
         with service.store.write(quota.subject(caller.account)) as connection:
-            if key and (earlier := lifecycle.receipt(connection, key)):
+            if key and (earlier := receipts.receipt(connection, key)):
                 return earlier | {"deduped": True}, []
             reply, ids = begin(connection)
             if ids:
                 quota.reserve(connection, caller, ids[0])
             if key:
-                lifecycle.insert_receipt(connection, key, reply)
+                receipts.insert_receipt(connection, key, reply)
         return reply | {"deduped": False}, ids
 
     reply, ids = await asyncio.to_thread(write)
-    await launch(service, caller.account, ids)
+    await launch(service, ids)
     return reply

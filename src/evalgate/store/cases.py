@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Integer, Row, bindparam, cast, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.matching import json_has_text
+from evalgate.store.matching import equals, json_has_text
 from evalgate.store.tables.suites import archived_cases, cases, displaced_cases, suites
 
 _BY_ID = cases.c.id == bindparam("case_id")
@@ -70,8 +70,8 @@ def case_outlines(connection: Connection, suite_id: str) -> dict[str, Row[Any]]:
 
 
 def case_by_id(connection: Connection, suite_id: str, case_id: str) -> Row[Any] | None:
-    query = select(cases).where(cases.c.suite_id == suite_id, cases.c.id == case_id)
-    return connection.execute(query).first() if case_id.isprintable() else None
+    query = select(cases).where(cases.c.suite_id == suite_id, equals(cases.c.id, case_id))
+    return connection.execute(query).first()
 
 
 def case_named(connection: Connection, suite_id: str, name: str) -> Row[Any] | None:

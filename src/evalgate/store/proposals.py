@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import new_id
+from evalgate.store.matching import equals
 from evalgate.store.tables.proposals import matrix_cursors, proposals
 
 
@@ -49,8 +50,10 @@ def page_of_proposals(
 
 
 def proposal_by_id(connection: Connection, suite_id: str, proposal_id: str) -> Row[Any] | None:
-    query = select(proposals).where(proposals.c.suite_id == suite_id, proposals.c.id == proposal_id)
-    return connection.execute(query).first() if proposal_id.isprintable() else None
+    query = select(proposals).where(
+        proposals.c.suite_id == suite_id, equals(proposals.c.id, proposal_id)
+    )
+    return connection.execute(query).first()
 
 
 def resolve(

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, case, func, select, type_coerce
+from sqlalchemy import Connection, Row, Text, bindparam, case, func, select, type_coerce
 
 from evalgate.store.matching import equals
 from evalgate.store.tables.runs import runs, scores, steps
 
+# Built once, since every durable run reads it twice.
+_JOURNAL = select(steps).where(steps.c.run_id == bindparam("run")).order_by(steps.c.position)
 _OF_THE_RUN = steps.c.run_id == runs.c.id
 _LIGHT_COLUMNS = (
     *(column for column in runs.c if column.name != "detail"),
@@ -37,8 +39,7 @@ def runs_by_id(connection: Connection, ids: list[str], max_detail: int) -> list[
 
 
 def steps_of(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
-    query = select(steps).where(steps.c.run_id == run_id)
-    return connection.execute(query.order_by(steps.c.position)).all()
+    return connection.execute(_JOURNAL, {"run": run_id}).all()
 
 
 def scores_of(connection: Connection, run_id: str) -> Sequence[Row[Any]]:

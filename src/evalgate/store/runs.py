@@ -91,11 +91,11 @@ def _shared(outcome: JsonObject, alike: dict[tuple[object, ...], JsonObject]) ->
 
 
 def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]:
-    query = select(runs.c.id, runs.c.account).where(runs.c.id.in_([*filter(is_id, ids)]))
+    query = select(runs.c.id, runs.c.account).where(runs.c.id.in_([*filter(_is_id, ids)]))
     return {run_id for run_id, owner in connection.execute(query) if owner == account}
 
 
-def is_id(text: str) -> bool:
+def _is_id(text: str) -> bool:
     """Whether it could be one, and so is safe to send to either database."""
     return text.isascii() and text.isprintable() and len(text) <= 200
 
@@ -159,11 +159,11 @@ def _summaries(connection: Connection, chosen: ColumnElement[bool]) -> dict[str,
 def _free_ids(connection: Connection, records: list[JsonObject]) -> list[str]:
     """Each record's own id, unless it has none or that is another run's."""
     wanted = [record.get("id") or "" for record in records]
-    query = select(runs.c.id).where(runs.c.id.in_([*filter(is_id, wanted)]))
+    query = select(runs.c.id).where(runs.c.id.in_([*filter(_is_id, wanted)]))
     taken = {"", *connection.scalars(query)}
     ids = []
     for run_id in wanted:
-        ids.append(run_id if run_id not in taken and is_id(run_id) else new_id("run"))
+        ids.append(run_id if run_id not in taken and _is_id(run_id) else new_id("run"))
         taken.add(run_id)
     return ids
 

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key
+from evalgate.store.matching import equals
 from evalgate.store.tables.runs import selections, suite_runs
 
 RUNNING = "running"
@@ -48,10 +49,7 @@ def delete_suite_run(connection: Connection, run_id: str) -> None:
 
 
 def suite_run_by_id(connection: Connection, account: str, run_id: str) -> JsonObject | None:
-    # No id holds anything else, and a driver may refuse to send it.
-    if not run_id.isprintable():
-        return None
-    return _one(connection, account, suite_runs.c.id == run_id)
+    return _one(connection, account, equals(suite_runs.c.id, run_id))
 
 
 def suite_run_by_key(connection: Connection, account: str, key: str) -> JsonObject | None:
@@ -84,9 +82,7 @@ def newest_suite_runs(
     if suite_name is not None:
         query = query.where(suite_runs.c.name_key == name_key(suite_name))
     if suite_id is not None:
-        if not suite_id.isprintable():
-            return []
-        query = query.where(suite_runs.c.suite_id == suite_id)
+        query = query.where(equals(suite_runs.c.suite_id, suite_id))
     if in_phase is not None:
         query = query.where(_IN_PHASE[in_phase])
     query = query.order_by(suite_runs.c.started_at.desc()).limit(limit).offset(offset)
@@ -102,6 +98,13 @@ def finished_before(connection: Connection, suite_run: JsonObject) -> str | None
     )
     found: str | None = connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))
     return found
+
+
+def last_file(connection: Connection, suite_id: str) -> str | None:
+    query = select(suite_runs.c.file).where(
+        suite_runs.c.suite_id == suite_id, suite_runs.c.file.is_not(None)
+    )
+    return connection.execute(query.order_by(suite_runs.c.started_at.desc()).limit(1)).scalar()
 
 
 def silent_sync_runs(connection: Connection, seconds: float) -> list[JsonObject]:

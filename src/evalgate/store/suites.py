@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.tables.runs import suite_runs
+from evalgate.store.matching import equals
 from evalgate.store.tables.suites import suites
 
 
@@ -18,10 +18,7 @@ def suite_named(connection: Connection, account: str, name: str) -> Row[Any] | N
 
 
 def suite_by_id(connection: Connection, account: str, suite_id: str) -> Row[Any] | None:
-    # No id holds anything else, and a driver may refuse to send it.
-    if not suite_id.isprintable():
-        return None
-    query = select(suites).where(suites.c.account == account, suites.c.id == suite_id)
+    query = select(suites).where(suites.c.account == account, equals(suites.c.id, suite_id))
     return connection.execute(query).first()
 
 
@@ -34,9 +31,8 @@ def page_of_suites(
     offset: int,
 ) -> tuple[Sequence[Row[Any]], int]:
     """Newest first, and how many there are in all."""
-    if not all(target_id.isprintable() for target_id in target_ids):
-        return [], 0
-    chosen = [suites.c.account == account, *(suites.c.target_id == each for each in target_ids)]
+    chosen = [suites.c.account == account]
+    chosen += [equals(suites.c.target_id, each) for each in target_ids]
     if name is not None:
         chosen.append(suites.c.name_key == name_key(name))
     query = select(suites).where(*chosen).order_by(suites.c.created_at.desc(), suites.c.id)
@@ -63,11 +59,6 @@ def clear_default(connection: Connection, target_id: str) -> None:
 
 def delete_suite(connection: Connection, suite_id: str) -> None:
     connection.execute(suites.delete().where(suites.c.id == suite_id))
-
-
-def has_run(connection: Connection, suite_id: str, run_id: str) -> bool:
-    query = select(suite_runs.c.suite_id).where(suite_runs.c.id == run_id)
-    return run_id.isprintable() and connection.execute(query).scalar() == suite_id
 
 
 def _with_name(values: JsonObject) -> JsonObject:

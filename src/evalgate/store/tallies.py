@@ -1,10 +1,10 @@
-"""Queries across a suite's runs, and on the tally of cases that each closed run leaves."""
+"""Queries on the tally of cases that each closed suite run leaves."""
 
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from evalgate.store.tables.runs import suite_runs, tallies
+from evalgate.store.tables.runs import tallies
 
 
 class Tally(NamedTuple):
@@ -26,10 +26,3 @@ def replace_tally(connection: Connection, suite_run_id: str, tally: Tally) -> No
 def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
     query = select(tallies).where(tallies.c.suite_run_id.in_(suite_run_ids))
     return {run_id: Tally(**cases) for run_id, cases in connection.execute(query)}
-
-
-def last_file(connection: Connection, suite_id: str) -> str | None:
-    query = select(suite_runs.c.file).where(
-        suite_runs.c.suite_id == suite_id, suite_runs.c.file.is_not(None)
-    )
-    return connection.execute(query.order_by(suite_runs.c.started_at.desc()).limit(1)).scalar()

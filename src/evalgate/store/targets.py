@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key, new_id
+from evalgate.store.matching import equals
 from evalgate.store.tables.suites import target_versions, targets
 
 _WITH_CURRENT_VERSION = select(
@@ -33,9 +34,9 @@ def target_by_id(
     connection: Connection, account: str, kind: str, target_id: str
 ) -> Row[Any] | None:
     query = select(targets).where(
-        targets.c.account == account, targets.c.type == kind, targets.c.id == target_id
+        targets.c.account == account, targets.c.type == kind, equals(targets.c.id, target_id)
     )
-    return connection.execute(query).first() if target_id.isprintable() else None
+    return connection.execute(query).first()
 
 
 def all_targets(connection: Connection, account: str) -> Sequence[Row[Any]]:
@@ -45,9 +46,9 @@ def all_targets(connection: Connection, account: str) -> Sequence[Row[Any]]:
 
 def version_by_hash(connection: Connection, target_id: str, digest: str) -> Row[Any] | None:
     query = select(target_versions).where(
-        target_versions.c.target_id == target_id, target_versions.c.content_hash == digest
+        target_versions.c.target_id == target_id, equals(target_versions.c.content_hash, digest)
     )
-    return connection.execute(query).first() if digest.isprintable() else None
+    return connection.execute(query).first()
 
 
 def register_target(connection: Connection, account: str, kind: str, name: str) -> str:

@@ -1,7 +1,5 @@
 """Who is signed in, and whether a write came from one of our own pages."""
 
-import asyncio
-import logging
 import re
 import secrets
 from collections.abc import Callable
@@ -10,18 +8,15 @@ from urllib.parse import quote
 
 from fastapi import Request
 
-from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.refusals import Forbidden, Unauthorized
+from evalgate.server.callers import caller_of
 from evalgate.server.dashboard.cookies import same_secret, signature
 from evalgate.service.context import Caller
-from evalgate.service.keys import authenticate
 from evalgate.store.database import Store
 
 _SOURCE = "dashboard"
 # Browsers read a backslash as a slash, and skip tabs and newlines.
 _LOCAL_PATH = re.compile(r"/(?!/)[^\\\x00-\x1f\x7f]{0,8000}")
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -70,13 +65,9 @@ async def find_session(store: Store, link: OneTimeLink | None, secret: str) -> S
     if link and link.gave(secret):
         return Session(Caller(source=_SOURCE), secret)
     try:
-        caller = await asyncio.to_thread(authenticate, store, secret)
+        caller = await caller_of(store, secret)
     except Unauthorized:
         return None
-    except EvalgateError as error:
-        # It says where the database is, which is not for a visitor who is still unknown.
-        _log.error("%s", error)
-        raise Unavailable("the server cannot use its database; its log says why.") from None
     return Session(replace(caller, source=_SOURCE), secret)
 
 

@@ -29,7 +29,7 @@ def fields_of(case: JsonObject) -> Fields:
 
 def typed_fields(case: JsonObject, form: Fields) -> Fields:
     shown = fields_of(case)
-    return {key: form.get(key, text).replace("\r\n", "\n") for key, text in shown.items()}
+    return {key: form.get(key, text) for key, text in shown.items()}
 
 
 def edits_of(case: JsonObject, typed: Fields) -> JsonObject:

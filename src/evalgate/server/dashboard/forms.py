@@ -4,10 +4,10 @@ import asyncio
 from urllib.parse import parse_qsl
 
 from fastapi import Request
-from starlette.requests import ClientDisconnect
 
 from evalgate.schema.limits import MIB
-from evalgate.schema.refusals import Invalid, Oversized
+from evalgate.schema.refusals import Oversized
+from evalgate.server.bodies import read_body
 
 MAX_FORM_BYTES = 8 * MIB
 MAX_SIGN_IN_BYTES = MIB // 16
@@ -15,23 +15,13 @@ _MAX_FIELDS = 1000
 
 
 async def read_form(request: Request, limit: int) -> dict[str, str]:
-    _check_size(int(request.headers.get("content-length", 0)), limit)
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            _check_size(len(body) + len(chunk), limit)
-            body += chunk
-    except ClientDisconnect:
-        raise Invalid("the form was cut short. Send it again.") from None
-    return await asyncio.to_thread(_parse, body.decode(errors="replace"))
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
+    body = await read_body(request, limit)
+    if body is None:
         raise Oversized(
             f"the form is past the limit of {limit / MIB:.2g} MiB. "
             "Send larger values with the command line or the API."
         )
+    return await asyncio.to_thread(_parse, body.decode(errors="replace"))
 
 
 def _parse(body: str) -> dict[str, str]:

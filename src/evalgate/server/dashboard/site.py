@@ -9,8 +9,7 @@ from urllib.parse import quote, urlencode
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from evalgate.schema.errors import EvalgateError, ExitCode, Unavailable
-from evalgate.schema.refusals import Refusal
+from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.server.dashboard import responses
 from evalgate.server.dashboard.access import (
     OneTimeLink,
@@ -23,7 +22,7 @@ from evalgate.server.dashboard.cookies import clear_secret, keep_secret, read_se
 from evalgate.server.dashboard.forms import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
 from evalgate.server.dashboard.routing import View, declared_views
 from evalgate.server.dashboard.visit import Visit
-from evalgate.server.replies import routing_error_reply
+from evalgate.server.replies import routing_error_reply, status_of
 from evalgate.service.context import Service
 
 _API_ROOTS = ("v1", "health", "openapi.json")
@@ -61,7 +60,7 @@ class Site:
 
     async def _answer(self, answer: _Answer, request: Request) -> Response:
         if _is_for_api(request):
-            return await routing_error_reply(request, HTTPException(404))
+            return routing_error_reply(request, HTTPException(404))
         session = None
         try:
             session = await find_session(self._service.store, self._link, read_secret(request))
@@ -119,7 +118,7 @@ class Site:
     async def _no_route(self, request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
         if _is_for_api(request):
-            return await routing_error_reply(request, error)
+            return routing_error_reply(request, error)
 
         async def explain(request: Request, session: Session | None) -> Response:
             message = "there is no page at this address."
@@ -153,10 +152,8 @@ def _is_for_api(request: Request) -> bool:
 
 
 def _explained(error: Exception, request: Request) -> tuple[int, str]:
-    if isinstance(error, Refusal):
-        return error.status, str(error)
     if isinstance(error, EvalgateError):
-        return 503 if error.exit_code == ExitCode.UNDECIDED else 400, str(error)
+        return status_of(error), str(error)
     path = request.scope["path"]
     _log.error("evalgate itself failed at %r; please report this.", path, exc_info=error)
     return 500, "the server failed; its log says why."

@@ -31,17 +31,17 @@ class Visit:
     def query(self, name: str, default: str = "") -> str:
         return self.request.query_params.get(name, default)
 
-    def number(self, name: str, default: int = 0) -> int:
-        """A count or an offset from the query. Anything else there reads as the default."""
+    def number(self, name: str) -> int:
+        """A count or an offset from the query. Anything else there reads as 0."""
         text = self.query(name)
-        return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else default
+        return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0
 
     async def call(self, operation: str, /, **fields: Json) -> Json:
         request = {name: value for name, value in fields.items() if value is not None}
         return await perform(self.service, self.session.caller, operation, request)
 
     def can(self, operation: str) -> bool:
-        return not set(OPERATIONS[operation].scopes).isdisjoint(self.session.caller.scopes)
+        return self.session.caller.has_any(OPERATIONS[operation].scopes)
 
     def render(
         self, template: str, /, *, section: str = "", status: int = 200, **values: object

@@ -20,9 +20,9 @@ async def case_list(visit: Visit) -> Response:
     found = await visit.call(
         "list_cases",
         id=suite["id"],
-        search=visit.query("q", "") or None,
-        state=visit.query("state", "") or None,
-        offset=visit.number("offset", 0),
+        search=visit.query("q") or None,
+        state=visit.query("state") or None,
+        offset=visit.number("offset"),
     )
     archive = await visit.call("list_cases", id=suite["id"], state="archived", limit=1)
     return visit.render(

@@ -10,7 +10,7 @@ _DATASETS, _ITEMS, _SETS = 50, 25, 5
 
 @page("/datasets")
 async def dataset_list(visit: Visit) -> Response:
-    found, offset = await visit.call("list_datasets"), visit.number("offset", 0)
+    found, offset = await visit.call("list_datasets"), visit.number("offset")
     return visit.render(
         "dashboard/datasets.html",
         section="datasets",
@@ -24,12 +24,12 @@ async def dataset_list(visit: Visit) -> Response:
 @page("/datasets/{id}")
 async def dataset_page(visit: Visit) -> Response:
     dataset = await visit.call("get_dataset", id=visit.path["id"])
-    offset, skipped = visit.number("offset", 0), visit.number("sets", 0)
+    offset, skipped = visit.number("offset"), visit.number("sets")
     # One more than is shown tells whether there is another page.
     sets = await visit.call("list_eval_runs", id=dataset["id"], limit=_SETS + 1, offset=skipped)
     comparison = None
     if sets and skipped + len(sets) > 1:
-        pair = {side: visit.query(side, "") or None for side in ("base", "candidate")}
+        pair = {side: visit.query(side) or None for side in ("base", "candidate")}
         comparison = await visit.call("compare_eval_sets", id=dataset["id"], **pair)
     return visit.render(
         "dashboard/dataset.html",

@@ -98,7 +98,7 @@ async def _queue(visit: Visit, refusal: Refusal | None = None) -> Response:
         id=suite["id"],
         status=None if shown == "all" else shown,
         limit=_PAGE,
-        offset=visit.number("offset", 0),
+        offset=visit.number("offset"),
     )
     return visit.render(
         "dashboard/proposals.html",

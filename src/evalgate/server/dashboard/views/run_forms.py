@@ -17,7 +17,7 @@ _LISTED_SUITES = 1000
 
 @page("/runs/{id}/fork")
 async def fork_form(visit: Visit) -> Response:
-    return await _fork_form(visit, typed={"step": visit.query("step", "")})
+    return await _fork_form(visit, typed={"step": visit.query("step")})
 
 
 @action("/runs/{id}/fork")
@@ -29,7 +29,7 @@ async def fork(visit: Visit) -> Response:
             id=visit.path["id"],
             step=form.get("step", ""),
             model=form.get("model", "").strip() or None,
-            prompt=_lines(form.get("prompt", "")),
+            prompt=_unless_blank(form.get("prompt", "")),
             params=_params(form.get("params", "")),
         )
     except _CORRECTABLE as refusal:
@@ -52,8 +52,8 @@ async def capture(visit: Visit) -> Response:
             executionId=visit.path["id"],
             forkMessageIndex=_message_index(form.get("action", "")),
             name=form.get("name", "").strip() or None,
-            expected=_lines(form.get("expected", "")),
-            notes=_lines(form.get("notes", "")),
+            expected=_unless_blank(form.get("expected", "")),
+            notes=_unless_blank(form.get("notes", "")),
         )
     except _CORRECTABLE as refusal:
         return await _capture_form(visit, typed=form, problem=str(refusal), status=refusal.status)
@@ -95,9 +95,8 @@ async def _capture_form(
     )
 
 
-def _lines(typed: str) -> str | None:
-    """A browser sends each line break as CRLF."""
-    return typed.replace("\r\n", "\n") if typed.strip() else None
+def _unless_blank(typed: str) -> str | None:
+    return typed if typed.strip() else None
 
 
 def _params(typed: str) -> Json:

@@ -17,7 +17,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 @page("/runs")
 async def table(visit: Visit) -> Response:
-    filters = {name: visit.query(name, "").strip() for name in (*_FILTERS, "replayOf", "evalSetId")}
+    filters = {name: visit.query(name).strip() for name in (*_FILTERS, "replayOf", "evalSetId")}
     chosen = {name: value for name, value in filters.items() if value}
     found: JsonObject = {"runs": [], "nextCursor": None}
     problem = None
@@ -25,7 +25,7 @@ async def table(visit: Visit) -> Response:
         problem = "Name the score that the minimum and maximum apply to."
     else:
         try:
-            found = await visit.call("list_runs", cursor=visit.query("cursor", ""), **chosen)
+            found = await visit.call("list_runs", cursor=visit.query("cursor"), **chosen)
         except Invalid as refusal:
             problem = str(refusal)
     return visit.render(
@@ -69,7 +69,7 @@ async def cancel(visit: Visit) -> Response:
 
 @page("/runs/{id}/compare")
 async def comparison(visit: Visit) -> Response:
-    if not (other := visit.query("with", "").strip()):
+    if not (other := visit.query("with").strip()):
         raise Invalid("name the run to compare with: add ?with=RUN_ID to the address.")
     compared = await visit.call("compare_runs", id=visit.path["id"], **{"with": other})
     is_live = any(compared[side]["status"] in UNFINISHED for side in ("base", "candidate"))

@@ -33,7 +33,7 @@ async def suite_header(visit: Visit) -> JsonObject:
 @page("/")
 @page("/suites")
 async def suites(visit: Visit) -> Response:
-    offset = visit.number("offset", 0)
+    offset = visit.number("offset")
     listed = await visit.call("list_trends", limit=_SUITES_A_PAGE, offset=offset)
     for suite in listed["suites"]:
         suite["managedInCode"] = _is_managed_in_code(suite)
@@ -45,7 +45,7 @@ async def suites(visit: Visit) -> Response:
 @page("/suites/{id}")
 async def overview(visit: Visit) -> Response:
     suite = await suite_header(visit)
-    runs_from, cases_from = visit.number("runs", 0), visit.number("cases", 0)
+    runs_from, cases_from = visit.number("runs"), visit.number("cases")
     newest = (await visit.call("get_trend", id=suite["id"], limit=_PLOTTED_RUNS))["runs"]
     runs = await visit.call("get_trend", id=suite["id"], limit=_RUNS_A_PAGE, offset=runs_from)
     grid = await visit.call("get_case_grid", id=suite["id"], limit=_CASES_A_PAGE, offset=cases_from)
