@@ -1,6 +1,7 @@
 """What the readers share: a fault with its line, and the rules that hold in every format."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 
 from evalgate.schema.errors import DefinitionError
@@ -12,6 +13,7 @@ TOO_MANY = f"the file is past the limit of {MAX_CASES:,} cases. Split it into se
 TOO_LARGE = f"the case is past the limit of {MAX_CASE_BYTES // MIB} MiB"
 TOO_DEEP = f"nested past the limit of {MAX_DEPTH} levels"
 NOT_A_LIST = 'the file must hold a list of cases, or {"cases": [...]}'
+ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
 
 _CASE_SETTINGS = frozenset({"expect", "expects", "graders", "expected", "variables", "tags"})
 
@@ -27,6 +29,15 @@ class Fault(Exception):
 def located(file: object, line: int | None, cause: object, path: str = "") -> DefinitionError:
     place = f"{file}:{line}" if line else file
     return DefinitionError(mask(f"{place}: {cause}"), path=path)
+
+
+def look_alike(character: str) -> str:
+    """Web pages and word processors put these where a space or a quote was typed."""
+    name = unicodedata.name(character).lower()
+    return (
+        f"the line has a {name} (U+{ord(character):04X}) outside any text, as pasting can leave. "
+        "Type it again with plain spaces and quotes."
+    )
 
 
 def repeated_key(key: str) -> str:

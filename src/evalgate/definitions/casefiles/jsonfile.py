@@ -8,11 +8,13 @@ from itertools import islice
 
 from evalgate.definitions.casefiles.faults import (
     NOT_A_LIST,
+    ODD_SPACE,
     TOO_DEEP,
     TOO_MANY,
     Fault,
     check_wrapper,
     finite_float,
+    look_alike,
     not_finite,
     repeated_key,
 )
@@ -25,6 +27,7 @@ _TOKEN = re.compile(
 )
 # Unlike splitlines(), this does not split at a U+2028 inside a string.
 _LINE = re.compile(r"^.*", re.MULTILINE)
+_LOOK_ALIKE = re.compile(rf"{ODD_SPACE}|[“”„‘’]")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
@@ -90,10 +93,13 @@ def _decode(text: str, first_line: int, advice: str) -> Json:
     try:
         return _STRICT.decode(text)
     except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        if _LOOK_ALIKE.match(text, error.pos) and error.msg.startswith(("Expecting", "Extra")):
+            raise Fault(line, f"not valid JSON: {look_alike(text[error.pos])}") from None
         if error.msg == "Extra data":
             advice = "For one object on each line, name the file .jsonl and put nothing between."
         raise Fault(
-            first_line + error.lineno - 1,
+            line,
             f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}. {advice}",
         ) from None
     except (ValueError, RecursionError):

@@ -12,12 +12,14 @@ import yaml
 
 from evalgate.definitions.casefiles.faults import (
     NOT_A_LIST,
+    ODD_SPACE,
     TOO_DEEP,
     TOO_LARGE,
     TOO_MANY,
     Fault,
     check_wrapper,
     finite_float,
+    look_alike,
     not_finite,
     repeated_key,
 )
@@ -28,6 +30,8 @@ from evalgate.schema.text import shorten
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+# As indentation, after a list's dash or after a key's colon.
+_ODD_LAYOUT = re.compile(rf"[ -]*+(?:[\w-]++:)?({ODD_SPACE})")
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_CORE}str")
 _VALUE_TAGS = tuple(_CORE + kind for kind in ("int", "float", "bool", "null"))
@@ -57,6 +61,8 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
         # The parser reads ahead, so its own limit on depth can be met before ours.
         if mark and "nesting depth" in str(error.problem):
             raise Fault(mark.line + 1, TOO_DEEP) from None
+        if mark:
+            _refuse_odd_layout(text, start.line if start else 0, mark.line)
         context = f" ({error.context} from line {start.line + 1})" if start else ""
         raise Fault(
             mark.line + 1 if mark else None,
@@ -73,6 +79,14 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
         if row.size > MAX_CASE_BYTES:
             raise Fault(row.line, TOO_LARGE)
     return ((row.line, row.value) for row in rows)
+
+
+def _refuse_odd_layout(text: str, first: int, last: int) -> None:
+    """The parser takes such a space for text, and so fails at it or some lines on."""
+    lines = text.split("\n", last + 1)[: last + 1]
+    for number in reversed(range(first, len(lines))):
+        if found := _ODD_LAYOUT.match(lines[number]):
+            raise Fault(number + 1, f"not valid YAML: {look_alike(found[1])}") from None
 
 
 class _Builder:
@@ -163,6 +177,8 @@ class _Builder:
             key_line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
                 raise Fault(key_line, "a key must be text. Quote a value that starts with '{'.")
+            if not event.style and re.match(ODD_SPACE, event.value):
+                raise Fault(key_line, look_alike(event.value[0]))
             if event.value in fields:
                 raise Fault(key_line, repeated_key(event.value))
             node = self.node(next(self.events), depth + 1)
