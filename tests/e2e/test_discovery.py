@@ -152,3 +152,19 @@ def test_runtype_eval_run_writes_reports_where_it_was_typed(project):
     done = project.cli(*arguments, program="runtype")
     assert done.code == 0, done.output
     assert "<testcase" in (project.root / ".runtype" / "junit.xml").read_text(encoding="utf-8")
+
+
+def test_a_dotenv_that_the_locale_cannot_hold_names_the_remedy(project):
+    project.write(".env", "GREETING=Grüße")
+    project.suite("""
+        import os
+
+        def greet():
+            return os.environ["GREETING"]
+
+        suite = define_eval(target=greet, cases=[Case("greets", expect=[contains("Grüße")])])
+    """)
+    refused = project.gate(env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert refused.code == 2
+    assert "Set PYTHONUTF8=1" in refused.output
+    assert project.gate(env={"LC_ALL": "C", "PYTHONUTF8": "1"}).code == 0

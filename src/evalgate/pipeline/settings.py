@@ -236,6 +236,10 @@ def _load_dotenv(path: Path) -> None:
 
     try:
         load_dotenv(path, override=False, encoding="utf-8-sig")
+    except UnicodeEncodeError:
+        raise ConfigError(
+            f"{path} holds text that this locale cannot put in the environment. Set PYTHONUTF8=1."
+        ) from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
     learn_secrets()
