@@ -58,3 +58,34 @@ def test_an_outage_that_a_judge_flow_catches_is_no_verdict(project, provider):
     done = project.gate(env=provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"})
     assert (done.code, set(done.statuses.values())) == (3, {"undecided"})
     assert "503" in done.output
+
+
+def test_only_a_call_that_began_after_an_outage_is_a_recovery(project, provider):
+    released = project.root / "released"
+
+    def reply(call):
+        if call.text == "beside":
+            provider.wait_for(released.exists)
+        return Fail(503) if call.text == "down" else "fine"
+
+    provider.script(reply)
+    project.suite("""
+        import asyncio, contextlib, pathlib
+
+        @flow("careful")
+        async def careful(ctx, other):
+            def ask(name):
+                return ctx.step.ai.generate(name, model="openai:m", prompt=name)
+
+            second = asyncio.create_task(ask(other)) if other == "beside" else None
+            with contextlib.suppress(Unavailable):
+                await ask("down")
+            if second:
+                pathlib.Path("released").touch()
+            return (await (second or ask(other))).text
+
+        cases = [Case(other, variables={"other": other}) for other in ("beside", "after")]
+        suite = define_eval(target=careful, graders=[contains("both")], cases=cases)
+    """)
+    done = project.gate(env=provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"})
+    assert done.statuses == {"beside": "undecided", "after": "failed"}

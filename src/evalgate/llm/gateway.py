@@ -94,6 +94,7 @@ class Models:
         """Raises Aborted, Unavailable or ModelError. Inside a run, the call joins its trace."""
         trace = current_trace()
         waiting = trace.waiting if trace else Waiting()
+        standing = trace.outage if trace else None
         try:
             route = await self._route(request.model, waiting)
             message, stop, tokens = await self._persist(route, request, waiting)
@@ -112,7 +113,10 @@ class Models:
         usage = Usage(name, tokens.input, tokens.output, cost)
         if trace and not trace.closed:
             trace.run.usage.append(usage)
-            trace.seen, trace.outage = True, None
+            trace.seen = True
+            # A call that was already under way when another failed is no recovery from that.
+            if trace.outage == standing:
+                trace.outage = None
         return Reply(message, stop, usage)
 
     async def close(self) -> None:
