@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from evalgate.llm.exchange import ToolSpec
+from evalgate.llm.observing.blame import provider_fault
 from evalgate.schema.errors import Aborted, ConfigError, EvalgateError, Unavailable, suggestion
 from evalgate.schema.jsonvalue import Json, copy_json
 from evalgate.schema.run import ToolCall
@@ -106,8 +107,8 @@ async def call_tools(trace: Trace, tools: Mapping[str, ToolRef], calls: Sequence
             await call_tool(trace, tools, call)
         except (Unavailable, RunStopped, Aborted) as error:
             return error
-        except Exception:
-            return None
+        except Exception as error:
+            return provider_fault(error, trace)
         except BaseException as error:  # SystemExit, leaving a task, would stop the event loop.
             return error
         return None
@@ -117,6 +118,8 @@ async def call_tools(trace: Trace, tools: Mapping[str, ToolRef], calls: Sequence
     if trace.checkpoint and trace.checkpoint.ends_at(trace.executed):
         trace.checkpoint.stop(trace)
     for error in await asyncio.gather(*map(ending, calls)):
+        if isinstance(error, Aborted):
+            trace.abort(error)
         if error is not None:
             raise error
     if trace.fault:

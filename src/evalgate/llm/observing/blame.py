@@ -1,15 +1,19 @@
 """Tells a run what its own SDK's failed calls mean, in case the target goes on to fail."""
 
 import json
+import re
 import time
+from contextlib import suppress
+from traceback import walk_tb
+from typing import Any
 
-from evalgate.llm.failures import Failure, classify
+from evalgate.llm.failures import Failure, Kind, classify
 from evalgate.llm.observing.recognising import SDKS, ModelRequest
 from evalgate.llm.providers import ADAPTERS
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
-from evalgate.schema.trace import FailedCall, Trace
+from evalgate.schema.trace import FailedCall, Trace, describe_exception
 
 _REMEDIES = {
     "key": "The key was refused: check the one that the app uses, usually {key}.",
@@ -31,6 +35,18 @@ _STATUS_BY_WORD = {
     "content_filter": 400,
     "policy": 400,
 }
+# The SDKs' own class, then those of httpx and aiohttp, which Google's lets through.
+_NO_CONNECTION = (
+    "APIConnectionError",
+    "NetworkError",
+    "TimeoutException",
+    "RemoteProtocolError",
+    "ClientConnectionError",
+)
+_NO_KEY = (
+    r"Missing credentials|api_key client option must be set|Could not resolve authentication"
+    r"|No API key was provided|Missing key inputs"
+)
 
 
 def error_event(event: JsonObject) -> Failure:
@@ -44,29 +60,71 @@ def error_event(event: JsonObject) -> Failure:
     return failure._replace(detail=f"answered 200, then sent an error ({status}){said}")
 
 
-def unobserved_outage(error: BaseException) -> Unavailable | None:
-    """For an SDK's own exception from a call that is not observed, such as for embeddings."""
-    kind = type(error)
-    if not kind.__module__.startswith(SDKS):
-        return None
-    status = getattr(error, "status_code", None) or getattr(error, "code", None)
-    is_down = isinstance(status, int) and (status in (408, 429) or status >= 500)
-    if is_down or kind.__name__ in ("APIConnectionError", "APITimeoutError"):
-        return Unavailable(f"{kind.__module__}.{kind.__name__}: {shorten(str(error))}")
+def provider_fault(
+    error: BaseException | None, trace: Trace, depth: int = 20
+) -> Aborted | Unavailable | None:
+    """The outage or the refused key behind an exception, however the app has wrapped it."""
+    if error is None or isinstance(error, Unavailable):
+        return error
+    if isinstance(error, BaseExceptionGroup):
+        faults = [provider_fault(inner, trace, depth - 1) for inner in error.exceptions]
+        return faults[0] if all(faults) else None
+    for failed in reversed(trace.failed_calls):
+        if failed.sent is _sent_by(error):
+            return failed.error
+    if fault := unobserved_outage(error):
+        return fault
+    return provider_fault(error.__cause__, trace, depth - 1) if depth > 0 else None
+
+
+def _sent_by(error: Any) -> object:
+    """The body stream of the HTTP request that an SDK's exception is about."""
+    with suppress(Exception):
+        return (getattr(error, "response", None) or error).request.stream
     return None
+
+
+def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
+    """For what an SDK raises with no observed call: for embeddings, say, or for want of a key."""
+    if (provider := _raised_by(error)) is None:
+        return None
+    said = describe_exception(error)
+    reason = f"{provider}: {shorten(said, 400)}"
+    if any(kind.__name__ in _NO_CONNECTION for kind in type(error).__mro__):
+        return Unavailable(reason)
+    if re.search(_NO_KEY, said):
+        key = ADAPTERS[provider].key_variable
+        return Aborted(f"the app's {provider} client has no key: set {key}, or use --replay")
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    if not isinstance(status, int) or status < 400:
+        return None
+    kind = classify(status, {}, f"{said} {getattr(error, 'body', '')}").kind
+    # Here a 404 may be about a file or a batch, which is the app's to fix.
+    return _blame(kind, provider, reason) if kind in ("outage", "key", "quota") else None
+
+
+def _raised_by(error: BaseException) -> str | None:
+    """The provider whose SDK it came through. Not all of an SDK's exceptions are its own class."""
+    frames = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+    for module in (type(error).__module__, *frames):
+        for sdk in SDKS:
+            if f"{module}.".startswith(f"{sdk}."):
+                return sdk.partition(".")[0]
+    return None
+
+
+def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | None:
+    if kind in _REMEDIES:
+        remedy = _REMEDIES[kind].format(key=ADAPTERS[provider].key_variable)
+        return Aborted(f"{reason.rstrip('.')}. {remedy}")
+    return Unavailable(reason) if kind == "outage" else None
 
 
 def note_failure(
     trace: Trace, request: ModelRequest, sent: object, failure: Failure, started: float
 ) -> None:
     reason = f"{request.model}: {request.host} {failure.detail}"
-    error: Aborted | Unavailable
-    if failure.kind == "outage":
-        error = Unavailable(reason)
-    elif failure.kind in _REMEDIES:
-        remedy = _REMEDIES[failure.kind].format(key=ADAPTERS[request.provider].key_variable)
-        error = Aborted(f"{reason.rstrip('.')}. {remedy}")
-    else:
+    if (error := _blame(failure.kind, request.provider, reason)) is None:
         # The provider is up, and refused what the app asked: that is the app's to fix.
         note_answer(trace, started)
         return
