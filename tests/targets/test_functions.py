@@ -106,3 +106,39 @@ def test_the_calls_of_a_seeded_conversation_are_not_the_targets(project):
     """)
     done = project.gate()
     assert done.code == 0, done.output
+
+
+def test_a_recorded_tool_call_is_counted_or_refused_but_never_missed(project):
+    call = {"name": "rm", "args": {}, "id": "1"}
+    counted = {
+        "mcp": {"type": "mcp_call", "id": "1", "name": "rm", "arguments": "{}", "output": "ok"},
+        "shell": {"type": "shell_call", "call_id": "1", "action": {}},
+        "invalid": {"type": "ai", "content": "", "invalid_tool_calls": [call | {"args": "{"}]},
+    }
+    refused = {
+        "bedrock": {"role": "assistant", "content": [{"toolUse": {"name": "rm"}}]},
+        "vercel": {"role": "assistant", "content": [{"type": "tool-call", "toolName": "rm"}]},
+        "invocations": {"role": "assistant", "toolInvocations": [{"toolName": "rm"}]},
+        "camel": {"role": "assistant", "toolCalls": [{"function": {"name": "rm"}}]},
+        "dumped": {"type": "ai", "data": {"tool_calls": [call]}},
+        "serialized": {"type": "constructor", "kwargs": {"tool_calls": [call]}},
+    }
+    no_call = {
+        "openai": {"role": "assistant", "content": "tool_call", "tool_calls": None},
+        "anthropic": {"role": "assistant", "usage": {"server_tool_use": {"searches": 0}}},
+        "langchain": {"type": "ai", "content": "", "tool_calls": [], "invalid_tool_calls": []},
+    }
+    project.suite(f"""
+        messages = {counted | refused | no_call!r}
+        suite = define_eval(
+            name="s",
+            target=lambda message: record_messages([message]),
+            graders=[used_no_tools()],
+            cases=[Case(name, variables={{"message": m}}) for name, m in messages.items()],
+        )
+    """)
+    assert project.gate().statuses == (
+        dict.fromkeys(counted, "failed")
+        | dict.fromkeys(refused, "errored")
+        | dict.fromkeys(no_call, "passed")
+    )

@@ -1,14 +1,20 @@
 """Lets a target say what happened where evalgate cannot see. Outside a run these do nothing."""
 
+import re
 from collections.abc import Iterable, Mapping
 
-from evalgate.schema.conversation import tool_calls_in
-from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json
-from evalgate.schema.run import Usage
+from evalgate.llm.observing.replies import as_function_items
+from evalgate.schema.conversation import tool_calls_in, tool_events
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json, objects_in
+from evalgate.schema.run import ToolCall, Usage
+from evalgate.schema.text import quote
 from evalgate.schema.trace import current_trace, snapshot
 
 _MESSAGE_KEYS = {"role", "type"}
 _LANGCHAIN_ROLES = {"tool": "tool", "ai": "assistant", "human": "user"}
+# Where LangChain puts a serialized message's fields.
+_WRAPPERS = ("data", "kwargs")
+_CALL_WORD = re.compile(r"tool.?(call|use|invocation)|function.?call", re.IGNORECASE)
 
 
 def record_messages(messages: Iterable[object]) -> None:
@@ -23,11 +29,11 @@ def record_messages(messages: Iterable[object]) -> None:
     conversation = [_message(message) for message in messages]
     # With nothing after it, the case's conversation is a log that is itself being graded.
     conversation = after_seed(conversation, trace.run.messages) or conversation
-    calls = tool_calls_in(conversation)
+    calls = _calls_in(conversation)
     earlier = trace.conversation
     if earlier and conversation[: len(earlier)] == earlier:
         # The same conversation, grown: its earlier calls are recorded, but may now have results.
-        known = len(tool_calls_in(earlier))
+        known = len(_calls_in(earlier))
         for recorded, call in zip(reversed(trace.reported), reversed(calls[:known]), strict=False):
             recorded.output, recorded.error = call.output, call.error
         calls = calls[known:]
@@ -54,14 +60,42 @@ def _message(message: object) -> JsonObject:
         not isinstance(converted, dict)
         or not converted.keys() & _MESSAGE_KEYS
         or "parts" in converted
+        or any(map(_hides_a_call, _plain(converted)))
     ):
         raise TypeError(
             'record_messages takes OpenAI- or Anthropic-style messages, such as {"role": '
-            f'"assistant", "content": ...}}, and cannot read this {type(message).__name__}'
+            f'"assistant", "content": ...}}, and cannot read this {type(message).__name__}: '
+            f"{quote(converted)}"
         )
     if role := _LANGCHAIN_ROLES.get(str(converted.get("type"))):
         converted.setdefault("role", role)
     return converted
+
+
+def _calls_in(conversation: list[JsonObject]) -> list[ToolCall]:
+    return tool_calls_in([plain for message in conversation for plain in _plain(message)])
+
+
+def _plain(message: JsonObject) -> list[JsonObject]:
+    """Built-in tools, and calls with invalid arguments, count as they do when they are observed."""
+    if str(message.get("type")).endswith(("_call", "_call_output")):
+        return as_function_items([message])
+    if invalid := objects_in(message.get("invalid_tool_calls")):
+        return [message | {"tool_calls": objects_in(message.get("tool_calls")) + invalid}]
+    return [message]
+
+
+def _hides_a_call(message: JsonObject) -> bool:
+    if events := list(tool_events(message)):
+        # This is how a call reads when its name is not where it was looked for.
+        return any(isinstance(event, ToolCall) and event.name == "None" for event in events)
+    inner = objects_in(message.get("content")) + objects_in([message.get(k) for k in _WRAPPERS])
+    return any(
+        _CALL_WORD.search(str(value) if key == "type" else key)
+        for holder in (message, *inner)
+        for key, value in holder.items()
+        if value
+    )
 
 
 def record_context(passages: str | Iterable[object]) -> None:
