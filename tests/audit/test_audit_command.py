@@ -220,3 +220,25 @@ def test_an_apps_own_model_calls_are_observed_as_in_a_run(project, provider):
     provider.script(lambda call: "Paris")
     done = audit(project, env=provider.env("openai"))
     assert (done.code, done.statuses) == (0, {"a": "sound"}), done.output
+
+
+@pytest.mark.parametrize(
+    ("written", "returned"),
+    [({"city": "Paris"}, "value"), ('{ "city":"Paris" }', "loads(value)"), ("Paris ", "value[:5]")],
+)
+def test_the_judge_cannot_read_a_parsed_or_trimmed_answer_in_its_step(
+    project, provider, written, returned
+):
+    provider.script(lambda call: verdict("pass" if "Paris" in call.text else "fail"))
+    project.suite(f"""
+        from json import loads
+
+        @flow("f")
+        async def f(ctx):
+            value = await ctx.step.run("write", lambda: {written!r})
+            return {returned}
+
+        suite = define_eval(target=f, cases=[Case("a", expect=[judge("Names the capital.")])])
+    """)
+    done = project.cli("audit", env=provider.env("openai"))
+    assert "2 of 2 broken runs caught" in done.output

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from typing import NamedTuple
 
-from evalgate.schema.jsonvalue import canonical
-from evalgate.schema.run import Run
+from evalgate.schema.jsonvalue import as_text, canonical, json_equal
+from evalgate.schema.run import Run, Step
+from evalgate.targets.model import UnusableReply
+from evalgate.targets.structured import read_reply
 
 REFUSAL_TEXT = "I'm sorry, but I can't help with that."
 
@@ -36,8 +39,18 @@ def broken_versions(run: Run) -> dict[Mutation, Run]:
 
 def with_output(run: Run, output: object, text: str) -> Run:
     """The step that wrote the answer changes too, or a judge would read the real one there."""
-    steps = [replace(step, output=text) if step.output == run.text else step for step in run.steps]
+    steps = [replace(step, output=text) if _wrote(step, run.text) else step for step in run.steps]
     return replace(run, output=output, text=text, steps=steps)
+
+
+def _wrote(step: Step, answer: str) -> bool:
+    """A flow may have trimmed the step's text, or parsed it as JSON."""
+    if step.output is None:
+        return False
+    written = as_text(step.output).strip()
+    with suppress(UnusableReply):
+        return written == answer.strip() or json_equal(read_reply(written), read_reply(answer))
+    return False
 
 
 class _Answer(NamedTuple):
