@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from support.stored import definition
 
-from evalgate import RUN_FINISHED, flow
+from evalgate import RUN_FINISHED, flow, tool
 from evalgate.schema.refusals import Invalid
 from evalgate.service import events
 
@@ -66,3 +66,19 @@ def test_a_step_whose_id_is_not_text_is_refused(host):
     steps = [{"name": "fetch", "id": ["a"], "durationMs": 1}, AI_STEP]
     with pytest.raises(Invalid, match=r"steps\[0\].id"):
         here.call("fork_run", id=send(here, steps=steps), step="write", prompt="Hi")
+
+
+@pytest.mark.parametrize("given", ["Where is it?", 0, ["message"]])
+def test_a_run_whose_input_is_no_object_is_captured_as_it_was_bound(host, given):
+    @tool
+    def look_up(question):
+        return "here"
+
+    @flow("bot")
+    async def asks(ctx, input):
+        return look_up(input)
+
+    here = host(asks)
+    suite_id = here.call("ensure_suite", name="flow:bot", definition=definition("a"))["suiteId"]
+    saved = here.call("capture_case", id=suite_id, executionId=here.trigger("bot", given)["id"])
+    assert saved["case"]["input"]["variables"] == {"input": given}

@@ -53,7 +53,10 @@ class Conversation:
 
 def rebuild(run: Row[Any], journal: Sequence[Row[Any]]) -> Conversation:
     given = run.detail.get("input") or {}
-    variables, seed = given.get("variables") or {}, given.get("messages") or []
+    variables, seed = given.get("variables"), given.get("messages") or []
+    if not isinstance(variables, dict):
+        # A live run's input may be any JSON, which its flow took as `input`.
+        variables = {} if variables is None else {"input": variables}
     steps = [row.detail for row in journal if not row.is_tool_call]
     calls = [row.detail for row in journal if row.is_tool_call]
     # The built-in agent notes which variables it made the user's turn of.
