@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from evalgate import RUN_FINISHED, flow
+from evalgate import RUN_FINISHED, Case, define_agent, define_eval, flow, no_error, tool
 from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.service import events
 
@@ -103,6 +103,44 @@ def test_a_fork_reuses_earlier_steps_and_sends_nothing(host, model, receiver):
     queued = host(write, held=True).trigger("draft")["id"]
     with pytest.raises(Conflict, match=f"{queued} is still queued"):
         here.call("fork_run", id=queued, step="write", prompt="Bye")
+
+
+def ensure(here, target, case):
+    suite = define_eval(
+        target=target, graders=[no_error()], cases=[case], recorded_tool_mode="continue"
+    )
+    return here.call("ensure_suite", name=suite.name, definition=suite.definition)["suiteId"]
+
+
+def test_a_mocked_run_is_not_forked_even_once_its_case_is_gone(host, model):
+    refunded = []
+
+    @tool
+    def pay_back():
+        refunded.append(True)
+
+    @flow("clerk")
+    async def clerk(ctx):
+        await ctx.step.ai.generate("write", model="openai:big", prompt="Hi")
+        pay_back()
+
+    here, mocks = host(clerk, pay_back), [{"toolName": "pay_back", "output": None}]
+    suite_id = ensure(here, {"flow": "clerk"}, Case("a", tool_mocks=mocks))
+    base = here.call("run_suite", id=suite_id)["cases"][0]["executionId"]
+    for name in ("a", "renamed"):
+        ensure(here, {"flow": "clerk"}, Case(name, tool_mocks=mocks))
+        with pytest.raises(Invalid, match="would call the real ones"):
+            here.call("fork_run", id=base, step="write", prompt="Bye")
+    assert not refunded
+
+
+def test_an_agents_run_is_not_forked_as_the_flow_of_its_name(host, model):
+    here = host(draft, define_agent(name="draft", model="openai:big", system_prompt="Help."))
+    suite_id = ensure(here, {"agent": "draft"}, Case("a", variables={"message": "Hi"}))
+    base = here.call("run_suite", id=suite_id)["cases"][0]["executionId"]
+    (step,) = here.call("list_steps", id=base)
+    with pytest.raises(Invalid, match=r"of the agent .* --model"):
+        here.call("fork_run", id=base, step=step["name"], model="openai:small")
 
 
 GATED = """

@@ -34,8 +34,10 @@ async def fork_run(service: Service, caller: Caller, request: JsonObject) -> Jso
 def _create(service: Service, caller: Caller, request: JsonObject) -> str:
     with service.store.write(quota.subject(caller.account)) as connection:
         base = find_flow_run(connection, caller.account, request["id"])
-        _require_forkable(connection, base)
         journal = run_reads.steps_of(connection, base.id)
+        _require_forkable(base)
+        if base.suite_run_id:
+            _require_unmocked_flow(connection, base, journal)
         reused = _reused(journal, _changed_step(base, journal, request["step"]))
         fork = {"step": request["step"], **_change(service, request)}
         flow = require_flow(service, connection, caller.account, base.target_name, base.app)
@@ -71,7 +73,7 @@ def _change(service: Service, request: JsonObject) -> JsonObject:
     return change
 
 
-def _require_forkable(connection: Connection, base: Row[Any]) -> None:
+def _require_forkable(base: Row[Any]) -> None:
     if base.status in UNFINISHED:
         raise Conflict(
             f"the run {base.id} is still {base.status}. Fork it once it has finished.",
@@ -79,14 +81,29 @@ def _require_forkable(connection: Connection, base: Row[Any]) -> None:
         )
     if has_masked_input(base):
         raise _masked(f"the input of the run {base.id}")
-    if base.suite_run_id:
-        suite_id = find_run(connection, base.account, base.suite_run_id)["suite_id"]
-        case = cases.case_named(connection, suite_id, base.summary["case"])
-        if case and case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
-            raise Invalid(
-                f"the run {base.id} is of the case {quote(case.name)}, whose tools are mocked, "
-                "and a fork would call the real ones. Use `evalgate run --model`."
-            )
+
+
+def _require_unmocked_flow(
+    connection: Connection, base: Row[Any], journal: Sequence[Row[Any]]
+) -> None:
+    suite_run, name = find_run(connection, base.account, base.suite_run_id), base.summary["case"]
+    case = cases.case_named(connection, suite_run["suite_id"], name)
+    used_tools = any(row.is_tool_call for row in journal) or base.summary.get("nextStepToolCalls")
+    if suite_run["target_type"] == "agent":
+        cause = f"the agent {quote(base.target_name)}, and only a flow's run can be forked"
+    elif case and case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
+        cause = (
+            f"the case {quote(name)}, whose tools are mocked, and a fork would call the real ones"
+        )
+    elif case is None and used_tools:
+        # A run does not record whether its tools were mocked; only its case does.
+        cause = (
+            f"the case {quote(name)}, which its suite no longer has. Its tools may have been "
+            "mocked, and a fork would call the real ones"
+        )
+    else:
+        return
+    raise Invalid(f"the run {base.id} is of {cause}. Use `evalgate run --model`.")
 
 
 def _changed_step(base: Row[Any], journal: Sequence[Row[Any]], wanted: str) -> JsonObject:
