@@ -122,6 +122,18 @@ def test_a_queued_or_a_running_run_is_cancelled(host):
         here.call("cancel_run", id=finished)
 
 
+def test_a_run_cancelled_with_no_worker_still_sends_what_it_recorded(host, receiver):
+    @flow("stuck")
+    async def stuck(ctx):
+        await ctx.webhook.send("tell", url=receiver.url, data="sent")
+        await here.ask("cancel_run", id=ctx.run_id)
+        await asyncio.Future()
+
+    here = host(stuck)
+    assert here.trigger("stuck")["status"] == "cancelled"
+    assert [body for _, body in receiver.received] == ["sent"]
+
+
 def test_a_webhook_is_retried_under_one_delivery_id(host, receiver, monkeypatch):
     monkeypatch.setattr(delivery, "_PAUSES", (0, 0))
     monkeypatch.setattr(delivery, "_FIRST_GAP_SECONDS", 0)

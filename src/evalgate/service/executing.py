@@ -41,6 +41,8 @@ class _Job:
         self._lanes = asyncio.Semaphore(self.service.concurrency)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._executing: set[str] = set()
+        # Those whose side effects are sent, however they end.
+        self._live: list[str] = []
         self._binding = asyncio.Lock()
         self._bound: tuple[Target, Runtime] | None = None
 
@@ -52,6 +54,8 @@ class _Job:
             endings = await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         finally:
             watching.cancel()
+        for run_id in self._live:
+            await delivery.enqueue_owed(self.service, run_id)
         await events.announce(self.service, ids)
         for error in endings:
             if isinstance(error, Exception):
@@ -75,6 +79,8 @@ class _Job:
             if taken is None:
                 return
             stored, journal = taken
+            if not stored.shadow:
+                self._live.append(run_id)
             messages = stored.detail["input"].get("messages", [])
             run = Run(
                 variables=journal.variables,
@@ -90,8 +96,6 @@ class _Job:
             if journal.outage:
                 raise journal.outage
             await asyncio.to_thread(self._close, stored, run, journal)
-        if not stored.shadow:
-            await delivery.enqueue_owed(self.service, run_id)
 
     def _take(self, run_id: str) -> tuple[Row[Any], StoredJournal] | None:
         with self.service.store.write_in_turn(run_id) as connection:
