@@ -12,7 +12,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.backends import open_service
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
-from evalgate.service import jobs
+from evalgate.service import batches, holding, jobs
 from evalgate.service.context import Caller
 from evalgate.service.dispatch import perform
 from evalgate.store import suite_runs
@@ -145,6 +145,8 @@ def test_a_batch_keeps_its_cases_and_survives_lost_and_repeated_jobs(host):
     run_id = host("run_suite", id=host.save(suite(*many(150))))["runId"]
     host.save(suite("another branch"))
     assert host("list_batches", status="queued")["count"] == 1
+    with host.service.store.write(run_id) as connection:
+        suite_runs.update_suite_run(connection, run_id, alive_at=0)
     requeued = host.service.queue = HeldQueue()
     host.run(jobs.enqueue_unfinished(host.service))
     first, second = requeued.held.values()
@@ -158,6 +160,36 @@ def test_a_batch_keeps_its_cases_and_survives_lost_and_repeated_jobs(host):
     assert host("get_run", runId=run_id, summary=True)["status"] == "passed"
 
 
+def test_a_batch_that_its_caller_runs_is_left_alone_by_workers(host, monkeypatch):
+    monkeypatch.setattr(batches, "_SILENCE_SECONDS", 1)
+    monkeypatch.setattr(holding, "_BEAT_SECONDS", 0.05)
+    worker = dataclasses.replace(host.service, queue=HeldQueue())
+
+    @flow("slow")
+    async def slow(ctx, text):
+        await asyncio.sleep(1.2)
+        await jobs.enqueue_unfinished(worker)
+        return text
+
+    host.service.catalog.modules[0].slow = slow
+    suite_id = host.save(suite("hi", target={"flow": "slow"}))
+    run_id = host("run_suite", id=suite_id, mode="batch")["runId"]
+    assert (host("get_scores", runId=run_id)["passed"], worker.queue.held) == (True, {})
+
+
+def test_a_repeated_case_shows_the_repeat_that_warned(host):
+    @flow("fickle")
+    async def fickle(ctx, text):
+        host.seen.append(text)
+        return text if len(host.seen) == 1 else "bye"
+
+    host.service.catalog.modules[0].fickle = fickle
+    wanted = suite("hi", expect=[HI | {"severity": "soft"}], target={"flow": "fickle"}, repeats=2)
+    reply = host("run_suite", id=host.save(wanted), concurrency=1)
+    for (case,) in (reply["cases"], host("get_scores", runId=reply["runId"])["cases"]):
+        assert (case["passed"], case["outcomes"][0]["passed"]) == (True, False)
+
+
 def test_what_cannot_run_is_refused_before_anything_is_stored_or_counted(host):
     host.limit(1)
     replay = suite("hi", recordedToolMode="continue")
@@ -165,6 +197,7 @@ def test_what_cannot_run_is_refused_before_anything_is_stored_or_counted(host):
     for wanted, request, expected in [
         (replay, {"mode": "batch"}, (400, "REPLAY_MODE_CASES_UNSUPPORTED_ON_BATCH")),
         (suite("hi"), {"selection": {"tags": ["none"]}}, (400, "NOTHING_SELECTED")),
+        (suite("hi"), {"selection": {"names": ["hi", "ho"]}}, (400, "NOTHING_SELECTED")),
         (suite("hi"), {"contentHash": "stale"}, (409, "SUITE_CHANGED")),
         (suite("hi"), {"mode": "batch", "virtual": True}, (400, None)),
         (suite("hi [masked:API_KEY]"), {}, (400, "MASKED_VALUE")),

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import time
+from contextlib import nullcontext
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
@@ -12,6 +14,8 @@ from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import mask_json
 from evalgate.service.context import Service
+from evalgate.service.holding import beating
+from evalgate.service.jobs import InlineQueue
 from evalgate.service.planning import PLANNED_FROM, plan_request, run_into_store
 from evalgate.service.run_records import find_run
 from evalgate.service.suite_runs import close, finish
@@ -20,6 +24,8 @@ from evalgate.store import batches, runs
 # Jobs are dear, so there are few, and each is long enough to keep its lanes busy.
 _MIN_CHUNK_CASES = 100
 _MAX_CHUNKS = 100
+# By then whoever stored a batch has queued it, is running it and has said so, or has died.
+_SILENCE_SECONDS = 8
 
 # A process runs one chunk of a run at a time, or it would multiply the run's concurrency.
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -44,7 +50,14 @@ def save(
 
 
 async def queue(service: Service, suite_run: JsonObject) -> JsonObject:
-    await enqueue_owed(service, suite_run["id"])
+    def owed() -> list[JsonObject]:
+        with service.store.read() as connection:
+            return batches.owed_chunks(connection, suite_run["id"])
+
+    chunks = await asyncio.to_thread(owed)
+    runs_here = isinstance(service.queue, InlineQueue)
+    with beating(service.store, suite_run["id"]) if runs_here else nullcontext():
+        await _enqueue(service, chunks)
     return {
         "mode": "batch",
         "status": "queued",
@@ -60,14 +73,23 @@ async def queue(service: Service, suite_run: JsonObject) -> JsonObject:
     }
 
 
-async def enqueue_owed(service: Service, run_id: str | None = None) -> None:
-    """The chunks of one run, or of all."""
+async def enqueue_owed(service: Service) -> None:
+    """Only of silent runs: a process with no worker runs its own, with code that others lack."""
 
     def owed() -> list[JsonObject]:
         with service.store.read() as connection:
-            return batches.owed_chunks(connection, run_id)
+            chunks = batches.owed_chunks(connection)
+            heard = {
+                run_id: find_run(connection, account, run_id)["alive_at"]
+                for account, run_id in {(chunk["account"], chunk["runId"]) for chunk in chunks}
+            }
+        return [chunk for chunk in chunks if time.time() - heard[chunk["runId"]] > _SILENCE_SECONDS]
 
-    for chunk in await asyncio.to_thread(owed):
+    await _enqueue(service, await asyncio.to_thread(owed))
+
+
+async def _enqueue(service: Service, chunks: list[JsonObject]) -> None:
+    for chunk in chunks:
         await service.queue.enqueue("run_chunk", f"{chunk['runId']}-{chunk['chunk']}", chunk)
 
 

@@ -3,15 +3,16 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from evalgate.schema.errors import Unavailable
-from evalgate.store import lifecycle
+from evalgate.store import lifecycle, suite_runs
 from evalgate.store.database import Store
 
 _RENEW_SECONDS = 2
 _HOLD_SECONDS = 8
+_BEAT_SECONDS = 1
 
 
 @asynccontextmanager
@@ -38,3 +39,20 @@ async def holding(store: Store, keys: list[str]) -> AsyncIterator[None]:
     finally:
         done.set()
     await asyncio.to_thread(hold)
+
+
+@contextmanager
+def beating(store: Store, suite_run_id: str) -> Iterator[None]:
+    """Shows that a suite run's process is alive. In a thread too, and for the same reason."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_BEAT_SECONDS):
+            with suppress(Unavailable), store.write(suite_run_id) as connection:
+                suite_runs.update_suite_run(connection, suite_run_id, alive_at=time.time())
+
+    threading.Thread(target=beat, name=f"evalgate-{suite_run_id}", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
-from evalgate.gate.verdict import Policy, SuiteVerdict, attempt_status, decide_suite
+from evalgate.gate.verdict import Policy, SuiteVerdict, decide_case, decide_suite
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import attempt_from_record, attempt_record, suite_from_record
+from evalgate.schema.records import attempt_record, suite_from_record
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import Attempt
 from evalgate.schema.text import quote
@@ -124,7 +124,12 @@ def name_saved_cases(
 def scored(record: JsonObject, *, detail: bool = False) -> JsonObject:
     """A full record as a run's reply: each case shows the attempt that explains its status."""
     policy = Policy.of_stored(record)
-    cases = [(case if detail else {}) | _scored_case(case, policy) for case in record["cases"]]
+    cases = []
+    for case, result in zip(record["cases"], suite_from_record(record).cases, strict=True):
+        telling = decide_case(result, policy, record["repeats"], record["minPasses"]).attempt
+        pairs = zip(case["attempts"], result.attempts, strict=True)
+        attempt = next((stored for stored, read in pairs if read is telling), _NEVER_FINISHED)
+        cases.append((case if detail else {}) | _scored_case(case, attempt))
     shown = {key: record[key] for key in _SHOWN_OF_A_RUN if key in record}
     return (record if detail else shown) | {"cases": cases}
 
@@ -133,13 +138,7 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def _scored_case(case: JsonObject, policy: Policy) -> JsonObject:
-    telling = (
-        attempt
-        for attempt in case["attempts"]
-        if attempt_status(attempt_from_record(attempt), policy) == case["status"]
-    )
-    attempt = next(telling, _NEVER_FINISHED)
+def _scored_case(case: JsonObject, attempt: JsonObject) -> JsonObject:
     return {
         "caseId": case.get("caseId"),
         "name": case["name"],

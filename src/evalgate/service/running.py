@@ -9,7 +9,7 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import saved_suite, suite_from_wire
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import Graded, run_plan
-from evalgate.schema.errors import Aborted, DefinitionError
+from evalgate.schema.errors import Aborted, DefinitionError, suggestion
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.records import attempt_record
 from evalgate.schema.refusals import Invalid
@@ -139,6 +139,14 @@ def _inline_suite(definition: JsonObject) -> Suite:
 
 
 def _select(suite: Suite, selection: JsonObject) -> list[SuiteCase]:
+    enabled = {entry.case.name for entry in suite.entries}
+    for name in selection.get("names") or ():
+        if name not in enabled:
+            raise Invalid(
+                f"no enabled case is named {quote(name)}, so it would not be checked. "
+                f"{suggestion(name, enabled)}",
+                "NOTHING_SELECTED",
+            )
     wanted = CaseFilter(*map(selection.get, ("keyword", "tags", "excludeTags", "names")))
     if entries := list(wanted.apply(suite.entries)):
         return entries

@@ -1,10 +1,8 @@
 """Stored runs that their request waits for, and what becomes of one whose process dies."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from evalgate.runner.plan import Plan
 from evalgate.schema.errors import Aborted, Unavailable
@@ -13,6 +11,7 @@ from evalgate.schema.refusals import Invalid
 from evalgate.schema.secrets import mask
 from evalgate.service import quota
 from evalgate.service.context import Service
+from evalgate.service.holding import beating
 from evalgate.service.planning import run_into_store
 from evalgate.service.run_records import find_run, scored, stored_record
 from evalgate.service.suite_runs import close, finish
@@ -20,7 +19,6 @@ from evalgate.store import suite_runs
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import RUNNING
 
-_BEAT_SECONDS = 1
 _POLL_SECONDS = 0.2
 # A retry has someone waiting, so it gives up on a silent run sooner than the sweep does.
 _SILENCE_FOR_A_RETRY = 10
@@ -32,7 +30,7 @@ async def run(
     service: Service, suite_run: JsonObject, plan: Plan, request: JsonObject
 ) -> JsonObject:
     store, account, run_id = service.store, suite_run["account"], suite_run["id"]
-    with _beating(store, run_id):
+    with beating(store, run_id):
         try:
             await run_into_store(service, account, run_id, plan)
             await asyncio.to_thread(finish, store, account, run_id)
@@ -90,20 +88,3 @@ def _reply(store: Store, suite_run: JsonObject, request: JsonObject) -> JsonObje
         finished = find_run(connection, suite_run["account"], suite_run["id"])
         record = stored_record(connection, finished)
     return scored(record, detail=bool(request.get("detail")))
-
-
-@contextmanager
-def _beating(store: Store, run_id: str) -> Iterator[None]:
-    """In a thread, so that a target which blocks the event loop does not look like a death."""
-    done = threading.Event()
-
-    def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
-            with suppress(Unavailable), store.write(run_id) as connection:
-                suite_runs.update_suite_run(connection, run_id, alive_at=time.time())
-
-    threading.Thread(target=beat, name=f"evalgate-{run_id}", daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
