@@ -134,6 +134,8 @@ def test_suites_by_id(client):
     assert suites.run(made.id, mode="batch").mode == "batch"
     waited = suites.run(made.id, mode="batch", wait=True)
     assert (waited.passed, waited.total_cases) == (True, 1)
+    at_once = suites.run(made.id)
+    assert (waited.keys(), waited.cases[0].keys()) == (at_once.keys(), at_once.cases[0].keys())
 
     assert suites.update(made.id, name="renamed").description == "x"
     assert suites.update(made.id, description=None).description is None
@@ -146,6 +148,24 @@ def test_suites_by_id(client):
     assert refused.value.details[0]["path"] == "cases[0].enabled"
     assert suites.get(made.id).case_count == 2
     assert suites.delete(made.id).success
+
+
+def test_a_case_with_no_graders_of_the_suite_has_only_its_expect(client):
+    flow_id, alone = client.flows.ensure(greeter()).flow_id, {"name": "a", "graders": []}
+    cases = [alone | {"expect": [no_error()]}]
+    made = client.evals.suites.create("s", flow_id=flow_id, graders=[contains("x")], cases=cases)
+    assert made.cases[0].graders == [no_error().wire]
+
+
+def test_an_unknown_key_of_a_request_gets_the_nearest_one(client):
+    with pytest.raises(Invalid, match=r"cases\[0\].grader: unknown key. Did you mean 'graders'"):
+        client.evals.suites.add_cases("any", [{"name": "a", "grader": []}])
+
+
+def test_a_flow_with_a_slash_in_its_name_is_triggered(client):
+    client.flows.ensure(greeter().definition | {"name": "support/greeter"})
+    started = client.workflows.trigger("default", "support/greeter", {"who": "a"})
+    assert client.runs.wait(started.run_id).result == "Hello a"
 
 
 def test_archived_cases_come_back(client):

@@ -48,7 +48,8 @@ def with_graders(cases: list[JsonObject], shared: list[JsonObject]) -> list[Json
     for case in cases:
         wire = {key: value for key, value in case.items() if key != "expect"}
         if case.get("expect"):
-            wire["graders"] = [*(case.get("graders") or shared), *case["expect"]]
+            first = shared if case.get("graders") is None else case["graders"]
+            wire["graders"] = [*first, *case["expect"]]
         resolved.append(wire)
     return resolved
 
@@ -58,7 +59,7 @@ async def with_saved_graders(
 ) -> list[JsonObject]:
     shared = []
     if any(case.get("expect") for case in cases):
-        shared = (await backend.call("get_suite", {"id": suite_id}))["graders"]
+        shared = (await backend.call("get_suite_summary", {"id": suite_id}))["graders"]
     return with_graders(cases, shared)
 
 

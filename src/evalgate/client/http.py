@@ -70,7 +70,9 @@ class HttpBackend:
         self, operation: Operation, request: JsonObject, timeout: httpx.Timeout
     ) -> httpx.Request:
         rest = dict(request)
-        url = self._base + _PARAMETER.sub(lambda at: _segment(rest.pop(at[1])), operation.path)
+        url = self._base + _PARAMETER.sub(
+            lambda at: _segment(at[1], rest.pop(at[1])), operation.path
+        )
         if operation.method in ("GET", "DELETE"):
             query = _query(rest)
             body, headers, url = None, {}, f"{url}?{query}" if query else url
@@ -152,11 +154,11 @@ def _usable_key(api_key: str | None, host: str) -> str:
     return key
 
 
-def _segment(value: Json) -> str:
+def _segment(parameter: str, value: Json) -> str:
     text = str(value)
-    # Even when quoted, these would lead to another route.
-    if not text.strip(".") or "/" in text:
-        raise NotFound(f"nothing has the id {shorten(text)!r}")
+    # Even when quoted, these would lead to another route. Only a flow's name may span segments.
+    if not text.strip(".") or ("/" in text and parameter != "name"):
+        raise NotFound(f"nothing has the {parameter} {shorten(text)!r}")
     return quote(text, safe="", errors="replace")
 
 

@@ -58,7 +58,13 @@ async def wait_for_suite_run(
     if reply.get("mode") != "batch":
         on_progress(reply["totalCases"])
         return reply
-    wanted = {"runId": reply["runId"]}
+    return await _read_once_ended(backend, reply["runId"], "get_run", on_progress)
+
+
+async def _read_once_ended(
+    backend: Backend, run_id: str, operation: str, on_progress: Callable[[int], None]
+) -> JsonObject:
+    wanted = {"runId": run_id}
     finished, pause = 0, 0.05
     heard = moved = time.monotonic()
     while time.monotonic() - moved < _STALL_SECONDS:
@@ -69,7 +75,7 @@ async def wait_for_suite_run(
                 on_progress(summary["finishedCases"] - finished)
                 finished, moved = summary["finishedCases"], heard
             if summary["finishedAt"] is not None:
-                record: JsonObject = await backend.call("get_run", wanted)
+                record: JsonObject = await backend.call(operation, wanted)
                 return record
         except Unavailable:
             if time.monotonic() - heard > _ABSENCE_SECONDS:
@@ -77,7 +83,7 @@ async def wait_for_suite_run(
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 1)
     raise Unavailable(
-        f"the batch {reply['runId']} has finished no case in {_STALL_SECONDS // 60} minutes. "
+        f"the batch {run_id} has finished no case in {_STALL_SECONDS // 60} minutes. "
         "A server started with --no-worker needs an `evalgate worker`."
     )
 
@@ -90,9 +96,9 @@ def raise_problem(record: JsonObject) -> None:
 
 
 async def finished(backend: Backend, reply: JsonObject) -> JsonObject:
-    """A suite run's reply, once the run has ended."""
+    """A suite run's scores once it has ended, in one shape whether or not it was queued."""
     if reply.get("mode") != "batch":
         return reply
-    record = await wait_for_suite_run(backend, reply)
+    record = await _read_once_ended(backend, reply["runId"], "get_scores", lambda count: None)
     raise_problem(record)
     return record

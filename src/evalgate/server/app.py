@@ -38,7 +38,9 @@ def create_app(service: Service, link: OneTimeLink | None = None) -> FastAPI:
         by_path[operation.path][operation.method] = name
     # A fixed segment is tried before a parameter, which would match it too.
     for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
-        app.add_route(path, _endpoint(service, by_path[path]), list(by_path[path]))
+        # A flow's name may hold a slash, which is unquoted before routing.
+        pattern = path.replace("{name}", "{name:path}")
+        app.add_route(pattern, _endpoint(service, by_path[path]), list(by_path[path]))
     Site(service, link).add_to(app)
     return app
 

@@ -1,10 +1,12 @@
 """What every request model shares."""
 
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 
+from evalgate.schema.errors import suggestion
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
 
@@ -25,10 +27,31 @@ def validate(model: type[Request], request: JsonObject) -> JsonObject:
         return model.model_validate(request).model_dump(by_alias=True, exclude_unset=True)
     except ValidationError as error:
         details = [
-            {"path": _path(fault["loc"]), "message": fault["msg"]} for fault in error.errors()[:20]
+            {"path": _path(fault["loc"]), "message": _message(model, fault)}
+            for fault in error.errors()[:20]
         ]
         first = details[0]
         raise Invalid(f"{first['path']}: {first['message']}", details=details) from None
+
+
+def _message(model: type[Request], fault: Mapping[str, Any]) -> str:
+    if fault["type"] != "extra_forbidden":
+        return str(fault["msg"])
+    *parents, key = (part for part in fault["loc"] if isinstance(part, str))
+    for parent in parents:
+        model = next(_models_in(_fields(model)[parent]))
+    return f"unknown key. {suggestion(key, _fields(model))}"
+
+
+def _fields(model: type[Request]) -> dict[str, object]:
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _models_in(annotation: object) -> Iterator[type[Request]]:
+    if isinstance(annotation, type) and issubclass(annotation, Request):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
 
 
 def _path(parts: tuple[int | str, ...]) -> str:
