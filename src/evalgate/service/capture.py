@@ -5,12 +5,12 @@ from sqlalchemy import Connection
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.text import quote, shorten
-from evalgate.service.cases import append
+from evalgate.service.cases import append, free_name
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, read_cases
 from evalgate.service.rebuilding import Conversation, rebuild
 from evalgate.service.saved import case_reply, definitions_lock, find_suite, invalid, suite_graders
-from evalgate.store import cases, run_reads
+from evalgate.store import run_reads
 from evalgate.store.runs import UNFINISHED
 
 _GIVEN = ("expected", "graders", "notes")
@@ -43,8 +43,9 @@ def capture_case(service: Service, caller: Caller, request: JsonObject) -> JsonO
         suite = find_suite(connection, caller.account, request["id"])
         conversation = _conversation(connection, caller.account, run_id)
         fork = _fork(conversation, request.get("forkMessageIndex"))
+        name = request.get("name") or free_name(connection, suite.id, f"Saved from run {run_id}")
         fields = {key: request[key] for key in _GIVEN if key in request} | {
-            "name": request.get("name") or _free_name(connection, suite.id, run_id),
+            "name": name,
             "origin": "saved_from_run",
             "input": {
                 "variables": conversation.variables,
@@ -83,12 +84,3 @@ def _fork(conversation: Conversation, wanted: int | None) -> int:
             "forkMessageIndex", f"it is not the agent's turn there. Choose from: {choices}"
         )
     return wanted
-
-
-def _free_name(connection: Connection, suite_id: str, run_id: str) -> str:
-    """One run may be captured at several points."""
-    name, number = f"Saved from run {run_id}", 1
-    while cases.case_named(connection, suite_id, name):
-        number += 1
-        name = f"Saved from run {run_id} ({number})"
-    return name

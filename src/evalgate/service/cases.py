@@ -1,6 +1,7 @@
 """Adds, edits and deletes cases by id. None of this changes a suite's hash or provenance."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -75,6 +76,12 @@ def append(connection: Connection, suite_id: str, drafts: list[Draft]) -> Sequen
             raise _name_taken(name, f"cases[{index}].name")
         names.add(name)
     return cases.append_cases(connection, suite_id, drafts)
+
+
+def free_name(connection: Connection, suite_id: str, name: str) -> str:
+    """The name, with a number if a case of the suite has it."""
+    names = (name if number == 1 else f"{name} ({number})" for number in count(1))
+    return next(each for each in names if not cases.case_named(connection, suite_id, each))
 
 
 def _find_case(connection: Connection, suite: Row[Any], case_id: str) -> Row[Any]:

@@ -1,6 +1,5 @@
 """The review queue. A proposal is resolved once, and what the model wrote is never changed."""
 
-from itertools import count
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -9,12 +8,12 @@ from evalgate.definitions.fields import inside
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.text import quote
-from evalgate.service.cases import append
+from evalgate.service.cases import append, free_name
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, edited
 from evalgate.service.run_records import timestamp
 from evalgate.service.saved import case_reply, definitions_lock, find_suite, invalid, suite_graders
-from evalgate.store import cases, proposals
+from evalgate.store import proposals
 from evalgate.store.cases import Draft
 
 _PAGE = 50
@@ -45,7 +44,7 @@ def accept_proposal(service: Service, caller: Caller, request: JsonObject) -> Js
         fields = dict(edits)
         # A name that the reviewer chose is theirs to change; the model's is only a suggestion.
         if fields.get("name") in (None, name):
-            fields["name"] = _free_name(connection, suite.id, name)
+            fields["name"] = free_name(connection, suite.id, name)
         with inside("case"):
             # Coverage reads the notes to see that the gap is closed.
             gap = proposal.source_refs.get("instruction")
@@ -106,11 +105,6 @@ def _waiting(connection: Connection, suite: Row[Any], proposal_id: str) -> Row[A
         outcome = "rejected" if proposal.status == "rejected" else "accepted"
         raise Conflict(f"the proposal {proposal.id} is already {outcome}", "PROPOSAL_RESOLVED")
     return proposal
-
-
-def _free_name(connection: Connection, suite_id: str, name: str) -> str:
-    names = (name if number == 1 else f"{name} ({number})" for number in count(1))
-    return next(each for each in names if not cases.case_named(connection, suite_id, each))
 
 
 def _reviewer(caller: Caller) -> str:
