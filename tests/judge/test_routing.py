@@ -128,3 +128,21 @@ def test_decompose_prints_judges_and_stores_nothing(project, provider):
     assert done.stdout.splitlines()[1:] == ['judge("Says \\"hi\\"."),', 'judge("Is brief."),']
     assert not list(project.root.iterdir())
     assert project.cli("decompose", "Says hi.", env=provider.env("google")).code == 3
+
+
+def test_a_judge_flow_that_times_out_gives_no_verdict(project):
+    project.suite("""
+        import asyncio
+
+        async def bot():
+            return "Hello"
+
+        async def slow(**page):
+            await asyncio.Event().wait()
+
+        cases = [Case("a", expect=[judge("Greets.", judge_flow_id="slow")])]
+        suite = define_eval(target=bot, timeout=0.5, cases=cases)
+    """)
+    done = project.gate()
+    assert done.code == 3
+    assert "timed out" in done.output

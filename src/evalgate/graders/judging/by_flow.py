@@ -1,6 +1,7 @@
 """A user's own flow as the judge. One that is miswired abstains, and says what is wrong."""
 
 import dataclasses
+import time
 from contextlib import suppress
 
 from evalgate.graders.base import Judgement
@@ -31,6 +32,7 @@ async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgem
         "expected": page.expected,
         "transcript": page.transcript,
     }
+    started = time.monotonic()
     try:
         target = runtime.resolver.find_target(TargetName("flow", flow_id))
         if target is None:
@@ -43,6 +45,9 @@ async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgem
     if cause := run.undecided or run.outage:
         return Judgement(None, f"{name} gave no verdict: {cause}", usage=run.usage)
     if run.error is not None:
+        # Slowness comes and goes, so it is no sign of miswiring.
+        if time.monotonic() - started >= runtime.timeout:
+            return Judgement(None, f"{name} gave no verdict: {run.error}", usage=run.usage)
         return _miswired(f"{name} failed: {run.error}", run)
     try:
         ruling = read_ruling(run.text, page.transcript)
