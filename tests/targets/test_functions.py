@@ -1,6 +1,7 @@
 """Plain functions as targets and tools: their annotations, and what they record or leave behind."""
 
 import pytest
+from support.provider import Say
 
 from evalgate import define_agent
 
@@ -142,3 +143,40 @@ def test_a_recorded_tool_call_is_counted_or_refused_but_never_missed(project):
         | dict.fromkeys(refused, "errored")
         | dict.fromkeys(no_call, "passed")
     )
+
+
+def test_a_stream_is_graded_as_its_text_or_not_at_all(project):
+    project.suite("""
+        STREAMS = {
+            "events": [{"delta": "ca"}, {"delta": "fé"}],
+            "bytes": [b"caf\\xc3", b"\\xa9"],
+            "mixed": ["ca", None, "fé", {"tokens": 2}],
+        }
+        suite = define_eval(
+            name="s",
+            target=lambda kind: iter(STREAMS[kind]),
+            graders=[not_contains("café")],
+            cases=[Case(kind, variables={"kind": kind}) for kind in STREAMS],
+        )
+    """)
+    done = project.gate()
+    assert done.statuses == {"events": "errored", "bytes": "failed", "mixed": "failed"}
+    assert "Yield the text" in done.cases["events"]["error"]
+
+
+def test_a_pydantic_field_as_a_default_gives_its_value(project, provider):
+    asked = Say(calls=[("search", {"query": "x"}), ("search", {})])
+    provider.script(lambda call: " ".join(call.tool_results) or asked)
+    project.suite("""
+        from pydantic import Field
+
+        def search(query: str = Field(), n: int = Field(3), tags=Field(default_factory=list)):
+            return f"{query} {n} {tags}"
+
+        agent = define_agent(name="a", model="openai:m", tools=[search])
+        expect = [contains("x 3 []"), contains("needs the argument 'query'")]
+        cases = [Case("a", variables={"message": "hi"}, expect=expect)]
+        suite = define_eval(target=agent, cases=cases)
+    """)
+    done = project.gate(env=provider.env("openai"))
+    assert done.code == 0, done.output

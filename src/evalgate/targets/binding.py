@@ -52,10 +52,12 @@ class Binder:
                 value: Any = messages
             elif name in variables:
                 value = self._convert(name, variables[name])
-            elif parameter.default is not _EMPTY:
-                if parameter.kind is parameter.POSITIONAL_ONLY:
-                    args.append(parameter.default)
-                continue
+            elif not is_required(parameter):
+                value = parameter.default
+                if _is_field(value):
+                    value = value.get_default(call_default_factory=True, validated_data={})
+                elif parameter.kind is not parameter.POSITIONAL_ONLY:
+                    continue
             elif name == "messages" and messages is not None:
                 value = messages
             else:
@@ -115,6 +117,17 @@ class Binder:
         return DefinitionError(
             f"{self._name} needs {name!r}, which is not given. {remedy}", path="input.variables"
         )
+
+
+def is_required(parameter: inspect.Parameter) -> bool:
+    default = parameter.default
+    return bool(default.is_required()) if _is_field(default) else default is _EMPTY
+
+
+def _is_field(default: object) -> bool:
+    """`n: int = Field(3)` holds its default, and a plain call would pass the Field itself."""
+    fields = sys.modules.get("pydantic.fields")
+    return isinstance(default, getattr(fields, "FieldInfo", ()))
 
 
 def _validated(adapter: "TypeAdapter[Any]", value: Json) -> Any:

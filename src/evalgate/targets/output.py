@@ -1,5 +1,6 @@
 """Turns what a target returned into the run's output and its text."""
 
+import codecs
 import inspect
 from collections.abc import AsyncIterator, Iterator
 
@@ -34,7 +35,7 @@ async def resolve(trace: Trace, value: object) -> object:
         chunks = _Chunks(trace)
         async for chunk in value:
             chunks.add(chunk)
-        return "".join(chunks.texts)
+        return chunks.joined()
     return await in_thread(drain, trace, value) if isinstance(value, Iterator) else value
 
 
@@ -42,20 +43,39 @@ def drain(trace: Trace, stream: Iterator[object]) -> str:
     chunks = _Chunks(trace)
     for chunk in stream:
         chunks.add(chunk)
-    return "".join(chunks.texts)
+    return chunks.joined()
 
 
 class _Chunks:
     def __init__(self, trace: Trace) -> None:
-        self.texts: list[str] = []
+        self._texts: list[str] = []
         self._trace = trace
         self._size = 0
+        # A chunk of bytes may end inside a character.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._has_text = False
+        self._other_kind = ""
 
     def add(self, chunk: object) -> None:
+        if isinstance(chunk, bytes | bytearray):
+            chunk = self._decoder.decode(chunk)
         if text := output_text(chunk):
-            self.texts.append(text)
+            if isinstance(chunk, str):
+                self._has_text = True
+            else:
+                self._other_kind = type(chunk).__name__
+            self._texts.append(text)
             self._size += utf8_size(text)
         if self._size > MAX_OUTPUT_BYTES:
             self._trace.stop(_TOO_LARGE)
         if self._trace.closed:
             self._trace.stop("the run has ended")
+
+    def joined(self) -> str:
+        # As JSON, a stream's events hold the answer in scraps, where no grader would find it.
+        if len(self._texts) > 1 and not self._has_text:
+            self._trace.stop(
+                f"the target streams {self._other_kind} objects and no text. Yield the text of "
+                "each, or return them as a list."
+            )
+        return "".join(self._texts) + self._decoder.decode(b"", final=True)

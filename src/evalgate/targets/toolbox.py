@@ -12,7 +12,7 @@ from evalgate.schema.jsonvalue import Json, copy_json
 from evalgate.schema.run import ToolCall
 from evalgate.schema.text import quote, shorten
 from evalgate.schema.trace import RunStopped, Trace, describe_exception, snapshot
-from evalgate.targets.binding import Binder
+from evalgate.targets.binding import Binder, is_required
 from evalgate.targets.calling import call_fully
 from evalgate.targets.runtime import Runtime, current_runtime
 from evalgate.targets.tools import already_recorded
@@ -39,7 +39,7 @@ class Implementation:
         for name in self._binder.unused(given, []):
             raise BadCall(f"{self.name} has no parameter {name!r}. {suggestion(name, parameters)}")
         for name, parameter in parameters.items():
-            if name not in given and parameter.default is parameter.empty:
+            if name not in given and is_required(parameter):
                 raise BadCall(f"{self.name} needs the argument {name!r}")
         args, kwargs = self._binder.bind(copy_json(given))
         return functools.partial(self.fn, *args, **kwargs)
