@@ -118,6 +118,12 @@ def is_tool_name(name: str) -> bool:
     return name in _names
 
 
+def is_near_a_tool_name(name: str) -> bool:
+    import difflib
+
+    return bool(difflib.get_close_matches(name, _names, 1, 0.85))
+
+
 @contextmanager
 def already_recorded(fn: object) -> Iterator[None]:
     """For a caller that records the call itself, and still goes through the tool's decorators."""
