@@ -75,6 +75,27 @@ def test_a_remote_reference_is_refused_without_connecting():
             server.accept()
 
 
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"name": "string", "age": "integer"}, "any JSON would fit"),
+        ({"name": "order", "schema": {"type": "object"}}, "any JSON would fit"),
+        ({"type": "object", "require": ["a"]}, 'Did you mean "required"'),
+        ({"properties": {"a": {"items": {"min_length": 2}}}}, 'Did you mean "minLength"'),
+    ],
+)
+def test_a_schema_that_would_check_less_than_it_says_is_refused(schema, message):
+    with pytest.raises(DefinitionError, match=message):
+        g.json_schema(schema)
+
+
+def test_a_schema_may_carry_notes_and_fields_named_like_keywords():
+    field = {"type": "array", "minContains": 0, "example": [], "nullable": True, "x-type": "a"}
+    schema = {"title": "Order", "properties": {"require": field, "item": {"const": {"typo": 1}}}}
+    assert g.json_schema(schema).grade(Run(text='{"require": []}')).passed
+    assert not g.json_schema(schema).grade(Run(text='{"require": 1}')).passed
+
+
 def test_a_schema_that_is_only_a_loop_is_a_grader_error():
     with pytest.raises(GraderError, match="too deep"):
         g.json_schema({"$ref": "#"}).grade(Run(text="1"))

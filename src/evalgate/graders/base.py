@@ -5,7 +5,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform
 
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
@@ -112,6 +112,13 @@ class Grader(ABC):
     def gate(self) -> Self:
         """A copy whose miss fails the case."""
         return self._copy_with(severity="gate")
+
+    def __bool__(self) -> NoReturn:
+        """`a and b` would keep only `b`, and pass without `a` ever being checked."""
+        raise DefinitionError(
+            f"{self.label} is neither true nor false, so `and`, `or` and `not` do not work on it. "
+            "List graders with commas, and all must pass; write other logic as a check()."
+        )
 
     def __repr__(self) -> str:
         return f"{self.label}.soft()" if self.severity == "soft" else self.label

@@ -1,13 +1,23 @@
 """JSON Schema validation that never fetches anything. Slow to import, so loaded on first use."""
 
 import datetime
+import difflib
 import json
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
+from jsonschema import (
+    Draft4Validator,
+    Draft7Validator,
+    Draft201909Validator,
+    Draft202012Validator,
+    FormatChecker,
+    SchemaError,
+    ValidationError,
+    validators,
+)
 from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -20,6 +30,12 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import quote, shorten_middle
 
 _ERRORS_WEIGHED = 50
+
+_DRAFTS = (Draft4Validator, Draft7Validator, Draft201909Validator, Draft202012Validator)
+_CHECKING = {keyword for draft in _DRAFTS for keyword in draft.VALIDATORS}
+# Real keywords that are spelled much like those.
+_OTHERS = {"minContains", "maxContains", "$dynamicAnchor", "$recursiveAnchor"}
+_NOTES = {"title", "description", "default", "examples", "definitions"}
 
 # Named one by one: the library's own set depends on which other packages are installed.
 _OUTPUT_FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
@@ -45,6 +61,7 @@ class Schema:
             raise _invalid(_explain(error)) from None
         root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(schema)
         _refuse_dangling_references(root, Registry().resolver_with_root(root))
+        _refuse_idle_keywords(root)
         timed = validators.extend(draft, {"pattern": _timed_pattern})  # type: ignore[no-untyped-call]
         # With `$schema` left in, a reference to the root would go back to the untimed validator.
         body = {key: value for key, value in schema.items() if key != "$schema"}
@@ -94,6 +111,26 @@ def _refuse_dangling_references(resource: Any, resolver: Any) -> None:
                 ) from None
     for child in resource.subresources():
         _refuse_dangling_references(child, resolver.in_subresource(child))
+
+
+def _refuse_idle_keywords(root: Any) -> None:
+    """JSON Schema ignores a keyword that it does not know, so a slip would check nothing."""
+    keys = {key for key in root.contents if not key.startswith("$")} - _NOTES
+    pending = [root]
+    unknown: set[str] = set()
+    while pending:
+        resource = pending.pop()
+        if isinstance(resource.contents, dict):
+            unknown |= resource.contents.keys() - _CHECKING - _OTHERS
+            pending += resource.subresources()
+    for key in sorted(unknown):
+        if not key.startswith("x-") and (near := difflib.get_close_matches(key, _CHECKING, 1, 0.8)):
+            raise _invalid(f"{quote(key)} is not a keyword. Did you mean {quote(near[0])}?")
+    if keys and _CHECKING.isdisjoint(root.contents):
+        raise _invalid(
+            f"it has no keyword, only {quote(sorted(keys))}, so any JSON would fit. Write it as "
+            '{"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}'
+        )
 
 
 def _timed_pattern(
