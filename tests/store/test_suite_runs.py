@@ -126,6 +126,16 @@ def test_a_key_begins_one_run_and_is_not_for_another_suite(backend):
         backend.start("a", name="another", idempotencyKey="k")
 
 
+def test_a_case_is_finished_with_its_last_repeat(backend):
+    suite_id = backend.ensure(definition("a", "b"))["suiteId"]
+    run_id = backend.start_run(suiteId=suite_id, repeats=2)["runId"]
+    backend.add_results(
+        runId=run_id, results=[result("a"), result("b"), result("b") | {"repeat": 1}]
+    )
+    assert backend.get_run(runId=run_id)["finishedCases"] == 1
+    assert backend.get_run(runId=run_id, summary=True)["finishedCases"] == 1
+
+
 def test_a_result_needs_only_its_case_and_outcomes(backend):
     run_id = backend.start_run(suiteId=backend.ensure(definition("a"))["suiteId"])["runId"]
     outcome = {"graderIndex": 0, "kind": "no_error", "passed": True}

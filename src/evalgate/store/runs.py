@@ -123,9 +123,10 @@ def run_summaries(connection: Connection, suite_run_id: str) -> dict[str, JsonOb
     return _summaries(connection, runs.c.suite_run_id == suite_run_id)
 
 
-def count_finished_cases(connection: Connection, suite_run_id: str) -> int:
-    query = select(func.count(runs.c.case_key.distinct()))
-    return connection.execute(query.where(runs.c.suite_run_id == suite_run_id)).scalar_one()
+def count_finished_cases(connection: Connection, suite_run_id: str, repeats: int) -> int:
+    cases = select(runs.c.case_key).where(runs.c.suite_run_id == suite_run_id)
+    finished = cases.group_by(runs.c.case_key).having(func.count() >= repeats)
+    return connection.execute(select(func.count()).select_from(finished.subquery())).scalar_one()
 
 
 def whole_runs(
