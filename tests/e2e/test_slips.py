@@ -59,3 +59,64 @@ def test_a_report_flag_does_not_swallow_the_next_flag(project):
     done = project.cli("run", "--virtual", "--junit", "--strict")
     assert done.code == 2
     assert "--junit needs a file name" in done.output
+
+
+def test_a_dash_is_not_taken_for_a_file(project):
+    project.suite(PASSING)
+    done = project.cli("run", "--virtual", "--json", "-")
+    assert done.code == 2
+    assert "/dev/stdout" in done.output
+    assert not (project.root / "-").exists()
+
+
+def test_graders_joined_by_and_are_refused(project):
+    project.suite(PASSING.replace("no_error()", 'contains("refund") and no_error()'))
+    done = project.gate()
+    assert done.code == 2
+    assert "List graders with commas" in done.output
+
+
+def test_what_has_no_effect_is_warned_of(project):
+    project.suite("""
+        @tool
+        def refund():
+            return "Rome"
+
+        def bot():
+            return refund()
+
+        graders = [not_called_tool("refnd"), not_called_tool("close_account")]
+        suite = define_eval(
+            target=bot, graders=graders, cases=[Case("capital", expected="Paris", tags=["slow"])]
+        )
+    """)
+    done = project.gate("--exclude-tag", "slwo", env={"EVALGATE_STRCT": "1", "EVALGATE_TEAM": "a"})
+    assert done.code == 0
+    warnings = [line for line in done.stdout.splitlines() if "warning: " in line]
+    wanted = ["mean EVALGATE_STRICT?", "mean 'slow'?", '"refnd"', "expected value of 'capital'"]
+    assert all(text in line for text, line in zip(wanted, warnings, strict=True))
+
+
+def test_a_file_that_discovery_skips_is_told_its_suffix(project):
+    project.suite(PASSING)
+    project.suite(PASSING, "more_evals.py")
+    done = project.gate("more_evals.py")
+    assert done.code == 2
+    assert "must end in _eval.py" in done.output
+
+
+def test_a_suite_file_in_utf_16_is_told_its_remedy(project):
+    (project.root / "smoke_eval.py").write_text("import evalgate", encoding="utf-16")
+    done = project.gate()
+    assert done.code == 2
+    assert "save it again as UTF-8" in done.output
+
+
+def test_the_db_flag_beats_a_url_setting_and_clashes_with_the_url_flag(project):
+    project.suite(PASSING)
+    flag, url = ("--db", "sqlite:///own.db"), "not an address"
+    assert project.gate(*flag, stored=True, env={"EVALGATE_URL": url}).code == 0
+    assert (project.root / "own.db").exists()
+    both = project.gate(*flag, "--url", url, stored=True)
+    assert both.code == 2
+    assert "--db has no effect with --url" in both.output

@@ -150,6 +150,8 @@ def _load_failure(workspace: Workspace, error: BaseException) -> str:
         return f"It did not load{at}: {cause}"
     if isinstance(error, ModuleNotFoundError):
         cause += ". Install it where evalgate runs, or check its name and folder."
+    if isinstance(error, SyntaxError | ValueError) and "null bytes" in cause:
+        cause += ". If the file was saved as UTF-16, save it again as UTF-8."
     if isinstance(error, SystemExit):
         cause = f'it {cause} when imported. Put that under `if __name__ == "__main__":`.'
     return f"It did not load: {cause}\n{user_traceback(error)}".rstrip()

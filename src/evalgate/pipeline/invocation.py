@@ -15,7 +15,7 @@ from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.scorers import run_scorers
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
-from evalgate.pipeline.settings import Settings
+from evalgate.pipeline.settings import Settings, misspelt_variables
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
 
@@ -44,7 +44,8 @@ class Invocation:
                     settings.root, settings.folder, settings.apps, settings.exclude
                 )
                 results.problems += workspace.problems
-                for warning in workspace.warnings:
+                idle = [] if results.problems else self._selection.idle_exclusions(workspace)
+                for warning in (*misspelt_variables(), *workspace.warnings, *idle):
                     self._observer.warn(warning)
                 if not results.problems and not session.interrupted:
                     session.run(self._plan_and_run(workspace, metering))

@@ -36,6 +36,10 @@ class Selection:
             if text and (typed := (self.typed_in or workspace.folder) / text).exists():
                 paths.add(workspace.relative(typed.resolve()))
             matched = {f.suite.name for f in found if f.suite.name == text or _under(f, paths)}
+            if not matched and text.endswith(".py") and not text.endswith(SUFFIX):
+                raise ConfigError(
+                    f"{text} is not a suite file, {NOTHING} for it. Its name must end in {SUFFIX}."
+                )
             if not matched:
                 known = {
                     name for f in found for name in (f.suite.name, f.file.removesuffix(SUFFIX))
@@ -64,6 +68,17 @@ class Selection:
         return lambda suite, case, tags: (
             (suite in names or not self.filters) and wanted.admits(case, tags)
         )
+
+    def idle_exclusions(self, workspace: Workspace) -> list[str]:
+        """Only a warning: a pipeline may exclude a tag that no case has yet."""
+        if not self.exclude_tags:
+            return []
+        known = {tag for f in workspace.suites for case in f.suite.cases for tag in case.tags}
+        return [
+            f"--exclude-tag {tag} excludes nothing: no case has that tag. {suggestion(tag, known)}"
+            for tag in self.exclude_tags
+            if tag not in known
+        ]
 
     def require_matches(self, suites: Sequence[Sequence[SuiteCase]]) -> None:
         if self.tags:

@@ -13,6 +13,7 @@ from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.limits import MAX_REPEATS
 from evalgate.schema.secrets import learn_secrets
 
+_PREFIX = "EVALGATE_"
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTH |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -166,6 +167,10 @@ def load_settings(cwd: Path | None, **flags: Any) -> Settings:
                 f"{origin} must be {_FIELDS[name]['wanted']}; got {value!r}"
             ) from None
     _settle_recordings(values, root, given)
+    if "db" in given:
+        if "url" in given:
+            raise ConfigError("--db has no effect with --url: the server has its own store.")
+        values.pop("url", None)
     return Settings(folder, root, frozenset(given), **values)
 
 
@@ -187,6 +192,21 @@ def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, A
     values.pop("replay" if name == "record" else "record", None)
     is_typed = name in flags or name in _from_environment()
     values[name] = os.path.abspath((Path.cwd() if is_typed else root) / values[name])
+
+
+def misspelt_variables() -> list[str]:
+    """Only warnings, and only of near misses: other programs may use the prefix too."""
+    known = [*map(str.upper, _FIELDS), "API_KEY"]
+    given = [name[len(_PREFIX) :] for name in os.environ if name.startswith(_PREFIX)]
+    if not (unknown := sorted(set(given).difference(known))):
+        return []
+    from difflib import get_close_matches
+
+    return [
+        f"{_PREFIX}{name} is not a setting, and is ignored. Did you mean {_PREFIX}{near}?"
+        for name in unknown
+        for near in get_close_matches(name, known, 1, 0.8)
+    ]
 
 
 def peek_settings(cwd: Path | None) -> dict[str, Any]:
@@ -212,7 +232,7 @@ def _layered(root: Path, flags: dict[str, Any]) -> dict[str, tuple[Any, str]]:
 
 
 def _from_environment() -> dict[str, tuple[Any, str]]:
-    variables = {name: f"EVALGATE_{name.upper()}" for name in _FIELDS}
+    variables = {name: _PREFIX + name.upper() for name in _FIELDS}
     return {name: (os.environ[v], v) for name, v in variables.items() if os.environ.get(v)}
 
 

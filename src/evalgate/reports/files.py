@@ -72,6 +72,8 @@ class ReportFiles:
             owner = owners.setdefault(destination.path, kind)
             if path.name.startswith("--"):
                 self._faults.append(f"--{kind} needs a file name, and was followed by {path.name}.")
+            elif path.name == "-":
+                self._faults.append(f"--{kind} needs a file name; standard output is /dev/stdout.")
             elif not destination.is_stream and _is_an_input(destination.path):
                 self._faults.append(
                     f"--{kind} writes a report, and would replace {path}, which is not one. "

@@ -73,7 +73,7 @@ def plan_suite(
         grader.prepare(runtime)
     if any(map(_is_unbound, graders.values())):
         entries = [_bind_checks(entry, catalog) for entry in entries]
-    warnings = doubts(suite, entries, target, runtime, [*unused], repeats)
+    warnings = doubts(suite, entries, graders.values(), target, runtime, [*unused], repeats)
     limit = min(concurrency, suite.concurrency or concurrency)
     return Plan(suite, target, entries, runtime, limit, repeats or suite.repeats, warnings)
 

@@ -135,8 +135,9 @@ class Store:
 
     def _unavailable(self, cause: str, remedy: str) -> Unavailable:
         cause = shorten(" ".join(cause.split()), 400)
+        stop = "" if cause.endswith((".", "?", "…")) else "."
         return Unavailable(
-            f"the store {self.label} cannot be used: {cause}. {remedy}; "
+            f"the store {self.label} cannot be used: {cause}{stop} {remedy}; "
             "`evalgate run --virtual` needs no store."
         )
 
