@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -148,6 +148,11 @@ class _LenientConverter(_Converter):
     def foreign(self, value: Any, depth: int) -> Json:
         if isinstance(value, Coroutine):
             raise DefinitionError(f"{self.where} holds a coroutine: put `await` before that call")
+        if isinstance(value, Iterator | AsyncIterator):
+            raise DefinitionError(
+                f"{self.where} holds a {type(value).__name__} that was never read: "
+                "join its chunks, or make it a list"
+            )
         if isinstance(value, bytes | bytearray):
             return value.decode(errors="replace")
         if isinstance(value, set | frozenset):
