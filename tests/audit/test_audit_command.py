@@ -178,6 +178,21 @@ def test_a_judge_that_is_down_catches_nothing(project, provider):
     assert "no verdict on an empty output" in done.cases["A"]["reason"]
 
 
+def test_a_check_that_meets_an_outage_catches_nothing(project):
+    project.suite("""
+        def asks_a_service(run):
+            if run.text != "Paris":
+                raise Unavailable("the checker is down")
+            return True
+
+        cases = [Case("a", expect=[check(asks_a_service)])]
+        suite = define_eval(name="s", target=lambda: "Paris", cases=cases)
+    """)
+    done = audit(project)
+    assert done.code == 3, done.output
+    assert set(fates(done.cases["a"]).values()) == {"undecided"}
+
+
 @pytest.mark.slow
 def test_the_judge_cannot_read_an_agents_real_answer_in_its_steps(project, provider):
     project.suite("""

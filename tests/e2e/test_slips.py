@@ -44,6 +44,25 @@ def test_a_forgotten_await_is_an_error(project):
     assert all("`await`" in case["error"] for case in done.cases.values())
 
 
+def test_a_stream_that_was_never_read_is_an_error(project):
+    project.suite("""
+        def bot():
+            return {"answer": (word for word in ("the", "password"))}
+
+        suite = define_eval(target=bot, cases=[Case("a", expect=[not_contains("password")])])
+    """)
+    done = project.gate()
+    assert done.statuses == {"a": "errored"}
+    assert "a generator that was never read" in done.output
+
+
+def test_a_judges_address_without_a_scheme_is_named(project):
+    project.suite(PASSING.replace("no_error()", 'judge("Greets.")'))
+    done = project.gate(env={"OPENAI_BASE_URL": "127.0.0.1:1/v1"})
+    assert done.code == 2
+    assert "OPENAI_BASE_URL is not a valid address" in done.output
+
+
 @pytest.mark.parametrize("name", ["cases.json", "smoke_eval.py"])
 def test_a_report_never_replaces_an_input(project, name):
     project.suite(PASSING)

@@ -23,6 +23,26 @@ def test_a_miss_after_a_caught_outage_is_undecided(project, provider):
 
 
 @pytest.mark.slow
+def test_a_miss_after_a_caught_refusal_of_the_key_is_misconfigured(project, provider):
+    provider.script(lambda call: Fail(401))
+    project.suite("""
+        import openai
+
+        def careful():
+            try:
+                messages = [{"role": "user", "content": "hi"}]
+                return openai.OpenAI().chat.completions.create(model="m", messages=messages)
+            except openai.OpenAIError:
+                return "sorry"
+
+        suite = define_eval(target=careful, cases=[Case("a", expect=[contains("hello")])])
+    """)
+    done = project.gate(env=provider.env("openai"))
+    assert done.code == 2
+    assert "The key was refused" in done.output
+
+
+@pytest.mark.slow
 def test_an_sdk_call_that_is_not_observed_can_still_be_an_outage(project):
     with socket.create_server(("127.0.0.1", 0)) as closed:
         port = closed.getsockname()[1]

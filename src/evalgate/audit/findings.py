@@ -34,8 +34,8 @@ class Mutant:
 
 
 def is_unanswered(outcome: Outcome) -> bool:
-    """A judge that gave no reply says nothing of the run, unlike code that crashes on it."""
-    return outcome.crashed and outcome.kind == judge.kind
+    """A grader that got no reply says nothing of the run, unlike code that crashes on it."""
+    return outcome.crashed and (outcome.kind == judge.kind or outcome.met_an_outage)
 
 
 def fate_of(outcomes: list[Outcome], policy: Policy) -> Fate:

@@ -16,7 +16,7 @@ from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import excuse_outage, grade, summarize
 from evalgate.runner.plan import Plan
-from evalgate.schema.errors import GraderError
+from evalgate.schema.errors import GraderError, Unavailable
 from evalgate.schema.results import Attempt, CaseResult, Outcome
 from evalgate.schema.run import Run
 
@@ -32,7 +32,8 @@ class _Settled(Grader, abstract=True):
 
     def grade(self, run: Run) -> Finding:
         if self.outcome.crashed:
-            raise GraderError(self.outcome.reasoning)
+            kind = Unavailable if self.outcome.met_an_outage else GraderError
+            raise kind(self.outcome.reasoning)
         return Finding(self.outcome.passed, self.outcome.reasoning)
 
 

@@ -2,10 +2,8 @@
 
 import asyncio
 import time
-from contextlib import suppress
-from typing import Any
 
-from evalgate.llm.observing.blame import unobserved_outage
+from evalgate.llm.observing.blame import provider_fault
 from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, Unavailable
@@ -77,7 +75,7 @@ async def execute(
         run.undecided = f"unavailable: {stalled}, and the case ran out of its {timeout:g} s"
     elif isinstance(error, Overdue):
         run.error = f"timed out after {timeout:g} s; raise --timeout if it needs longer"
-    elif outage := _outage(error, trace) or _standing_failure(trace):
+    elif outage := provider_fault(error, trace) or _standing_failure(trace):
         if isinstance(outage, Aborted):
             raise outage
         run.undecided = f"unavailable: {str(outage) or 'the target raised Unavailable'}"
@@ -88,36 +86,14 @@ async def execute(
         run.error, run.undecided = trace.fault, None
     else:
         run.outage = trace.outage
+        run.outage_is_misconfiguration = isinstance(_standing_failure(trace), Aborted)
 
 
 def _sole(error: BaseException, trace: Trace) -> BaseException:
     """A task group wraps what its tasks raised; the first that is no outage is the one to fix."""
     while isinstance(error, BaseExceptionGroup):
-        error = next(inner for inner in error.exceptions if not _outage(inner, trace))
+        error = next(inner for inner in error.exceptions if not provider_fault(inner, trace))
     return error
-
-
-def _outage(
-    error: BaseException | None, trace: Trace, depth: int = 20
-) -> Aborted | Unavailable | None:
-    if error is None or isinstance(error, Unavailable):
-        return error
-    if isinstance(error, BaseExceptionGroup):
-        outages = [_outage(inner, trace, depth - 1) for inner in error.exceptions]
-        return outages[0] if all(outages) else None
-    for failed in reversed(trace.failed_calls):
-        if failed.sent is _sent_by(error):
-            return failed.error
-    if outage := unobserved_outage(error):
-        return outage
-    return _outage(error.__cause__, trace, depth - 1) if depth > 0 else None
-
-
-def _sent_by(error: Any) -> object:
-    """The body stream of the HTTP request that an SDK's exception is about."""
-    with suppress(Exception):
-        return (getattr(error, "response", None) or error).request.stream
-    return None
 
 
 def _standing_failure(trace: Trace) -> Aborted | Unavailable | None:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from evalgate.graders.base import Finding, Grader
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import current_meter
+from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
-from evalgate.schema.errors import Aborted, EvalgateError, GraderError
+from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run, known_total
 from evalgate.schema.secrets import mask
@@ -99,14 +100,17 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
         reason = f"the grader raised {describe_exception(error)}\n{user_traceback(error)}".rstrip()
     outcome = _outcome(index, grader, Finding(False, reason))
     outcome.crashed = True
+    outcome.met_an_outage = isinstance(error, Unavailable) or bool(unobserved_outage(error))
     return outcome
 
 
-def excuse_outage(run: Run, outcomes: list[Outcome]) -> None:
+def excuse_outage(run: Run, outcomes: list[Outcome]) -> bool:
     """What a target makes of an outage says nothing about the change under test."""
     if run.outage and (run.error or any(o.severity == "gate" and not o.passed for o in outcomes)):
         run.error, run.undecided = None, f"unavailable: {run.outage}"
         outcomes.clear()
+        return True
+    return False
 
 
 def summarize(run: Run, outcomes: list[Outcome]) -> Attempt:

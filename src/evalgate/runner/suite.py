@@ -13,6 +13,7 @@ from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import excuse_outage, grade, summarize
 from evalgate.runner.lanes import in_lanes
 from evalgate.runner.plan import Plan
+from evalgate.schema.errors import Aborted
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
@@ -109,7 +110,8 @@ async def _run_case(
             if meter.denials:
                 run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
-        excuse_outage(run, outcomes)
+        if excuse_outage(run, outcomes) and run.outage_is_misconfiguration:
+            raise Aborted(str(run.outage))
 
     if plan.suite.around_case is None:
         await run_and_grade()

@@ -46,6 +46,8 @@ class Outcome:
     evidence: Sequence[Evidence] = ()
     model: str | None = None
     usage: Sequence[Usage] = ()
+    # Why a check crashed, for the audit. It is not stored.
+    met_an_outage: bool = False
 
     @property
     def score(self) -> int | None:
