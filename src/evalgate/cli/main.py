@@ -39,11 +39,15 @@ def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
     import typer
 
     from evalgate.cli.app import command_for
+    from evalgate.cli.output import echo_error
 
     try:
         code = command_for(arguments).main(arguments, standalone_mode=False)
         return int(code or 0)
     except typer.TyperException as error:
+        if not arguments:  # The message is the help.
+            echo_error(error.format_message())
+            return ExitCode.MISCONFIGURED
         context = getattr(error, "ctx", None)
         hint = f"\nSee `{context.command_path} --help`." if context else ""
         return _fail(reports, error.format_message() + hint, ExitCode.MISCONFIGURED)

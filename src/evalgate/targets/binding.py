@@ -110,7 +110,7 @@ class Binder:
 
     def _missing(self, name: str, variables: JsonObject) -> DefinitionError:
         spare = [given for given in variables if given not in self.parameters]
-        remedy = f"Add variables={{{quote(name)}: ...}}, or give the parameter a default."
+        remedy = f"Add {quote(name)} to the variables or input, or give the parameter a default."
         if spare:
             wanted = suggestion(spare[0], self.parameters)
             remedy += f" It has {spare[0]!r}, which nothing takes. {wanted}"

@@ -35,6 +35,8 @@ def validate(model: type[Request], request: JsonObject) -> JsonObject:
 
 
 def _message(model: type[Request], fault: Mapping[str, Any]) -> str:
+    if fault["type"].startswith("datetime_"):
+        return "it must be an ISO 8601 time, such as 2030-01-31 or 2030-01-31T09:00:00Z"
     if fault["type"] != "extra_forbidden":
         return str(fault["msg"])
     *parents, key = (part for part in fault["loc"] if isinstance(part, str))
