@@ -105,9 +105,8 @@ def _commands(path, command):
 def _routes():
     for route in create_app(service=None).routes:
         if not route.path.startswith("/static/"):
-            yield from (
-                f"route {route.path} {verb}" for verb in {*(route.methods or ["GET"])} - {"HEAD"}
-            )
+            verbs = {*(route.methods or ["GET"])} - {"HEAD"}
+            yield from (f"route {route.path_format} {verb}" for verb in verbs)
 
 
 if __name__ == "__main__":
