@@ -222,3 +222,41 @@ def test_a_secret_is_graded_whole_and_then_appears_nowhere(project):
     assert secret not in done.output
     written = [path for path in project.root.rglob("*") if path.is_file() and path != dotenv]
     assert [path.name for path in written if secret.encode() in path.read_bytes()] == []
+
+
+def test_calls_that_hang_amid_quick_ones_hold_up_no_other(project):
+    project.suite("""
+        import threading
+
+        def bot(n):
+            if n % 150 == 149:
+                threading.Event().wait()
+            return "ok"
+
+        cases = [Case(str(n), variables={"n": n}) for n in range(600)]
+        suite = define_eval(target=bot, graders=[contains("ok")], cases=cases, timeout=2)
+    """)
+    missed = {
+        name: status for name, status in project.gate().statuses.items() if status != "passed"
+    }
+    assert missed == dict.fromkeys(("149", "299", "449", "599"), "errored")
+
+
+def test_each_suite_keeps_its_own_timeout(project):
+    project.suite("""
+        import asyncio
+
+        async def bot(seconds):
+            await asyncio.sleep(seconds)
+
+        suites = [
+            define_eval(name=name, target=bot, timeout=timeout, graders=[no_error()],
+                        cases=[Case(name, variables={"seconds": seconds})])
+            for name, timeout, seconds in [
+                ("long", 1000, 0), ("short", 0.1, 1000), ("unused", 0.5, 0),
+                ("outlasts", 1000, 0.6), ("short again", 0.1, 1000),
+            ]
+        ]
+    """)
+    statuses = project.gate().statuses
+    assert [name for name in statuses if statuses[name] != "passed"] == ["short", "short again"]

@@ -1,13 +1,15 @@
 """Timeouts that hold whatever the timed code does: block, ignore cancellation, or never end."""
 
 import asyncio
+import math
 import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 _TICK = 0.1
 
@@ -22,20 +24,11 @@ class Ending(NamedTuple):
 
 
 class _Deadline:
-    __slots__ = ("ended", "expires", "timer")
+    __slots__ = ("ended", "expires")
 
-    def __init__(self, seconds: float) -> None:
-        loop = asyncio.get_running_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
         self.ended: asyncio.Future[Ending] = loop.create_future()
         self.expires = time.monotonic() + seconds
-        self.timer = loop.call_later(seconds, self._ring)
-
-    def _ring(self) -> None:
-        remaining = self.expires - time.monotonic()
-        if remaining > 0:
-            self.timer = self.ended.get_loop().call_later(remaining, self._ring)
-        elif not self.ended.done():
-            self.ended.set_result(Ending(error=Overdue()))
 
     async def watch(self, work: Callable[[], Awaitable[Any]]) -> None:
         _current.set(self)
@@ -51,20 +44,57 @@ class _Deadline:
             self.ended.set_result(ending)
 
 
+class _Alarm:
+    """One timer for all of a loop's deadlines, since hardly any is ever reached."""
+
+    def __init__(self) -> None:
+        self.running: set[_Deadline] = set()
+        self._rings_at = math.inf
+
+    def add(self, deadline: _Deadline) -> None:
+        self.running.add(deadline)
+        if deadline.expires < self._rings_at:
+            self._set(deadline.expires)
+
+    def _set(self, moment: float) -> None:
+        # In a context of its own, or it would keep the case that set it alive.
+        asyncio.get_running_loop().call_later(
+            moment - time.monotonic(), self._ring, moment, context=Context()
+        )
+        self._rings_at = moment
+
+    def _ring(self, moment: float) -> None:
+        if moment != self._rings_at:
+            return
+        self._rings_at, now = math.inf, time.monotonic()
+        later = []
+        for deadline in self.running:
+            if deadline.expires > now:
+                later.append(deadline.expires)
+            elif not deadline.ended.done():
+                deadline.ended.set_result(Ending(error=Overdue()))
+        if later:
+            self._set(min(later))
+
+
 _current: ContextVar[_Deadline | None] = ContextVar("evalgate_deadline", default=None)
-_running: set[_Deadline] = set()
+_alarms: WeakKeyDictionary[asyncio.AbstractEventLoop, _Alarm] = WeakKeyDictionary()
+
+
+def _alarm_of(loop: asyncio.AbstractEventLoop) -> _Alarm:
+    return _alarms.get(loop) or _alarms.setdefault(loop, _Alarm())
 
 
 async def within(seconds: float, work: Callable[[], Awaitable[Any]]) -> Ending:
     """Runs `work` in a task of its own, which is abandoned rather than awaited when overdue."""
-    deadline = _Deadline(seconds)
-    _running.add(deadline)
-    task = asyncio.create_task(deadline.watch(work))
+    loop = asyncio.get_running_loop()
+    alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
+    alarm.add(deadline)
+    task = loop.create_task(deadline.watch(work))
     try:
         return await deadline.ended
     finally:
-        _running.discard(deadline)
-        deadline.timer.cancel()
+        alarm.running.discard(deadline)
         task.cancel()
 
 
@@ -83,6 +113,7 @@ def breaking_stalls(
     last_beat = time.monotonic()
     finished = threading.Event()
     main = threading.get_ident()
+    running = _alarm_of(loop).running
 
     def beat() -> None:
         nonlocal last_beat
@@ -97,7 +128,7 @@ def breaking_stalls(
 
     def on_stall(number: int, frame: object) -> None:
         culprit = _current.get()
-        for deadline in tuple(_running):
+        for deadline in tuple(running):
             if deadline is not culprit:
                 deadline.expires += _TICK
         overdue = culprit is not None and (stopping() or time.monotonic() > culprit.expires)

@@ -2,14 +2,16 @@
 
 import asyncio
 import inspect
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from functools import lru_cache
 
-from evalgate.graders.base import Finding, Grader
+from evalgate.graders.base import PASSED, Finding, Grader
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
+from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run, known_total
 from evalgate.schema.secrets import mask
@@ -26,11 +28,11 @@ async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Out
     """Checks go first, so that the judges can be told their results. Raises only Aborted."""
     if run.undecided:
         return []
-    checks = [
-        await _check(index, grader, run, timeout)
-        for index, grader in enumerate(graders)
-        if type(grader) is not judge
-    ]
+    checks = []
+    for index, grader in enumerate(graders):
+        if type(grader) is not judge:
+            outcome = _check(index, grader, run, timeout)
+            checks.append(outcome if isinstance(outcome, Outcome) else await outcome)
     if len(checks) == len(graders):
         return checks
     judging = [
@@ -60,30 +62,38 @@ async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> 
     return outcome
 
 
-async def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome:
-    error: BaseException | None = None
+def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome | Awaitable[Outcome]:
     try:
         finding = grader.grade(run)
-    except Exception as raised:
-        error = raised
-    else:
-        if not isinstance(finding, Finding):
-            pending = finding
-            if run.error and inspect.iscoroutine(pending):
-                pending.close()
-                finding = _NOT_GRADED
-            else:
-                meter = current_meter()
-                denied = len(meter.denials) if meter else 0
-                finding, error = await within(timeout, lambda: pending)
-                if meter and len(meter.denials) > denied:
-                    error = meter.denials[-1]
+    except Exception as error:
+        return _crash(index, grader, error)
+    if finding is PASSED:
+        return _plain_pass(index, grader)
+    if isinstance(finding, Finding):
+        return _outcome(index, grader, finding)
+    if run.error and inspect.iscoroutine(finding):
+        finding.close()
+        return _outcome(index, grader, _NOT_GRADED)
+    return _await_check(index, grader, finding, timeout)
+
+
+async def _await_check(
+    index: int, grader: Grader, pending: Awaitable[object], timeout: float
+) -> Outcome:
+    meter = current_meter()
+    denied = len(meter.denials) if meter else 0
+    finding, error = await within(timeout, lambda: pending)
+    if meter and len(meter.denials) > denied:
+        error = meter.denials[-1]
     if isinstance(error, Overdue):
         error = GraderError(f"the grader did not finish within {timeout:g} s")
-    if error is not None:
-        return _crash(index, grader, error)
-    assert isinstance(finding, Finding)
-    return _outcome(index, grader, finding)
+    return _outcome(index, grader, finding) if error is None else _crash(index, grader, error)
+
+
+@lru_cache(maxsize=MAX_GRADERS)
+def _plain_pass(index: int, grader: Grader) -> Outcome:
+    """One object for every case of a suite, so it must not be changed."""
+    return _outcome(index, grader, PASSED)
 
 
 def _outcome(index: int, grader: Grader, finding: Finding) -> Outcome:

@@ -1,7 +1,10 @@
 """Bounded concurrency over work that is made only as it is taken."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Iterable
+
+_PAUSE_EVERY_SECONDS = 0.02
 
 
 async def in_lanes(work: Iterable[Awaitable[None]], width: int) -> None:
@@ -9,10 +12,13 @@ async def in_lanes(work: Iterable[Awaitable[None]], width: int) -> None:
     pending = iter(work)
 
     async def take() -> None:
+        pause_at = 0.0
         for item in pending:
             await item
             # Work may never wait, and a signal is acted on only between waits.
-            await asyncio.sleep(0)
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
 
     lanes = [asyncio.create_task(take()) for _ in range(width)]
     try:

@@ -25,8 +25,12 @@ class Expected:
     facts: list[str] | None = None
 
     def to_wire(self) -> JsonObject:
-        parts = {"text": self.text, "json": self.json, "facts": self.facts}
-        return {key: value for key, value in parts.items() if value is not None}
+        wire: JsonObject = {} if self.text is None else {"text": self.text}
+        if self.json is not None:
+            wire["json"] = self.json
+        if self.facts is not None:
+            wire["facts"] = self.facts
+        return wire
 
 
 @dataclass(slots=True)
@@ -137,12 +141,10 @@ class Run:
 
     @property
     def expected(self) -> Json:
-        if self.expectation is None:
-            return None
-        parts = self.expectation.to_wire()
-        if len(parts) == 1 and "facts" not in parts:
-            return next(iter(parts.values()))
-        return self.expectation
+        given = self.expectation
+        if given is None or given.facts is not None or (given.text is None) == (given.json is None):
+            return given
+        return given.json if given.text is None else given.text
 
     @property
     def tokens(self) -> int | None:

@@ -6,6 +6,7 @@ import functools
 import os
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ _Job = tuple[Callable[[], Any], _Future]
 _WORKER = "evalgate-worker"
 # How long a call may wait behind another before it gets a thread of its own.
 _PATIENCE_SECONDS = 0.001
+# After this many quick shifts in a row, the loop expects another.
+_QUICK_STREAK = 3
 
 
 class Worker:
@@ -39,51 +42,79 @@ class Worker:
             self._errands.get()()
 
 
+class _Shift:
+    """One thread's turn at the backlog. The loop may wait a moment for its end."""
+
+    __slots__ = ("ended", "is_awaited", "started")
+
+    def __init__(self, is_awaited: bool) -> None:
+        self.is_awaited = is_awaited
+        self.started = time.monotonic()
+        self.ended = threading.Lock()
+        self.ended.acquire()
+
+
 class _Backlog:
     """One loop's calls. Waking a thread costs more than a quick call, so those share one."""
 
     def __init__(self) -> None:
         self._jobs: deque[_Job] = deque()
         self._endings: deque[tuple[_Future, Any]] = deque()
+        self._is_due = False
         self._timer: asyncio.TimerHandle | None = None
+        self._quick_shifts = 0
 
     def add(self, job: _Job) -> None:
         self._jobs.append(job)
-        loop = job[1].get_loop()
-        # In a context of their own: they serve every case, not the one that happened to ask.
-        if len(self._jobs) == 1:
-            loop.call_soon(self._hire, context=contextvars.Context())
-        if self._timer is None:
-            self._timer = loop.call_later(
-                _PATIENCE_SECONDS, self._spread, context=contextvars.Context()
-            )
+        if not self._is_due:
+            self._is_due = True
+            # In a context of its own: it serves every case, not the one that happened to ask.
+            job[1].get_loop().call_soon(self._start, context=contextvars.Context())
+
+    def _start(self) -> None:
+        self._is_due = False
+        # Being woken through the loop's socket takes several times as long as quick calls do.
+        shift = _Shift(is_awaited=self._quick_shifts >= _QUICK_STREAK)
+        if self._hire(shift) and shift.is_awaited:
+            if not shift.ended.acquire(timeout=_PATIENCE_SECONDS):
+                self._quick_shifts = 0
+            shift.is_awaited = False
+        if self._jobs and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._spread)
+        self._deliver()
 
     def _take(self) -> _Job | None:
-        with suppress(IndexError):
+        try:
             return self._jobs.popleft()
-        return None
+        except IndexError:
+            return None
 
-    def _hire(self) -> bool:
+    def _hire(self, shift: _Shift) -> bool:
         if job := self._take():
             worker = _idle_worker()
-            worker.start(functools.partial(self._work, worker, job))
+            worker.start(functools.partial(self._work, worker, job, shift))
         return job is not None
 
     def _spread(self) -> None:
         self._timer = None
-        while self._hire():
+        while self._hire(_Shift(is_awaited=False)):
             pass
         self._deliver()
 
-    def _work(self, worker: Worker, job: _Job | None) -> None:
-        # While a job waits, so does the timer, which delivers if this thread gets stuck.
+    def _work(self, worker: Worker, job: _Job | None, shift: _Shift) -> None:
+        # While a job waits, so does `_start` or the timer, which delivers if this thread sticks.
         while job is not None:
             call, future = job
             if not future.done():
                 self._endings.append((future, _perform(call)))
             job = self._take()
+        was_quick = time.monotonic() - shift.started < _PATIENCE_SECONDS
+        self._quick_shifts = self._quick_shifts + 1 if was_quick else 0
         _idle.append(worker)
-        _wake(future, self._deliver)
+        if shift.is_awaited:
+            shift.ended.release()
+        else:
+            _wake(future, self._deliver)
 
     def _deliver(self) -> None:
         while self._endings:
