@@ -66,6 +66,38 @@ stubbed = define_eval(
     assert real_calls(project) == ["real-9"]
 
 
+def test_a_generator_yields_its_mock(project):
+    project.suite(
+        TOOL
+        + """
+from collections.abc import AsyncIterator
+
+@tool
+def words():
+    yield refund(1).state
+
+@tool
+async def orders() -> AsyncIterator[Order]:
+    yield refund(2)
+
+async def shop():
+    return [*words(), *[order.state async for order in orders()]]
+
+def case(name, text, found, expected):
+    mocks = [{"toolName": "words", "output": text}, {"toolName": "orders", "output": found}]
+    return Case(name, tool_mocks=mocks, expected=expected, expect=[matches_expected()])
+
+suite = define_eval(target=shop, recorded_tool_mode="continue", cases=[
+    case("lists", ["a", "b"], [{"state": "c"}, {"state": "d"}], ["a", "b", "c", "d"]),
+    case("one value", "ab", {"state": "c"}, ["ab", "c"]),
+])
+"""
+    )
+    done = project.gate()
+    assert done.statuses == {"lists": "passed", "one value": "passed"}, done.output
+    assert real_calls(project) == []
+
+
 def test_no_escape_by_outliving_the_run_or_through_an_older_thread(project):
     project.suite(
         TOOL

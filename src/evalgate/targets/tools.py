@@ -2,16 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, cast, get_args, overload
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import place
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
 from evalgate.schema.trace import Trace, current_trace, describe_exception, snapshot
 from evalgate.targets.binding import Binder, type_adapter
@@ -36,10 +36,16 @@ class Tool:
     fn: Callable[..., Any]
     signature: inspect.Signature
 
+    @property
+    def streams(self) -> bool:
+        return inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn)
+
     @functools.cached_property
     def result_adapter(self) -> Any:
         """Makes a mock's JSON into the models or dataclasses that callers expect, if they do."""
         returns = Binder(self.fn, self.name).annotations.get("return")
+        if self.streams:
+            returns = next(iter(get_args(returns)), None)
         return type_adapter(returns) if holds_records(returns) else None
 
     def begin(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
@@ -157,6 +163,13 @@ class _Recording:
     def mocked(self, spec: Tool) -> Any:
         assert self.trace.mocks is not None
         output = self.returned(self.trace.mocks.serve(self.trace, self.call))
+        if not spec.streams:
+            return self._converted(spec, output)
+        given = output if isinstance(output, list) else [output]
+        chunks = [self._converted(spec, chunk) for chunk in given]
+        return _async_stream(chunks) if inspect.isasyncgenfunction(spec.fn) else _stream(chunks)
+
+    def _converted(self, spec: Tool, output: Json) -> Any:
         if output is STUB or spec.result_adapter is None:
             return output
         from pydantic import ValidationError
@@ -173,3 +186,12 @@ class _Recording:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
             self.trace.end(self.call, error=describe_exception(error))
+
+
+def _stream(chunks: list[Any]) -> Iterator[Any]:
+    yield from chunks
+
+
+async def _async_stream(chunks: list[Any]) -> AsyncIterator[Any]:
+    for chunk in chunks:
+        yield chunk
