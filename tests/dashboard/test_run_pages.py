@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)> {{ 2+2 }}"
 APP = """
 import asyncio
-from evalgate import flow, tool
+from evalgate import define_agent, flow, tool
 
 @tool
 def lookup(order: str):
@@ -37,6 +37,8 @@ async def broken(ctx):
 @flow("quick")
 async def quick(ctx):
     return "done"
+
+clerk = define_agent(name="clerk", model="openai:big", system_prompt="Help.")
 """
 
 
@@ -130,6 +132,18 @@ def test_a_fork_is_shown_beside_its_base(page, server, api):
     assert (fork["fork"]["prompt"], fork["fork"]["params"]) == ("one\ntwo", {"temperature": 0})
     press(page, base, "link")
     assert page.get_by_role("link", name="write: openai:small").is_visible()
+
+
+@pytest.mark.parametrize(("target", "offers"), [({"flow": "draft"}, 2), ({"agent": "clerk"}, 0)])
+def test_a_graded_run_offers_a_fork_only_for_a_flow(page, server, api, target, offers):
+    given = {"messages": [{"role": "user", "content": "Hi"}]} if "agent" in target else {}
+    case = {"name": "tea", "input": given, "expect": [{"kind": "no_error"}]}
+    wanted = {"name": "graded", "target": target, "cases": [case]}
+    suite = api.post("/v1/eval/ensure", json={"name": "graded", "definition": wanted}).json()
+    (graded,) = api.post("/v1/eval/run", json={"suiteId": suite["suiteId"]}).json()["cases"]
+    page.goto(f"{server.url}/runs/{graded['executionId']}")
+    assert page.get_by_role("link", name="Capture a case").is_visible()
+    assert page.locator("main a[href*='/fork']").count() == offers
 
 
 def test_a_score_is_added_as_a_number_a_boolean_or_a_category(page, server, api):

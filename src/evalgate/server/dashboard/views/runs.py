@@ -88,9 +88,18 @@ async def _inspector(visit: Visit, *, typed: dict[str, str], problem: str | None
         journal=await visit.call("get_journal", id=run["id"]),
         scores=await visit.call("list_scores", id=run["id"]),
         forks=forks,
+        can_fork=visit.can("fork_run") and await _is_of_a_flow(visit, run),
         typed=typed,
         problem=problem,
     )
+
+
+async def _is_of_a_flow(visit: Visit, run: JsonObject) -> bool:
+    """Only a suite runs an agent by itself."""
+    if not run["suiteRunId"]:
+        return True
+    suite_run = await visit.call("get_run", runId=run["suiteRunId"], summary=True)
+    return bool(suite_run["targetType"] == "flow")
 
 
 def _score_value(typed: str) -> JsonObject:
