@@ -1,20 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench docs demo test test-slow
+.PHONY: bench bytecode docs demo test test-slow
 
 demo: .venv/base-installed
 	$(BIN)/evalgate run --cwd examples $(ARGS)
 
-test: .venv/dev-installed
+test: .venv/dev-installed bytecode
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto -m "not slow"
 
-test-slow: .venv/frameworks-installed
+test-slow: .venv/frameworks-installed bytecode
 	$(BIN)/pytest -n auto -m slow
+
+# Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source again.
+bytecode: | $(BIN)/pip
+	$(BIN)/python -m compileall -q src
 
 docs: .venv/base-installed
 	$(BIN)/python scripts/command_reference.py
