@@ -19,23 +19,27 @@ def test_a_miss_after_a_caught_outage_is_undecided(project, provider):
     """)
     done = project.gate(env=provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"})
     assert (done.code, done.statuses) == (3, {"hello": "undecided", "sorry": "passed"})
-    assert "503" in done.output
+    assert "503" in done.cases["hello"]["error"]
+    (warning,) = done.report["suites"][0]["warnings"]
+    assert "caught an outage in 1 case (sorry)" in warning
+    assert "503" in warning
 
 
 @pytest.mark.slow
-def test_a_miss_after_a_caught_refusal_of_the_key_is_misconfigured(project, provider):
+@pytest.mark.parametrize("grader", ["contains", "not_contains"])
+def test_a_caught_refusal_of_the_key_is_misconfigured(project, provider, grader):
     provider.script(lambda call: Fail(401))
-    project.suite("""
+    project.suite(f"""
         import openai
 
         def careful():
             try:
-                messages = [{"role": "user", "content": "hi"}]
+                messages = [dict(role="user", content="hi")]
                 return openai.OpenAI().chat.completions.create(model="m", messages=messages)
             except openai.OpenAIError:
                 return "sorry"
 
-        suite = define_eval(target=careful, cases=[Case("a", expect=[contains("hello")])])
+        suite = define_eval(target=careful, cases=[Case("a", expect=[{grader}("hello")])])
     """)
     done = project.gate(env=provider.env("openai"))
     assert done.code == 2

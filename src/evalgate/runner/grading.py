@@ -114,13 +114,11 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     return outcome
 
 
-def excuse_outage(run: Run, outcomes: list[Outcome]) -> bool:
+def excuse_outage(run: Run, outcomes: list[Outcome]) -> None:
     """What a target makes of an outage says nothing about the change under test."""
     if run.outage and (run.error or any(o.severity == "gate" and not o.passed for o in outcomes)):
         run.error, run.undecided = None, f"unavailable: {run.outage}"
         outcomes.clear()
-        return True
-    return False
 
 
 def summarize(run: Run, outcomes: list[Outcome]) -> Attempt:

@@ -109,9 +109,10 @@ async def _run_case(
             run.duration_ms += meter.replayed_ms - fixture_ms
             if meter.denials:
                 run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
-        outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
-        if excuse_outage(run, outcomes) and run.outage_is_misconfiguration:
+        if run.outage_is_misconfiguration:
             raise Aborted(str(run.outage))
+        outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
+        excuse_outage(run, outcomes)
 
     if plan.suite.around_case is None:
         await run_and_grade()
