@@ -217,7 +217,13 @@ class latency(Grader):
     def grade(self, run: Run) -> Finding:
         if run.duration_ms <= self.max_ms:
             return PASSED
-        return miss(f"expected at most {self.max_ms:,} ms, but took {run.duration_ms:,.2f} ms")
+        reason = f"expected at most {self.max_ms:,} ms, but took {run.duration_ms:,.2f} ms"
+        if run.was_held_up:
+            reason += (
+                ", in part while another case's `async def` blocked the event loop. "
+                "Await its slow calls, make it a plain `def`, or use --concurrency 1."
+            )
+        return miss(reason)
 
 
 class no_error(Grader):

@@ -24,11 +24,12 @@ class Ending(NamedTuple):
 
 
 class _Deadline:
-    __slots__ = ("ended", "expires")
+    __slots__ = ("ended", "expires", "was_held_up")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
         self.ended: asyncio.Future[Ending] = loop.create_future()
         self.expires = time.monotonic() + seconds
+        self.was_held_up = False
 
     async def watch(self, work: Callable[[], Awaitable[Any]]) -> None:
         _current.set(self)
@@ -98,6 +99,12 @@ async def within(seconds: float, work: Callable[[], Awaitable[Any]]) -> Ending:
         task.cancel()
 
 
+def was_held_up() -> bool:
+    """Whether other timed code has blocked the event loop while the calling code was timed."""
+    deadline = _current.get()
+    return deadline is not None and deadline.was_held_up
+
+
 @contextmanager
 def breaking_stalls(
     loop: asyncio.AbstractEventLoop, stopping: Callable[[], bool]
@@ -131,6 +138,7 @@ def breaking_stalls(
         for deadline in tuple(running):
             if deadline is not culprit:
                 deadline.expires += _TICK
+                deadline.was_held_up |= culprit is not None
         overdue = culprit is not None and (stopping() or time.monotonic() > culprit.expires)
         if overdue and asyncio.current_task(loop) is not None:
             raise Overdue

@@ -5,7 +5,7 @@ import time
 
 from evalgate.llm.observing.blame import provider_fault
 from evalgate.llm.observing.setting import Setting, enter_setting
-from evalgate.runner.deadline import Overdue, within
+from evalgate.runner.deadline import Overdue, was_held_up, within
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
@@ -49,6 +49,7 @@ async def execute(
             messages = checkpoint.opening(trace, variables, messages)
         trace.start_clock()
         output = await target.execute(trace, variables, messages)
+        run.was_held_up = was_held_up()
         return output, output_text(output)
 
     run.started_at = time.time()

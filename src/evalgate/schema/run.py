@@ -132,6 +132,8 @@ class Run:
     printed: str = ""
     started_at: float = 0.0
     duration_ms: float = 0.0
+    # Another case blocked the event loop meanwhile, so the duration is too long.
+    was_held_up: bool = False
     id: str = field(default_factory=new_run_id)
     # The app of a `@flow`.
     app: str | None = None
