@@ -69,6 +69,18 @@ def test_branches_that_share_a_suite_and_a_flow_get_their_own_verdicts(project, 
     assert "4/4 passed" in c.stdout
 
 
+def test_a_flow_that_the_server_loaded_is_not_taken_for_this_checkouts(project, serve):
+    code = "from evalgate import flow\n@flow('echo')\nasync def echo(ctx, word): return %r"
+    project.write("support.py", code % "hi")
+    server = serve(apps=["support"])
+    project.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    project.write("support.py", code % "broken")
+    project.suite(THERE % (1, ""))
+    assert project.gate().report["suites"][0]["warnings"] == []
+    (warning,) = project.gate("--app", "support").report["suites"][0]["warnings"]
+    assert "its own copy of the flow 'echo'" in warning
+
+
 def test_what_cannot_take_effect_on_the_server_is_misconfiguration(project, server):
     project.write("support.py", APP % "hi")
     project.suite(THERE % (1, ""))

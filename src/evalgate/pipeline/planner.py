@@ -102,10 +102,15 @@ class Planner:
         return LocalJob(*shared, plan, backend, self.details)
 
     async def _unsaved_edits(self, name: TargetName, catalog: Catalog) -> list[str]:
-        """The server runs what was saved, which may not be what this checkout now defines."""
+        """The server runs what it saved or loaded, which may not be what this checkout defines."""
         here = catalog.find_target(name)
-        if not isinstance(here, Agent | DeclaredFlow):
+        if here is None:
             return []
+        if not isinstance(here, Agent | DeclaredFlow):
+            return [
+                f"the server runs its own copy of the flow {name.name!r}, not the code in this "
+                "checkout. To test this code, give the target as an object."
+            ]
         will_run = ensured_here(self.settings).get(f"{name.type}:{name.name}")
         if will_run is None:
             saved = (await self.backend().call("list_targets", {}))["targets"]
