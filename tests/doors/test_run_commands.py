@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from support.provider import Fail
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +44,20 @@ def test_datasets(place):
     assert "1 failed" in said(place, "datasets", "sets", "qa")
     assert "Paris" in said(place, "datasets", "show", "qa")
     assert re.search(r"qa +3", said(place, "datasets", "list"))
+
+
+@pytest.mark.parametrize(("status", "code"), [(503, 3), (401, 2)])
+def test_a_providers_trouble_is_not_the_flows_failure(place, provider, status, code):
+    provider.script(lambda call: Fail(status, headers={"retry-after": "100"}))
+    run = place.cli("runs", "trigger", "answer", "--input", '{"q": "sum"}', "--json")
+    assert run.code == code, run.output
+    said(place, "runs", "wait", json.loads(run.stdout)["id"], code=code)
+    said(place, "datasets", "create", "qa")
+    said(place, "datasets", "add", "qa", "--input", '{"q": "sum"}')
+    assert str(status) in said(place, "datasets", "run", "qa", "--flow", "answer", code=code)
+    said(place, "datasets", "add", "qa", "--input", '{"q": "unknown"}')
+    mixed = said(place, "datasets", "run", "qa", "--flow", "answer", code=2 if code == 2 else 1)
+    assert "KeyError" in mixed
 
 
 def test_a_run_that_no_worker_takes(project, serve):

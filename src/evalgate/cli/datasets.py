@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from evalgate.cli.asking import AsJson, answer, ask, call
-from evalgate.cli.flow_running import ask_with_flows, exit_code_of
+from evalgate.cli.flow_running import ask_with_flows, ending_of, exit_code_of
 from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
 from evalgate.cli.output import echo_error
 from evalgate.cli.run_text import delta_table, set_summary, set_with_averages
@@ -27,6 +27,7 @@ commands = typer.Typer(help="Keep datasets, and run them through flows.")
 
 _Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's name or id.")]
 _SHOWN_ITEMS = 50
+_PAGE = 200
 
 
 @commands.command("list")
@@ -140,6 +141,7 @@ def run(
 ) -> int:
     """Run a flow once for each item, as shadow runs, and show each score's average."""
     request = mask_json({"workflow": flow, "app": flow_app, "label": label})
+    failures: dict[str, str] = {}
 
     async def fan_out(backend: Backend) -> JsonObject:
         address = {"id": await dataset_id_of(backend, dataset)}
@@ -149,16 +151,20 @@ def run(
         set_id = started["evalSet"]["id"]
         if started["evalSet"]["status"] == "running":
             echo_error(f"Queued as {one_line(set_id)}; waiting for it to finish")
-        return started | {"evalSet": await wait_for_eval_set(backend, set_id, timeout)}
+        ended = await wait_for_eval_set(backend, set_id, timeout)
+        failures.update(await _failures(backend, set_id))
+        return started | {"evalSet": ended}
 
     done = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, fan_out)
     eval_set = done["evalSet"]
     text = set_with_averages(eval_set)
-    if eval_set["statusCounts"].get("failed"):
+    if failures:
         listing = f"evalgate runs list --eval-set {one_line(eval_set['id'])} --status failed"
         text += f"\n\nThe runs that failed: {listing}"
+        text += "".join(f"\n  {one_line(shorten(reason, 600))}" for reason in failures.values())
     answer(done, as_json, text)
-    return 0 if no_wait else exit_code_of(s for s, n in eval_set["statusCounts"].items() if n)
+    others = [status for status, n in eval_set["statusCounts"].items() if n]
+    return 0 if no_wait else exit_code_of([*failures, *others])
 
 
 @commands.command()
@@ -188,6 +194,18 @@ def compare(
     both = _on_dataset(load_settings(cwd, url=url, db=db), dataset, "compare_eval_sets", pair)
     sides = [f"{side:11}{set_summary(both[side])}" for side in pair]
     answer(both, as_json, "\n".join([*sides, "", delta_table(both["scores"])]))
+
+
+async def _failures(backend: Backend, set_id: str) -> dict[str, str]:
+    """Each way in which an eval set's runs failed, with one run's message."""
+    request: JsonObject = {"evalSetId": set_id, "status": "failed", "limit": _PAGE}
+    found = {}
+    while True:
+        page = await backend.call("list_runs", request)
+        found |= {ending_of(run): run["error"]["message"] for run in page["runs"]}
+        if not page["nextCursor"]:
+            return found
+        request["cursor"] = page["nextCursor"]
 
 
 def _on_dataset(settings: Settings, dataset: str, operation: str, request: JsonObject) -> Json:

@@ -38,9 +38,16 @@ def ask_with_flows(
     return reply
 
 
-def exit_code_of(statuses: Iterable[str]) -> ExitCode:
-    seen = set(statuses)
-    if "failed" in seen:
+def ending_of(run: JsonObject) -> str:
+    """Its status or, if it failed, how."""
+    return str(run["errorKind"] or run["status"])
+
+
+def exit_code_of(endings: Iterable[str]) -> ExitCode:
+    seen = set(endings)
+    if "misconfigured" in seen:
+        return ExitCode.MISCONFIGURED
+    if "errored" in seen:
         return ExitCode.FAILED
     return ExitCode.PASSED if seen <= {"succeeded"} else ExitCode.UNDECIDED
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from evalgate.cli.asking import AsJson, RunId, answer, ask
-from evalgate.cli.flow_running import ask_with_flows, exit_code_of
+from evalgate.cli.flow_running import ask_with_flows, ending_of, exit_code_of
 from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
 from evalgate.cli.output import echo_error
 from evalgate.cli.run_text import comparison, run_summary
@@ -97,11 +97,11 @@ def wait(
     db: Db = None,
     cwd: Cwd = None,
 ) -> int:
-    """Wait for a run to end. Exits 0 if it succeeded, 1 if it failed, and otherwise 3."""
+    """Wait for a run to end. Exits 0 only if it succeeded."""
     settings = load_settings(cwd, url=url, db=db)
     ended = ask(settings, lambda backend: wait_for_run(backend, run, timeout))
     answer(ended, as_json, run_summary(ended))
-    return exit_code_of([ended["status"]])
+    return exit_code_of([ending_of(ended)])
 
 
 @commands.command()
@@ -137,7 +137,7 @@ def fork(
 
 
 def _exit_code(runs: list[JsonObject], no_wait: bool) -> ExitCode:
-    return ExitCode.PASSED if no_wait else exit_code_of(run["status"] for run in runs)
+    return ExitCode.PASSED if no_wait else exit_code_of(map(ending_of, runs))
 
 
 async def _follow(

@@ -90,12 +90,12 @@ class _Job:
             )
             self._executing.add(run_id)
             try:
-                await self._execute(stored, run, journal)
+                misconfigured = await self._execute(stored, run, journal)
             finally:
                 self._executing.discard(run_id)
             if journal.outage:
                 raise journal.outage
-            await asyncio.to_thread(self._close, stored, run, journal)
+            await asyncio.to_thread(self._close, stored, run, journal, misconfigured)
 
     def _take(self, run_id: str) -> tuple[Row[Any], StoredJournal] | None:
         with self.service.store.write_in_turn(run_id) as connection:
@@ -107,7 +107,8 @@ class _Job:
             rows = run_reads.steps_of(connection, run_id)
         return run, StoredJournal(self.service, run, attempt, rows)
 
-    async def _execute(self, stored: Row[Any], run: Run, journal: StoredJournal) -> None:
+    async def _execute(self, stored: Row[Any], run: Run, journal: StoredJournal) -> bool:
+        """Returns whether the set-up, such as a refused key, is what ended the run."""
         try:
             _require_runnable(stored, journal)
             async with self._binding:
@@ -117,11 +118,13 @@ class _Job:
             await execute(flow, run, runtime, journal=journal)
         except ConfigError as error:
             run.error = str(error)
+            return True
         except Unavailable:
             raise
         except Exception:
             _log.exception("The run %s could not be executed.", stored.id)
             run.undecided = "the worker failed while running it; its log says why"
+        return False
 
     def _bind(self, run: Row[Any]) -> tuple[Target, Runtime]:
         service = self.service
@@ -134,10 +137,13 @@ class _Job:
         flow.prepare(runtime, False)
         return flow, runtime
 
-    def _close(self, stored: Row[Any], run: Run, journal: StoredJournal) -> None:
+    def _close(
+        self, stored: Row[Any], run: Run, journal: StoredJournal, misconfigured: bool
+    ) -> None:
         run.duration_ms += journal.resumed_ms
         record = result_record(run, summarize(run, []))
         record |= {"input": stored.detail["input"], "startedAt": stored.started_at}
+        record["misconfigured"] = misconfigured
         journal.retime(record)
         with self.service.store.write_in_turn(stored.id) as connection:
             if lifecycle.is_current(connection, stored.id, journal.attempt):

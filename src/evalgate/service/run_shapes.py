@@ -25,6 +25,7 @@ def run_reply(run: Row[Any]) -> JsonObject:
         "attempt": run.attempt,
         "errorCount": int(run.status == FAILED),
         "error": {"message": problem, "stack": summary.get("traceback")} if problem else None,
+        "errorKind": _error_kind(summary) if run.status == FAILED else None,
         "stepCount": run.step_count,
         "currentStepIndex": max(run.step_count - 1, 0),
         "currentStepName": run.last_step,
@@ -87,6 +88,12 @@ def score_reply(score: Mapping[Any, Any]) -> JsonObject:
         "step": score["step"],
         "createdAt": timestamp(score["created_at"]),
     }
+
+
+def _error_kind(summary: JsonObject) -> str:
+    if summary.get("misconfigured"):
+        return "misconfigured"
+    return "undecided" if summary.get("undecided") else "errored"
 
 
 def _step_status(run: Row[Any], step: Row[Any]) -> str:
