@@ -54,6 +54,14 @@ def test_a_record_holds_no_secret(monkeypatch):
     assert "sk-record" not in json.dumps(result_record(traced("sk-record-0123456789"), Attempt()))
 
 
+def test_a_result_for_another_case_is_named_and_the_run_does_not_pass(backend):
+    run_id = backend.start("a")
+    backend.add_results(runId=run_id, results=[result("a"), result("extra", passed=False)])
+    summary = backend.finish_run(runId=run_id)
+    assert (summary["passed"], summary["problem"]["exitCode"]) == (False, 2)
+    assert '["extra"]' in summary["problem"]["message"]
+
+
 @pytest.mark.parametrize(
     ("second", "request_fields", "status", "score"),
     [

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection
 
 from evalgate.gate.verdict import SuiteVerdict
-from evalgate.schema.errors import EvalgateError
+from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
 from evalgate.schema.secrets import mask
@@ -113,15 +113,16 @@ def close(
         return suite_run
     run_id = suite_run["id"]
     selected = suite_runs.selected_cases(connection, run_id)
-    results = grades.deciding_summaries(connection, run_id)
+    results = list(grades.deciding_summaries(connection, run_id))
     verdict = decide(with_cases(suite_run, selected, results))
     columns = _columns_of(verdict)
     tallies.replace_tally(connection, run_id, _tally_of(verdict))
     if problem is not None:
+        quota.release(connection, run_id)
+    if problem := problem or _stray_results(selected, results):
         columns.update(problem=mask(str(problem)), problem_code=int(problem.exit_code))
         if columns["status"] == "passed":
             columns["status"] = "undecided"
-        quota.release(connection, run_id)
     suite_runs.update_suite_run(connection, run_id, **columns)
     if suite_run["mode"] == "batch":
         batches.delete_batch(connection, run_id)
@@ -133,6 +134,17 @@ def finish(
 ) -> JsonObject:
     with store.write(run_id) as connection:
         return close(connection, find_run(connection, account, run_id), problem)
+
+
+def _stray_results(selected: list[JsonObject], results: list[JsonObject]) -> ConfigError | None:
+    """Found at the close, since each upload would otherwise read every case of the run."""
+    strays = {result["case"] for result in results} - {case["name"] for case in selected}
+    if not strays:
+        return None
+    return ConfigError(
+        f"results were sent for cases that the run does not have: {quote(sorted(strays), 400)}. "
+        "Check their names, or list them in `cases` when the run begins."
+    )
 
 
 def _columns_of(verdict: SuiteVerdict) -> JsonObject:
