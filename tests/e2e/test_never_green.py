@@ -211,6 +211,17 @@ def test_an_interrupted_run_keeps_finished_cases(project, number, code):
     assert "Traceback" not in done.output
 
 
+def test_an_interrupt_after_the_verdict_keeps_it(project):
+    impatient = (
+        "    import atexit, signal, time\n"
+        "    atexit.register(lambda: (signal.raise_signal(signal.SIGINT), time.sleep(1)))\n"
+    )
+    project.suite(impatient + PASSING.replace('lambda: "ok"', 'lambda: "no"'))
+    done = project.gate()
+    assert done.code == 1
+    assert "KeyboardInterrupt" not in done.output
+
+
 def test_sigkill_leaves_no_green_report(project):
     project.suite(PASSING)
     assert project.gate().code == 0

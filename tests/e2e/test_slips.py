@@ -24,6 +24,33 @@ def test_a_linked_folder_is_searched_and_a_loop_ends(project, tmp_path_factory):
     assert [error["file"] for error in done.report["errors"]] == ["more/broken_eval.py"]
 
 
+@pytest.mark.parametrize(
+    ("slip", "said"),
+    [
+        ("check(lambda output, expected: True)", "(smoke_eval.py:2)"),
+        (
+            'define_eval(name="s", target=print, cases=[{"name": "a", "input": {"message": ""}}])',
+            'goes inside "variables"',
+        ),
+    ],
+)
+def test_a_slip_in_a_suite_is_placed_and_remedied(project, slip, said):
+    project.suite(slip)
+    assert said in project.gate().output
+
+
+def test_a_suite_runs_id_given_for_a_runs_is_explained(project):
+    project.suite(PASSING)
+    run_id = project.gate(stored=True).report["suites"][0]["runId"]
+    assert f"--suite-run {run_id}" in project.cli("runs", "show", run_id).stderr
+
+
+def test_a_key_made_while_a_url_is_set_names_its_store(project):
+    done = project.cli("keys", "create", env={"EVALGATE_URL": "http://127.0.0.1:1"})
+    assert len(done.stdout.split()) == 1
+    assert "A server's need its --db" in done.stderr
+
+
 def test_a_forgotten_await_is_an_error(project):
     project.suite("""
         async def lookup():

@@ -4,7 +4,7 @@ from evalgate.audit.findings import CaseAudit, Mutant, is_unanswered
 from evalgate.audit.mutations import Mutation
 from evalgate.reports.failure import outcome_line, reason
 from evalgate.schema.printable import one_line
-from evalgate.schema.text import quote
+from evalgate.schema.text import quote, shorten
 
 NAMES = {
     Mutation.EMPTY: "an empty output",
@@ -33,13 +33,15 @@ def mutant_name(mutant: Mutant) -> str:
 
 def hints(case: CaseAudit) -> list[str]:
     """What would catch the mutations that survive."""
-    found = (
-        f"{soft[0].label} objects but is soft: make it a gate, or use --strict"
-        if (soft := mutant.objectors)
-        else HINTS[mutant.mutation]
-        for mutant in case.with_fate("survived")
-    )
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(map(_hint, case.with_fate("survived"))))
+
+
+def _hint(mutant: Mutant) -> str:
+    if soft := mutant.objectors:
+        return f"{soft[0].label} objects but is soft: make it a gate, or use --strict"
+    if silent := [outcome for outcome in mutant.outcomes if outcome.abstained]:
+        return f"{silent[0].label} gave no verdict: {one_line(shorten(silent[0].reasoning, 400))}"
+    return HINTS[mutant.mutation]
 
 
 def why_not_audited(case: CaseAudit) -> str | None:

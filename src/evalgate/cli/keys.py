@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evalgate.cli.options import Cwd, Db
-from evalgate.cli.output import echo
+from evalgate.cli.output import echo, echo_error
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.terminal import table
 from evalgate.schema.jsonvalue import JsonObject
@@ -73,7 +73,10 @@ def _open_store(cwd: Path | None, db: str | None) -> "Store":
     from evalgate.store.database import Store
 
     settings = load_settings(cwd, db=db)
-    return Store(settings.root, settings.db)
+    store = Store(settings.root, settings.db)
+    if settings.url and not settings.db:
+        echo_error(f"warning: these are the keys of {store.label}. A server's need its --db.")
+    return store
 
 
 def _row(key: JsonObject) -> list[object]:

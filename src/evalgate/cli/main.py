@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -28,6 +29,7 @@ def main() -> NoReturn:
         reports.mark_incomplete()
     code = _dispatch(arguments, reports)
     _on_hard_exit(lambda _: _exit_now(code))
+    signal.signal(signal.SIGINT, lambda *_: _exit_now(code))
     deadline = threading.Timer(_LINGER_SECONDS, _exit_now, [code])
     deadline.daemon = True
     deadline.start()
@@ -50,7 +52,8 @@ def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
             return ExitCode.MISCONFIGURED
         context = getattr(error, "ctx", None)
         hint = f"\nSee `{context.command_path} --help`." if context else ""
-        return _fail(reports, error.format_message() + hint, ExitCode.MISCONFIGURED)
+        message = error.format_message().replace(": Value error, ", ": ", 1)
+        return _fail(reports, message + hint, ExitCode.MISCONFIGURED)
     except EvalgateError as error:
         return _fail(reports, str(error), error.exit_code)
     except (KeyboardInterrupt, typer.Abort):

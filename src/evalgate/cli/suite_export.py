@@ -58,7 +58,7 @@ def export(
         hint = "" if every else " --all takes the repository's own cases too."
         lines = [f"{suite}: nothing to export, so {file} was not written.{hint}"]
     if reply["added"]:
-        lines.append("The suite takes them in once its cases= include load_cases() of that file.")
+        lines.append("A suite runs them if its cases= include load_cases() of that file.")
     if reply["archivedCount"] and not archived:
         lines.append(f"--archived adds {plural(reply['archivedCount'], 'archived case')}.")
     lines += [f"warning: {warning}" for warning in reply["warnings"]]

@@ -184,7 +184,7 @@ def _review(settings: Settings, proposal: JsonObject) -> str:
 def _read_edits() -> JsonObject:
     name, case_input, expected, graders = (
         _read(f"{field} (empty keeps it):") or None
-        for field in ("Name", "Input, as JSON", "Expected text", "Graders, as JSON")
+        for field in ("Name", 'Input, as {"variables": ...}', "Expected text", "Graders, as JSON")
     )
     return _edits(name, case_input, expected, [graders] if graders else None)
 

@@ -89,6 +89,14 @@ class Case:
         return f"Case({self.name!r})"
 
 
+def _refuse_loose_variables(given: Mapping[str, Any]) -> None:
+    try:
+        refuse_unknown_keys(given, _INPUT_KEYS)
+    except DefinitionError as error:
+        remedy = 'A variable goes inside "variables": {...}.'
+        raise DefinitionError(f"{error} {remedy}", path=error.path) from None
+
+
 def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Case:
     name: Any = wire.get("name")
     try:
@@ -101,7 +109,7 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
             raise DefinitionError(
                 'input must be an object, such as {"variables": {...}}', path="input"
             )
-        refuse_unknown_keys(given, _INPUT_KEYS)
+        _refuse_loose_variables(given)
     except DefinitionError as error:
         raise error.within(f"case {shorten(str(name))!r}") from None
     expected = wire.get("expected")

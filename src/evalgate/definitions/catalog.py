@@ -95,7 +95,7 @@ class Catalog:
         names = {t.name for _, t in self._members(Target) if t.type == wanted.type}
         names |= {t["name"] for t in self.saved if t["type"] == wanted.type and _is_runnable(t)}
         remedy = (
-            "start the server with --app MODULE"
+            "start the server, and any worker, with --app MODULE"
             if self.serves_requests
             else "import it in the suite file, or name its module with --app or the `apps` setting"
         )

@@ -70,7 +70,8 @@ class matches_expected(Grader):
         if expected is None or (expected.text is None and expected.json is None):
             raise DefinitionError(
                 f"{self.label} has nothing to compare with; "
-                "give the case an expected text or JSON value",
+                "give the case an expected text or JSON value. "
+                'If a case file has it in another column, pass load_cases(expected="...").',
                 path="expected",
             )
         return expected

@@ -114,8 +114,8 @@ def _change(values: tuple[float, float] | None, show: Callable[[float], str]) ->
         return ""
     before, after = values
     old, new = show(before), show(after)
-    # Two values that read the same are not worth a percentage.
-    if not before or old == new:
+    # A percentage says nothing when the old value reads as zero, or as the new one.
+    if old in (show(0), new):
         return f"{old} before, {new} now"
     return f"{old} before, {new} now ({after / before - 1:+.0%})"
 

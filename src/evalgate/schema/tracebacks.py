@@ -6,7 +6,8 @@ import traceback
 from evalgate.schema.text import shorten_middle
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PLUMBING = (_OURS, "<frozen ", os.path.join(os.path.dirname(os.__file__), ""))
+# "<string>" is generated code, such as the `__init__` of a dataclass.
+_PLUMBING = (_OURS, "<frozen ", "<string>", os.path.join(os.path.dirname(os.__file__), ""))
 
 
 def _is_users(filename: str) -> bool:

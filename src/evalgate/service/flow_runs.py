@@ -16,6 +16,7 @@ from evalgate.service.run_shapes import run_reply, step_reply
 from evalgate.service.saved import invalid
 from evalgate.store import run_reads
 from evalgate.store.run_search import NUMERIC_SORTS, Place, find_runs
+from evalgate.store.suite_runs import suite_run_by_id
 
 _DEFAULT_LIMIT = 50
 # A page of runs that are each at the limit on size would not fit in memory.
@@ -66,6 +67,11 @@ def get_journal(service: Service, caller: Caller, request: JsonObject) -> JsonOb
 
 def find_flow_run(connection: Connection, account: str, run_id: str) -> Row[Any]:
     run = run_reads.run_by_id(connection, account, run_id)
+    if run is None and suite_run_by_id(connection, account, run_id):
+        raise NotFound(
+            f"{run_id} is a suite's run, which `evalgate show` reads. "
+            f"`evalgate runs list --suite-run {run_id}` shows the ids of its cases' runs."
+        )
     if run is None:
         raise NotFound(f"no run has the id {quote(run_id)}. `evalgate runs list` shows the ids.")
     return run

@@ -80,7 +80,7 @@ def require_flow(
     names = runnable | {flow.name for flow in loaded}
     raise NotFound(
         f"no flow is named {quote(name)}. {suggestion(name, names)} "
-        "Load its module with --app, or save it with `evalgate flows ensure`."
+        "Load its module with --app, on any worker too, or save it with `evalgate flows ensure`."
     )
 
 

@@ -38,7 +38,7 @@ def _message(model: type[Request], fault: Mapping[str, Any]) -> str:
     if fault["type"].startswith("datetime_"):
         return "it must be an ISO 8601 time, such as 2030-01-31 or 2030-01-31T09:00:00Z"
     if fault["type"] != "extra_forbidden":
-        return str(fault["msg"])
+        return str(fault["msg"]).removeprefix("Value error, ")
     *parents, key = (part for part in fault["loc"] if isinstance(part, str))
     for parent in parents:
         model = next(_models_in(_fields(model)[parent]))
