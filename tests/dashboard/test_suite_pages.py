@@ -65,3 +65,19 @@ def test_from_the_list_to_a_flaky_case_a_comparison_and_a_new_run(project, serve
     page.goto(overview)
     expect(page.get_by_text("evalgate run 'my evals/a.py'")).to_be_visible()
     expect(page.get_by_role("button", name="Run suite")).to_have_count(0)
+
+
+def test_an_outage_is_not_plotted_as_a_drop(serve, browser_page):
+    server, page = serve(), browser_page
+    with server.http() as http:
+        ensured = post(http, "ensure", {"name": "flow:bot", "definition": definition("a")})
+        suite_id = ensured["suiteId"]
+        for passed in (True, False):
+            record(http, suite_id, {"a": passed})
+        down = post(http, "runs", {"suiteId": suite_id})["runId"]
+        post(http, f"runs/{down}/finish", {"undecided": "the provider is down"})
+    sign_in(page, server)
+    page.goto(f"{server.url}/suites/{suite_id}")
+    hollow = page.get_by_role("group", name="Score by run").locator("a:has(.hollow)")
+    expect(hollow).to_have_attribute("href", f"/suite-runs/{down}")
+    expect(page.get_by_text("Latest score (undecided)")).to_be_visible()

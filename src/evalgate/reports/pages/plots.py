@@ -30,7 +30,7 @@ class Plot:
 
     @property
     def line(self) -> list[Point]:
-        """A filtered or aborted run measured something else, so the line passes it by."""
+        """A filtered, aborted or undecided run measured something else, so it is passed by."""
         return [point for point in self.points if _is_whole(point.run)]
 
 
@@ -55,7 +55,7 @@ def sparkline(newest: list[JsonObject]) -> list[Point]:
 
 
 def _is_whole(run: JsonObject) -> bool:
-    return not run["filtered"] and run["status"] == "completed"
+    return not run["filtered"] and run["status"] == "completed" and run["verdict"] != "undecided"
 
 
 def _placed(newest: list[JsonObject]) -> list[tuple[JsonObject, float]]:
