@@ -199,7 +199,7 @@ def compare(
 async def _failures(backend: Backend, set_id: str) -> dict[str, str]:
     """Each way in which an eval set's runs failed, with one run's message."""
     request: JsonObject = {"evalSetId": set_id, "status": "failed", "limit": _PAGE}
-    found = {}
+    found: dict[str, str] = {}
     while True:
         page = await backend.call("list_runs", request)
         found |= {ending_of(run): run["error"]["message"] for run in page["runs"]}
