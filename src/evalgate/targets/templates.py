@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from evalgate.schema.errors import DefinitionError
+from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.jsonpath import JsonPath, NoSuchField, format_path, parse_path, value_at
 from evalgate.schema.jsonvalue import Json, JsonObject, TooLarge, as_text, lenient_json
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
@@ -45,8 +45,8 @@ def check_paths(paths: Iterable[JsonPath], given: JsonObject, produced: Collecti
         if name in produced:
             continue
         if name not in given:
-            known = ", ".join(map(repr, [*given, *produced]))
-            hint = f" Defined so far: {shorten(known)}." if known else ""
+            known = [*given, *produced]
+            hint = f" {suggestion(name, known)}" if known else ""
             raise DefinitionError(
                 f"{_written(path)} is used, but nothing defines {shorten(name)!r}. "
                 f"Add it to the case's variables.{hint}",
