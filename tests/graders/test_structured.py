@@ -26,7 +26,7 @@ class Invoice(pydantic.BaseModel):
         (g.valid_json(), " null ", ""),
         (g.valid_json(), "[" * 100 + "]" * 100, ""),
         (g.valid_json(), "[" * 101 + "]" * 101, "100 levels"),
-        (g.valid_json(), "[" * 5000, "100 levels"),
+        (g.valid_json(), "[" * 50_000 + "]" * 50_000, "100 levels"),
         (g.valid_json(), "[NaN]", "NaN is not"),
         (g.valid_json(), "1" * 5000, "too long"),
         (g.valid_json(), "", "empty"),
