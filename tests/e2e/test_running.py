@@ -71,6 +71,19 @@ def test_an_async_target_that_blocks_past_its_timeout_is_errored(project):
     assert project.gate().statuses == {"a": "errored"}
 
 
+def test_an_async_targets_clock_stops_when_it_returns(project):
+    project.suite("""
+        import time
+
+        async def bot(blocks):
+            time.sleep(blocks)
+
+        cases = [Case(str(blocks), variables={"blocks": blocks}) for blocks in (0, 1.1)]
+        suite = define_eval(target=bot, graders=[latency(1000)], cases=cases)
+    """)
+    assert project.gate().statuses == {"0": "passed", "1.1": "failed"}
+
+
 def test_a_latency_miss_names_a_blocked_event_loop(project):
     project.suite("""
         import asyncio, time

@@ -49,6 +49,8 @@ async def execute(
             messages = checkpoint.opening(trace, variables, messages)
         trace.start_clock()
         output = await target.execute(trace, variables, messages)
+        # Other cases may run before this one is taken up again.
+        trace.stop_clock()
         run.was_held_up = was_held_up()
         return output, output_text(output)
 

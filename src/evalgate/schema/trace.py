@@ -107,7 +107,8 @@ class Trace:
         self._started = time.perf_counter()
 
     def stop_clock(self) -> None:
-        self._stopped_ms = self.elapsed_ms()
+        if self._stopped_ms is None:
+            self._stopped_ms = self.elapsed_ms()
 
     def add(self, entry: Step | ToolCall, *, reported: bool = False) -> None:
         entries: list[Step] | list[ToolCall] = (
