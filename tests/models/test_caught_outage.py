@@ -17,12 +17,17 @@ def test_a_miss_after_a_caught_outage_is_undecided(project, provider):
         cases = [Case(word, expect=[contains(word)]) for word in ("hello", "sorry")]
         suite = define_eval(target=careful, cases=cases)
     """)
-    done = project.gate(env=provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"})
+    env = provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"}
+    done = project.gate(env=env)
     assert (done.code, done.statuses) == (3, {"hello": "undecided", "sorry": "passed"})
     assert "503" in done.cases["hello"]["error"]
     (warning,) = done.report["suites"][0]["warnings"]
     assert "caught an outage in 1 case (sorry)" in warning
     assert "503" in warning
+    audited = project.cli("audit", env=env)
+    tested = project.cli("--evalgate", "-k", "sorry", program="pytest", env=env)
+    assert tested.code == 0
+    assert all("caught an outage in 1 case (sorry)" in done.output for done in (audited, tested))
 
 
 @pytest.mark.slow
@@ -41,9 +46,10 @@ def test_a_caught_refusal_of_the_key_is_misconfigured(project, provider, grader)
 
         suite = define_eval(target=careful, cases=[Case("a", expect=[{grader}("hello")])])
     """)
-    done = project.gate(env=provider.env("openai"))
-    assert done.code == 2
-    assert "The key was refused" in done.output
+    for command in ("run", "audit"):
+        done = project.cli(command, env=provider.env("openai"))
+        assert done.code == 2
+        assert "The key was refused" in done.output
 
 
 @pytest.mark.slow

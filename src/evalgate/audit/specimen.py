@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from evalgate.audit.findings import CaseAudit, Mutant, audit_case, fate_of
 from evalgate.audit.mutations import Mutation, broken_versions, with_output
-from evalgate.definitions.replay import mocks_for
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy, attempt_status
 from evalgate.graders.base import Finding, Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.runner.capture import printed_tail, start_capture
-from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import excuse_outage, grade, summarize
+from evalgate.runner.grading import grade, summarize
+from evalgate.runner.outages import excuse_outage
 from evalgate.runner.plan import Plan
+from evalgate.runner.suite import run_target
 from evalgate.schema.errors import GraderError, Unavailable
 from evalgate.schema.results import Attempt, CaseResult, Outcome
 from evalgate.schema.run import Run
@@ -78,13 +78,7 @@ class Specimen:
         """Checks see the broken versions at once, while what the target left is still there."""
 
         async def work() -> None:
-            plan = self._plan
-            await execute(
-                plan.target,
-                self.run,
-                plan.runtime,
-                mocks_for(plan.suite, self._entry.case, plan.target),
-            )
+            await run_target(self._plan, self._entry, self.run)
             self._real.outcomes = await self._grade(self.run, self._checks)
             for mutation, run in broken_versions(self.run).items() if self._standing else ():
                 self._broken[mutation] = _Version(run, await self._grade(run, self._checks))

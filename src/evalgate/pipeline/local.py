@@ -9,13 +9,13 @@ from evalgate.client.running import run_key
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.recording import Recorder
+from evalgate.runner.outages import CaughtOutages
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Attempt
 from evalgate.schema.secrets import mask, mask_json
-from evalgate.schema.text import plural, shorten
 
 
 @dataclass
@@ -33,12 +33,11 @@ class LocalJob(Job):
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
         result = self.result
         recorder = await self._start_recording(self.backend) if self.backend else None
-        caught_outages: dict[str, str] = {}
+        caught = CaughtOutages()
 
         async def on_graded(graded: Graded) -> None:
             case = result.cases[graded.case_index]
-            if graded.run.outage and not graded.run.undecided:
-                caught_outages[case.name] = graded.run.outage
+            caught.note(graded.run)
             case.attempts.append(graded.attempt)
             if self.details:
                 self.details.offer(result, graded)
@@ -55,8 +54,7 @@ class LocalJob(Job):
                 for attempt in case.attempts:
                     attempt.undecided = undecided
         finally:
-            if caught_outages:
-                result.warnings.append(_graded_in_an_outage(caught_outages))
+            result.warnings += caught.warnings()
             try:
                 if recorder:
                     await asyncio.shield(recorder.finish(undecided))
@@ -90,11 +88,3 @@ class LocalJob(Job):
         run_id: str = started["runId"]
         result.run_id = run_id
         return Recorder(backend, run_id)
-
-
-def _graded_in_an_outage(reasons: dict[str, str]) -> str:
-    names, reason = shorten(", ".join(reasons), 400), shorten(next(iter(reasons.values())), 400)
-    return (
-        f"the target caught an outage in {plural(len(reasons), 'case')} ({names}), "
-        f"so the graders saw its fallback: {reason}"
-    )

@@ -114,13 +114,6 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     return outcome
 
 
-def excuse_outage(run: Run, outcomes: list[Outcome]) -> None:
-    """What a target makes of an outage says nothing about the change under test."""
-    if run.outage and (run.error or any(o.severity == "gate" and not o.passed for o in outcomes)):
-        run.error, run.undecided = None, f"unavailable: {run.outage}"
-        outcomes.clear()
-
-
 def summarize(run: Run, outcomes: list[Outcome]) -> Attempt:
     """What reports need of a run: masked, and small enough to keep for every case."""
     attempt = Attempt(

@@ -10,8 +10,9 @@ from evalgate.llm.observing import observing_models
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import excuse_outage, grade, summarize
+from evalgate.runner.grading import grade, summarize
 from evalgate.runner.lanes import in_lanes
+from evalgate.runner.outages import excuse_outage
 from evalgate.runner.plan import Plan
 from evalgate.schema.errors import Aborted
 from evalgate.schema.results import Attempt, Outcome
@@ -78,6 +79,13 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
             plan.metering.shelf.save_unfinished()
 
 
+async def run_target(plan: Plan, entry: SuiteCase, run: Run) -> None:
+    """A refused key ends the invocation, even if the target caught the error."""
+    await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, entry.case, plan.target))
+    if run.outage_is_misconfiguration:
+        raise Aborted(str(run.outage))
+
+
 def _metered(
     plan: Plan, case: str | None, repeat: int
 ) -> AbstractContextManager["AttemptMeter | None"]:
@@ -103,14 +111,12 @@ async def _run_case(
 
     async def run_and_grade() -> None:
         fixture_ms = meter.replayed_ms if meter else 0
-        await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, case, plan.target))
+        await run_target(plan, entry, run)
         if meter:
             meter.raise_if_aborted()
             run.duration_ms += meter.replayed_ms - fixture_ms
             if meter.denials:
                 run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
-        if run.outage_is_misconfiguration:
-            raise Aborted(str(run.outage))
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
         excuse_outage(run, outcomes)
 
