@@ -77,7 +77,8 @@ def review(
         if count := metering.unreplayable[name]:
             warnings.append(
                 f"{plural(count, 'run')} cannot be replayed: a model call failed, was cut short or "
-                "had a secret in its reply. Run with --record again."
+                "had a secret in its reply. Run with --record again, and mend a call that "
+                "always fails: failed calls are not recorded."
             )
         if shelf:
             # A suite whose calls were not seen at all may still be making them.
