@@ -78,10 +78,12 @@ def test_an_async_targets_clock_stops_when_it_returns(project):
         async def bot(blocks):
             time.sleep(blocks)
 
-        cases = [Case(str(blocks), variables={"blocks": blocks}) for blocks in (0, 1.1)]
+        cases = [Case(str(blocks), variables={"blocks": blocks}) for blocks in (0, 1.1, 1.2)]
         suite = define_eval(target=bot, graders=[latency(1000)], cases=cases)
     """)
-    assert project.gate().statuses == {"0": "passed", "1.1": "failed"}
+    done = project.gate()
+    assert done.statuses == {"0": "passed", "1.1": "failed", "1.2": "failed"}
+    assert "blocked the event loop" not in done.output
 
 
 def test_a_latency_miss_names_a_blocked_event_loop(project):

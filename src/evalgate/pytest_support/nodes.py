@@ -19,7 +19,6 @@ from evalgate.reports.failure import describe, reason, suite_notes
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import CaseResult
-from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten
 
 _MODEL_UNUSED = (
@@ -132,7 +131,7 @@ class CaseItem(pytest.Item):
             self.session.shouldstop = "no other case can run after that error"
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
         while run.result.warnings:
-            warn(self.config, mask(run.result.warnings.pop(0)), self._file, self._line, self.nodeid)
+            warn(self.config, run.result.warnings.pop(0), self._file, self._line, self.nodeid)
         if case.status == "passed" and not case.warnings:
             return
         text = describe(run.result, case, self.parent.engine.command)

@@ -33,6 +33,7 @@ class _Deadline:
 
     async def watch(self, work: Callable[[], Awaitable[Any]]) -> None:
         _current.set(self)
+        self.was_held_up = False  # The wait to start is no part of the work.
         try:
             ending = Ending(await work())
         except GeneratorExit:
