@@ -30,8 +30,7 @@ class Plot:
 
     @property
     def line(self) -> list[Point]:
-        """A filtered, aborted or undecided run measured something else, so it is passed by."""
-        return [point for point in self.points if _is_whole(point.run)]
+        return [point for point in self.points if not why_aside(point.run)]
 
 
 def trend_plots(newest: list[JsonObject]) -> dict[str, Plot]:
@@ -50,12 +49,17 @@ def trend_plots(newest: list[JsonObject]) -> dict[str, Plot]:
 
 
 def sparkline(newest: list[JsonObject]) -> list[Point]:
-    whole = [run for run in newest if run["score"] is not None and _is_whole(run)]
+    whole = [run for run in newest if run["score"] is not None and not why_aside(run)]
     return [Point(run, run["score"], x, _y(run["score"])) for run, x in _placed(whole)]
 
 
-def _is_whole(run: JsonObject) -> bool:
-    return not run["filtered"] and run["status"] == "completed" and run["verdict"] != "undecided"
+def why_aside(run: JsonObject) -> str | None:
+    """Why a scored run measured something else, so that a trend's line passes it by."""
+    if run["filtered"]:
+        return "filtered"
+    if run["status"] == "failed":
+        return "aborted"
+    return "undecided" if run["verdict"] == "undecided" else None
 
 
 def _placed(newest: list[JsonObject]) -> list[tuple[JsonObject, float]]:

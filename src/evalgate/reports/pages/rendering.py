@@ -9,6 +9,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from evalgate.reports.pages.plots import why_aside
 from evalgate.reports.pages.word_diff import word_diff
 from evalgate.reports.spend import dollars
 from evalgate.schema.jsonvalue import Json
@@ -79,6 +80,7 @@ def _environment() -> Environment:
         shorten=shorten,
         clip=shorten_middle,
         word_diff=word_diff,
+        why_aside=why_aside,
         segment=lambda text: quote(text, safe="", errors="surrogatepass"),
     )
     return environment
