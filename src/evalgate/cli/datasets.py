@@ -152,7 +152,8 @@ def run(
         if started["evalSet"]["status"] == "running":
             echo_error(f"Queued as {one_line(set_id)}; waiting for it to finish")
         ended = await wait_for_eval_set(backend, set_id, timeout)
-        failures.update(await _failures(backend, set_id))
+        if ended["statusCounts"]["failed"]:
+            failures.update(await _failures(backend, set_id))
         return started | {"evalSet": ended}
 
     done = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, fan_out)
