@@ -12,6 +12,7 @@ _RERUN_FLAGS = (
     "virtual",
     "apps",
     "url",
+    "deployed",
     "timeout",
     "repeats",
     "model",

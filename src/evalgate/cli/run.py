@@ -55,6 +55,13 @@ def run(
     cwd: Cwd = None,
     apps: Apps = None,
     url: Url = None,
+    deployed: Annotated[
+        bool | None,
+        typer.Option(
+            "--deployed/--no-deployed",
+            help="With --url, grade the server's copy of a named target, not the checkout's.",
+        ),
+    ] = None,
     db: Db = None,
     junit: Junit = None,
     json: JsonReport = None,
@@ -68,6 +75,13 @@ def run(
     ] = None,
     regression: Regression = None,
     alpha: Alpha = None,
+    allow_removed: Annotated[
+        bool | None,
+        typer.Option(
+            "--allow-removed/--no-allow-removed",
+            help="Pass although a suite of the baseline, or most of its cases, is gone.",
+        ),
+    ] = None,
     repeats: Annotated[
         int | None, typer.Option(metavar="N", help="Run each case this many times.")
     ] = None,
@@ -114,6 +128,7 @@ def run(
         virtual=virtual,
         apps=apps,
         url=url,
+        deployed=deployed,
         db=db,
         junit=junit,
         json=json,
@@ -122,6 +137,7 @@ def run(
         baseline=baseline,
         regression=regression,
         alpha=alpha,
+        allow_removed=allow_removed,
         repeats=repeats,
         concurrency=concurrency,
         timeout=timeout,

@@ -123,8 +123,10 @@ class Settings:
     baseline: str | None = _setting(None, _text, "a JSON report or a run id")
     regression: Literal["any", "significant"] = _setting("any", _rule, "any or significant")
     alpha: float = _setting(0.05, _probability, "above 0 and below 1")
+    allow_removed: bool = _setting(False, _switch, "true or false")
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")
     url: str | None = _setting(None, _text, "the address of an evalgate server")
+    deployed: bool = _setting(False, _switch, "true or false")
     model: str | None = _setting(None, _model, "a model")
     judge_model: str | None = _setting(None, _model, "a model")
     judge_models: tuple[str, ...] = _setting((), _models, "a list of models")
@@ -171,6 +173,10 @@ def load_settings(cwd: Path | None, **flags: Any) -> Settings:
         if "url" in given:
             raise ConfigError("--db has no effect with --url: the server has its own store.")
         values.pop("url", None)
+    if given.get("deployed") and not values.get("url"):
+        raise ConfigError(
+            "--deployed grades a server's copy of a target, and no server is given. Add --url URL."
+        )
     return Settings(folder, root, frozenset(given), **values)
 
 
