@@ -32,6 +32,8 @@ class Policy:
     baseline: Baseline | None = None
     regression: Rule = "any"
     alpha: float = 0.05
+    # Whether a suite of the baseline, or most of its cases, may be gone.
+    allow_removed: bool = False
 
     @classmethod
     def of_stored(cls, run: JsonObject) -> Policy:

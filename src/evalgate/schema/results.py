@@ -55,7 +55,8 @@ class Outcome:
 
     @property
     def abstained(self) -> bool:
-        return self.verdict == "insufficient_evidence"
+        """A judge that broke has this verdict too, and counts as a crash."""
+        return self.verdict == "insufficient_evidence" and not self.crashed
 
 
 @dataclass(slots=True)
