@@ -42,7 +42,9 @@ def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
 
     from evalgate.cli.app import command_for
     from evalgate.cli.output import echo_error
+    from evalgate.runner.guards import guard_exec
 
+    guard_exec(outside_runs=True)
     try:
         code = command_for(arguments).main(arguments, standalone_mode=False)
         return int(code or 0)

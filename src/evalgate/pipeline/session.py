@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from evalgate.runner.deadline import breaking_stalls
+from evalgate.runner.guards import guard_tasks
 from evalgate.schema.errors import ExitCode, Interrupted
 
 _SIGNALS = {signal.SIGINT: ExitCode.INTERRUPTED, signal.SIGTERM: ExitCode.TERMINATED}
@@ -28,6 +29,7 @@ class Session:
         # While True, a signal raises Interrupted. Otherwise it is noted, and cancels `run`.
         self.raising = True
         self._loop = asyncio.new_event_loop()
+        guard_tasks(self._loop)
         self._task: asyncio.Task[Any] | None = None
         self._given_up = False
         self._previous: dict[signal.Signals, Any] = {}

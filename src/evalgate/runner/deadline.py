@@ -24,16 +24,14 @@ class Ending(NamedTuple):
 
 
 class _Deadline:
-    __slots__ = ("ended", "expires", "was_held_up")
+    __slots__ = ("ended", "expires")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
         self.ended: asyncio.Future[Ending] = loop.create_future()
         self.expires = time.monotonic() + seconds
-        self.was_held_up = False
 
     async def watch(self, work: Callable[[], Awaitable[Any]]) -> None:
         _current.set(self)
-        self.was_held_up = False  # The wait to start is no part of the work.
         try:
             ending = Ending(await work())
         except GeneratorExit:
@@ -100,10 +98,29 @@ async def within(seconds: float, work: Callable[[], Awaitable[Any]]) -> Ending:
         task.cancel()
 
 
-def was_held_up() -> bool:
-    """Whether other timed code has blocked the event loop while the calling code was timed."""
-    deadline = _current.get()
-    return deadline is not None and deadline.was_held_up
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raises Overdue in the calling task, for work that cannot move to a task of its own."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
+    struck = False
+
+    def strike(_: object) -> None:
+        nonlocal struck
+        struck = deadline in alarm.running and task.cancel()
+
+    deadline.ended.add_done_callback(strike, context=Context())
+    alarm.add(deadline)
+    token = _current.set(deadline)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        alarm.running.discard(deadline)
+        deadline.expires = math.inf  # Tasks that were started meanwhile still refer to it.
+        if struck and task.uncancel() == 0:
+            raise Overdue
 
 
 @contextmanager
@@ -139,7 +156,6 @@ def breaking_stalls(
         for deadline in tuple(running):
             if deadline is not culprit:
                 deadline.expires += _TICK
-                deadline.was_held_up |= culprit is not None
         overdue = culprit is not None and (stopping() or time.monotonic() > culprit.expires)
         if overdue and asyncio.current_task(loop) is not None:
             raise Overdue

@@ -5,7 +5,9 @@ import time
 
 from evalgate.llm.observing.blame import provider_fault
 from evalgate.llm.observing.setting import Setting, enter_setting
-from evalgate.runner.deadline import Overdue, was_held_up, within
+from evalgate.runner.deadline import Overdue, within
+from evalgate.runner.guards import guard_exec
+from evalgate.schema.contention import current_contention
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
@@ -37,10 +39,14 @@ async def execute(
     trace = Trace(run, mocks)
     checkpoint = trace.checkpoint = mocks if isinstance(mocks, Checkpoint) else None
     timeout = runtime.timeout
+    # A run inside another, or a judge's, is not the one that is being timed.
+    contention = current_contention.get() if run.case_name else None
+    guard_exec()
     # Set out here, it holds for the graders too, which may call a model through an SDK.
     enter_setting(Setting(runtime.models.prices, is_tool_name))
 
     async def work() -> tuple[object, str]:
+        trace.task = asyncio.current_task()
         enter_trace(trace)
         enter_runtime(runtime)
         enter_journal(journal)
@@ -48,10 +54,10 @@ async def execute(
         if checkpoint:
             messages = checkpoint.opening(trace, variables, messages)
         trace.start_clock()
-        output = await target.execute(trace, variables, messages)
+        running = target.execute(trace, variables, messages)
+        output = await (contention.on_loop(running) if contention else running)
         # Other cases may run before this one is taken up again.
         trace.stop_clock()
-        run.was_held_up = was_held_up()
         return output, output_text(output)
 
     run.started_at = time.time()

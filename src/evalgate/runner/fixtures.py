@@ -4,12 +4,16 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 
+from evalgate.runner.deadline import Overdue, time_limit
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.trace import describe_exception
 from evalgate.targets.workers import lease_worker
+
+# Starting a database may well take longer than a case does.
+_TIMEOUTS_ALLOWED = 5
 
 
 async def run_inside(
@@ -17,19 +21,34 @@ async def run_inside(
     factory: Callable[..., Any],
     args: tuple[Any, ...],
     body: Callable[[], Awaitable[None]],
+    timeout: float = 120,
 ) -> str | None:
-    """Runs `body` inside the fixture. Returns what went wrong, if the fixture raised."""
+    """Runs `body` inside the fixture. Returns what went wrong, if the fixture raised or hung.
+
+    `timeout` is a case's. Setting up and cleaning up each get a multiple of it.
+    """
+    limit = _TIMEOUTS_ALLOWED * max(timeout, 1)
     ours: BaseException | None = None
+    stage, fixture = "set up", AsyncExitStack()
     try:
-        async with _entered(factory, args):
-            try:
-                await body()
-            except BaseException as error:  # Kept from the fixture, which could swallow it.
-                ours = error
+        with time_limit(limit):
+            await fixture.enter_async_context(_entered(factory, args))
+        try:
+            await body()
+        except BaseException as error:  # Kept from the fixture, which could swallow it.
+            ours = error
+        stage = "clean up"
+        with time_limit(limit):
+            await fixture.aclose()
     except BaseException as error:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise asyncio.CancelledError from None
+        if ours is None and isinstance(error, Overdue):
+            return (
+                f"the {name} fixture did not {stage} within {limit:g} s. It gets "
+                f"{_TIMEOUTS_ALLOWED} times a case's timeout: raise --timeout if it needs longer"
+            )
         if ours is None:
             return shorten_middle(f"the {name} fixture raised {describe_exception(error)}", 1000)
     if ours is not None:
@@ -54,11 +73,22 @@ async def _entered(factory: Callable[..., Any], args: tuple[Any, ...]) -> AsyncI
                 f"it returned a {type(manager).__name__}, not a context manager; "
                 "decorate it with @contextmanager or @asynccontextmanager"
             )
-        await worker.run(context, manager.__enter__)
+        entered = ExitStack()
+        try:
+            await worker.run(context, entered.enter_context, manager)
+        except asyncio.CancelledError:
+            # Its set-up may still finish, and must then be undone.
+            worker.start(lambda: context.run(_close_quietly, entered))
+            raise
         tokens = [variable.set(value) for variable, value in context.items()]
         try:
             yield
         finally:
             for token in tokens:
                 token.var.reset(token)
-            await worker.run(context, manager.__exit__, None, None, None)
+            await worker.run(context, entered.close)
+
+
+def _close_quietly(entered: ExitStack) -> None:
+    with suppress(BaseException):
+        entered.close()

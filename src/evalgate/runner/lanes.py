@@ -4,12 +4,15 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterable
 
+from evalgate.runner.guards import guard_tasks
+
 _PAUSE_EVERY_SECONDS = 0.02
 
 
 async def in_lanes(work: Iterable[Awaitable[None]], width: int) -> None:
     """The first failure, or a cancellation, stops every lane and waits for it to clean up."""
     pending = iter(work)
+    guard_tasks(asyncio.get_running_loop())
 
     async def take() -> None:
         pause_at = 0.0

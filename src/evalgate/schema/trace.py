@@ -80,6 +80,8 @@ class Trace:
         self.mocks = mocks
         self.checkpoint: Resumption | None = None
         self.waiting = Waiting()
+        # The asyncio task that the target runs in.
+        self.task: object = None
         # Set while the latest model call is one that ended in an outage.
         self.outage: str | None = None
         self.aborted: Aborted | None = None

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from evalgate.schema.contention import current_contention
+
 _Future = asyncio.Future[tuple[Any, BaseException | None]]
 _Job = tuple[Callable[[], Any], _Future]
 _WORKER = "evalgate-worker"
@@ -173,6 +175,8 @@ async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
     loop = asyncio.get_running_loop()
     future: _Future = loop.create_future()
     backlog = _backlogs.get(loop) or _backlogs.setdefault(loop, _Backlog())
+    if contention := current_contention.get():
+        fn = functools.partial(contention.on_thread, fn)
     backlog.add((functools.partial(contextvars.copy_context().run, fn, *args), future))
     return _result(await future)
 

@@ -1,0 +1,60 @@
+"""Stops a target from taking the gate down with it: by `os.exec*`, or by cancelling our tasks."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from evalgate.schema.errors import ConfigError
+from evalgate.schema.trace import current_trace
+
+# Whose tasks run the cases, in the gate and on a server.
+_HOSTS = ("evalgate.", "dbos.", "uvicorn.", "starlette.")
+
+
+@functools.cache
+def guard_exec(*, outside_runs: bool = False) -> None:
+    """Refuses to replace this process, whose exit code would then be another program's."""
+    ours = os.getpid()
+
+    def guarded(real: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(real)
+        def execute(path: Any, *args: Any, **kwargs: Any) -> Any:
+            reason = f"os.exec would replace the gate with {path!r}; start it with subprocess"
+            if os.getpid() == ours and (trace := current_trace()):
+                trace.stop(reason)
+            if os.getpid() == ours and outside_runs:
+                raise ConfigError(reason)
+            return real(path, *args, **kwargs)
+
+        return execute
+
+    # The other members of the family call these two.
+    os.execv, os.execve = guarded(os.execv), guarded(os.execve)
+
+
+class _HostTask(asyncio.Task[Any]):
+    """A task that no case may cancel, other than the case that runs in it."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        trace = current_trace()
+        if trace and trace.task is not self and asyncio.current_task(self.get_loop()):
+            trace.stop(
+                "it cancelled tasks that it did not start, as in asyncio.all_tasks(). "
+                "The event loop is shared with the gate: cancel only your own tasks"
+            )
+        return super().cancel(msg)
+
+
+def guard_tasks(loop: asyncio.AbstractEventLoop) -> None:
+    """Guards the tasks that we start on `loop` from now on."""
+    if loop.get_task_factory() is None:
+        loop.set_task_factory(_make_task)
+
+
+def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    frame = getattr(coroutine, "cr_frame", None)
+    is_ours = frame is not None and frame.f_globals.get("__name__", "").startswith(_HOSTS)
+    kind = _HostTask if is_ours and current_trace() is None else asyncio.Task
+    return kind(coroutine, loop=loop, **options)
