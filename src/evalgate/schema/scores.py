@@ -9,6 +9,8 @@ from evalgate.schema.text import quote
 
 DATA_TYPES = ("numeric", "boolean", "categorical")
 SOURCES = ("code", "llm-judge", "human")
+# The kind of a failed assertion's outcome, which has no grader: its label identifies it.
+ASSERTION_KIND = "assert"
 MAX_NAME_LENGTH = 1_000
 MAX_TEXT_LENGTH = 100_000
 # Any sum of such values, and so any average, is still finite.
@@ -28,6 +30,18 @@ class Score:
     run_id: str | None = None
     # The id of the step that was running when it was made.
     step: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Assertion:
+    """One call of `ctx.asserts`. Each is kept, though only the first of a name is a score."""
+
+    name: str
+    # Why it did not hold, and where it is written. None if it held.
+    fault: str | None
+    # The id of the step that it was made in.
+    step: str | None
+    is_the_score: bool
 
 
 def make_score(
