@@ -218,13 +218,7 @@ class latency(Grader):
     def grade(self, run: Run) -> Finding:
         if run.duration_ms <= self.max_ms:
             return PASSED
-        reason = f"expected at most {self.max_ms:,} ms, but took {run.duration_ms:,.2f} ms"
-        if run.was_held_up:
-            reason += (
-                ", in part while another case's `async def` blocked the event loop. "
-                "Await its slow calls, make it a plain `def`, or use --concurrency 1."
-            )
-        return miss(reason)
+        return miss(f"expected at most {self.max_ms:,} ms, but took {run.duration_ms:,.2f} ms")
 
 
 class no_error(Grader):
