@@ -1,14 +1,21 @@
-"""Reads the tool calls out of a conversation in OpenAI's, Anthropic's or the wire's style."""
+"""Reads the turns and tool calls of a conversation in OpenAI's, Anthropic's or the wire's style."""
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, objects_in, readable, strict_json
 from evalgate.schema.run import ToolCall
 
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+
+
+class Turn(NamedTuple):
+    """`role` is "user" or "assistant". An assistant that only called tools has no text."""
+
+    role: str
+    text: str
 
 
 class ToolResult(NamedTuple):
@@ -38,6 +45,27 @@ def content_text(content: Json) -> str:
         blocks = (block.get("text") if isinstance(block, dict) else block for block in content)
         return "".join(text for text in blocks if isinstance(text, str))
     return "" if content is None else as_text(content)
+
+
+def turns_in(messages: Iterable[JsonObject]) -> list[Turn]:
+    turns = []
+    for message in messages:
+        role = message.get("role")
+        if role in ("user", "assistant"):
+            text = spoken_text(message)
+            if text or role == "assistant":
+                turns.append(Turn(role, text))
+        elif str(message.get("type")).endswith("_call"):
+            turns.append(Turn("assistant", ""))
+    return turns
+
+
+def spoken_text(message: JsonObject) -> str:
+    """What a message says, in words, in a refusal or aloud."""
+    content = message.get("content")
+    holders = (message, *objects_in(content), *objects_in([message.get("audio")]))
+    others = (holder.get(key) for holder in holders for key in ("refusal", "transcript"))
+    return (content_text(content) + "".join(t for t in others if isinstance(t, str))).strip()
 
 
 def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
