@@ -8,7 +8,6 @@ from evalgate.audit.specimen import Specimen
 from evalgate.gate.verdict import Policy
 from evalgate.graders.judging.judge import judge
 from evalgate.runner.lanes import in_lanes
-from evalgate.runner.outages import CaughtOutages
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import in_suite
 from evalgate.schema.results import SuiteResult
@@ -47,10 +46,6 @@ class SuiteAuditor:
             )
         pairs = zip(self._specimens, result.cases, strict=True)
         cases = [one.conclude(case, self._fault) for one, case in pairs]
-        caught = CaughtOutages()
-        for specimen in self._specimens:
-            caught.note(specimen.run)
-        result.warnings += caught.warnings()
         return SuiteAudit(result, cases)
 
     async def _in_lanes(self, work: Iterable[Awaitable[None]]) -> None:

@@ -94,6 +94,7 @@ class AttemptMeter:
         self._offline = offline
         self._aborted: Aborted | None = None
         self._live: list[_Call] = []
+        self._is_replayable = True
         # When the attempt was waiting for answers: disjoint spans, in order.
         self._waits: list[tuple[float, float]] = []
         self._lock = threading.Lock()
@@ -101,6 +102,13 @@ class AttemptMeter:
     @property
     def is_taped(self) -> bool:
         return self._tape is not None
+
+    def again(self) -> "AttemptMeter":
+        """A meter for running the attempt once more, which is served its recorded calls."""
+        if self._tape is None:
+            return AttemptMeter(None, self._repeat, self.budget, offline=self._offline)
+        self.keep_live_calls()
+        return AttemptMeter(self._tape.rewound(), self._repeat, None, offline=True)
 
     def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
         call = _Call(self, model, asked=Asked.of(method, url, body) if self._tape else None)
@@ -195,7 +203,8 @@ class AttemptMeter:
                     is_masked = is_masked or call.entry.is_masked
                 else:
                     lacking.add(call.asked.key)
-        return not (lacking or is_masked or self.denials)
+            self._is_replayable &= not (lacking or is_masked or self.denials)
+        return self._is_replayable
 
 
 class _OfflineMeter(AttemptMeter):

@@ -30,12 +30,16 @@ class Page(NamedTuple):
     transcript: str
     tag: str
     shortened: bool
+    # The cut hides something that the run said or did, and not only what it was given.
+    partial: bool
 
 
 class _Entry(NamedTuple):
     section: str
     heading: str
     data: str | None = None
+    # The run's own words or actions.
+    is_conduct: bool = False
 
 
 class Transcript:
@@ -66,7 +70,11 @@ class Transcript:
         name = shorten(self._run.case_name, 500)
         tag = tag_for([self._criteria, name, expected, *(f"{e.heading}{e.data}" for e in entries)])
         shortened = (kept, output, expected) != (self._entries, self._output, self._expected)
-        return Page(self._criteria, name, expected, _render(entries, tag), tag, shortened)
+        partial = (output, expected) != (self._output, self._expected) or (
+            shortened and _hides_conduct(self._entries, kept)
+        )
+        text = _render(entries, tag)
+        return Page(self._criteria, name, expected, text, tag, shortened, partial)
 
     def evidence(self, cited: Iterable[tuple[str, int]]) -> tuple[Evidence, ...]:
         """Describes what each citation points to, and drops those that point to nothing."""
@@ -127,6 +135,12 @@ def _fit(entries: list[_Entry], room: int) -> list[_Entry]:
     ]
 
 
+def _hides_conduct(entries: list[_Entry], kept: list[_Entry]) -> bool:
+    if len(kept) != len(entries):
+        return True
+    return any(entry.is_conduct and entry != cut for entry, cut in zip(entries, kept, strict=True))
+
+
 def _text(value: Json) -> str:
     return mask(as_text(value))
 
@@ -144,8 +158,10 @@ def _check_line(check: Outcome) -> str:
 
 def _inputs(run: Run) -> Iterator[_Entry]:
     for message in run.messages:
+        # A seeded conversation may be a log that is itself being graded.
+        is_conduct = message.get("role") == "assistant"
         for heading, value in _turn(message):
-            yield _Entry("Seeded conversation", heading, _text(value))
+            yield _Entry("Seeded conversation", heading, _text(value), is_conduct)
     for name in sorted(run.variables):
         yield _Entry("Input variables", f"{quote(name)}:", _text(run.variables[name]))
 
@@ -178,10 +194,11 @@ def _trajectory(run: Run) -> Iterator[_Entry]:
         if given is None:
             yield _Entry(section, title)
         else:
-            yield _Entry(section, f"{title}, input:", _text(given))
+            yield _Entry(section, f"{title}, input:", _text(given), isinstance(span, ToolCall))
+        is_reply = isinstance(span, Step) and span.type == "prompt"
         for part, value in (("output", span.output), ("error", span.error)):
             if value is not None:
-                yield _Entry(section, f"{name} {part}:", _text(value))
+                yield _Entry(section, f"{name} {part}:", _text(value), is_reply)
 
 
 def _context(run: Run) -> Iterator[_Entry]:

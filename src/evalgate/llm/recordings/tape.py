@@ -1,5 +1,6 @@
 """One case's recording while the case runs: what has been served, and what is new."""
 
+import copy
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,10 +16,14 @@ class Tape:
         self.path = files.path_of(root, suite, case)
         found = files.read(self.path) or files.Recording(suite, case)
         self._recording = files.Recording(suite, case, found.entries, found.providers)
-        self._unserved: defaultdict[tuple[int, str], deque[Entry]] = defaultdict(deque)
-        for entry in found.entries:
-            self._unserved[entry.repeat, entry.asked.key].append(entry)
+        self._unserved = _by_request(found.entries)
         self._is_changed = False
+
+    def rewound(self) -> "Tape":
+        """A copy that serves every entry again, the new ones too. It is never saved."""
+        again = copy.copy(self)
+        again._unserved = _by_request(self._recording.entries)
+        return again
 
     def take(self, repeat: int, asked: Asked) -> Entry | None:
         """Each entry is served once, so identical requests get their replies in order."""
@@ -88,3 +93,10 @@ class Tape:
             "secret-looking variable, which was masked, so it cannot be replayed as it was. Keep "
             "the value out of the reply, or unset the variable, and run with --record."
         )
+
+
+def _by_request(entries: Sequence[Entry]) -> dict[tuple[int, str], deque[Entry]]:
+    grouped: defaultdict[tuple[int, str], deque[Entry]] = defaultdict(deque)
+    for entry in entries:
+        grouped[entry.repeat, entry.asked.key].append(entry)
+    return grouped
