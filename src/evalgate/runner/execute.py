@@ -11,7 +11,7 @@ from evalgate.schema.contention import current_contention
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
-from evalgate.schema.trace import MockServer, Trace, describe_exception, enter_trace
+from evalgate.schema.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.targets.base import Target
 from evalgate.targets.checkpoint import Checkpoint
@@ -30,6 +30,7 @@ async def execute(
     runtime: Runtime,
     mocks: MockServer | None = None,
     journal: Journal | None = None,
+    watch: Watcher | None = None,
 ) -> None:
     """Fills in `run`, which arrives holding its input. Raises Aborted if no case can succeed."""
     journal = journal or Journal(
@@ -48,6 +49,8 @@ async def execute(
     async def work() -> tuple[object, str]:
         trace.task = asyncio.current_task()
         enter_trace(trace)
+        if watch:
+            watch.enter(trace)
         enter_runtime(runtime)
         enter_journal(journal)
         variables, messages = copy_json(journal.variables), copy_json(run.messages)
@@ -63,9 +66,13 @@ async def execute(
     run.started_at = time.time()
     try:
         value, error = await within(timeout, work)
+        if watch and not isinstance(error, Overdue):
+            await watch.settle()
         if checkpoint and checkpoint.stopped_in_a_tool:
             await asyncio.sleep(_PARALLEL_CALLS_SECONDS)
     finally:
+        if watch:
+            watch.close()
         trace.close()
     if trace.aborted:
         raise trace.aborted
@@ -80,22 +87,34 @@ async def execute(
             value, error = (said, said), None
     if error is None:
         run.output, run.text = value
-    elif isinstance(error, Overdue) and (stalled := trace.waiting.outage(timeout)):
+    run.transcript = trace.dialogue.transcript(run)
+    _attribute_fault(run, trace, error, timeout)
+
+
+def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeout: float) -> None:
+    """Sets `run.error` for the target's fault, and `run.undecided` for anyone else's."""
+    failure = trace.model_calls.failure()
+    if error is None and not (trace.checkpoint and trace.checkpoint.has_stopped):
+        failure = failure or trace.model_calls.abandoned()
+    elif error is not None and not isinstance(error, Overdue):
+        failure = provider_fault(error, trace) or failure
+    if isinstance(failure, Aborted) and not trace.fault:
+        raise failure
+
+    if isinstance(error, Overdue) and (stalled := trace.waiting.outage(timeout)):
         run.undecided = f"unavailable: {stalled}, and the case ran out of its {timeout:g} s"
+    elif isinstance(failure, Unavailable):
+        # Whatever the target made of an outage says nothing about the change under test.
+        run.undecided = f"unavailable: {str(failure) or 'the target raised Unavailable'}"
     elif isinstance(error, Overdue):
         run.error = f"timed out after {timeout:g} s; raise --timeout if it needs longer"
-    elif outage := provider_fault(error, trace) or _standing_failure(trace):
-        if isinstance(outage, Aborted):
-            raise outage
-        run.undecided = f"unavailable: {str(outage) or 'the target raised Unavailable'}"
-    else:
+    elif error is not None and not isinstance(failure, Aborted):
         run.error = describe_exception(_sole(error, trace))
         run.traceback = user_traceback(_sole(error, trace))
+    elif failure:
+        run.error = f"the target hid a refused request, and no later call succeeded: {failure}"
     if trace.fault:
         run.error, run.undecided = trace.fault, None
-    else:
-        run.outage = trace.outage
-        run.outage_is_misconfiguration = isinstance(_standing_failure(trace), Aborted)
 
 
 def _sole(error: BaseException, trace: Trace) -> BaseException:
@@ -103,9 +122,3 @@ def _sole(error: BaseException, trace: Trace) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = next(inner for inner in error.exceptions if not provider_fault(inner, trace))
     return error
-
-
-def _standing_failure(trace: Trace) -> Aborted | Unavailable | None:
-    """The SDK's last failure if no call has succeeded since, however the app has wrapped it."""
-    last = trace.failed_calls[-1].error if trace.failed_calls else None
-    return last if last and str(last) == trace.outage else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.scores import Score
+from evalgate.schema.scores import Assertion, Score
 
 N = TypeVar("N", int, float)
 
@@ -132,14 +132,17 @@ class Run:
     printed: str = ""
     started_at: float = 0.0
     duration_ms: float = 0.0
-    # Another case blocked the event loop meanwhile, so the duration is too long.
-    was_held_up: bool = False
     id: str = field(default_factory=new_run_id)
     # The app of a `@flow`.
     app: str | None = None
     scores: list[Score] = field(default_factory=list)
+    assertions: list[Assertion] = field(default_factory=list)
     # Under "next_step": the calls that were asked for and not executed.
     next_step_calls: list[ToolCall] | None = None
+    # Tools that the run may have called unseen, each with the reason. "" stands for any tool.
+    missed_calls: dict[str, str] = field(default_factory=dict)
+    # The user's and the assistant's turns after `messages`, each with a "role" and a "content".
+    transcript: list[JsonObject] = field(default_factory=list)
 
     @property
     def expected(self) -> Json:

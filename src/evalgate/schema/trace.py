@@ -9,9 +9,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
+from evalgate.schema.dialogue import Dialogue
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, lenient_json
 from evalgate.schema.limits import MAX_STEPS
+from evalgate.schema.modelcalls import ModelCalls
 from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.threads import carry
@@ -29,6 +31,16 @@ class NextStepReached(BaseException):
 
 class MockServer(Protocol):
     def serve(self, trace: "Trace", call: ToolCall) -> Json: ...
+
+
+class Watcher(Protocol):
+    """Follows the work that a target hands to other threads, tasks and processes."""
+
+    def enter(self, trace: "Trace") -> None: ...
+
+    async def settle(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Resumption(Protocol):
@@ -80,6 +92,8 @@ class Trace:
         self.mocks = mocks
         self.checkpoint: Resumption | None = None
         self.waiting = Waiting()
+        self.model_calls = ModelCalls()
+        self.dialogue = Dialogue()
         # The asyncio task that the target runs in.
         self.task: object = None
         # Set while the latest model call is one that ended in an outage.
