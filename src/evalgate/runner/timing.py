@@ -1,0 +1,134 @@
+"""Keeps the time that a case loses to other cases out of its `latency`.
+
+Whether a case was waiting for the loop or the processor while others held them cannot be seen.
+So a miss that they could explain is measured again, with nothing else running.
+"""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+from evalgate.definitions.suite import SuiteCase
+from evalgate.graders.base import Grader
+from evalgate.graders.output import latency
+from evalgate.llm.meter import enter_meter
+from evalgate.runner.grading import grade, summarize
+from evalgate.schema.contention import Contention, LoopLag, current_contention
+from evalgate.schema.errors import Aborted
+from evalgate.schema.results import Attempt
+from evalgate.schema.run import Run
+from evalgate.schema.text import shorten
+
+if TYPE_CHECKING:
+    from evalgate.llm.metering import AttemptMeter
+
+RunCase: TypeAlias = Callable[[SuiteCase, "AttemptMeter | None"], Awaitable[tuple[Run, Attempt]]]
+
+
+class FairTiming:
+    """Shares the process between one suite's cases, and hands it to one when that must be timed."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._lag = LoopLag()
+        # Once this is used up, the cases plainly do hold each other up, and take turns instead.
+        self._second_runs_left = concurrency
+        self._entrance = asyncio.Lock()
+        self._running = 0
+        self._idle = asyncio.Event()
+
+    @classmethod
+    def for_cases(cls, entries: Sequence[SuiteCase], concurrency: int) -> "FairTiming | None":
+        """None when no case's time is graded, or the cases run one at a time anyway."""
+        needed = concurrency > 1 and any(_limits(entry.graders) for entry in entries)
+        return cls(concurrency) if needed else None
+
+    def close(self) -> None:
+        self._lag.close()
+
+    async def run(
+        self, entry: SuiteCase, meter: "AttemptMeter | None", run_case: RunCase
+    ) -> tuple[Run, Attempt]:
+        """Runs and grades the case. A second run gives nothing but its duration."""
+        limits = _limits(entry.graders)
+        if limits and self._second_runs_left <= 0:
+            async with self._alone():
+                return await run_case(entry, meter)
+        contention = Contention(self._lag)
+        token = current_contention.set(contention if limits else None)
+        try:
+            async with self._beside_others():
+                run, attempt = await run_case(entry, meter)
+        finally:
+            current_contention.reset(token)
+        least_ms = run.duration_ms - contention.lost_ms
+        doubted = {i: g for i, g in limits.items() if least_ms <= g.max_ms < run.duration_ms}
+        if not doubted or run.error or run.undecided:
+            return run, attempt
+
+        self._second_runs_left -= 1
+        failure = await self._time_alone(entry, meter, run_case, run, least_ms)
+        regraded = dict(zip(limits, await grade(run, [*limits.values()], 0), strict=False))
+        outcomes = list(attempt.outcomes)
+        for position, outcome in enumerate(outcomes):
+            if (index := outcome.grader_index) in limits:
+                outcome = dataclasses.replace(regraded[index], grader_index=index)
+                outcomes[position] = outcome
+            if failure and index in doubted:
+                outcome.crashed = True
+                outcome.reasoning += (
+                    f", while other cases held it up, and timing it alone failed: "
+                    f"{shorten(failure, 400)}. Use --concurrency 1."
+                )
+        retimed = summarize(run, outcomes)
+        retimed.replayed_calls = attempt.replayed_calls
+        return run, retimed
+
+    async def _time_alone(
+        self,
+        entry: SuiteCase,
+        meter: "AttemptMeter | None",
+        run_case: RunCase,
+        run: Run,
+        least_ms: float,
+    ) -> str | None:
+        """Corrects the run's duration and spend. Returns what went wrong, if it could not."""
+        again = meter and meter.again()
+        enter_meter(again)
+        try:
+            async with self._alone():
+                second, _ = await run_case(dataclasses.replace(entry, graders=()), again)
+        except Aborted as error:
+            return str(error)
+        finally:
+            enter_meter(meter)
+        if not (meter and meter.is_taped):
+            run.usage = [*second.usage, *run.usage]
+        if failure := second.error or second.undecided:
+            return failure
+        # A cache may make the second run quicker than the first could have been.
+        run.duration_ms = max(second.duration_ms, least_ms)
+        return None
+
+    @asynccontextmanager
+    async def _beside_others(self) -> AsyncIterator[None]:
+        async with self._entrance:
+            self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+            self._idle.set()
+
+    @asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        async with self._entrance:
+            while self._running:
+                self._idle.clear()
+                await self._idle.wait()
+            yield
+
+
+def _limits(graders: Sequence[Grader]) -> dict[int, latency]:
+    return {index: grader for index, grader in enumerate(graders) if type(grader) is latency}
