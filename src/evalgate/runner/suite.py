@@ -12,9 +12,7 @@ from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, summarize
 from evalgate.runner.lanes import in_lanes
-from evalgate.runner.outages import excuse_outage
 from evalgate.runner.plan import Plan
-from evalgate.schema.errors import Aborted
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
@@ -68,7 +66,8 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
                 await run_all()
                 return None
             with _metered(plan, None, 0) as meter:
-                broke = await run_inside("around_suite", plan.suite.around_suite, (), run_all)
+                fixture, timeout = plan.suite.around_suite, plan.runtime.timeout
+                broke = await run_inside("around_suite", fixture, (), run_all, timeout)
                 if meter and meter.denials:
                     return str(meter.denials[0])
                 if meter:
@@ -80,10 +79,7 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
 
 
 async def run_target(plan: Plan, entry: SuiteCase, run: Run) -> None:
-    """A refused key ends the invocation, even if the target caught the error."""
     await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, entry.case, plan.target))
-    if run.outage_is_misconfiguration:
-        raise Aborted(str(run.outage))
 
 
 def _metered(
@@ -118,11 +114,11 @@ async def _run_case(
             if meter.denials:
                 run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
-        excuse_outage(run, outcomes)
 
-    if plan.suite.around_case is None:
+    fixture, timeout = plan.suite.around_case, plan.runtime.timeout
+    if fixture is None:
         await run_and_grade()
-    elif broke := await run_inside("around_case", plan.suite.around_case, (case,), run_and_grade):
+    elif broke := await run_inside("around_case", fixture, (case,), run_and_grade, timeout):
         run.undecided = broke
     if printed:
         run.printed = printed_tail(printed)
