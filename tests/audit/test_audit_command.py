@@ -180,12 +180,16 @@ def test_a_judge_that_is_down_catches_nothing(project, provider):
 
 def test_a_case_that_is_weak_because_its_judge_abstains_says_why(project):
     project.suite("""
-        cases = [Case("a", expect=[judge("Greets.", judge_flow_id="polcy")])]
+        def policy(transcript):
+            verdict = "pass" if "Hello" in transcript else "insufficient_evidence"
+            return {"reasoning": "Cannot tell.", "verdict": verdict}
+
+        cases = [Case("a", expect=[judge("Greets.", judge_flow_id="policy")])]
         suite = define_eval(name="s", target=lambda: "Hello", cases=cases)
     """)
     (hint,) = audit(project).cases["a"]["hints"]
     assert "gave no verdict" in hint
-    assert "was not found" in hint
+    assert "Cannot tell." in hint
 
 
 def test_a_check_that_meets_an_outage_catches_nothing(project):

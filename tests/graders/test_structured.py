@@ -60,7 +60,7 @@ class Invoice(pydantic.BaseModel):
     ids=lambda value: str(value)[:30],
 )
 def test_json_graders(grader, text, reason):
-    finding = grader.grade(Run(text=text))
+    finding = grader.grade(Run(output=text, text=text))
     assert finding.passed == (not reason)
     assert reason in finding.reasoning
 

@@ -105,18 +105,18 @@ def test_a_flow_judges_and_a_miswired_one_warns(project):
         suite = define_eval(target=bot, cases=[
             Case(name, expected="Hi", expect=[
                 judge("Greets.", judge_flow_id=name, model="ignored"), used_no_tools()])
-            for name in ("fair", "raising", "chatty", "missing", "down")])
+            for name in ("fair", "raising", "chatty", "down")])
     """)
     done = project.gate("--strict")
-    warned = {"raising": "KeyError", "chatty": "verdict JSON", "missing": "not found"}
-    expected = {"fair": "failed", "down": "undecided"} | dict.fromkeys(warned, "passed")
+    miswired = {"raising": "KeyError", "chatty": "verdict JSON"}
+    expected = {"fair": "failed", "down": "undecided"} | dict.fromkeys(miswired, "undecided")
     assert done.statuses == expected, done.output
     fair = done.cases["fair"]
     assert fair["outcomes"][0]["reasoning"] == "['Greets.', 'fair', 'Hi', True]"
     assert (fair["tokens"], fair["judgeTokens"]) == (None, 10)
-    for name, problem in warned.items():
+    for name, problem in miswired.items():
         outcome = done.cases[name]["outcomes"][0]
-        assert outcome["verdict"] == "insufficient_evidence"
+        assert (outcome["verdict"], outcome["crashed"]) == ("insufficient_evidence", True)
         assert problem in outcome["reasoning"]
 
 

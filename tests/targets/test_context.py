@@ -34,7 +34,8 @@ def test_scores_gate_a_build_and_slips_are_errors(project):
             await ctx.score("other", 1, run_id="run_elsewhere")
             await ctx.score("tone", string_value="warm")
             await ctx.asserts.used_step("a")
-            await ctx.asserts.sequence(["b", "a"])
+            if how == "sequence":
+                await ctx.asserts.sequence(["b", "a"])
             return [ctx.eval.expected, await ctx.asserts.equals({"n": 1.0}), ctx.run_id]
 
         def case(name, *graders, expected=None):

@@ -94,6 +94,8 @@ class Catalog:
     def unknown_target(self, wanted: TargetName) -> ConfigError:
         names = {t.name for _, t in self._members(Target) if t.type == wanted.type}
         names |= {t["name"] for t in self.saved if t["type"] == wanted.type and _is_runnable(t)}
+        if wanted.type == "flow" and not self.serves_requests:
+            names |= {name for m in self.modules for name in vars(m) if self._functions(name)}
         remedy = (
             "start the server, and any worker, with --app MODULE"
             if self.serves_requests

@@ -25,6 +25,8 @@ class Judgement(NamedTuple):
     evidence: Sequence[Evidence] = ()
     model: str | None = None
     usage: Sequence[Usage] = ()
+    # The verdict is `insufficient_evidence` through a fault, and not by the judge's choice.
+    crashed: bool = False
 
 
 class Finding(NamedTuple):
@@ -33,6 +35,7 @@ class Finding(NamedTuple):
 
 
 PASSED = Finding(True)
+NO_OUTPUT = "expected an output, but the target returned None. Is a `return` missing?"
 
 
 def miss(reasoning: str) -> Finding:
@@ -148,6 +151,21 @@ class Grader(ABC):
             f"{field.name}={_typed(value)}" if field.kw_only else _typed(value)
             for _, field, value in self._arguments()
         )
+
+
+class OutputGrader(Grader, abstract=True):
+    """Grades the output's text. A target that returned None has none, which is a miss."""
+
+    def grade(self, run: Run) -> Finding:
+        return miss(NO_OUTPUT) if lacks_output(run) else self._grade_output(run)
+
+    @abstractmethod
+    def _grade_output(self, run: Run) -> Finding: ...
+
+
+def lacks_output(run: Run) -> bool:
+    """Whether the target ran to its end and returned None."""
+    return run.output is None and not run.text and run.error is None
 
 
 def camel_case(name: str) -> str:

@@ -104,12 +104,15 @@ def _private_copy(run: Run) -> Run:
         run,
         variables=copy_json(run.variables),
         messages=copy_json(run.messages),
+        transcript=copy_json(run.transcript),
         expectation=copy.deepcopy(run.expectation),
         output=copy_json(run.output),
         context=list(run.context),
         steps=[_copy_record(step, input=copy_json(step.input)) for step in run.steps],
         tool_calls=[_copy_record(made, args=copy_json(made.args)) for made in run.tool_calls],
         usage=[copy.copy(usage) for usage in run.usage],
+        scores=list(run.scores),
+        assertions=list(run.assertions),
     )
 
 

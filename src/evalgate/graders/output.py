@@ -6,9 +6,9 @@ from decimal import Decimal
 from functools import cached_property
 
 from evalgate.graders import arguments
-from evalgate.graders.base import PASSED, Finding, Grader, miss
+from evalgate.graders.base import PASSED, Finding, Grader, OutputGrader, miss
 from evalgate.graders.patterns import FLAGS, compile_pattern, is_found
-from evalgate.graders.reading import NotJson, comparable, last_number, read_json
+from evalgate.graders.reading import NotJson, comparable, last_number, read_json, readings
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import first_difference
 from evalgate.schema.jsonvalue import Json, readable
@@ -18,8 +18,8 @@ from evalgate.schema.text import plural, quote, shorten
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
-class TextSearch(Grader, abstract=True):
-    """Looks for text in the output, both Unicode-normalized."""
+class TextSearch(OutputGrader, abstract=True):
+    """Looks for text in the output and in the strings inside it, all Unicode-normalized."""
 
     value: str
     _: KW_ONLY
@@ -29,18 +29,19 @@ class TextSearch(Grader, abstract=True):
         self._store(value=arguments.text(self.value, "value"))
         arguments.flag(self.case_sensitive, "case_sensitive")
 
-    def _is_in(self, text: str) -> bool:
-        return comparable(self.value, self.case_sensitive) in comparable(text, self.case_sensitive)
+    def _is_in(self, output: str, case_sensitive: bool) -> bool:
+        wanted = comparable(self.value, case_sensitive)
+        return any(wanted in comparable(text, case_sensitive) for text in readings(output))
 
 
 class contains(TextSearch):
     """Passes when the text is in the output."""
 
-    def grade(self, run: Run) -> Finding:
-        if self._is_in(run.text):
+    def _grade_output(self, run: Run) -> Finding:
+        if self._is_in(run.text, self.case_sensitive):
             return PASSED
         happened = "it does not" if run.text else "it is empty"
-        if self.case_sensitive and comparable(self.value, False) in comparable(run.text, False):
+        if self.case_sensitive and self._is_in(run.text, False):
             happened = "it does so only in another letter case"
         return miss(f"expected the output to contain {quote(self.value)}, but {happened}")
 
@@ -48,13 +49,13 @@ class contains(TextSearch):
 class not_contains(TextSearch):
     """Passes when the text is not in the output."""
 
-    def grade(self, run: Run) -> Finding:
-        if not self._is_in(run.text):
+    def _grade_output(self, run: Run) -> Finding:
+        if not self._is_in(run.text, self.case_sensitive):
             return PASSED
         return miss(f"expected the output not to contain {quote(self.value)}, but it does")
 
 
-class matches_expected(Grader):
+class matches_expected(OutputGrader):
     """Passes when the output equals the case's expected text, or its expected JSON value."""
 
     _: KW_ONLY
@@ -76,7 +77,7 @@ class matches_expected(Grader):
             )
         return expected
 
-    def grade(self, run: Run) -> Finding:
+    def _grade_output(self, run: Run) -> Finding:
         expected = self._usable(run.expectation)
         if expected.text is None:
             return _grade_json(run, expected.json)
@@ -108,7 +109,7 @@ def _grade_json(run: Run, wanted: Json) -> Finding:
     return miss(difference) if difference else PASSED
 
 
-class regex(Grader):
+class regex(OutputGrader):
     """Passes when the pattern is found in the output. Flags are letters from "imsx"."""
 
     pattern: str
@@ -122,13 +123,13 @@ class regex(Grader):
         )
         compile_pattern(self.pattern, self.flags)
 
-    def grade(self, run: Run) -> Finding:
+    def _grade_output(self, run: Run) -> Finding:
         if is_found(self.pattern, run.text, self.flags):
             return PASSED
         return miss(f"expected a match for /{shorten(self.pattern)}/, but the output has none")
 
 
-class numeric(Grader):
+class numeric(OutputGrader):
     """Passes when the output's last number equals `value`, or else the last one in `expected`."""
 
     value: float | None = None
@@ -163,7 +164,7 @@ class numeric(Grader):
             )
         return wanted
 
-    def grade(self, run: Run) -> Finding:
+    def _grade_output(self, run: Run) -> Finding:
         wanted, got = self._wanted(run.expectation), last_number(run.text)
         if got is not None and _EXACT.subtract(got, wanted).copy_abs() <= self._margin:
             return PASSED
@@ -176,7 +177,7 @@ class numeric(Grader):
         return miss(f"expected {shorten(str(wanted), 60)}{margin}, but {happened}")
 
 
-class length(Grader):
+class length(OutputGrader):
     """Passes when the output's length in characters is within the bounds, inclusive."""
 
     _: KW_ONLY
@@ -196,7 +197,7 @@ class length(Grader):
                 "min_chars is above max_chars, so no output could pass; swap them", path="minChars"
             )
 
-    def grade(self, run: Run) -> Finding:
+    def _grade_output(self, run: Run) -> Finding:
         size = len(run.text)
         if self.min_chars is not None and size < self.min_chars:
             bound = f"at least {plural(self.min_chars, 'character')}"

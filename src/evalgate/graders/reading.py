@@ -4,10 +4,12 @@ import json
 import re
 import unicodedata
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import NoReturn
 
-from evalgate.schema.jsonvalue import Json
+from evalgate.schema.jsonvalue import Json, strings_in
 from evalgate.schema.limits import MAX_DEPTH
 
 _SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
@@ -45,6 +47,20 @@ def _break_marks(run: re.Match[str]) -> str:
     """Normalizing is quadratic in a run of combining marks; a joiner ends one (UAX #15)."""
     only_marks = all(unicodedata.category(symbol)[0] == "M" for symbol in run[0])
     return f"{run[0]}\u034f" if only_marks else run[0]
+
+
+def readings(text: str) -> Iterator[str]:
+    """The text, and if it is JSON, each string inside it unescaped. Those may be JSON in turn."""
+    yield text
+    # With no escape, every string inside is in the text as it stands.
+    if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            for inner in strings_in(_decode_loosely(text)):
+                yield from readings(inner)
+
+
+# Objects become lists of pairs, so that a key given twice hides no value.
+_decode_loosely = json.JSONDecoder(object_pairs_hook=list, parse_int=float, strict=False).decode
 
 
 def last_number(text: str) -> Decimal | None:

@@ -3,6 +3,7 @@
 import datetime
 import difflib
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -45,6 +46,16 @@ _SCHEMA_FORMATS = FormatChecker([])
 @_OUTPUT_FORMATS.checks("date-time", raises=ValueError)
 def _is_date_time(value: object) -> bool:
     return not isinstance(value, str) or bool(datetime.datetime.fromisoformat(value.upper()))
+
+
+@_OUTPUT_FORMATS.checks("time", raises=ValueError)
+def _is_time(value: object) -> bool:
+    return not isinstance(value, str) or bool(datetime.time.fromisoformat(value.upper()))
+
+
+@_OUTPUT_FORMATS.checks("uri")
+def _is_uri(value: object) -> bool:
+    return not isinstance(value, str) or bool(re.fullmatch(r"[A-Za-z][A-Za-z\d+.-]*:\S*", value))
 
 
 @_SCHEMA_FORMATS.checks("regex", raises=DefinitionError)

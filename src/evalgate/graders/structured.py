@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from evalgate.graders import arguments
-from evalgate.graders.base import PASSED, Finding, Grader, miss
+from evalgate.graders.base import PASSED, Finding, OutputGrader, miss
 from evalgate.graders.reading import NotJson, read_json
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import (
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from evalgate.graders.schemas import Schema
 
 
-class JsonGrader(Grader, abstract=True):
+class JsonGrader(OutputGrader, abstract=True):
     """An output that is not JSON is a miss."""
 
-    def grade(self, run: Run) -> Finding:
+    def _grade_output(self, run: Run) -> Finding:
         try:
             value = read_json(run.text)
         except NotJson as error:

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from evalgate.graders.base import PASSED, Finding, Grader
 from evalgate.graders.judging.judge import judge
+from evalgate.graders.scores import assertion_misses
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
@@ -25,9 +26,15 @@ _NOT_GRADED = Finding(False, "not graded: the target gave no output")
 
 
 async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
-    """Checks go first, so that the judges can be told their results. Raises only Aborted."""
+    """An outcome for each grader, then one for each failed assertion. Raises only Aborted."""
     if run.undecided:
         return []
+    outcomes = await _apply(run, graders, timeout)
+    return outcomes + assertion_misses(run, graders) if run.assertions else outcomes
+
+
+async def _apply(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
+    """Checks go first, so that the judges can be told their results."""
     checks = []
     for index, grader in enumerate(graders):
         if type(grader) is not judge:
@@ -55,8 +62,9 @@ async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> 
         said = await grader.grade(run, checks)
     except Exception as error:
         return _crash(index, grader, error)
-    outcome = _outcome(index, grader, Finding(grader.accepts(said.verdict), said.reasoning))
-    outcome.crashed = said.verdict is None
+    passed = grader.accepts(said.verdict) and not said.crashed
+    outcome = _outcome(index, grader, Finding(passed, said.reasoning))
+    outcome.crashed = said.crashed or said.verdict is None
     outcome.verdict, outcome.evidence = said.verdict, said.evidence
     outcome.model, outcome.usage = said.model and mask(said.model), said.usage
     return outcome

@@ -6,8 +6,11 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator, Mapping, MappingView
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from evalgate.schema.errors import DefinitionError
@@ -48,6 +51,19 @@ def objects_in(value: Json) -> list[JsonObject]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def strings_in(value: Json) -> Iterator[str]:
+    """Every key and every string, at any depth."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            pending += item.items()
+        elif isinstance(item, list | tuple):
+            pending += item
+
+
 def json_equal(left: Json, right: Json) -> bool:
     """Equality as JSON means it: `true` is not `1`, and `1.0` is."""
     if isinstance(left, dict) and isinstance(right, dict):
@@ -70,9 +86,19 @@ def strict_json(value: object, where: str) -> Json:
     return _Converter(where).convert(value, 0)
 
 
-def lenient_json(value: object, where: str) -> Json:
-    """A JSON copy of something a run produced. What JSON cannot hold becomes text."""
-    return _LenientConverter(where).convert(value, 0)
+def lenient_json(value: object, where: str, stand_ins: dict[str, str] | None = None) -> Json:
+    """A JSON copy of something a run produced. What JSON cannot hold becomes text.
+
+    Text that only stands in for an unreadable object joins `stand_ins`, with the object's type.
+    """
+    converter = _LenientConverter(where)
+    converter.stand_ins = stand_ins
+    return converter.convert(value, 0)
+
+
+def gradable_json(value: object, where: str) -> Json:
+    """A JSON copy of an output. An object whose content graders could not read is refused."""
+    return _GradableConverter(where).convert(value, 0)
 
 
 class _Converter:
@@ -140,7 +166,7 @@ class _Converter:
 
 
 class _LenientConverter(_Converter):
-    __slots__ = ()
+    stand_ins: dict[str, str] | None = None
 
     def foreign_key(self, key: Json) -> str:
         return readable(key)
@@ -154,11 +180,94 @@ class _LenientConverter(_Converter):
                 "join its chunks, or make it a list"
             )
         if isinstance(value, bytes | bytearray):
-            return value.decode(errors="replace")
+            return self.decode(value)
         if isinstance(value, set | frozenset):
             return sorted((self.convert(item, depth) for item in value), key=canonical)
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if hasattr(type(value), "tolist"):
             return value.tolist()
+        return self.describe(value)
+
+    def decode(self, data: bytes | bytearray) -> str:
+        return data.decode(errors="replace")
+
+    def describe(self, value: object) -> object:
+        text = str(value)
+        if self.stand_ins is not None and _is_unreadable(value):
+            self.stand_ins[text] = type(value).__name__
+        return text
+
+
+class _GradableConverter(_LenientConverter):
+    def simplify(self, value: Any, depth: int) -> object:
+        if isinstance(value, memoryview):
+            return value.tobytes()
+        if isinstance(value, Coroutine):
+            value.close()  # It is refused below, so Python need not warn of it too.
+        simple = super().simplify(value, depth)
+        if dataclasses.is_dataclass(value) and isinstance(simple, dict):
+            # A result object's hidden fields hold clients and locks, not its answer.
+            for field in dataclasses.fields(value):
+                if field.name in simple and (not field.repr or field.name.startswith("_")):
+                    simple[field.name] = lenient_json(simple[field.name], self.where)
+        return simple
+
+    def decode(self, data: bytes | bytearray) -> str:
+        try:
+            if 0 not in data:
+                return data.decode()
+        except UnicodeDecodeError:
+            pass
+        raise DefinitionError(
+            f"{self.where} holds bytes that are not UTF-8 text: decode them, or leave them out"
+        )
+
+    def describe(self, value: object) -> object:
+        if (content := _content(value)) is not None:
+            return content
+        for method in ("to_dict", "toDict", "as_dict"):
+            if hasattr(type(value), method):
+                return getattr(value, method)()
+        remedy = "Return its text or its data, such as response.text or response.json()."
+        if isinstance(value, Awaitable):
+            remedy = "Put `await` before it."
+        elif isinstance(value, BaseException):
+            remedy = "Raise it, or return its message."
+        elif callable(value):
+            remedy = "Call it, and return the result."
+        raise DefinitionError(
+            f"{self.where} holds an object of type {type(value).__name__}, which has no JSON "
+            f"form, so no grader could read it. {remedy}"
+        )
+
+
+def _is_unreadable(value: object) -> bool:
+    try:
+        return _content(value) is None
+    except Exception:
+        return True
+
+
+def _content(value: Any) -> object:
+    """The object's own text, or else its fields. None if it offers only a repr."""
+    kind: Any = type(value)
+    if isinstance(value, type | BaseException):
+        return None
+    if hasattr(kind, "__fields__") and hasattr(kind, "dict"):  # pydantic 1
+        return value.dict()
+    if isinstance(value, float | complex):
         return str(value)
+    if kind.__str__ is not object.__str__:
+        text = str(value)
+        if not re.match(rf"<(?:[\w.<>]+\.)?{re.escape(kind.__name__)}[ :(\[>].*(?<=>)$", text):
+            return text
+    if isinstance(value, deque | range | MappingView):
+        return list(value)  # type: ignore[arg-type]
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
+    if hasattr(kind, "__struct_fields__"):  # msgspec
+        return {name: getattr(value, name) for name in kind.__struct_fields__}
+    return None

@@ -1,12 +1,15 @@
-"""`ctx.asserts`: checks that a flow makes of itself, each kept as a boolean score."""
+"""`ctx.asserts`: checks that a flow makes of itself, kept as scores and for the gate."""
 
+import os
+import sys
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from evalgate.schema.jsonvalue import json_equal, lenient_json
 from evalgate.schema.run import Expected
-from evalgate.schema.scores import make_score
+from evalgate.schema.scores import Assertion, make_score
 from evalgate.schema.text import quote, shorten
+from evalgate.schema.trace import current_span
 from evalgate.targets.awaiting import AwaitGuard
 from evalgate.targets.stepper import Stepper
 
@@ -27,7 +30,7 @@ class Asserts:
         name: str = "match",
         comment: str | None = None,
     ) -> _Held:
-        """Whether `actual` equals `ctx.eval.expected` as JSON. With none, it does not."""
+        """Whether `actual` equals `ctx.eval.expected` as JSON. With none, False, but no miss."""
         got = lenient_json(actual, "the value")
         if expected is _OF_THE_EVAL:
             given = self._stepper.journal.expected
@@ -38,7 +41,7 @@ class Asserts:
         if any(json_equal(got, form) for form in wanted):
             return self._score(name, None, comment)
         if not wanted:
-            return self._score(name, "the run has no expected value", comment)
+            return self._score(name, "the run has no expected value", comment, gates=False)
         return self._score(name, f"expected {quote(wanted[0])}, but got {quote(got)}", comment)
 
     def used_step(
@@ -65,10 +68,23 @@ class Asserts:
                 return f"the step {shorten(name)!r} did not run{after}"
         return None
 
-    def _score(self, name: str, fault: str | None, comment: str | None) -> _Held:
+    def _score(
+        self, name: str, fault: str | None, comment: str | None, *, gates: bool = True
+    ) -> _Held:
         score = make_score(name, fault is None, comment=comment or fault, source="code")
+        reason = None
+        if fault is not None:
+            caller = sys._getframe(2)
+            place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
+            reason = f"{comment}: {fault} ({place})" if comment else f"{fault} ({place})"
 
         async def record() -> bool:
+            trace, span = self._stepper.trace, current_span.get()
+            if gates and not trace.closed:
+                is_first = not any(s.name == name and s.run_id is None for s in trace.run.scores)
+                trace.run.assertions.append(
+                    Assertion(name, reason, span.step_id if span else None, is_first)
+                )
             await self._stepper.score(score)
             return fault is None
 

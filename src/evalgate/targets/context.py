@@ -75,7 +75,9 @@ class Steps(_Calls):
         self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], type: str
     ) -> Any:
         async def work() -> Json:
-            return lenient_json(await call_fully(fn, *args), f"the value of step {name!r}")
+            value, journal = await call_fully(fn, *args), self._stepper.journal
+            stand_ins = journal.stand_ins if journal.is_eval else None
+            return lenient_json(value, f"the value of step {name!r}", stand_ins)
 
         step = self._stepper.new(name, type)
         step.input = [snapshot(arg) for arg in args]

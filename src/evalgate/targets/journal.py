@@ -1,7 +1,7 @@
 """Where a run's finished steps, side effects and scores go, and what it knows of its origin."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -39,6 +39,8 @@ class Journal:
     # A shadow run's side effects are steps and nothing more.
     shadow: bool = True
     fork: Fork | None = None
+    # The text that steps returned in place of unreadable objects, and the type of each.
+    stand_ins: dict[str, str] = field(default_factory=dict, init=False)
 
     @property
     def variables(self) -> JsonObject:

@@ -4,21 +4,54 @@ import codecs
 import inspect
 from collections.abc import AsyncIterator, Iterator
 
-from evalgate.schema.jsonvalue import TooLarge, as_text, lenient_json, utf8_size
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import (
+    Json,
+    TooLarge,
+    as_text,
+    gradable_json,
+    lenient_json,
+    strings_in,
+    utf8_size,
+)
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.trace import Trace
+from evalgate.targets.journal import current_journal
 from evalgate.targets.workers import in_thread
 
 _TOO_LARGE = f"the output is past the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
 
 
 def output_text(output: object) -> str:
-    """None has no text: a forgotten `return` must not pass as the JSON value null."""
+    """The output as graders read it. What they could not read is refused, except in a live run.
+
+    None has no text: a forgotten `return` must not pass as the JSON value null.
+    """
+    if output is None:
+        return ""
     if type(output) is not str:
-        output = "" if output is None else as_text(lenient_json(output, "the output"))
-    if utf8_size(output) > MAX_OUTPUT_BYTES:
+        output = (gradable_json if _is_graded() else lenient_json)(output, "the output")
+    if (journal := current_journal(None)) and journal.stand_ins:
+        _refuse_stand_ins(output, journal.stand_ins)
+    text = as_text(output)
+    if utf8_size(text) > MAX_OUTPUT_BYTES:
         raise TooLarge(_TOO_LARGE)
-    return output
+    return text
+
+
+def _is_graded() -> bool:
+    journal = current_journal(None)
+    return journal is None or journal.is_eval
+
+
+def _refuse_stand_ins(output: Json, stand_ins: dict[str, str]) -> None:
+    for text in strings_in(output):
+        for stand_in, kind in stand_ins.items():
+            if stand_in in text if stand_in.startswith("<") else stand_in == text:
+                raise DefinitionError(
+                    f"the output holds only the repr of a step's {kind}, which has no JSON form. "
+                    "Have the step return its text or its data, such as response.text."
+                )
 
 
 def is_pending(value: object) -> bool:
@@ -52,13 +85,15 @@ class _Chunks:
         self._trace = trace
         self._size = 0
         # A chunk of bytes may end inside a character.
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._decoder = codecs.getincrementaldecoder("utf-8")(
+            errors="strict" if _is_graded() else "replace"
+        )
         self._has_text = False
         self._other_kind = ""
 
     def add(self, chunk: object) -> None:
         if isinstance(chunk, bytes | bytearray):
-            chunk = self._decoder.decode(chunk)
+            chunk = self._decode(chunk)
         if text := output_text(chunk):
             if isinstance(chunk, str):
                 self._has_text = True
@@ -78,4 +113,10 @@ class _Chunks:
                 f"the target streams {self._other_kind} objects and no text. Yield the text of "
                 "each, or return them as a list."
             )
-        return "".join(self._texts) + self._decoder.decode(b"", final=True)
+        return "".join(self._texts) + self._decode(b"", final=True)
+
+    def _decode(self, data: bytes | bytearray, final: bool = False) -> str:
+        try:
+            return self._decoder.decode(data, final)
+        except UnicodeDecodeError:
+            self._trace.stop("the target streams bytes that are not UTF-8 text. Decode them first.")

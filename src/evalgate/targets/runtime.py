@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from evalgate.llm.gateway import Models
+from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Run
 from evalgate.schema.threads import carry
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 class Resolver(Protocol):
     def find_target(self, wanted: "TargetName") -> "Target | None": ...
+
+    def unknown_target(self, wanted: "TargetName") -> ConfigError: ...
 
     def find_tool(self, name: str) -> Callable[..., Any] | None: ...
 

@@ -1,4 +1,4 @@
-"""A user's own flow as the judge. One that is miswired abstains, and says what is wrong."""
+"""A user's own flow as the judge. One that is miswired decides nothing, and says why."""
 
 import dataclasses
 import time
@@ -8,19 +8,26 @@ from evalgate.graders.base import Judgement
 from evalgate.graders.judging.by_model import judgement_of
 from evalgate.graders.judging.replies import Unusable, read_ruling
 from evalgate.graders.judging.transcript import Transcript
-from evalgate.schema.errors import DefinitionError
+from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.run import Run
 from evalgate.schema.text import quote
-from evalgate.targets.base import TargetName
+from evalgate.targets.base import Target, TargetName
 from evalgate.targets.runtime import Runtime
 
 
 def prepare(runtime: Runtime, flow_id: str) -> None:
-    """Finds a missing key. Miswiring is left to be reported with each case."""
+    """Refuses an unknown name or a missing key. Other miswiring is reported with each case."""
     with suppress(DefinitionError):
-        if target := runtime.resolver.find_target(TargetName("flow", flow_id)):
-            options = dataclasses.replace(runtime.options, model=None)
-            target.prepare(dataclasses.replace(runtime, options=options), replay=False)
+        options = dataclasses.replace(runtime.options, model=None)
+        _find(runtime, flow_id).prepare(dataclasses.replace(runtime, options=options), replay=False)
+
+
+def _find(runtime: Runtime, flow_id: str) -> Target:
+    wanted = TargetName("flow", flow_id)
+    target = runtime.resolver.find_target(wanted)
+    if target is None:
+        raise ConfigError(f"judge_flow_id: {runtime.resolver.unknown_target(wanted)}")
+    return target
 
 
 async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgement:
@@ -34,15 +41,11 @@ async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgem
     }
     started = time.monotonic()
     try:
-        target = runtime.resolver.find_target(TargetName("flow", flow_id))
-        if target is None:
-            remedy = "Define it in a suite file, or load its module with --app."
-            return _miswired(f"{name} was not found. {remedy}", Run())
-        run = await runtime.run_apart(target, variables)
+        run = await runtime.run_apart(_find(runtime, flow_id), variables)
     except DefinitionError as error:
         return _miswired(f"{name} cannot run: {error}", Run())
     # Whatever the flow made of an outage that it caught, no model has judged.
-    if cause := run.undecided or run.outage:
+    if cause := run.undecided:
         return Judgement(None, f"{name} gave no verdict: {cause}", usage=run.usage)
     if run.error is not None:
         # Slowness comes and goes, so it is no sign of miswiring.
@@ -57,4 +60,4 @@ async def rule(runtime: Runtime, flow_id: str, transcript: Transcript) -> Judgem
 
 
 def _miswired(problem: str, run: Run) -> Judgement:
-    return Judgement("insufficient_evidence", problem, (), run.model, run.usage)
+    return Judgement("insufficient_evidence", problem, (), run.model, run.usage, crashed=True)

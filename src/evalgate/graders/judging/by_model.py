@@ -13,6 +13,10 @@ from evalgate.targets.runtime import Runtime
 
 _LEAST_ROOM = 1000
 _SHORTENED = " [The transcript was too long, and the judge saw it shortened.]"
+_SAW_ONLY_PART = (
+    "the run is too long for the judge, which was not shown all that it said and did, so its pass "
+    "does not count. Use a judge model with a longer context, a shorter run or a check."
+)
 _SYSTEM = """\
 You judge whether one run of an AI system meets the given criteria. Judge nothing else.
 
@@ -60,6 +64,9 @@ async def rule(
 def judgement_of(
     ruling: Ruling, transcript: Transcript, page: Page, model: str | None, usage: Sequence[Usage]
 ) -> Judgement:
+    if page.partial and ruling.verdict == "pass":
+        reasoning = f"{_SAW_ONLY_PART} It said: {ruling.reasoning}"
+        return Judgement("insufficient_evidence", reasoning, (), model, usage, crashed=True)
     reasoning = ruling.reasoning + (_SHORTENED if page.shortened else "")
     return Judgement(ruling.verdict, reasoning, transcript.evidence(ruling.cited), model, usage)
 

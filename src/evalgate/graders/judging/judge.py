@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from evalgate.graders import arguments
-from evalgate.graders.base import Grader, Judgement
+from evalgate.graders.base import NO_OUTPUT, Grader, Judgement, lacks_output
 from evalgate.graders.judging.criteria import READY, TONE
 from evalgate.schema.conversation import tool_calls_in
 from evalgate.schema.errors import DefinitionError, suggestion
@@ -97,12 +97,20 @@ class judge(Grader, kind="ai"):
         from evalgate.graders.judging import by_flow, by_model
         from evalgate.graders.judging.transcript import Transcript
 
+        if lacks_output(run) and not self._can_judge_conduct(run):
+            return Judgement("fail", NO_OUTPUT)
         if self.preset == "grounded" and not _has_sources(run):
             return Judgement("fail", _NO_SOURCES)
         runtime, transcript = current_runtime(), Transcript(self.criteria, run, checks)
         if self.judge_flow_id:
             return await by_flow.rule(runtime, self.judge_flow_id, transcript)
         return await by_model.rule(runtime, self.model, transcript, run.usage)
+
+    def _can_judge_conduct(self, run: Run) -> bool:
+        """Whether the criteria may be about what the run did, and it was seen to do something."""
+        spoke = any(turn["role"] == "assistant" for turn in run.transcript)
+        acted = spoke or bool(run.steps or run.tool_calls)
+        return acted and self.preset in (None, "followsInstructions")
 
     def accepts(self, verdict: JudgeVerdict | None) -> bool:
         return verdict == "pass" or (self.threshold == 1 and verdict is not None)
