@@ -31,6 +31,7 @@ class Session:
         self._loop = asyncio.new_event_loop()
         guard_tasks(self._loop)
         self._task: asyncio.Task[Any] | None = None
+        self._pid = os.getpid()
         self._given_up = False
         self._previous: dict[signal.Signals, Any] = {}
 
@@ -70,6 +71,9 @@ class Session:
         return {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
 
     def _on_signal(self, number: int, frame: object) -> None:
+        if os.getpid() != self._pid:  # A child that the target forked has inherited this handler.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         if self.interrupted:
             _exit_now(self.interrupted)  # Asked twice. The report files still say "incomplete".
         self.interrupted = _SIGNALS[signal.Signals(number)]
