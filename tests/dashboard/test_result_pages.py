@@ -5,7 +5,7 @@ import re
 import pytest
 from support.browser import sign_in
 from support.dashboard import signed_in, token_of
-from support.stored import Blocking, result
+from support.stored import Blocking, cases_for, result
 
 from evalgate.schema.records import result_record
 from evalgate.schema.results import Attempt, Evidence, Outcome
@@ -28,8 +28,8 @@ def stored(server):
     with Blocking(server.root, server.db) as backend:
 
         def store(*results, unfinished=(), **request):
-            names = [*(each["case"] for each in results), *unfinished]
-            cases = [{"name": name, "tags": [name[:1]]} for name in names]
+            cases = [*cases_for(results), *({"name": name} for name in unfinished)]
+            cases = [case | {"tags": [case["name"][:1]]} for case in cases]
             run_id = backend.start("any", cases=cases, **request)
             backend.add_results(runId=run_id, results=list(results))
             if not unfinished:

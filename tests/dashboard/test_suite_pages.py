@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 from support.browser import sign_in
-from support.stored import definition, result
+from support.stored import GRADERS, definition, result
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def post(http, path, body):
 
 
 def record(http, suite_id, passed):
-    cases = [{"name": name} for name in passed]
+    cases = [{"name": name, "graders": GRADERS} for name in passed]
     started = post(http, "runs", {"suiteId": suite_id, "cases": cases, "file": "my evals/a.py"})
     results = [result(name, passed=each) for name, each in passed.items()]
     post(http, f"runs/{started['runId']}/results", {"results": results})

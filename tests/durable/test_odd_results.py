@@ -27,7 +27,8 @@ def send(here, **result):
     """The id of the run that is stored for it."""
     ensured = here.call("ensure_suite", name="flow:bot", definition=definition("a"))
     run_id = here.call("start_run", suiteId=ensured["suiteId"])["runId"]
-    here.call("add_results", runId=run_id, results=[{"case": "a", **result}])
+    outcomes = [{"graderIndex": 0, "kind": "no_error", "passed": True}]
+    here.call("add_results", runId=run_id, results=[{"case": "a", "outcomes": outcomes, **result}])
     return here.runs("bot")[0]["id"]
 
 

@@ -62,7 +62,8 @@ class Stocked:
         self.post("/v1/eval/run", {"definition": SUITE, "virtual": True})
         run = self.post(f"/v1/eval/suites/{suite}/run", {"repeats": 1})["runId"]
         judged = http.get(f"/v1/eval/runs/{run}/scores").json()["cases"][0]["outcomes"][1]
-        start = {"suiteId": suite, "cases": [{"name": "a", "tags": ["t"]}], "minScore": 1}
+        selected = {"name": "a", "tags": ["t"], "graders": [{"kind": "contains"}]}
+        start = {"suiteId": suite, "cases": [selected], "minScore": 1}
         open_run = self.post("/v1/eval/runs", start)["runId"]
         self.post(f"/v1/eval/runs/{open_run}/results", {"results": [result("a", output="hi")]})
         dataset = self.post("/v1/datasets", {"name": "people"})["id"]

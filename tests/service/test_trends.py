@@ -1,5 +1,5 @@
 import pytest
-from support.stored import Blocking, definition, result
+from support.stored import GRADERS, Blocking, definition, result
 
 from evalgate.schema.refusals import NotFound
 
@@ -18,7 +18,7 @@ def backend(tmp_path, database_url):
 
 def record(backend, suite_id, endings, fingerprint="f", **measured):
     """`endings` has, for each case, a character for each repeat."""
-    cases = [{"name": name, "fingerprint": fingerprint} for name in endings]
+    cases = [{"name": name, "fingerprint": fingerprint, "graders": GRADERS} for name in endings]
     repeats = max(map(len, endings.values()))
     run_id = backend.start_run(suiteId=suite_id, cases=cases, repeats=repeats)["runId"]
     results = [

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 from support.stored import result
 
 from evalgate.schema.run import Step, ToolCall
@@ -29,12 +32,19 @@ def test_history_and_show_read_a_run_back(project, backend):
         assert (refused.code, "Did you mean" in refused.output) == (2, True)
 
 
-def test_an_unfinished_run_is_never_shown_as_passed(project, backend):
+def test_an_unfinished_run_is_never_shown_as_passed(project, backend, db_file):
     run_id = backend.start("a")
     backend.add_results(runId=run_id, results=[result("a")])
-    assert "unfinished" in project.cli("history").stdout
+    assert "running" in project.cli("history").stdout
     shown = project.cli("show", run_id).stdout
     assert "has not finished" in shown
+    assert "PASS" not in shown
+
+    with closing(sqlite3.connect(db_file)) as database, database:
+        database.execute("UPDATE suite_runs SET alive_at = alive_at - 55")
+    assert "unfinished" in project.cli("history").stdout
+    shown = project.cli("show", run_id).stdout
+    assert "unfinished" in shown
     assert "PASS" not in shown
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support.stored import Blocking, definition, result
+from support.stored import Blocking, cases_for, definition, result
 
 from evalgate.schema.records import attempt_from_record, result_record
 from evalgate.schema.refusals import Conflict, Invalid
@@ -32,9 +32,9 @@ def test_any_text_reads_back_as_written(backend):
     @given(st.text(st.sampled_from("a\\u0\x00\ud800\uffff'%é😀\n"), min_size=1).filter(str.strip))
     @example("\\u0000")
     def check(text):
-        run_id = backend.start(text, name=text)
         attempt = Attempt([Outcome(0, "code", text, "soft", False, text)], text, text, None, text)
         record = result_record(traced(text), attempt)
+        run_id = backend.start(text, name=text, cases=cases_for([record]))
         backend.add_results(runId=run_id, results=[record])
         [stored] = backend.get_case_results(runId=run_id, case=text)["results"]
         # An outcome gains the defaults of a judge's fields, and is compared below.
@@ -76,7 +76,8 @@ def test_a_result_for_another_case_is_named_and_the_run_does_not_pass(backend):
     ],
 )
 def test_finishing_decides_the_run(backend, second, request_fields, status, score):
-    run_id = backend.start("a", "b", **request_fields)
+    cases = cases_for([result("a"), result("b"), *second])[:2]
+    run_id = backend.start("a", "b", cases=cases, **request_fields)
     backend.add_results(runId=run_id, results=[*second, result("a")])
     summary = backend.finish_run(runId=run_id)
     assert (summary["status"], summary["score"]) == (status, score)
@@ -135,8 +136,7 @@ def test_a_key_begins_one_run_and_is_not_for_another_suite(backend):
 
 
 def test_a_case_is_finished_with_its_last_repeat(backend):
-    suite_id = backend.ensure(definition("a", "b"))["suiteId"]
-    run_id = backend.start_run(suiteId=suite_id, repeats=2)["runId"]
+    run_id = backend.start("a", "b", repeats=2)
     backend.add_results(
         runId=run_id, results=[result("a"), result("b"), result("b") | {"repeat": 1}]
     )
@@ -182,5 +182,7 @@ def test_a_run_takes_the_cases_of_the_hash_that_it_checked(tmp_path, database_ur
 
         monkeypatch.setattr(external_runs, "require_hash", then_another_branch_ensures)
         run = ours.start_run(suiteId=ensured["suiteId"], contentHash=ensured["contentHash"])
-        ours.add_results(run, results=[result("a"), result("b", passed=False)])
+        outcome = {"graderIndex": 0, "kind": "no_error"}
+        results = [{"case": name, "outcomes": [outcome | {"passed": name == "a"}]} for name in "ab"]
+        ours.add_results(run, results=results)
         assert ours.finish_run(run)["status"] == "failed"

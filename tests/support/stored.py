@@ -9,6 +9,9 @@ from evalgate.schema.records import result_record
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
 
+# Those that `result` reports.
+GRADERS = [{"kind": "contains"}]
+
 
 def definition(*names, name="flow:bot", **settings):
     cases = [{"name": case, "input": {}, "expect": [{"kind": "no_error"}]} for case in names]
@@ -18,6 +21,15 @@ def definition(*names, name="flow:bot", **settings):
 def result(case, *, passed=True, severity="gate", repeat=0, **run):
     outcome = Outcome(0, "contains", 'contains("hi")', severity, passed, "" if passed else "no hi")
     return result_record(Run(case_name=case, **run), Attempt([outcome]), repeat)
+
+
+def cases_for(results, **fields):
+    """The `cases` of a run that takes these results: each with the graders that it reports."""
+    graders = {}
+    for each in results:
+        reported = [{"kind": o["kind"], "severity": o["severity"]} for o in each["outcomes"]]
+        graders[each["case"]] = reported or graders.get(each["case"], [])
+    return [{"name": name, "graders": listed, **fields} for name, listed in graders.items()]
 
 
 class Blocking:
@@ -53,4 +65,6 @@ class Blocking:
             "minScore": 1.0,
             "cases": [{"name": case, "fingerprint": "f", "tags": []} for case in names],
         }
-        return self.start_run(defaults | request)["runId"]
+        request = defaults | request
+        request["cases"] = [{"graders": GRADERS} | case for case in request["cases"]]
+        return self.start_run(request)["runId"]

@@ -1,5 +1,6 @@
 """The operations, wherever they are performed."""
 
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -11,6 +12,9 @@ class Backend(Protocol):
 
         `trusted` lets a backend in this process skip checking what evalgate itself has built.
         """
+
+    def twin(self) -> AbstractAsyncContextManager["Backend"]:
+        """The same backend, for the event loop of another thread."""
 
     async def close(self) -> None:
         """Lets go of connections."""

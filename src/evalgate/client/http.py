@@ -4,6 +4,8 @@ import asyncio
 import json
 import re
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -32,6 +34,7 @@ class HttpBackend:
         base = _base_url(url)
         self._base = str(base).rstrip("/").removesuffix("/v1")
         self._host = base.netloc.decode()
+        self._api_key = api_key
         headers = {
             "authorization": f"Bearer {_usable_key(api_key, self._host)}",
             "accept": "application/json",
@@ -62,6 +65,14 @@ class HttpBackend:
         if isinstance(answer, httpx.Response):
             return read_reply(answer, self._host, operation)
         raise self._unanswered(answer, repeatable)
+
+    @asynccontextmanager
+    async def twin(self) -> AsyncIterator["HttpBackend"]:
+        twin = HttpBackend(f"{self._base}/v1", self._api_key)
+        try:
+            yield twin
+        finally:
+            await twin.close()
 
     async def close(self) -> None:
         await self._client.aclose()

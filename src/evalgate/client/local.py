@@ -1,5 +1,7 @@
 """The operations, on a database that this process opens itself."""
 
+from contextlib import nullcontext
+
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform
@@ -20,6 +22,9 @@ class LocalBackend:
 
             await announce_suite_run(service, reply["runId"])
         return reply
+
+    def twin(self) -> "nullcontext[LocalBackend]":
+        return nullcontext(self)
 
     async def close(self) -> None:
         await self._service.models.close()

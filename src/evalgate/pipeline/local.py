@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from evalgate.client.backend import Backend
 from evalgate.client.running import run_key
+from evalgate.graders.base import Grader
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.recording import Recorder
-from evalgate.runner.outages import CaughtOutages
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import EvalgateError
@@ -33,11 +33,9 @@ class LocalJob(Job):
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
         result = self.result
         recorder = await self._start_recording(self.backend) if self.backend else None
-        caught = CaughtOutages()
 
         async def on_graded(graded: Graded) -> None:
             case = result.cases[graded.case_index]
-            caught.note(graded.run)
             case.attempts.append(graded.attempt)
             if self.details:
                 self.details.offer(result, graded)
@@ -54,7 +52,6 @@ class LocalJob(Job):
                 for attempt in case.attempts:
                     attempt.undecided = undecided
         finally:
-            result.warnings += caught.warnings()
             try:
                 if recorder:
                     await asyncio.shield(recorder.finish(undecided))
@@ -78,8 +75,9 @@ class LocalJob(Job):
                     "tags": mask_json(list(case.tags)),
                     "file": case.file,
                     "line": case.line,
+                    "graders": [_outline(grader) for grader in entry.graders],
                 }
-                for case in result.cases
+                for case, entry in zip(result.cases, self.plan.entries, strict=True)
             ],
         }
         started = await self.on_own_suite(
@@ -88,3 +86,10 @@ class LocalJob(Job):
         run_id: str = started["runId"]
         result.run_id = run_id
         return Recorder(backend, run_id)
+
+
+def _outline(grader: Grader) -> JsonObject:
+    """What the backend holds the grader's outcomes to."""
+    return {
+        key: grader.wire[key] for key in ("kind", "severity", "threshold") if key in grader.wire
+    }

@@ -1,10 +1,13 @@
 """Sends one suite run's results to a backend in batches, while the cases go on."""
 
 import asyncio
+import threading
+import time
+from contextlib import suppress
 
 from evalgate.client.backend import Backend
 from evalgate.runner.suite import Graded
-from evalgate.schema.errors import EvalgateError
+from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MIB
 from evalgate.schema.records import result_record
@@ -13,6 +16,9 @@ from evalgate.schema.records import result_record
 _MAX_WAITING = 2000
 _MAX_WAITING_BYTES = 8 * MIB
 _LINGER_SECONDS = 0.25
+_BEAT_SECONDS = 5
+# A loop that is this late was blocked by a case, or its process was suspended.
+_STALL_SECONDS = 5
 
 
 class Recorder:
@@ -29,6 +35,8 @@ class Recorder:
         self._closing = False
         self._failure: EvalgateError | None = None
         self._sender = asyncio.create_task(self._send())
+        self._ended = threading.Event()
+        threading.Thread(target=self._beat, name=f"evalgate-{run_id}", daemon=True).start()
 
     async def add(self, graded: Graded) -> None:
         if self._sender.done():
@@ -46,13 +54,53 @@ class Recorder:
     async def finish(self, undecided: str | None) -> None:
         self._closing = True
         self._due.set()
-        await asyncio.shield(self._sender)
-        if self._failure:
-            raise self._failure
-        await self._call("finish_run", {"undecided": undecided})
+        try:
+            await asyncio.shield(self._sender)
+            if self._failure:
+                raise self._failure
+            await self._call("finish_run", {"undecided": undecided})
+        finally:
+            self._ended.set()
 
     async def _call(self, name: str, request: JsonObject) -> None:
-        await self._backend.call(name, {"runId": self._run_id} | request, trusted=True)
+        """Sends again if time ran out while this process, and not the backend, stood still."""
+        request = {"runId": self._run_id} | request
+        loop = asyncio.get_running_loop()
+        stalled = False
+
+        def look() -> None:
+            nonlocal stalled, timer, looked
+            stalled = stalled or time.monotonic() - looked > _STALL_SECONDS
+            timer.cancel()
+            timer, looked = loop.call_later(_STALL_SECONDS / 5, look), time.monotonic()
+
+        timer, looked = loop.call_later(0, look), time.monotonic()
+        try:
+            while True:
+                try:
+                    await self._backend.call(name, request, trusted=True)
+                    return
+                except Unavailable:
+                    look()
+                    if not stalled:
+                        raise
+                    stalled = False
+        finally:
+            timer.cancel()
+
+    def _beat(self) -> None:
+        """In a thread, so that a case which blocks the event loop does not look like a death."""
+
+        async def beat() -> None:
+            async with self._backend.twin() as backend:
+                await backend.call(
+                    "add_results", {"runId": self._run_id, "results": []}, trusted=True
+                )
+
+        while not self._ended.wait(_BEAT_SECONDS):
+            # A lost beat loses nothing, and a case's mocks of the network may raise anything.
+            with suppress(Exception):
+                asyncio.run(beat())
 
     async def _send(self) -> None:
         try:

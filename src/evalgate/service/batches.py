@@ -101,7 +101,8 @@ async def run_chunk(service: Service, payload: JsonObject) -> None:
         try:
             plan = await asyncio.to_thread(_plan_what_is_left, service, payload)
             if plan is not None:
-                await run_into_store(service, account, run_id, plan)
+                with beating(service.store, run_id):
+                    await run_into_store(service, account, run_id, plan)
             await asyncio.to_thread(_complete, service, payload)
         except Unavailable:
             raise

@@ -47,9 +47,10 @@ def beating(store: Store, suite_run_id: str) -> Iterator[None]:
     done = threading.Event()
 
     def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
+        while not done.is_set():
             with suppress(Unavailable), store.write(suite_run_id) as connection:
                 suite_runs.update_suite_run(connection, suite_run_id, alive_at=time.time())
+            done.wait(_BEAT_SECONDS)
 
     threading.Thread(target=beat, name=f"evalgate-{suite_run_id}", daemon=True).start()
     try:

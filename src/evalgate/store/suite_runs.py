@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import name_key
@@ -10,26 +10,39 @@ from evalgate.store.matching import equals
 from evalgate.store.tables.runs import selections, suite_runs
 
 RUNNING = "running"
+# What a running one is shown as while its process is silent. It is never stored, so no process
+# has to be there to notice, and one that comes back carries on.
+UNFINISHED = "unfinished"
+SILENCE_SECONDS = 40
 
 _IS_RUNNING = suite_runs.c.status == RUNNING
 _IS_ABORTED = suite_runs.c.problem_code.is_not(None)
+# Nothing has touched it since it was accepted.
+_IS_UNTAKEN = (suite_runs.c.mode == "batch") & (suite_runs.c.alive_at == suite_runs.c.started_at)
+_IS_SILENT = suite_runs.c.alive_at < bindparam(
+    "heard_since", callable_=lambda: time.time() - SILENCE_SECONDS
+)
 _IN_PHASE: dict[str, ColumnElement[bool]] = {
-    # Nothing has touched it since it was accepted.
-    "queued": _IS_RUNNING
-    & (suite_runs.c.mode == "batch")
-    & (suite_runs.c.alive_at == suite_runs.c.started_at),
+    "queued": _IS_RUNNING & _IS_UNTAKEN,
+    "processing": _IS_RUNNING & ~_IS_UNTAKEN & ~_IS_SILENT,
+    UNFINISHED: _IS_RUNNING & ~_IS_UNTAKEN & _IS_SILENT,
     "completed": ~_IS_RUNNING & ~_IS_ABORTED,
     "failed": _IS_ABORTED,
 }
-_IN_PHASE["processing"] = _IS_RUNNING & ~_IN_PHASE["queued"]
 
 
 def phase(suite_run: JsonObject) -> str:
     """How far the work has come, whatever its verdict."""
     if suite_run["status"] != RUNNING:
         return "completed" if suite_run["problem_code"] is None else "failed"
-    untouched = suite_run["alive_at"] == suite_run["started_at"]
-    return "queued" if suite_run["mode"] == "batch" and untouched else "processing"
+    if suite_run["mode"] == "batch" and suite_run["alive_at"] == suite_run["started_at"]:
+        return "queued"
+    return UNFINISHED if suite_run["alive_at"] < time.time() - SILENCE_SECONDS else "processing"
+
+
+def shown_status(suite_run: JsonObject) -> str:
+    """Its stored status, or `UNFINISHED`."""
+    return UNFINISHED if phase(suite_run) == UNFINISHED else str(suite_run["status"])
 
 
 def insert_suite_run(
@@ -60,6 +73,17 @@ def selected_cases(connection: Connection, run_id: str) -> list[JsonObject]:
     query = select(selections.c.cases).where(selections.c.suite_run_id == run_id)
     selected: list[JsonObject] = connection.execute(query).scalar_one()
     return selected
+
+
+def require_graders(connection: Connection, run_id: str, groups: list[JsonObject]) -> None:
+    chosen = selections.update().where(selections.c.suite_run_id == run_id)
+    connection.execute(chosen.values(graders=groups))
+
+
+def required_graders(connection: Connection, run_id: str) -> list[JsonObject]:
+    query = select(selections.c.graders).where(selections.c.suite_run_id == run_id)
+    groups: list[JsonObject] = connection.execute(query).scalar_one()
+    return groups
 
 
 def notes_of(connection: Connection, run_id: str) -> JsonObject:

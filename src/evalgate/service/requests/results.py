@@ -58,11 +58,13 @@ class Evidence(Record):
 
 
 class Outcome(Record):
-    grader_index: Annotated[int, Field(ge=0, lt=MAX_GRADERS)]
+    # Failed assertions are numbered on from the case's graders.
+    grader_index: Annotated[int, Field(ge=0, lt=2 * MAX_GRADERS)]
     kind: Text
     passed: StrictBool
     label: Text = ""
-    severity: Literal["gate", "soft"] = "gate"
+    # By default, its grader's.
+    severity: Literal["gate", "soft"] | None = None
     reasoning: Text = ""
     crashed: StrictBool = False
     verdict: Literal["pass", "fail", "insufficient_evidence"] | None = None

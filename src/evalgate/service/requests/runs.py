@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, field_validator
 
-from evalgate.schema.limits import MAX_CASES, MAX_REPEATS
+from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
 from evalgate.service.requests.base import Id, Limit, Offset, Request
 from evalgate.service.requests.results import Count, Record, Text
 
@@ -47,13 +47,37 @@ class _HostedRun(_NewRun):
             raise ValueError('pin a version with targetVersions: {"agent:NAME": CONTENT_HASH}')
 
 
+class DriftedCase(Record):
+    name: Text
+    change: Literal["added", "edited", "disabled", "deleted"]
+
+
+class Checkout(Request):
+    definition: dict[str, Any]
+    added_cases: Annotated[list[dict[str, Any]], Field(max_length=MAX_CASES)] | None = None
+    drift: list[DriftedCase] | None = None
+
+
+class InlineTarget(Request):
+    type: Literal["flow", "agent"]
+    definition: dict[str, Any]
+
+
 class RunEval(_HostedRun):
     suite_id: Id | None = None
     definition: dict[str, Any] | None = None
+    checkout: Checkout | None = None
+    targets: Annotated[list[InlineTarget], Field(max_length=1000)] | None = None
 
 
 class RunSuite(_HostedRun):
     id: Id
+
+
+class CaseGrader(Record):
+    kind: Text
+    severity: Literal["gate", "soft"] = "gate"
+    threshold: float | None = None
 
 
 class SelectedCase(Record):
@@ -62,11 +86,8 @@ class SelectedCase(Record):
     tags: list[Text] = Field(default_factory=list)
     file: Text | None = None
     line: Count | None = None
-
-
-class DriftedCase(Record):
-    name: Text
-    change: Literal["added", "edited", "disabled", "deleted"]
+    added: StrictBool = False
+    graders: Annotated[list[CaseGrader], Field(max_length=MAX_GRADERS)] | None = None
 
 
 class StartRun(_NewRun):
@@ -116,7 +137,7 @@ class OneBatch(Request):
 class ListBatches(Request):
     limit: Limit | None = None
     offset: Offset | None = None
-    status: Literal["queued", "processing", "completed", "failed"] | None = None
+    status: Literal["queued", "processing", "unfinished", "completed", "failed"] | None = None
     origin: Literal["suite", "adhoc"] | None = None
     eval_suite_id: Id | None = None
 

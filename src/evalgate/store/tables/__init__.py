@@ -18,6 +18,6 @@ __all__ = [
     "suites",
 ]
 
-REVISION = "0001"
+REVISION = "0002"
 # Not Alembic's default, which the team's own application may use in the same database.
 VERSION_TABLE = "evalgate_version"

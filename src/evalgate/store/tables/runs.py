@@ -44,7 +44,7 @@ suite_runs = Table(
     Column("total_cases", Integer, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("finished_at", Double),
-    # When the process that runs it synchronously last showed that it lives.
+    # When the process that runs it last showed that it lives.
     Column("alive_at", Double, nullable=False),
     # Why it was cut short, and the exit code for that.
     Column("problem", ExactText),
@@ -71,6 +71,8 @@ selections = Table(
     # Its drift and warnings.
     Column("notes", JsonText, nullable=False),
     Column("cases", JsonText, nullable=False),
+    # What an external run's results must hold: each {"graders", "cases"}, the cases by name.
+    Column("graders", JsonText, nullable=False, server_default="[]"),
 )
 
 # How each case of a closed suite run ended, so that many runs are compared without their results.

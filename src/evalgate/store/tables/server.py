@@ -27,3 +27,16 @@ workers = Table(
     Column("id", Text, primary_key=True),
     Column("beats", Integer, nullable=False),
 )
+
+# What each worker has loaded. A row stays until a job has waited for its worker in vain.
+worker_code = Table(
+    "worker_code",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # The same for workers that can run the same jobs.
+    Column("signature", Text, nullable=False),
+    # A hash of the names of its apps, which stays the same when their code changes.
+    Column("apps_key", Text, nullable=False),
+    # Its flows that have triggers: each {"app", "name", "triggers"}.
+    Column("subscribers", JsonText, nullable=False),
+)

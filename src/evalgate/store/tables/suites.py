@@ -53,6 +53,8 @@ suites = Table(
     Column("ensured_graders", JsonText, nullable=False),
     # Without its cases.
     Column("definition", JsonText, nullable=False),
+    # The parameters of its target, as the last ensure saw them. Null if they are not known.
+    Column("parameters", JsonText),
     Index("suites_by_name", "account", "name_key", unique=True),
 )
 
@@ -103,5 +105,7 @@ archived_cases = Table(
     Column("archived_at", Double, nullable=False),
     Column("notes", ExactText),
     Column("definition", JsonText, nullable=False),
+    # Set while a repo case holds this added case's name: "copied" if it is the same, or "replaced".
+    Column("taken_over", Text),
     Index("archived_cases_by_suite", "suite_id"),
 )

@@ -1,0 +1,104 @@
+"""Holds the results of an external run to the graders of its cases."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from sqlalchemy import Connection
+
+from evalgate.schema.errors import suggestion
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.scores import ASSERTION_KIND
+from evalgate.schema.text import plural, quote
+from evalgate.service.saved import find_suite, full_case, invalid, suite_graders
+from evalgate.store.cases import all_cases
+
+_JUDGE = "ai"
+_FIELDS = ("kind", "severity", "threshold")
+
+
+def group_graders(
+    connection: Connection, suite_run: JsonObject, cases: list[JsonObject]
+) -> list[JsonObject]:
+    """Each list of graders once, with its cases. A case that gives none has the saved case's."""
+    saved: Mapping[str, list[JsonObject]] = {}
+    if any(case.get("graders") is None for case in cases):
+        shared = suite_graders(find_suite(connection, suite_run["account"], suite_run["suite_id"]))
+        rows = all_cases(connection, suite_run["suite_id"])
+        saved = {row.name: full_case(row, shared)["expect"] for row in rows}
+    groups = defaultdict(list)
+    for at, case in enumerate(cases):
+        name, graders = case["name"], case.get("graders")
+        if graders is None and (graders := saved.get(name)) is None:
+            raise invalid(
+                f"cases[{at}].name",
+                f"the suite has no case {quote(name)}. {suggestion(name, saved)} "
+                "Ensure the suite again, or give the case's `graders`.",
+            )
+        key = tuple((g["kind"], g.get("severity") or "gate", g.get("threshold")) for g in graders)
+        groups[key].append(name)
+    return [
+        {"graders": [dict(zip(_FIELDS, each, strict=True)) for each in graders], "cases": names}
+        for graders, names in groups.items()
+    ]
+
+
+def check_results(
+    suite_run: JsonObject, groups: list[JsonObject], results: list[JsonObject]
+) -> None:
+    """Also gives an outcome with no severity its grader's. A stray case is found at the close."""
+    by_case = {name: group["graders"] for group in groups for name in group["cases"]}
+    for at, result in enumerate(results):
+        if suite_run["min_passes"] and result["repeat"] >= suite_run["repeats"]:
+            raise invalid(
+                f"results[{at}].repeat",
+                f"the run has {plural(suite_run['repeats'], 'repeat')}, numbered from 0. "
+                "A further one would be another chance to reach minPasses.",
+            )
+        if (graders := by_case.get(result["case"])) is not None:
+            _check_outcomes(f"results[{at}].outcomes", result, graders)
+        for outcome in result["outcomes"]:
+            outcome["severity"] = outcome["severity"] or "gate"
+
+
+def _check_outcomes(path: str, result: JsonObject, graders: list[JsonObject]) -> None:
+    answered = set()
+    for at, outcome in enumerate(result["outcomes"]):
+        index = outcome["graderIndex"]
+        if index >= len(graders) and outcome["kind"] == ASSERTION_KIND:
+            grader = {"kind": ASSERTION_KIND, "severity": "gate", "threshold": None}
+        elif index >= len(graders) or outcome["kind"] != graders[index]["kind"]:
+            raise invalid(
+                f"{path}[{at}].{'kind' if index < len(graders) else 'graderIndex'}",
+                f"the case {quote(result['case'])} has no {quote(outcome['kind'])} grader at "
+                f"graderIndex {index}. {_listed(graders)}",
+            )
+        else:
+            grader = graders[index]
+            answered.add(index)
+        if fault := _softening(outcome, grader):
+            raise invalid(f"{path}[{at}].{fault[0]}", fault[1])
+        outcome["severity"] = outcome["severity"] or grader["severity"]
+    if len(answered) < len(graders) and result["error"] is None and result["undecided"] is None:
+        missing = min(set(range(len(graders))) - answered)
+        raise invalid(
+            path,
+            f"the case {quote(result['case'])} has no outcome for graderIndex {missing}. "
+            f"{_listed(graders)} Send one for each, or say why not in `error` or `undecided`.",
+        )
+
+
+def _softening(outcome: JsonObject, grader: JsonObject) -> tuple[str, str] | None:
+    """The field by which a miss would not count, and what is wrong with it."""
+    verdict = outcome.get("verdict")
+    if outcome["severity"] == "soft" and grader["severity"] == "gate":
+        return "severity", "the case's grader is a gate, so its outcome cannot be soft"
+    if verdict == "insufficient_evidence" and grader["kind"] != _JUDGE:
+        return "verdict", "only a judge can abstain. Send `crashed` if the check could not tell."
+    # A judge whose threshold is 1 accepts either verdict.
+    if verdict == "fail" and outcome["passed"] and grader["threshold"] != 1:
+        return "passed", 'it cannot be true when the verdict is "fail"'
+    return None
+
+
+def _listed(graders: list[JsonObject]) -> str:
+    return f"Its graders, from index 0, are {quote([each['kind'] for each in graders], 400)}."
