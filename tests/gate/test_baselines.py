@@ -176,7 +176,7 @@ def suites(letters):
 @given(suites("PPPPWFEUabc"), suites("PPPWFEUNabc"), st.sampled_from(["any", "significant"]))
 def test_two_reports_give_the_verdict_of_the_run(tmp_path_factory, before, after, regression):
     path = tmp_path_factory.getbasetemp() / "round-trip.json"
-    direct = against([before], [after], regression, alpha=0.3)
+    direct = against([before], [after], regression, alpha=0.3, allow_removed=True)
     path.write_bytes(render_json(decide(Results([before]), Policy())))
     baseline = replace(baseline_from_file(str(path)), label="base.json")
     path.write_bytes(render_json(decide(Results([after]), Policy())))

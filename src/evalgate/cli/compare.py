@@ -34,6 +34,13 @@ def compare(
             help="A gating judge that abstains makes its case undecided. Default: as HEAD was run.",
         ),
     ] = False,
+    allow_removed: Annotated[
+        bool | None,
+        typer.Option(
+            "--allow-removed/--no-allow-removed",
+            help="Pass although a suite of BASE, or over half of its cases, is gone.",
+        ),
+    ] = None,
     junit: Junit = None,
     json: JsonReport = None,
     markdown: Markdown = None,
@@ -52,7 +59,9 @@ def compare(
                 f"--{inputs[0]} names {named[inputs[0]]}, which is being compared and would be "
                 "lost. Write the report to another file."
             )
-        settings = load_settings(None, regression=regression, alpha=alpha)
+        settings = load_settings(
+            None, regression=regression, alpha=alpha, allow_removed=allow_removed
+        )
         results, policy = _load(base, head, settings, Policy(strict, require_verdicts))
     except ConfigError as error:
         results, policy = Results(problems=[Problem(str(error))]), Policy()
@@ -77,4 +86,5 @@ def _load(base: str, head: str, settings: Settings, asked: Policy) -> tuple[Resu
         baseline,
         settings.regression,
         settings.alpha,
+        settings.allow_removed,
     )

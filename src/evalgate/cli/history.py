@@ -13,7 +13,7 @@ from evalgate.cli.options import Cwd, Db, Url
 from evalgate.cli.output import STDOUT, echo
 from evalgate.cli.rerun import grading_flags
 from evalgate.client.backend import Backend
-from evalgate.gate.verdict import Policy, attempt_status, decide
+from evalgate.gate.verdict import Policy, attempt_status, decide, policy_for
 from evalgate.pipeline.settings import load_settings
 from evalgate.pipeline.stored import results_of
 from evalgate.reports.console import Console
@@ -82,6 +82,7 @@ def show(
         if keyword is None:
             _show_verdict(run)
             return
+        policy = policy_for(results_of(run).suites[0].cases, Policy.of_stored(run))
         for name in _matching_cases(run, keyword):
             results = (await backend.call("get_case_results", {"runId": run_id, "case": name}))[
                 "results"
@@ -89,7 +90,7 @@ def show(
             if not results:
                 echo(f"UNDECIDED {name}\n  No result was stored.\n")
             for result in results:
-                echo("\n".join(_result_lines(result, Policy.of_stored(run))) + "\n")
+                echo("\n".join(_result_lines(result, policy)) + "\n")
 
     ask(load_settings(cwd, url=url, db=db), display)
 

@@ -24,6 +24,10 @@ class CaseVerdict:
     blocking: bool = False
     # Why a case that did not pass does not block.
     excuse: str | None = None
+    # What its outcomes alone do not say about why it does.
+    note: str | None = None
+    # The passes in which a gating judge abstained.
+    unjudged: int = 0
 
     @property
     def flaky(self) -> bool:
@@ -32,6 +36,9 @@ class CaseVerdict:
     @property
     def missed(self) -> bool:
         return self.status in ("failed", "errored")
+
+    def has_abstention(self, policy: Policy) -> bool:
+        return any(_abstained(attempt, policy) for attempt in self.result.attempts)
 
     def explain_by(self, attempt: Attempt, policy: Policy) -> None:
         self.attempt, self.faults, self.warnings = attempt, [], []
@@ -76,7 +83,18 @@ def decide_case(
         verdict.explain_by(max(passing, key=lambda a: _doubts(a, policy)), policy)
     elif status in statuses:
         verdict.explain_by(case.attempts[statuses.index(status)], policy)
+    for attempt, each in zip(case.attempts, statuses, strict=True):
+        verdict.unjudged += each == "passed" and _abstained(attempt, policy)
+    if policy.why_verdicts and status == "undecided" and verdict.has_abstention(policy):
+        verdict.note = (
+            f"{policy.why_verdicts}, so an abstention does not pass: record what the judge needs "
+            "to see, or reword its criteria"
+        )
     return verdict
+
+
+def _abstained(attempt: Attempt, policy: Policy) -> bool:
+    return any(outcome.verdict and policy.lacks_verdict(outcome) for outcome in attempt.outcomes)
 
 
 def _doubts(attempt: Attempt, policy: Policy) -> tuple[bool, int]:

@@ -1,36 +1,48 @@
 """Pairs a suite's cases with the baseline's, and says what changed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalgate.gate.cases import CaseVerdict
+from evalgate.gate.misses import as_reported, count_misses, miss_of, misses
 from evalgate.gate.policy import Policy, Rule
-from evalgate.gate.statistics import sign_test
+from evalgate.gate.statistics import Table, exact_test, least_p_value
 from evalgate.schema.results import Attempt
-from evalgate.schema.secrets import mask
-
-# A miss is a grader's index, or one of these.
-_CRASH = -1
-_UNKNOWN = -2
 
 
 class Pair(NamedTuple):
     before: CaseVerdict
     after: CaseVerdict
 
-    def change(self, passes: int) -> int:
-        """Above 0 if this many passes are a higher pass rate than the baseline's; below, lower."""
-        decided = self.before.passes + self.before.failures
-        return passes * decided - self.before.passes * self.after.repeats
+    @property
+    def unknown(self) -> int:
+        """This run's attempts that are undecided, or never finished."""
+        return self.after.repeats - self.after.passes - self.after.failures
+
+    @property
+    def decided(self) -> Table:
+        """The attempts that were decided. One that passed with a judge abstaining was not."""
+        old, new = self
+        return Table(
+            old.failures,
+            old.failures + old.passes - old.unjudged,
+            new.failures,
+            new.failures + new.passes - new.unjudged,
+        )
+
+    def table(self, missed: int) -> Table:
+        """With the unknown attempts too, this many of them missing."""
+        missed_before, runs_before, missed_now, runs_now = self.decided
+        return Table(missed_before, runs_before, missed_now + missed, runs_now + self.unknown)
 
     @property
     def at_best(self) -> int:
-        return self.change(self.after.repeats - self.after.failures)
+        return self.table(0).change
 
     @property
     def at_worst(self) -> int:
-        return self.change(self.after.passes)
+        return self.table(self.unknown).change
 
 
 @dataclass(slots=True)
@@ -48,34 +60,33 @@ class Comparison:
     worse: int = 0
     better: int = 0
     p_value: float = 1.0
-    # After Holm's correction across `tested_suites`, those that the sign test judges.
+    # After Holm's correction across `tested_suites`, those that the rule `significant` judges.
     adjusted_p_value: float = 1.0
     tested_suites: int = 0
-    # Whether p could not fall below alpha even if every paired case got worse.
+    # The p-value if every run of every paired case had missed, and whether even that would pass.
+    least_p_value: float = 1.0
     too_small: bool = False
     # Whether the drop is significant; None when that hangs on undecided attempts.
     significant: bool | None = False
+    # Under `any`, how each known failure fell beyond chance, and those that may have.
+    fallen: dict[str, str] = field(default_factory=dict)
+    may_have_fallen: set[str] = field(default_factory=set)
     # Before and after, over the paired cases: USD to run each once, and mean milliseconds a run.
     cost: tuple[float, float] | None = None
     latency: tuple[float, float] | None = None
 
 
-def pairing_key(name: str) -> str:
-    """A name as a JSON report spells it."""
-    return mask(name).encode(errors="backslashreplace").decode()
-
-
 def compare_cases(
     cases: list[CaseVerdict],
     earlier: list[CaseVerdict],
-    policy: Policy,
     is_selected: Callable[[CaseVerdict], bool],
 ) -> Comparison:
+    """`regression.weigh` completes it, with the other suites of the run."""
     found = Comparison()
-    unmatched = {pairing_key(case.result.name): case for case in earlier}
+    unmatched = {as_reported(case.result.name): case for case in earlier}
     for case in cases:
         name = case.result.name
-        before = unmatched.pop(pairing_key(name), None)
+        before = unmatched.pop(as_reported(name), None)
         if before is None:
             found.added.append(name)
             continue
@@ -85,76 +96,58 @@ def compare_cases(
         elif before.status != "undecided":
             found.pairs.append(Pair(before, case))
     found.removed = [case.result.name for case in unmatched.values() if is_selected(case)]
-    found.too_small = 0.5 ** len(found.pairs) >= policy.alpha
-    if policy.regression == "significant" and not found.too_small:
-        found.rule = "significant"
-    _count_changes(found, policy)
+    found.worse = sum(pair.at_best < 0 for pair in found.pairs)
+    found.better = sum(pair.at_worst > 0 for pair in found.pairs)
+    found.p_value = found.adjusted_p_value = p_of(found.pairs, lambda pair: pair.decided)
+    found.least_p_value = least_p_of(own_pairs(found.pairs))
     found.cost, found.latency = _cost(found.pairs), _latency(found.pairs)
     return found
 
 
-def _count_changes(found: Comparison, policy: Policy) -> None:
-    for pair in found.pairs:
-        before, after = pair
-        regressed, fixed = pair.at_best < 0, pair.at_worst > 0
-        found.worse += regressed
-        found.better += fixed
-        if found.rule == "any":
-            regressed = after.missed and not is_known(pair, policy)
-            fixed = before.missed and after.status == "passed"
-        if regressed or fixed:
-            (found.regressed if regressed else found.fixed).append(after.result.name)
-    found.p_value = found.adjusted_p_value = sign_test(found.worse, found.better)
+def own_pairs(pairs: list[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if not pair.after.result.added]
 
 
-def p_value_of(changes: Iterable[int]) -> float:
-    moved = [change < 0 for change in changes if change]
-    return sign_test(sum(moved), len(moved) - sum(moved))
+def p_of(pairs: list[Pair], table: Callable[[Pair], Table]) -> float:
+    """Cases added in the store can show a drop, and never hide one in the checkout's own."""
+    own = own_pairs(pairs)
+    groups = [pairs, own] if len(own) < len(pairs) else [pairs]
+    return min(exact_test(map(table, group)) for group in groups)
 
 
-def is_known(pair: Pair, policy: Policy) -> bool:
-    """Whether the case missed in the baseline, and has no miss now that it lacked then."""
-    return pair.before.missed and newly_missing(pair, policy) is None
+def least_p_of(pairs: list[Pair]) -> float:
+    return least_p_value(
+        Table(*pair.decided[:2], pair.after.repeats, pair.after.repeats) for pair in pairs
+    )
 
 
 def newly_missing(pair: Pair, policy: Policy) -> Attempt | None:
     """The first attempt with a miss that no attempt of the baseline had."""
-    known = _known_misses(pair.before, policy)
-    return next((a for a in pair.after.result.attempts if _misses(a, policy) - known), None)
+    known = count_misses(pair.before.result, policy).keys()
+    return next((a for a in pair.after.result.attempts if misses(a, policy) - known), None)
 
 
 def may_hide_a_miss(pair: Pair, policy: Policy) -> bool:
     """Whether there would be a new miss if all that is undecided had missed."""
     attempts = pair.after.result.attempts
     unsettled = {
-        outcome.grader_index
+        miss_of(outcome)
         for attempt in attempts
         for outcome in attempt.outcomes
         if (outcome.crashed or outcome.abstained) and policy.is_fault(outcome)
     }
     if len(attempts) < pair.after.repeats or any(a.undecided is not None for a in attempts):
         # The case is unedited, so its graders are those that ran in the baseline.
-        unsettled |= {
-            outcome.grader_index
+        graders = {
+            miss_of(outcome)
             for attempt in pair.before.result.attempts
             for outcome in attempt.outcomes
             if policy.gates(outcome)
-        } or {_UNKNOWN}
-    return bool(unsettled - _known_misses(pair.before, policy))
-
-
-def _known_misses(case: CaseVerdict, policy: Policy) -> set[int]:
-    return {miss for attempt in case.result.attempts for miss in _misses(attempt, policy)}
-
-
-def _misses(attempt: Attempt, policy: Policy) -> set[int]:
-    if attempt.error is not None:
-        return {_CRASH}
-    return {
-        outcome.grader_index
-        for outcome in attempt.outcomes
-        if not (outcome.passed or outcome.crashed or outcome.abstained) and policy.gates(outcome)
-    }
+        }
+        if not graders:
+            return True
+        unsettled |= graders
+    return bool(unsettled - count_misses(pair.before.result, policy).keys())
 
 
 def _ran(case: CaseVerdict) -> list[Attempt]:

@@ -12,17 +12,15 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
     if comparison.rule == "significant":
         parts.append(_finding(comparison, policy.alpha))
     elif comparison.too_small and (policy.regression == "significant" or comparison.worse):
-        parts.append(
-            f"With {plural(len(comparison.pairs), 'paired case')} the suite is too small to tell "
-            f"a drop from noise (that takes {_cases_needed(policy.alpha)} at alpha "
-            f"{policy.alpha:g}), so any new miss blocks."
-        )
-    elif comparison.regressed:
+        parts.append(f"{_too_small(comparison)}, so any new miss blocks.")
+    elif len(comparison.regressed) > len(comparison.fallen):
         parts.append("Any new miss blocks.")
         if comparison.worse and comparison.p_value >= policy.alpha:
             parts.append("If these cases are flaky, use --regression significant.")
-    elif comparison.worse and comparison.p_value < policy.alpha:
+    elif not comparison.fallen and comparison.p_value < policy.alpha:
         parts.append("No case has a new miss; --regression significant would block this drop.")
+    if fallen := len(comparison.fallen):
+        parts.append(f"{plural(fallen, 'known failure')} fell further than chance explains.")
     if unknown := sum(pair.after.status == "undecided" for pair in comparison.pairs):
         parts.append(f"This leaves out {plural(unknown, 'undecided case')}.")
     return " ".join(parts)
@@ -33,9 +31,30 @@ def _movement(comparison: Comparison) -> str:
     if not comparison.worse:
         return f"Of {paired}, none passes less often and {comparison.better:,} improved."
     return (
-        f"Of {paired}, {comparison.worse:,} got worse and {comparison.better:,} improved; "
-        f"with no real change, a result this bad comes up {_how_often(comparison.p_value)} "
-        f"({_p(comparison.p_value)})."
+        f"Of {paired}, {comparison.worse:,} got worse and {comparison.better:,} improved"
+        f"{_pass_rates(comparison)}; with no real change, a result this bad comes up "
+        f"{_how_often(comparison.p_value)} ({_p(comparison.p_value)})."
+    )
+
+
+def _pass_rates(comparison: Comparison) -> str:
+    """Counts of cases mislead when the repeats differ: 1 of 1 to 4 of 5 is "worse"."""
+    if all(pair.before.repeats == pair.after.repeats for pair in comparison.pairs):
+        return ""
+    tables = [pair.decided for pair in comparison.pairs]
+    missed_before, before, missed_now, now = map(sum, zip(*tables, strict=True))
+    if not (before and now):
+        return ""
+    return (
+        f" ({1 - missed_before / before:.0%} of runs passed before, {1 - missed_now / now:.0%} now)"
+    )
+
+
+def _too_small(comparison: Comparison) -> str:
+    can_drop = sum(pair.before.passes > 0 for pair in comparison.pairs)
+    return (
+        f"With {plural(can_drop, 'paired case')} that passed before, the suite is too small to "
+        "tell a drop from noise"
     )
 
 
@@ -49,22 +68,7 @@ def _finding(comparison: Comparison, alpha: float) -> str:
     if comparison.significant is None:
         return f"Whether it is a real drop at {limit} depends on the undecided runs: run again."
     finding = f"That is within noise at {limit}." if comparison.worse else "There is no drop."
-    needed = _cases_needed(alpha / comparison.tested_suites)
-    can_drop = sum(pair.before.passes > 0 for pair in comparison.pairs)
-    if can_drop >= needed:
-        return finding
-    return (
-        f"{finding} But the suite is too small to detect a drop: {needed} cases would have to "
-        f"get worse, and only {can_drop} can. Add cases, or use --regression any."
-    )
-
-
-def _cases_needed(alpha: float) -> int:
-    """The fewest cases that, all getting worse, give a p below alpha."""
-    cases = 1
-    while 0.5**cases >= alpha > 0:
-        cases += 1
-    return cases
+    return f"{finding} {_too_small(comparison)}." if comparison.too_small else finding
 
 
 def _how_often(chance: float) -> str:

@@ -34,6 +34,8 @@ class Policy:
     alpha: float = 0.05
     # Whether a suite of the baseline, or most of its cases, may be gone.
     allow_removed: bool = False
+    # Why one suite requires verdicts although they were not asked for.
+    why_verdicts: str | None = None
 
     @classmethod
     def of_stored(cls, run: JsonObject) -> Policy:

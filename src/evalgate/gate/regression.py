@@ -1,30 +1,140 @@
 """The two regression rules, and what makes a baseline unusable."""
 
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
 from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.comparison import (
     Comparison,
     Pair,
     may_hide_a_miss,
     newly_missing,
-    p_value_of,
+    own_pairs,
+    p_of,
 )
+from evalgate.gate.misses import count_misses
 from evalgate.gate.policy import Baseline, Policy
-from evalgate.gate.statistics import holm
+from evalgate.gate.statistics import Table, exact_test, holm, least_p_value, tarone
 
 _KNOWN = "known in the baseline"
 _NOISE = "within noise"
 
+# A pair's runs, with the undecided ones all passing or all missing.
+_Reading: TypeAlias = Callable[[Pair], Table]
+_READINGS: tuple[_Reading, ...] = (
+    lambda pair: pair.table(0),
+    lambda pair: pair.table(pair.unknown),
+)
 
-def weigh_drops(comparisons: list[Comparison], alpha: float) -> None:
+
+def weigh(comparisons: list[Comparison], policy: Policy) -> None:
+    """Chooses each suite's rule, and tests the drops. The suites share alpha."""
+    level = policy.alpha
+    if policy.regression == "significant":
+        level = tarone([each.least_p_value for each in comparisons], policy.alpha)
+    for comparison in comparisons:
+        comparison.too_small = comparison.least_p_value >= level
+        if policy.regression == "significant" and not comparison.too_small:
+            comparison.rule = "significant"
+    _weigh_drops([each for each in comparisons if each.rule == "significant"], policy.alpha)
+    _weigh_falls([each for each in comparisons if each.rule == "any"], policy)
+    for comparison in comparisons:
+        _list_changes(comparison, policy)
+
+
+def _weigh_drops(tested: list[Comparison], alpha: float) -> None:
     """Applies Holm's correction, once with every undecided attempt passing and once failing."""
-    tested = [comparison for comparison in comparisons if comparison.rule == "significant"]
     seen = holm([comparison.p_value for comparison in tested])
-    at_best = holm([p_value_of(pair.at_best for pair in each.pairs) for each in tested])
-    at_worst = holm([p_value_of(pair.at_worst for pair in each.pairs) for each in tested])
+    at_best, at_worst = (
+        holm([p_of(each.pairs, reading) for each in tested]) for reading in _READINGS
+    )
     for comparison, adjusted, best, worst in zip(tested, seen, at_best, at_worst, strict=True):
         comparison.adjusted_p_value = adjusted
         comparison.tested_suites = len(tested)
         comparison.significant = True if best < alpha else None if worst < alpha else False
+
+
+def _weigh_falls(comparisons: list[Comparison], policy: Policy) -> None:
+    """Finds the known failures that miss more often than chance allows."""
+    known = [pair for each in comparisons for pair in each.pairs if pair.before.missed]
+    if not any(pair.before.repeats > 1 or pair.after.repeats > 1 for pair in known):
+        return
+    every = [comparison.pairs for comparison in comparisons]
+    surely, possibly = (_fallen(every, policy, reading) for reading in _READINGS)
+    if any(pair.after.result.added for pairs in every for pair in pairs):
+        # The added cases' shares of alpha must not excuse one of the checkout's own.
+        own = [own_pairs(pairs) for pairs in every]
+        for found, reading in zip((surely, possibly), _READINGS, strict=True):
+            found.update(_fallen(own, policy, reading))
+    for comparison in comparisons:
+        for pair in comparison.pairs:
+            case, key = pair.after, id(pair.after)
+            if key in surely and case.missed:
+                comparison.fallen[case.result.name] = surely[key]
+            elif key in surely or key in possibly:
+                comparison.may_have_fallen.add(case.result.name)
+
+
+def _fallen(suites: list[list[Pair]], policy: Policy, reading: _Reading) -> dict[int, str]:
+    """How each such case fell, by its id. Every test that could succeed has a share of alpha."""
+    tests = [test for pairs in suites for test in _tests(pairs, policy, reading)]
+    level = tarone([least_p_value(table for _, table in test) for test in tests], policy.alpha)
+    found: dict[int, str] = {}
+    for test in tests:
+        if exact_test(table for _, table in test) >= level:
+            continue
+        for pair, table in test:
+            if pair.before.missed and table.change < 0:
+                found.setdefault(id(pair.after), _fall_text(table, len(test)))
+    return found
+
+
+def _tests(
+    pairs: list[Pair], policy: Policy, reading: _Reading
+) -> Iterator[list[tuple[Pair, Table]]]:
+    """Each case's pass rate and each of its ways of missing, then the known failures together."""
+    for pair in pairs:
+        whole = reading(pair)
+        extra = whole.missed_now - pair.after.failures
+        if not (whole.missed_before or whole.missed_now):
+            continue
+        before, now = (count_misses(case.result, policy) for case in pair)
+        parts = (
+            whole._replace(missed_before=before[miss], missed_now=now[miss] + extra)
+            for miss in before | now
+        )
+        for table in dict.fromkeys([whole, *parts]):
+            yield [(pair, table)]
+    known = [pair for pair in pairs if pair.before.missed]
+    if sum(pair.before.passes > 0 for pair in known) > 1:
+        yield [(pair, reading(pair)) for pair in known]
+
+
+def _fall_text(table: Table, cases: int) -> str:
+    counts = (
+        f"it missed in this way in {table.missed_before:,} of {table.runs_before:,} runs of the "
+        f"baseline, and in {table.missed_now:,} of {table.runs_now:,} now"
+    )
+    together = f"the {cases:,} known failures together" if cases > 1 else "that"
+    return f"{counts}; {together} fell further than chance explains"
+
+
+def _list_changes(comparison: Comparison, policy: Policy) -> None:
+    for pair in comparison.pairs:
+        before, after = pair
+        name = after.result.name
+        regressed, fixed = pair.at_best < 0, pair.at_worst > 0
+        if comparison.rule == "any":
+            regressed = after.missed and (
+                not before.missed
+                or name in comparison.fallen
+                or newly_missing(pair, policy) is not None
+            )
+            fixed = fixed and before.missed and after.status == "passed"
+        if regressed:
+            comparison.regressed.append(name)
+        elif fixed and not after.has_abstention(policy):
+            comparison.fixed.append(name)
 
 
 def apply_rule(
@@ -42,30 +152,35 @@ def apply_rule(
         if pair is not None and comparison.rule == "significant":
             _apply_significant(pair, comparison.significant, policy)
         elif case.status != "passed":
-            surely |= _apply_any(case, pair, policy)
+            surely |= _apply_any(case, pair, comparison, policy)
             possibly |= case.blocking
     return surely, possibly
 
 
-def _apply_any(case: CaseVerdict, pair: Pair | None, policy: Policy) -> bool:
-    """Whether the case surely has a miss that the baseline did not have."""
+def _apply_any(
+    case: CaseVerdict, pair: Pair | None, comparison: Comparison, policy: Policy
+) -> bool:
+    """Whether the case surely misses in a way, or as often as, it did not in the baseline."""
+    case.blocking = True
     if pair is None or not pair.before.missed:
-        case.blocking = True
         return case.missed
-    telling = newly_missing(pair, policy)
-    case.blocking = telling is not None or may_hide_a_miss(pair, policy)
-    case.excuse = None if case.blocking else _KNOWN
-    if telling is None or not case.missed:
-        return False
-    if attempt_status(telling, policy) == case.status:
-        case.explain_by(telling, policy)
-    return True
+    name = case.result.name
+    if (telling := newly_missing(pair, policy)) is not None:
+        if case.missed and attempt_status(telling, policy) == case.status:
+            case.explain_by(telling, policy)
+        return case.missed
+    if name in comparison.fallen:
+        case.note = comparison.fallen[name]
+        return True
+    if name not in comparison.may_have_fallen and not may_hide_a_miss(pair, policy):
+        case.blocking, case.excuse = False, _KNOWN
+    return False
 
 
 def _apply_significant(pair: Pair, significant: bool | None, policy: Policy) -> None:
     case = pair.after
     if significant is None:
-        case.blocking = pair.at_best != pair.at_worst
+        case.blocking = pair.unknown > 0
     elif significant:
         case.blocking = pair.at_worst < 0
         if case.blocking and case.status == "passed":
@@ -73,7 +188,8 @@ def _apply_significant(pair: Pair, significant: bool | None, policy: Policy) -> 
             if attempt := next(lost, None):
                 case.explain_by(attempt, policy)
     if not case.blocking and case.status != "passed":
-        case.excuse = _KNOWN if pair.before.missed and pair.at_worst >= 0 else _NOISE
+        is_known = pair.before.missed and pair.at_worst >= 0 and not newly_missing(pair, policy)
+        case.excuse = _KNOWN if is_known else _NOISE
 
 
 def strictness_clash(baseline: Baseline, strict: bool) -> str | None:

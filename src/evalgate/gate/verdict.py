@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, TypeAlias
 
+from evalgate.gate.abstentions import policy_for
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
-from evalgate.gate.comparison import Comparison, compare_cases, pairing_key
+from evalgate.gate.comparison import Comparison, compare_cases
+from evalgate.gate.misses import as_reported
 from evalgate.gate.policy import Baseline, Policy
-from evalgate.gate.regression import apply_rule, strictness_clash, weigh_drops
+from evalgate.gate.regression import apply_rule, strictness_clash, weigh
+from evalgate.gate.removal import gone_cases, removals
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import Problem, Results, SuiteResult
@@ -25,6 +28,7 @@ __all__ = [
     "decide",
     "decide_case",
     "decide_suite",
+    "policy_for",
 ]
 
 SuiteStatus: TypeAlias = Literal["passed", "failed", "undecided"]
@@ -52,6 +56,8 @@ class SuiteVerdict:
     cases: list[CaseVerdict]
     status: SuiteStatus
     passed_cases: int
+    # The run's, or a stricter one: see `policy_for`.
+    policy: Policy
     comparison: Comparison | None = None
 
     @property
@@ -109,12 +115,13 @@ class Verdict:
 
 def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
     """A suite on its own, as it is stored: only `decide` looks at the baseline."""
+    policy = policy_for(suite.cases, policy)
     cases = _decide_cases(suite, policy)
     status = _hold_to_floor(cases, suite.min_score)
     for case in cases:
         if case.status != "passed" and not case.blocking:
             case.excuse = f"within min_score {suite.min_score:g}"
-    return SuiteVerdict(suite, cases, status, _count(cases, "passed"))
+    return SuiteVerdict(suite, cases, status, _count(cases, "passed"), policy)
 
 
 def decide(results: Results, policy: Policy) -> Verdict:
@@ -126,14 +133,24 @@ def decide(results: Results, policy: Policy) -> Verdict:
         suites = _decide_against(baseline, results, policy)
     if not problems and results.interrupted is None:
         problems = _nothing_to_check(results.suites) or _not_comparable(suites, policy)
+    removed: list[str] = []
+    if baseline is not None and not problems:
+        earlier = [_as_written(suite.result) for suite in baseline.suites]
+        gone = gone_cases(earlier, [_as_written(suite) for suite in results.suites])
+        removed = [name for name in _removed_suites(baseline, results) if gone[name]]
+        if results.selected is None and results.interrupted is None and not policy.allow_removed:
+            problems = [*removals(earlier, gone)]
     codes = [_EXIT_CODES[suite.status] for suite in suites]
     codes += [problem.exit_code for problem in problems]
     if results.interrupted is not None:
         codes.append(results.interrupted)
     exit_code = min(codes, key=_PRECEDENCE.index)
     verdict = Verdict(exit_code, suites, problems, results.interrupted, policy, results.duration_ms)
-    removed = _removed_suites(baseline, results) if baseline and not problems else []
     return replace(verdict, narrowed=results.selected is not None, removed_suites=removed)
+
+
+def _as_written(suite: SuiteResult) -> SuiteResult:
+    return replace(suite, cases=[case for case in suite.cases if not case.added])
 
 
 def _decide_cases(suite: SuiteResult, policy: Policy) -> list[CaseVerdict]:
@@ -145,6 +162,14 @@ def _count(cases: list[CaseVerdict], status: str) -> int:
 
 
 def _hold_to_floor(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
+    """The checkout's own cases must meet it by themselves too."""
+    own = [case for case in cases if not case.result.added]
+    groups = [cases, own] if 0 < len(own) < len(cases) else [cases]
+    statuses = [_meet_floor(group, min_score) for group in groups]
+    return min(statuses, key=lambda status: _PRECEDENCE.index(_EXIT_CODES[status]))
+
+
+def _meet_floor(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
     """Marks the cases that keep the score below `min_score`. No floor is met by no passes."""
 
     def is_enough(count: int) -> bool:
@@ -161,23 +186,25 @@ def _hold_to_floor(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
 
 
 def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> list[SuiteVerdict]:
-    earlier = {pairing_key(suite.result.name): suite.cases for suite in baseline.suites}
+    earlier = {as_reported(suite.result.name): suite.cases for suite in baseline.suites}
     compared = []
     for suite in results.suites:
-        cases, before = _decide_cases(suite, policy), earlier.get(pairing_key(suite.name), [])
-        comparison = compare_cases(cases, before, policy, partial(_is_selected, results, suite))
-        compared.append((suite, cases, comparison))
-    weigh_drops([comparison for _, _, comparison in compared], policy.alpha)
+        own = policy_for(suite.cases, policy)
+        cases, before = _decide_cases(suite, own), earlier.get(as_reported(suite.name), [])
+        comparison = compare_cases(cases, before, partial(_is_selected, results, suite))
+        compared.append((suite, own, cases, comparison))
+    weigh([comparison for *_, comparison in compared], policy)
     verdicts = []
-    for suite, cases, comparison in compared:
-        surely_broken, possibly_broken = apply_rule(cases, comparison, policy)
+    for suite, own, cases, comparison in compared:
+        surely_broken, possibly_broken = apply_rule(cases, comparison, own)
         # The default of 1 would leave a baseline nothing to excuse.
         status = _hold_to_floor(cases, suite.min_score if suite.min_score < 1 else 0)
         if surely_broken:
             status = "failed"
         elif possibly_broken and status == "passed":
             status = "undecided"
-        verdicts.append(SuiteVerdict(suite, cases, status, _count(cases, "passed"), comparison))
+        passed = _count(cases, "passed")
+        verdicts.append(SuiteVerdict(suite, cases, status, passed, own, comparison))
     return verdicts
 
 
@@ -187,12 +214,12 @@ def _is_selected(results: Results, suite: SuiteResult, case: CaseVerdict) -> boo
 
 
 def _removed_suites(baseline: Baseline, results: Results) -> list[str]:
-    present = {pairing_key(suite.name) for suite in results.suites}
+    present = {as_reported(suite.name) for suite in results.suites}
     return [
         suite.result.name
         for suite in baseline.suites
         if results.suites
-        and pairing_key(suite.result.name) not in present
+        and as_reported(suite.result.name) not in present
         and any(_is_selected(results, suite.result, case) for case in suite.cases)
     ]
 
@@ -202,13 +229,16 @@ def _not_comparable(suites: list[SuiteVerdict], policy: Policy) -> list[Problem]
         return []
     if clash := strictness_clash(baseline, policy.strict):
         return [Problem(clash)]
-    if any(suite.comparison and suite.comparison.before for suite in suites):
+    cases = [(suite.comparison, case.result) for suite in suites for case in suite.cases]
+    counted = [(comparison, case) for comparison, case in cases if not case.added] or cases
+    if policy.allow_removed or any(each and case.name in each.before for each, case in counted):
         return []
     held = shorten(", ".join(suite.result.name for suite in baseline.suites))
     return [
         Problem(
             f"The baseline {baseline.label} shares no case with this run, so nothing would be "
-            f"compared. Its suites are: {held}. Use an earlier run of the selected cases."
+            f"compared. Its suites are: {held}. Use an earlier run of the selected cases, or pass "
+            "--allow-removed if they were all renamed or replaced."
         )
     ]
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from evalgate.gate.cases import attempt_status
-from evalgate.gate.comparison import pairing_key
+from evalgate.gate.misses import as_reported
 from evalgate.gate.policy import Policy
 from evalgate.runner.suite import Graded
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -37,7 +37,7 @@ class Details:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._known_misses = {
-            (pairing_key(suite.result.name), pairing_key(case.result.name))
+            (as_reported(suite.result.name), as_reported(case.result.name))
             for suite in (policy.baseline.suites if policy.baseline else ())
             for case in suite.cases
             if case.missed
@@ -75,7 +75,7 @@ class Details:
         """New misses, then undecided runs, known misses and fixes, warnings, and the rest."""
         if status == "undecided":
             return 3
-        if (pairing_key(suite.name), pairing_key(graded.run.case_name)) in self._known_misses:
+        if (as_reported(suite.name), as_reported(graded.run.case_name)) in self._known_misses:
             return 2
         if status != "passed":
             return 4

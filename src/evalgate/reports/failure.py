@@ -89,6 +89,8 @@ def describe(
         lines += _outcome_lines(case)
         if attempt.undecided:
             lines.append(_indent(attempt.undecided, 2))
+    if case.note:
+        lines.append(f"  {case.note}")
     if before is not None:
         lines.append(_field("before:", _past(before, case)))
     if attempt is not None:

@@ -74,7 +74,7 @@ def render_html(verdict: Verdict, command: str) -> bytes:
     for number, row in enumerate(rows):
         if room < 0 or (number >= _LAST_PASS_TO_OPEN and all(row.urgency)):
             break
-        row.body = _body(row, f"case-{number}", verdict.policy, command)
+        row.body = _body(row, f"case-{number}", row.suite.policy, command)
         room -= len(row.body)
     states = Counter(state for row in rows for state in row.states)
     tags = sorted({tag for row in rows for tag in row.case.result.tags})

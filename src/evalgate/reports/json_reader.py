@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evalgate.gate.verdict import Policy, decide_case
+from evalgate.gate.verdict import CaseVerdict, Policy, decide_case, policy_for
 from evalgate.reports.json_report import FORMAT
 from evalgate.reports.json_shape import (
     AttemptShape,
@@ -104,8 +104,9 @@ def _report(shape: ReportShape) -> Report:
 
 def _problems(shape: ReportShape, code: ExitCode) -> list[Problem]:
     kind = code if code == ExitCode.MISCONFIGURED else ExitCode.UNDECIDED
-    if shape.errors:
-        return [Problem(error.message, error.file, kind) for error in shape.errors]
+    # What is gone depends on the baseline, so it is found afresh.
+    if errors := [error for error in shape.errors if not error.removal]:
+        return [Problem(error.message, error.file, kind) for error in errors]
     cases = (case for suite in shape.suites for case in suite.cases)
     if code == ExitCode.MISCONFIGURED or (code == kind and not any(map(_is_unsettled, cases))):
         return [Problem(f"The run ended with exit code {code.value}.", None, kind)]
@@ -146,10 +147,7 @@ def _suite(shape: SuiteShape, policy: Policy) -> SuiteResult:
     suite = SuiteResult(
         name=shape.name,
         target_type=shape.target_type,
-        cases=[
-            CaseResult(c.name, c.fingerprint, tuple(c.tags or ()), c.file, c.line, _attempts(c))
-            for c in shape.cases
-        ],
+        cases=[_case(case) for case in shape.cases],
         file=shape.file,
         min_score=shape.min_score,
         suite_id=shape.suite_id,
@@ -160,11 +158,11 @@ def _suite(shape: SuiteShape, policy: Policy) -> SuiteResult:
         repeats=max((case.repeats for case in shape.cases), default=1),
         min_passes=_min_passes(shape),
     )
+    # Released reports let every abstention pass.
+    readings = (policy_for(suite.cases, policy), policy)
     for said, case in zip(shape.cases, suite.cases, strict=True):
-        found = decide_case(case, policy, suite.repeats, suite.min_passes)
-        stated = (said.status, said.passed, said.passes)
-        derived = (found.status, found.status == "passed", found.passes)
-        if any(one not in (None, other) for one, other in zip(stated, derived, strict=True)):
+        found = (decide_case(case, each, suite.repeats, suite.min_passes) for each in readings)
+        if not any(_agrees(said, verdict) for verdict in found):
             raise _Unusable(
                 f"contradicts itself: the status, passes and outcomes of {quote(said.name)} in "
                 f"{quote(shape.name)} disagree. {_REMEDY}"
@@ -172,11 +170,25 @@ def _suite(shape: SuiteShape, policy: Policy) -> SuiteResult:
     return suite
 
 
+def _agrees(said: CaseShape, found: CaseVerdict) -> bool:
+    stated = (said.status, said.passed, said.passes)
+    derived = (found.status, found.status == "passed", found.passes)
+    return all(one in (None, other) for one, other in zip(stated, derived, strict=True))
+
+
 def _min_passes(shape: SuiteShape) -> int | None:
     """As stated, or else the fewest passes that were enough for a case."""
     if "min_passes" in shape.model_fields_set:
         return shape.min_passes
     return min((c.passes for c in shape.cases if c.status == "passed" and c.passes), default=None)
+
+
+def _case(shape: CaseShape) -> CaseResult:
+    case = CaseResult(
+        shape.name, shape.fingerprint, tuple(shape.tags or ()), shape.file, shape.line
+    )
+    case.attempts, case.added = _attempts(shape), shape.added
+    return case
 
 
 def _attempts(case: CaseShape) -> list[Attempt]:

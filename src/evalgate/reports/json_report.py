@@ -3,6 +3,7 @@
 import re
 
 from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.removal import Removal
 from evalgate.gate.verdict import (
     CaseVerdict,
     Comparison,
@@ -15,7 +16,7 @@ from evalgate.reports.failure import interruption, reason
 from evalgate.reports.spend import spend_fields
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.records import evidence_records, usage_record
-from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.results import Attempt, Outcome, Problem
 from evalgate.schema.secrets import mask, mask_json
 
 FORMAT = 1
@@ -25,10 +26,7 @@ _NO_ATTEMPT = Attempt()
 
 
 def render_json(verdict: Verdict) -> bytes:
-    errors = [
-        {"file": _masked(problem.file), "message": mask(problem.message)}
-        for problem in verdict.problems
-    ]
+    errors = [_error(problem) for problem in verdict.problems]
     if verdict.interrupted is not None:
         errors.append({"file": None, "message": f"The run was {interruption(verdict.interrupted)}"})
     report = {
@@ -48,6 +46,11 @@ def render_json(verdict: Verdict) -> bytes:
     # Many parsers refuse a lone surrogate even when it is escaped, so it is spelled out as text.
     text = _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", readable(report))
     return f"{text}\n".encode()
+
+
+def _error(problem: Problem) -> JsonObject:
+    error = {"file": _masked(problem.file), "message": mask(problem.message)}
+    return error | {"removal": True} if isinstance(problem, Removal) else error
 
 
 def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
@@ -82,7 +85,7 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         report["passHatK"] = pass_hat_k
     if suite.comparison is not None:
         report["comparison"] = _comparison(suite.comparison, policy)
-    return report | {"cases": [_case(case, policy) for case in suite.cases]}
+    return report | {"cases": [_case(case, suite.policy) for case in suite.cases]}
 
 
 def _baseline(verdict: Verdict) -> JsonObject | None:
@@ -143,8 +146,11 @@ def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
         "flaky": case.flaky,
         "blocking": case.blocking,
         "excuse": case.excuse,
+        "note": case.note,
         "outcomes": [_outcome(outcome) for outcome in attempt.outcomes],
     }
+    if result.added:
+        report["added"] = True
     # Otherwise the fields above say all that is needed to judge the case again.
     if case.repeats > 1 or case.status == "undecided":
         report["attempts"] = [_attempt(each, policy) for each in result.attempts]

@@ -68,6 +68,7 @@ class CaseShape(AttemptShape):
     line: _Count | None = None
     tags: list[str] | None = None
     attempts: list[AttemptShape] | None = None
+    added: bool = False
 
 
 class DriftShape(_Shape):
@@ -97,6 +98,7 @@ class SuiteShape(_Shape):
 
 class ErrorShape(_Shape):
     message: str
+    removal: bool = False
     file: str | None = None
 
 

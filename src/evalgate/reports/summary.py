@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from evalgate.gate.removal import Removal
 from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.reports.failure import interruption
 from evalgate.reports.progress import tally
@@ -29,6 +30,8 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
         parts.append(f"{flaky:,} flaky")
     if warnings := sum(len(case.warnings) for case in cases):
         parts.append(plural(warnings, "warning"))
+    if lost := sum(isinstance(problem, Removal) for problem in verdict.problems):
+        parts.append(f"cases are gone from {plural(lost, 'suite')}")
     if verdict.interrupted is not None:
         parts.append(interruption(verdict.interrupted))
     elif verdict.exit_code == ExitCode.UNDECIDED:

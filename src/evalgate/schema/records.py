@@ -87,6 +87,7 @@ def suite_from_record(record: JsonObject) -> SuiteResult:
                 file=case.get("file"),
                 line=case.get("line"),
                 attempts=[attempt_from_record(attempt) for attempt in case["attempts"]],
+                added=case.get("added", False),
             )
             for case in record["cases"]
         ],

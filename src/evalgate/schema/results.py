@@ -92,6 +92,8 @@ class CaseResult:
     file: str | None = None
     line: int | None = None
     attempts: list[Attempt] = field(default_factory=list)
+    # Whether it was added in the store. Such a case can make a verdict stricter, never laxer.
+    added: bool = False
 
 
 @dataclass(slots=True)

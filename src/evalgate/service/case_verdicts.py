@@ -8,7 +8,7 @@ from typing import cast
 
 from sqlalchemy import Connection
 
-from evalgate.gate.verdict import CaseVerdict, Policy, decide_case
+from evalgate.gate.verdict import CaseVerdict, Policy, decide_case, policy_for
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import attempt_from_record
 from evalgate.schema.results import Attempt, CaseResult, Outcome, Status
@@ -46,7 +46,7 @@ def listed_cases(
     selected = suite_runs.selected_cases(connection, run_id)
     if suite_run["status"] == suite_runs.RUNNING:
         attempts = _attempts(grades.deciding_summaries(connection, run_id))
-        policy = Policy.of_stored(summary(suite_run))
+        policy = _policy(suite_run, selected, attempts)
         return [
             listed_case(suite_run, policy, position, case, attempts[case["name"]])
             for position, case in enumerate(selected)
@@ -71,10 +71,19 @@ def read_attempts(
     if not unread:
         return
     attempts = _attempts(grades.deciding_summaries(connection, suite_run["id"], unread))
-    policy = Policy.of_stored(summary(suite_run))
+    policy = policy_of(connection, suite_run)
     for name, case in unread.items():
         case.repeats, case.verdict = _decide(suite_run, policy, case.verdict.result, attempts[name])
         case.is_read = True
+
+
+def policy_of(connection: Connection, suite_run: JsonObject) -> Policy:
+    """The policy that decides the run's cases, which depends on how often its judges abstained."""
+    run_id = suite_run["id"]
+    if suite_run["require_verdicts"] or not grades.has_abstention(connection, run_id):
+        return Policy.of_stored(summary(suite_run))
+    attempts = _attempts(grades.deciding_summaries(connection, run_id))
+    return _policy(suite_run, suite_runs.selected_cases(connection, run_id), attempts)
 
 
 def listed_case(
@@ -92,7 +101,7 @@ def listed_case(
 
 def case_reply(case: ListedCase) -> JsonObject:
     verdict, attempt = case.verdict, case.verdict.attempt
-    problem = attempt and (attempt.error or attempt.undecided)
+    problem = attempt and (attempt.error or attempt.undecided or verdict.note)
     if attempt is None and case.status == "undecided":
         problem = "the case did not finish"
     return {
@@ -113,8 +122,20 @@ def case_reply(case: ListedCase) -> JsonObject:
     }
 
 
+def _policy(
+    suite_run: JsonObject,
+    selected: list[JsonObject],
+    attempts: dict[str, list[tuple[int, Attempt]]],
+) -> Policy:
+    cases = [_result(case) for case in selected]
+    for case in cases:
+        case.attempts = [attempt for _, attempt in attempts.get(case.name, ())]
+    return policy_for(cases, Policy.of_stored(summary(suite_run)))
+
+
 def _result(case: JsonObject) -> CaseResult:
-    return CaseResult(case["name"], case["fingerprint"], tuple(case.get("tags", ())))
+    tags = tuple(case.get("tags", ()))
+    return CaseResult(case["name"], case["fingerprint"], tags, added=case.get("added", False))
 
 
 def _attempts(records: Iterable[JsonObject]) -> dict[str, list[tuple[int, Attempt]]]:

@@ -5,7 +5,7 @@ from collections import Counter
 from sqlalchemy import Connection
 
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
-from evalgate.gate.verdict import Policy, attempt_status
+from evalgate.gate.verdict import attempt_status
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import attempt_from_record
 from evalgate.schema.refusals import Invalid, NotFound
@@ -16,6 +16,7 @@ from evalgate.service.case_verdicts import (
     case_reply,
     listed_case,
     listed_cases,
+    policy_of,
     read_attempts,
 )
 from evalgate.service.context import Caller, Service
@@ -69,8 +70,8 @@ def get_run_case(service: Service, caller: Caller, request: JsonObject) -> JsonO
         case = selected[position]
         results = runs.whole_runs(connection, suite_run["id"], case["name"])
         add_reviews(connection, suite_run["id"], results)
-    run = summary(suite_run)
-    policy, attempts = Policy.of_stored(run), []
+        policy = policy_of(connection, suite_run)
+    run, attempts = summary(suite_run), []
     for result in results.values():
         attempt = attempt_from_record(result)
         result["status"] = attempt_status(attempt, policy)

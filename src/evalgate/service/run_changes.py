@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from evalgate.gate.comparison import Comparison, Pair, compare_cases
+from evalgate.gate.comparison import Comparison, Pair, compare_cases, least_p_of
 from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.regression import weigh
 from evalgate.gate.verdict import CaseVerdict, Policy
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult
@@ -18,7 +19,6 @@ from evalgate.store.tallies import tallies_of
 
 _PAGE = 20
 _GATE_CHANGES = ("regressed", "fixed", "edited", "added", "removed")
-_PASSED = CaseVerdict(CaseResult("", ""), "passed", None, [], [], passes=1)
 
 
 def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
@@ -110,19 +110,21 @@ def _compare(
     after: dict[str, ListedCase],
     steady: Collection[str],
 ) -> Comparison:
-    # Only its attempts show whether a case that missed in both runs has a new miss.
-    missed = [name for name, case in after.items() if case.verdict.missed and name in before]
-    missed = [name for name in missed if before[name].verdict.missed]
+    # Only its attempts show how a case missed, and whether a judge abstained on it.
+    shared = [(name, before[name].verdict, after[name].verdict) for name in after if name in before]
+    repeated = any(run["repeats"] > 1 for run in runs)
+    telling = {name for name, old, new in shared if repeated or (old.missed and new.missed)}
     finished = all(run["finished_at"] for run in runs)
     sides = list(zip(runs, (before, after), strict=True))
     for run, side in sides:
-        read_attempts(connection, run, (side[name] for name in (missed if finished else side)))
+        wanted = telling | grades.cases_that_may_warn(connection, run["id"]) if finished else side
+        read_attempts(connection, run, (case for name, case in side.items() if name in wanted))
     comparison = compare_cases(
         [case.verdict for case in after.values()],
         [case.verdict for case in before.values()],
-        Policy.of_stored(summary(runs[1])),
         is_selected=lambda _: True,
     )
+    weigh([comparison], Policy.of_stored(summary(runs[1])))
     if finished:
         comparison.cost = comparison.latency = None
         decided = {pair.after.result.name for pair in comparison.pairs if _is_decided(pair)}
@@ -131,8 +133,13 @@ def _compare(
             comparison.latency = old[1], new[1]
             if old[0] is not None and new[0] is not None:
                 comparison.cost = old[0], new[0]
-    comparison.pairs += [Pair(_PASSED, _PASSED)] * len(steady)
+    comparison.pairs += [Pair(*map(_all_passed, runs))] * len(steady)
     return comparison
+
+
+def _all_passed(run: JsonObject) -> CaseVerdict:
+    repeats = run["repeats"]
+    return CaseVerdict(CaseResult("", ""), "passed", None, [], [], passes=repeats, repeats=repeats)
 
 
 def _is_decided(pair: Pair) -> bool:
@@ -159,12 +166,13 @@ def _spending(
 
 
 def _explanation(comparison: Comparison) -> str | None:
-    """Whether the change may be chance, as the sign test would judge this suite alone."""
+    """Whether the change may be chance, as the rule `significant` would judge this suite alone."""
     if not comparison.pairs:
         return None
     policy = Policy(regression="significant")
     significant = comparison.p_value < policy.alpha
     tested = replace(comparison, rule="significant", tested_suites=1, significant=significant)
+    tested.too_small = least_p_of(comparison.pairs) >= policy.alpha
     return comparison_sentence(tested, policy)
 
 

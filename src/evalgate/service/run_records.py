@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
-from evalgate.gate.verdict import Policy, SuiteVerdict, decide_case, decide_suite
+from evalgate.gate.verdict import Policy, SuiteVerdict, decide_suite
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import attempt_record, suite_from_record
 from evalgate.schema.refusals import NotFound
@@ -123,11 +123,10 @@ def name_saved_cases(
 
 def scored(record: JsonObject, *, detail: bool = False) -> JsonObject:
     """A full record as a run's reply: each case shows the attempt that explains its status."""
-    policy = Policy.of_stored(record)
     cases = []
-    for case, result in zip(record["cases"], suite_from_record(record).cases, strict=True):
-        telling = decide_case(result, policy, record["repeats"], record["minPasses"]).attempt
-        pairs = zip(case["attempts"], result.attempts, strict=True)
+    for case, verdict in zip(record["cases"], decide(record).cases, strict=True):
+        telling = verdict.attempt
+        pairs = zip(case["attempts"], verdict.result.attempts, strict=True)
         attempt = next((stored for stored, read in pairs if read is telling), _NEVER_FINISHED)
         cases.append((case if detail else {}) | _scored_case(case, attempt))
     shown = {key: record[key] for key in _SHOWN_OF_A_RUN if key in record}

@@ -15,14 +15,11 @@ from evalgate.store.tables.runs import outcomes, runs
 _DETAIL = type_coerce(outcomes.c.detail, Text)
 _SUMMARY = type_coerce(runs.c.summary, Text)
 # A quote inside a string is stored escaped, so no reasoning can look like one of these fields.
+_ABSTAINED = _DETAIL.contains('"verdict":"insufficient_evidence"')
 _IS_NO_PLAIN_PASS = (
-    ~_DETAIL.contains('"passed":true')
-    | _DETAIL.contains('"crashed":true')
-    | _DETAIL.contains('"verdict":"insufficient_evidence"')
+    ~_DETAIL.contains('"passed":true') | _DETAIL.contains('"crashed":true') | _ABSTAINED
 )
-_MAY_ONLY_WARN = _DETAIL.contains('"severity":"soft"') | _DETAIL.contains(
-    '"verdict":"insufficient_evidence"'
-)
+_MAY_ONLY_WARN = _DETAIL.contains('"severity":"soft"') | _ABSTAINED
 _LACKS_PRICE = {
     "cost_usd": _SUMMARY.contains('"costUsd":null') & ~_SUMMARY.contains('"model":null'),
     "judge_cost_usd": _SUMMARY.contains('"judgeCostUsd":null')
@@ -40,8 +37,10 @@ def deciding_summaries(
 ) -> Iterator[JsonObject]:
     """Each run's summary, with only the outcomes that are no plain pass.
 
-    Given `cases`, the runs of other cases may be left out.
+    Given `cases`, the runs of other cases may be left out. Otherwise every outcome is kept once a
+    judge has abstained, since what that means depends on what the other graders decided.
     """
+    whole = cases is None and has_abstention(connection, suite_run_id)
     chosen = runs.c.suite_run_id == suite_run_id
     if cases is not None and len(cases) <= _MOST_NAMED:
         chosen &= runs.c.case_key.in_([name_key(case) for case in cases])
@@ -49,12 +48,21 @@ def deciding_summaries(
     # Runs first: one that is stored meanwhile is then left out, and not read without its misses.
     found = connection.execute(select(runs.c.id, runs.c.summary, graded).where(chosen)).all()
     misses = defaultdict(list)
-    query = select(outcomes.c.run_id, outcomes.c.detail).join(runs).where(chosen, _IS_NO_PLAIN_PASS)
+    query = select(outcomes.c.run_id, outcomes.c.detail).join(runs).where(chosen)
+    if not whole:
+        query = query.where(_IS_NO_PLAIN_PASS)
     for run_id, outcome in connection.execute(query.order_by(outcomes.c.grader_index)).all():
         misses[run_id].append(outcome)
     for run_id, summary, has_outcomes in found:
         summary["outcomes"] = misses.get(run_id) or (_ALL_PASSED if has_outcomes else ())
         yield summary
+
+
+def has_abstention(connection: Connection, suite_run_id: str) -> bool:
+    found = exists().where(
+        outcomes.c.run_id == runs.c.id, runs.c.suite_run_id == suite_run_id, _ABSTAINED
+    )
+    return bool(connection.execute(select(found)).scalar())
 
 
 def cases_that_may_warn(connection: Connection, suite_run_id: str) -> set[str]:
