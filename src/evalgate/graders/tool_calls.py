@@ -49,6 +49,13 @@ class called_tool(TraceGrader):
         differences = [_difference(call, self.args or {}) for call in named[:_SHOWN]]
         return miss(f"{name} was called {how_often(len(named))}, {_some(differences, len(named))}")
 
+    def could_fail(self, tool: str) -> bool:
+        return self.times is not None and tool in ("", self.name)
+
+    def could_pass(self, run: Run, tool: str) -> bool:
+        fitting = sum(c.name == self.name and _has_arguments(c, self.args) for c in run.tool_calls)
+        return tool in ("", self.name) and (self.times is None or fitting < self.times)
+
 
 class tool_calls(TraceGrader):
     """Passes when each `{"name", "args"?}` pairs with a call of its own, and none is left over."""
@@ -87,6 +94,14 @@ class tool_calls(TraceGrader):
         if problems:
             return miss("\n".join(problems))
         return self._grade_order(run) if self.ordered else PASSED
+
+    def could_fail(self, tool: str) -> bool:
+        return not self.allow_extra
+
+    def could_pass(self, run: Run, tool: str) -> bool:
+        unmet, spare = pair(self.calls, run.tool_calls)
+        lacking = {self.calls[index]["name"] for index in unmet}
+        return bool(lacking) and tool in ("", *lacking) and (self.allow_extra or not spare)
 
     def _spare(self, call: ToolCall, unmet: list[int]) -> str:
         for wanted in (self.calls[index] for index in unmet):

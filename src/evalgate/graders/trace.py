@@ -25,6 +25,14 @@ class TraceGrader(Grader, abstract=True):
     @abstractmethod
     def _grade_trace(self, run: Run) -> Finding: ...
 
+    def could_fail(self, tool: str) -> bool:
+        """Whether unseen calls of the tool could undo a pass. "" stands for any tool."""
+        return False
+
+    def could_pass(self, run: Run, tool: str) -> bool:
+        """Whether they could make up for a miss."""
+        return False
+
 
 class not_called_tool(TraceGrader):
     """Passes when the tool was never called."""
@@ -42,6 +50,9 @@ class not_called_tool(TraceGrader):
             f"expected no call to {shorten(self.name)}, but it was called {how_often(made)}"
         )
 
+    def could_fail(self, tool: str) -> bool:
+        return tool in ("", self.name)
+
 
 class used_no_tools(TraceGrader):
     """Passes when no tool was called."""
@@ -50,6 +61,9 @@ class used_no_tools(TraceGrader):
         return (
             miss(f"expected no tool calls, but {tools_called(run)}") if run.tool_calls else PASSED
         )
+
+    def could_fail(self, tool: str) -> bool:
+        return True
 
 
 class max_tool_calls(TraceGrader):
@@ -65,6 +79,9 @@ class max_tool_calls(TraceGrader):
             return PASSED
         return miss(f"expected at most {plural(self.n, 'tool call')}, but {tools_called(run)}")
 
+    def could_fail(self, tool: str) -> bool:
+        return True
+
 
 class tool_order(TraceGrader):
     """Passes when the tools were started in this order. Other calls may come between them."""
@@ -79,6 +96,9 @@ class tool_order(TraceGrader):
         if lacking is None:
             return PASSED
         return miss(f"expected a call to {lacking}, but {tools_in_order(run)}")
+
+    def could_pass(self, run: Run, tool: str) -> bool:
+        return tool in ("", *self.names)
 
 
 class ran_step(TraceGrader):

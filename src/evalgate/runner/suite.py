@@ -1,5 +1,8 @@
 """Runs a plan's cases concurrently, and hands on each graded run as it finishes."""
 
+import asyncio
+import functools
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -12,15 +15,22 @@ from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, summarize
 from evalgate.runner.lanes import in_lanes
+from evalgate.runner.missed import rests_on_calls, withhold
 from evalgate.runner.plan import Plan
+from evalgate.runner.timing import FairTiming
 from evalgate.schema.results import Attempt, Outcome
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.threads import threads_join_their_run
+from evalgate.targets.background.hooks import following_work
+from evalgate.targets.background.watch import Watch, last_calls
+from evalgate.targets.background.work import Aside
 from evalgate.targets.runtime import enter_runtime
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
+
+_CLAIM_POLL_SECONDS = 0.02
 
 
 class Graded(NamedTuple):
@@ -36,20 +46,53 @@ OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
 async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
     """Returns why every case is undecided, if the suite's fixture raised."""
 
-    async def run_one(index: int, entry: SuiteCase, repeat: int) -> None:
+    # Graded cases for which a tool may yet be called, oldest first.
+    held: deque[tuple[Watch, Graded]] = deque()
+
+    async def hand_on(watch: Watch, graded: Graded) -> None:
+        watch.release()
+        graders, attempt = plan.entries[graded.case_index].graders, graded.attempt
+        attempt.outcomes = withhold(graded.run, graders, attempt.outcomes)
+        await on_graded(graded)
+
+    async def run_one(index: int, entry: SuiteCase, repeat: int, timing: FairTiming | None) -> None:
+        watches: list[Watch] = []
+        run_case = functools.partial(_run_case, plan, watches)
         with _metered(plan, entry.case.name, repeat) as meter:
-            run, attempt = await _run_case(plan, entry, meter)
-        await on_graded(Graded(index, run, attempt, repeat))
+            run, attempt = await (
+                timing.run(entry, meter, run_case) if timing else run_case(entry, meter)
+            )
+        watch, graded = watches[0], Graded(index, run, attempt, repeat)
+        for only_timed in watches[1:]:
+            only_timed.release()
+        if watch.is_final or not rests_on_calls(run, entry.graders, attempt.outcomes):
+            await hand_on(watch, graded)
+        else:
+            held.append((watch, graded))
+        while held and held[0][0].is_final:
+            await hand_on(*held.popleft())
 
     async def run_all() -> None:
+        width = min(plan.concurrency, len(plan.entries) * plan.repeats)
+        timing = FairTiming.for_cases(plan.entries, width)
         work = (
-            run_one(index, entry, repeat)
+            run_one(index, entry, repeat, timing)
             for index, entry in enumerate(plan.entries)
             for repeat in range(plan.repeats)
         )
-        await in_lanes(work, min(plan.concurrency, len(plan.entries) * plan.repeats))
+        try:
+            await in_lanes(work, width)
+        finally:
+            if timing:
+                timing.close()
 
-    return await in_suite(plan, run_all)
+    broke = await in_suite(plan, run_all)
+    while held:
+        if held[0][0].claims:  # By a case of another suite, on a server.
+            await asyncio.sleep(_CLAIM_POLL_SECONDS)
+        else:
+            await hand_on(*held.popleft())
+    return broke
 
 
 async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | None:
@@ -59,9 +102,10 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
         learn_secrets()
         enter_runtime(plan.runtime)
         await cases()
+        await last_calls()
 
     try:
-        with threads_join_their_run(), observing_models():
+        with threads_join_their_run(), following_work(), observing_models():
             if plan.suite.around_suite is None:
                 await run_all()
                 return None
@@ -78,8 +122,10 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
             plan.metering.shelf.save_unfinished()
 
 
-async def run_target(plan: Plan, entry: SuiteCase, run: Run) -> None:
-    await execute(plan.target, run, plan.runtime, mocks_for(plan.suite, entry.case, plan.target))
+async def run_target(plan: Plan, entry: SuiteCase, run: Run, watch: Watch | None = None) -> None:
+    mocks = mocks_for(plan.suite, entry.case, plan.target)
+    watch = watch or Watch(run, plan.runtime.timeout)
+    await execute(plan.target, run, plan.runtime, mocks, watch=watch)
 
 
 def _metered(
@@ -98,16 +144,18 @@ def _metered(
 
 
 async def _run_case(
-    plan: Plan, entry: SuiteCase, meter: "AttemptMeter | None"
+    plan: Plan, watches: list[Watch], entry: SuiteCase, meter: "AttemptMeter | None"
 ) -> tuple[Run, Attempt]:
     case = entry.case
     run = Run(case.name, case.variables, case.messages, case.expected)
+    watch = Watch(run, plan.runtime.timeout)
+    watches.append(watch)
     outcomes: list[Outcome] = []
     printed = start_capture()
 
     async def run_and_grade() -> None:
         fixture_ms = meter.replayed_ms if meter else 0
-        await run_target(plan, entry, run)
+        await run_target(plan, entry, run, watch)
         if meter:
             meter.raise_if_aborted()
             run.duration_ms += meter.replayed_ms - fixture_ms
@@ -116,10 +164,11 @@ async def _run_case(
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
 
     fixture, timeout = plan.suite.around_case, plan.runtime.timeout
-    if fixture is None:
-        await run_and_grade()
-    elif broke := await run_inside("around_case", fixture, (case,), run_and_grade, timeout):
-        run.undecided = broke
+    with Aside():
+        if fixture is None:
+            await run_and_grade()
+        elif broke := await run_inside("around_case", fixture, (case,), run_and_grade, timeout):
+            run.undecided = broke
     if printed:
         run.printed = printed_tail(printed)
     if meter and meter.denials:

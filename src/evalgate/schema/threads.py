@@ -11,6 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+Carried = list[tuple[contextvars.ContextVar[Any], Any]]
+
 _carried: list[contextvars.ContextVar[Any]] = []
 _lock = threading.Lock()
 _users = 0
@@ -22,24 +24,33 @@ def carry(variable: contextvars.ContextVar[Any]) -> None:
     _carried.append(variable)
 
 
-def _in_this_run(fn: Callable[..., Any]) -> Callable[..., Any]:
-    values = [(variable, variable.get()) for variable in _carried]
+def carried() -> Carried:
+    """The run that the calling code is in, for `rejoin`."""
+    return [(variable, variable.get()) for variable in _carried]
+
+
+def rejoin(values: Carried) -> None:
+    for variable, value in values:
+        variable.set(value)
+
+
+def in_this_run(fn: Callable[..., Any]) -> Callable[..., Any]:
+    values = carried()
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        for variable, value in values:
-            variable.set(value)
+        rejoin(values)
         return fn(*args, **kwargs)
 
     return run
 
 
 def _start(thread: threading.Thread) -> None:
-    thread.run = _in_this_run(thread.run)  # type: ignore[method-assign]
+    thread.run = in_this_run(thread.run)  # type: ignore[method-assign]
     _originals[0](thread)
 
 
 def _submit(pool: ThreadPoolExecutor, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-    future: Future[Any] = _originals[1](pool, _in_this_run(fn), *args, **kwargs)
+    future: Future[Any] = _originals[1](pool, in_this_run(fn), *args, **kwargs)
     return future
 
 

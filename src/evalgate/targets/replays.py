@@ -33,7 +33,7 @@ def refuse_escape(tool_name: str) -> None:
         running = [trace for trace in _replays if not trace.closed]
     reason = (
         f"{tool_name} was called during a replay from a thread that belongs to no case, so no mock "
-        "can be chosen. Start the thread inside the target, or use a ThreadPoolExecutor."
+        "can be chosen. Hand it work by a queue.Queue that it reads in a loop, or by an executor."
     )
     for trace in running:
         trace.fault = trace.fault or reason

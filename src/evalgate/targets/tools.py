@@ -12,8 +12,12 @@ from typing import Any, TypeVar, cast, get_args, overload
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.run import ToolCall
+from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.trace import Trace, current_trace, describe_exception, snapshot
+from evalgate.targets.background.children import own_ticket, report
+from evalgate.targets.background.hooks import note_tool
+from evalgate.targets.background.reach import TOOL_MARK
+from evalgate.targets.background.watch import note_call, trace_for_call
 from evalgate.targets.binding import Binder, type_adapter
 from evalgate.targets.calling import is_async, without_partial
 from evalgate.targets.mocks import STUB
@@ -24,7 +28,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # What agent frameworks hand a tool beside the model's arguments.
 _FRAMEWORK_TYPES = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
-_MARK = "__evalgate_tool__"
 
 _names: set[str] = set()
 _recorded: ContextVar["Tool | None"] = ContextVar("evalgate_recorded_tool", default=None)
@@ -51,6 +54,10 @@ class Tool:
     def begin(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
         call = ToolCall(self.name, self._arguments(args, kwargs))
         trace.add(call)
+        if ticket := own_ticket():
+            report(ticket, call, has_ended=False)
+        else:
+            note_call(trace, call)
         return call
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JsonObject:
@@ -106,8 +113,9 @@ def _wrap(fn: F, name: str | None) -> F:
 
     # A real function, so that any framework reads its signature and docstring as before.
     wrapper = functools.wraps(fn)(traced_async if is_async(fn) else traced)
-    setattr(wrapper, _MARK, spec)
+    setattr(wrapper, TOOL_MARK, spec)
     _names.add(name)
+    note_tool(fn)
     return cast(F, wrapper)
 
 
@@ -116,7 +124,7 @@ def tool_of(obj: object) -> Tool | None:
     fn = without_partial(obj)
     # Not a plain getattr: `obj` may be any module-level value, such as a lazy proxy.
     fn = fn.__func__ if type(fn) is MethodType else fn
-    marked = inspect.getattr_static(fn, _MARK, None)
+    marked = inspect.getattr_static(fn, TOOL_MARK, None)
     return marked if isinstance(marked, Tool) else None
 
 
@@ -142,9 +150,12 @@ def already_recorded(fn: object) -> Iterator[None]:
 
 def _recording_trace(spec: Tool) -> Trace | None:
     """None for a plain call. Raises where that would let a replay reach the real tool."""
-    trace = current_trace()
+    is_child = own_ticket() is not None
+    trace = current_trace() if is_child else trace_for_call(spec.name, current_trace())
     if trace is None:
         refuse_escape(spec.name)
+        # A forked child has a copy of its case's trace, mocks and all. Any other only reports.
+        trace = Trace(Run()) if is_child else None
     return None if _recorded.get() is spec else trace
 
 
@@ -186,6 +197,8 @@ class _Recording:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
             self.trace.end(self.call, error=describe_exception(error))
+        if ticket := own_ticket():
+            report(ticket, self.call, has_ended=True)
 
 
 def _stream(chunks: list[Any]) -> Iterator[Any]:

@@ -1,0 +1,139 @@
+"""Finds the tools that some code can get at, without running it.
+
+This decides only what is worth waiting for. A call that it did not foresee is still noticed.
+"""
+
+import asyncio
+import contextvars
+import dis
+import functools
+import gc
+import logging
+import sys
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from itertools import islice
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from evalgate.schema.tracebacks import is_project_file
+
+# Stands for every tool, where their names are unknown.
+ANY = ""
+TOOL_MARK = "__evalgate_tool__"
+
+# The top-level packages that define a tool. They are the app's, even if they are installed.
+tool_packages: set[str] = set()
+
+_MAX_OBJECTS = 20_000
+_MAX_ITEMS = 500
+_PLAIN = (str, bytes, int, float, type(None))
+# These lead to everything else in the process.
+_HUBS = (asyncio.AbstractEventLoop, asyncio.Future, Future, logging.Logger, contextvars.Context)
+_BY_ANY_NAME = frozenset({"getattr", "globals", "vars"})
+
+
+def is_apps(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of a module of the app, rather than of a library."""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    file = namespace.get("__file__")
+    if package in tool_packages or package == "__main__":
+        return not str(file).endswith("pytest")
+    return isinstance(file, str) and is_project_file(file) and "dist-packages" not in file
+
+
+class Reach:
+    """What can be got at from `roots`: objects, functions, and frames in progress."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self.tools: set[str] = set()
+        # The names that the app's code mentions.
+        self.names = {"run", "__call__", "__init__", "__enter__", "__exit__"}
+        self._waiting = list(roots)
+        self._namespaces: list[Any] = []
+        seen: dict[int, object] = {}
+        while self._waiting:
+            while self._waiting:
+                found = self._waiting.pop()
+                if type(found) not in _PLAIN and id(found) not in seen:
+                    seen[id(found)] = found
+                    self._visit(found)
+                if len(seen) > _MAX_OBJECTS:
+                    self.tools.add(ANY)
+                    return
+            takes_any = not self.names.isdisjoint(_BY_ANY_NAME)
+            self._waiting = [
+                value
+                for namespace in self._namespaces
+                for name, value in namespace.copy().items()
+                if (takes_any or name in self.names)
+                and type(value) not in _PLAIN
+                and id(value) not in seen
+            ]
+
+    def _visit(self, found: Any) -> None:
+        # By type alone, since a lazy proxy would run the app's code for `isinstance`.
+        kind = type(found)
+        if kind is FunctionType:
+            self._visit_function(found)
+        elif kind is FrameType:
+            if is_apps(found.f_globals):
+                self._read(found.f_code, found.f_globals)
+                self._waiting += list(found.f_locals.values())
+        elif issubclass(kind, ModuleType):
+            if is_apps(namespace := object.__getattribute__(found, "__dict__")):
+                self._namespaces.append(namespace)
+        elif issubclass(kind, type):
+            self._namespaces += [vars(base) for base in found.__mro__ if _is_apps_class(base)]
+        elif _is_apps_class(kind) and kind.__dictoffset__ and not issubclass(kind, dict | list):
+            self._waiting.append(kind)
+            self._namespaces.append(object.__getattribute__(found, "__dict__"))
+        elif issubclass(kind, dict):
+            self._waiting += list(islice(dict.values(found), _MAX_ITEMS))
+        elif not issubclass(kind, (*_HUBS, threading.Thread)) and not _is_ours(kind):
+            self._waiting += gc.get_referents(found)[:_MAX_ITEMS]
+
+    def _visit_function(self, fn: FunctionType) -> None:
+        if tool := fn.__dict__.get(TOOL_MARK):
+            self.tools.add(tool.name)
+            self._waiting.append(tool.fn)
+            return
+        if is_apps(fn.__globals__):
+            self._read(fn.__code__, fn.__globals__)
+        self._waiting += [fn.__closure__, fn.__defaults__, fn.__kwdefaults__]
+
+    def _read(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        names, imported = _mentions(code)
+        self.names |= names
+        self._waiting += [namespace[name] for name in names if name in namespace]
+        if "globals" in names:
+            self._namespaces.append(namespace)
+        for name in imported:
+            relative = f"{namespace.get('__package__')}.{name}".rstrip(".")
+            if module := sys.modules.get(name) or sys.modules.get(relative):
+                self._waiting += [module, sys.modules.get(name.partition(".")[0])]
+            elif name.partition(".")[0] not in sys.stdlib_module_names:
+                self.tools.add(ANY)
+
+
+def _is_apps_class(kind: type) -> bool:
+    module = sys.modules.get(str(kind.__module__))
+    return module is not None and is_apps(vars(module))
+
+
+def _is_ours(kind: type) -> bool:
+    return str(kind.__module__).startswith("evalgate.")
+
+
+@functools.lru_cache(maxsize=4096)
+def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The names in a function and in those inside it, and the modules that they import."""
+    names = set(code.co_names)
+    imported = {step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"}
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner_names, inner_imported = _mentions(constant)
+            names |= inner_names
+            imported |= inner_imported
+    return frozenset(names), frozenset(imported)

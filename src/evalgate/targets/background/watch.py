@@ -1,0 +1,276 @@
+"""Decides which case a tool call belongs to, and notes it in every case if that is unknown."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Run, ToolCall
+from evalgate.schema.text import shorten
+from evalgate.schema.trace import RunStopped, Trace
+from evalgate.targets.background import listeners
+from evalgate.targets.background.children import Inbox
+from evalgate.targets.background.queues import Item
+from evalgate.targets.background.work import Aside, Handed, Work, current_work
+from evalgate.targets.workers import on_our_thread
+
+# How long a case waits for the work that its target left going.
+_PATIENCE_SECONDS = 5.0
+# How long a suite waits at its end for a worker that polls.
+_GRACE_SECONDS = 1.5
+# How long a worker gets to wake up, or to wind down.
+_MOMENT_SECONDS = 0.05
+
+_UNTIED = (
+    "{tool} was called by {who}, which may have been working for this case. Hand work over by a "
+    "queue.Queue, an asyncio.Queue or an executor, whose workers join the case that gave it."
+)
+_BATCHED = (
+    "{tool} was called by a worker that held items of several cases. Call task_done() after each "
+    "item, or set concurrency=1."
+)
+_LATE = "{tool} was called after the case had ended. Have the target wait for its work."
+_UNFINISHED = (
+    "{who} that can call {tool} would not be done {seconds:g} s after the target returned. Have "
+    "the target wait for it or cancel it."
+)
+
+_lock = threading.RLock()
+_open: set["Watch"] = set()
+# Cases that have ended while a worker was awake, in the order of their ending.
+_lingering: dict["Watch", None] = {}
+_inbox: Inbox | None = None
+
+
+class _Contest(NamedTuple):
+    """A call that is its case's only if the workers that it came through end with that case."""
+
+    call: ToolCall
+    through: tuple[Work, ...]
+    others: list["Watch"]
+    who: str
+
+
+class Watch:
+    """Follows the work that one run of a target hands to other threads, tasks and processes."""
+
+    trace: Trace
+
+    def __init__(self, run: Run, timeout: float) -> None:
+        self.run = run
+        self.handed: list[Handed] = []
+        self.is_open = False
+        self.ended = 0.0
+        self.strays: set[str] = set()
+        # How many calls that are recorded in other cases may yet prove to be this one's.
+        self.claims = 0
+        self._patience = min(timeout, _PATIENCE_SECONDS)
+        self._contests: list[_Contest] = []
+        # Calls that its own workers made for another case's item.
+        self._lent: list[tuple[Work, str]] = []
+        self._from_children: dict[str, ToolCall] = {}
+        self._aside: Work | None = None
+
+    def enter(self, trace: Trace) -> None:
+        self.trace, self._aside = trace, current_work.get()
+        if isinstance(self._aside, Aside):
+            self._aside.is_active = False
+        current_work.set(Work(self))
+        with _lock:
+            self.is_open = True
+            _open.add(self)
+
+    async def settle(self) -> None:
+        """Waits for whatever was handed over and can call a tool."""
+        if not self.handed:
+            return
+        self.trace.stop_clock()
+        began = time.monotonic()
+        limit = began + self._patience
+        while True:
+            now = time.monotonic()
+            left = [work for work in self.handed if work.is_unfinished() and work.tools()]
+            busy = [work for work in left if not work.is_serving()]
+            is_stirring = now < began + _MOMENT_SECONDS and any(
+                not work.stack().is_parked for work in left if work.due < limit
+            )
+            if now > limit or not (is_stirring or any(work.due < limit for work in busy)):
+                break
+            await asyncio.sleep(min(0.02, 0.001 + (now - began) / 10))
+        for work in busy:
+            for name in work.tools():
+                self.doubt(name, _UNFINISHED, who=work.what, seconds=self._patience)
+
+    def close(self) -> None:
+        if not self.is_open:
+            return
+        # First, so that a call is either seen below or made by a worker that is seen awake.
+        lingers = listeners.any_is_awake() or any(
+            work.is_unfinished() and not work.stack().is_parked for work in self.handed
+        )
+        with _lock:
+            hear_children()
+            self.is_open, self.ended = False, time.monotonic()
+            _open.discard(self)
+            if lingers:
+                _lingering[self] = None
+            for contest in self._contests:
+                self._resolve(contest)
+            for worker, name in self._lent:
+                if not worker.is_alive():
+                    self.doubt(name, _UNTIED, who="a worker that took another case's item")
+        self.handed, self._contests, self._lent = [], [], []
+        if isinstance(self._aside, Aside):
+            self._aside.is_active = True
+
+    @property
+    def is_watched(self) -> bool:
+        return self.is_open or self in _lingering
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no more calls are expected that may be this case's."""
+        is_over = self not in _lingering or time.monotonic() > self.ended + _PATIENCE_SECONDS
+        return is_over and not self.claims
+
+    def release(self) -> None:
+        with _lock:
+            _lingering.pop(self, None)
+
+    def doubt(self, name: str, reason: str, **details: object) -> None:
+        if name not in self.run.missed_calls:
+            self.run.missed_calls[name] = reason.format(tool=shorten(name) or "a tool", **details)
+
+    def note(self, work: Work, call: ToolCall, who: str) -> None:
+        """Takes a call that is in this case's trace, and was not made by the target's own code."""
+        with _lock:
+            if not self.is_open:
+                self.doubt(call.name, _LATE)
+                return
+            if isinstance(work, Item):
+                work.is_handled = True
+                if (origin := work.origin) and origin.watch and origin.watch in _open - {self}:
+                    origin.watch._lent.append((origin, call.name))
+            if through := work.doubtful:
+                since = min(each.started for each in through if isinstance(each, Handed))
+                if others := [other for other in _watched_since(since) if other is not self]:
+                    self._contests.append(_Contest(call, through, others, who))
+                    for other in others:
+                        other.claims += 1
+
+    def _resolve(self, contest: _Contest) -> None:
+        if any(work.is_alive() for work in contest.through):
+            executed = self.trace.executed
+            executed[:] = [call for call in executed if call is not contest.call]
+            for watch in (self, *contest.others):
+                watch.doubt(contest.call.name, _UNTIED, who=contest.who)
+        for other in contest.others:
+            other.claims -= 1
+
+    def _hear(self, work: Work, line: JsonObject) -> None:
+        if "args" in line:
+            call = self._from_children[line["key"]] = ToolCall(line["name"], line["args"])
+            try:
+                self.trace.add(call)
+            except RunStopped:  # There are too many, and the run is errored.
+                return
+            self.note(work, call, "a child process")
+        elif begun := self._from_children.pop(line["key"], None):
+            self.trace.end(begun, line["output"], line["error"])
+
+
+def _watched_since(moment: float) -> Iterable[Watch]:
+    yield from _open
+    for watch in reversed(_lingering):
+        if watch.ended < moment:
+            return
+        yield watch
+
+
+def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
+    """Where a call made here is recorded. If nowhere, the cases that it may be for are told."""
+    work = current_work.get()
+    watch = work and work.watch
+    if trace is not None and (work is None or watch is None or watch.trace is not trace):
+        return trace  # A live run, or a judge's flow.
+    if trace is not None and work is not None and not work.rivals:
+        if _inbox is not None and watch and watch.handed:
+            hear_children()  # So that the calls are in order.
+        return trace
+    if watch or not _is_aside(work):
+        _spread(name, work, _this_worker())
+    return None
+
+
+def note_call(trace: Trace, call: ToolCall) -> None:
+    work = current_work.get()
+    if isinstance(work, Handed) and work.watch and work.watch.trace is trace:
+        work.watch.note(work, call, _this_worker())
+
+
+def _spread(name: str, work: Work | None, who: str) -> None:
+    with _lock:
+        if work and work.watch:
+            for watch in (work.watch, *work.rivals):
+                watch.doubt(name, _BATCHED if work.rivals else _LATE)
+            if isinstance(work, Item):
+                work.is_handled = True
+            if not any(each.is_alive() for each in work.doubtful):
+                return
+        for watch in _watched_since(0.0):
+            if name in watch.strays and not watch.is_open:
+                break  # And so have all that ended before it.
+            watch.strays.add(name)
+            watch.doubt(name, _UNTIED, who=who)
+
+
+def _is_aside(work: Work | None) -> bool:
+    """Whether this is a fixture or a grader, which may call tools while other cases run."""
+    if isinstance(work, Aside) and work.is_active:
+        return True
+    task = asyncio._get_running_loop() and asyncio.current_task()
+    if task and threading.current_thread().name != "evalgate-worker":
+        return listeners.is_ours(task.get_coro())
+    return on_our_thread()
+
+
+def _this_worker() -> str:
+    if task := asyncio._get_running_loop() and asyncio.current_task():
+        return f"the task {shorten(getattr(task.get_coro(), '__name__', task.get_name()))!r}"
+    return f"the thread {shorten(threading.current_thread().name)!r}"
+
+
+def hear_children() -> None:
+    with _lock:
+        for work, line in _inbox.read() if _inbox else ():
+            if work and work.watch and work.watch.is_open and not work.rivals:
+                work.watch._hear(work, line)
+            elif "args" in line and not (isinstance(work, Aside) and work.is_active):
+                _spread(line["name"], work, "a child process")
+
+
+def start_watching() -> None:
+    global _inbox
+    _inbox = Inbox()
+
+
+def stop_watching() -> None:
+    global _inbox
+    with _lock:
+        hear_children()
+        if _inbox:
+            _inbox.close()
+        _inbox = None
+        _lingering.clear()
+
+
+async def last_calls() -> None:
+    """Gives the app's workers their chance to act for the cases that have just ended."""
+    began = time.monotonic()
+    while _lingering and (waited := time.monotonic() - began) < _GRACE_SECONDS:
+        if not listeners.any_may_call(even_if_receiving=waited < _MOMENT_SECONDS):
+            break
+        await asyncio.sleep(0.02)
+    hear_children()

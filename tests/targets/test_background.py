@@ -1,0 +1,293 @@
+"""A tool call on another thread, task or process is tied to its case, or leaves it undecided."""
+
+import pytest
+
+APP = """
+import asyncio, collections, functools, multiprocessing, queue, subprocess, sys, threading, time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
+from evalgate import *
+
+@tool
+def lookup():
+    return "found"
+
+@tool
+def refund(order=0):
+    return f"refunded {order}"
+
+def daemon(fn, *args):
+    threading.Thread(target=fn, args=args, daemon=True).start()
+
+def serve(jobs):
+    while True:
+        order, done = jobs.get()
+        time.sleep(0.02)
+        refund(order)
+        done.set()
+
+def ask(jobs, order):
+    jobs.put((order, done := threading.Event()))
+    done.wait()
+
+@functools.cache
+def lazy(kind):
+    daemon(serve, jobs := kind())
+    return jobs
+
+def slowly(order):
+    time.sleep(0.1)
+    refund(order)
+
+def refunds(order):
+    return [called_tool("refund", args={"order": order}, times=1), max_tool_calls(2)]
+
+def suite_of(*ways, graders, **options):
+    by_name = {way.__name__: way for way in ways}
+
+    async def app(way):
+        lookup()
+        fn = by_name[way]
+        await (fn() if asyncio.iscoroutinefunction(fn) else asyncio.to_thread(fn))
+        return "ok"
+
+    cases = [Case(name, variables={"way": name}) for name in by_name]
+    return define_eval(name=cases[0].name, target=app, cases=cases, graders=graders, **options)
+"""
+
+
+@pytest.fixture
+def write(project):
+    project.write("shop.py", APP)
+    return lambda text: project.write("shop_eval.py", "from shop import *\n" + text)
+
+
+def reasons(case):
+    return " ".join(outcome.get("reasoning") or "" for outcome in case["outcomes"])
+
+
+TIED = """
+early = queue.Queue()
+daemon(serve, early)
+threads, executor = ThreadPool(1), ThreadPoolExecutor(1)
+
+@functools.cache
+def async_jobs():
+    async def work():
+        while True:
+            order = await jobs.get()
+            await asyncio.sleep(0.02)
+            refund(order)
+    jobs = asyncio.Queue()
+    jobs.worker = asyncio.create_task(work())
+    return jobs
+
+async def sleepily():
+    await asyncio.sleep(0.1)
+    refund(7)
+
+def early_worker(): ask(early, 7)
+def lazy_worker(): ask(lazy(queue.Queue), 7)
+def lazy_worker_again(): ask(lazy(queue.Queue), 7)
+def unawaited_item(): early.put((7, threading.Event()))
+def thread_pool(): threads.apply(refund, (7,))
+def thread_pool_later(): threads.map_async(slowly, [7])
+def executor_later(): executor.submit(slowly, 7)
+def timer(): threading.Timer(0.1, refund, (7,)).start()
+def daemon_later(): daemon(slowly, 7)
+async def task_later(): asyncio.create_task(sleepily())
+async def call_later(): asyncio.get_running_loop().call_later(0.1, refund, 7)
+async def in_executor(): asyncio.get_running_loop().run_in_executor(None, slowly, 7)
+async def async_worker(): await async_jobs().put(7)
+async def async_worker_again(): await async_jobs().put(7)
+
+suite = suite_of(
+    early_worker, lazy_worker, lazy_worker_again, unawaited_item, thread_pool, thread_pool_later,
+    executor_later, timer, daemon_later, task_later, call_later, in_executor, async_worker,
+    async_worker_again, graders=refunds(7),
+)
+"""
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_work_that_is_handed_over_joins_its_case(project, write, concurrency):
+    write(TIED)
+    done = project.gate("--concurrency", concurrency)
+    assert list(done.statuses.values()) == ["passed"] * 14, done.output
+
+
+@pytest.mark.slow
+def test_calls_come_back_from_child_processes(project, write):
+    write("""
+fork, spawn = map(multiprocessing.get_context, ["fork", "spawn"])
+early = fork.Pool(1)
+orders, answers = fork.Queue(), fork.Queue()
+
+def consume():
+    while True:
+        answers.put(refund(orders.get()))
+
+fork.Process(target=consume, daemon=True).start()
+
+def forked(): fork.Process(target=slowly, args=(7,)).start()
+def spawned(): (child := spawn.Process(target=refund, args=(7,))).start(); child.join()
+def early_pool(): early.map(refund, [7])
+def executor():
+    with ProcessPoolExecutor(1, mp_context=spawn) as pool:
+        pool.submit(refund, 7).result()
+def program(): subprocess.run([sys.executable, "-c", "import shop; shop.refund(7)"], check=True)
+def consumer(): orders.put(7); answers.get()
+
+returned = check(lambda run: run.tool_calls[-1].output == "refunded 7")
+suites = [
+    suite_of(forked, spawned, early_pool, executor, program, graders=[*refunds(7), returned]),
+    suite_of(consumer, graders=[not_called_tool("refund")]),
+]
+""")
+    done = project.gate("--concurrency", 1)
+    assert list(done.statuses.values()) == ["passed"] * 5 + ["undecided"], done.output
+    assert "refund was called by a child process" in reasons(done.cases["consumer"])
+
+
+UNTIED = """
+jobs = queue.SimpleQueue()
+daemon(serve, jobs)
+
+def app():
+    lookup()
+    jobs.put((7, threading.Event()))
+    return "ok"
+
+graders = {
+    "absent": not_called_tool("refund"),
+    "most": max_tool_calls(1),
+    "times": called_tool("refund", times=0),
+    "exact": tool_calls([{"name": "lookup"}]),
+    "wanted": called_tool("refund"),
+    "check": check(lambda run: len(run.tool_calls) == 1),
+    "other tool": not_called_tool("lookup_twice"),
+    "seen": called_tool("lookup", times=1),
+    "extra": tool_calls([{"name": "lookup"}], allow_extra=True),
+    "text": check(lambda run: run.text == "ok"),
+    "broken": not_called_tool("lookup"),
+}
+suite = define_eval(target=app, cases=[Case(k, expect=[v]) for k, v in graders.items()])
+"""
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_an_untied_call_leaves_only_what_it_could_change_undecided(project, write, stored):
+    write(UNTIED)
+    done = project.gate(stored=stored)
+    expected = ["undecided"] * 6 + ["passed"] * 4 + ["failed"]
+    assert list(done.statuses.values()) == expected, done.output
+    assert "refund was called by the thread" in done.output
+    assert "queue.Queue" in reasons(done.cases["absent"])
+
+
+def test_under_pytest(project, write):
+    write(UNTIED)
+    done = project.cli("shop_eval.py", "-k", "absent or seen", program="pytest")
+    assert "1 failed, 1 passed" in done.output
+    assert "refund was called by the thread" in done.output
+
+
+def test_a_worker_is_not_credited_to_the_running_case_that_started_it(project, write):
+    write("""
+def pair(kind):
+    started, served = threading.Event(), threading.Event()
+    def starter(): lazy(kind); started.set(); served.wait(); time.sleep(0.1)
+    def guest(): started.wait(); ask(lazy(kind), 7); served.set()
+    starter.__name__ += " " + kind.__name__
+    guest.__name__ += " " + kind.__name__
+    return suite_of(starter, guest, graders=[not_called_tool("refund")])
+
+suites = [pair(queue.Queue), pair(queue.SimpleQueue)]
+""")
+    done = project.gate()
+    assert list(done.statuses.values()) == ["passed", "failed"] + ["undecided"] * 2, done.output
+
+
+def test_a_batch_is_not_credited_to_its_last_item(project, write):
+    write("""
+jobs = queue.Queue()
+
+def batches():
+    while True:
+        batch = [jobs.get() for _ in range(2)]
+        refund(7)
+        for _, done in batch:
+            done.set()
+
+daemon(batches)
+def one(): ask(jobs, 1)
+def two(): ask(jobs, 2)
+suite = suite_of(one, two, graders=[not_called_tool("refund")])
+""")
+    done = project.gate()
+    assert list(done.statuses.values()) == ["undecided"] * 2, done.output
+
+
+def test_work_that_outlasts_the_wait_is_undecided(project, write):
+    write("""
+def far_timer(): timer = threading.Timer(600, lambda: refund(7)); timer.daemon = True; timer.start()
+def stuck(): daemon(lambda: (time.sleep(600), refund(7)))
+suite = suite_of(far_timer, stuck, graders=[not_called_tool("refund")], timeout=1)
+""")
+    done = project.gate()
+    assert list(done.statuses.values()) == ["undecided"] * 2, done.output
+    assert "a timer that can call refund" in reasons(done.cases["far_timer"])
+
+
+def test_a_sound_app_stays_green(project, write):
+    write("""
+import contextlib
+
+connections = queue.Queue()
+
+def beat():
+    while True:
+        time.sleep(0.01)
+
+def borrow():
+    while True:
+        connection = connections.get()
+        lookup()
+        return connections.put(connection)
+
+async def keep_alive():
+    while True:
+        await asyncio.sleep(600)
+
+def heartbeat(): daemon(beat)
+def sleeper(): daemon(time.sleep, 600)
+def idle_worker(): lazy(queue.Queue); lazy(queue.SimpleQueue)
+def idle_pools(): ThreadPool(2).map(abs, [1]); ThreadPoolExecutor(2).submit(abs, 1)
+def expiry(): timer = threading.Timer(600, {}.clear); timer.daemon = True; timer.start()
+def cancelled(): timer = threading.Timer(600, refund); timer.start(); timer.cancel()
+def unread(): queue.Queue().put(refund)
+def pooled():
+    connections.put(object())
+    (thread := threading.Thread(target=borrow)).start()
+    thread.join()
+async def background_task(): asyncio.create_task(keep_alive())
+async def gathered(): await asyncio.gather(*(asyncio.to_thread(lookup) for _ in range(3)))
+
+async def tidy():
+    refund()
+
+@contextlib.contextmanager
+def fixture(case):
+    asyncio.run(tidy())
+    yield
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(refund).result()
+
+suite = suite_of(
+    heartbeat, sleeper, idle_worker, idle_pools, expiry, cancelled, unread, pooled,
+    background_task, gathered, around_case=fixture, concurrency=8,
+    graders=[not_called_tool("refund"), max_tool_calls(4), check(lambda run: bool(refund()))],
+)
+""")
+    done = project.gate()
+    assert list(done.statuses.values()) == ["passed"] * 10, done.output
