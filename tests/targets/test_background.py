@@ -149,6 +149,19 @@ suites = [
     assert "refund was called by a child process" in reasons(done.cases["consumer"])
 
 
+SERVED = """
+daemon(serve, jobs := queue.SimpleQueue())
+
+@flow("shop")
+async def shop(ctx, way):
+    await ctx.step.run("find", lookup)
+    if way == "timer":
+        threading.Timer(0.1, refund).start()
+    else:
+        jobs.put((7, threading.Event()))
+    return "ok"
+"""
+
 UNTIED = """
 jobs = queue.SimpleQueue()
 daemon(serve, jobs)
@@ -187,7 +200,7 @@ def test_an_untied_call_leaves_only_what_it_could_change_undecided(project, writ
 
 def test_under_pytest(project, write):
     write(UNTIED)
-    done = project.cli("shop_eval.py", "-k", "absent or seen", program="pytest")
+    done = project.cli("--evalgate", "-k", "absent or seen", program="pytest")
     assert "1 failed, 1 passed" in done.output
     assert "refund was called by the thread" in done.output
 
@@ -232,11 +245,49 @@ def test_work_that_outlasts_the_wait_is_undecided(project, write):
     write("""
 def far_timer(): timer = threading.Timer(600, lambda: refund(7)); timer.daemon = True; timer.start()
 def stuck(): daemon(lambda: (time.sleep(600), refund(7)))
-suite = suite_of(far_timer, stuck, graders=[not_called_tool("refund")], timeout=1)
+never = threading.Event()
+def poll():
+    while not never.is_set():
+        time.sleep(0.01)
+    refund(7)
+def polling(): daemon(poll)
+suite = suite_of(far_timer, stuck, polling, graders=[not_called_tool("refund")], timeout=1)
 """)
     done = project.gate()
-    assert list(done.statuses.values()) == ["undecided"] * 2, done.output
+    assert list(done.statuses.values()) == ["undecided"] * 3, done.output
     assert "a timer that can call refund" in reasons(done.cases["far_timer"])
+
+
+@pytest.mark.slow
+def test_a_suite_waits_for_a_worker_that_is_in_the_middle_of_a_job(project, write):
+    write("""
+jobs = queue.SimpleQueue()
+
+def work():
+    while True:
+        seconds = jobs.get()
+        time.sleep(seconds)
+        refund(7)
+
+daemon(work)
+def hand_over(): jobs.put(2)
+suite = suite_of(hand_over, graders=[not_called_tool("refund")])
+""")
+    assert project.gate().statuses == {"hand_over": "undecided"}
+
+
+@pytest.mark.slow
+def test_on_a_server(project, write, serve):
+    project.write("served.py", "from shop import *\n" + SERVED)
+    server = serve("--app", "served")
+    project.suite("""
+        cases = [Case(way, variables={"way": way}) for way in ("timer", "untied")]
+        suite = define_eval(
+            name="s", target={"flow": "shop"}, cases=cases, graders=[not_called_tool("refund")]
+        )
+    """)
+    done = project.gate("--url", server.url, stored=True, env={"EVALGATE_API_KEY": server.key})
+    assert done.statuses == {"timer": "failed", "untied": "undecided"}, done.output
 
 
 def test_a_sound_app_stays_green(project, write):

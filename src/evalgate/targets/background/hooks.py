@@ -117,6 +117,7 @@ def _following_thread(original: _Method) -> _Method:
             original(thread)
             return
         given = vars(thread)
+        roots: tuple[object, ...]
         if isinstance(thread, threading.Timer) and type(thread).run is threading.Timer.run:
             roots = (thread.function, thread.args, thread.kwargs)
             work: Handed = Scheduled(parent, "a timer", roots)

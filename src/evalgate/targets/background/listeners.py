@@ -17,14 +17,13 @@ programs: list[Any] = []
 
 
 def any_is_awake() -> bool:
-    return _has_processes() or (bool(tool_packages) and any(True for _ in _awake()))
+    return has_processes() or (bool(tool_packages) and any(True for _ in _awake()))
 
 
-def any_may_call(*, even_if_receiving: bool) -> bool:
-    return _has_processes() or any(
-        (even_if_receiving or not stack.is_receiving) and Reach(stack.frames).tools
-        for stack in (_awake() if tool_packages else ())
-    )
+def callers() -> list[tuple[Stack, set[str]]]:
+    """The threads and tasks that are awake and can get at a tool, each with its tools."""
+    awake = _awake() if tool_packages else ()
+    return [(stack, tools) for stack in awake if (tools := Reach(stack.frames).tools)]
 
 
 def _awake() -> Iterator[Stack]:
@@ -41,7 +40,7 @@ def is_ours(coroutine: object) -> bool:
     return frame is not None and str(frame.f_globals.get("__name__")).startswith("evalgate.")
 
 
-def _has_processes() -> bool:
+def has_processes() -> bool:
     for program in programs[:]:
         if program.poll() is not None and program in programs:
             programs.remove(program)

@@ -90,7 +90,7 @@ def _noting_put(original: Callable[..., None]) -> Callable[..., None]:
         ledger.is_a_pool |= _last_taken.get() == (id(self), id(item))
         entry = None
         if work and work.watch and not ledger.is_a_pool:
-            waiting = self._getters if isinstance(self, asyncio.Queue) else self.not_empty._waiters
+            waiting = self._getters if hasattr(self, "_getters") else self.not_empty._waiters
             entry = Item(work, ledger, item, bool(waiting))
             entry.hand_over()
         ledger.items.setdefault(id(item), deque()).append(entry)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
-from evalgate.targets.background.reach import is_apps
+from evalgate.targets.background.reach import Reach, is_apps
 
 Worker: TypeAlias = "threading.Thread | asyncio.Task[Any]"
 
@@ -25,6 +25,9 @@ class _Loop(NamedTuple):
     # As opposed to one over a collection, or up to a count or a deadline.
     is_open: bool
     is_endless: bool
+    # It waits for each job with no time limit, where another loop would poll.
+    blocks: bool
+    names_after: frozenset[str]
 
 
 class Stack:
@@ -73,22 +76,33 @@ class Stack:
 
     @property
     def is_in_a_loop(self) -> bool:
-        return any(loop.is_open for loop in self._loops())
+        return any(loop.is_open for _, loop in self._loops())
+
+    @property
+    def is_mid_job(self) -> bool:
+        """Whether it blocks between jobs, and is not blocked now."""
+        return not self.is_receiving and any(
+            loop.is_open and loop.blocks for _, loop in self._loops()
+        )
 
     @property
     def is_serving(self) -> bool:
         """Whether it goes round for as long as the app lives, and so has no end to wait for."""
-        if not self.frames:
-            return self.is_receiving
         receiving = self.is_receiving
-        return any(loop.is_open if receiving else loop.is_endless for loop in self._loops())
+        if not self.frames:
+            return receiving
+        return any(
+            (loop.is_open if receiving else loop.is_endless)
+            and not Reach(frame.f_globals.get(name) for name in loop.names_after).tools
+            for frame, loop in self._loops()
+        )
 
-    def _loops(self) -> Iterator[_Loop]:
+    def _loops(self) -> Iterator[tuple[FrameType, _Loop]]:
         for frame in self.frames:
             code = frame.f_code
             for loop in _loops_in(code.co_filename):
                 if frame.f_lineno in loop.lines and loop.lines.start >= code.co_firstlineno:
-                    yield loop
+                    yield frame, loop
 
 
 def is_alive(worker: Worker) -> bool:
@@ -129,18 +143,32 @@ def _loops_in(file: str) -> list[_Loop]:
         tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return []
-    loops = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.While):
-            is_open = not isinstance(node.test, ast.Compare) or _takes(node.test)
-            leaves = any(isinstance(inner, ast.Break | ast.Return) for inner in ast.walk(node))
-            is_endless = is_open and not (leaves and isinstance(node.test, ast.Constant))
-        elif isinstance(node, ast.For | ast.AsyncFor):
-            is_open, is_endless = isinstance(node, ast.AsyncFor) or _takes(node.iter), False
-        else:
-            continue
-        loops.append(_Loop(range(node.lineno, (node.end_lineno or 0) + 1), is_open, is_endless))
-    return loops
+    return [
+        _read_loop(node, body[index + 1 :])
+        for block in ast.walk(tree)
+        if isinstance(body := getattr(block, "body", None), list)
+        for index, node in enumerate(body)
+        if isinstance(node, ast.While | ast.For | ast.AsyncFor)
+    ]
+
+
+def _read_loop(node: ast.While | ast.For | ast.AsyncFor, after: list[ast.stmt]) -> _Loop:
+    inside = list(ast.walk(node))
+    if isinstance(node, ast.While):
+        is_open = not isinstance(node.test, ast.Compare) or _takes(node.test)
+        leaves = any(isinstance(inner, ast.Break | ast.Return) for inner in inside)
+        is_endless = is_open and not (leaves and isinstance(node.test, ast.Constant))
+    else:
+        is_open, is_endless = isinstance(node, ast.AsyncFor) or _takes(node.iter), False
+    blocks = any(
+        isinstance(call, ast.Call)
+        and not (call.args or call.keywords)
+        and getattr(call.func, "attr", None) in ("get", "wait", "recv", "accept")
+        for call in inside
+    )
+    later = (name for statement in after for name in ast.walk(statement))
+    names = frozenset(name.id for name in later if isinstance(name, ast.Name))
+    return _Loop(range(node.lineno, (node.end_lineno or 0) + 1), is_open, is_endless, blocks, names)
 
 
 def _takes(header: ast.expr) -> bool:

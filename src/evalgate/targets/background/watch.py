@@ -1,6 +1,7 @@
 """Decides which case a tool call belongs to, and notes it in every case if that is unknown."""
 
 import asyncio
+import itertools
 import threading
 import time
 from collections.abc import Iterable
@@ -192,7 +193,7 @@ def _watched_since(moment: float) -> Iterable[Watch]:
 def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
     """Where a call made here is recorded. If nowhere, the cases that it may be for are told."""
     work = current_work.get()
-    watch = work and work.watch
+    watch = work.watch if work else None
     if trace is not None and (work is None or watch is None or watch.trace is not trace):
         return trace  # A live run, or a judge's flow.
     if trace is not None and work is not None and not work.rivals:
@@ -269,8 +270,17 @@ def stop_watching() -> None:
 async def last_calls() -> None:
     """Gives the app's workers their chance to act for the cases that have just ended."""
     began = time.monotonic()
-    while _lingering and (waited := time.monotonic() - began) < _GRACE_SECONDS:
-        if not listeners.any_may_call(even_if_receiving=waited < _MOMENT_SECONDS):
+    while _lingering:
+        waited, callers = time.monotonic() - began, listeners.callers()
+        busy = [tools for stack, tools in callers if stack.is_mid_job]
+        if waited > _PATIENCE_SECONDS:
+            with _lock:
+                for name, watch in itertools.product(set().union(*busy), _lingering):
+                    watch.doubt(name, _UNFINISHED, who="a worker", seconds=_PATIENCE_SECONDS)
+            break
+        polls = listeners.has_processes() or any(not stack.is_receiving for stack, _ in callers)
+        allowed = _GRACE_SECONDS if polls else _MOMENT_SECONDS if callers else 0
+        if not busy and waited >= allowed:
             break
         await asyncio.sleep(0.02)
     hear_children()
