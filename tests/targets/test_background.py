@@ -279,7 +279,7 @@ suite = suite_of(hand_over, graders=[not_called_tool("refund")])
 @pytest.mark.slow
 def test_on_a_server(project, write, serve):
     project.write("served.py", "from shop import *\n" + SERVED)
-    server = serve("--app", "served")
+    server = serve(apps=["served"])
     project.suite("""
         cases = [Case(way, variables={"way": way}) for way in ("timer", "untied")]
         suite = define_eval(
