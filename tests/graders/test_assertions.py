@@ -33,13 +33,16 @@ HEAD = """
 """
 
 
-@pytest.mark.parametrize("where", ["store", pytest.param("server", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "where", ["store", *(pytest.param(w, marks=pytest.mark.slow) for w in ("server", "uploaded"))]
+)
 def test_a_failed_assertion_is_a_miss_unless_a_scored_grader_says_otherwise(project, serve, where):
     project.write("shop.py", APP)
     project.suite(
         HEAD
-        + """
-        suite = define_eval(name="s", target={"flow": "bot"}, cases=[
+        + f"""
+        target = {"shop.bot" if where == "uploaded" else {"flow": "bot"}}
+        suite = define_eval(name="s", target=target, cases=[
             case("wrong", "one"), case("nested", "nested"), case("many", "many"),
             case("scored", "one", scored("match")), case("second", "pair", scored("match")),
             case("held", "one", expected="WRONG"), case("nothing", "one", expected=None),
@@ -48,9 +51,10 @@ def test_a_failed_assertion_is_a_miss_unless_a_scored_grader_says_otherwise(proj
     """
     )
     flags = ["--app", "shop"]
-    if where == "server":
+    if where != "store":
         server = serve(apps=["shop"])
-        flags, project.env["EVALGATE_API_KEY"] = ["--url", server.url, "--deployed"], server.key
+        project.env["EVALGATE_API_KEY"] = server.key
+        flags = ["--url", server.url, *(["--deployed"] if where == "server" else [])]
     done = project.gate(*flags, "--html", "report.html", stored=True)
     assert done.statuses == {
         **dict.fromkeys(["wrong", "nested", "many", "scored", "second"], "failed"),
