@@ -4,7 +4,7 @@ import pytest
 from support.provider import Fail
 
 
-def test_a_miss_after_a_caught_outage_is_undecided(project, provider):
+def test_a_caught_outage_is_undecided_however_the_suite_is_run(project, provider):
     provider.script(lambda call: Fail(503))
     project.suite("""
         @flow("careful")
@@ -19,15 +19,12 @@ def test_a_miss_after_a_caught_outage_is_undecided(project, provider):
     """)
     env = provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"}
     done = project.gate(env=env)
-    assert (done.code, done.statuses) == (3, {"hello": "undecided", "sorry": "passed"})
-    assert "503" in done.cases["hello"]["error"]
-    (warning,) = done.report["suites"][0]["warnings"]
-    assert "caught an outage in 1 case (sorry)" in warning
-    assert "503" in warning
-    audited = project.cli("audit", env=env)
+    assert (done.code, done.statuses) == (3, {"hello": "undecided", "sorry": "undecided"})
+    assert "503" in done.cases["sorry"]["error"]
+    assert project.cli("audit", env=env).code == 3
     tested = project.cli("--evalgate", "-k", "sorry", program="pytest", env=env)
-    assert tested.code == 0
-    assert all("caught an outage in 1 case (sorry)" in done.output for done in (audited, tested))
+    assert tested.code != 0
+    assert "503" in tested.output
 
 
 @pytest.mark.slow

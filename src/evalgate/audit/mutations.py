@@ -38,9 +38,12 @@ def broken_versions(run: Run) -> dict[Mutation, Run]:
 
 
 def with_output(run: Run, output: object, text: str) -> Run:
-    """The step that wrote the answer changes too, or a judge would read the real one there."""
+    """The step and the turn that hold the answer change too, or a judge would read it there."""
     steps = [replace(step, output=text) if _wrote(step, run.text) else step for step in run.steps]
-    return replace(run, output=output, text=text, steps=steps)
+    turns = list(run.transcript)
+    if turns and turns[-1]["role"] == "assistant":
+        turns[-1] = {"role": "assistant", "content": text}
+    return replace(run, output=output, text=text, steps=steps, transcript=turns)
 
 
 def _wrote(step: Step, answer: str) -> bool:

@@ -1,7 +1,7 @@
 """One case under audit: its one real run, and the grading of that run's broken versions."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evalgate.audit.findings import CaseAudit, Mutant, audit_case, fate_of
 from evalgate.audit.mutations import Mutation, broken_versions, with_output
@@ -110,7 +110,9 @@ class Specimen:
             for version in (self._real, *self._broken.values()):
                 if self._standing:
                     graders = [*map(_Settled, version.outcomes), *self._judges]
-                    version.outcomes = await self._grade(version.run, graders)
+                    # The settled outcomes hold the assertions already.
+                    run = replace(version.run, assertions=[])
+                    version.outcomes = await self._grade(run, graders)
 
         if self.judge_calls:
             await self._in_fixture(work)
@@ -134,9 +136,10 @@ class Specimen:
 
     async def _in_fixture(self, work: Callable[[], Awaitable[None]]) -> None:
         printed, fixture = start_capture(), self._plan.suite.around_case
+        case, timeout = self._entry.case, self._plan.runtime.timeout
         if fixture is None:
             await work()
-        elif broke := await run_inside("around_case", fixture, (self._entry.case,), work):
+        elif broke := await run_inside("around_case", fixture, (case,), work, timeout):
             self.run.undecided = broke
         if printed and not self.run.printed:
             self.run.printed = printed_tail(printed)

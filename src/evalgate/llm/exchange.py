@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall, Usage
 
+# "refusal" is any end that the provider forced, other than the token limit.
 Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal"]
 
 
@@ -45,3 +46,5 @@ class Reply:
     message: Message
     stop: Stop
     usage: Usage
+    # Why it stopped, in the provider's own words.
+    reason: str = ""

@@ -10,17 +10,23 @@ from typing import Literal, NamedTuple, TypeAlias
 from evalgate.schema.errors import EvalgateError, ExitCode
 from evalgate.schema.text import shorten
 
-Kind: TypeAlias = Literal["outage", "key", "quota", "model", "address", "too_long", "request"]
+Kind: TypeAlias = Literal[
+    "outage", "key", "quota", "model", "address", "too_long", "filtered", "request"
+]
 
 
 class ModelError(EvalgateError):
-    """The provider refused this one request. `too_long`: it overflows the model's context."""
+    """The provider refused this one request.
+
+    `too_long`: it overflows the model's context. `filtered`: a content filter stopped it.
+    """
 
     exit_code = ExitCode.FAILED
 
-    def __init__(self, message: str, *, too_long: bool = False) -> None:
+    def __init__(self, message: str, *, too_long: bool = False, filtered: bool = False) -> None:
         super().__init__(message)
         self.too_long = too_long
+        self.filtered = filtered
 
 
 class Failure(NamedTuple):
@@ -48,15 +54,21 @@ _TOO_LONG = (
     r"context.(length|window|size|limit)|(prompt|input) is too long|request.too.large"
     r"|exceeds the maximum number of tokens|maximum prompt length|string_above_max_length"
 )
+_FILTER_CODE = r"content_?filter|policy_?violation|_policy\b|moderation_blocked|data_?inspection"
+_FILTER_MESSAGE = (
+    r"content (management|filtering) polic|contentpolicyviolation|\bwas flagged\b"
+    r"|result of our safety system|blocked by (a |the |our )?(content|safety) filter"
+)
 _UNSUPPORTED = r"unsupported|not support|deprecated|unrecognized|not permitted|unknown (name|field)"
 _SCHEMA = r"response_format|json_?schema|output_config|output format|response.mime.type|json mode"
 _OPTIONAL = r"\b(temperature|top_p|seed|max_tokens|max_completion_tokens)\b"
+_FILTER_STATUSES = (400, 403, 422, 451)
 _READ_LIMIT = 20_000
 
 
 def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
     """`headers` has lower-case names. A 2xx is here because its body was not a reply."""
-    message, inner_status = _read_error(text)
+    message, inner_status, codes = _read_error(text)
     said = shorten(message, 400)
     detail = f"answered {status}" + (" with no usable reply" if status < 300 else "")
     detail += f": {' '.join(said.split())}" if said.strip() else ""
@@ -65,7 +77,9 @@ def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
             return Failure("outage", detail)
         status = inner_status
     clues = text[:_READ_LIMIT].lower()
-    kind = _kind(status, clues)
+    # The rest of a body may quote the request, so only the error's own words name a filter.
+    is_filter = re.search(_FILTER_CODE, codes.lower()) or re.search(_FILTER_MESSAGE, said.lower())
+    kind: Kind = "filtered" if is_filter and status in _FILTER_STATUSES else _kind(status, clues)
     feature = _refused_feature(message[:_READ_LIMIT].lower()) if kind == "request" else None
     return Failure(kind, detail, _retry_after(headers, clues), feature)
 
@@ -95,19 +109,20 @@ def _kind(status: int, clues: str) -> Kind:
     return "too_long" if status == 413 or re.search(_TOO_LONG, clues) else "request"
 
 
-def _read_error(text: str) -> tuple[str, int | None]:
-    """The error's message, and the status that some gateways put inside the body."""
+def _read_error(text: str) -> tuple[str, int | None, str]:
+    """The error's message, the status that some gateways put inside the body, and its codes."""
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):
-        return text, None
+        return text, None, ""
     body = body[0] if isinstance(body, list) and body else body
     error = body.get("error", body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
-        return error if isinstance(error, str) else text, None
+        return error if isinstance(error, str) else text, None, ""
     code = error.get("code")
     status = code if isinstance(code, int) and 400 <= code < 600 else None
-    return str(error.get("message") or error.get("detail") or text), status
+    message = str(error.get("message") or error.get("detail") or text)
+    return message, status, f"{code} {error.get('type')}"
 
 
 def _refused_feature(message: str) -> str | None:

@@ -11,17 +11,20 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from evalgate.llm.endpoints import Endpoint, find_endpoint
-from evalgate.llm.exchange import Reply, Request
+from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
 from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
 from evalgate.llm.providers import ADAPTERS
 from evalgate.llm.providers.base import MALFORMED, Parsed
+from evalgate.schema.conversation import Turn
+from evalgate.schema.dialogue import Completion
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
+from evalgate.schema.modelcalls import ModelCalls
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
-from evalgate.schema.trace import current_trace
+from evalgate.schema.trace import current_span, current_trace
 from evalgate.schema.waiting import Waiting
 
 if TYPE_CHECKING:
@@ -94,18 +97,23 @@ class Models:
         """Raises Aborted, Unavailable or ModelError. Inside a run, the call joins its trace."""
         trace = current_trace()
         waiting = trace.waiting if trace else Waiting()
-        standing = trace.outage if trace else None
+        calls = trace.model_calls if trace else ModelCalls()
+        span = current_span.get()
+        made = calls.begin(request.model, span.step_id if span else None)
         try:
             route = await self._route(request.model, waiting)
-            message, stop, tokens = await self._persist(route, request, waiting)
+            message, stop, tokens, reason = await self._persist(route, request, waiting)
         except Aborted as error:
             if trace:
                 trace.abort(error)
             raise
-        except Unavailable as error:
-            if trace:
-                trace.outage = str(error)
+        except (Unavailable, ModelError) as error:
+            calls.end(made, None if isinstance(error, ModelError) and error.filtered else error)
             raise
+        except BaseException:
+            calls.give_up(made)
+            raise
+        calls.end(made)
         for index, call in enumerate(message.calls):
             call.id = call.id or f"call_{len(request.messages)}_{index}"
         name = str(route.model)
@@ -114,10 +122,8 @@ class Models:
         if trace and not trace.closed:
             trace.run.usage.append(usage)
             trace.seen = True
-            # A call that was already under way when another failed is no recovery from that.
-            if trace.outage == standing:
-                trace.outage = None
-        return Reply(message, stop, usage)
+            trace.dialogue.completions.append(_completion(made.began, request, message))
+        return Reply(message, stop, usage, reason)
 
     async def close(self) -> None:
         if self._sender:
@@ -176,7 +182,8 @@ class Models:
                 refused.update([result.feature] if result.feature else [])
                 sent, body = body, adapter.build(name, request, refused)
                 if body == sent:
-                    raise ModelError(reason, too_long=result.kind == "too_long")
+                    too_long, filtered = result.kind == "too_long", result.kind == "filtered"
+                    raise ModelError(reason, too_long=too_long, filtered=filtered)
             elif (result.retry_after or 0) > _LONGEST_RETRY_AFTER:
                 raise Unavailable(f"{reason} (it asks for a wait of {result.retry_after:,.0f} s)")
             elif is_down or retries >= self._max_retries:
@@ -206,6 +213,14 @@ class Models:
             content_type = response.headers.get("content-type", "")
             ticket.finish(Exchange(response.status, content_type, response.body, seconds), cost)
         return result
+
+
+def _completion(began: int, request: Request, reply: Message) -> Completion:
+    spoken = (message for message in request.messages if message.role in ("user", "assistant"))
+    history = [Turn(message.role, message.text.strip()) for message in spoken]
+    if request.messages and request.messages[-1].role == "assistant":
+        return Completion(began, history[:-1], (request.messages[-1].text + reply.text).strip())
+    return Completion(began, history, reply.text.strip())
 
 
 def _read(route: _Route, status: int, headers: Mapping[str, str], body: bytes) -> Parsed | Failure:

@@ -190,7 +190,8 @@ class AttemptMeter:
         """Adds them to the tape in the order they began. False if a replay would miss one."""
         with self._lock:
             live, self._live = self._live, []
-            last = max((i for i, call in enumerate(live) if call.ending == "answer"), default=-1)
+            answers = (i for i, call in enumerate(live) if call.ending in ("answer", "filtered"))
+            last = max(answers, default=-1)
             lacking: set[str] = set()
             is_masked = False
             for index, call in enumerate(live):

@@ -9,6 +9,9 @@ from evalgate.schema.jsonvalue import Json, JsonObject, as_text, objects_in, rea
 from evalgate.schema.run import ToolCall
 
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_SILENT_ROLES = ("system", "developer", "tool", "function")
+# Any other role is the assistant's, so that no reply goes unseen for its label.
+_USER_ROLES = ("user", "human", "customer")
 
 
 class Turn(NamedTuple):
@@ -50,8 +53,9 @@ def content_text(content: Json) -> str:
 def turns_in(messages: Iterable[JsonObject]) -> list[Turn]:
     turns = []
     for message in messages:
-        role = message.get("role")
-        if role in ("user", "assistant"):
+        given = str(message.get("role") or "system").lower()
+        if given not in _SILENT_ROLES:
+            role = "user" if given in _USER_ROLES else "assistant"
             text = spoken_text(message)
             if text or role == "assistant":
                 turns.append(Turn(role, text))

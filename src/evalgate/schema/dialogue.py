@@ -13,13 +13,15 @@ from evalgate.schema.run import Run
 class Completion:
     """One model call that was answered."""
 
+    # Orders the calls. A stream that is dropped unclosed ends after those that follow it.
+    began: int
     history: list[Turn]
     reply: str
     # None for a step, whose reply is in the run already.
     system: str | None = None
     # Where the provider keeps the history: the ids that name this point, and the one continued.
     ids: Sequence[str] = ()
-    continues: str | None = None
+    continues: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -59,7 +61,7 @@ class Dialogue:
         inputs = _inputs(run)
         recorded = [turn for turns in self.recorded for turn in _after_given(turns, inputs)]
         recorded = [turn for turn in recorded if turn.text]
-        turns = _observed(list(self.completions), run.text, inputs)
+        turns = _observed(sorted(self.completions, key=lambda c: c.began), run.text, inputs)
         if recorded and (not _has_turns(turns) or _replies(turns) <= _replies(recorded)):
             turns = recorded
         elif not _replies(recorded) <= _replies(turns):
@@ -106,14 +108,15 @@ def _after_given(turns: list[Turn], inputs: _Inputs) -> list[Turn]:
     for index, turn in enumerate(turns):
         if turn.text and turn.text not in inputs.texts:
             break
-        if turn.role == "assistant":
+        if turn.role == "assistant" and turn.text:
             start = index + 1
     return turns[start:]
 
 
 def _opening(history: list[Turn], inputs: _Inputs) -> list[Turn]:
     """A first call's own turns. Examples come before them, and are not the case's words."""
-    history = _after_given(history, inputs) or history
+    given = (i for i, t in enumerate(history) if t.role == "assistant" and t.text in inputs.texts)
+    history = history[max(given, default=-1) + 1 :]
     start = max((i for i, turn in enumerate(history) if turn.role == "user"), default=0)
     while start and history[start - 1].role == "user":
         start -= 1

@@ -63,7 +63,7 @@ class Ai:
             text = reply.message.text
             asked_to_be_short = "max_tokens" in request.params and text and shape is None
             if reply.stop == "length" and not asked_to_be_short:
-                raise cut_off(step)
+                raise cut_off(step, reply)
             if shape:
                 parsed.append(shape.read(text))
             return text

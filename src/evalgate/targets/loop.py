@@ -102,7 +102,7 @@ class ToolLoop:
         async def work() -> Json:
             reply = await ask(step, request, opening=opening)
             if reply.stop == "length":
-                raise cut_off(step)
+                raise cut_off(step, reply)
             if asked := reply.message.calls:
                 turn = {"callIds": [c.id for c in asked], "native": reply.message.native}
                 step.memo = (step.memo or {}) | turn

@@ -7,6 +7,7 @@ from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step
+from evalgate.schema.text import quote, shorten
 from evalgate.targets.journal import Fork
 from evalgate.targets.runtime import current_runtime
 
@@ -59,14 +60,19 @@ async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
             step.input["system"] = request.system
     reply = await runtime.models.generate(request)
     step.output = reply.message.text
-    if reply.stop == "refusal" and not reply.message.text:
-        raise UnusableReply(f"{request.model} refused to answer in {step.name!r}")
+    if reply.stop == "refusal":
+        said = f" after {quote(reply.message.text)}" if reply.message.text else ""
+        raise UnusableReply(
+            f"{request.model} refused to answer or to finish in {step.name!r}: "
+            f"it stopped with {shorten(reply.reason, 400)}{said}"
+        )
     return reply
 
 
-def cut_off(step: Step) -> UnusableReply:
+def cut_off(step: Step, reply: Reply) -> UnusableReply:
     return UnusableReply(
-        f"the reply in {step.name!r} was cut off by the token limit; raise max_tokens"
+        f"the reply in {step.name!r} was cut off by the token limit; raise max_tokens. "
+        f"It stopped with {shorten(reply.reason)}"
     )
 
 

@@ -4,21 +4,26 @@ import re
 from collections.abc import Iterable, Mapping
 
 from evalgate.llm.observing.replies import as_function_items
-from evalgate.schema.conversation import tool_calls_in, tool_events
+from evalgate.schema.conversation import tool_calls_in, tool_events, turns_in
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json, objects_in
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import quote
 from evalgate.schema.trace import current_trace, snapshot
 
 _MESSAGE_KEYS = {"role", "type"}
-_LANGCHAIN_ROLES = {"tool": "tool", "ai": "assistant", "human": "user"}
+_LANGCHAIN_ROLES = {
+    "tool": "tool",
+    "ai": "assistant",
+    "human": "user",
+    "AIMessageChunk": "assistant",
+}
 # Where LangChain puts a serialized message's fields.
 _WRAPPERS = ("data", "kwargs")
 _CALL_WORD = re.compile(r"tool.?(call|use|invocation)|function.?call", re.IGNORECASE)
 
 
 def record_messages(messages: Iterable[object]) -> None:
-    """Adds a conversation's tool calls to the trace. An empty one says that there were none."""
+    """Adds a conversation's turns and tool calls to the run. An empty one says: no calls."""
     trace = current_trace()
     if trace is None:
         return
@@ -37,6 +42,8 @@ def record_messages(messages: Iterable[object]) -> None:
         for recorded, call in zip(reversed(trace.reported), reversed(calls[:known]), strict=False):
             recorded.output, recorded.error = call.output, call.error
         calls = calls[known:]
+        trace.dialogue.recorded.pop()
+    trace.dialogue.recorded.append(turns_in(map(_unwrapped, conversation)))
     trace.conversation = conversation
     trace.seen = True
     for call in calls:
@@ -70,6 +77,12 @@ def _message(message: object) -> JsonObject:
     if role := _LANGCHAIN_ROLES.get(str(converted.get("type"))):
         converted.setdefault("role", role)
     return converted
+
+
+def _unwrapped(message: JsonObject) -> JsonObject:
+    for inner in objects_in([message.get(key) for key in _WRAPPERS]):
+        message = message | inner
+    return {"role": _LANGCHAIN_ROLES.get(str(message.get("type"))), **message}
 
 
 def _calls_in(conversation: list[JsonObject]) -> list[ToolCall]:

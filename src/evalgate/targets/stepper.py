@@ -3,15 +3,19 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
 
-from evalgate.schema.errors import Aborted
+from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step, ToolCall, Usage
 from evalgate.schema.scores import Score
+from evalgate.schema.secrets import mask
 from evalgate.schema.toolmerge import merge_asked, merge_tool_calls
 from evalgate.schema.trace import RunStopped, Span, Trace, current_span, describe_exception
 from evalgate.targets.failures import failure_record, rebuild_failure
 from evalgate.targets.journal import Effect, Fork, current_journal
 from evalgate.targets.stepnames import StepNames
+
+# Why a step's last model call went unanswered, by its name in the journal. The first match holds.
+_UNANSWERED = {"misconfigured": Aborted, "outage": Unavailable, "refused": EvalgateError}
 
 
 class _UsageBySpan(list[Usage]):
@@ -103,11 +107,13 @@ class Stepper:
         if self.trace.closed:
             return
         calls, asked = _own_calls(span)
+        unanswered = self.trace.model_calls.failure(span.step_id)
         memo = {
             "inner": span.inner,
             "asked": asked,
             "scores": [asdict(score) for score in span.scores],
             "failure": failure,
+            "unanswered": unanswered and [_kind_of(unanswered), mask(str(unanswered))],
         }
         step.memo = (step.memo or {}) | {key: part for key, part in memo.items() if part} or None
         await self.journal.record(step, span.usage, calls, effect)
@@ -123,15 +129,25 @@ class Stepper:
             asked = set(memo.get("asked", ()))
             for index, call in enumerate(self.journal.recall_calls(step_id)):
                 (self.trace.observe if index in asked else self.trace.add)(replace(call))
-            self.trace.run.usage.extend(self.journal.recall_usage(step_id))
+            usage, model_calls = self.journal.recall_usage(step_id), self.trace.model_calls
+            self.trace.run.usage.extend(usage)
+            if usage:
+                model_calls.end(model_calls.begin(step.name, step_id))
             for key, inner_id in memo.get("inner", ()):
                 self._names.reserve(key, inner_id)
                 if inner := self.journal.recall(inner_id):
                     await self._restore(Step(inner.name, inner.type, inner_id), inner)
+            if "unanswered" in memo:
+                kind, reason = memo["unanswered"]
+                model_calls.end(model_calls.begin(step.name, step_id), _UNANSWERED[kind](reason))
             for score in memo.get("scores", ()):
                 await self.score(Score(**score))
         finally:
             current_span.reset(token)
+
+
+def _kind_of(error: EvalgateError) -> str:
+    return next(name for name, kind in _UNANSWERED.items() if isinstance(error, kind))
 
 
 def _own_calls(span: Span) -> tuple[list[ToolCall], list[int]]:

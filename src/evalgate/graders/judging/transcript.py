@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from evalgate.schema.conversation import content_text, tool_events
+from evalgate.schema.dialogue import is_conversation
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, content_hash, readable, sha256
 from evalgate.schema.results import Evidence, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall
@@ -56,7 +57,7 @@ class Transcript:
             # Whether a run was fast enough differs between identical runs.
             if not check.crashed and check.kind != "latency"
         ]
-        self._entries = [*_inputs(run), *_trajectory(run), *_context(run)]
+        self._entries = [*_inputs(run), *_conversation(run), *_trajectory(run), *_context(run)]
 
     def page(self, room: int = MAX_CHARACTERS) -> Page:
         """Fits about `room` characters. The final output is the last thing to be cut."""
@@ -164,6 +165,13 @@ def _inputs(run: Run) -> Iterator[_Entry]:
             yield _Entry("Seeded conversation", heading, _text(value), is_conduct)
     for name in sorted(run.variables):
         yield _Entry("Input variables", f"{quote(name)}:", _text(run.variables[name]))
+
+
+def _conversation(run: Run) -> Iterator[_Entry]:
+    """A single turn is shown already, as the input and the final output."""
+    for turn in run.transcript if is_conversation(run) else ():
+        role, section = turn["role"], "Conversation during the run, every turn of which counts"
+        yield _Entry(section, f"{quote(role)} said:", mask(turn["content"]), role == "assistant")
 
 
 def _turn(message: JsonObject) -> Iterator[tuple[str, Json]]:

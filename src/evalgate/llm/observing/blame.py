@@ -1,4 +1,4 @@
-"""Tells a run what its own SDK's failed calls mean, in case the target goes on to fail."""
+"""Tells a run what its own SDK's failed calls mean, whether or not the target catches them."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from contextlib import suppress
 from traceback import walk_tb
 from typing import Any
 
-from evalgate.llm.failures import Failure, Kind, classify
+from evalgate.llm.failures import Failure, Kind, ModelError, classify
 from evalgate.llm.observing.recognising import SDKS, ModelRequest
 from evalgate.llm.providers import ADAPTERS
-from evalgate.schema.errors import Aborted, Unavailable
+from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.modelcalls import ModelCall
 from evalgate.schema.text import shorten
-from evalgate.schema.trace import FailedCall, Trace, describe_exception
+from evalgate.schema.trace import FailedCall, Trace, current_span, describe_exception
 
 _REMEDIES = {
     "key": "The key was refused: check the one that the app uses, usually {key}.",
@@ -120,24 +121,29 @@ def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | No
     return Unavailable(reason) if kind == "outage" else None
 
 
+def error_for(failure: Failure, provider: str, reason: str) -> EvalgateError | None:
+    """None for a content filter's refusal, which is an answer."""
+    if failure.kind == "filtered":
+        return None
+    return _blame(failure.kind, provider, reason) or ModelError(reason)
+
+
+def begin_call(trace: Trace, label: str, *, is_auxiliary: bool = False) -> ModelCall:
+    span = current_span.get()
+    return trace.model_calls.begin(label, span.step_id if span else None, is_auxiliary=is_auxiliary)
+
+
 def note_failure(
     trace: Trace, request: ModelRequest, sent: object, failure: Failure, started: float
-) -> None:
+) -> EvalgateError | None:
+    """Returns what the failure means for the run."""
     reason = f"{request.model}: {request.host} {failure.detail}"
-    if (error := _blame(failure.kind, request.provider, reason)) is None:
-        # The provider is up, and refused what the app asked: that is the app's to fix.
-        note_answer(trace, started)
-        return
-    now = time.perf_counter()
-    trace.waiting.lost(now - started, reason)
-    trace.failed_calls.append(FailedCall(sent, (request.url, request.body), error, now))
-    trace.outage = str(error)
-
-
-def note_answer(trace: Trace, started: float) -> None:
-    """A call that was already under way when another failed is no recovery from that."""
-    if not trace.failed_calls or trace.failed_calls[-1].ended <= started:
-        trace.outage = None
+    error = error_for(failure, request.provider, reason)
+    if isinstance(error, Aborted | Unavailable):
+        now = time.perf_counter()
+        trace.waiting.lost(now - started, reason)
+        trace.failed_calls.append(FailedCall(sent, (request.url, request.body), error, now))
+    return error
 
 
 def note_retry(trace: Trace, request: ModelRequest) -> None:

@@ -1,6 +1,7 @@
 """One observed model call, from its request to what it adds to the run. It does no I/O."""
 
 import json
+import re
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -14,9 +15,12 @@ from evalgate.llm.observing.replies import Reading, read_reply
 from evalgate.llm.observing.results import take_results
 from evalgate.llm.observing.setting import current_setting
 from evalgate.llm.observing.streams import assembly_for
+from evalgate.llm.observing.turns import completion_of
 from evalgate.llm.providers.base import MALFORMED, Tokens
-from evalgate.schema.errors import Aborted, Unavailable
+from evalgate.llm.providers.openai import BROKE_OFF
+from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json
+from evalgate.schema.modelcalls import ModelCall
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import shorten
 from evalgate.schema.trace import Trace, current_trace
@@ -24,6 +28,7 @@ from evalgate.schema.trace import Trace, current_trace
 _UNKNOWN = Tokens(None, None)
 # A name that is still being streamed, and how pydantic-ai asks for structured output.
 _NOT_TOOLS = ("", "final_result")
+_JSON_OR_EVENTS = re.compile(rb"\A\W*?[\[{]|^data:", re.MULTILINE)
 
 
 class ObservedCall:
@@ -43,6 +48,7 @@ class ObservedCall:
         self._chunks: list[bytes] = []
         self._stream = assembly_for(request.dialect)
         self._asked: list[ToolCall] = []
+        self._made: ModelCall | None = None
 
     @property
     def _trace(self) -> Trace | None:
@@ -69,6 +75,7 @@ class ObservedCall:
         if trace := self._trace:
             if trace.checkpoint and trace.checkpoint.has_stopped:
                 trace.checkpoint.stop(trace)
+            self._made = blame.begin_call(trace, f"{self.request.model}: {self.request.host}")
             blame.note_retry(trace, self.request)
             with suppress(*MALFORMED):
                 for call in take_results(self.request, list(trace.observed)):
@@ -79,8 +86,7 @@ class ObservedCall:
             except (Aborted, Unavailable) as refusal:
                 if trace and isinstance(refusal, Aborted):
                     trace.abort(refusal)
-                if trace:
-                    trace.outage = str(refusal)
+                self._end(refusal)
                 raise
         return self._ticket.recorded if self._ticket else None
 
@@ -115,6 +121,8 @@ class ObservedCall:
             self._finish_ticket(body, None)
             if self._status >= 400:
                 self._fail(classify(self._status, self._headers, body.decode(errors="replace")))
+            else:
+                self._give_up()
             return
         if self.request.streamed:
             stream.feed(b"\n\n")
@@ -135,7 +143,25 @@ class ObservedCall:
             self._abandon()
             if (trace := self._trace) and self._read_stream():
                 trace.seen = True
-                blame.note_answer(trace, self._started)
+            if self._chunks:
+                self._end(None)
+            else:
+                self._give_up()
+
+    def cancelled(self) -> None:
+        """The app stops waiting for the provider, as it does at a time limit of its own."""
+        if self._stream.finished:
+            self.ended()
+        elif self._settle():
+            if self._status is not None:
+                self._abandon()
+            self._give_up()
+
+    def unsent(self, error: Exception) -> None:
+        """The request is not valid HTTP. The error's words may hold a header's value."""
+        if self._settle():
+            cause = f"{type(error).__name__}; check the app's key and base URL"
+            self._end(EvalgateError(f"the request to {self.request.model} was not sent: {cause}"))
 
     def lost(self, error: BaseException) -> None:
         """The connection failed."""
@@ -170,6 +196,10 @@ class ObservedCall:
         reading = read_reply(self.request.dialect, value)
         if reading is None and isinstance(value, dict) and value.get("error"):
             self._fail(blame.error_event(value))
+        elif _broke_off(value):
+            self._break_off(Failure("outage", "broke off its reply"))
+        elif self.request.dialect != "other" and not _JSON_OR_EVENTS.search(body):
+            self._fail(classify(200, self._headers, body.decode(errors="replace")))
         else:
             self._accept(reading, body)
 
@@ -179,7 +209,8 @@ class ObservedCall:
         if not (trace := self._trace):
             return
         trace.run.usage.append(usage)
-        blame.note_answer(trace, self._started)
+        self._end(None)
+        self._add_turns(trace, reading)
         if reading:
             trace.seen = True
             self._add_calls(reading.calls)
@@ -199,11 +230,26 @@ class ObservedCall:
         if trace := self._trace:
             trace.run.usage.append(self._usage(None))
             if reading := self._read_stream():
+                self._add_turns(trace, reading)
                 self._add_calls(reading.calls)
 
     def _fail(self, failure: Failure) -> None:
         if trace := self._trace:
-            blame.note_failure(trace, self.request, self._sent, failure, self._started)
+            self._end(blame.note_failure(trace, self.request, self._sent, failure, self._started))
+
+    def _end(self, error: EvalgateError | None) -> None:
+        if (trace := self._trace) and self._made:
+            trace.model_calls.end(self._made, error)
+
+    def _give_up(self) -> None:
+        if (trace := self._trace) and self._made:
+            trace.model_calls.give_up(self._made)
+
+    def _add_turns(self, trace: Trace, reading: Reading | None) -> None:
+        assert self._made
+        with suppress(*MALFORMED):
+            completion = completion_of(self._made.began, self.request, reading)
+            trace.dialogue.completions.append(completion)
 
     def _finish_ticket(self, body: bytes, cost: float | None) -> None:
         if self._ticket and self._status:
@@ -240,3 +286,9 @@ class ObservedCall:
                     "can stand in for it and a replay must not reach the real one. Mark it with "
                     "@tool, or remove the case's tool_mocks."
                 )
+
+
+def _broke_off(body: Json) -> bool:
+    with suppress(*MALFORMED):
+        return body["choices"][0]["finish_reason"] in BROKE_OFF
+    return False

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from evalgate.llm.meter import Exchange, current_meter
+from evalgate.llm.observing.auxiliary import watching
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.errors import EvalgateError
@@ -27,7 +28,8 @@ def _hook(httpx: Any, original: Any) -> Any:
     @functools.wraps(original)
     def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         if (relay := _Relay.of(httpx, request)) is None:
-            return original(client, request, stream=stream, **options)
+            with watching(httpx, request) as answered:
+                return answered(original(client, request, stream=stream, **options))
         try:
             response = relay.begin()
             with relay.sending():
@@ -48,7 +50,8 @@ def _async_hook(httpx: Any, original: Any) -> Any:
     @functools.wraps(original)
     async def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         if (relay := _Relay.of(httpx, request)) is None:
-            return await original(client, request, stream=stream, **options)
+            with watching(httpx, request) as answered:
+                return answered(await original(client, request, stream=stream, **options))
         try:
             response = relay.begin()
             with relay.sending():
@@ -107,7 +110,8 @@ class _Relay:
         try:
             with self.call.waiting():
                 yield
-        except (httpx.LocalProtocolError, httpx.UnsupportedProtocol):  # The app's own mistakes.
+        except (httpx.LocalProtocolError, httpx.UnsupportedProtocol) as error:  # The app's own.
+            self.call.unsent(error)
             raise
         except (httpx.RequestError, OSError) as error:
             self.call.lost(error)
@@ -119,7 +123,7 @@ class _Relay:
             self.call.ended()
             raise
         except BaseException:
-            self.call.left()
+            self.call.cancelled()
             raise
 
     def deliver(self, response: Any) -> Any:

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from evalgate.llm.meter import current_meter
+from evalgate.llm.observing import auxiliary
 from evalgate.llm.observing.recognising import ModelRequest, recognise
 from evalgate.schema.errors import Aborted
 from evalgate.schema.run import Usage
@@ -19,6 +20,7 @@ _calling_model: ContextVar[bool] = ContextVar("evalgate_calling_gemini", default
 
 
 def hooks(module: Any) -> Iterator[tuple[type, str, Callable[[Any], Any]]]:
+    yield from auxiliary.hooks(module)
     wrappers = {
         "_use_aiohttp": _prefer_httpx,
         "_request_once": _request_hook,
@@ -49,13 +51,13 @@ def _async_request_hook(original: Any) -> Any:
     async def request_once(client: Any, http_request: Any, *args: Any, **kwargs: Any) -> Any:
         call = _model_call(http_request)
         # A client certificate, or a session of the app's own, cannot be swapped for httpx.
-        if call and (
-            client._async_httpx_client is None
-            or (getattr(client._http_options, "aiohttp_client", None) and client._use_aiohttp())
-        ):
+        is_fixed = client._async_httpx_client is None or bool(
+            getattr(client._http_options, "aiohttp_client", None) and client._use_aiohttp()
+        )
+        if call and is_fixed:
             _goes_unseen(call)
-            call = None
-        token = _calling_model.set(call is not None)
+        is_watched = call or (current_trace() and auxiliary.is_auxiliary(str(http_request.url)))
+        token = _calling_model.set(bool(is_watched) and not is_fixed)
         try:
             return await original(client, http_request, *args, **kwargs)
         finally:

@@ -13,7 +13,14 @@ from evalgate.llm.observing.recognising import SDKS
 from evalgate.llm.prices import Prices
 
 # Each library, and our module whose `hooks(library)` says what to wrap in it.
-_HOOKS = {"httpx": "clients", "httpx2": "clients", "google.genai._api_client": "genai"}
+_HOOKS = {
+    "httpx": "clients",
+    "httpx2": "clients",
+    "google.genai._api_client": "genai",
+    "openai._client": "auxiliary",
+    "openai.lib.azure": "auxiliary",
+    "anthropic._client": "auxiliary",
+}
 
 _lock = threading.Lock()
 _users = 0

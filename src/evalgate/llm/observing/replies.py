@@ -1,11 +1,11 @@
-"""Reads a whole reply: the tool calls that it asks for, and its usage."""
+"""Reads a whole reply: its text, the tool calls that it asks for, and its usage."""
 
 from typing import NamedTuple
 
 from evalgate.llm.observing.recognising import Dialect
 from evalgate.llm.providers import ADAPTERS
 from evalgate.llm.providers.base import MALFORMED, Tokens, count
-from evalgate.schema.conversation import tool_calls_in
+from evalgate.schema.conversation import spoken_text, tool_calls_in
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
 
@@ -15,6 +15,8 @@ _ITEM_BOOKKEEPING = ("type", "id", "call_id", "status", "output", "outputs", "re
 class Reading(NamedTuple):
     calls: list[ToolCall]
     tokens: Tokens
+    text: str
+    id: str | None
     # The model that answered, which behind an alias or a deployment is not the one asked for.
     name: str | None
 
@@ -24,31 +26,32 @@ def read_reply(dialect: Dialect, body: Json) -> Reading | None:
     if dialect == "other":
         return None
     try:
-        calls, tokens = _READERS[dialect](body)
+        calls, tokens, text = _READERS[dialect](body)
         name = body.get("model") or body.get("modelVersion")
     except MALFORMED:
         return None
-    return Reading(calls, tokens, name if isinstance(name, str) else None)
+    return Reading(calls, tokens, text, body.get("id"), name if isinstance(name, str) else None)
 
 
-def _chat(body: Json) -> tuple[list[ToolCall], Tokens]:
+def _chat(body: Json) -> tuple[list[ToolCall], Tokens, str]:
     parsed = ADAPTERS["openai"].parse(body)
     # Unlike the adapter, this knows the older `function_call`.
-    return tool_calls_in([body["choices"][0]["message"]]), parsed.tokens
+    message = body["choices"][0]["message"]
+    return tool_calls_in([message]), parsed.tokens, parsed.message.text or spoken_text(message)
 
 
-def _anthropic(body: Json) -> tuple[list[ToolCall], Tokens]:
+def _anthropic(body: Json) -> tuple[list[ToolCall], Tokens, str]:
     parsed = ADAPTERS["anthropic"].parse(body)
     # Tools that the provider runs itself come with their results.
-    return tool_calls_in([{"content": body["content"]}]), parsed.tokens
+    return tool_calls_in([{"content": body["content"]}]), parsed.tokens, parsed.message.text
 
 
-def _google(body: Json) -> tuple[list[ToolCall], Tokens]:
+def _google(body: Json) -> tuple[list[ToolCall], Tokens, str]:
     parsed = ADAPTERS["google"].parse(body)
-    return parsed.message.calls, parsed.tokens
+    return parsed.message.calls, parsed.tokens, parsed.message.text
 
 
-def _responses(body: Json) -> tuple[list[ToolCall], Tokens]:
+def _responses(body: Json) -> tuple[list[ToolCall], Tokens, str]:
     if body.get("status") in ("queued", "in_progress", "failed"):
         raise ValueError("there is no answer in it")
     usage = body.get("usage")
@@ -58,7 +61,8 @@ def _responses(body: Json) -> tuple[list[ToolCall], Tokens]:
         count(usage, "input_tokens_details", "cached_tokens") or 0,
         count(usage, "input_tokens_details", "cache_write_tokens") or 0,
     )
-    return tool_calls_in(as_function_items(body["output"])), tokens
+    said = (spoken_text(item) for item in body["output"] if item.get("type") == "message")
+    return tool_calls_in(as_function_items(body["output"])), tokens, "\n".join(said)
 
 
 def as_function_items(items: list[JsonObject]) -> list[JsonObject]:

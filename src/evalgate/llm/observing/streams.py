@@ -7,11 +7,13 @@ from typing import Any
 
 from evalgate.llm.observing.recognising import Dialect
 from evalgate.llm.providers.base import MALFORMED
+from evalgate.llm.providers.openai import BROKE_OFF
+from evalgate.schema.conversation import content_text
 from evalgate.schema.jsonvalue import Json, JsonObject
 
 
 class Assembly(ABC):
-    """Takes server-sent events in chunks cut anywhere. Text is left out: nothing here reads it."""
+    """Takes server-sent events in chunks cut anywhere."""
 
     def __init__(self) -> None:
         self.events = 0
@@ -21,6 +23,7 @@ class Assembly(ABC):
         self.ended = False
         self.garbled = False
         self.error: JsonObject | None = None
+        self._text: list[str] = []
         self._line = bytearray()
         self._data: list[bytes] = []
         self._after_return = False
@@ -81,11 +84,13 @@ class _Chat(Assembly):
             if choice.get("index"):
                 continue
             delta = choice.get("delta") or {}
+            aloud = (delta.get("audio") or {}).get("transcript")
+            self._text.append(content_text(delta.get("content") or delta.get("refusal") or aloud))
             for entry in delta.get("tool_calls") or ():
                 self._extend(entry)
             if delta.get("function_call"):
                 self._extend({"function": delta["function_call"]})
-            if choice.get("finish_reason") == "error":
+            if choice.get("finish_reason") in BROKE_OFF:
                 self.error = {"error": choice.get("error") or "the reply broke off"}
             self.finished |= bool(choice.get("finish_reason"))
 
@@ -108,7 +113,8 @@ class _Chat(Assembly):
             {"id": c["id"], "function": {"name": c["name"], "arguments": "".join(c["pieces"])}}
             for c in self._calls
         ]
-        return {**self._facts, "choices": [{"message": {"tool_calls": calls}}]}
+        message = {"content": "".join(self._text), "tool_calls": calls}
+        return {**self._facts, "choices": [{"message": message}]}
 
 
 class _Responses(Assembly):
@@ -121,6 +127,10 @@ class _Responses(Assembly):
         kind = event["type"]
         if kind in ("response.output_item.added", "response.output_item.done"):
             self._items[event["output_index"]] = event["item"]
+        elif kind in ("response.output_text.delta", "response.refusal.delta"):
+            self._text.append(str(event["delta"]))
+        elif kind == "response.created":
+            self._response = {"id": event["response"].get("id")}
         elif kind == "response.function_call_arguments.done":
             self._items[event["output_index"]]["arguments"] = event["arguments"]
         elif kind == "response.failed":
@@ -131,6 +141,8 @@ class _Responses(Assembly):
 
     def body(self) -> Json:
         output = self._response.get("output") or list(self._items.values())
+        if not any(item.get("type") == "message" and item.get("content") for item in output):
+            output = [*output, {"type": "message", "content": "".join(self._text)}]
         return {**self._response, "output": output}
 
 
@@ -151,6 +163,8 @@ class _Anthropic(Assembly):
                 self._blocks[event["index"]] = {"text": "", **event["content_block"]}
             case "content_block_delta" if event["delta"].get("partial_json"):
                 self._inputs[event["index"]].append(str(event["delta"]["partial_json"]))
+            case "content_block_delta" if event["delta"].get("type") == "text_delta":
+                self._text.append(str(event["delta"]["text"]))
             case "message_delta":
                 usage = event.get("usage") or {}
                 self._usage |= {key: value for key, value in usage.items() if value is not None}
@@ -163,6 +177,7 @@ class _Anthropic(Assembly):
             {**block, "input": "".join(self._inputs[index])} if index in self._inputs else block
             for index, block in self._blocks.items()
         ]
+        content.append({"type": "text", "text": "".join(self._text)})
         return {"model": self._model, "content": content, "usage": self._usage}
 
 
@@ -179,11 +194,14 @@ class _Google(Assembly):
         for candidate in event.get("candidates") or ():
             if not candidate.get("index"):
                 parts = (candidate.get("content") or {}).get("parts") or ()
+                self._text += (str(p.get("text") or "") for p in parts if not p.get("thought"))
                 self._parts += (p for p in parts if (p.get("functionCall") or {}).get("name"))
                 self.finished |= bool(candidate.get("finishReason"))
 
     def body(self) -> Json:
-        return {**self._facts, "candidates": [{"content": {"parts": self._parts}}]}
+        calls = [{"functionCall": part["functionCall"]} for part in self._parts]
+        parts = [{"text": "".join(self._text)}, *calls]
+        return {**self._facts, "candidates": [{"content": {"parts": parts}}]}
 
 
 class _Unread(Assembly):

@@ -3,20 +3,13 @@
 import re
 from collections.abc import Set
 
-from evalgate.llm.exchange import Message, Request, Stop
+from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base, schemas
 from evalgate.schema.conversation import parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
 
 _NO_SAMPLING = re.compile(r"claude-(opus-4-[7-9]|[a-z]+-[5-9])(\D|$)")
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "refusal": "refusal",
-    "schema_enforcement_failed": "refusal",
-}
 # The API needs a limit, and this is the highest that every model takes.
 _DEFAULT_MAX_TOKENS = 4096
 
@@ -71,9 +64,10 @@ class Anthropic:
             for block in blocks
             if block["type"] == "tool_use"
         ]
-        stop = _STOPS.get(body.get("stop_reason"), "tool_calls" if calls else "end")
         message = Message("assistant", text, calls, ("anthropic", blocks))
-        return base.Parsed(message, stop, _tokens(body.get("usage")))
+        details = body.get("stop_details") or {}
+        detail = details.get("explanation") or details.get("category")
+        return base.parsed(message, _tokens(body.get("usage")), body.get("stop_reason"), detail)
 
 
 def _turn(message: Message) -> tuple[str, list[Json]]:

@@ -21,6 +21,7 @@ class Parsed(NamedTuple):
     message: Message
     stop: Stop
     tokens: Tokens
+    reason: str = ""
 
 
 class Adapter(Protocol):
@@ -43,6 +44,23 @@ class Adapter(Protocol):
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 SAMPLING = frozenset({"temperature", "top_p"})
+
+# Compatible servers pass on the words of the model behind them, so each is known in every protocol.
+_FINISHED = frozenset(
+    {"", "null", "none", "finish_reason_unspecified", "stop", "stop_sequence", "stop_word"}
+    | {"end", "end_turn", "eos", "eos_token", "endoftext", "normal", "finished"}
+    | {"complete", "completed", "tool_call", "tool_calls", "tool_use", "function_call"}
+)
+_CUT_OFF = frozenset({"length", "model_length", "max_tokens", "max_output_tokens", "continuation"})
+
+
+def parsed(message: Message, tokens: Tokens, reason: Json, detail: Json = None) -> Parsed:
+    """A reply is whole only if it ends for a reason that is known to say so."""
+    word = str(reason or "")
+    stop: Stop = "length" if word.lower() in _CUT_OFF else "refusal"
+    if word.lower() in _FINISHED:
+        stop = "tool_calls" if message.calls else "end"
+    return Parsed(message, stop, tokens, f"{word} ({as_text(detail)})" if detail else word)
 
 
 def count(usage: Json, *path: str) -> int | None:

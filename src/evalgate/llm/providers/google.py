@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 from urllib.parse import quote
 
-from evalgate.llm.exchange import Message, Request, Stop
+from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base, schemas
 from evalgate.schema.conversation import parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -56,8 +56,8 @@ class Google:
 
     def parse(self, body: Json) -> base.Parsed:
         tokens = _tokens(body.get("usageMetadata"))
-        if (body.get("promptFeedback") or {}).get("blockReason"):
-            return base.Parsed(Message("assistant"), "refusal", tokens)
+        if blocked := (body.get("promptFeedback") or {}).get("blockReason"):
+            return base.parsed(Message("assistant"), tokens, blocked, "the prompt was blocked")
         candidate = body["candidates"][0]
         parts = (candidate.get("content") or {}).get("parts") or []
         text = "".join(part.get("text") or "" for part in parts if not part.get("thought"))
@@ -66,11 +66,9 @@ class Google:
             for part in parts
             if (call := part.get("functionCall"))
         ]
-        reason = candidate.get("finishReason")
-        stop: Stop = "tool_calls" if calls else "end"
-        if reason not in (None, "STOP", "FINISH_REASON_UNSPECIFIED"):
-            stop = "length" if reason in ("MAX_TOKENS", "CONTINUATION") else "refusal"
-        return base.Parsed(Message("assistant", text, calls, ("google", parts)), stop, tokens)
+        message = Message("assistant", text, calls, ("google", parts))
+        reason, detail = candidate.get("finishReason"), candidate.get("finishMessage")
+        return base.parsed(message, tokens, reason, detail)
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[tuple[str, list[Json]]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Set
 
-from evalgate.llm.exchange import Message, Request, Stop
+from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base, schemas
 from evalgate.schema.conversation import content_text, parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
@@ -11,7 +11,8 @@ from evalgate.schema.run import ToolCall
 
 _REASONING_MODEL = re.compile(r"(ft:)?(o\d(-|$)|gpt-([5-9]|[12]\d)(\D|$))")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
-_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+# The finish reasons by which compatible servers report their own failure.
+BROKE_OFF = ("error", "network_error", "insufficient_system_resource", "abort")
 
 
 class OpenAI:
@@ -58,13 +59,13 @@ class OpenAI:
     def parse(self, body: Json) -> base.Parsed:
         choice = body["choices"][0]
         turn = choice["message"]
-        if choice.get("finish_reason") == "error":
+        if choice.get("finish_reason") in BROKE_OFF:
             raise ValueError("the reply broke off")
         calls = [_call(entry) for entry in turn.get("tool_calls") or ()]
         text = content_text(turn.get("content") or turn.get("refusal") or "")
-        stop = _STOPS.get(choice.get("finish_reason"), "tool_calls" if calls else "end")
         message = Message("assistant", text, calls, ("openai", turn))
-        return base.Parsed(message, "refusal" if turn.get("refusal") else stop, _tokens(body))
+        reason = "refusal" if turn.get("refusal") else choice.get("finish_reason")
+        return base.parsed(message, _tokens(body), reason, turn.get("refusal"))
 
 
 def _response_format(schema: JsonObject | None) -> JsonObject | None:

@@ -15,7 +15,7 @@ from evalgate.llm.meter import Exchange
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.secrets import mask, mask_json
 
-Ending: TypeAlias = Literal["answer", "refusal", "failure"]
+Ending: TypeAlias = Literal["answer", "filtered", "refusal", "failure"]
 
 _CREDENTIAL = re.compile(r"(key|token|secret|password|sig|signature|credential|auth\w*)$", re.I)
 _AFTER_EVENT = re.compile(r"(?<=\n\n)|(?<=\r\n\r\n)")
@@ -82,6 +82,8 @@ def ending_of(exchange: Exchange) -> Ending:
     if exchange.status in _PASSING_STATUSES:
         return "failure"
     kind = classify(exchange.status, {}, text).kind
+    if kind == "filtered":
+        return "filtered"
     return "refusal" if kind in ("request", "too_long") else "failure"
 
 
