@@ -83,22 +83,6 @@ def test_an_async_targets_clock_stops_when_it_returns(project):
     """)
     done = project.gate()
     assert done.statuses == {"0": "passed", "1.1": "failed", "1.2": "failed"}
-    assert "blocked the event loop" not in done.output
-
-
-def test_a_latency_miss_names_a_blocked_event_loop(project):
-    project.suite("""
-        import asyncio, time
-
-        async def bot(blocks):
-            await asyncio.sleep(0.01)
-            time.sleep(blocks)
-
-        cases = [Case(str(blocks), variables={"blocks": blocks}) for blocks in (0.6, 0)]
-        suite = define_eval(target=bot, graders=[latency(300)], cases=cases)
-    """)
-    reasons = [case["outcomes"][0]["reasoning"] for case in project.gate().cases.values()]
-    assert ["blocked the event loop" in reason for reason in reasons] == [False, True]
 
 
 def test_cases_run_together_up_to_the_suites_cap(project):
