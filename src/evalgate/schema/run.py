@@ -124,10 +124,6 @@ class Run:
     error: str | None = None
     # What broke, when it was not the target.
     undecided: str | None = None
-    # A provider stayed down and no later call succeeded, but the target carried on.
-    outage: str | None = None
-    # Such as a refused key, for which retrying cannot help.
-    outage_is_misconfiguration: bool = False
     traceback: str = ""
     printed: str = ""
     started_at: float = 0.0

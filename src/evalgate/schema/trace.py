@@ -96,8 +96,6 @@ class Trace:
         self.dialogue = Dialogue()
         # The asyncio task that the target runs in.
         self.task: object = None
-        # Set while the latest model call is one that ended in an outage.
-        self.outage: str | None = None
         self.aborted: Aborted | None = None
         self.steps: list[Step] = []
         # Calls that ran through @tool, and calls that a conversation says were asked for.
