@@ -79,7 +79,7 @@ def run(
         bool | None,
         typer.Option(
             "--allow-removed/--no-allow-removed",
-            help="Pass although a suite of the baseline, or most of its cases, is gone.",
+            help="Pass although a suite of the baseline, or over half of its cases, is gone.",
         ),
     ] = None,
     repeats: Annotated[
@@ -188,5 +188,10 @@ def _policy(settings: Settings) -> Policy:
     elif idle := sorted(settings.flagged & {"regression", "alpha"}):
         raise ConfigError(f"--{idle[0]} has no effect without --baseline FILE or RUN_ID.")
     return Policy(
-        settings.strict, settings.require_verdicts, baseline, settings.regression, settings.alpha
+        settings.strict,
+        settings.require_verdicts,
+        baseline,
+        settings.regression,
+        settings.alpha,
+        settings.allow_removed,
     )

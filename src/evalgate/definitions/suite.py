@@ -44,6 +44,10 @@ class SuiteCase:
     graders: tuple[Grader, ...]
     wire: JsonObject
     fingerprint: str
+    # Whether it was added in the store, and runs beside the checkout's own cases.
+    added: bool = False
+    # Why this stored case cannot run. It is then errored, and its target is not called.
+    problem: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

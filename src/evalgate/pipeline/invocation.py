@@ -112,12 +112,6 @@ class Invocation:
 
     async def _plan(self, workspace: Workspace, planner: Planner) -> dict[FoundSuite, Job]:
         suites = await self._converge(workspace, planner)
-        for converged in suites.values():
-            if not converged.entries and self._selection.cases(converged.suite.entries):
-                raise ConfigError(
-                    f"Every case of {converged.suite.name} was disabled or deleted outside the "
-                    "repository, so nothing would be checked. See `evalgate suites enable`."
-                )
         self._selection.require_matches([converged.entries for converged in suites.values()])
         jobs = {}
         for found, converged in suites.items():

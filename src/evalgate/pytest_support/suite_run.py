@@ -122,8 +122,8 @@ class SuiteRun:
         async def hold() -> str | None:
             enter_runtime(plan.runtime)
             with threads_join_their_run():
-                if plan.suite.around_suite is not None:
-                    return await run_inside("around_suite", plan.suite.around_suite, (), stay)
+                if fixture := plan.suite.around_suite:
+                    return await run_inside("around_suite", fixture, (), stay, plan.runtime.timeout)
                 await stay()
                 return None
 
