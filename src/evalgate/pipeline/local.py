@@ -75,6 +75,7 @@ class LocalJob(Job):
                     "tags": mask_json(list(case.tags)),
                     "file": case.file,
                     "line": case.line,
+                    **({"added": True} if case.added else {}),
                     "graders": [_outline(grader) for grader in entry.graders],
                 }
                 for case, entry in zip(result.cases, self.plan.entries, strict=True)

@@ -66,7 +66,8 @@ class Recorder:
         """Sends again if time ran out while this process, and not the backend, stood still."""
         request = {"runId": self._run_id} | request
         loop = asyncio.get_running_loop()
-        stalled = False
+        stalled, looked = False, time.monotonic()
+        timer: asyncio.TimerHandle
 
         def look() -> None:
             nonlocal stalled, timer, looked
@@ -74,7 +75,7 @@ class Recorder:
             timer.cancel()
             timer, looked = loop.call_later(_STALL_SECONDS / 5, look), time.monotonic()
 
-        timer, looked = loop.call_later(0, look), time.monotonic()
+        timer = loop.call_later(0, look)
         try:
             while True:
                 try:

@@ -12,7 +12,7 @@ from evalgate.schema.text import plural, quote
 from evalgate.service.saved import find_suite, full_case, invalid, suite_graders
 from evalgate.store.cases import all_cases
 
-_JUDGE = "ai"
+_JUDGE, _SCORED = "ai", "scored"
 _FIELDS = ("kind", "severity", "threshold")
 
 
@@ -65,7 +65,10 @@ def _check_outcomes(path: str, result: JsonObject, graders: list[JsonObject]) ->
     for at, outcome in enumerate(result["outcomes"]):
         index = outcome["graderIndex"]
         if index >= len(graders) and outcome["kind"] == ASSERTION_KIND:
-            grader = {"kind": ASSERTION_KIND, "severity": "gate", "threshold": None}
+            # Only a soft `scored` grader of its name makes an assertion soft.
+            may_be_soft = any((g["kind"], g["severity"]) == (_SCORED, "soft") for g in graders)
+            severity = (may_be_soft and outcome["severity"]) or "gate"
+            grader = {"kind": ASSERTION_KIND, "severity": severity, "threshold": None}
         elif index >= len(graders) or outcome["kind"] != graders[index]["kind"]:
             raise invalid(
                 f"{path}[{at}].{'kind' if index < len(graders) else 'graderIndex'}",
