@@ -16,16 +16,18 @@ def mcp(url: Url = None, db: Db = None, apps: Apps = None, cwd: Cwd = None) -> N
     """Offer runs, scores and datasets to an agent, as MCP tools over stdio."""
     require_extra("mcp", "mcp", "mcp")
     from evalgate.mcp.server import ToolServer
+    from evalgate.mcp.sources import LoadedSources
 
     settings = load_settings(cwd, url=url, db=db, apps=apps)
 
     async def serve() -> None:
         async with open_backend(settings, catalog) as backend:
-            await ToolServer(backend, wire).run_stdio_async()
+            await ToolServer(backend, wire, sources).run_stdio_async()
 
     with open(os.dup(1), "w", encoding="utf-8", newline="\n") as wire:
         # For good, and before the apps load: C code, children and exit handlers print too.
         os.dup2(2, 1)
         catalog = flows_to_run(settings, apps)
+        sources = None if settings.url else LoadedSources()
         with Session() as session, routed_output(echo_error):
             session.run(serve())

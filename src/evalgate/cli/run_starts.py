@@ -18,6 +18,7 @@ from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
 from evalgate.schema.secrets import mask_json
+from evalgate.schema.text import quote
 
 commands = typer.Typer()
 
@@ -82,9 +83,16 @@ def send(
         return reply | {"runs": runs}
 
     sent = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, start)
-    cause = "that --dedupe-id has been used" if sent.get("deduped") else "no flow's trigger matches"
-    text = "\n".join(map(run_summary, sent["runs"])) or f"Nothing was started: {cause}."
-    answer(sent, as_json, text)
+    if not sent["triggered"]:
+        repeat = ", when that --dedupe-id was first used" if sent.get("deduped") else ""
+        answer(
+            sent,
+            as_json,
+            f"Nothing was started: no flow's trigger matched {quote(event)}{repeat}. Check the "
+            "event's name, the trigger's `if`, and that the flow is loaded with --app.",
+        )
+        return ExitCode.MISCONFIGURED
+    answer(sent, as_json, "\n".join(map(run_summary, sent["runs"])))
     return _exit_code(sent["runs"], no_wait)
 
 

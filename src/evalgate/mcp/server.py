@@ -11,6 +11,7 @@ from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
 from pydantic import ValidationError
 
 from evalgate.client.backend import Backend
+from evalgate.mcp.sources import LoadedSources
 from evalgate.mcp.tools import TOOLS
 from evalgate.schema.errors import EvalgateError, suggestion
 from evalgate.schema.jsonvalue import JsonObject
@@ -29,12 +30,14 @@ _INSTRUCTIONS = (
 class ToolServer(MCPServer[None]):
     """Lists and calls the tools itself, to take either spelling and refuse unknown arguments."""
 
-    def __init__(self, backend: Backend, wire: TextIO) -> None:
+    def __init__(self, backend: Backend, wire: TextIO, sources: LoadedSources | None) -> None:
+        """`sources` is None when the flows run on a server."""
         super().__init__(
             "evalgate", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
         )
         self._backend = backend
         self._wire = wire
+        self._sources = sources
 
     async def list_tools(self) -> list[Tool]:
         listed = []
@@ -73,7 +76,13 @@ class ToolServer(MCPServer[None]):
             faults = "; ".join(f"{quote(f['loc'][0])}: {f['msg']}" for f in error.errors()[:10])
             takes = ", ".join(TOOLS[name].model_json_schema()["properties"]) or "no arguments"
             raise EvalgateError(f"{faults}. {name} takes {takes}.") from None
-        return await call.perform(self._backend)
+        if not (call.runs_flows and self._sources):
+            return await call.perform(self._backend)
+        self._sources.require_unchanged()
+        try:
+            return await call.perform(self._backend)
+        finally:
+            self._sources.note()
 
 
 def _encodable(text: str) -> str:

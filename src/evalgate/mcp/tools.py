@@ -20,6 +20,7 @@ class Call(BaseModel):
         alias_generator=to_camel, populate_by_name=True, extra="forbid", allow_inf_nan=False
     )
     read_only: ClassVar[bool] = False
+    runs_flows: ClassVar[bool] = False
 
     @abstractmethod
     async def perform(self, backend: Backend) -> JsonObject: ...
@@ -114,6 +115,7 @@ class ForkCompare(_OnRun):
     are reused, models are called, and no webhook or event is delivered. Gives the new run and,
     once it has ended, a comparison of both runs' steps and scores."""
 
+    runs_flows = True
     step: str = Field(description="The AI step to change, from list_steps.")
     model: str | None = Field(None, description="Another model, as provider:name.")
     prompt: str | None = Field(None, description="Replaces the step's whole prompt.")
@@ -168,6 +170,7 @@ class RunEval(_OnDataset):
     delivered. Gives runIds and the evalSet, with each score's average. While its status is
     running, ask list_eval_runs again later."""
 
+    runs_flows = True
     workflow: str = Field(description="The flow's name.")
     app: str | None = Field(None, description="The flow's app, if two apps share the name.")
     label: str | None = Field(None, description="Names this set, such as baseline.")

@@ -1,6 +1,7 @@
 """The store: read and write transactions, on a database that is created by its first write."""
 
 import json
+import re
 import sqlite3
 import threading
 import zlib
@@ -12,7 +13,7 @@ from sqlalchemy import BigInteger, Connection, NullPool, bindparam, create_engin
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from evalgate.schema.errors import Unavailable
+from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.text import shorten
 from evalgate.store.engines import (
     DEFAULT_FOLDER,
@@ -28,6 +29,11 @@ from evalgate.store.tables import REVISION, metadata
 _LOCK = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
 _CHECK_ACCESS = "Check that it and its folder can be written"
 _START_AFRESH = "Move it aside to start a new history"
+# The driver gives no code for a connection that PostgreSQL refused.
+_WRONG_SETTING = re.compile(
+    r'(?:database|role) "[^\n]*" (?:does not exist|is not permitted to log in)'
+    r"|authentication failed|no password supplied|no pg_hba.conf entry|permission denied for"
+)
 _REMEDIES = {
     sqlite3.SQLITE_BUSY: "Close the program that holds it and try again",
     sqlite3.SQLITE_FULL: "Free some disk space",
@@ -124,6 +130,12 @@ class Store:
         try:
             yield
         except DBAPIError as error:
+            # Once the store has been used, the same words mean that it has gone, and may return.
+            if not self._is_current and (wrong := _WRONG_SETTING.search(str(error.orig))):
+                raise ConfigError(
+                    f"the store {self.label} cannot be used: {shorten(_line_of(wrong), 400)}. "
+                    "Create the database or role, or correct --db, EVALGATE_DB or the db setting."
+                ) from None
             remedy = _REMEDIES.get(sqlite_code(error.orig), "Check the database and try again")
             raise self._unavailable(str(error.orig), remedy) from error
         except PoolTimeout as error:
@@ -140,6 +152,10 @@ class Store:
             f"the store {self.label} cannot be used: {cause}{stop} {remedy}; "
             "`evalgate run --virtual` needs no store."
         )
+
+
+def _line_of(found: re.Match[str]) -> str:
+    return found.string[found.start() :].partition("\n")[0]
 
 
 def _make_folder(folder: Path) -> None:
