@@ -114,6 +114,10 @@ async def run_chunk(service: Service, payload: JsonObject) -> None:
             raise
 
 
+def require_means(service: Service, payload: JsonObject) -> None:
+    _plan_what_is_left(service, payload)
+
+
 def _plan_what_is_left(service: Service, payload: JsonObject) -> Plan | None:
     with service.store.read() as connection:
         chunk = batches.read_chunk(connection, payload["runId"], payload["chunk"])

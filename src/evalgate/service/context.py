@@ -31,6 +31,8 @@ class Service:
     options: ModelOptions
     concurrency: int = 8
     timeout: float | None = None
+    # Whether its jobs go to workers, which may have apps that it has not.
+    shares_work: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,12 @@ from typing import Any
 from sqlalchemy import Row
 
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.refusals import NotFound
 from evalgate.schema.secrets import MARKER, mask, mask_json
 from evalgate.schema.text import shorten
 from evalgate.service.context import Service
 from evalgate.service.events import fan_out
+from evalgate.service.peers import subscribers
 from evalgate.service.starting import Start, launch
 from evalgate.store import outbox
 from evalgate.store.columns import new_id
@@ -90,6 +92,16 @@ async def deliver(service: Service, payload: JsonObject) -> None:
         await asyncio.to_thread(_postpone, service, delivery, problem)
     else:
         await asyncio.to_thread(_forget, service, delivery.id)
+
+
+def require_means(service: Service, payload: JsonObject) -> None:
+    """An event is delivered once, so not by a process that knows of no one who could hear it."""
+    if service.catalog.modules:
+        return
+    with service.store.read() as connection:
+        delivery = outbox.delivery_by_id(connection, payload["id"])
+        if delivery and delivery.kind == "event" and not subscribers(service, connection):
+            raise NotFound("no flow with a trigger is loaded")
 
 
 def _emit(service: Service, delivery: Row[Any]) -> list[str]:

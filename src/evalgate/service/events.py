@@ -11,11 +11,11 @@ from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 from evalgate.service.parsing import stored_output
+from evalgate.service.peers import Subscriber, scorers, subscribers
 from evalgate.service.starting import Start, create_runs, launch
 from evalgate.store import announcements
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.runs import SUCCEEDED
-from evalgate.targets.flow import Flow
 
 MAX_CHAIN_DEPTH = 5
 
@@ -26,11 +26,11 @@ _RUNS_PER_TRANSACTION = 200
 
 def fan_out(
     service: Service, connection: Connection, account: str, start: Start, app: str | None = None
-) -> list[tuple[Flow, str]]:
+) -> list[tuple[Subscriber, str]]:
     """A run of each subscriber to the event that `start` describes, with its id."""
     return [
         (flow, create_runs(connection, account, flow, [start])[0])
-        for flow in service.catalog.flows()
+        for flow in subscribers(service, connection)
         if app in (None, flow.app) and _hears(flow, start)
     ]
 
@@ -38,16 +38,15 @@ def fan_out(
 def register_scorers(service: Service) -> None:
     """Notes since when each has been deployed. A process that loaded no code has no say."""
     if service.catalog.modules:
+        keys = set(map(_key, scorers(service)))
         with service.store.write(_ANNOUNCING) as connection:
-            announcements.set_subscribers(
-                connection, {_key(flow) for flow in service.catalog.scorers()}
-            )
+            announcements.set_subscribers(connection, keys)
 
 
 async def announce(service: Service, ids: Sequence[str]) -> list[str]:
     """Starts the scorers of those runs that have finished, unless another process has."""
     started = []
-    if flows := service.catalog.scorers():
+    if flows := await asyncio.to_thread(scorers, service):
         for first in range(0, len(ids), _RUNS_PER_TRANSACTION):
             batch = ids[first : first + _RUNS_PER_TRANSACTION]
             started += await _announce(service, flows, batch, {})
@@ -64,7 +63,7 @@ async def announce_suite_run(service: Service, suite_run_id: str) -> list[str]:
 
 async def announce_owed(service: Service) -> None:
     """Every run that ended since a scorer was deployed, whoever stored it."""
-    flows = service.catalog.scorers()
+    flows = await asyncio.to_thread(scorers, service)
 
     def owed() -> tuple[list[str], dict[str, float]]:
         with service.store.read() as connection:
@@ -87,10 +86,10 @@ async def announce_owed(service: Service) -> None:
 
 
 async def _announce(
-    service: Service, flows: list[Flow], ids: Sequence[str], since: dict[str, float]
+    service: Service, flows: list[Subscriber], ids: Sequence[str], since: dict[str, float]
 ) -> list[str]:
     def start_scorers() -> list[str]:
-        starts: dict[tuple[str, Flow], list[Start]] = defaultdict(list)
+        starts: dict[tuple[str, Subscriber], list[Start]] = defaultdict(list)
         started = []
         with service.store.write(_ANNOUNCING) as connection:
             for run in announcements.take_unannounced(connection, ids):
@@ -123,10 +122,10 @@ def _finished_event(run: Row[Any]) -> Start:
     return Start(data, trigger_kind="event", shadow=run.shadow, depth=run.depth + 1, origin=origin)
 
 
-def _hears(flow: Flow, start: Start) -> bool:
+def _hears(flow: Subscriber, start: Start) -> bool:
     event = {"name": start.origin["eventName"], "data": start.input}
     return start.depth <= MAX_CHAIN_DEPTH and any(each.matches(event) for each in flow.triggers)
 
 
-def _key(flow: Flow) -> str:
+def _key(flow: Subscriber) -> str:
     return name_key(ascii((flow.app, flow.name)))

@@ -113,7 +113,7 @@ class _Job:
             _require_runnable(stored, journal)
             async with self._binding:
                 # A job's runs are all of one flow.
-                self._bound = self._bound or await asyncio.to_thread(self._bind, stored)
+                self._bound = self._bound or await asyncio.to_thread(_bind, self.service, stored)
             flow, runtime = self._bound
             await execute(flow, run, runtime, journal=journal)
         except ConfigError as error:
@@ -125,17 +125,6 @@ class _Job:
             _log.exception("The run %s could not be executed.", stored.id)
             run.undecided = "the worker failed while running it; its log says why"
         return False
-
-    def _bind(self, run: Row[Any]) -> tuple[Target, Runtime]:
-        service = self.service
-        with service.store.read() as connection:
-            flow = require_flow(service, connection, run.account, run.target_name, run.app)
-            saved = saved_targets(connection, run.account)
-        catalog = service.catalog.for_requests().with_saved(saved)
-        timeout = service.timeout or _DEFAULT_TIMEOUT_SECONDS
-        runtime = make_runtime(catalog, service.models, service.options, timeout)
-        flow.prepare(runtime, False)
-        return flow, runtime
 
     def _close(
         self, stored: Row[Any], run: Run, journal: StoredJournal, misconfigured: bool
@@ -158,6 +147,25 @@ async def run_many(service: Service, payload: JsonObject) -> None:
 
 
 run_one = run_many
+
+
+def require_means(service: Service, payload: JsonObject) -> None:
+    with service.store.read() as connection:
+        ids = lifecycle.runs_of_job(connection, payload["key"])
+        run = lifecycle.run_by_id(connection, ids[0]) if ids else None
+    if run is not None:
+        _bind(service, run)
+
+
+def _bind(service: Service, run: Row[Any]) -> tuple[Target, Runtime]:
+    with service.store.read() as connection:
+        flow = require_flow(service, connection, run.account, run.target_name, run.app)
+        saved = saved_targets(connection, run.account)
+    catalog = service.catalog.for_requests().with_saved(saved)
+    timeout = service.timeout or _DEFAULT_TIMEOUT_SECONDS
+    runtime = make_runtime(catalog, service.models, service.options, timeout)
+    flow.prepare(runtime, False)
+    return flow, runtime
 
 
 def _require_runnable(run: Row[Any], journal: StoredJournal) -> None:

@@ -3,11 +3,14 @@
 import asyncio
 import importlib
 from collections.abc import Callable
+from types import ModuleType
 
+from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 
-# Each is `async (service, payload)`, in the module of `evalgate.service` that is named.
+# Each is `async (service, payload)`, in the module of `evalgate.service` that is named, which also
+# has `require_means(service, payload)`. The names are stored with queued work.
 _JOBS = {
     "run_chunk": "batches",
     "run_many": "executing",
@@ -19,7 +22,25 @@ LIGHT_JOBS = ("run_one", "deliver")
 
 
 async def perform(service: Service, job: str, payload: JsonObject) -> None:
-    await getattr(importlib.import_module(f"evalgate.service.{_JOBS[job]}"), job)(service, payload)
+    await getattr(_module_of(job), job)(service, payload)
+
+
+def obstacle(service: Service, job: str, payload: JsonObject) -> ConfigError | None:
+    """What this process lacks for the job, such as its flow. Nothing is run or written."""
+    try:
+        _module_of(job).require_means(service, payload)
+    except ConfigError as error:
+        return error
+    except Unavailable:
+        raise
+    except Exception:
+        # The job meets the same fault, and ends its run with it.
+        return None
+    return None
+
+
+def _module_of(job: str) -> ModuleType:
+    return importlib.import_module(f"evalgate.service.{_JOBS[job]}")
 
 
 async def enqueue_unfinished(service: Service) -> None:

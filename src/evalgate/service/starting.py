@@ -19,6 +19,7 @@ from evalgate.schema.text import quote
 from evalgate.service.context import Service
 from evalgate.service.holding import holding
 from evalgate.service.jobs import InlineQueue
+from evalgate.service.peers import Subscriber
 from evalgate.service.snapshots import saved_targets
 from evalgate.store import lifecycle
 from evalgate.store.columns import name_key, new_id
@@ -52,7 +53,7 @@ class Start:
     origin: JsonObject = field(default_factory=dict)
 
 
-def app_of(flow: Target) -> str:
+def app_of(flow: Target | Subscriber) -> str:
     return flow.app or DEFAULT_APP
 
 
@@ -85,7 +86,7 @@ def require_flow(
 
 
 def create_runs(
-    connection: Connection, account: str, flow: Target, starts: Sequence[Start]
+    connection: Connection, account: str, flow: Target | Subscriber, starts: Sequence[Start]
 ) -> list[str]:
     """`launch` them once the transaction is committed."""
     share = min(_MAX_RUNS_A_JOB, max(_MIN_RUNS_A_JOB, math.ceil(len(starts) / _WANTED_JOBS)))

@@ -2,18 +2,22 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from dbos import DBOS
 from sqlalchemy.exc import SQLAlchemyError
 
 from evalgate.schema.errors import Unavailable
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store import workers
 from evalgate.store.database import Store
+from evalgate.worker.routes import WORKFLOW, queues_of, signature_of
 
 _BEAT_SECONDS = 1
 # Counted in looks that succeeded, so an outage of the database makes nobody look dead.
 _DEAD_AFTER_LOOKS = 6
+_RETURNED_AT_ONCE = 200
 
 _log = logging.getLogger(__name__)
 
@@ -21,13 +25,17 @@ _log = logging.getLogger(__name__)
 class Heartbeat(threading.Thread):
     """A thread, so it beats while a target blocks the event loop. An idle worker writes nothing."""
 
-    def __init__(self, store: Store, worker_id: str) -> None:
+    def __init__(
+        self, store: Store, code: JsonObject, enqueue: Callable[[str, str, JsonObject], None]
+    ) -> None:
         super().__init__(name="evalgate-heartbeat", daemon=True)
         self._store = store
-        self._worker_id = worker_id
+        self._code = code
+        self._worker_id: str = code["id"]
+        self._enqueue = enqueue
         self._beats = 0
         self._is_listed = False
-        # For each other worker that holds a job: its last beat, and how often that was seen.
+        # For each other worker that has a job: its last beat, and how often that was seen.
         self._watched: dict[str, tuple[int | None, int]] = {}
         self._stopping = threading.Event()
 
@@ -45,19 +53,53 @@ class Heartbeat(threading.Thread):
         self._stopping.set()
 
     def _look(self) -> None:
-        pending = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+        # By name, since the team's own DBOS app may keep its workflows in this database too.
+        pending = DBOS.list_workflows(
+            name=WORKFLOW, status="PENDING", load_input=False, load_output=False
+        )
+        signatures = self._signatures()
+        awaited = set(filter(_is_awaited, set(signatures.values())))
         busy = {workflow.executor_id for workflow in pending if workflow.executor_id}
+        busy |= {worker for worker, signature in signatures.items() if signature in awaited}
         if self._worker_id in busy:
             self._beats += 1
             with self._store.write("workers") as connection:
                 workers.record_beat(connection, self._worker_id, self._beats)
         elif self._is_listed:
-            self._forget(self._worker_id)
+            with self._store.write("workers") as connection:
+                workers.forget_worker(connection, self._worker_id)
         self._is_listed = self._worker_id in busy
         for dead in self._silent(busy - {self._worker_id}):
             # Each job moves by one conditional update, so of two rescuers only one moves it.
             DBOS.recover_workflows([dead])
-            self._forget(dead)
+            with self._store.write("workers") as connection:
+                workers.forget_worker(connection, dead)
+                workers.forget_code(connection, id=dead)
+        self._return_stranded(set(signatures.values()))
+
+    def _signatures(self) -> dict[str, str]:
+        """Of each known worker. This one makes itself known again if it was taken for dead."""
+        with self._store.read() as connection:
+            known = {code.id: code.signature for code in workers.all_code(connection)}
+        if self._worker_id not in known:
+            with self._store.write("workers") as connection:
+                workers.record_code(connection, self._code)
+        return known | {self._worker_id: self._code["signature"]}
+
+    def _return_stranded(self, signatures: set[str]) -> None:
+        """Jobs that were handed to code which no worker has now are offered to all again."""
+        served = {"", *signatures}
+        deserted = [q.name for q in DBOS.list_queues() if signature_of(q.name) not in served]
+        if not deserted:
+            return
+        for stranded in DBOS.list_workflows(
+            status="ENQUEUED", queue_name=deserted, limit=_RETURNED_AT_ONCE, load_output=False
+        ):
+            if stranded.input:
+                job, payload = stranded.input["args"]
+                # Under one key, so of two rescuers only one adds it.
+                self._enqueue(job, f"{stranded.workflow_id}>", payload)
+            DBOS.cancel_workflow(stranded.workflow_id)
 
     def _silent(self, others: set[str]) -> list[str]:
         before, self._watched = self._watched, {}
@@ -70,6 +112,12 @@ class Heartbeat(threading.Thread):
             self._watched[other] = beats.get(other), looks + 1 if beats.get(other) == last else 1
         return [other for other, (_, looks) in self._watched.items() if looks > _DEAD_AFTER_LOOKS]
 
-    def _forget(self, worker_id: str) -> None:
-        with self._store.write("workers") as connection:
-            workers.forget_worker(connection, worker_id)
+
+def _is_awaited(signature: str) -> bool:
+    """Whether a job waits for the workers with this code."""
+    queues = list(queues_of(signature))
+    return bool(
+        DBOS.list_workflows(
+            status="ENQUEUED", queue_name=queues, limit=1, load_input=False, load_output=False
+        )
+    )

@@ -36,6 +36,7 @@ async def hosted_service(
         return queue
 
     service = open_service(settings, catalog, make_queue)
+    service.shares_work = True
     await asyncio.to_thread(events.register_scorers, service)
     await asyncio.to_thread(queue.start, works=works)
     sweeping = asyncio.create_task(_sweep(service))

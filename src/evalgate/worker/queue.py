@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import json
 import logging
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -14,17 +15,23 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.refusals import Refusal
 from evalgate.schema.text import shorten
 from evalgate.service import jobs
 from evalgate.service.context import Service
+from evalgate.service.peers import describe_code
+from evalgate.store import workers
 from evalgate.store.columns import new_id
 from evalgate.worker.heartbeat import Heartbeat
+from evalgate.worker.instance import Instance
+from evalgate.worker.routes import WORKFLOW, queue_of, queues_of, signature_of
 
-_HEAVY, _LIGHT = "jobs", "light_jobs"
 # DBOS runs only what its own version queued, so this must not follow evalgate's.
 _APPLICATION_VERSION = "1"
-_JOBS_AT_ONCE = {_HEAVY: 4, _LIGHT: 64}
 _POLL_SECONDS = 0.1
+_SLOW_POLL_SECONDS = 0.5
+# How long a job whose code no worker has waits for one to start.
+_GRACE_SECONDS = 15
 _ENQUEUE_SECONDS = 30
 _MAX_RETRY_SECONDS = 10
 _REMEMBERED_KEYS = 50_000
@@ -52,15 +59,18 @@ class DurableQueue:
         self._service = service
         self._loop = asyncio.get_running_loop()
         self._heartbeat: Heartbeat | None = None
+        self._signature = ""
+        # When the jobs that lack a thing stop waiting for it. They share one wait.
+        self._patience: dict[str, float] = {}
         self._running: set[Future[None]] = set()
         # Unfinished jobs are offered again every few seconds; this spares the database.
         self._queued: OrderedDict[str, None] = OrderedDict()
         # DBOS waits out an outage, and must not take the threads of requests with it.
         self._threads = ThreadPoolExecutor(2)
 
-        @DBOS.workflow(name="evalgate_job")
+        @DBOS.workflow(name=WORKFLOW)
         def workflow(job: str, payload: JsonObject) -> None:
-            self._wait_for(job, payload)
+            self._wait_for(job, str(DBOS.workflow_id), payload)
 
         self._workflow = workflow
 
@@ -68,12 +78,15 @@ class DurableQueue:
         """Blocks, so it is called off the event loop."""
         store = self._service().store
         worker_id = new_id("worker")
+        code = {"id": worker_id, **describe_code(self._service().catalog)}
+        self._signature = code["signature"]
+        queues = queues_of() | (queues_of(self._signature) if works else {})
         # Creates the database, and puts SQLite in WAL mode, before DBOS opens it.
         with store.write("workers"):
             pass
         try:
-            DBOS(
-                config={
+            Instance.create(
+                {
                     "name": "evalgate",
                     "system_database_url": store.url.render_as_string(hide_password=False),
                     "sys_db_pool_size": 10,
@@ -85,49 +98,56 @@ class DurableQueue:
                     "log_level": "ERROR",
                 }
             )
-            DBOS.listen_queues(list(_JOBS_AT_ONCE) if works else [])
+            DBOS.listen_queues(list(queues) if works else [])
             DBOS.launch()
-            for name, limit in _JOBS_AT_ONCE.items():
-                DBOS.register_queue(
-                    name, worker_concurrency=limit, polling_interval_sec=_POLL_SECONDS
-                )
+            for name, limit in queues.items():
+                interval = _SLOW_POLL_SECONDS if signature_of(name) else _POLL_SECONDS
+                DBOS.register_queue(name, worker_concurrency=limit, polling_interval_sec=interval)
         except (dbos_errors.DBOSException, SQLAlchemyError) as error:
             raise ConfigError(
                 f"the queue cannot start in {store.label}: {shorten(str(error), 400)}"
             ) from None
         if works:
-            self._heartbeat = Heartbeat(store, worker_id)
+            with store.write("workers") as connection:
+                # Those that it replaces. One that is alive puts its own row back.
+                workers.forget_code(connection, apps_key=code["apps_key"])
+                workers.record_code(connection, code)
+            self._heartbeat = Heartbeat(store, code, self._insert)
             self._heartbeat.start()
 
     async def stop(self) -> None:
         """Jobs under way stay pending, for the next worker to recover."""
         if self._heartbeat:
             self._heartbeat.stop()
-        await asyncio.to_thread(DBOS.destroy)
+        await asyncio.to_thread(Instance.close)
         for job in tuple(self._running):
             job.cancel()
 
     async def enqueue(self, job: str, key: str, payload: JsonObject) -> None:
         if key in self._queued:
             return
-        try:
-            async with asyncio.timeout(_ENQUEUE_SECONDS):
-                await self._loop.run_in_executor(self._threads, self._insert, job, key, payload)
-        except (SQLAlchemyError, TimeoutError) as error:
-            raise Unavailable("the queue's database does not answer. Try again.") from error
+        await self._send(job, key, payload)
         self._queued[key] = None
         if len(self._queued) > _REMEMBERED_KEYS:
             self._queued.popitem(last=False)
 
-    def _insert(self, job: str, key: str, payload: JsonObject) -> None:
-        queue = _LIGHT if job in jobs.LIGHT_JOBS else _HEAVY
-        with SetWorkflowID(key):
-            DBOS.enqueue_workflow(queue, self._workflow, job, payload)
+    async def _send(self, job: str, key: str, payload: JsonObject, signature: str = "") -> None:
+        try:
+            async with asyncio.timeout(_ENQUEUE_SECONDS):
+                await self._loop.run_in_executor(
+                    self._threads, self._insert, job, key, payload, signature
+                )
+        except (SQLAlchemyError, TimeoutError) as error:
+            raise Unavailable("the queue's database does not answer. Try again.") from error
 
-    def _wait_for(self, job: str, payload: JsonObject) -> None:
+    def _insert(self, job: str, key: str, payload: JsonObject, signature: str = "") -> None:
+        with SetWorkflowID(key):
+            DBOS.enqueue_workflow(queue_of(job, signature), self._workflow, job, payload)
+
+    def _wait_for(self, job: str, key: str, payload: JsonObject) -> None:
         # In an empty context, or DBOS would take what the job does for part of this workflow.
         running = contextvars.Context().run(
-            asyncio.run_coroutine_threadsafe, self._perform(job, payload), self._loop
+            asyncio.run_coroutine_threadsafe, self._perform(job, key, payload), self._loop
         )
         self._running.add(running)
         try:
@@ -141,12 +161,40 @@ class DurableQueue:
         finally:
             self._running.discard(running)
 
-    async def _perform(self, job: str, payload: JsonObject) -> None:
+    async def _perform(self, job: str, key: str, payload: JsonObject) -> None:
         delay = 0.5
         while True:
             try:
-                return await jobs.perform(self._service(), job, payload)
+                if not await self._hand_on(job, key, payload):
+                    await jobs.perform(self._service(), job, payload)
+                return
             except Unavailable as error:
                 _log.warning("The job %s will be tried again: %s", job, error)
             await asyncio.sleep(delay)
             delay = min(2 * delay, _MAX_RETRY_SECONDS)
+
+    async def _hand_on(self, job: str, key: str, payload: JsonObject) -> bool:
+        """Gives a job that cannot run here to workers with other code, each kind of them once.
+
+        False if it can run here, or nowhere: performing it then ends its run with the reason.
+        """
+        declined = [*payload.get("declinedBy", ()), self._signature]
+        while lack := await asyncio.to_thread(jobs.obstacle, self._service(), job, payload):
+            if other := await asyncio.to_thread(self._other_than, declined):
+                await self._send(job, f"{key}>{other}", payload | {"declinedBy": declined}, other)
+                return True
+            # A refusal is for code that its sender had, so a worker with it may be starting.
+            if not isinstance(lack, Refusal) or not self._is_worth_waiting(str(lack)):
+                break
+            await asyncio.sleep(_SLOW_POLL_SECONDS)
+        return False
+
+    def _other_than(self, signatures: list[str]) -> str | None:
+        with self._service().store.read() as connection:
+            known = workers.all_code(connection)
+        return next((code.signature for code in known if code.signature not in signatures), None)
+
+    def _is_worth_waiting(self, lack: str) -> bool:
+        now = time.monotonic()
+        self._patience = {k: end for k, end in self._patience.items() if now < end + _GRACE_SECONDS}
+        return now < self._patience.setdefault(lack, now + _GRACE_SECONDS)

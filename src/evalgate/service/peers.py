@@ -1,0 +1,76 @@
+"""What a process tells the others of its code, and the subscribers that it learns of from them."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sqlalchemy import Connection
+
+from evalgate.definitions.catalog import Catalog
+from evalgate.schema.events import RUN_FINISHED
+from evalgate.schema.jsonvalue import JsonObject, content_hash
+from evalgate.service.context import Service
+from evalgate.store import workers
+from evalgate.targets.triggers import Trigger
+
+_trigger = lru_cache(maxsize=4096)(Trigger)
+
+
+@dataclass(frozen=True)
+class Subscriber:
+    """A flow with triggers, whose code may be in another process."""
+
+    app: str
+    name: str
+    triggers: tuple[Trigger, ...]
+
+
+def describe_code(catalog: Catalog) -> JsonObject:
+    """Its signature covers the names that a job can need: of code, and of providers' settings."""
+    names = [
+        sorted([module.__name__, *vars(module)] for module in catalog.modules),
+        sorted([flow.app, flow.name] for flow in catalog.flows()),
+        sorted(k for k, v in os.environ.items() if v and k.endswith(("_API_KEY", "_BASE_URL"))),
+    ]
+    return {
+        "signature": content_hash(names)[:12],
+        "apps_key": _apps_key(catalog),
+        "subscribers": [
+            {"app": s.app, "name": s.name, "triggers": [[t.event, t.filter] for t in s.triggers]}
+            for s in _own_subscribers(catalog)
+        ],
+    }
+
+
+def subscribers(service: Service, connection: Connection) -> list[Subscriber]:
+    """Its own, and those of workers with other apps. On its own apps, a process has the say."""
+    found = _own_subscribers(service.catalog)
+    if not service.shares_work:
+        return found
+    seen_apps = {_apps_key(service.catalog)}
+    seen_flows = {(flow.app, flow.name) for flow in service.catalog.flows()}
+    for code in workers.all_code(connection):
+        for each in () if code.apps_key in seen_apps else code.subscribers:
+            if (each["app"], each["name"]) not in seen_flows:
+                seen_flows.add((each["app"], each["name"]))
+                triggers = tuple(_trigger(*trigger) for trigger in each["triggers"])
+                found.append(Subscriber(each["app"], each["name"], triggers))
+        seen_apps.add(code.apps_key)
+    return found
+
+
+def scorers(service: Service) -> list[Subscriber]:
+    if service.shares_work:
+        with service.store.read() as connection:
+            found = subscribers(service, connection)
+    else:
+        found = _own_subscribers(service.catalog)
+    return [each for each in found if any(t.event == RUN_FINISHED for t in each.triggers)]
+
+
+def _own_subscribers(catalog: Catalog) -> list[Subscriber]:
+    return [Subscriber(f.app, f.name, tuple(f.triggers)) for f in catalog.flows() if f.triggers]
+
+
+def _apps_key(catalog: Catalog) -> str:
+    return content_hash(sorted(module.__name__ for module in catalog.modules))
