@@ -40,6 +40,8 @@ def following_work() -> Iterator[None]:
         _patch([*_hooks(), *queues.hooks()])
         if tool_packages or "multiprocessing" in sys.modules:
             _patch(_process_hooks())
+        for task in asyncio.all_tasks():
+            listeners.note_task(task)
         yield
     finally:
         with _lock:
@@ -47,6 +49,7 @@ def following_work() -> Iterator[None]:
             if _users == 0:
                 _restore()
                 stop_watching()
+                listeners.forget()
 
 
 def note_tool(fn: object) -> None:
@@ -201,8 +204,11 @@ def _following_pool_task(original: _Method) -> _Method:
 
 def _following_task(original: _Method) -> _Method:
     def create_task(loop: Any, coro: Any, **options: Any) -> Any:
-        if (parent := _in_a_case()) is None or listeners.is_ours(coro):
+        if listeners.is_ours(coro):
             return original(loop, coro, **options)
+        if (parent := _in_a_case()) is None:
+            listeners.note_task(task := original(loop, coro, **options))
+            return task
         work = Handed(parent, f"the task {getattr(coro, '__name__', 'in the background')!r}", ())
         if (frame := getattr(coro, "cr_frame", None)) is not None:
             # A library's coroutine, such as `to_thread`, may have been given a tool.
@@ -212,9 +218,10 @@ def _following_task(original: _Method) -> _Method:
             with suppress(RuntimeError):  # It is the context that is running.
                 context.run(current_work.set, work)
         with _starting(work):
-            work.worker = original(loop, coro, **options)
+            task = work.worker = original(loop, coro, **options)
         work.hand_over()
-        return work.worker
+        listeners.note_task(task)
+        return task
 
     return create_task
 

@@ -5,15 +5,32 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
+from contextvars import Context
+from types import FrameType
 from typing import Any
 
 from evalgate.targets.background.reach import Reach, tool_packages
-from evalgate.targets.background.stacks import Stack
+from evalgate.targets.background.stacks import Stack, is_alive
 
 # Processes that call a tool only in a task that is followed, or that can get at none.
 quiet_processes: "weakref.WeakSet[Any]" = weakref.WeakSet()
 # Python programs that a case has started. Held, since the app may keep no reference.
 programs: list[Any] = []
+# The app's tasks. `asyncio.all_tasks` is too slow for every case, since it goes through ours too.
+_tasks: "set[asyncio.Task[Any]]" = set()
+# The innermost frame of each thread that was last seen with none of the app's code under it.
+_in_a_library: dict[int, FrameType] = {}
+
+
+def note_task(task: "asyncio.Task[Any]") -> None:
+    if task not in _tasks and not is_ours(task.get_coro()):
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard, context=Context())
+
+
+def forget() -> None:
+    _in_a_library.clear()
+    _tasks.clear()
 
 
 def any_is_awake() -> bool:
@@ -29,9 +46,16 @@ def callers() -> list[tuple[Stack, set[str]]]:
 def _awake() -> Iterator[Stack]:
     main = threading.main_thread()
     threads = [t for t in threading.enumerate() if t is not main and t.name[:8] != "evalgate"]
-    tasks = [task for task in asyncio.all_tasks() if not is_ours(task.get_coro())]
-    for stack in (*map(Stack.of, threads), *map(Stack.of, tasks)):
-        if stack.frames and not stack.is_parked:
+    tops = sys._current_frames() if threads else {}
+    for ident in (thread.ident or 0 for thread in threads):
+        if (top := tops.get(ident)) and _in_a_library.get(ident) is not top:
+            stack = Stack.from_frame(top)
+            if not stack.frames:
+                _in_a_library[ident] = top
+            elif not stack.is_parked:
+                yield stack
+    for task in _tasks.copy():
+        if is_alive(task) and (stack := Stack.of(task)).frames and not stack.is_parked:
             yield stack
 
 

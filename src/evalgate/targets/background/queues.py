@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -123,7 +124,7 @@ def _take(item: Item) -> None:
     is_a_cases_own = before and before.watch and not isinstance(before, Handed)
     if item.ledger.is_a_pool or is_a_cases_own or isinstance(before, Aside):
         return
-    stack = Stack.here()
+    stack = Stack.from_frame(sys._getframe())
     if not stack.is_in_a_loop:
         return
     taker = stack.frames[0]

@@ -37,10 +37,12 @@ _BY_ANY_NAME = frozenset({"getattr", "globals", "vars"})
 def is_apps(namespace: dict[str, Any]) -> bool:
     """Whether these are the globals of a module of the app, rather than of a library."""
     package = str(namespace.get("__name__")).partition(".")[0]
-    file = namespace.get("__file__")
-    if package in tool_packages or package == "__main__":
-        return not str(file).endswith("pytest")
-    return isinstance(file, str) and is_project_file(file) and "dist-packages" not in file
+    return package in tool_packages or _is_in_project(str(namespace.get("__file__") or ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_in_project(file: str) -> bool:
+    return bool(file) and is_project_file(file) and "dist-packages" not in file
 
 
 class Reach:

@@ -42,12 +42,12 @@ class Stack:
     @classmethod
     def of(cls, worker: Worker) -> "Stack":
         if isinstance(worker, threading.Thread):
-            return cls(list(_callers(sys._current_frames().get(worker.ident or 0))))
+            return cls.from_frame(sys._current_frames().get(worker.ident or 0))
         return cls(list(_awaited(worker.get_coro()))[::-1], worker)
 
     @classmethod
-    def here(cls) -> "Stack":
-        return cls(list(_callers(sys._getframe(1))))
+    def from_frame(cls, top: FrameType | None) -> "Stack":
+        return cls(list(_callers(top)))
 
     @property
     def is_parked(self) -> bool:
