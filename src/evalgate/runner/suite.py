@@ -150,6 +150,9 @@ async def _run_case(
     run = Run(case.name, case.variables, case.messages, case.expected)
     watch = Watch(run, plan.runtime.timeout)
     watches.append(watch)
+    if entry.problem:
+        run.error = entry.problem
+        return run, summarize(run, [])
     outcomes: list[Outcome] = []
     printed = start_capture()
 
