@@ -12,6 +12,7 @@ from evalgate.llm.gateway import Models
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Usage
+from evalgate.schema.text import shorten
 
 T = TypeVar("T")
 
@@ -105,5 +106,5 @@ def _whole_text(reply: Reply) -> str:
     if reply.stop == "length":
         raise Unusable("was cut off by the token limit")
     if reply.stop == "refusal":
-        raise Unusable("is a refusal")
+        raise Unusable(f"is a refusal, or unfinished: it stopped with {shorten(reply.reason)}")
     return reply.message.text
