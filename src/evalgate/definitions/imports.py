@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from evalgate.schema.errors import ConfigError
+from evalgate.targets.background.children import announce
 
 
 class _UncachedLoader(machinery.SourceFileLoader):
@@ -28,8 +29,12 @@ class Importer:
     """
 
     def __init__(self, root: Path, folder: Path) -> None:
+        announce()  # Processes that the app starts as it loads report their tool calls too.
         self._root = root
-        self._shared = [str(p) for p in (folder, root, root / "src") if p.is_dir()]
+        # A nested project's own modules come before those of the folder above it.
+        own = (root, root / "src")
+        shared = (*own, folder) if folder in root.parents else (folder, *own)
+        self._shared = [str(p) for p in shared if p.is_dir()]
         self._active: list[str] = []
         self._known: set[str] = set()
         self._parked: dict[tuple[str, str], dict[str, ModuleType]] = {}
@@ -66,7 +71,8 @@ class Importer:
     def import_app(self, name: str) -> ModuleType:
         self.activate(None)
         if name.endswith(".py"):
-            return self.import_file(Path(self._shared[0], name))
+            files = [Path(folder, name) for folder in self._shared]
+            return self.import_file(next(filter(Path.exists, files), files[0]))
         return importlib.import_module(name)
 
     def import_file(self, file: Path) -> ModuleType:

@@ -53,8 +53,10 @@ class SuiteRun:
             self._run([index, *islice(self._waiting(index + 1), ahead)])
         case = self._decide(index)
         case.blocking = case.status != "passed"
-        if case.blocking and self.result.min_score < 1:
-            self._settle()
+        # Whether an abstention passes depends on how the suite's other cases were judged.
+        abstained = case.status == "passed" and case.has_abstention(self._engine.policy)
+        if abstained or (case.blocking and self.result.min_score < 1):
+            self._settle(whole=abstained)
             if self._settled is not None:
                 return self._settled.get(index, case)
         return case
@@ -70,8 +72,9 @@ class SuiteRun:
         later = range(start, len(cases))
         return (i for i in later if not cases[i].attempts and i not in self._skippable)
 
-    def _settle(self) -> None:
-        if self._settled is not None or self._suite_failed:
+    def _settle(self, *, whole: bool) -> None:
+        """Unless `whole`, stops as soon as the suite has failed."""
+        if self._settled is not None or (self._suite_failed and not whole):
             return
         cases = self.result.cases
         counted = [i for i, case in enumerate(cases) if case.attempts or i not in self._skippable]
@@ -84,7 +87,7 @@ class SuiteRun:
         size = self._job.plan.concurrency if self._stops_early else None
         missed = True
         while batch := list(islice(waiting, size)):
-            if missed and so_far().status == "failed":
+            if missed and not whole and so_far().status == "failed":
                 self._suite_failed = True
                 return
             self._run(batch)
