@@ -198,6 +198,35 @@ def test_an_untied_call_leaves_only_what_it_could_change_undecided(project, writ
     assert "queue.Queue" in reasons(done.cases["absent"])
 
 
+def test_work_on_a_loop_that_belongs_to_no_case(project, write):
+    write("""
+@tool(name="refund")
+async def refund_soon():
+    pass
+
+def relayed(name, send):
+    jobs = queue.SimpleQueue()
+    def relay():
+        while True:
+            loop, done = jobs.get()
+            send(loop)
+            time.sleep(0.05)
+            done.set()
+    daemon(relay)
+    async def way():
+        await asyncio.to_thread(ask, jobs, asyncio.get_running_loop())
+    way.__name__ = name
+    return suite_of(way, graders=[not_called_tool("refund")])
+
+suites = [
+    relayed("task", lambda loop: asyncio.run_coroutine_threadsafe(refund_soon(), loop)),
+    relayed("callback", lambda loop: loop.call_soon_threadsafe(refund)),
+]
+""")
+    done = project.gate()
+    assert done.statuses == {"task": "undecided", "callback": "undecided"}, done.output
+
+
 def test_under_pytest(project, write):
     write(UNTIED)
     done = project.cli("--evalgate", "-k", "absent or seen", program="pytest")

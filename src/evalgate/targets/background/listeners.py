@@ -60,8 +60,10 @@ def _awake() -> Iterator[Stack]:
 
 
 def is_ours(coroutine: object) -> bool:
+    """The wrapper of an async tool counts as the app's."""
     frame = getattr(coroutine, "cr_frame", None)
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith("evalgate.")
+    module = str(frame.f_globals.get("__name__")) if frame else ""
+    return module.startswith("evalgate.") and module != "evalgate.targets.tools"
 
 
 def has_processes() -> bool:

@@ -231,9 +231,9 @@ def _is_aside(work: Work | None) -> bool:
     """Whether this is a fixture or a grader, which may call tools while other cases run."""
     if isinstance(work, Aside) and work.is_active:
         return True
-    task = asyncio._get_running_loop() and asyncio.current_task()
-    if task and threading.current_thread().name != "evalgate-worker":
-        return listeners.is_ours(task.get_coro())
+    if asyncio._get_running_loop() and threading.current_thread().name != "evalgate-worker":
+        task = asyncio.current_task()
+        return task is not None and listeners.is_ours(task.get_coro())
     return on_our_thread()
 
 
