@@ -27,7 +27,10 @@ from evalgate.schema.results import Problem
 from evalgate.schema.text import quote
 
 _MAX_LISTED = 1000
-_UNFINISHED = "This run has not finished: it is still going, or its process was killed."
+_NOT_ENDED = {
+    "running": "This run has not finished: it is still running.",
+    "unfinished": "This run is unfinished: its process was killed, or has gone silent.",
+}
 
 
 def history(
@@ -97,7 +100,7 @@ def show(
 
 def _history_row(run: JsonObject) -> list[str]:
     finished = run["finishedAt"] is not None
-    status = run["status"] if finished else "unfinished"
+    status = run["status"]
     return [
         run["runId"],
         _local_time(run["startedAt"]),
@@ -116,7 +119,7 @@ def _local_time(timestamp: str) -> str:
 def _show_verdict(run: JsonObject) -> None:
     results = results_of(run)
     if run["finishedAt"] is None:
-        results.problems.append(Problem(_UNFINISHED, exit_code=ExitCode.UNDECIDED))
+        results.problems.append(Problem(_NOT_ENDED[run["status"]], exit_code=ExitCode.UNDECIDED))
     else:
         taken = datetime.fromisoformat(run["finishedAt"]) - datetime.fromisoformat(run["startedAt"])
         results.duration_ms = taken.total_seconds() * 1000

@@ -46,7 +46,7 @@ def summary(suite_run: JsonObject) -> JsonObject:
         "minPasses": suite_run["min_passes"],
         "modelOverride": suite_run["model_override"],
         "modelOverrideUsed": suite_run["model_override_used"],
-        "status": suite_run["status"],
+        "status": suite_runs.shown_status(suite_run),
         "passed": suite_run["status"] == "passed",
         "score": suite_run["score"],
         "passedCases": suite_run["passed_cases"],
