@@ -57,7 +57,7 @@ def test_abstaining_warns_unless_verdicts_are_required(project, provider):
             return "Hello"
         suite = define_eval(target=bot, cases=[
             Case("gate", expect=[judge("Is true.")]),
-            Case("soft", expect=[judge("Is true.").soft()])])
+            Case("soft", expect=[contains("Hello"), judge("Is true.").soft()])])
     """)
     provider.script(verdict("insufficient_evidence"))
     lenient = project.gate("--strict", env=provider.env("anthropic"))

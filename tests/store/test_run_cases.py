@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from support.stored import Blocking, result
+from support.stored import Blocking, cases_for, result
 
 from evalgate.schema.records import result_record
 from evalgate.schema.refusals import Invalid, NotFound
@@ -19,7 +19,8 @@ def backend(tmp_path, database_url):
 
 def store(backend, results, fingerprints=None, **request):
     fingerprints = {each["case"]: "f" for each in results} | (fingerprints or {})
-    cases = [{"name": name, "fingerprint": value} for name, value in fingerprints.items()]
+    graded = {case["name"]: case for case in cases_for(results)}
+    cases = [graded.get(n, {}) | {"name": n, "fingerprint": f} for n, f in fingerprints.items()]
     run_id = backend.start("any", cases=cases, **request)
     backend.add_results(runId=run_id, results=results)
     backend.finish_run(runId=run_id)
@@ -146,3 +147,34 @@ def test_a_comparison_says_whether_a_drop_may_be_chance(backend, drop, words):
     head = store(backend, [graded(str(n), n >= drop) for n in range(8)])
 
     assert words in backend.compare_suite_runs(runId=head, base=base)["explanation"]
+
+
+def judged(case, verdict):
+    outcomes = [
+        Outcome(0, "code", "check", "gate", True),
+        Outcome(1, "ai", "judge", "gate", verdict == "pass", verdict=verdict),
+    ]
+    return result_record(Run(case_name=case), Attempt(outcomes))
+
+
+@pytest.mark.parametrize(("clear", "status"), [("de", "undecided"), ("def", "passed")])
+def test_every_view_weighs_abstentions_against_the_plain_passes(backend, clear, status):
+    base = store(backend, [judged(name, "fail") for name in "abc"])
+    results = [judged(name, "insufficient_evidence") for name in "abc"]
+    run_id = store(backend, results + [judged(name, "pass") for name in clear])
+
+    run, case = backend.get_run(runId=run_id), backend.get_run_case(runId=run_id, name="a")
+    listed = backend.list_run_cases(runId=run_id)["cases"][0]
+
+    views = [run, run["cases"][0], case, case["results"][0], listed]
+    assert [view["status"] for view in views] == [status] * 5
+    assert bool(listed["faults"]) == (status == "undecided")
+    assert backend.compare_suite_runs(runId=run_id, base=base)["comparison"]["fixed"] == []
+
+
+def test_a_comparison_shows_a_known_failure_that_fell(backend):
+    base, head = (
+        store(backend, [result("a", passed=n < passes, repeat=n) for n in range(10)], repeats=10)
+        for passes in (9, 0)
+    )
+    assert backend.compare_suite_runs(runId=head, base=base)["comparison"]["regressed"] == ["a"]

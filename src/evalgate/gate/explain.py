@@ -45,9 +45,8 @@ def _pass_rates(comparison: Comparison) -> str:
     missed_before, before, missed_now, now = map(sum, zip(*tables, strict=True))
     if not (before and now):
         return ""
-    return (
-        f" ({1 - missed_before / before:.0%} of runs passed before, {1 - missed_now / now:.0%} now)"
-    )
+    old, new = 1 - missed_before / before, 1 - missed_now / now
+    return f" ({old:.0%} of runs passed before, and {new:.0%} now)"
 
 
 def _too_small(comparison: Comparison) -> str:

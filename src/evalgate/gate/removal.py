@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evalgate.gate.misses import as_reported
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Problem, SuiteResult
-from evalgate.schema.text import plural, quote
+from evalgate.schema.text import quote
 
 _MAX_NAMES = 10
 
@@ -65,12 +65,12 @@ def _removal(suite: SuiteResult, gone: list[CaseResult]) -> Removal:
     names = ", ".join(quote(case.name) for case in gone[:_MAX_NAMES])
     if len(gone) > _MAX_NAMES:
         names += f" and {len(gone) - _MAX_NAMES:,} more"
-    remedy = "Restore them"
+    lost, remedy = f"has lost {len(gone):,} of its {len(suite.cases):,} cases", "Restore them"
     if len(gone) == len(suite.cases):
+        lost = "is gone, or has lost all its cases"
         remedy += " (a suite file is found only if its name ends in _eval.py)"
     return Removal(
-        f"The suite {quote(suite.name)} has lost {len(gone):,} of the "
-        f"{plural(len(suite.cases), 'case')} that it had in the baseline: {names}. "
+        f"Since the baseline, the suite {quote(suite.name)} {lost}: {names}. "
         f"{remedy}, or pass --allow-removed if they were meant to go.",
         suite.file,
         ExitCode.FAILED,

@@ -110,7 +110,9 @@ def _exact_test(counts: frozenset[tuple[Table, int]]) -> float:
     if all(table.runs_before == table.runs_now == 1 for table, _ in moving):
         return sign_test(seen, most - seen)
     strata = [(_log_chances(table), n) for table, n in moving]
-    if seen > _tilted(strata, 0.0).mean:
+    excess = sum(-table.change * n / (table.runs_before + table.runs_now) for table, n in moving)
+    # The smaller tail keeps more digits. Either way it starts well above the mean.
+    if excess > 0.5:
         return _rounded(_tail(strata, seen))
     mirrored = [(chances[::-1], n) for chances, n in strata]
     return _rounded(1 - _tail(mirrored, most - seen + 1)) if seen else 1.0
@@ -127,9 +129,8 @@ def _log_chances(table: Table) -> list[float]:
     chances = []
     for count in table.possible:
         chances.append(math.log(ways) - every)
-        ways = (
-            ways * (now - count) * (missed - count) // ((count + 1) * (before - missed + count + 1))
-        )
+        ways *= (now - count) * (missed - count)
+        ways //= (count + 1) * (before - missed + count + 1)
     return chances
 
 
@@ -157,6 +158,20 @@ def _tilted(strata: _Strata, tilt: float) -> _Tilted:
     return _Tilted(tilted, math.fsum(scales), mean, variance)
 
 
+def _centred(strata: _Strata, mean: int) -> tuple[float, _Tilted]:
+    """The tilt that gives about this mean, by Newton's method kept inside a shrinking bracket."""
+    low, tilt, high = 0.0, 0.0, _MAX_TILT
+    while True:
+        found = _tilted(strata, tilt)
+        gap = mean - found.mean
+        if tilt and abs(gap) < 0.5:
+            return tilt, found
+        low, high = (tilt, high) if gap > 0 else (low, tilt)
+        tilt += gap / max(found.variance, _NEGLIGIBLE)
+        if not low < tilt < high:
+            tilt = (low + high) / 2
+
+
 def _tail(strata: _Strata, least: int) -> float:
     """The chance that the counts add up to `least` or more, which is above their mean.
 
@@ -164,13 +179,7 @@ def _tail(strata: _Strata, least: int) -> float:
     from its Fourier transform, which is exact up to rounding. It is first tilted to centre on
     `least`, so that a tiny tail keeps its digits.
     """
-    low, high = 0.0, _MAX_TILT
-    while True:
-        tilt = (low + high) / 2
-        centred = _tilted(strata, tilt)
-        if abs(centred.mean - least) < 0.5:
-            break
-        low, high = (tilt, high) if centred.mean < least else (low, tilt)
+    tilt, centred = _centred(strata, least)
     # By Bernstein's inequality, under 1e-18 of the tilted sum lies further from its mean.
     reach = int(10 * math.sqrt(centred.variance)) + 32
     points = 2 * reach + 1
