@@ -12,6 +12,8 @@ import asyncio, contextlib, httpx, os, openai
 client = openai.AsyncOpenAI(max_retries=0)
 
 async def ask(model):
+    if model == "reported":
+        return record_usage("elsewhere", 5, 5)
     if model.startswith("embed"):
         reply = httpx.Response(int(model[5:]), json={})
         http = httpx.Client(transport=httpx.MockTransport(lambda request: reply))
@@ -88,6 +90,7 @@ APP_ONLY = {
     "down.a+bad.a": "errored",
     "down.b+fine.b": "undecided",
     "down.c+bad.c fine": "passed",
+    "down reported": "passed",
     "embed503": "undecided",
     "embed503 embed200": "passed",
     "down embed200": "undecided",

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 import pydantic
 import pytest
-from support.provider import MODELS, Say
+from support.provider import MODELS, Fail, Say
 
 from evalgate import Run, define_agent, define_flow, flow, record_usage, tool
 from evalgate.definitions.catalog import Catalog
@@ -229,3 +229,19 @@ def test_a_declared_flow_resumes_in_the_middle_of_an_agent(model):
     journal.fork = Fork("Sum up", prompt="Be brief")
     assert run_on(declared, journal).output == "Short"
     assert model.calls[-1].text == "Be brief"
+
+
+@pytest.mark.parametrize("status", [503, 400])
+def test_a_model_failure_that_the_flow_caught_still_stands_when_it_is_recalled(model, status):
+    @flow("careful")
+    async def careful(ctx):
+        try:
+            await ctx.step.ai.generate("ask", model=MODEL, prompt="hi")
+        except Exception:
+            return "sorry"
+
+    model.script([Fail(status, headers={"retry-after": "999"})])
+    journal = kept()
+    first, again = run_on(careful, journal), run_on(careful, kept(steps=journal.steps))
+    assert (again.error, again.undecided) == (first.error, first.undecided)
+    assert str(status) in (again.undecided if status == 503 else again.error)

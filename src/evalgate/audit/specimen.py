@@ -13,6 +13,7 @@ from evalgate.graders.judging.judge import judge
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, summarize
+from evalgate.runner.missed import withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import run_target
 from evalgate.schema.errors import GraderError, Unavailable
@@ -120,7 +121,8 @@ class Specimen:
 
     def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
         """A case that was cut short has no attempt, which the verdict reads as undecided."""
-        run, outcomes, policy = self.run, list(self._real.outcomes), self._policy
+        run, policy = self.run, self._policy
+        outcomes = withhold(run, [*self._checks, *self._judges], list(self._real.outcomes))
         run.undecided = suite_fault or run.undecided
         if self._judged or (self._checked and not self._judges) or not self._standing:
             result.attempts = [summarize(run, outcomes)]

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 
-from evalgate.audit.findings import SuiteAudit
+from evalgate.audit.findings import SuiteAudit, audit_case
 from evalgate.audit.mutations import Mutation, donors
 from evalgate.audit.specimen import Specimen
-from evalgate.gate.verdict import Policy
+from evalgate.gate.verdict import Policy, policy_for
 from evalgate.graders.judging.judge import judge
 from evalgate.runner.lanes import in_lanes
 from evalgate.runner.plan import Plan
@@ -16,7 +16,7 @@ from evalgate.schema.text import plural
 
 class SuiteAuditor:
     def __init__(self, plan: Plan, result: SuiteResult, policy: Policy) -> None:
-        self._plan, self._result = plan, result
+        self._plan, self._result, self._policy = plan, result, policy
         self._specimens = [Specimen(plan, entry, policy) for entry in plan.entries]
         self._fault: str | None = None
         judges = sum(type(g) is judge for entry in plan.entries for g in entry.graders)
@@ -46,6 +46,8 @@ class SuiteAuditor:
             )
         pairs = zip(self._specimens, result.cases, strict=True)
         cases = [one.conclude(case, self._fault) for one, case in pairs]
+        policy = policy_for(result.cases, self._policy)
+        cases = [audit_case(case.real.result, case.mutants, policy) for case in cases]
         return SuiteAudit(result, cases)
 
     async def _in_lanes(self, work: Iterable[Awaitable[None]]) -> None:

@@ -139,8 +139,8 @@ def _tree(completions: list[Completion], inputs: _Inputs) -> list[_Node]:
         if node.parent:
             node.parent.is_continued = True
         asked = [turn for turn in history if turn.role == "user"][-1:]
-        for key in (*completion.ids, Turn("assistant", completion.reply), *asked):
-            known[key] = node
+        known.update((id_, node) for id_ in completion.ids)
+        known.update((turn, node) for turn in (Turn("assistant", completion.reply), *asked))
         nodes.append(node)
     return nodes
 

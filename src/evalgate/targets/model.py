@@ -63,8 +63,8 @@ async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
     if reply.stop == "refusal":
         said = f" after {quote(reply.message.text)}" if reply.message.text else ""
         raise UnusableReply(
-            f"{request.model} refused to answer or to finish in {step.name!r}: "
-            f"it stopped with {shorten(reply.reason, 400)}{said}"
+            f"the reply stopped with {shorten(reply.reason, 400)}; {request.model} refused to "
+            f"answer or to finish in {step.name!r}{said}"
         )
     return reply
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from evalgate.llm.observing.blame import begin_call
 from evalgate.llm.observing.replies import as_function_items
 from evalgate.schema.conversation import tool_calls_in, tool_events, turns_in
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json, objects_in
@@ -125,3 +126,6 @@ def record_usage(model: str, input_tokens: int, output_tokens: int) -> None:
             if isinstance(count, bool) or not isinstance(count, int) or count < 0:
                 raise TypeError(f"record_usage takes token counts of 0 or more, not {count!r}")
         trace.run.usage.append(Usage(str(model), input_tokens, output_tokens))
+        if output_tokens:
+            # A fallback through a client that is not observed has answered.
+            trace.model_calls.end(begin_call(trace, str(model)))

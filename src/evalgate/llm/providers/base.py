@@ -60,7 +60,7 @@ def parsed(message: Message, tokens: Tokens, reason: Json, detail: Json = None) 
     stop: Stop = "length" if word.lower() in _CUT_OFF else "refusal"
     if word.lower() in _FINISHED:
         stop = "tool_calls" if message.calls else "end"
-    return Parsed(message, stop, tokens, f"{word} ({as_text(detail)})" if detail else word)
+    return Parsed(message, stop, tokens, f"{word}: {as_text(detail)}" if detail else word)
 
 
 def count(usage: Json, *path: str) -> int | None:
