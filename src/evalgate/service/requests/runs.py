@@ -13,7 +13,7 @@ _MAX_CRITERIA_CHARACTERS = 100_000
 
 
 class CaseSelection(Request):
-    keyword: str | None = None
+    keyword: str | list[str] | None = None
     tags: list[str] | None = None
     exclude_tags: list[str] | None = None
     names: list[str] | None = None
