@@ -44,8 +44,6 @@ class AuditInvocation:
                     settings.root, settings.folder, settings.apps, settings.exclude
                 )
                 audit.problems += workspace.problems
-                for warning in workspace.warnings:
-                    self._say(f"warning: {warning}")
                 if not audit.problems and not session.interrupted:
                     session.run(self._plan_and_run(workspace))
             finally:
