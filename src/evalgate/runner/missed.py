@@ -23,8 +23,7 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
     missed = run.missed_calls.copy()
     withheld = []
     for outcome in outcomes:
-        grader = graders[outcome.grader_index]
-        why = next((why for name, why in missed.items() if _turns(run, grader, outcome, name)), "")
+        why = next((why for name, why in missed.items() if _turns(run, graders, outcome, name)), "")
         if why:
             outcome = dataclasses.replace(
                 outcome, passed=False, crashed=True, verdict=None, reasoning=f"cannot tell: {why}"
@@ -34,13 +33,15 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
 
 
 def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> bool:
-    return any(_turns(run, graders[outcome.grader_index], outcome, ANY) for outcome in outcomes)
+    return any(_turns(run, graders, outcome, ANY) for outcome in outcomes)
 
 
-def _turns(run: Run, grader: Grader, outcome: Outcome, name: str) -> bool:
+def _turns(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:
     """Whether more calls of this tool could change the outcome."""
-    if outcome.crashed or run.error:
+    # A failed assertion is numbered on from the graders.
+    if outcome.crashed or run.error or outcome.grader_index >= len(graders):
         return False
+    grader = graders[outcome.grader_index]
     if isinstance(grader, TraceGrader):
         if not run.has_trace:
             return grader.could_fail(name) or grader.could_pass(run, name)
