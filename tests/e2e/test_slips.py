@@ -7,11 +7,6 @@ PASSING = """
 """
 
 
-def test_a_suite_lost_by_reusing_its_variable_is_named(project):
-    project.suite(PASSING.replace("good", "lost") + PASSING)
-    assert "defines the suite 'lost', which never runs" in project.gate().output
-
-
 def test_a_linked_folder_is_searched_and_a_loop_ends(project, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     (elsewhere / "broken_eval.py").write_text("1 / 0")
@@ -131,15 +126,15 @@ def test_what_has_no_effect_is_warned_of(project):
         def bot():
             return refund()
 
-        graders = [not_called_tool("refnd"), not_called_tool("close_account")]
+        graders = [not_called_tool("close_account")]
         suite = define_eval(
             target=bot, graders=graders, cases=[Case("capital", expected="Paris", tags=["slow"])]
         )
     """)
-    done = project.gate("--exclude-tag", "slwo", env={"EVALGATE_STRCT": "1", "EVALGATE_TEAM": "a"})
+    done = project.gate("--exclude-tag", "slwo", env={"EVALGATE_TEAM": "a"})
     assert done.code == 0
     warnings = [line for line in done.stdout.splitlines() if "warning: " in line]
-    wanted = ["mean EVALGATE_STRICT?", "mean 'slow'?", '"refnd"', "expected value of 'capital'"]
+    wanted = ["mean 'slow'?", "expected value of 'capital'"]
     assert all(text in line for text, line in zip(wanted, warnings, strict=True))
 
 

@@ -1,12 +1,14 @@
 """The command tree. Only the command that was typed is imported."""
 
 import importlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from evalgate.cli.output import echo
+from evalgate.schema.errors import ConfigError
 from evalgate.schema.version import __version__
 
 # Each is a function, or a Typer holding subcommands.
@@ -63,4 +65,18 @@ def command_for(arguments: Sequence[str]) -> Any:
             app.add_typer(command, name=name)
         else:
             app.command(name)(command)
-    return typer.main.get_command(app)
+    tree = typer.main.get_command(app)
+    _refuse_repeated_flags(tree, list(arguments))
+    return tree
+
+
+def _refuse_repeated_flags(command: Any, arguments: list[str]) -> None:
+    """The parser would keep the last value of a flag that takes one, and drop the others."""
+    while arguments and arguments[0] in getattr(command, "commands", ()):
+        command = command.commands[arguments.pop(0)]
+    parser = command.make_parser(typer.Context(command, resilient_parsing=True))
+    for flag, count in Counter(parser.parse_args(arguments)[2]).items():
+        if count > 1 and not (flag.is_flag or flag.multiple):
+            raise ConfigError(
+                f"{flag.opts[0]} takes one value, and is given {count} times. Keep one."
+            )

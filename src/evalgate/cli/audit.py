@@ -24,7 +24,6 @@ from evalgate.cli.options import (
 from evalgate.cli.output import STDOUT, echo, echo_error
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
-from evalgate.pipeline.settings import load_settings
 from evalgate.reports.terminal import Screen
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError
@@ -58,8 +57,9 @@ def audit(
         show_audit(Screen(STDOUT), found)
         return found.exit_code
 
+    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
     try:
-        settings = load_settings(
+        selection, settings = selection.load_settings(
             cwd,
             strict=strict,
             apps=apps,
@@ -69,7 +69,6 @@ def audit(
         )
     except ConfigError as error:
         return finish(Audit(problems=[Problem(str(error))]))
-    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
     os.chdir(settings.folder)
     with Session() as session, routed_output(echo_error):
         return finish(AuditInvocation(settings, selection, echo).run(session))

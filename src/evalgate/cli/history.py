@@ -61,11 +61,12 @@ def history(
 def show(
     run_id: Annotated[str, typer.Argument(help="As printed by `run` and `history`.")],
     keyword: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             "-k",
             metavar="TEXT",
-            help="Show the whole output, steps and tool calls of cases whose name holds this.",
+            help="Show the whole output, steps and tool calls of cases whose name holds this. "
+            "Repeatable.",
         ),
     ] = None,
     cwd: Cwd = None,
@@ -82,11 +83,11 @@ def show(
             *grading_flags(Policy.of_stored(run)),
         ]
         echo("  ".join(title) + "\n")
-        if keyword is None:
+        if not keyword:
             _show_verdict(run)
             return
         policy = policy_for(results_of(run).suites[0].cases, Policy.of_stored(run))
-        for name in _matching_cases(run, keyword):
+        for name in dict.fromkeys(n for text in keyword for n in _matching_cases(run, text)):
             results = (await backend.call("get_case_results", {"runId": run_id, "case": name}))[
                 "results"
             ]

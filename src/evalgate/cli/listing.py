@@ -6,7 +6,6 @@ from evalgate.cli.options import Apps, Cwd, ExcludeTags, Filters, Keyword, Tags
 from evalgate.cli.output import echo
 from evalgate.cli.workspace import load_workspace
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.settings import load_settings
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import plural
 
@@ -21,7 +20,8 @@ def list_suites(
 ) -> None:
     """List the suites and their cases, without running any."""
     selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
-    chosen = selection.suites(load_workspace(load_settings(cwd, apps=apps)))
+    selection, settings = selection.load_settings(cwd, apps=apps)
+    chosen = selection.suites(load_workspace(settings))
     selection.require_matches([found.suite.entries for found in chosen])
     for found in chosen:
         if entries := selection.cases(found.suite.entries):

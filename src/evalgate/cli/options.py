@@ -25,7 +25,8 @@ Filters = Annotated[
     ),
 ]
 Keyword = Annotated[
-    str | None, typer.Option("-k", metavar="TEXT", help="Only cases whose name holds this.")
+    list[str] | None,
+    typer.Option("-k", metavar="TEXT", help="Only cases whose name holds this. Repeatable."),
 ]
 Tags = Annotated[
     list[str] | None,

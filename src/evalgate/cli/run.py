@@ -32,7 +32,7 @@ from evalgate.gate.verdict import Policy
 from evalgate.pipeline.invocation import Invocation
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
-from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.pipeline.settings import Settings
 from evalgate.reports.console import Console
 from evalgate.reports.files import REPORT_KINDS, ReportFiles
 from evalgate.reports.github import GitHubActions
@@ -122,7 +122,8 @@ def run(
     ] = None,
 ) -> int:
     """Run the suites, and exit with the verdict."""
-    settings = load_settings(
+    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
+    selection, settings = selection.load_settings(
         cwd,
         strict=strict,
         virtual=virtual,
@@ -149,7 +150,6 @@ def run(
         prune=prune,
         max_cost=max_cost,
     )
-    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
     command = rerun_command(settings, cwd)
     named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}

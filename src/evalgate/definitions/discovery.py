@@ -9,8 +9,15 @@ from pathlib import Path
 from types import ModuleType
 
 from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.checkouts import (
+    ENVIRONMENT_MARKS,
+    CheckoutGuard,
+    checkout_at,
+    checkout_of,
+)
 from evalgate.definitions.imports import Importer
-from evalgate.definitions.suite import Suite, noting_definitions
+from evalgate.definitions.projects import own_exclusions
+from evalgate.definitions.suite import Definition, Suite, noting_definitions
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
@@ -21,7 +28,6 @@ from evalgate.schema.tracebacks import user_frames, user_traceback
 SUFFIX = "_eval.py"
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages"}
-_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,7 @@ class Workspace:
 
     folder: Path
     importer: Importer
+    checkout: CheckoutGuard
     catalog: Catalog = field(default_factory=Catalog)
     suites: list[FoundSuite] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -53,7 +60,7 @@ class Workspace:
 
 
 def load_apps(root: Path, folder: Path, apps: Sequence[str]) -> Workspace:
-    workspace = Workspace(folder, Importer(root, folder))
+    workspace = Workspace(folder, Importer(root, folder), CheckoutGuard(_searched(root, folder)))
     for app in apps:
         _load(workspace, app, functools.partial(workspace.importer.import_app, app))
     learn_secrets()
@@ -61,49 +68,95 @@ def load_apps(root: Path, folder: Path, apps: Sequence[str]) -> Workspace:
 
 
 def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[str]) -> Workspace:
-    workspace = load_apps(root, folder, apps)
+    def unreadable(error: OSError) -> None:
+        message = f"The folder cannot be read ({error.strerror}). Fix that, or `exclude` it."
+        workspace.problems.append(Problem(message, workspace.relative(error.filename)))
+
     by_name: dict[str, FoundSuite] = {}
-    for path in sorted(_suite_files(workspace, root, exclude), key=Path.as_posix):
-        file = workspace.relative(path)
-        with noting_definitions() as defined:
+    loaded: dict[str, list[Suite]] = {}
+    with noting_definitions() as defined:
+        workspace = load_apps(root, folder, apps)
+        for path in suite_files(root, folder, exclude, unreadable):
+            file = workspace.relative(path)
             module = _load(workspace, file, functools.partial(workspace.importer.import_file, path))
-        if module is None:
-            continue
-        suites = list(_suites_in(module))
-        if not suites:
-            remedy = "Assign one: suite = define_eval(...), or list the file under `exclude`."
-            workspace.problems.append(Problem(f"It defines no suite. {remedy}", file))
-        workspace.warnings += _lost_suites(path, file, defined, suites) if suites else []
-        for suite in suites:
-            _register(workspace, by_name, FoundSuite(suite, path, file, module))
+            if module is None:
+                continue
+            suites = loaded[str(path)] = list(_suites_in(module))
+            if not suites:
+                remedy = "Assign one: suite = define_eval(...), or list the file under `exclude`."
+                workspace.problems.append(Problem(f"It defines no suite. {remedy}", file))
+            for suite in suites:
+                _register(workspace, by_name, FoundSuite(suite, path, file, module))
+    for lost in _lost(defined, loaded):
+        message = (
+            f"Line {lost.source.line} defines the suite {lost.suite.name!r}, which never runs. "
+            "Assign it to a module-level name of its own, or add it to a module-level list."
+        )
+        workspace.problems.append(Problem(message, workspace.relative(lost.source.file)))
     workspace.suites = sorted(by_name.values(), key=lambda found: found.file)
     learn_secrets()
     return workspace
 
 
-def _lost_suites(path: Path, file: str, defined: list[Suite], kept: list[Suite]) -> list[str]:
+def _lost(defined: list[Definition], loaded: dict[str, list[Suite]]) -> list[Definition]:
+    """Find the suites that a suite file made and did not keep.
+
+    Another module's own suites are its business, as are those that a helper makes on the way
+    to the one that it returns.
+    """
+    kept = [suite for suites in loaded.values() for suite in suites]
+    # A copy made with dataclasses.replace shares its entries.
+    entries = {id(suite.entries) for suite in kept}
+    fruitful = {each.helper_call for each in defined if id(each.suite.entries) in entries} - {None}
     return [
-        f"{file}:{suite.source.line} defines the suite {suite.name!r}, which never runs. "
-        "Assign it to a module-level name of its own."
-        for suite in defined
-        if suite not in kept and suite.source and suite.source.file == str(path)
+        each
+        for each in defined
+        if each.source.file in loaded
+        and id(each.suite.entries) not in entries
+        and each.helper_call not in fruitful
+        and not any(_same(each.suite, suite) for suite in kept if suite.name == each.suite.name)
     ]
 
 
-def _suite_files(workspace: Workspace, root: Path, exclude: Sequence[str]) -> Iterator[Path]:
-    def unreadable(error: OSError) -> None:
-        message = f"The folder cannot be read ({error.strerror}). Fix that, or `exclude` it."
-        workspace.problems.append(Problem(message, workspace.relative(error.filename)))
+def suite_files(
+    root: Path,
+    folder: Path,
+    exclude: Sequence[str],
+    unreadable: Callable[[OSError], None] | None = None,
+) -> list[Path]:
+    """List the suite files under the working folder, or under a project that is nested in it."""
+    return sorted(_walk(root, folder, exclude, unreadable), key=Path.as_posix)
+
+
+def _searched(root: Path, folder: Path) -> Path:
+    return root if folder in root.parents else folder
+
+
+def _patterns(exclude: Sequence[str]) -> list[str]:
+    patterns = [p.removeprefix("./").strip("/") for p in exclude]
+    return patterns + [p.removeprefix("**/") for p in patterns]
+
+
+def _walk(
+    root: Path, folder: Path, exclude: Sequence[str], unreadable: Callable[[OSError], None] | None
+) -> Iterator[Path]:
+    top = _searched(root, folder)
+    # The patterns, by the folder that they are relative to.
+    excluded = dict.fromkeys((root, folder), _patterns(exclude)) if exclude else {}
+    walked = [top]
 
     def wanted(path: Path) -> bool:
-        spellings = (path.name, workspace.relative(path), path.relative_to(root).as_posix())
         return not path.name.startswith(".") and not any(
-            fnmatch.fnmatchcase(spelling, pattern) for pattern in patterns for spelling in spellings
+            fnmatch.fnmatchcase(spelling, pattern)
+            for base, patterns in excluded.items()
+            if path.is_relative_to(base)
+            for spelling in (path.name, path.relative_to(base).as_posix())
+            for pattern in patterns
         )
 
-    patterns = [p.removeprefix("./").strip("/") for p in exclude]
-    patterns += [p.removeprefix("**/") for p in patterns]
-    walked = [workspace.folder]
+    def is_other_worktree(here: Path) -> bool:
+        ours, theirs = checkout_of(top), checkout_at(here)
+        return bool(ours and theirs and ours.is_other_worktree(theirs))
 
     def is_new(folder: Path) -> bool:
         """A link is followed unless it leads into, or above, what is walked anyway."""
@@ -115,11 +168,17 @@ def _suite_files(workspace: Workspace, root: Path, exclude: Sequence[str]) -> It
         walked.append(real)
         return True
 
-    for current, folders, files in os.walk(workspace.folder, onerror=unreadable, followlinks=True):
+    for current, folders, files in os.walk(top, onerror=unreadable, followlinks=True):
         here = Path(current)
-        if here != workspace.folder and _ENVIRONMENT_MARKS.intersection(folders + files):
-            folders.clear()
-            continue
+        if here != top:
+            names = folders + files
+            if ENVIRONMENT_MARKS.intersection(names) or (
+                ".git" in names and is_other_worktree(here)
+            ):
+                folders.clear()
+                continue
+            if "pyproject.toml" in files and (own := own_exclusions(here)):
+                excluded[here] = _patterns(own)
         folders[:] = [
             name
             for name in sorted(folders)
@@ -135,8 +194,10 @@ def _load(workspace: Workspace, file: str, load: Callable[[], ModuleType]) -> Mo
         raise
     except BaseException as error:
         learn_secrets()
+        workspace.checkout.check_imports()
         workspace.problems.append(Problem(_load_failure(workspace, error), file))
         return None
+    workspace.checkout.check_imports()
     workspace.catalog.modules.append(module)
     return module
 

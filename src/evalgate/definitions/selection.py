@@ -8,10 +8,15 @@ from evalgate.definitions.suite import SuiteCase
 
 @dataclass(frozen=True)
 class CaseFilter:
-    keyword: str | None = None
+    # A text that a case's name must hold, or several, of which it must hold one.
+    keyword: str | Sequence[str] | None = None
     tags: Sequence[str] | None = None
     exclude_tags: Sequence[str] | None = None
     names: Sequence[str] | None = None
+
+    @property
+    def keywords(self) -> Sequence[str]:
+        return [self.keyword] if isinstance(self.keyword, str) else self.keyword or ()
 
     def apply(self, entries: Sequence[SuiteCase]) -> Sequence[SuiteCase]:
         if not (self.keyword or self.tags or self.exclude_tags) and self.names is None:
@@ -26,7 +31,7 @@ class CaseFilter:
 
     def admits(self, name: str, tags: Sequence[str]) -> bool:
         return (
-            (self.keyword or "").casefold() in name.casefold()
+            (not self.keyword or any(text.casefold() in name.casefold() for text in self.keywords))
             and (not self.tags or any(tag in self.tags for tag in tags))
             and not any(tag in (self.exclude_tags or ()) for tag in tags)
         )

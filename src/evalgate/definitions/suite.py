@@ -1,10 +1,12 @@
 """A suite: a target, cases and graders, with a canonical definition and its hash."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, Literal, TypeAlias
 
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
@@ -115,13 +117,32 @@ class Suite:
         return wire
 
 
-_noted: ContextVar[list[Suite] | None] = ContextVar("evalgate_defined", default=None)
+@dataclass(frozen=True)
+class Definition:
+    """A call of `define_eval`, placed in the module whose import led to it."""
+
+    suite: Suite
+    source: Source
+    # The call into another file that made the suite, and perhaps others with it.
+    helper_call: FrameType | None
+
+    @classmethod
+    def here(cls, suite: Suite) -> "Definition":
+        frames = [sys._getframe(2)]
+        while frames[-1].f_code.co_name != "<module>" and (caller := frames[-1].f_back):
+            frames.append(caller)
+        file = frames[-1].f_code.co_filename
+        at = next(i for i, frame in enumerate(frames) if frame.f_code.co_filename == file)
+        return cls(suite, Source(file, frames[at].f_lineno), frames[at - 1] if at else None)
+
+
+_noted: ContextVar[list[Definition] | None] = ContextVar("evalgate_defined", default=None)
 
 
 @contextmanager
-def noting_definitions() -> Iterator[list[Suite]]:
+def noting_definitions() -> Iterator[list[Definition]]:
     """Lets discovery see a suite that was defined and then lost, as by reusing its variable."""
-    defined: list[Suite] = []
+    defined: list[Definition] = []
     token = _noted.set(defined)
     try:
         yield defined
@@ -131,8 +152,8 @@ def noting_definitions() -> Iterator[list[Suite]]:
 
 def forget_definition(suite: Suite) -> None:
     """Says that discovery is not meant to find this suite."""
-    if (defined := _noted.get()) and suite in defined:
-        defined.remove(suite)
+    if defined := _noted.get():
+        defined[:] = [each for each in defined if each.suite is not suite]
 
 
 def define_eval(
@@ -200,7 +221,7 @@ def define_eval(
         source=caller_source(),
     )
     if (defined := _noted.get()) is not None:
-        defined.append(suite)
+        defined.append(Definition.here(suite))
     return suite
 
 

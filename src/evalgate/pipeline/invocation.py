@@ -1,11 +1,13 @@
 """One invocation of the gate: discover, ensure, plan, run, record."""
 
+import re
 import time
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.gate.verdict import Policy
+from evalgate.llm.names import parse_model
 from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_override
@@ -15,7 +17,7 @@ from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.scorers import run_scorers
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import Session
-from evalgate.pipeline.settings import Settings, misspelt_variables
+from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
 
@@ -45,7 +47,7 @@ class Invocation:
                 )
                 results.problems += workspace.problems
                 idle = [] if results.problems else self._selection.idle_exclusions(workspace)
-                for warning in (*misspelt_variables(), *workspace.warnings, *idle):
+                for warning in idle:
                     self._observer.warn(warning)
                 if not results.problems and not session.interrupted:
                     session.run(self._plan_and_run(workspace, metering))
@@ -87,7 +89,7 @@ class Invocation:
                 await job.run(self._observer, self._note)
                 self._observer.suite_finished(job.result)
         if self._settings.model:
-            _require_model_used(list(jobs.values()))
+            _require_model_used(list(jobs.values()), self._settings.model)
         if metering:
             review(metering, self._settings, self._selection, workspace, jobs, self._results)
         await run_scorers(
@@ -129,9 +131,22 @@ class Invocation:
         return jobs
 
 
-def _require_model_used(jobs: list[Job]) -> None:
+def usual_model(job: Job, asked: str) -> str | None:
+    """Name a model that the target called, unless it also called the one that was asked for."""
+    models = {a.model for case in job.result.cases for a in case.attempts if a.model}
+    # A reply may give the name with a date.
+    same = re.compile(rf"(.*[:/])?{re.escape(parse_model(asked).name)}(-\d{{3}}.*)?")
+    return None if any(map(same.fullmatch, models)) else min(models, default=None)
+
+
+def _require_model_used(jobs: list[Job], model: str) -> None:
     unmoved = ignoring_model_override(jobs)
     if len(unmoved) == len(jobs):
         raise ConfigError(MODEL_UNUSED)
     for job in unmoved:
+        if other := usual_model(job, model):
+            raise ConfigError(
+                f"suite {job.suite.name!r} ran on {other}. {MODEL_UNUSED} "
+                "If that suite keeps its own model, select the others."
+            )
         job.result.warnings.append(MODEL_UNUSED)

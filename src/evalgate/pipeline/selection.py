@@ -3,13 +3,17 @@
 import os
 import posixpath
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from evalgate.definitions.discovery import SUFFIX, FoundSuite, Workspace
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
+from evalgate.pipeline.projects import load_project_settings, require_settings_apply
+from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.text import shorten
 
 NOTHING = "so nothing would be checked"
 
@@ -17,11 +21,29 @@ NOTHING = "so nothing would be checked"
 @dataclass(frozen=True)
 class Selection:
     filters: Sequence[str] = ()
-    keyword: str | None = None
+    keyword: Sequence[str] | None = None
     tags: Sequence[str] = ()
     exclude_tags: Sequence[str] = ()
     # Where the command was typed: a shell completes paths from there.
     typed_in: Path | None = None
+    # The settings in force, which must be those of every suite that is selected.
+    settings: Settings | None = None
+
+    def load_settings(self, cwd: Path | None, **flags: Any) -> tuple["Selection", Settings]:
+        """Load the settings of the selected project, and tie the selection to them."""
+        settings = load_project_settings(cwd, self.files, **flags)
+        return replace(self, settings=settings), settings
+
+    def files(self, folder: Path, files: list[Path]) -> list[Path]:
+        """Keep the suite files that the filters name. A suite's name selects no file yet."""
+        paths = {path for text in self.filters for path in self._paths(text, folder)}
+        return [f for f in files if not self.filters or _under(_relative(f, folder), paths)]
+
+    def _paths(self, text: str, folder: Path) -> set[str]:
+        paths = {posixpath.normpath(text.replace(os.sep, "/"))} if text else set()
+        if text and os.path.exists(typed := (self.typed_in or folder) / text):
+            paths.add(_relative(typed.resolve(), folder))
+        return paths
 
     def suites(self, workspace: Workspace) -> list[FoundSuite]:
         found = workspace.suites
@@ -32,10 +54,8 @@ class Selection:
             )
         chosen: set[str] = set()
         for text in self.filters:
-            paths = {posixpath.normpath(text.replace(os.sep, "/"))} if text else set()
-            if text and (typed := (self.typed_in or workspace.folder) / text).exists():
-                paths.add(workspace.relative(typed.resolve()))
-            matched = {f.suite.name for f in found if f.suite.name == text or _under(f, paths)}
+            paths = self._paths(text, workspace.folder)
+            matched = {f.suite.name for f in found if f.suite.name == text or _under(f.file, paths)}
             if not matched and text.endswith(".py") and not text.endswith(SUFFIX):
                 raise ConfigError(
                     f"{text} is not a suite file, {NOTHING} for it. Its name must end in {SUFFIX}."
@@ -49,7 +69,10 @@ class Selection:
                     + suggestion(text, known)
                 )
             chosen |= matched
-        return [f for f in found if f.suite.name in chosen or not self.filters]
+        suites = [f for f in found if f.suite.name in chosen or not self.filters]
+        if self.settings:
+            require_settings_apply(self.settings, (f.path for f in suites))
+        return suites
 
     @property
     def case_filter(self) -> CaseFilter:
@@ -88,8 +111,15 @@ class Selection:
                     raise ConfigError(
                         f"No case has the tag {tag!r}, {NOTHING} for it. {suggestion(tag, known)}"
                     )
+        for text in self.keyword or ():
+            if not any(CaseFilter(text).apply(entries) for entries in suites):
+                names = {entry.case.name for entries in suites for entry in entries}
+                raise ConfigError(
+                    f"No case matches -k {text!r}, {NOTHING} for it. "
+                    + shorten(suggestion(text, names), 400)
+                )
         if not any(self.cases(entries) for entries in suites):
-            asked = [f"-k {self.keyword!r}"] if self.keyword else []
+            asked = [f"-k {text!r}" for text in self.keyword or ()]
             asked += [f"--tag {tag}" for tag in self.tags]
             asked += [f"--exclude-tag {tag}" for tag in self.exclude_tags]
             raise ConfigError(
@@ -98,10 +128,13 @@ class Selection:
             )
 
 
-def _under(found: FoundSuite, paths: set[str]) -> bool:
-    file_id = found.file.removesuffix(SUFFIX)
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def _under(file: str, paths: set[str]) -> bool:
+    file_id = file.removesuffix(SUFFIX)
     return any(
-        path in (".", found.file, file_id, posixpath.basename(file_id))
-        or found.file.startswith(f"{path}/")
+        path in (".", file, file_id, posixpath.basename(file_id)) or file.startswith(f"{path}/")
         for path in paths
     )

@@ -3,15 +3,20 @@
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from evalgate.definitions.projects import project_of, settings_table
 from evalgate.llm.names import parse_model
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.limits import MAX_REPEATS
 from evalgate.schema.secrets import learn_secrets
+from evalgate.schema.spelling import near_miss
+
+# Each setting's value as it was written, and where.
+_Written = dict[str, tuple[Any, str]]
 
 _PREFIX = "EVALGATE_"
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
@@ -101,11 +106,14 @@ def _setting(default: Any, parse: Callable[[Any], Any], wanted: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    # The working folder, and the folder of the nearest pyproject.toml at or above it.
+    # The working folder, and the folder of the nearest pyproject.toml at or above it, or else of
+    # the nested project that holds every selected suite.
     folder: Path
     root: Path
     # The settings that were given as flags.
     flagged: frozenset[str] = frozenset()
+    # Whose [tool.evalgate] was read, if not the root's: one of several nested projects that agree.
+    project: Path | None = None
 
     apps: tuple[str, ...] = _setting((), _texts, "a list of modules")
     exclude: tuple[str, ...] = _setting((), _texts, "a list of paths or patterns")
@@ -152,23 +160,19 @@ class Settings:
 _FIELDS = {f.name: f.metadata for f in fields(Settings) if f.metadata}
 
 
-def load_settings(cwd: Path | None, **flags: Any) -> Settings:
-    """A flag that is None or an empty list was not given."""
-    folder, root = _folders(cwd)
+def load_settings(
+    cwd: Path | None, *, root: Path | None = None, project: Path | None = None, **flags: Any
+) -> Settings:
+    """A flag that is None or an empty list was not given. `root` and `project` are nested ones."""
+    folder, outer_root = folders(cwd)
+    root = root or outer_root
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
-    values = {}
-    for name, (value, origin) in _layered(root, given).items():
-        if name not in _FIELDS:
-            raise ConfigError(f"{origin} is not a setting. {suggestion(name, _FIELDS)}")
-        try:
-            values[name] = _FIELDS[name]["parse"](value)
-        except ConfigError as error:
-            raise ConfigError(f"{origin}: {error}") from None
-        except (KeyError, TypeError, ValueError):
-            raise ConfigError(
-                f"{origin} must be {_FIELDS[name]['wanted']}; got {value!r}"
-            ) from None
-    _settle_recordings(values, root, given)
+    for each in dict.fromkeys((root, outer_root)):
+        _load_dotenv(each / ".env")
+    _refuse_misspelt_variables()
+    from_flags = {name: (value, "--" + name.replace("_", "-")) for name, value in given.items()}
+    values = _parsed(_from_pyproject(project or root) | _from_environment() | from_flags)
+    _settle_recordings(values, project or root, given)
     if "db" in given:
         if "url" in given:
             raise ConfigError("--db has no effect with --url: the server has its own store.")
@@ -177,7 +181,7 @@ def load_settings(cwd: Path | None, **flags: Any) -> Settings:
         raise ConfigError(
             "--deployed grades a server's copy of a target, and no server is given. Add --url URL."
         )
-    return Settings(folder, root, frozenset(given), **values)
+    return Settings(folder, root, frozenset(given), project, **values)
 
 
 def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, Any]) -> None:
@@ -200,30 +204,77 @@ def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, A
     values[name] = os.path.abspath((Path.cwd() if is_typed else root) / values[name])
 
 
-def misspelt_variables() -> list[str]:
-    """Only warnings, and only of near misses: other programs may use the prefix too."""
+def _parsed(written: _Written) -> dict[str, Any]:
+    values = {}
+    for name, (value, origin) in written.items():
+        if name not in _FIELDS:
+            raise ConfigError(f"{origin} is not a setting. {suggestion(name, _FIELDS)}")
+        try:
+            values[name] = _FIELDS[name]["parse"](value)
+        except ConfigError as error:
+            raise ConfigError(f"{origin}: {error}") from None
+        except (KeyError, TypeError, ValueError):
+            raise ConfigError(
+                f"{origin} must be {_FIELDS[name]['wanted']}; got {value!r}"
+            ) from None
+    return values
+
+
+def project_values(project: Path, settings: Settings) -> dict[str, Any]:
+    """List what a project would set in this invocation, in a form that compares with another's."""
+    # Discovery applies each project's own `exclude`.
+    overridden = {"exclude", *settings.flagged, *_from_environment()}
+    if overridden & {"record", "replay"}:
+        overridden |= {"record", "replay"}
+    written = {k: v for k, v in _from_pyproject(project).items() if k not in overridden}
+    values = {k: v for k, v in _parsed(written).items() if v != getattr(Settings, k)}
+    for name in values.keys() & {"record", "replay"}:
+        values[name] = os.path.abspath(project / values[name])
+    if "apps" in values:
+        values["apps"] = (project, values["apps"])
+    if project != settings.root and _from_environment(_peek_dotenv(project)):
+        values[".env"] = project
+    return values
+
+
+def _refuse_misspelt_variables() -> None:
+    """Only near misses of a variable that is unset: other programs may use the prefix too."""
     known = [*map(str.upper, _FIELDS), "API_KEY"]
-    given = [name[len(_PREFIX) :] for name in os.environ if name.startswith(_PREFIX)]
-    if not (unknown := sorted(set(given).difference(known))):
-        return []
-    from difflib import get_close_matches
-
-    return [
-        f"{_PREFIX}{name} is not a setting, and is ignored. Did you mean {_PREFIX}{near}?"
-        for name in unknown
-        for near in get_close_matches(name, known, 1, 0.8)
-    ]
+    unset = [name for name in known if _PREFIX + name not in os.environ]
+    for variable in sorted(v for v in os.environ if v.startswith(_PREFIX) and os.environ[v]):
+        name = variable.removeprefix(_PREFIX)
+        if name not in known and (near := near_miss(name, unset)):
+            raise ConfigError(
+                f"{variable} is not a setting. Did you mean {_PREFIX}{near}? If it is another "
+                f"program's, set {_PREFIX}{near} too; it may be empty."
+            )
 
 
-def peek_settings(cwd: Path | None) -> dict[str, Any]:
-    """The values as written, even when some are not valid."""
+def peek_settings(cwd: Path | None, paths: Iterable[Path] = ()) -> dict[str, Any]:
+    """Read the values as written, even invalid ones, for the project that holds all `paths`."""
     try:
-        return {name: value for name, (value, _) in _layered(_folders(cwd)[1], {}).items()}
+        root = folders(cwd)[1]
+        projects = {project_of(path, root) for path in paths}
+        return _peek(projects.pop() if len(projects) == 1 else root)
     except ConfigError:
         return {name: value for name, (value, _) in _from_environment().items()}
 
 
-def _folders(cwd: Path | None) -> tuple[Path, Path]:
+def peek_exclusions(root: Path) -> tuple[str, ...]:
+    try:
+        return _texts(_peek(root).get("exclude", ()))
+    except TypeError:  # Loading the settings reports it.
+        return ()
+
+
+def _peek(root: Path) -> dict[str, Any]:
+    """Leaves the environment alone: a nested project's .env may yet have to come first."""
+    written = _from_pyproject(root) | _from_environment({**_peek_dotenv(root), **os.environ})
+    return {name: value for name, (value, _) in written.items()}
+
+
+def folders(cwd: Path | None) -> tuple[Path, Path]:
+    """Find the working folder and the project root."""
     folder = Path(cwd or ".").resolve()
     if not folder.is_dir():
         raise ConfigError(f"--cwd {cwd} is not a folder")
@@ -231,28 +282,26 @@ def _folders(cwd: Path | None) -> tuple[Path, Path]:
     return folder, next(marked, folder)
 
 
-def _layered(root: Path, flags: dict[str, Any]) -> dict[str, tuple[Any, str]]:
-    _load_dotenv(root / ".env")
-    from_flags = {name: (value, "--" + name.replace("_", "-")) for name, value in flags.items()}
-    return _from_pyproject(root / "pyproject.toml") | _from_environment() | from_flags
-
-
-def _from_environment() -> dict[str, tuple[Any, str]]:
+def _from_environment(environment: Mapping[str, str | None] = os.environ) -> _Written:
     variables = {name: _PREFIX + name.upper() for name in _FIELDS}
-    return {name: (os.environ[v], v) for name, v in variables.items() if os.environ.get(v)}
+    return {name: (environment[v], v) for name, v in variables.items() if environment.get(v)}
 
 
-def _from_pyproject(path: Path) -> dict[str, tuple[Any, str]]:
-    if not path.is_file():
+def _from_pyproject(folder: Path) -> _Written:
+    place = f"under [tool.evalgate] in {folder / 'pyproject.toml'}"
+    table = settings_table(folder) or {}
+    return {key.replace("-", "_"): (value, f"{key!r} {place}") for key, value in table.items()}
+
+
+def _peek_dotenv(folder: Path) -> Mapping[str, str | None]:
+    if not (path := folder / ".env").is_file():
         return {}
-    import tomllib
+    from dotenv import dotenv_values
 
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("evalgate", {})
-        items = table.items()
-    except (OSError, ValueError, AttributeError) as error:
-        raise ConfigError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
-    return {k.replace("-", "_"): (v, f"{k!r} under [tool.evalgate] in {path}") for k, v in items}
+        return dotenv_values(path, encoding="utf-8-sig")
+    except (OSError, ValueError):  # Loading it reports that.
+        return {}
 
 
 def _load_dotenv(path: Path) -> None:

@@ -18,15 +18,15 @@ from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Planner
+from evalgate.pipeline.projects import Choose, load_project_settings
 from evalgate.pipeline.session import Session
-from evalgate.pipeline.settings import load_settings
 from evalgate.pytest_support.isolation import apart_from_tests, guarding_process
 from evalgate.schema.errors import ExitCode
 
 
 class Engine:
-    def __init__(self, folder: Path) -> None:
-        settings = self.settings = load_settings(folder)
+    def __init__(self, folder: Path, choose: Choose) -> None:
+        settings = self.settings = load_project_settings(folder, choose)
         self.policy = Policy(strict=settings.strict, require_verdicts=settings.require_verdicts)
         elsewhere = [] if settings.folder == Path.cwd() else ["--cwd", str(folder)]
         self.command = shlex.join(["evalgate", "run", *elsewhere])

@@ -11,6 +11,7 @@ import pytest
 
 from evalgate.definitions.discovery import FoundSuite
 from evalgate.definitions.suite import SuiteCase
+from evalgate.pipeline.invocation import usual_model
 from evalgate.pipeline.job import ignoring_model_override
 from evalgate.pipeline.locations import blank_results
 from evalgate.pytest_support.engine import Engine
@@ -87,14 +88,16 @@ class SuiteNode(pytest.Collector):
         if complaint:
             heading = one_line(f"UNDECIDED {self.found.file}  {self.name}")
             pytest.fail(f"{heading}\n  {printable(complaint)}", pytrace=False)
-        if self.engine.settings.model:
-            self._require_model_used()
+        if model := self.engine.settings.model:
+            self._require_model_used(model)
 
-    def _require_model_used(self) -> None:
+    def _require_model_used(self, model: str) -> None:
         unmoved = ignoring_model_override(self.engine.jobs)
         if len(unmoved) == len(self.engine.jobs):
             pytest.fail(_MODEL_UNUSED, pytrace=False)
-        if any(job.result is self.run.result for job in unmoved):
+        for job in (job for job in unmoved if job.result is self.run.result):
+            if usual_model(job, model):
+                pytest.fail(_MODEL_UNUSED, pytrace=False)
             warn(self.config, _MODEL_UNUSED, self.path)
 
 

@@ -11,7 +11,7 @@ from evalgate.definitions.discovery import SUFFIX, FoundSuite
 from evalgate.pipeline.selection import NOTHING
 from evalgate.pytest_support import paths
 from evalgate.pytest_support.engine import Engine
-from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteNode, warn
+from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteNode
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import Problem
@@ -34,14 +34,14 @@ class Plugin:
         if config.pluginmanager.has_plugin("dsession"):  # xdist's workers do the collecting.
             return
         try:
-            engine = self._engine = Engine(paths.working_folder(config))
+            engine = self._engine = Engine(
+                paths.working_folder(config), lambda _, files: paths.wanted_files(config, files)
+            )
         except EvalgateError as error:
             self._problems.append(Problem(str(error)))
             return
         workspace = engine.workspace
         self._problems += workspace.problems
-        for warning in workspace.warnings:
-            warn(config, warning, workspace.folder)
         files = paths.wanted_files(config, dict.fromkeys(f.path for f in workspace.suites))
         if not files and not self._problems:
             message = (

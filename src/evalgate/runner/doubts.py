@@ -7,12 +7,11 @@ from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.output import contains, matches_expected, not_contains, numeric, regex
-from evalgate.graders.trace import not_called_tool
+from evalgate.runner.misspellings import forbidden_tool
 from evalgate.schema.text import shorten
 from evalgate.targets.base import Target
 from evalgate.targets.function import FunctionTarget
 from evalgate.targets.runtime import Runtime
-from evalgate.targets.tools import is_near_a_tool_name, is_tool_name
 
 
 def doubts(
@@ -22,7 +21,6 @@ def doubts(
     target: Target,
     runtime: Runtime,
     unused: list[str],
-    repeats: int | None,
 ) -> list[str]:
     """`graders` are the distinct ones of `entries`."""
     warnings = []
@@ -30,15 +28,11 @@ def doubts(
         warnings.append(
             f"{target.name} has no parameter for {_listed(unused)}, so it never sees that"
         )
-    if repeats and suite.min_passes and repeats > suite.repeats:
-        warnings.append(
-            f"min_passes stays {suite.min_passes}, so {repeats} repeats make a case easier to pass"
-        )
-    banned = {g.name: g.label for g in graders if isinstance(g, not_called_tool)}
+    banned = {name: g.label for g in graders if (name := forbidden_tool(g))}
     warnings += [
         f"{label} names no tool of {target.name}; check its spelling"
         for name, label in banned.items()
-        if _is_no_tool(name, target, runtime)
+        if target.type == "agent" and name not in target.tool_names(runtime)
     ]
     if isinstance(target, FunctionTarget) and (names := _expected_in_vain(entries, graders)):
         warnings.append(
@@ -52,13 +46,6 @@ def doubts(
             'recorded_tool_mode="continue" runs it to its end'
         )
     return warnings
-
-
-def _is_no_tool(name: str, target: Target, runtime: Runtime) -> bool:
-    if target.type == "agent":
-        return not target.intercepts(name, runtime)
-    # Other targets may call tools that were never declared here, so only a near miss is doubted.
-    return not is_tool_name(name) and is_near_a_tool_name(name)
 
 
 def _expected_in_vain(entries: Sequence[SuiteCase], graders: Collection[Grader]) -> list[str]:

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.checkouts import CheckoutGuard
 from evalgate.definitions.replay import check_mocks, is_replay
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
@@ -13,6 +15,7 @@ from evalgate.graders.custom import check
 from evalgate.llm.gateway import Models
 from evalgate.runner.doubts import doubts
 from evalgate.runner.execute import execute
+from evalgate.runner.misspellings import ForbiddenTools, refuse_misspelt_variables
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Run
@@ -35,7 +38,14 @@ class Plan:
     concurrency: int
     repeats: int
     warnings: list[str]
+    forbidden: ForbiddenTools
+    checkout: CheckoutGuard
     metering: "Metering | None" = None
+
+    def review(self, entry: SuiteCase, run: Run) -> None:
+        """Raise Aborted for a fault of the suite that shows only once a case has run."""
+        self.checkout.check_new_imports()
+        self.forbidden.check_called(entry, run)
 
 
 def plan_suite(
@@ -57,11 +67,15 @@ def plan_suite(
         target = found
     runtime = make_runtime(catalog, models, options, timeout)
     target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
+    if any(_is_unbound(grader) for entry in entries for grader in entry.graders):
+        entries = [_bind_checks(entry, catalog) for entry in entries]
     unused: dict[str, None] = {}
     for entry in entries:
         case = entry.case
         try:
             check_mocks(suite, case, target, runtime)
+            if case.checkpoint is None:
+                refuse_misspelt_variables(suite, entry, target)
             ignored = target.check_input(case.variables, case.messages)
             # A captured case holds its input twice: as variables, and as a conversation.
             if case.checkpoint is None:
@@ -71,11 +85,13 @@ def plan_suite(
     graders = {id(grader): grader for entry in entries for grader in entry.graders}
     for grader in graders.values():
         grader.prepare(runtime)
-    if any(map(_is_unbound, graders.values())):
-        entries = [_bind_checks(entry, catalog) for entry in entries]
-    warnings = doubts(suite, entries, graders.values(), target, runtime, [*unused], repeats)
+    forbidden = ForbiddenTools(suite, entries, target, runtime)
+    forbidden.check_declared(graders.values())
+    warnings = doubts(suite, entries, graders.values(), target, runtime, [*unused])
     limit = min(concurrency, suite.concurrency or concurrency)
-    return Plan(suite, target, entries, runtime, limit, repeats or suite.repeats, warnings)
+    checkout = CheckoutGuard(Path(suite.source.file).parent if suite.source else Path.cwd())
+    repeats = repeats or suite.repeats
+    return Plan(suite, target, entries, runtime, limit, repeats, warnings, forbidden, checkout)
 
 
 def repeats_for(suite: Suite, asked: int | None) -> int:
@@ -85,6 +101,11 @@ def repeats_for(suite: Suite, asked: int | None) -> int:
             "Raise the one or lower the other."
         )
     return asked or suite.repeats
+
+
+def min_passes_for(min_passes: int | None, written: int, repeats: int) -> int | None:
+    """Scale `min_passes` of `written` repeats up, so that more repeats ask for the same share."""
+    return min_passes and max(min_passes, -(-min_passes * repeats // written))
 
 
 def make_runtime(

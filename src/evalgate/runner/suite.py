@@ -126,6 +126,7 @@ async def run_target(plan: Plan, entry: SuiteCase, run: Run, watch: Watch | None
     mocks = mocks_for(plan.suite, entry.case, plan.target)
     watch = watch or Watch(run, plan.runtime.timeout)
     await execute(plan.target, run, plan.runtime, mocks, watch=watch)
+    plan.review(entry, run)
 
 
 def _metered(
@@ -165,6 +166,7 @@ async def _run_case(
             if meter.denials:
                 run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
+        plan.checkout.check_new_imports()  # A grader may import too.
 
     fixture, timeout = plan.suite.around_case, plan.runtime.timeout
     with Aside():

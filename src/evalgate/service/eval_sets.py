@@ -15,6 +15,7 @@ from evalgate.service.datasets import find_dataset
 from evalgate.service.run_records import timestamp
 from evalgate.service.score_totals import differences, totals_by_name
 from evalgate.service.starting import Start, app_of, create_runs, launch, require_flow
+from evalgate.service.triggering import refuse_misspelt_input
 from evalgate.store import datasets, eval_sets
 from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
 
@@ -88,6 +89,8 @@ def _begin(service: Service, caller: Caller, request: JsonObject) -> tuple[str, 
                 "Add some first.",
                 "EMPTY_DATASET",
             )
+        for item in items:
+            refuse_misspelt_input(flow, item.content["input"], f"the item {item.id}")
         fields = {
             "account": account,
             "workflow": flow.name,

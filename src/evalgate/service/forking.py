@@ -18,7 +18,7 @@ from evalgate.service.journal import ended_ms, has_masked_input, is_masked, stor
 from evalgate.service.run_records import find_run
 from evalgate.service.saved import invalid
 from evalgate.service.starting import Start, create_runs, launch, require_flow
-from evalgate.service.triggering import runnable
+from evalgate.service.triggering import refuse_misspelt_input, runnable
 from evalgate.store import cases, lifecycle, run_reads
 from evalgate.store.runs import UNFINISHED
 
@@ -51,6 +51,9 @@ def _create(service: Service, caller: Caller, request: JsonObject) -> str:
             messages=base.detail["input"].get("messages", ()),
             origin=base.origin | {"fork": fork},
         )
+        # A suite's variables were checked with its graders, which may read some of them.
+        if not base.suite_run_id:
+            refuse_misspelt_input(flow, start.input, f"the input of the run {base.id}")
         (run_id,) = create_runs(connection, caller.account, flow, [start])
         lifecycle.append_journal(connection, [row | {"run_id": run_id} for row in reused])
         quota.reserve(connection, caller, run_id)

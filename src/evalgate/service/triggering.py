@@ -1,10 +1,11 @@
 """Starts runs on request: of one flow, or of every flow that subscribes to an event."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from sqlalchemy import Connection
 
+from evalgate.schema.errors import DefinitionError
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import Json, JsonObject, canonical, strict_json, utf8_size
 from evalgate.schema.limits import MAX_CASE_BYTES, MIB
@@ -13,9 +14,11 @@ from evalgate.schema.secrets import MARKER, mask, mask_json
 from evalgate.service import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.events import fan_out
+from evalgate.service.saved import invalid
 from evalgate.service.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.store import receipts
 from evalgate.store.columns import name_key, new_id
+from evalgate.targets.base import Target
 
 # Gives the reply, and the runs that were created.
 _Begin = Callable[[Connection], tuple[JsonObject, list[str]]]
@@ -28,6 +31,7 @@ async def trigger_workflow(service: Service, caller: Caller, request: JsonObject
         event_name = request.get("eventName") or flow.name
         origin = _labels(request) | {"eventName": event_name}
         start = Start(runnable(request.get("input"), "input"), origin=origin)
+        refuse_misspelt_input(flow, start.input, "input")
         ids = create_runs(connection, caller.account, flow, [start])
         reply = {"workflow": flow.name, "app": app_of(flow), "eventName": mask(event_name)}
         return reply | {"runId": ids[0]}, ids
@@ -44,6 +48,11 @@ async def send_event(service: Service, caller: Caller, request: JsonObject) -> J
         origin = _labels(request) | {"eventName": request["name"], "eventId": event_id}
         start = Start(runnable(request.get("data"), "data"), trigger_kind="event", origin=origin)
         started = fan_out(service, connection, caller.account, start, request.get("targetApp"))
+        heard = {(each.app, each.name) for each, _ in started}
+        flows = [flow for flow in service.catalog.flows() if (flow.app, flow.name) in heard]
+        taken = {name for flow in flows for name in flow.parameter_names}
+        for flow in flows:
+            refuse_misspelt_input(flow, start.input, "data", taken)
         ids = [run_id for _, run_id in started]
         triggered = [{"workflow": f.name, "app": f.app, "runId": run_id} for f, run_id in started]
         first = ids[0] if ids else None
@@ -66,6 +75,16 @@ def runnable(given: Json, field: str) -> Json:
             "MASKED_VALUE",
         )
     return value
+
+
+def refuse_misspelt_input(
+    flow: Target, given: Json, field: str, meant: Container[str] = ()
+) -> None:
+    """Refuse `dryrun` for `dry_run`: the flow would run on the parameter's default."""
+    try:
+        flow.refuse_misspelt(given if isinstance(given, dict) else {}, [], meant)
+    except DefinitionError as error:
+        raise invalid(field, mask(str(error))) from None
 
 
 def _labels(request: JsonObject) -> JsonObject:

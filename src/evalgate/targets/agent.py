@@ -1,16 +1,21 @@
 """An agent: a model, a system prompt and tools, run by the built-in loop."""
 
+from collections.abc import Collection, Container
+
 from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, as_text
 from evalgate.schema.trace import Trace
 from evalgate.targets.agenthash import agent_hash
+from evalgate.targets.binding import refuse_near_misses
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.loop import ToolLoop
 from evalgate.targets.runtime import Runtime
 from evalgate.targets.stepper import Stepper
 from evalgate.targets.templates import check_paths
+
+_TURN_NAMES = ("message", "input")
 
 
 class Agent(DefinedTarget):
@@ -32,8 +37,18 @@ class Agent(DefinedTarget):
     def prepare(self, runtime: Runtime, replay: bool) -> None:
         self.loop.prepare(runtime, replay)
 
-    def intercepts(self, tool_name: str, runtime: Runtime) -> bool:
-        return tool_name in self.loop.tools
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return self.loop.tools
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        # A lone variable is the user's turn, whatever its name.
+        spoken = self._spoken(variables, messages_from_wire(messages))
+        taken = {*self._in_prompt, *(spoken if len(spoken) == 1 else ())}
+        spare = [name for name in variables if name not in taken and name not in meant]
+        if not variables.keys() & _TURN_NAMES:
+            refuse_near_misses(spare, _TURN_NAMES, f"the agent {self.name!r}")
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         check_paths(self.loop.paths, variables, ())
@@ -75,7 +90,7 @@ class Agent(DefinedTarget):
 
     def _spoken(self, variables: JsonObject, seeded: list[Message]) -> list[str]:
         """The variables that make up the user's turn."""
-        for name in ("message", "input"):
+        for name in _TURN_NAMES:
             if name in variables:
                 return [name]
         if seeded and seeded[-1].role in ("user", "tool"):

@@ -1,16 +1,18 @@
 """Binds variables to a function's parameters by name, converted to their annotations."""
 
+import dataclasses
 import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import suppress
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from evalgate.schema.errors import DefinitionError, EvalgateError, suggestion
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
+from evalgate.schema.spelling import near_miss
 from evalgate.schema.text import quote, shorten
 from evalgate.schema.trace import describe_exception
 from evalgate.targets.calling import without_partial
@@ -41,6 +43,27 @@ class Binder:
     def unused(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         names = [] if self.takes_rest else [n for n in variables if n not in self.parameters]
         return [*names, "messages"] if messages and "messages" not in self.parameters else names
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str]
+    ) -> None:
+        """Refuse a near miss of a parameter, or of a field of one, that is left unfilled."""
+        given = [*variables, "messages"] if messages else variables
+        spare = [name for name in given if name not in self.parameters and name not in meant]
+        if spare:
+            # Through **kwargs or ctx.event, the code may read a name that is no parameter.
+            reads = names_in_code(without_partial(self._fn))
+            if not (self.takes_rest or "event" in reads):
+                reads = frozenset()
+            unfilled = [name for name in self.parameters if name not in given]
+            refuse_near_misses([n for n in spare if n not in reads], unfilled, self._name)
+        for name, value in variables.items():
+            if name in self.parameters and isinstance(value, dict | list):
+                try:
+                    converted = self._convert(name, copy_json(value))
+                except DefinitionError:  # Binding reports it.
+                    continue
+                _refuse_misspelt_fields(value, converted, meant)
 
     def bind(
         self, variables: JsonObject, messages: list[JsonObject] | None = None
@@ -117,6 +140,64 @@ class Binder:
         return DefinitionError(
             f"{self._name} needs {name!r}, which is not given. {remedy}", path="input.variables"
         )
+
+
+def refuse_near_misses(spare: Iterable[str], unfilled: Collection[str], taker: str) -> None:
+    for name in spare:
+        if nearest := near_miss(name, unfilled):
+            raise DefinitionError(
+                f"{taker} takes no {name!r}, and would run without {nearest!r}. "
+                f"Did you mean {nearest!r}? If not, give {nearest!r} too, or rename {name!r}.",
+                path=f"input.variables.{name}",
+            )
+
+
+def _refuse_misspelt_fields(given: Json, converted: Any, meant: Container[str]) -> None:
+    """Models and dataclasses drop an unknown key, and fill in the field's default."""
+    kind = type(converted)
+    parts: Iterable[tuple[Json, Any]] = ()
+    if isinstance(given, list) and isinstance(converted, list | tuple):
+        parts = zip(given, converted, strict=False)
+    elif isinstance(given, dict) and isinstance(converted, dict):
+        parts = ((item, converted.get(key)) for key, item in given.items())
+    elif isinstance(given, dict):
+        if hasattr(kind, "model_fields_set"):
+            fields = {_key_of(name, field): name for name, field in kind.model_fields.items()}
+            filled = converted.model_fields_set
+        elif dataclasses.is_dataclass(kind):
+            fields, filled = {f.name: f.name for f in dataclasses.fields(kind)}, given
+        else:
+            return
+        spare = [key for key in given if key not in fields and key not in meant]
+        unfilled = [key for key, name in fields.items() if name not in filled]
+        refuse_near_misses(spare, unfilled, kind.__name__)
+        parts = ((given[k], getattr(converted, fields[k], None)) for k in given if k in fields)
+    for item, value in parts:
+        _refuse_misspelt_fields(item, value, meant)
+
+
+def _key_of(name: str, field: Any) -> str:
+    return field.validation_alias if isinstance(field.validation_alias, str) else name
+
+
+def names_in_code(fn: Callable[..., Any]) -> frozenset[str]:
+    """Collect the string constants and attribute names in a function's body."""
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    return _names_in(code) if isinstance(code, CodeType) else frozenset()
+
+
+@functools.lru_cache(1024)
+def _names_in(code: CodeType) -> frozenset[str]:
+    def texts(constant: object) -> Iterator[str]:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, CodeType):
+            yield from _names_in(constant)
+        elif isinstance(constant, tuple | frozenset):
+            for item in constant:
+                yield from texts(item)
+
+    return frozenset((*code.co_names, *texts(code.co_consts)))
 
 
 def is_required(parameter: inspect.Parameter) -> bool:

@@ -1,5 +1,6 @@
 """A flow that is data: steps that run in order and pass values on as variables."""
 
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, copy_json
 from evalgate.schema.trace import Trace
+from evalgate.targets.binding import refuse_near_misses
 from evalgate.targets.defined import DefinedTarget
 from evalgate.targets.flowsteps import Action, RunAgent, Scope, SetVariable
 from evalgate.targets.runtime import Runtime
@@ -51,8 +53,27 @@ class DeclaredFlow(DefinedTarget):
         for step in self._enabled:
             step.action.prepare(runtime, replay)
 
-    def intercepts(self, tool_name: str, runtime: Runtime) -> bool:
-        return any(tool_name in step.action.tool_names(runtime) for step in self._enabled)
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return {name for step in self._enabled for name in step.action.tool_names(runtime)}
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        filled = {*variables, *(["messages"] if messages else ())}
+        read: set[str] = set()
+        unfilled: set[str] = set()
+        for step in self._enabled:
+            read.update(str(path[0]) for path in step.action.paths())
+            unfilled |= read - filled
+            if step.variable:
+                filled.add(step.variable)
+        spare = {n: value for n, value in variables.items() if n not in read and n not in meant}
+        refuse_near_misses(spare, unfilled, f"the flow {self.name!r}")
+        for action in (step.action for step in self._enabled):
+            if not isinstance(action, RunAgent) or action.message:
+                continue
+            if agent := action.agent or action.prepared:
+                agent.refuse_misspelt(variables, messages, variables.keys() - spare.keys())
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         messages_from_wire(messages)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from typing import Any
 
 from evalgate.schema.errors import DefinitionError
@@ -32,6 +32,15 @@ class Flow(Target):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Lets one flow call another as a function, with its own `ctx`."""
         return self.fn(*args, **kwargs)
+
+    @property
+    def parameter_names(self) -> Collection[str]:
+        return self._binder.parameters
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        self._binder.refuse_misspelt(variables, messages, meant)
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         self._binder.bind(copy_json(variables), messages)

@@ -1,7 +1,7 @@
 """Any callable as a target."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from evalgate.schema.jsonvalue import JsonObject, copy_json
@@ -20,6 +20,11 @@ class FunctionTarget(Target):
         self.fn = fn
         self._binder = Binder(fn, name)
         self._on_loop = is_async(fn) or inspect.isasyncgenfunction(fn)
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        self._binder.refuse_misspelt(variables, messages, meant)
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         self._binder.bind(copy_json(variables), messages)

@@ -132,10 +132,8 @@ def is_tool_name(name: str) -> bool:
     return name in _names
 
 
-def is_near_a_tool_name(name: str) -> bool:
-    import difflib
-
-    return bool(difflib.get_close_matches(name, _names, 1, 0.85))
+def declared_tool_names() -> frozenset[str]:
+    return frozenset(_names)
 
 
 @contextmanager
