@@ -49,7 +49,6 @@ class Workspace:
     catalog: Catalog = field(default_factory=Catalog)
     suites: list[FoundSuite] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
     def relative(self, path: str | Path) -> str:
         return Path(os.path.relpath(path, self.folder)).as_posix()
