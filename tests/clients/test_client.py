@@ -172,7 +172,8 @@ def test_archived_cases_come_back(client):
     suites = client.evals.suites
     suite_id = client.evals.ensure(named_suite(case("a"))).suite_id
     suites.add_cases(suite_id, [case("mine")])
-    assert client.evals.ensure(named_suite(case("b"))).archived == ["mine"]
+    assert "archived" not in client.evals.ensure(named_suite(case("b")))
+    assert client.evals.ensure(named_suite(case("b")), replace_all=True).archived == ["mine"]
     assert [each.name for each in suites.archived(suite_id).cases] == ["mine"]
     suites.restore(suite_id, ["mine"])
     assert [each.name for each in suites.get(suite_id).cases] == ["b", "mine"]

@@ -120,7 +120,7 @@ def test_a_replaced_case_is_restored(project, say):
     assert pulled["cases"][0]["input"]["variables"]["message"] == "##[error] charged twice"
     say("suites add-cases flow:triage mine.json")
     project.suite(SUITE.replace("twice", "thrice"))
-    say("ensure")
+    assert "archived 1 case" in say("ensure --replace-all")
     assert "mine" in say("suites archived flow:triage")
     assert "restored 1 case" in say("suites restore flow:triage mine")
 

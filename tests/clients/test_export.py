@@ -48,8 +48,9 @@ def test_the_next_converge_takes_exported_cases_over(client, grown, tmp_path, na
         "checkpoint": CHECKPOINT,
     }
     assert [grader["kind"] for grader in case["expect"]] == ["no_error", "contains"]
-    assert client.evals.ensure(suite).archived == ["off"]
-    assert suites.get(grown).drift == []
+    assert "archived" not in client.evals.ensure(suite)
+    assert suites.archived(grown).cases == []
+    assert suites.get(grown).drift == [{"name": "off", "change": "disabled"}]
     assert suites.export(grown, file).added == []
 
 
@@ -70,7 +71,7 @@ def test_a_row_is_replaced_only_when_no_edit_would_be_lost(client, grown, tmp_pa
 
 def test_archived_and_repository_cases_come_on_request(client, grown, tmp_path):
     suites, file = client.evals.suites, tmp_path / "cases.json"
-    client.evals.ensure(suite_of(Case("second")))
+    client.evals.ensure(suite_of(Case("second")), replace_all=True)
     assert suites.export(grown, file).archived_count == 1
     assert not file.exists()
     assert suites.export(grown, file, archived=True).added == ["added"]

@@ -13,7 +13,6 @@ from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.pipeline.job import archive_notice
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.settings import load_settings
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.printable import one_line
 from evalgate.schema.text import shorten
@@ -24,21 +23,31 @@ def ensure(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would change, and write nothing.")
     ] = False,
+    replace_all: Annotated[
+        bool,
+        typer.Option("--replace-all", help="Also archive the cases added outside the repository."),
+    ] = False,
     cwd: Cwd = None,
     apps: Apps = None,
     url: Url = None,
     db: Db = None,
 ) -> None:
     """Make the saved suites match the repository's."""
-    settings = load_settings(cwd, apps=apps, url=url, db=db)
-    chosen = Selection(filters or (), typed_in=Path.cwd()).suites(load_workspace(settings))
+    typed = Selection(filters or (), typed_in=Path.cwd())
+    selection, settings = typed.load_settings(cwd, apps=apps, url=url, db=db)
+    workspace = load_workspace(settings)
+    chosen = selection.suites(workspace)
 
     async def converge(backend: Backend) -> None:
-        for suite in (found.suite for found in chosen):
+        for found in chosen:
+            suite, catalog = found.suite, workspace.catalog.seen_from(found.module)
             if suite.virtual:
                 echo(f"{one_line(suite.name)}: virtual, so never saved")
             else:
-                show_ensured(suite.name, await ensure_suite(backend, suite, dry_run=dry_run))
+                reply = await ensure_suite(
+                    backend, suite, catalog, dry_run=dry_run, replace_all=replace_all
+                )
+                show_ensured(suite.name, reply)
 
     ask(settings, converge)
 

@@ -111,7 +111,7 @@ def disable(
     db: Db = None,
     cwd: Cwd = None,
 ) -> None:
-    """Keep a case, but leave it out of runs."""
+    """Leave a case out of runs. `evalgate run` still runs the repository's own."""
     settings = load_settings(cwd, url=url, db=db)
     reply = _on_case(settings, "update_case", suite, case, {"enabled": False})
     answer(reply, as_json, f"{one_line(case)}: disabled")

@@ -12,7 +12,6 @@ from evalgate.cli.workspace import load_workspace
 from evalgate.client.backend import Backend
 from evalgate.client.targets import ensure_target
 from evalgate.definitions.deployable import deployable_targets
-from evalgate.pipeline.pins import remember_ensured
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
@@ -67,9 +66,6 @@ def _ensure(kind: TargetType, settings: Settings, dry_run: bool, as_json: bool) 
         for target in targets:
             reply = await ensure_target(backend, target, dry_run=dry_run)
             ensured.append({"type": target.type, "name": target.name, **reply})
-            label = f"{target.type}:{target.name}"
-            if not dry_run:
-                remember_ensured(settings, {label: reply["contentHash"]})
             if not as_json:
                 _show(f"{target.type} {target.name}", reply)
 

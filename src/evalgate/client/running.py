@@ -1,14 +1,11 @@
 """Begins a suite's run on a backend: once, and on the definition that was meant."""
 
 import asyncio
-import functools
 import os
 import random
 from collections.abc import Awaitable, Callable
 
 from evalgate.client.backend import Backend
-from evalgate.client.ensure import ensure_suite
-from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid
 
@@ -48,18 +45,3 @@ async def send_for_own_suite(
         await asyncio.sleep(random.uniform(0, 0.05 * races))
         ensured = await ensure_again()
         races += 1
-
-
-async def run_named_suite(backend: Backend, suite: Suite, options: JsonObject) -> JsonObject:
-    """Runs this definition and no other, even while another branch ensures the same name."""
-    request = dict(options)
-    if suite.timeout != DEFAULT_TIMEOUT:
-        request["timeout"] = suite.timeout
-    if suite.concurrency:
-        request["concurrency"] = suite.concurrency
-    if suite.virtual or options.get("virtual"):
-        return await start(backend, "run_eval", request | {"definition": suite.stored_form()[0]})
-    ensure = functools.partial(ensure_suite, backend, suite)
-    return await send_for_own_suite(
-        lambda saved: start(backend, "run_eval", request | saved), await ensure(), ensure
-    )

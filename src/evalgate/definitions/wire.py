@@ -1,12 +1,17 @@
 """A suite, read back from its wire definition."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from evalgate.definitions.suite import Suite, define_eval, forget_definition, suite_case
+from evalgate.definitions.case import Case
+from evalgate.definitions.suite import Suite, SuiteCase, define_eval, forget_definition, suite_case
+from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
+from evalgate.schema.secrets import MARKER
+from evalgate.schema.text import shorten
 
 _ARGUMENTS = {
     "name": "name",
@@ -34,9 +39,52 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
     return dataclasses.replace(suite, graders=graders, source=None)
 
 
-def saved_suite(definition: Mapping[str, Any]) -> Suite:
-    """A case that was added by API may have no grader. It runs, and never passes."""
+def saved_suite(definition: Mapping[str, Any], authored: Collection[str] = ()) -> Suite:
+    """Read a saved suite. `authored` names the cases that were written by id.
+
+    Such a case may have no grader: it runs, and never passes.
+    """
     cases = definition["cases"]
     shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN]})
-    entries = tuple(suite_case(case, (), allow_ungraded=True) for case in cases)
-    return dataclasses.replace(shell, entries=entries)
+    entries = (stored_case(c) if c["name"] in authored else _read_case(c, ()) for c in cases)
+    return dataclasses.replace(shell, entries=tuple(entries))
+
+
+def stored_case(wire: JsonObject, shared: tuple[Grader, ...] = ()) -> SuiteCase:
+    """Read a case that was written by id. If it cannot run, its `problem` says why."""
+    entry = _read_case(wire, shared)
+    if not entry.problem and holds_masked_secret(wire):
+        return unrunnable(entry, "it holds a masked secret, which is not the original value")
+    return entry
+
+
+def holds_masked_secret(wire: JsonObject) -> bool:
+    return MARKER in canonical(wire | {"name": None, "tags": None})
+
+
+def unrunnable(entry: SuiteCase, cause: str) -> SuiteCase:
+    cause = cause.removeprefix(f"case {shorten(entry.case.name)!r}: ").rstrip(".")
+    stop = "" if cause.endswith("?") else "."
+    problem = (
+        f"this case comes from the store, and cannot run: {cause}{stop} "
+        "Change it with `evalgate suites edit-case`, `disable` or `delete-case`."
+    )
+    return dataclasses.replace(entry, problem=problem)
+
+
+def queued_form(entry: SuiteCase) -> JsonObject:
+    """The case as a batch keeps it, which `saved_suite` reads back with its problem."""
+    return entry.wire | {"problem": entry.problem} if entry.problem else entry.wire
+
+
+def _read_case(wire: JsonObject, shared: tuple[Grader, ...]) -> SuiteCase:
+    content = {key: value for key, value in wire.items() if key != "problem"}
+    try:
+        entry = suite_case(content, shared, allow_ungraded=True)
+    except DefinitionError as error:
+        case = Case(wire["name"], tags=wire.get("tags") or ())
+        case.source = None
+        if shared:
+            content["expect"] = [*(grader.wire for grader in shared), *content["expect"]]
+        entry = unrunnable(SuiteCase(case, (), content, content_hash(content)), str(error))
+    return dataclasses.replace(entry, problem=str(wire["problem"])) if "problem" in wire else entry

@@ -1,42 +1,50 @@
-"""The saved, enabled cases of a suite: the repository's, with what was changed elsewhere."""
+"""The cases that were added to a suite in the store, as the checkout runs them."""
 
 import dataclasses
 
-from evalgate.definitions.suite import Suite, SuiteCase, suite_case
+from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.wire import stored_case
 from evalgate.graders.custom import check
-from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject, canonical
-from evalgate.schema.secrets import MARKER, mask
+from evalgate.schema.secrets import mask, mask_json
 
 
-def saved_entries(suite: Suite, drift: JsonObject) -> list[SuiteCase]:
-    """Unchanged cases stay the repository's own objects, which hold its checks and secrets."""
-    changed = {item["name"] for item in drift["drift"]}
-    elsewhere = {case["name"]: case for case in drift["cases"]}
+def added_entries(suite: Suite, wires: list[JsonObject]) -> list[SuiteCase]:
+    """Read the added cases. Their graders are the checkout's objects, where it has them."""
+    if not wires:
+        return []
+    own = {mask(entry.case.name) for entry in suite.entries}
+    count, shared = len(suite.graders), canonical(mask_json([g.wire for g in suite.graders]))
+    checks = _named_checks(suite)
     entries = []
+    for wire in (wire for wire in wires if wire["name"] not in own):
+        if canonical(wire["expect"][:count]) == shared:
+            entry = stored_case(wire | {"expect": wire["expect"][count:]}, suite.graders)
+        else:
+            entry = stored_case(wire)
+        entries.append(_bound(entry, suite, checks))
+    return entries
+
+
+def _named_checks(suite: Suite) -> dict[str | None, check]:
+    """The checks of the suite's cases whose name stands for one function."""
+    found: dict[str | None, dict[int, check]] = {}
     for entry in suite.entries:
-        name = mask(entry.case.name)
-        if name in elsewhere:
-            entries.append(_from_elsewhere(elsewhere.pop(name), entry, suite))
-        elif name not in changed:
-            entries.append(entry)
-    return entries + [_from_elsewhere(case, None, suite) for case in elsewhere.values()]
+        for grader in entry.graders:
+            if isinstance(grader, check) and grader.fn is not None:
+                found.setdefault(grader.name, {})[id(grader.fn)] = grader
+    return {name: next(iter(each.values())) for name, each in found.items() if len(each) == 1}
 
 
-def _from_elsewhere(wire: JsonObject, original: SuiteCase | None, suite: Suite) -> SuiteCase:
-    if MARKER in canonical(wire):
-        raise ConfigError(
-            f"the saved case {wire['name']!r} holds a masked secret, which cannot be run as if it "
-            "were the original. Edit or disable it with `evalgate suites`."
-        )
-    entry = suite_case(wire, (), allow_ungraded=True)
+def _bound(entry: SuiteCase, suite: Suite, checks: dict[str | None, check]) -> SuiteCase:
     # In order, since every lambda has the same name.
-    known = [g for g in (original.graders if original else suite.graders) if isinstance(g, check)]
+    shared = [grader for grader in suite.graders if isinstance(grader, check)]
     graders = []
     for grader in entry.graders:
-        twin = next((k for k in known if isinstance(grader, check) and k.name == grader.name), None)
-        if isinstance(grader, check) and twin is not None and twin.fn is not None:
-            known = [k for k in known if k is not twin]
-            grader = grader.bound(twin.fn)
+        if isinstance(grader, check) and grader.fn is None:
+            twin = next((k for k in shared if k.name == grader.name), checks.get(grader.name))
+            shared = [k for k in shared if k is not twin]
+            if twin is not None and twin.fn is not None:
+                grader = grader.bound(twin.fn)
         graders.append(grader)
-    return dataclasses.replace(entry, graders=tuple(graders))
+    return dataclasses.replace(entry, graders=tuple(graders), added=True)

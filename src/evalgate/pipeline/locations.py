@@ -32,5 +32,7 @@ def blank_results(
             file, line = found.file, dict_case_lines().get(case.name, start)
         else:
             file, line = relative(case.source.file), case.source.line or 1
-        results.append(CaseResult(case.name, entry.fingerprint, case.tags, file, line))
+        results.append(
+            CaseResult(case.name, entry.fingerprint, case.tags, file, line, added=entry.added)
+        )
     return results

@@ -1,35 +1,43 @@
 """Turns suites into jobs: ensures each, reads its drift, and binds what it names."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.discovery import Workspace
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
 from evalgate.gate.verdict import Policy
 from evalgate.llm.gateway import Models
+from evalgate.pipeline.checkout import Sources, Supplied
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.drift import saved_entries
+from evalgate.pipeline.drift import added_entries
 from evalgate.pipeline.job import Job, archive_notice
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.models import model_options
-from evalgate.pipeline.pins import ensured_here
 from evalgate.pipeline.remote import RemoteJob
 from evalgate.pipeline.settings import Settings
-from evalgate.runner.plan import Plan, plan_suite, repeats_for
-from evalgate.schema.errors import ConfigError
+from evalgate.runner.plan import Plan, min_passes_for, plan_suite, repeats_for
+from evalgate.runner.stored import plan_with_stored
+from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
-from evalgate.targets.agent import Agent
+from evalgate.schema.secrets import mask, mask_json
 from evalgate.targets.base import TargetName
-from evalgate.targets.declared import DeclaredFlow
+from evalgate.targets.defined import DefinedTarget
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering
+
+_AS_WRITTEN = (
+    "the repository's cases ran as they are written: disabling, editing or deleting one in the "
+    "store affects only runs by id"
+)
 
 
 @dataclass
@@ -51,76 +59,124 @@ class Planner:
     backend: Callable[[], Backend]
     metering: "Metering | None" = None
     details: Details | None = None
+    # Where to look for a name that no loaded module defines.
+    workspace: Workspace | None = None
+    # Whether the backend runs a named target whenever that needs none of the checkout's code.
+    prefers_backend: bool = False
 
     def as_written(self, suite: Suite) -> Converged:
         result = SuiteResult(suite.name, suite.target.type, [], min_score=suite.min_score)
         return Converged(suite, suite.entries, result)
 
-    async def converge(self, suite: Suite) -> Converged:
+    async def converge(self, suite: Suite, catalog: Catalog | None = None) -> Converged:
+        """Ensure the suite. Its run covers the checkout's cases, and those added in the store."""
         converged = self.as_written(suite)
         if suite.virtual or self.settings.virtual:
             return converged
         result = converged.result
-        reply = await ensure_suite(self.backend(), suite)
+        reply = await ensure_suite(self.backend(), suite, catalog, detail=True)
         result.ensure, result.suite_id = reply["result"], reply["suiteId"]
         result.warnings += archive_notice(suite.name, reply)
+        result.drift = reply.get("drift", [])
         converged.content_hash = reply["contentHash"]
-        if reply.get("drifted"):
-            drift = await self.backend().call("get_drift", {"id": result.suite_id})
-            # With another hash it is another branch's, and this one will converge over it.
-            if drift["contentHash"] == converged.content_hash:
-                result.drift = drift["drift"]
-                converged.entries = saved_entries(suite, drift)
+        converged.entries = (*suite.entries, *added_entries(suite, reply.get("addedCases", [])))
         return converged
 
     async def job(self, converged: Converged, wanted: CaseFilter, catalog: Catalog) -> Job:
-        suite = converged.suite
-        converged.result.repeats = repeats_for(suite, self.settings.repeats)
-        converged.result.min_passes = suite.min_passes
-        shared = (suite, converged.result, self.policy, converged.content_hash)
-        if self.settings.url and isinstance(suite.target, TargetName):
-            if flags := self.settings.metering_flags:
-                raise ConfigError(
-                    f"{flags} cannot take effect on a target that the server runs. "
-                    "Give the target as an object, so that it runs here."
-                )
-            converged.result.warnings += await self._unsaved_edits(suite.target, catalog)
-            return RemoteJob(*shared, self.backend(), self._remote_options(converged, wanted))
+        suite, result = converged.suite, converged.result
+        result.repeats = repeats_for(suite, self.settings.repeats)
+        result.min_passes = min_passes_for(suite.min_passes, suite.repeats, result.repeats)
         entries = wanted.apply(converged.entries)
-        catalog = dataclasses.replace(catalog, missed=[])
+        drifted = {item["name"] for item in result.drift}
+        if drifted and any(not e.added and mask(e.case.name) in drifted for e in entries):
+            result.warnings.append(_AS_WRITTEN)
+        if not isinstance(suite.target, TargetName):
+            return await self._local_job(converged, entries, catalog)
+        if self.settings.url and self.settings.deployed:
+            return self._remote_job(converged, entries, ())
+        if self.settings.url or self.prefers_backend:
+            return await self._named_job(converged, suite.target, entries, catalog)
+        return await self._local_job(converged, entries, catalog)
+
+    async def _named_job(
+        self, converged: Converged, name: TargetName, entries: Sequence[SuiteCase], catalog: Catalog
+    ) -> Job:
+        """Run the checkout's version: here if it can be, else by sending it to the server."""
+        suite = converged.suite
+        supplied = Supplied(catalog, await self._saved_targets(), self._sources)
+        has_target = supplied.add_target(name)
+        own_code = supplied.add_cases(entries)
+        catalog = supplied.catalog.with_saved(supplied.saved)
+        if has_target and self._needs_this_process(suite):
+            return await self._local_job(converged, entries, catalog)
+        if own_code:
+            try:
+                return await self._local_job(converged, entries, catalog)
+            except ConfigError as error:
+                if isinstance(error, DefinitionError) or not self.settings.url:
+                    raise
+                raise ConfigError(
+                    f"{own_code} is this checkout's code, so the suite runs here, where: "
+                    f"{error} To grade the server's copies instead, pass --deployed."
+                ) from None
+        wanted_here = supplied.code or (has_target and not self.prefers_backend)
+        if wanted_here and self._can_run_here(suite, entries, catalog):
+            return await self._local_job(converged, entries, catalog)
+        return self._remote_job(converged, entries, supplied.definitions.values())
+
+    def _needs_this_process(self, suite: Suite) -> bool:
+        return bool(self.settings.metering_flags or suite.around_suite or suite.around_case)
+
+    def _can_run_here(self, suite: Suite, entries: Sequence[SuiteCase], catalog: Catalog) -> bool:
+        """False if a provider key, a tool or a flow is missing, which the server may have."""
         try:
-            plan = self._plan(suite, entries, catalog)
+            self._plan(suite, [entry for entry in entries if not entry.problem], catalog)
+        except ConfigError as error:
+            return isinstance(error, DefinitionError)
+        return True
+
+    async def _local_job(
+        self, converged: Converged, entries: Sequence[SuiteCase], catalog: Catalog
+    ) -> LocalJob:
+        suite, added = converged.suite, {entry.case.name for entry in entries if entry.added}
+
+        def plan_with(catalog: Catalog) -> Plan:
+            return plan_with_stored(lambda some: self._plan(suite, some, catalog), entries, added)
+
+        missed: list[TargetName] = []
+        try:
+            plan = plan_with(dataclasses.replace(catalog, missed=missed))
         except ConfigError:
-            if not catalog.missed:
+            if not missed:
                 raise
-        if catalog.missed:
-            saved = await self.backend().call("list_targets", {}, trusted=True)
-            plan = self._plan(suite, entries, catalog.with_saved(saved["targets"]))
+        if missed:
+            plan = plan_with(await self._with_saved(catalog, suite, entries))
         converged.result.warnings += plan.warnings
         plan = dataclasses.replace(plan, metering=self.metering)
         backend = self.backend() if converged.content_hash else None
+        shared = (suite, converged.result, self.policy, converged.content_hash)
         return LocalJob(*shared, plan, backend, self.details)
 
-    async def _unsaved_edits(self, name: TargetName, catalog: Catalog) -> list[str]:
-        """The server runs what it saved or loaded, which may not be what this checkout defines."""
-        here = catalog.find_target(name)
-        if here is None:
-            return []
-        if not isinstance(here, Agent | DeclaredFlow):
-            return [
-                f"the server runs its own copy of the flow {name.name!r}, not the code in this "
-                "checkout. To test this code, give the target as an object."
-            ]
-        will_run = ensured_here(self.settings).get(f"{name.type}:{name.name}")
-        if will_run is None:
-            saved = (await self.backend().call("list_targets", {}))["targets"]
-            hashes = {(target["type"], target["name"]): target["contentHash"] for target in saved}
-            will_run = hashes.get((name.type, name.name))
-        notice = (
-            f"the server runs the saved {name.type} {name.name!r}, which differs from the one "
-            f"defined here. Run `evalgate {name.type}s ensure` first."
-        )
-        return [] if will_run in (None, here.stored_form()[1]) else [notice]
+    async def _with_saved(
+        self, catalog: Catalog, suite: Suite, entries: Sequence[SuiteCase]
+    ) -> Catalog:
+        """Add the saved flows and agents, behind any version of them that the checkout has."""
+        saved = await self._saved_targets()
+        if any(target["definition"] for target in saved):
+            supplied, target = Supplied(catalog, saved, self._sources), suite.target
+            held = None if isinstance(target, TargetName) else target
+            supplied.add_target(TargetName(target.type, target.name), held)
+            supplied.add_cases(entries)
+            catalog = supplied.catalog
+        return catalog.with_saved(saved)
+
+    async def _saved_targets(self) -> list[JsonObject]:
+        reply = await self.backend().call("list_targets", {}, trusted=True)
+        return list(reply["targets"])
+
+    @functools.cached_property
+    def _sources(self) -> Sources | None:
+        return Sources(self.settings, self.workspace) if self.workspace else None
 
     def _plan(self, suite: Suite, entries: Sequence[SuiteCase], catalog: Catalog) -> Plan:
         return plan_suite(
@@ -140,26 +196,40 @@ class Planner:
             return self.settings.timeout
         return suite.timeout
 
-    def _remote_options(self, converged: Converged, wanted: CaseFilter) -> JsonObject:
-        suite, settings = converged.suite, self.settings
-        if suite.around_suite or suite.around_case:
+    def _remote_job(
+        self, converged: Converged, entries: Sequence[SuiteCase], targets: Iterable[DefinedTarget]
+    ) -> RemoteJob:
+        suite, result, settings = converged.suite, converged.result, self.settings
+        remedy = (
+            "Define the target in this checkout, and leave out --deployed, so that it runs here."
+        )
+        if flags := settings.metering_flags:
             raise ConfigError(
-                "its fixtures cannot wrap a target that the server runs. "
-                "Give the target as an object, so that it runs here."
+                f"{flags} cannot take effect on a target that the server runs. {remedy}"
             )
-        selection = {
-            "keyword": wanted.keyword,
-            "tags": wanted.tags,
-            "excludeTags": wanted.exclude_tags,
-        }
+        if suite.around_suite or suite.around_case:
+            raise ConfigError(f"its fixtures cannot wrap a target that the server runs. {remedy}")
+        is_filtered = len(entries) < len(converged.entries)
         options = {
-            "selection": {key: value for key, value in selection.items() if value},
-            "targetVersions": ensured_here(settings),
+            "selection": is_filtered and {"names": [mask(entry.case.name) for entry in entries]},
+            "targets": [{"type": t.type, "definition": t.stored_form()[0]} for t in targets],
+            "strict": self.policy.strict,
+            "requireVerdicts": self.policy.require_verdicts,
             "modelOverride": settings.model,
             "repeats": settings.repeats,
             "judgeModel": settings.judge_model,
             "timeout": self._timeout(suite),
             "concurrency": min(settings.concurrency, suite.concurrency or settings.concurrency),
-            "file": converged.result.file,
+            "file": result.file,
         }
-        return {key: value for key, value in options.items() if value}
+        request: JsonObject = {key: value for key, value in options.items() if value}
+        definition = suite.stored_form()[0]
+        if converged.content_hash is None:
+            request["definition"] = definition
+        else:
+            added = mask_json([entry.wire for entry in entries if entry.added])
+            checkout = {"definition": definition, "addedCases": added, "drift": result.drift}
+            request |= {"suiteId": result.suite_id, "checkout": checkout}
+        return RemoteJob(
+            suite, result, self.policy, converged.content_hash, self.backend(), request
+        )

@@ -16,7 +16,8 @@ from evalgate.schema.secrets import mask
 @dataclass
 class RemoteJob(Job):
     backend: Backend
-    options: JsonObject
+    # It holds the checkout's cases and settings, so no later ensure changes what is run.
+    request: JsonObject
     _override_used: bool = False
 
     @property
@@ -25,7 +26,7 @@ class RemoteJob(Job):
 
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
         result = self.result
-        reply = await self._start()
+        reply = await start(self.backend, "run_eval", self.request | {"detail": True})
         result.run_id = reply["runId"]
         record = await wait_for_suite_run(self.backend, reply, observer.cases_finished_elsewhere)
         written_at = {mask(case.name): case for case in result.cases}
@@ -33,19 +34,7 @@ class RemoteJob(Job):
         for case in graded.cases:
             if here := written_at.get(case.name):
                 case.file, case.line = here.file, here.line
-        result.cases, result.min_score = graded.cases, graded.min_score
-        result.drift = graded.drift
+        result.cases = graded.cases
         result.warnings += graded.warnings
         self._override_used = bool(record.get("modelOverrideUsed"))
         raise_problem(record)
-
-    async def _start(self) -> JsonObject:
-        request = self.options | {"detail": True}
-        request |= {"strict": self.policy.strict, "requireVerdicts": self.policy.require_verdicts}
-
-        async def send(which: JsonObject) -> JsonObject:
-            return await start(self.backend, "run_eval", request | which)
-
-        if self.content_hash is None:
-            return await send({"definition": self.suite.stored_form()[0]})
-        return await self.on_own_suite(self.backend, send)

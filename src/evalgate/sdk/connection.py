@@ -14,11 +14,14 @@ from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.secrets import learn_secrets
 from evalgate.sdk.reply import Reply, as_reply
+from evalgate.targets.base import Target
 
 
 class Connection:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
+        # The flows and agents that this client has ensured, by type and name.
+        self.ensured: dict[tuple[str, str], Target] = {}
         self._backend = backend
         self._loop = asyncio.new_event_loop()
         closing: Future[None] = Future()

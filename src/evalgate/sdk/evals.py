@@ -1,11 +1,13 @@
 """`client.evals`."""
 
+import sys
 from collections.abc import Mapping
+from types import FunctionType, ModuleType
 from typing import Any, Literal
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
-from evalgate.client.running import run_named_suite, start
+from evalgate.client.running import start
 from evalgate.client.waiting import finished
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
@@ -16,7 +18,8 @@ from evalgate.schema.secrets import mask_json
 from evalgate.sdk.connection import Connection, given
 from evalgate.sdk.reply import Reply
 from evalgate.sdk.suites import Suites
-from evalgate.targets.base import TargetName
+from evalgate.targets.base import Target
+from evalgate.targets.tools import tool_of
 
 
 class Evals:
@@ -25,12 +28,19 @@ class Evals:
         self._connection = connection
         self.suites = Suites(connection)
 
-    def ensure(self, suite: Suite | Mapping[str, Any], *, dry_run: bool = False) -> Reply:
-        """Makes the saved suite match, and runs nothing."""
+    def ensure(
+        self, suite: Suite | Mapping[str, Any], *, dry_run: bool = False, replace_all: bool = False
+    ) -> Reply:
+        """Make the saved suite match. The cases added to it stay, unless `replace_all`."""
         read = _as_suite(suite)
         if read.virtual:
             raise ConfigError(f"the suite {read.name!r} is virtual, so it is never saved")
-        return self._connection.run(lambda backend: ensure_suite(backend, read, dry_run=dry_run))
+        catalog = self._catalog_for(read)
+        return self._connection.run(
+            lambda backend: ensure_suite(
+                backend, read, catalog, dry_run=dry_run, replace_all=replace_all
+            )
+        )
 
     def pull(self, name: str) -> Reply:
         """The saved suite's definition, with its hash."""
@@ -62,15 +72,13 @@ class Evals:
             if read is None:
                 request = given(suite_id=suite or suite_id) | options
                 return await finished(backend, await start(backend, "run_eval", request))
-            if isinstance(read.target, TargetName):
-                return await finished(backend, await run_named_suite(backend, read, options))
-            from evalgate.pipeline.programmatic import run_suite_here
+            from evalgate.pipeline.programmatic import run_for_program
 
             settings = self._connection.settings
-            return await run_suite_here(
+            return await run_for_program(
                 backend,
                 settings,
-                self._catalog,
+                self._catalog_for(read),
                 read,
                 strict=strict,
                 virtual=virtual,
@@ -90,6 +98,26 @@ class Evals:
     def decompose_criteria(self, criteria: str) -> Reply:
         """Splits a judge's criteria into single checks."""
         return self._connection.call("decompose_criteria", mask_json(given(criteria=criteria)))
+
+    def _catalog_for(self, suite: Suite) -> Catalog:
+        """This program's versions: those that it ensured, the suite's module's, and the apps'."""
+        ensured = dict(self._connection.ensured)
+        own = ModuleType("program")
+        own.__file__ = suite.source.file if suite.source else None
+        members = [
+            value
+            for value in _members_of(own.__file__)
+            if (type(value) is FunctionType and tool_of(value))
+            or (issubclass(type(value), Target) and (value.type, value.name) not in ensured)
+        ]
+        vars(own).update({str(n): each for n, each in enumerate([*ensured.values(), *members])})
+        return Catalog([*self._catalog.modules, own], near=own)
+
+
+def _members_of(file: str | None) -> list[Any]:
+    # Read from the dict, since a lazy module would load itself when asked for an attribute.
+    spaces = (vars(m) for m in list(sys.modules.values()) if type(m) is ModuleType)
+    return [v for space in spaces if file and space.get("__file__") == file for v in space.values()]
 
 
 def _as_suite(suite: Any) -> Suite:

@@ -31,7 +31,12 @@ class Targets:
                 await ensure_target(backend, agent, dry_run=dry_run)
             return await ensure_target(backend, target, dry_run=dry_run)
 
-        return self._connection.run(converge)
+        reply = self._connection.run(converge)
+        if not dry_run:
+            self._connection.ensured |= {
+                (t.type, t.name): t for t in (*held_agents(target), target)
+            }
+        return reply
 
     def pull(self, name: str) -> Reply:
         """The saved definition, with its hash."""

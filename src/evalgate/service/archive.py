@@ -3,6 +3,7 @@
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.text import quote
+from evalgate.service.admission import check_runnable
 from evalgate.service.cases import append
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, draft_of
@@ -41,6 +42,7 @@ def restore_cases(service: Service, caller: Caller, request: JsonObject) -> Json
                 raise NotFound(f"the suite {quote(suite.name)} has no archived case {quote(name)}")
         drafts, shared = {name: draft_of(newest[name]) for name in names}, suite_graders(suite)
         check_gradable(list(drafts.values()), shared, "names")
+        check_runnable(service, connection, suite, list(drafts.values()), "names")
         cases.unarchive(connection, [newest[name] for name in names])
         authored = edits_of(connection, suite).authored
         cases.archive(connection, [case for case in authored if case.name in drafts])

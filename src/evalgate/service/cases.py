@@ -10,6 +10,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_CASES
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.text import quote
+from evalgate.service.admission import check_runnable
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, draft_of, edited, read_cases
 from evalgate.service.saved import case_reply, definitions_lock, find_suite, invalid, suite_graders
@@ -43,6 +44,7 @@ def add_cases(service: Service, caller: Caller, request: JsonObject) -> JsonObje
         suite = find_suite(connection, caller.account, request["id"])
         shared = suite_graders(suite)
         check_gradable(drafts, shared, "cases[{index}].expected")
+        check_runnable(service, connection, suite, drafts, "cases[{index}]")
         added = append(connection, suite.id, drafts)
     return {"cases": [case_reply(case, shared) for case in added]}
 
@@ -52,7 +54,11 @@ def update_case(service: Service, caller: Caller, request: JsonObject) -> JsonOb
         suite = find_suite(connection, caller.account, request["id"])
         case = _find_case(connection, suite, request["caseId"])
         draft, shared = edited(draft_of(case), request), suite_graders(suite)
-        check_gradable([draft], shared, "expected")
+        # A case that cannot run can still be disabled, or given a note.
+        is_changed = (draft.definition, draft.inherits) != (case.definition, case.inherits)
+        if is_changed or (draft.enabled and not case.enabled):
+            check_gradable([draft], shared, "expected")
+            check_runnable(service, connection, suite, [draft], "")
         name = draft.definition["name"]
         if name != case.name and cases.case_named(connection, suite.id, name):
             raise _name_taken(name, "name")

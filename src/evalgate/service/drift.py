@@ -14,12 +14,14 @@ class Edits(NamedTuple):
     changes: list[JsonObject]
     # The cases whose content did not come from the repo, enabled or not.
     authored: list[Row[Any]]
+    # Those of them that stand in the place of no repo case.
+    added: list[Row[Any]]
 
 
 def get_drift(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     with service.store.read() as connection:
         suite = find_suite(connection, caller.account, request["id"])
-        changes, authored = edits_of(connection, suite)
+        changes, authored, _ = edits_of(connection, suite)
     shared = suite_graders(suite)
     return {
         "contentHash": suite.content_hash,
@@ -30,19 +32,21 @@ def get_drift(service: Service, caller: Caller, request: JsonObject) -> JsonObje
 
 def edits_of(connection: Connection, suite: Row[Any]) -> Edits:
     if not suite.cases_touched:
-        return Edits([], [])
+        return Edits([], [], [])
     touched = list(cases.touched_cases(connection, suite.id))
     if suite.ensured_graders is None:
         # It is in no repo, so there is nothing to drift from.
-        return Edits([], touched)
+        return Edits([], touched, touched)
     displaced = cases.displaced_hashes(connection, suite.id)
-    edits = Edits([], [])
+    edits = Edits([], [], [])
     for case in touched:
         ensured_hash = displaced.pop(case.name, None)
         # Under the graders that were ensured: an edit of the suite's is not an edit of the case.
         differs = ensured_hash != content_hash(full_case(case, suite.ensured_graders))
         if differs:
             edits.authored.append(case)
+        if ensured_hash is None:
+            edits.added.append(case)
         if not case.enabled:
             edits.changes.append({"name": case.name, "change": "disabled"})
         elif differs:

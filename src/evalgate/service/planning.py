@@ -3,16 +3,18 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.wire import holds_masked_secret
 from evalgate.runner.plan import Plan, plan_suite, repeats_for
+from evalgate.runner.stored import plan_with_stored
 from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
-from evalgate.schema.jsonvalue import JsonObject, canonical
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.records import result_record
 from evalgate.schema.refusals import Invalid
-from evalgate.schema.secrets import MARKER, mask, mask_json
+from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
 from evalgate.service.run_records import find_run
@@ -29,9 +31,11 @@ def plan_request(
     suite: Suite,
     entries: Sequence[SuiteCase],
     targets: list[JsonObject],
+    stored: Collection[str] = (),
 ) -> Plan:
+    """Plan a run. `stored` names the cases that are errored by themselves if they cannot run."""
     for entry in entries:
-        if MARKER in canonical(entry.wire | {"name": None, "tags": None}):
+        if not entry.problem and holds_masked_secret(entry.wire):
             raise Invalid(
                 f"the case {quote(entry.case.name)} holds a masked secret, which cannot be run "
                 "as if it were the original. Keep secrets out of cases.",
@@ -42,10 +46,11 @@ def plan_request(
         model=request.get("modelOverride") or service.options.model,
         judge_model=request.get("judgeModel") or service.options.judge_model,
     )
-    try:
+
+    def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
         return plan_suite(
             suite,
-            entries,
+            chosen,
             service.catalog.for_requests().with_saved(targets),
             service.models,
             options,
@@ -53,6 +58,9 @@ def plan_request(
             concurrency=min(request.get("concurrency") or service.concurrency, service.concurrency),
             repeats=repeats_for(suite, request.get("repeats")),
         )
+
+    try:
+        return plan_with_stored(make_plan, entries, stored)
     except (DefinitionError, Unavailable):
         raise
     except EvalgateError as error:
@@ -66,6 +74,7 @@ def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> l
             "name": mask(entry.case.name),
             "fingerprint": entry.fingerprint,
             "tags": mask_json(list(entry.case.tags)),
+            **({"added": True} if entry.added else {}),
         }
         for entry in entries
     ]

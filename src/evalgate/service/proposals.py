@@ -8,6 +8,7 @@ from evalgate.definitions.fields import inside
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.text import quote
+from evalgate.service.admission import check_runnable
 from evalgate.service.cases import append, free_name
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, edited
@@ -52,6 +53,7 @@ def accept_proposal(service: Service, caller: Caller, request: JsonObject) -> Js
         check_gradable([draft], shared, "case.expected")
         if not draft.definition["expect"] and not (draft.inherits and shared):
             raise invalid("case.graders", "a case with no grader never passes; give it one")
+        check_runnable(service, connection, suite, [draft], "case")
         [case] = append(connection, suite.id, [draft])
         status = "edited_accepted" if edits else "accepted"
         resolved = proposals.resolve(connection, proposal.id, status, _reviewer(caller), case.id)

@@ -1,25 +1,32 @@
 """Runs a saved suite or an inline definition: at once, or as a queued batch."""
 
 import asyncio
+import dataclasses
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
+from evalgate.definitions.agent import agent_from_wire
+from evalgate.definitions.fields import inside
+from evalgate.definitions.flow import flow_from_wire
 from evalgate.definitions.replay import is_replay
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import Suite, SuiteCase
-from evalgate.definitions.wire import saved_suite, suite_from_wire
-from evalgate.runner.plan import Plan
+from evalgate.definitions.wire import queued_form, saved_suite, stored_case, suite_from_wire
+from evalgate.runner.plan import Plan, min_passes_for
 from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import Aborted, DefinitionError, suggestion
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.records import attempt_record
-from evalgate.schema.refusals import Invalid
+from evalgate.schema.refusals import Forbidden, Invalid
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service import batches, quota, sync_runs
 from evalgate.service.context import Caller, Service
 from evalgate.service.planning import case_records, override_was_used, plan_notes, plan_request
 from evalgate.service.run_records import full_record, scored, with_cases
-from evalgate.service.snapshots import saved_targets, suite_snapshot
+from evalgate.service.saved import find_suite
+from evalgate.service.snapshots import Snapshot, saved_targets, suite_snapshot
 from evalgate.service.suite_runs import (
     begin,
     closing_columns,
@@ -27,6 +34,8 @@ from evalgate.service.suite_runs import (
     new_suite_run,
     require_hash,
 )
+from evalgate.store.cases import case_outlines
+from evalgate.store.targets import version_by_hash
 
 MAX_SYNC_CASES = 50
 
@@ -48,6 +57,8 @@ async def run_suite(service: Service, caller: Caller, request: JsonObject) -> Js
 async def run_eval(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     if (request.get("suiteId") is None) == (request.get("definition") is None):
         raise DefinitionError("give either suiteId or definition, and not both", path="suiteId")
+    if request.get("checkout") and request.get("suiteId") is None:
+        raise DefinitionError("a checkout is run as a saved suite: give suiteId", path="checkout")
     if not _is_stored(request):
         return await _run_virtual(service, caller, request)
     while True:
@@ -82,7 +93,7 @@ def _begin(service: Service, caller: Caller, request: JsonObject, prepared: _Pre
             return False
         begin(connection, caller, suite_run, prepared.cases, prepared.notes)
         if suite_run["mode"] == "batch":
-            cases = [entry.wire for entry in prepared.plan.entries]
+            cases = [queued_form(entry) for entry in prepared.plan.entries]
             definition = prepared.definition | {"cases": cases}
             batches.save(connection, suite_run["id"], request, definition, prepared.targets)
     return True
@@ -91,23 +102,30 @@ def _begin(service: Service, caller: Caller, request: JsonObject, prepared: _Pre
 def _prepare(service: Service, caller: Caller, request: JsonObject) -> _Prepared:
     # One transaction, so that the cases and the targets are those of one moment.
     with service.store.read() as connection:
-        targets = saved_targets(connection, caller.account, request.get("targetVersions") or {})
-        suite_id = request.get("suiteId")
-        saved = suite_snapshot(connection, caller.account, suite_id) if suite_id else None
-    if saved:
+        targets = _targets(connection, caller, request)
+        suite_id, checkout, saved = request.get("suiteId"), request.get("checkout"), None
+        if suite_id and checkout:
+            suite, saved = _from_checkout(connection, caller.account, suite_id, checkout)
+        elif suite_id:
+            saved = suite_snapshot(connection, caller.account, suite_id)
+    if saved is None:
+        suite = _inline_suite(request["definition"])
+        definition: JsonObject = {
+            "name": suite.name,
+            "target": {suite.target.type: suite.target.name},
+        }
+    else:
         definition = saved.definition
         require_hash(request, definition["name"], saved.content_hash)
         if saved.external:
             raise _runs_elsewhere()
         if not definition["cases"]:
             raise _nothing_selected("the suite has no enabled case")
-        suite = saved_suite(definition)
-    else:
-        suite = _inline_suite(request["definition"])
-        definition = {"name": suite.name, "target": {suite.target.type: suite.target.name}}
+        if not checkout:
+            suite = saved_suite(definition, saved.authored)
     entries = _select(suite, request.get("selection") or {})
     mode = _mode(request, suite, entries)
-    plan = plan_request(service, request, suite, entries, targets)
+    plan = plan_request(service, request, suite, entries, targets, saved.authored if saved else ())
     suite_run = new_suite_run(
         caller,
         request,
@@ -115,7 +133,7 @@ def _prepare(service: Service, caller: Caller, request: JsonObject) -> _Prepared
         mode=mode,
         min_score=suite.min_score,
         repeats=plan.repeats,
-        min_passes=suite.min_passes,
+        min_passes=min_passes_for(suite.min_passes, suite.repeats, plan.repeats),
         total_cases=len(entries),
         suite_id=suite_id,
         target_id=saved.target_id if saved else None,
@@ -124,6 +142,53 @@ def _prepare(service: Service, caller: Caller, request: JsonObject) -> _Prepared
     cases = case_records(entries, saved.case_ids if saved else {})
     notes = plan_notes(plan, saved.drift if saved else [])
     return _Prepared(plan, suite_run, cases, notes, definition, targets)
+
+
+def _from_checkout(
+    connection: Connection, account: str, suite_id: str, checkout: JsonObject
+) -> tuple[Suite, Snapshot]:
+    """The sender's cases and settings, in place of whatever the saved suite holds by now."""
+    saved = find_suite(connection, account, suite_id)
+    with inside("checkout"):
+        suite = _inline_suite(mask_json(checkout["definition"]))
+        names, added = {entry.case.name for entry in suite.entries}, []
+        for wire in mask_json(checkout.get("addedCases") or []):
+            if not isinstance(name := wire.get("name"), str) or name in names:
+                raise DefinitionError("each case needs a name of its own", path="addedCases")
+            names.add(name)
+            added.append(dataclasses.replace(stored_case(wire), added=True))
+    definition, digest = suite.stored_form()
+    ids = {name: case.id for name, case in case_outlines(connection, saved.id).items()}
+    drift, authored = checkout.get("drift") or [], {entry.case.name for entry in added}
+    snapshot = Snapshot(digest, False, saved.target_id, definition, ids, drift, authored)
+    return dataclasses.replace(suite, entries=(*suite.entries, *added)), snapshot
+
+
+def _targets(connection: Connection, caller: Caller, request: JsonObject) -> list[JsonObject]:
+    """The saved flows and agents, with those of the request in their place. Nothing is written."""
+    pins = request.get("targetVersions") or {}
+    listed = {(t["type"], t["name"]): t for t in saved_targets(connection, caller.account, pins)}
+    for index, given in enumerate(request.get("targets") or ()):
+        kind = given["type"]
+        with inside(f"targets[{index}].definition"):
+            read = flow_from_wire if kind == "flow" else agent_from_wire
+            definition, digest = read(given["definition"]).stored_form()
+        name = definition["name"]
+        saved = listed.get((kind, name), {"type": kind, "id": None, "name": name})
+        known = saved["id"] and version_by_hash(connection, saved["id"], digest)
+        # A new definition can spend the server's keys and call its tools, as an ensured one can.
+        if not known and not caller.has_any(["FLOWS:WRITE"]):
+            raise Forbidden(
+                f"this key lacks the scope FLOWS:WRITE, which the server needs to run a version of "
+                f"the {kind} {quote(name)} that was never ensured. Use a key that has it, or give "
+                "the pipeline the provider keys and tools to run it there.",
+                "MISSING_SCOPE",
+            )
+        # An agent's hash leaves out part of its definition, so a known one is run as it was saved.
+        if known and not caller.has_any(["FLOWS:WRITE"]):
+            definition = known.definition
+        listed[kind, name] = saved | {"contentHash": digest, "definition": definition}
+    return list(listed.values())
 
 
 def _inline_suite(definition: JsonObject) -> Suite:

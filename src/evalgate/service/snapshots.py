@@ -21,6 +21,8 @@ class Snapshot:
     definition: JsonObject
     case_ids: dict[str, str]
     drift: list[JsonObject]
+    # The names of the cases that were written by id.
+    authored: set[str]
 
 
 def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snapshot:
@@ -28,13 +30,15 @@ def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snaps
     suite = find_suite(connection, account, suite_id)
     shared = suite_graders(suite)
     enabled = [case for case in cases.all_cases(connection, suite.id) if case.enabled]
+    edits = edits_of(connection, suite)
     return Snapshot(
         suite.content_hash,
         suite.external,
         suite.target_id,
         suite.definition | {"cases": [full_case(case, shared) for case in enabled]},
         {case.name: case.id for case in enabled},
-        edits_of(connection, suite).changes,
+        edits.changes,
+        {case.name for case in edits.authored},
     )
 
 

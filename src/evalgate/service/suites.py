@@ -9,6 +9,7 @@ from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
+from evalgate.service.admission import check_runnable
 from evalgate.service.cases import append
 from evalgate.service.context import Caller, Service
 from evalgate.service.drafts import check_gradable, draft_of, read_cases, read_graders
@@ -106,6 +107,8 @@ def create_suite(service: Service, caller: Caller, request: JsonObject) -> JsonO
             "definition": settings | {"target": {kind: target.name}},
         }
         suite_id = suites.insert_suite(connection, caller.account, values)
+        suite = find_suite(connection, caller.account, suite_id)
+        check_runnable(service, connection, suite, drafts, "cases[{index}]")
         append(connection, suite_id, drafts)
         return _detail(connection, caller.account, suite_id)
 

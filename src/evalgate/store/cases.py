@@ -1,7 +1,7 @@
 """Queries on a suite's cases, on what they displaced, and on its archive."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Integer, Row, bindparam, cast, func, select
@@ -12,6 +12,9 @@ from evalgate.store.matching import equals, json_has_text
 from evalgate.store.tables.suites import archived_cases, cases, displaced_cases, suites
 
 _BY_ID = cases.c.id == bindparam("case_id")
+# How a repo case took an added case over. A copy loses nothing, so the archive does not show it.
+COPIED, REPLACED = "copied", "replaced"
+_IS_SHOWN = archived_cases.c.taken_over.is_distinct_from(COPIED)
 
 
 class EnsuredCase(NamedTuple):
@@ -49,6 +52,8 @@ def page_of_cases(
     chosen = [table.c.suite_id == suite_id]
     if state in ("enabled", "disabled"):
         chosen.append(table.c.enabled == (state == "enabled"))
+    if state == "archived":
+        chosen.append(_IS_SHOWN)
     if search:
         chosen.append(json_has_text(table.c.definition, search))
     newest = [table.c.archived_at.desc()] if state == "archived" else []
@@ -97,9 +102,17 @@ def displaced_hashes(connection: Connection, suite_id: str) -> dict[str, str]:
 
 
 def replace_cases(
-    connection: Connection, suite_id: str, wanted: list[EnsuredCase], *, rewrite: bool
+    connection: Connection,
+    suite_id: str,
+    wanted: list[EnsuredCase],
+    *,
+    rewrite: bool,
+    keep: Collection[str] = (),
 ) -> None:
-    """Writes the rows that differ, or all to `rewrite`. A case keeps its id with its name."""
+    """Write the rows that differ, or all to `rewrite`. A case keeps its id with its name.
+
+    The cases named in `keep` stay, after the wanted ones.
+    """
     unclaimed = case_outlines(connection, suite_id)
     now = time.time()
     added: list[JsonObject] = []
@@ -114,6 +127,8 @@ def replace_cases(
             changed.append(row | {"case_id": saved.id})
         elif saved.position != position:
             moved.append({"case_id": saved.id, "position": position})
+    for position, name in enumerate(keep, len(wanted)):
+        moved.append({"case_id": unclaimed.pop(name).id, "position": position})
     for statement, rows in (
         (cases.delete().where(_BY_ID), [{"case_id": saved.id} for saved in unclaimed.values()]),
         (cases.update().where(_BY_ID), changed),
@@ -157,13 +172,16 @@ def rewrite_case(connection: Connection, case: Row[Any], draft: Draft) -> Row[An
 def delete_case(connection: Connection, case: Row[Any]) -> None:
     _displace(connection, case)
     connection.execute(cases.delete().where(cases.c.id == case.id))
+    held = taken_over(connection, case.suite_id)
+    release(connection, [each for each in held if each.name == case.name], in_repo=[case.name])
 
 
-def archive(connection: Connection, replaced: Sequence[Row[Any]]) -> None:
-    now = time.time()
+def archive(connection: Connection, replaced: Sequence[Row[Any]], how: str | None = None) -> None:
+    """Copy cases to the archive. `how` says that the repo took them over."""
+    marks = {"archived_at": time.time(), "taken_over": how}
     copied = [column.name for column in archived_cases.c if column.name in cases.c]
     rows = [
-        {key: getattr(case, key) for key in copied} | {"id": new_id("case"), "archived_at": now}
+        {key: getattr(case, key) for key in copied} | {"id": new_id("case")} | marks
         for case in replaced
     ]
     if rows:
@@ -172,9 +190,24 @@ def archive(connection: Connection, replaced: Sequence[Row[Any]]) -> None:
 
 def archived(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
     """Oldest first."""
-    query = select(archived_cases).where(archived_cases.c.suite_id == suite_id)
+    query = select(archived_cases).where(archived_cases.c.suite_id == suite_id, _IS_SHOWN)
     order = (archived_cases.c.archived_at, archived_cases.c.position)
     return connection.execute(query.order_by(*order)).all()
+
+
+def taken_over(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
+    """The added cases that wait in the archive while a repo case has their name."""
+    chosen = archived_cases.c.suite_id == suite_id, archived_cases.c.taken_over.is_not(None)
+    query = select(archived_cases).where(*chosen).order_by(archived_cases.c.position)
+    return connection.execute(query).all()
+
+
+def release(connection: Connection, held: Sequence[Row[Any]], in_repo: Collection[str]) -> None:
+    """Make taken-over cases plain archived ones, less those that the repo has a copy of."""
+    unarchive(connection, [c for c in held if c.taken_over == COPIED and c.name in in_repo])
+    if held:
+        statement = archived_cases.update().where(archived_cases.c.id == bindparam("case_id"))
+        connection.execute(statement, [{"case_id": c.id, "taken_over": None} for c in held])
 
 
 def unarchive(connection: Connection, restored: Sequence[Row[Any]]) -> None:

@@ -52,6 +52,7 @@ class ToolRef:
         self, name: str, fn: Callable[..., Any] | None = None, declared: ToolSpec | None = None
     ) -> None:
         self.name = name
+        self.fn = fn
         self._declared = declared
         self._own = None if fn is None else Implementation(name, fn)
         self._found: Implementation | None = None

@@ -40,8 +40,24 @@ class Ensure(Request):
         return self
 
 
+class Parameter(Request):
+    name: str
+    required: StrictBool
+    type: Literal["bool", "int", "float", "str", "list", "dict"] | None = None
+
+
+class Parameters(Request):
+    named: Annotated[list[Parameter], Field(max_length=10_000)]
+    takes_rest: StrictBool
+    variables: list[str] | None = None
+    agent_tools: Annotated[list[str], Field(max_length=10_000)] | None = None
+
+
 class EnsureSuite(Ensure):
     external: StrictBool | None = None
+    parameters: Parameters | None = None
+    added_cases: Literal["keep", "archive"] | None = None
+    detail: StrictBool | None = None
 
     @model_validator(mode="after")
     def _in_stored_form(self) -> Self:

@@ -1,0 +1,102 @@
+"""What a target takes as input, in a form that a store can check new cases against.
+
+It holds names only: no code, default value or prompt leaves the checkout.
+"""
+
+import inspect
+import keyword
+from collections.abc import Iterable
+
+from evalgate.definitions.agent import define_agent
+from evalgate.definitions.suite import Suite
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.secrets import mask_json
+from evalgate.targets.agent import Agent
+from evalgate.targets.base import Target, TargetName
+from evalgate.targets.binding import Binder, is_required
+from evalgate.targets.declared import DeclaredFlow
+from evalgate.targets.flow import Flow
+from evalgate.targets.function import FunctionTarget
+
+_TYPES = {each.__name__: each for each in (bool, int, float, str, list, dict)}
+
+
+def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObject | None:
+    """Describe the input of a suite's target. None if it takes anything, or is only a name."""
+    described: JsonObject
+    if isinstance(target, FunctionTarget):
+        described = _of_function(Binder(target.fn, target.name))
+    elif isinstance(target, Flow):
+        described = _of_function(Binder(target.fn, target.name, skip=1))
+        # It may read its variables from `ctx.event` instead.
+        code = getattr(inspect.unwrap(target.fn), "__code__", None)
+        described["takesRest"] |= "event" in getattr(code, "co_names", ())
+    elif isinstance(target, Agent):
+        described = _of_templates(str(path[0]) for path in target.loop.paths)
+        described["agentTools"] = list(target.loop.tools)
+    elif isinstance(target, DeclaredFlow):
+        described = _of_templates(_flow_variables(target))
+    else:
+        return None
+    # A name that the repository uses is no misspelling: a check or a fixture may read it.
+    described["variables"] = sorted({n for entry in suite.entries for n in entry.case.variables})
+    masked: JsonObject = mask_json(described)
+    return masked
+
+
+def stand_in(name: str, parameters: JsonObject) -> Target:
+    """Build a target that accepts and refuses the same input. It is never run."""
+    named = {p["name"]: p for p in parameters["named"] if _is_parameter_name(p["name"])}
+    if (tools := parameters.get("agentTools")) is not None:
+        prompt = " ".join(f"{{{{{each}}}}}" for each in named) or None
+        return define_agent(name=name, model="openai:any", system_prompt=prompt, tools=tools)
+    kinds = inspect.Parameter
+    listed = [
+        kinds(
+            each,
+            kinds.KEYWORD_ONLY,
+            default=kinds.empty if given["required"] else None,
+            annotation=_TYPES.get(given.get("type"), kinds.empty),
+        )
+        for each, given in named.items()
+    ]
+    if parameters["takesRest"]:
+        listed.append(kinds("_" + max(named, key=len, default=""), kinds.VAR_KEYWORD))
+
+    def function() -> None: ...
+
+    function.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
+    return _Elsewhere(function, name)
+
+
+class _Elsewhere(FunctionTarget):
+    def intercepts(self, tool_name: str, runtime: object) -> bool:
+        """Its tools are known only where its code is."""
+        return True
+
+
+def _of_function(binder: Binder) -> JsonObject:
+    named = []
+    for name, parameter in binder.parameters.items():
+        annotation = binder.annotations.get(name)
+        kind = next((key for key, each in _TYPES.items() if annotation is each), None)
+        named.append({"name": name, "required": is_required(parameter), "type": kind})
+    return {"named": named, "takesRest": binder.takes_rest}
+
+
+def _of_templates(names: Iterable[str]) -> JsonObject:
+    named = [{"name": name, "required": True, "type": None} for name in dict.fromkeys(names)]
+    return {"named": named, "takesRest": True}
+
+
+def _flow_variables(flow: DeclaredFlow) -> list[str]:
+    needed, produced = [], {"messages"}
+    for step in (step for step in flow.steps if step.enabled):
+        needed += [str(path[0]) for path in step.action.paths() if path[0] not in produced]
+        if step.variable:
+            produced.add(step.variable)
+    return needed
+
+
+def _is_parameter_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
