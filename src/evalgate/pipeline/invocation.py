@@ -72,7 +72,9 @@ class Invocation:
             models = open_models(self._settings, metering)
             stack.push_async_callback(models.close)
             details = Details(self._policy) if self._settings.html else None
-            planner = Planner(self._settings, self._policy, models, backend, metering, details)
+            planner = Planner(
+                self._settings, self._policy, models, backend, metering, details, workspace
+            )
             jobs = await self._plan(workspace, planner)
             if self._results.problems:
                 return
@@ -105,7 +107,7 @@ class Invocation:
         stores = not all(found.suite.virtual for found in chosen)
         converged = {}
         for found in workspace.suites if stores else chosen:
-            suite = await planner.converge(found.suite)
+            suite = await planner.converge(found.suite, workspace.catalog.seen_from(found.module))
             if found in chosen:
                 converged[found] = suite
             for warning in suite.result.warnings:

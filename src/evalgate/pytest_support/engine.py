@@ -45,6 +45,7 @@ class Engine:
                 settings.root, settings.folder, settings.apps, settings.exclude
             )
             self.workspace.importer.activate(None)
+        self._planner.workspace = self.workspace
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
