@@ -130,6 +130,15 @@ def test_one_failed_assertion_excuses_no_other():
     assert [against(asserting("a"), asserting(now)).exit_code for now in "ab"] == [0, 1]
 
 
+@pytest.mark.parametrize(("reason", "code"), [("got B (bot.py:3)", 0), ("no step (bot.py:3)", 1)])
+def test_an_assertion_that_repeats_a_known_miss_is_no_new_one(reason, code):
+    miss = Outcome(0, "code", "check", "gate", False, "got B")
+    before, after = suite("P P"), suite("P P")
+    before.cases[1].attempts = [Attempt([miss])]
+    after.cases[1].attempts = [Attempt([miss, Outcome(1, "assert", "a", "gate", False, reason)])]
+    assert against([before], [after]).exit_code == code
+
+
 def test_more_repeats_than_the_baseline_are_no_drop():
     rng = random.Random(0)
     verdicts = [

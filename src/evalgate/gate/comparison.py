@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalgate.gate.cases import CaseVerdict
-from evalgate.gate.misses import as_reported, count_misses, miss_of, misses
+from evalgate.gate.misses import as_reported, count_misses, echoes, miss_of, misses
 from evalgate.gate.policy import Policy, Rule
 from evalgate.gate.statistics import Table, exact_test, least_p_value
 from evalgate.schema.results import Attempt
@@ -124,7 +124,8 @@ def least_p_of(pairs: list[Pair]) -> float:
 def newly_missing(pair: Pair, policy: Policy) -> Attempt | None:
     """The first attempt with a miss that no attempt of the baseline had."""
     known = count_misses(pair.before.result, policy).keys()
-    return next((a for a in pair.after.result.attempts if misses(a, policy) - known), None)
+    attempts = pair.after.result.attempts
+    return next((a for a in attempts if misses(a, policy) - echoes(a, policy) - known), None)
 
 
 def may_hide_a_miss(pair: Pair, policy: Policy) -> bool:

@@ -53,6 +53,18 @@ def misses(attempt: Attempt, policy: Policy) -> set[Miss]:
     }
 
 
+def echoes(attempt: Attempt, policy: Policy) -> set[Miss]:
+    """The failed assertions that only repeat what a gating grader says of the same run."""
+    failed = [outcome for outcome in attempt.outcomes if not (outcome.passed or outcome.crashed)]
+    said = {o.reasoning for o in failed if o.kind != ASSERTION_KIND and policy.gates(o)} - {""}
+    return {
+        miss_of(outcome)
+        for outcome in failed
+        # An assertion's reason ends with its file and line, in brackets.
+        if outcome.kind == ASSERTION_KIND and outcome.reasoning.rpartition(" (")[0] in said
+    }
+
+
 def count_misses(case: CaseResult, policy: Policy) -> Counter[Miss]:
     """How many of the case's runs had each."""
     return Counter(miss for attempt in case.attempts for miss in misses(attempt, policy))

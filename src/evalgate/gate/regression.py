@@ -101,7 +101,7 @@ def _tests(
         before, now = (count_misses(case.result, policy) for case in pair)
         parts = (
             whole._replace(missed_before=before[miss], missed_now=now[miss] + extra)
-            for miss in before | now
+            for miss in before
         )
         for table in dict.fromkeys([whole, *parts]):
             yield [(pair, table)]
