@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection
 
 from evalgate.gate.verdict import SuiteVerdict
+from evalgate.runner.plan import min_passes_for
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
@@ -31,6 +32,8 @@ def new_suite_run(
     """`columns` give its mode, its number of cases, and what identifies its saved suite."""
     target_type = "flow" if definition["target"].get("flow") else "agent"
     key, now = request.get("idempotencyKey"), time.time()
+    written_repeats = definition.get("repeats", 1)
+    repeats = request.get("repeats") or written_repeats
     return {
         "id": new_id("eval"),
         "account": caller.account,
