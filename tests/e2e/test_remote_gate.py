@@ -134,7 +134,7 @@ def test_the_server_runs_the_checkouts_cases_whatever_was_saved(project, server)
         missed = {name: status for name, status in done.statuses.items() if status != "passed"}
         assert missed == {"bad": "failed", "typo": "errored"}
         assert "comes from the store" in done.cases["typo"]["error"]
-        assert project.gate("--case", "more3", stored=True).statuses == {"more3": "passed"}
+        assert project.gate("-k", "more3", stored=True).statuses == {"more3": "passed"}
 
         # 79 of 80 would reach min_score, and the checkout's own 59 of 60 do not.
         suites.delete_case(suite_id, suites.get(suite_id).cases[-1].id)

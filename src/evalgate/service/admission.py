@@ -43,7 +43,8 @@ def check_runnable(
         target = stand_in(wanted.name, _TAKES_ANYTHING)
     meant = set((suite.parameters or {}).get("variables") or ())
     for index, draft in enumerate(drafts):
-        if not draft.enabled:
+        # Runtype's clients may save a case first, and give it its input later.
+        if not draft.enabled or not draft.definition.get("input"):
             continue
         case = case_from_wire(draft.definition)
         try:
