@@ -55,7 +55,9 @@ def agent(prompt=PROMPT, tools=("refund",)):
 
 def saved(client, cases=(), target=None):
     agent_id = client.agents.ensure(target or agent())["agentId"]
-    made = client.evals.suites.create("s", agent_id=agent_id, graders=[no_error()], cases=cases)
+    made = client.evals.suites.create(
+        "s", agent_id=agent_id, graders=[no_error()], cases=cases, recorded_tool_mode="continue"
+    )
     return made["id"]
 
 
