@@ -67,6 +67,8 @@ def reasons(case):
 
 
 TIED = """
+import pydoc
+
 early = queue.Queue()
 daemon(serve, early)
 threads, executor = ThreadPool(1), ThreadPoolExecutor(1)
@@ -98,13 +100,19 @@ def daemon_later(): daemon(slowly, 7)
 async def task_later(): asyncio.create_task(sleepily())
 async def call_later(): asyncio.get_running_loop().call_later(0.1, refund, 7)
 async def in_executor(): asyncio.get_running_loop().run_in_executor(None, slowly, 7)
+def then(future): future.add_done_callback(lambda _: refund(7))
+def future_callback(): then(executor.submit(time.sleep, 0.1))
+async def task_callback(): then(asyncio.create_task(asyncio.sleep(0.1)))
+async def gather_callback(): then(asyncio.gather(asyncio.to_thread(time.sleep, 0.1)))
+def by_name(): daemon(lambda: (time.sleep(0.2), pydoc.locate("shop.refund")(7)))
 async def async_worker(): await async_jobs().put(7)
 async def async_worker_again(): await async_jobs().put(7)
 
 suite = suite_of(
     early_worker, lazy_worker, lazy_worker_again, unawaited_item, thread_pool, thread_pool_later,
     executor_later, timer, daemon_later, task_later, call_later, in_executor, async_worker,
-    async_worker_again, graders=refunds(7),
+    async_worker_again, future_callback, task_callback, gather_callback, by_name,
+    graders=refunds(7),
 )
 """
 
@@ -113,7 +121,7 @@ suite = suite_of(
 def test_work_that_is_handed_over_joins_its_case(project, write, concurrency):
     write(TIED)
     done = project.gate("--concurrency", concurrency)
-    assert list(done.statuses.values()) == ["passed"] * 14, done.output
+    assert list(done.statuses.values()) == ["passed"] * 18, done.output
 
 
 @pytest.mark.slow
@@ -147,6 +155,21 @@ suites = [
     done = project.gate("--concurrency", 1)
     assert list(done.statuses.values()) == ["passed"] * 5 + ["undecided"], done.output
     assert "refund was called by a child process" in reasons(done.cases["consumer"])
+
+
+def test_a_pool_whose_module_is_imported_by_the_target(project):
+    project.suite("""
+        @tool
+        def refund(order): pass
+
+        def app():
+            from multiprocessing.pool import ThreadPool
+            ThreadPool(1).apply(refund, (7,))
+            return "ok"
+
+        suite = define_eval(target=app, cases=[Case("a", expect=[called_tool("refund", times=1)])])
+    """)
+    assert project.gate().statuses == {"a": "passed"}
 
 
 SERVED = """
@@ -280,11 +303,32 @@ def poll():
         time.sleep(0.01)
     refund(7)
 def polling(): daemon(poll)
-suite = suite_of(far_timer, stuck, polling, graders=[not_called_tool("refund")], timeout=1)
+def later(fn): timer = threading.Timer(600, fn); timer.daemon = True; timer.start()
+class Cart:
+    def clear(self): refund()
+def direct(): later(refund)
+def popped(): tools = {"a": refund}; later(lambda: tools.pop("a")())
+def own_clear(): cart = Cart(); later(lambda: cart.clear())
+def imported(): later(lambda: __import__("billing").refund())
+async def far_callback():
+    asyncio.create_task(asyncio.sleep(600)).add_done_callback(lambda _: refund())
+suite = suite_of(
+    far_timer, stuck, polling, direct, popped, own_clear, imported, far_callback,
+    graders=[not_called_tool("refund")], timeout=1, concurrency=8,
+)
 """)
     done = project.gate()
-    assert list(done.statuses.values()) == ["undecided"] * 3, done.output
-    assert "a timer that can call refund" in reasons(done.cases["far_timer"])
+    assert list(done.statuses.values()) == ["undecided"] * 8, done.output
+    assert "a timer running refund (shop.py:" in reasons(done.cases["direct"])
+    assert "a thread running poll (shop_eval.py:" in reasons(done.cases["polling"])
+
+
+def test_a_forbidden_name_with_a_namespace_or_suffix_is_a_near_miss(project, write):
+    for name in ("billing.refund", "refund_tool"):
+        write(f"suite = suite_of(refund, graders=[not_called_tool({name!r})])")
+        done = project.gate()
+        assert done.code == 2, done.output
+        assert "Did you mean 'refund'?" in done.output
 
 
 @pytest.mark.slow
@@ -344,6 +388,13 @@ def sleeper(): daemon(time.sleep, 600)
 def idle_worker(): lazy(queue.Queue); lazy(queue.SimpleQueue)
 def idle_pools(): ThreadPool(2).map(abs, [1]); ThreadPoolExecutor(2).submit(abs, 1)
 def expiry(): timer = threading.Timer(600, {}.clear); timer.daemon = True; timer.start()
+class Session:
+    def __init__(self):
+        self.tools, self.lock = {"refund": refund}, threading.Lock()
+    def expire(self):
+        with self.lock:
+            self.tools.clear()
+def session(): timer = threading.Timer(600, Session().expire); timer.daemon = True; timer.start()
 def cancelled(): timer = threading.Timer(600, refund); timer.start(); timer.cancel()
 def unread(): queue.Queue().put(refund)
 def pooled():
@@ -364,10 +415,10 @@ def fixture(case):
         pool.submit(refund).result()
 
 suite = suite_of(
-    heartbeat, sleeper, idle_worker, idle_pools, expiry, cancelled, unread, pooled,
+    heartbeat, sleeper, idle_worker, idle_pools, expiry, session, cancelled, unread, pooled,
     background_task, gathered, around_case=fixture, concurrency=8,
     graders=[not_called_tool("refund"), max_tool_calls(4), check(lambda run: bool(refund()))],
 )
 """)
     done = project.gate()
-    assert list(done.statuses.values()) == ["passed"] * 10, done.output
+    assert list(done.statuses.values()) == ["passed"] * 11, done.output

@@ -36,6 +36,13 @@ def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome])
     return any(_turns(run, graders, outcome, ANY) for outcome in outcomes)
 
 
+def reads_calls(graders: Sequence[Grader]) -> bool:
+    return any(
+        _reads_calls(grader) if isinstance(grader, check) else isinstance(grader, TraceGrader | judge)
+        for grader in graders
+    )
+
+
 def _turns(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:
     """Whether more calls of this tool could change the outcome."""
     # A failed assertion is numbered on from the graders.

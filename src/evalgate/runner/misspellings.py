@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
@@ -18,9 +20,14 @@ from evalgate.targets.binding import names_in_code
 from evalgate.targets.runtime import Runtime
 from evalgate.targets.tools import declared_tool_names
 
+_NAMESPACE = re.compile(r".+(?:[.:/]|__)(?=.)")
+_TOOL_WORD = re.compile(r"^tool[_-]|[_-]tool$|(?<=[a-z])Tool$")
+
 
 def refuse_misspelt_variables(suite: Suite, entry: SuiteCase, target: Target) -> None:
     """A variable that a check or the fixture reads by name is not meant for the target."""
+    if not (entry.case.variables or entry.case.messages):
+        return
     readers = [g.fn for g in entry.graders if isinstance(g, check)] + [suite.around_case]
     meant = {name for fn in readers if inspect.isfunction(fn) for name in names_in_code(fn)}
     target.refuse_misspelt(entry.case.variables, entry.case.messages, meant)
@@ -28,10 +35,26 @@ def refuse_misspelt_variables(suite: Suite, entry: SuiteCase, target: Target) ->
 
 def forbidden_tool(grader: Grader) -> str | None:
     """Name the tool that a grader wants no call to."""
-    if isinstance(grader, not_called_tool) or (
-        isinstance(grader, called_tool) and grader.times == 0
-    ):
-        return grader.name
+    # Not `isinstance`, which is slow for an abstract base, and this runs for every case.
+    kinds = type(grader).__mro__
+    if not_called_tool in kinds or (called_tool in kinds and cast(called_tool, grader).times == 0):
+        return cast(not_called_tool, grader).name
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _nearest_tool(name: str, tools: frozenset[str]) -> str | None:
+    """Find the tool that `name` misspells, or names with a namespace or "tool" added or dropped."""
+    if name in tools:
+        return None
+    if nearest := near_miss(name, tools):
+        return nearest
+    for other in sorted(tools):
+        # `admin.delete` is not `notes.delete`.
+        if not (_NAMESPACE.match(name) and _NAMESPACE.match(other)):
+            ours, theirs = (_TOOL_WORD.sub("", _NAMESPACE.sub("", n)) for n in (name, other))
+            if ours == theirs or near_miss(ours, [theirs]):
+                return other
     return None
 
 
@@ -55,15 +78,14 @@ class ForbiddenTools:
         """Some tools are known only once they are called, as those of an app over HTTP."""
         for grader in entry.graders if run.tool_calls else ():
             if name := forbidden_tool(grader):
-                called = {call.name for call in run.tool_calls}
-                if not _is_deliberate(entry, name, called) and (
-                    fault := self._fault(grader, name, called) or _misspelt_argument(grader, run)
-                ):
+                called = frozenset([call.name for call in run.tool_calls])
+                fault = self._fault(grader, name, called) or _misspelt_argument(grader, run)
+                if fault and not _is_deliberate(entry, name, called):
                     case = shorten(entry.case.name)
                     raise Aborted(f"suite {self._suite.name!r}: case {case!r}: {fault}")
 
     def _fault(self, grader: Grader, name: str, tools: Collection[str]) -> str | None:
-        nearest = None if name in tools else near_miss(name, tools)
+        nearest = _nearest_tool(name, frozenset(tools))
         if nearest is None or name in declared_tool_names() or name in self._real_names:
             return None
         return (
@@ -92,9 +114,9 @@ def _expected_tools(entry: SuiteCase) -> Iterator[str]:
             yield from (call["name"] for call in grader.calls)
 
 
-def _is_deliberate(entry: SuiteCase, name: str, called: Collection[str]) -> bool:
+def _is_deliberate(entry: SuiteCase, name: str, called: frozenset[str]) -> bool:
     """A case that expects one spelling and forbids the other tells the two apart."""
-    return near_miss(name, called) in set(_expected_tools(entry))
+    return _nearest_tool(name, called) in set(_expected_tools(entry))
 
 
 def _misspelt_argument(grader: Grader, run: Run) -> str | None:

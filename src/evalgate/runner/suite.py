@@ -15,7 +15,7 @@ from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, summarize
 from evalgate.runner.lanes import in_lanes
-from evalgate.runner.missed import rests_on_calls, withhold
+from evalgate.runner.missed import reads_calls, rests_on_calls, withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
 from evalgate.schema.results import Attempt, Outcome
@@ -51,8 +51,9 @@ async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
 
     async def hand_on(watch: Watch, graded: Graded) -> None:
         watch.release()
-        graders, attempt = plan.entries[graded.case_index].graders, graded.attempt
-        attempt.outcomes = withhold(graded.run, graders, attempt.outcomes)
+        if graded.run.missed_calls:
+            graders, attempt = plan.entries[graded.case_index].graders, graded.attempt
+            attempt.outcomes = withhold(graded.run, graders, attempt.outcomes)
         await on_graded(graded)
 
     async def run_one(index: int, entry: SuiteCase, repeat: int, timing: FairTiming | None) -> None:
@@ -124,7 +125,7 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
 
 async def run_target(plan: Plan, entry: SuiteCase, run: Run, watch: Watch | None = None) -> None:
     mocks = mocks_for(plan.suite, entry.case, plan.target)
-    watch = watch or Watch(run, plan.runtime.timeout)
+    watch = watch or Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))
     await execute(plan.target, run, plan.runtime, mocks, watch=watch)
     plan.review(entry, run)
 
@@ -149,7 +150,7 @@ async def _run_case(
 ) -> tuple[Run, Attempt]:
     case = entry.case
     run = Run(case.name, case.variables, case.messages, case.expected)
-    watch = Watch(run, plan.runtime.timeout)
+    watch = Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))
     watches.append(watch)
     if entry.problem:
         run.error = entry.problem

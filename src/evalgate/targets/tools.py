@@ -15,8 +15,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.trace import Trace, current_trace, describe_exception, snapshot
 from evalgate.targets.background.children import own_ticket, report
-from evalgate.targets.background.hooks import note_tool
-from evalgate.targets.background.reach import TOOL_MARK
+from evalgate.targets.background.reach import TOOL_MARK, tool_packages
 from evalgate.targets.background.watch import note_call, trace_for_call
 from evalgate.targets.binding import Binder, type_adapter
 from evalgate.targets.calling import is_async, without_partial
@@ -115,7 +114,7 @@ def _wrap(fn: F, name: str | None) -> F:
     wrapper = functools.wraps(fn)(traced_async if is_async(fn) else traced)
     setattr(wrapper, TOOL_MARK, spec)
     _names.add(name)
-    note_tool(fn)
+    tool_packages.add(str(getattr(fn, "__module__", None)).partition(".")[0])
     return cast(F, wrapper)
 
 

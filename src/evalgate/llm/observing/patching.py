@@ -22,6 +22,9 @@ _HOOKS = {
     "anthropic._client": "auxiliary",
 }
 
+# What else to do with a module, by its name, if it is imported while cases run.
+after_import: dict[str, Callable[[ModuleType], None]] = {}
+
 _lock = threading.Lock()
 _users = 0
 _patched: dict[tuple[type, str], tuple[Any, Any]] = {}
@@ -79,12 +82,13 @@ class _ImportWatcher:
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _HOOKS:
+        if name not in _HOOKS and name not in after_import:
             return None
+        loaded = after_import.get(name) or (lambda module: _patch(name, module))
         for finder in sys.meta_path[sys.meta_path.index(_ImportWatcher) + 1 :]:
             if spec := finder.find_spec(name, path, target):
                 if spec.loader:
-                    spec.loader = _Loader(spec, lambda module: _patch(name, module))  # type: ignore[assignment]
+                    spec.loader = _Loader(spec, loaded)  # type: ignore[assignment]
                 return spec
         return None
 

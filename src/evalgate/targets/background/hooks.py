@@ -8,14 +8,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-from evalgate.schema.threads import in_this_run
+from evalgate.llm.observing.patching import after_import
+from evalgate.schema.threads import carried, in_this_run, rejoin
 from evalgate.targets.background import children, listeners, queues
 from evalgate.targets.background.queues import Hook
-from evalgate.targets.background.reach import tool_packages
 from evalgate.targets.background.stacks import has_open_loop
 from evalgate.targets.background.watch import start_watching, stop_watching
 from evalgate.targets.background.work import Handed, Scheduled, Service, Work, current_work
@@ -23,6 +25,8 @@ from evalgate.targets.background.work import Handed, Scheduled, Service, Work, c
 _Method = Callable[..., Any]
 # Their threads and processes only run tasks, which are followed one by one.
 _POOLS = ("concurrent.futures.", "multiprocessing.")
+# Slow to import, so each is hooked only once the app imports it.
+_PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process")
 
 _lock = threading.Lock()
 _users = 0
@@ -38,8 +42,10 @@ def following_work() -> Iterator[None]:
         _users += 1
     try:
         _patch([*_hooks(), *queues.hooks()])
-        if tool_packages or "multiprocessing" in sys.modules:
-            _patch(_process_hooks())
+        for name in _PROCESS_MODULES:
+            after_import[name] = _patch_processes
+            if sys.modules.get(name):
+                _patch_processes(import_module(name))
         for task in asyncio.all_tasks():
             listeners.note_task(task)
         yield
@@ -50,13 +56,6 @@ def following_work() -> Iterator[None]:
                 _restore()
                 stop_watching()
                 listeners.forget()
-
-
-def note_tool(fn: object) -> None:
-    """multiprocessing is slow to import, and matters only once there is a tool."""
-    tool_packages.add(str(getattr(fn, "__module__", None)).partition(".")[0])
-    if _users and children.own_ticket() is None:
-        _patch(_process_hooks())
 
 
 def _patch(hooks: Iterable[Hook]) -> None:
@@ -80,20 +79,20 @@ def _restore() -> None:
 def _hooks() -> Iterator[Hook]:
     yield threading.Thread, "start", _following_thread
     yield ThreadPoolExecutor, "submit", _following_job
+    yield Future, "add_done_callback", _following_done_callback
     yield asyncio.BaseEventLoop, "create_task", _following_task
     yield asyncio.BaseEventLoop, "call_at", _following_callback
     yield subprocess.Popen, "__init__", _following_program
 
 
-def _process_hooks() -> Iterator[Hook]:
-    from concurrent.futures.process import ProcessPoolExecutor
-    from multiprocessing.pool import Pool
-    from multiprocessing.process import BaseProcess
-
-    yield BaseProcess, "start", _following_process
-    yield ProcessPoolExecutor, "submit", _following_job
-    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        yield Pool, name, _following_pool_task
+def _patch_processes(module: ModuleType) -> None:
+    if module.__name__ == "multiprocessing.process":
+        _patch([(module.BaseProcess, "start", _following_process)])
+    elif module.__name__ == "multiprocessing.pool":
+        names = ("apply_async", "_map_async", "imap", "imap_unordered")
+        _patch((module.Pool, name, _following_pool_task) for name in names)
+    else:
+        _patch([(module.ProcessPoolExecutor, "submit", _following_job)])
 
 
 def _in_a_case() -> Work | None:
@@ -120,15 +119,15 @@ def _following_thread(original: _Method) -> _Method:
             original(thread)
             return
         given = vars(thread)
-        roots: tuple[object, ...]
         if isinstance(thread, threading.Timer) and type(thread).run is threading.Timer.run:
-            roots = (thread.function, thread.args, thread.kwargs)
-            work: Handed = Scheduled(parent, "a timer", roots)
+            work: Handed = Scheduled(parent, "a timer", thread.function, thread.args, thread.kwargs)
             work.is_pending = lambda: thread.is_alive() and not thread.finished.is_set()
             work.due = time.monotonic() + (thread.interval or 0)
         else:
-            roots = (thread, given.get("_target"), (given.get("_args"), given.get("_kwargs")))
-            work = Handed(parent, f"the thread {thread.name!r}", roots)
+            run = type(thread).run
+            fn = given.get("_target") if run is threading.Thread.run else run
+            arguments = map(given.get, ("_target", "_args", "_kwargs"))
+            work = Handed(parent, "a thread", fn, thread, *arguments)
         work.worker = thread
         is_a_pools = _is_from(given.get("_target") or type(thread), _POOLS)
         with _starting(work):
@@ -150,7 +149,7 @@ def _as_job(work: Handed, fn: _Method) -> _Method:
 
 def _as_process_job(parent: Work, fn: _Method, *given: object) -> tuple[Handed, _Method]:
     kind = Service if has_open_loop(fn) else Handed
-    work = kind(parent, "a process pool's task", (fn, *given))
+    work = kind(parent, "a process pool's task", fn, *given)
     return work, children.Ticketed(fn, children.ticket_for(work))
 
 
@@ -163,7 +162,7 @@ def _following_job(original: _Method) -> _Method:
             job = fn if is_local else children.Ticketed(fn, children.ticket_for(parent))
             return original(pool, job, *args, **kwargs)
         if is_local:
-            work = Handed(parent, "an executor's task", (fn, args, kwargs))
+            work = Handed(parent, "an executor's task", fn, args, kwargs)
             job = _as_job(work, fn)
         else:
             work, job = _as_process_job(parent, fn, args, kwargs)
@@ -176,10 +175,35 @@ def _following_job(original: _Method) -> _Method:
     return submit
 
 
-def _following_pool_task(original: _Method) -> _Method:
-    from multiprocessing.pool import ThreadPool
+def _following_done_callback(original: _Method) -> _Method:
+    def add_done_callback(future: Future[Any], fn: _Method) -> None:
+        if (parent := _in_a_case()) is None:
+            original(future, fn)
+            return
+        values, has_run = carried(), False
+        work = Scheduled(parent, "a future's callback", fn, is_pending=lambda: not has_run)
 
+        def run(done: Future[Any]) -> None:
+            nonlocal has_run
+            before = carried()  # Whoever ends the future may be in another case.
+            rejoin(values)
+            current_work.set(work)
+            try:
+                fn(done)
+            finally:
+                has_run = True
+                rejoin(before)
+
+        work.hand_over()
+        original(future, run)
+
+    return add_done_callback
+
+
+def _following_pool_task(original: _Method) -> _Method:
     def give(pool: Any, func: _Method, *args: Any, **kwargs: Any) -> Any:
+        from multiprocessing.pool import ThreadPool
+
         parent, is_local = current_work.get(), isinstance(pool, ThreadPool)
         if parent is None:
             return original(pool, func, *args, **kwargs)
@@ -188,7 +212,7 @@ def _following_pool_task(original: _Method) -> _Method:
             job = in_this_run(func) if is_local else children.Ticketed(func, ticket)
             return original(pool, job, *args, **kwargs)
         if is_local:
-            work = Handed(parent, "a thread pool's task", (func, args, kwargs))
+            work = Handed(parent, "a thread pool's task", func, args, kwargs)
             job = in_this_run(_as_job(work, func))
         else:
             work, job = _as_process_job(parent, func, args, kwargs)
@@ -209,16 +233,16 @@ def _following_task(original: _Method) -> _Method:
         if (parent := _in_a_case()) is None:
             listeners.note_task(task := original(loop, coro, **options))
             return task
-        work = Handed(parent, f"the task {getattr(coro, '__name__', 'in the background')!r}", ())
-        if (frame := getattr(coro, "cr_frame", None)) is not None:
-            # A library's coroutine, such as `to_thread`, may have been given a tool.
-            work.roots = tuple(frame.f_locals.values())
+        # A library's coroutine, such as `to_thread`, may have been given a tool.
+        frame = getattr(coro, "cr_frame", None)
+        work = Handed(parent, "a task", coro, *(frame.f_locals.values() if frame else ()))
         if (context := options.get("context")) is not None and context.get(current_work) is parent:
             # Not a copy, since the caller may read what the task sets in it.
             with suppress(RuntimeError):  # It is the context that is running.
                 context.run(current_work.set, work)
         with _starting(work):
             task = work.worker = original(loop, coro, **options)
+        work.given += (task,)  # For its callbacks.
         work.hand_over()
         listeners.note_task(task)
         return task
@@ -231,7 +255,7 @@ def _following_callback(original: _Method) -> _Method:
         parent = _in_a_case()
         if parent is None or _is_from(callback, ("asyncio.", "evalgate.")):
             return original(loop, when, callback, *args, **options)
-        work = Scheduled(parent, "a call_later callback", (callback, args))
+        work = Scheduled(parent, "a call_later callback", callback, args)
         work.due = time.monotonic() + when - loop.time()
         has_run = False
 
@@ -255,10 +279,10 @@ def _following_process(original: _Method) -> _Method:
             return
         given = vars(process)
         target = given.get("_target") or type(process).run
-        roots = (target, given.get("_args"), given.get("_kwargs"), type(process))
+        roots = (given.get("_args"), given.get("_kwargs"), type(process))
         is_a_pools = _is_from(target, _POOLS)
         kind = Service if is_a_pools or has_open_loop(target) else Handed
-        work = kind(parent, "a child process", roots, lambda: _is_running(process))
+        work = kind(parent, "a child process", target, roots, is_pending=lambda: _is_running(process))
         setattr(process, children.ATTRIBUTE, children.ticket_for(work if parent.watch else parent))
         original(process)
         if is_a_pools or not work.tools():
@@ -283,7 +307,7 @@ def _following_program(original: _Method) -> _Method:
         if parent is None or len(rest) > 9:
             original(program, args, *rest, **options)
             return
-        work = Service(parent, "a child process", (), lambda: program.poll() is None)
+        work = Service(parent, "a child process", None, is_pending=lambda: program.poll() is None)
         ticket = children.ticket_for(work if parent.watch else parent)
         given = os.environ if options.get("env") is None else options["env"]
         options["env"] = {**given, children.VARIABLE: str(ticket)}

@@ -34,7 +34,8 @@ def forget() -> None:
 
 
 def any_is_awake() -> bool:
-    return has_processes() or (bool(tool_packages) and any(True for _ in _awake()))
+    may_be = tool_packages and (_tasks or _threads())
+    return has_processes() or bool(may_be and next(_awake(), None))
 
 
 def callers() -> list[tuple[Stack, set[str]]]:
@@ -43,9 +44,13 @@ def callers() -> list[tuple[Stack, set[str]]]:
     return [(stack, tools) for stack in awake if (tools := Reach(stack.frames).tools)]
 
 
-def _awake() -> Iterator[Stack]:
+def _threads() -> list[threading.Thread]:
     main = threading.main_thread()
-    threads = [t for t in threading.enumerate() if t is not main and t.name[:8] != "evalgate"]
+    return [t for t in threading.enumerate() if t is not main and t.name[:8] != "evalgate"]
+
+
+def _awake() -> Iterator[Stack]:
+    threads = _threads()
     tops = sys._current_frames() if threads else {}
     for ident in (thread.ident or 0 for thread in threads):
         if (top := tops.get(ident)) and _in_a_library.get(ident) is not top:
@@ -72,6 +77,8 @@ def has_processes() -> bool:
             programs.remove(program)
     module = sys.modules.get("multiprocessing.process") if tool_packages else None
     children = module.active_children() if module else ()
-    return bool(programs) or any(
+    if programs or not children:
+        return bool(programs)
+    return any(
         child not in quiet_processes and "PoolWorker" not in child.name for child in children
     )

@@ -34,7 +34,7 @@ class _Ledger:
 
 class Item(Handed):
     def __init__(self, parent: Work, ledger: _Ledger, item: object, is_expected: bool) -> None:
-        super().__init__(parent, "an item in a queue", (item,))
+        super().__init__(parent, "a queue's worker", None, item)
         self.ledger = ledger
         self.values = carried()
         self._is_expected = is_expected

@@ -1,6 +1,6 @@
 """Finds the tools that some code can get at, without running it.
 
-This decides only what is worth waiting for. A call that it did not foresee is still noticed.
+This decides what gets the longer wait, and what is in doubt once the wait is over.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from itertools import islice
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinMethodType, CodeType, CoroutineType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from evalgate.schema.tracebacks import is_project_file
@@ -30,8 +30,12 @@ _MAX_OBJECTS = 20_000
 _MAX_ITEMS = 500
 _PLAIN = (str, bytes, int, float, type(None))
 # These lead to everything else in the process.
-_HUBS = (asyncio.AbstractEventLoop, asyncio.Future, Future, logging.Logger, contextvars.Context)
+_HUBS = (asyncio.AbstractEventLoop, Future, logging.Logger, contextvars.Context)
 _BY_ANY_NAME = frozenset({"getattr", "globals", "vars"})
+_FINDS_CODE = frozenset({"import_module", "__import__", "resolve_name"})
+# These run nothing that they are given, unless the app has its own of the same name.
+_TIDYING = frozenset({"clear", "pop", "popitem", "discard", "cancel", "debug", "info", "warning"})
+_IMPLIED = ("__enter__", "__iter__", "__getitem__", "__setitem__", "__delitem__", "__del__")
 
 
 def is_apps(namespace: dict[str, Any]) -> bool:
@@ -74,6 +78,21 @@ class Reach:
                 and id(value) not in seen
             ]
 
+    def is_only_held_by(self, fn: Any) -> bool:
+        """Whether `fn` calls nothing but the likes of `dict.clear`, and so none of the tools."""
+        if type(fn) is BuiltinMethodType:
+            return fn.__name__ in _TIDYING
+        code = getattr(fn, "__code__", None)
+        return (
+            type(code) is CodeType
+            and _only_tidies(code)
+            and not any(
+                callable(value := namespace.get(name)) or hasattr(type(value), "__get__")
+                for namespace in self._namespaces
+                for name in (*code.co_names, *_IMPLIED)
+            )
+        )
+
     def _visit(self, found: Any) -> None:
         # By type alone, since a lazy proxy would run the app's code for `isinstance`.
         kind = type(found)
@@ -91,6 +110,11 @@ class Reach:
         elif _is_apps_class(kind) and kind.__dictoffset__ and not issubclass(kind, dict | list):
             self._waiting.append(kind)
             self._namespaces.append(object.__getattribute__(found, "__dict__"))
+        elif issubclass(kind, asyncio.Future):
+            # A built-in callback wakes another task, which is work of its own.
+            self._waiting += [fn for fn, _ in found._callbacks or () if _is_written(fn)]
+        elif kind is CoroutineType:
+            self._waiting.append(found.cr_frame)
         elif issubclass(kind, dict):
             self._waiting += list(islice(dict.values(found), _MAX_ITEMS))
         elif not issubclass(kind, (*_HUBS, threading.Thread)) and not _is_ours(kind):
@@ -109,6 +133,8 @@ class Reach:
         names, imported = _mentions(code)
         self.names |= names
         self._waiting += [namespace[name] for name in names if name in namespace]
+        if names & _FINDS_CODE or names >= {"sys", "modules"}:
+            self.tools.add(ANY)
         if "globals" in names:
             self._namespaces.append(namespace)
         for name in imported:
@@ -122,6 +148,27 @@ class Reach:
 def _is_apps_class(kind: type) -> bool:
     module = sys.modules.get(str(kind.__module__))
     return module is not None and is_apps(vars(module))
+
+
+def _is_written(fn: object) -> bool:
+    return type(fn) in (FunctionType, MethodType, functools.partial)
+
+
+@functools.lru_cache(maxsize=4096)
+def _only_tidies(code: CodeType) -> bool:
+    """Whether each call in the code is accounted for by a harmless name, or by a `with`."""
+    calls = 0
+    for step in dis.get_instructions(code):
+        is_method = step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr
+        if step.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX", "IMPORT_NAME"):
+            calls += 1
+        elif step.opname == "LOAD_GLOBAL":
+            calls -= step.argval in ("print", "len")
+        elif is_method or step.opname == "LOAD_ATTR":
+            calls -= step.argval == "sleep" or (is_method and step.argval in _TIDYING)
+        else:
+            calls -= step.opname == "BEFORE_WITH"
+    return calls <= 0
 
 
 def _is_ours(kind: type) -> bool:

@@ -4,11 +4,12 @@ import ast
 import asyncio
 import functools
 import linecache
+import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 from evalgate.targets.background.reach import Reach, is_apps
@@ -48,6 +49,11 @@ class Stack:
     @classmethod
     def from_frame(cls, top: FrameType | None) -> "Stack":
         return cls(list(_callers(top)))
+
+    @property
+    def function(self) -> str:
+        """The outermost of the app's, if any."""
+        return place_of(self.frames[-1].f_code) if self.frames else ""
 
     @property
     def is_parked(self) -> bool:
@@ -103,6 +109,10 @@ class Stack:
             for loop in _loops_in(code.co_filename):
                 if frame.f_lineno in loop.lines and loop.lines.start >= code.co_firstlineno:
                     yield frame, loop
+
+
+def place_of(code: CodeType) -> str:
+    return f"{code.co_qualname} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
 
 
 def is_alive(worker: Worker) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -14,34 +14,39 @@ from evalgate.schema.trace import RunStopped, Trace
 from evalgate.targets.background import listeners
 from evalgate.targets.background.children import Inbox
 from evalgate.targets.background.queues import Item
+from evalgate.targets.background.reach import tool_packages
 from evalgate.targets.background.work import Aside, Handed, Work, current_work
 from evalgate.targets.workers import on_our_thread
 
 # How long a case waits for the work that its target left going.
 _PATIENCE_SECONDS = 5.0
-# How long a suite waits at its end for a worker that polls.
+# The same for work that seems to lead to no tool, and at a suite's end for what is still going.
 _GRACE_SECONDS = 1.5
 # How long a worker gets to wake up, or to wind down.
 _MOMENT_SECONDS = 0.05
+# An ending reaches its callbacks through a chain of futures, at one turn of the loop for each.
+_CALLBACK_TURNS = 4
 
 _UNTIED = (
     "{tool} was called by {who}, which may have been working for this case. Hand work over by a "
     "queue.Queue, an asyncio.Queue or an executor, whose workers join the case that gave it."
 )
 _BATCHED = (
-    "{tool} was called by a worker that held items of several cases. Call task_done() after each "
+    "{tool} was called by {who}, which held items of several cases. Call task_done() after each "
     "item, or set concurrency=1."
 )
-_LATE = "{tool} was called after the case had ended. Have the target wait for its work."
+_LATE = "{tool} was called by {who} after the case had ended. Have the target wait for its work."
 _UNFINISHED = (
-    "{who} that can call {tool} would not be done {seconds:g} s after the target returned. Have "
-    "the target wait for it or cancel it."
+    "{who} can call {tool}, and would not be done {seconds:g} s after the target returned. "
+    "Have the target wait for it or cancel it."
 )
 
 _lock = threading.RLock()
 _open: set["Watch"] = set()
 # Cases that have ended while a worker was awake, in the order of their ending.
 _lingering: dict["Watch", None] = {}
+# Work that led to no tool and outlasted the wait. Later cases linger for it, and do not wait.
+_outlasting: set[str] = set()
 _inbox: Inbox | None = None
 
 
@@ -59,8 +64,12 @@ class Watch:
 
     trace: Trace
 
-    def __init__(self, run: Run, timeout: float) -> None:
+    def __init__(self, run: Run, timeout: float, reads_calls: Callable[[], bool]) -> None:
+        """`reads_calls` says whether any of the case's graders does."""
         self.run = run
+        self._reads_calls = reads_calls
+        # What was still going when the wait was over.
+        self.left: list[Handed] = []
         self.handed: list[Handed] = []
         self.is_open = False
         self.ended = 0.0
@@ -70,7 +79,7 @@ class Watch:
         self._patience = min(timeout, _PATIENCE_SECONDS)
         self._contests: list[_Contest] = []
         # Calls that its own workers made for another case's item.
-        self._lent: list[tuple[Work, str]] = []
+        self.lent: list[tuple[Work, str]] = []
         self._from_children: dict[str, ToolCall] = {}
         self._aside: Work | None = None
 
@@ -84,23 +93,35 @@ class Watch:
             _open.add(self)
 
     async def settle(self) -> None:
-        """Waits for whatever was handed over and can call a tool."""
+        """Waits for what was handed over, and longer for what is seen to lead to a tool."""
         if not self.handed:
             return
         self.trace.stop_clock()
         began = time.monotonic()
-        limit = began + self._patience
+        limit, brief = began + self._patience, began + min(self._patience, _GRACE_SECONDS)
+        is_wary = bool(tool_packages) and self._reads_calls()
+        quiet_turns = 0
         while True:
             now = time.monotonic()
-            left = [work for work in self.handed if work.is_unfinished() and work.tools()]
+            left = [w for w in self.handed if w.is_unfinished() and (is_wary or w.tools())]
             busy = [work for work in left if not work.is_serving()]
             is_stirring = now < began + _MOMENT_SECONDS and any(
-                not work.stack().is_parked for work in left if work.due < limit
+                not work.stack().is_parked for work in left if work.due < limit and work.tools()
             )
-            if now > limit or not (is_stirring or any(work.due < limit for work in busy)):
+            is_awaited = is_stirring or any(
+                work.due < limit
+                if work.tools()
+                else max(now, work.due) < brief and work.what not in _outlasting
+                for work in busy
+            )
+            quiet_turns = 0 if is_awaited else quiet_turns + 1
+            if now > limit or quiet_turns > _CALLBACK_TURNS * is_wary:
                 break
-            await asyncio.sleep(min(0.02, 0.001 + (now - began) / 10))
+            await asyncio.sleep(min(0.02, 0.001 + (now - began) / 10) if is_awaited else 0)
+        self.left = busy
         for work in busy:
+            if not work.tools() and work.started < began and work.due < brief:
+                _outlasting.add(work.what)
             for name in work.tools():
                 self.doubt(name, _UNFINISHED, who=work.what, seconds=self._patience)
 
@@ -108,9 +129,9 @@ class Watch:
         if not self.is_open:
             return
         # First, so that a call is either seen below or made by a worker that is seen awake.
-        lingers = listeners.any_is_awake() or any(
-            work.is_unfinished() and not work.stack().is_parked for work in self.handed
-        )
+        lingers = listeners.any_is_awake() or self.left
+        for work in self.handed:
+            lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
         with _lock:
             hear_children()
             self.is_open, self.ended = False, time.monotonic()
@@ -119,10 +140,10 @@ class Watch:
                 _lingering[self] = None
             for contest in self._contests:
                 self._resolve(contest)
-            for worker, name in self._lent:
+            for worker, name in self.lent:
                 if not worker.is_alive():
                     self.doubt(name, _UNTIED, who="a worker that took another case's item")
-        self.handed, self._contests, self._lent = [], [], []
+        self.handed, self._contests, self.lent = [], [], []
         if isinstance(self._aside, Aside):
             self._aside.is_active = True
 
@@ -137,8 +158,9 @@ class Watch:
         return is_over and not self.claims
 
     def release(self) -> None:
-        with _lock:
-            _lingering.pop(self, None)
+        if _lingering:
+            with _lock:
+                _lingering.pop(self, None)
 
     def doubt(self, name: str, reason: str, **details: object) -> None:
         if name not in self.run.missed_calls:
@@ -148,12 +170,12 @@ class Watch:
         """Takes a call that is in this case's trace, and was not made by the target's own code."""
         with _lock:
             if not self.is_open:
-                self.doubt(call.name, _LATE)
+                self.doubt(call.name, _LATE, who=who)
                 return
             if isinstance(work, Item):
                 work.is_handled = True
-                if (origin := work.origin) and origin.watch and origin.watch in _open - {self}:
-                    origin.watch._lent.append((origin, call.name))
+                if (origin := work.origin) and origin.watch and origin.watch.is_open and origin.watch is not self:
+                    origin.watch.lent.append((origin, call.name))
             if through := work.doubtful:
                 since = min(each.started for each in through if isinstance(each, Handed))
                 if others := [other for other in _watched_since(since) if other is not self]:
@@ -170,7 +192,7 @@ class Watch:
         for other in contest.others:
             other.claims -= 1
 
-    def _hear(self, work: Work, line: JsonObject) -> None:
+    def hear(self, work: Work, line: JsonObject) -> None:
         if "args" in line:
             call = self._from_children[line["key"]] = ToolCall(line["name"], line["args"])
             try:
@@ -215,7 +237,7 @@ def _spread(name: str, work: Work | None, who: str) -> None:
     with _lock:
         if work and work.watch:
             for watch in (work.watch, *work.rivals):
-                watch.doubt(name, _BATCHED if work.rivals else _LATE)
+                watch.doubt(name, _BATCHED if work.rivals else _LATE, who=who)
             if isinstance(work, Item):
                 work.is_handled = True
             if not any(each.is_alive() for each in work.doubtful):
@@ -247,7 +269,7 @@ def hear_children() -> None:
     with _lock:
         for work, line in _inbox.read() if _inbox else ():
             if work and work.watch and work.watch.is_open and not work.rivals:
-                work.watch._hear(work, line)
+                work.watch.hear(work, line)
             elif "args" in line and not (isinstance(work, Aside) and work.is_active):
                 _spread(line["name"], work, "a child process")
 
@@ -265,6 +287,7 @@ def stop_watching() -> None:
             _inbox.close()
         _inbox = None
         _lingering.clear()
+        _outlasting.clear()
 
 
 async def last_calls() -> None:
@@ -272,13 +295,16 @@ async def last_calls() -> None:
     began = time.monotonic()
     while _lingering:
         waited, callers = time.monotonic() - began, listeners.callers()
-        busy = [tools for stack, tools in callers if stack.is_mid_job]
+        busy = {name: s.function for s, tools in callers if s.is_mid_job for name in tools}
         if waited > _PATIENCE_SECONDS:
             with _lock:
-                for name, watch in itertools.product(set().union(*busy), _lingering):
-                    watch.doubt(name, _UNFINISHED, who="a worker", seconds=_PATIENCE_SECONDS)
+                for name, watch in itertools.product(busy, _lingering):
+                    who = f"a worker running {busy[name]}"
+                    watch.doubt(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
             break
         polls = listeners.has_processes() or any(not stack.is_receiving for stack, _ in callers)
+        left = (work for watch in list(_lingering) for work in watch.left)
+        polls = polls or any(w.due < began + _GRACE_SECONDS and w.is_unfinished() for w in left)
         allowed = _GRACE_SECONDS if polls else _MOMENT_SECONDS if callers else 0
         if not busy and waited >= allowed:
             break

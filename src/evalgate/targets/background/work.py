@@ -1,27 +1,48 @@
 """The pieces of work that a case hands over: threads, tasks, timers, jobs and a queue's items."""
 
+import functools
+import inspect
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from types import CodeType
+from typing import Any, Protocol
 
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import ToolCall
 from evalgate.schema.threads import carry
+from evalgate.schema.trace import Trace
 from evalgate.targets.background.reach import Reach
-from evalgate.targets.background.stacks import Stack, Worker, is_alive
+from evalgate.targets.background.stacks import Stack, Worker, is_alive, place_of
 
-if TYPE_CHECKING:
-    from evalgate.targets.background.watch import Watch
+
+class Owner(Protocol):
+    """The case that some work is done for."""
+
+    trace: Trace
+    is_open: bool
+    handed: list["Handed"]
+    lent: list[tuple["Work", str]]
+
+    @property
+    def is_watched(self) -> bool: ...
+
+    def doubt(self, name: str, reason: str, **details: object) -> None: ...
+
+    def note(self, work: "Work", call: ToolCall, who: str) -> None: ...
+
+    def hear(self, work: "Work", line: JsonObject) -> None: ...
 
 
 class Work:
     """What the running code is part of. This base is a target's own code."""
 
     # Other cases, any of which a call made here may be for.
-    rivals: frozenset["Watch"] = frozenset()
+    rivals: frozenset[Owner] = frozenset()
     # What it descends from, that could have been acting for another case when it began.
     _doubtful_parents: tuple["Work", ...] = ()
 
-    def __init__(self, watch: "Watch | None") -> None:
+    def __init__(self, watch: Owner | None) -> None:
         self.watch = watch
 
     @property
@@ -63,20 +84,26 @@ class Handed(Work):
     def __init__(
         self,
         parent: Work,
-        what: str,
-        roots: tuple[object, ...],
+        kind: str,
+        fn: object,
+        *given: object,
         is_pending: Callable[[], bool] | None = None,
     ) -> None:
-        """`roots` are what it will run. Without `is_pending`, it lasts as long as its `worker`."""
+        """It will run `fn` with what is `given`. Without `is_pending`, it lasts as long as its `worker`."""
         super().__init__(parent.watch)
-        self.what = what
-        self.roots = roots
+        self.kind, self.fn, self.given = kind, fn, given
         self.is_pending = is_pending
         self.worker: Worker | None = None
         self.started = time.monotonic()
         self.rivals = parent.rivals
         self._doubtful_parents = parent.doubtful
         self._tools: set[str] | None = None
+
+    @property
+    def what(self) -> str:
+        """Its kind, and the function that it runs."""
+        name = name_of(self.fn) if self.fn is not None else self.stack().function
+        return f"{self.kind} running {name}" if name else self.kind
 
     def hand_over(self) -> None:
         """Has the case wait for it."""
@@ -105,7 +132,8 @@ class Handed(Work):
     def tools(self) -> set[str]:
         """Those that it may call."""
         if self._tools is None:
-            self._tools = Reach([*self.roots, *self.stack().frames]).tools
+            reach = Reach([self.fn, *self.given, *self.stack().frames])
+            self._tools = set() if reach.is_only_held_by(self.fn) else reach.tools
         return self._tools
 
 
@@ -125,6 +153,17 @@ class Service(Handed):
 
     def is_serving(self) -> bool:
         return True
+
+
+def name_of(fn: Any) -> str:
+    """The name of a function or a coroutine, and where it is defined."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    fn = inspect.unwrap(fn)
+    code = getattr(fn, "__code__", None) or getattr(fn, "cr_code", None)
+    if isinstance(code, CodeType):
+        return place_of(code)
+    return str(getattr(fn, "__qualname__", type(fn).__qualname__))
 
 
 current_work: ContextVar[Work | None] = ContextVar("evalgate_work", default=None)
