@@ -38,7 +38,9 @@ def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome])
 
 def reads_calls(graders: Sequence[Grader]) -> bool:
     return any(
-        _reads_calls(grader) if isinstance(grader, check) else isinstance(grader, TraceGrader | judge)
+        _reads_calls(grader)
+        if isinstance(grader, check)
+        else isinstance(grader, TraceGrader | judge)
         for grader in graders
     )
 

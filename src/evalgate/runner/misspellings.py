@@ -68,25 +68,36 @@ class ForbiddenTools:
         self._target, self._runtime = target, runtime
 
     def check_declared(self, graders: Iterable[Grader]) -> None:
+        """A case that was added in the store is left to `check_called`, which errors it alone."""
+        ours = {id(g) for entry in self._entries if not entry.added for g in entry.graders}
+        tools = self._target.tool_names(self._runtime)
         for grader in graders:
-            if (name := forbidden_tool(grader)) and (
-                fault := self._fault(grader, name, self._target.tool_names(self._runtime))
-            ):
+            name = id(grader) in ours and forbidden_tool(grader)
+            if name and (fault := self._fault(grader, name, tools, None)):
                 raise DefinitionError(fault)
 
     def check_called(self, entry: SuiteCase, run: Run) -> None:
         """Some tools are known only once they are called, as those of an app over HTTP."""
-        for grader in entry.graders if run.tool_calls else ():
+        for grader in entry.graders if run.tool_calls or entry.added else ():
             if name := forbidden_tool(grader):
                 called = frozenset([call.name for call in run.tool_calls])
-                fault = self._fault(grader, name, called) or _misspelt_argument(grader, run)
+                if entry.added:
+                    called = called.union(self._target.tool_names(self._runtime))
+                fault = self._fault(grader, name, called, entry) or _misspelt_argument(grader, run)
                 if fault and not _is_deliberate(entry, name, called):
+                    if entry.added:
+                        run.error = f"this case comes from the store, and cannot be graded: {fault}"
+                        return
                     case = shorten(entry.case.name)
                     raise Aborted(f"suite {self._suite.name!r}: case {case!r}: {fault}")
 
-    def _fault(self, grader: Grader, name: str, tools: Collection[str]) -> str | None:
+    def _fault(
+        self, grader: Grader, name: str, tools: Collection[str], entry: SuiteCase | None
+    ) -> str | None:
         nearest = _nearest_tool(name, frozenset(tools))
         if nearest is None or name in declared_tool_names() or name in self._real_names:
+            return None
+        if entry and name in _named_tools(entry):
             return None
         return (
             f"{grader.label} names no tool of {self._target.name}, so it could never fail. "
@@ -96,12 +107,16 @@ class ForbiddenTools:
 
     @functools.cached_property
     def _real_names(self) -> set[str]:
-        """The target's tools, and those that any case mocks or expects a call to."""
+        """The target's tools, and those that a case of the checkout mocks or expects a call to."""
         names = set(self._target.tool_names(self._runtime))
         for entry in (*self._suite.entries, *self._entries):
-            names.update(mock["toolName"] for mock in entry.case.tool_mocks or ())
-            names.update(_expected_tools(entry))
+            if not entry.added:
+                names.update(_named_tools(entry))
         return names
+
+
+def _named_tools(entry: SuiteCase) -> set[str]:
+    return {*(mock["toolName"] for mock in entry.case.tool_mocks or ()), *_expected_tools(entry)}
 
 
 def _expected_tools(entry: SuiteCase) -> Iterator[str]:

@@ -282,7 +282,9 @@ def _following_process(original: _Method) -> _Method:
         roots = (given.get("_args"), given.get("_kwargs"), type(process))
         is_a_pools = _is_from(target, _POOLS)
         kind = Service if is_a_pools or has_open_loop(target) else Handed
-        work = kind(parent, "a child process", target, roots, is_pending=lambda: _is_running(process))
+        work = kind(
+            parent, "a child process", target, roots, is_pending=lambda: _is_running(process)
+        )
         setattr(process, children.ATTRIBUTE, children.ticket_for(work if parent.watch else parent))
         original(process)
         if is_a_pools or not work.tools():

@@ -14,7 +14,15 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from itertools import islice
-from types import BuiltinMethodType, CodeType, CoroutineType, FrameType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from evalgate.schema.tracebacks import is_project_file

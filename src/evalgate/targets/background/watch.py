@@ -129,7 +129,7 @@ class Watch:
         if not self.is_open:
             return
         # First, so that a call is either seen below or made by a worker that is seen awake.
-        lingers = listeners.any_is_awake() or self.left
+        lingers = listeners.any_is_awake() or bool(self.left)
         for work in self.handed:
             lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
         with _lock:
@@ -174,7 +174,12 @@ class Watch:
                 return
             if isinstance(work, Item):
                 work.is_handled = True
-                if (origin := work.origin) and origin.watch and origin.watch.is_open and origin.watch is not self:
+                if (
+                    (origin := work.origin)
+                    and origin.watch
+                    and origin.watch.is_open
+                    and origin.watch is not self
+                ):
                     origin.watch.lent.append((origin, call.name))
             if through := work.doubtful:
                 since = min(each.started for each in through if isinstance(each, Handed))

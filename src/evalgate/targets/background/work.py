@@ -89,7 +89,7 @@ class Handed(Work):
         *given: object,
         is_pending: Callable[[], bool] | None = None,
     ) -> None:
-        """It will run `fn` with what is `given`. Without `is_pending`, it lasts as long as its `worker`."""
+        """It runs `fn` on `given`. Without `is_pending`, it ends with its `worker`."""
         super().__init__(parent.watch)
         self.kind, self.fn, self.given = kind, fn, given
         self.is_pending = is_pending
