@@ -19,10 +19,11 @@ from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.printable import one_line
 from evalgate.schema.results import Problem
 from evalgate.schema.text import plural, shorten
+from evalgate.targets.base import TargetName
 
 _REMOTE = (
     "its target is given by name and `url` is set, so the server runs it, and an audit needs the "
-    "run here. Give the target as an object, or unset `url` and load the target with --app."
+    "run here. Load the target with --app, give it its provider key, and leave `deployed` off."
 )
 
 
@@ -61,9 +62,8 @@ class AuditInvocation:
             backend = backend_on_demand(self._settings, stack)
             models = open_models(self._settings)
             stack.push_async_callback(models.close)
-            auditors = await self._plan(
-                workspace, Planner(self._settings, self._policy, models, backend)
-            )
+            planner = Planner(self._settings, self._policy, models, backend, workspace=workspace)
+            auditors = await self._plan(workspace, planner)
             if self._audit.problems:
                 return
             self._auditors = auditors
@@ -89,7 +89,11 @@ class AuditInvocation:
             written.result.file = found.file
             written.result.cases = blank_results(workspace, found, entries)
             catalog = workspace.catalog.seen_from(found.module)
+            target = found.suite.target
             try:
+                url = self._settings.url
+                if url and isinstance(target, TargetName) and not catalog.find_target(target):
+                    raise ConfigError(_REMOTE)
                 job = await planner.job(written, selection.case_filter, catalog)
                 if not isinstance(job, LocalJob):
                     raise ConfigError(_REMOTE)
