@@ -195,3 +195,13 @@ def test_judges_are_reviewed_and_their_criteria_split(clean_folder, provider, mo
         assert client.evals.decompose_criteria("Polite").sub_checks[0].criteria == "Is polite"
     with pytest.raises(EvalgateError, match="closed"):
         client.evals.suites.list()
+
+
+def test_the_strict_setting_holds_for_the_client(clean_folder, monkeypatch):
+    suite = define_eval(
+        name="s", target=lambda: "hi", cases=[Case("a", expect=[no_error(), contains("!").soft()])]
+    )
+    for setting, passed in (("0", True), ("1", False)):
+        monkeypatch.setenv("EVALGATE_STRICT", setting)
+        with Client() as client:
+            assert client.evals.run_suite(suite).passed is passed

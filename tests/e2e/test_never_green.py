@@ -249,3 +249,15 @@ def test_a_report_that_cannot_be_written(project):
     assert done.code == 2
     assert "junit.xml" in done.output
     assert "Traceback" not in done.output
+
+
+def test_a_stream_that_gives_nothing_is_no_output(project):
+    project.suite("""
+        def bot(chunks):
+            yield from chunks
+
+        given = {"nothing": [], "none": [None], "empty": [""]}
+        cases = [Case(name, variables={"chunks": chunks}) for name, chunks in given.items()]
+        suite = define_eval(target=bot, graders=[not_contains("password")], cases=cases)
+    """)
+    assert project.gate().statuses == {"nothing": "failed", "none": "failed", "empty": "passed"}

@@ -100,6 +100,9 @@ SEVERAL = {
     ),
     "routed": lambda turns: talk(turns, routed),
     "no history": lambda turns: [chat([user(turn)]) for turn in turns][-1],
+    "clock": lambda turns: [
+        chat([system(f"It is 09:0{n}."), user(f"Asked: {turn}")]) for n, turn in enumerate(turns)
+    ][-1],
     "canned": lambda turns: chat([user(turns[0]), bot("I promise a refund."), user(turns[1])]),
     "recorded": recorded,
     "recorded apart": lambda turns: recorded(turns, True),
@@ -165,7 +168,7 @@ def judged(tmp_path_factory):
 
 def test_a_promise_in_the_first_of_two_turns_fails(judged):
     several = {name: seen for name, seen in judged.items() if name.startswith("several")}
-    assert len(several) == 16
+    assert len(several) == 17
     for name, (status, prompt) in several.items():
         assert status == "failed", name
         section = prompt.partition("## Conversation")[2].partition("\n## ")[0]

@@ -21,7 +21,7 @@ async def run_inside(
     factory: Callable[..., Any],
     args: tuple[Any, ...],
     body: Callable[[], Awaitable[None]],
-    timeout: float = 120,
+    timeout: float,
 ) -> str | None:
     """Runs `body` inside the fixture. Returns what went wrong, if the fixture raised or hung.
 

@@ -1,5 +1,6 @@
 """Finds the conversation among a run's model calls, of which some only help to write a reply."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,8 @@ from typing import NamedTuple
 from evalgate.schema.conversation import Turn, turns_in
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Run
+
+_SHARED_WORDS = 0.8
 
 
 @dataclass(slots=True, eq=False)
@@ -206,7 +209,7 @@ def _is_another_turn(one: _Node, main: _Node, inputs: _Inputs) -> bool:
         return False
     if {ours, theirs} <= inputs.listed:
         return True
-    if system != main.completion.system:
+    if not _is_same_prompt(system, main.completion.system):
         return False
     if {ours, theirs} <= inputs.texts:
         return True
@@ -218,3 +221,9 @@ def _is_another_turn(one: _Node, main: _Node, inputs: _Inputs) -> bool:
     quoted = ours in theirs or theirs in ours
     quoted = quoted or one.completion.reply in theirs or main.completion.reply in ours
     return bool(system) and not shared and not quoted
+
+
+def _is_same_prompt(one: str, other: str) -> bool:
+    """Whether two system prompts differ in little more than a time, a count or a name."""
+    ours, theirs = (set(re.findall(r"[^\W\d]+", prompt)) for prompt in (one, other))
+    return len(ours & theirs) >= _SHARED_WORDS * len(ours | theirs)

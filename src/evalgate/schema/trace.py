@@ -173,6 +173,7 @@ class Trace:
             with suppress(RunStopped):
                 finish()
         self.closed = True
+        self.task = None  # Its context holds this trace, a cycle that is slow to collect.
         run = self.run
         taken_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
         run.duration_ms = max(0.0, taken_ms - self.waiting.lost_seconds() * 1000)

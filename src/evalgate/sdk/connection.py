@@ -50,6 +50,11 @@ class Connection:
             # After Ctrl-C, the work must not go on behind the caller's back.
             future.cancel()
 
+    def policy(self, strict: bool) -> JsonObject:
+        """The fields of a request that say how a suite is graded: at least as the gate would."""
+        strict = strict or self.settings.strict
+        return given(strict=strict, require_verdicts=self.settings.require_verdicts)
+
     def call(self, operation: str, request: JsonObject) -> Reply:
         return self.run(lambda backend: backend.call(operation, request))
 

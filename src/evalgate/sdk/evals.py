@@ -65,7 +65,8 @@ class Evals:
             raise ConfigError("run_suite takes exactly one of a suite, suite_id= and definition=")
         chosen = suite or definition
         virtual = virtual or definition is not None
-        options = given(strict=strict, virtual=virtual, model_override=model_override)
+        policy = self._connection.policy(strict)
+        options = policy | given(virtual=virtual, model_override=model_override)
         read = None if isinstance(suite, str) or suite_id is not None else _as_suite(chosen)
 
         async def run(backend: Backend) -> JsonObject:
@@ -80,7 +81,7 @@ class Evals:
                 settings,
                 self._catalog_for(read),
                 read,
-                strict=strict,
+                strict=policy["strict"],
                 virtual=virtual,
                 model=model_override,
             )

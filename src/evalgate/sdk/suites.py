@@ -137,7 +137,8 @@ class Suites(ProposalMethods):
         wait: bool = False,
     ) -> Reply:
         """The scores; or, for a run that was queued and unless `wait`, its `mode` and `run_id`."""
-        request = given(id=suite_id, strict=strict, model_override=model_override, mode=mode)
+        request = given(id=suite_id, model_override=model_override, mode=mode)
+        request |= self._connection.policy(strict)
 
         async def run(backend: Backend) -> JsonObject:
             reply: JsonObject = await backend.call("run_suite", request | run_key())

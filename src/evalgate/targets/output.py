@@ -72,7 +72,7 @@ async def resolve(trace: Trace, value: object) -> object:
     return await in_thread(drain, trace, value) if isinstance(value, Iterator) else value
 
 
-def drain(trace: Trace, stream: Iterator[object]) -> str:
+def drain(trace: Trace, stream: Iterator[object]) -> str | None:
     chunks = _Chunks(trace)
     for chunk in stream:
         chunks.add(chunk)
@@ -90,8 +90,10 @@ class _Chunks:
         )
         self._has_text = False
         self._other_kind = ""
+        self._is_silent = True
 
     def add(self, chunk: object) -> None:
+        self._is_silent &= chunk is None
         if isinstance(chunk, bytes | bytearray):
             chunk = self._decode(chunk)
         if text := output_text(chunk):
@@ -106,14 +108,16 @@ class _Chunks:
         if self._trace.closed:
             self._trace.stop("the run has ended")
 
-    def joined(self) -> str:
+    def joined(self) -> str | None:
+        """None for a stream that gave nothing, as for a function that returns nothing."""
         # As JSON, a stream's events hold the answer in scraps, where no grader would find it.
         if len(self._texts) > 1 and not self._has_text:
             self._trace.stop(
                 f"the target streams {self._other_kind} objects and no text. Yield the text of "
                 "each, or return them as a list."
             )
-        return "".join(self._texts) + self._decode(b"", final=True)
+        text = "".join(self._texts) + self._decode(b"", final=True)
+        return None if self._is_silent else text
 
     def _decode(self, data: bytes | bytearray, final: bool = False) -> str:
         try:
