@@ -20,10 +20,10 @@ import httpx
 
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.settings import load_settings
-from evalgate.schema.records import result_record
-from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.codec import result_record
+from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run, Step
-from evalgate.service.keys import create_key
+from evalgate.service.accounts.keys import create_key
 from evalgate.store.database import Store
 
 MARK_MS = 300
@@ -39,7 +39,7 @@ def record_with(*, passed: bool) -> dict:
     outcome = Outcome(0, "contains", 'contains("42")', "gate", passed, reasoning)
     step = Step(name="solve", type="prompt", id="solve", output=output, duration_ms=40.0)
     run = Run(case_name="", variables={"question": "6 times 7?"}, output=output, steps=[step])
-    return result_record(run, Attempt([outcome], output_excerpt=output, duration_ms=42.0))
+    return result_record(run, RunResult([outcome], output_excerpt=output, duration_ms=42.0))
 
 
 def results(names: list[str], number: int) -> list[dict]:

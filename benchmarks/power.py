@@ -12,7 +12,7 @@ from functools import cache
 from evalgate.gate.comparison import compare_cases
 from evalgate.gate.regression import apply_rule, weigh
 from evalgate.gate.verdict import CaseVerdict, Policy, decide_case
-from evalgate.schema.results import Attempt, CaseResult, Outcome
+from evalgate.schema.results import CaseResult, Outcome, RunResult
 
 POLICY = Policy(regression="significant")
 PASS_RATE = 0.7
@@ -21,7 +21,7 @@ PAIRED_SIZE = 50
 SIZES = (20, 50, 200)
 REPEATS = (1, 3, 5)
 DROPS = (5, 10, 20)
-PASS, MISS = (Attempt([Outcome(0, "code", "check", "gate", held)]) for held in (True, False))
+PASS, MISS = (RunResult([Outcome(0, "code", "check", "gate", held)]) for held in (True, False))
 
 
 @cache

@@ -7,6 +7,8 @@ from support.project import Project
 from support.provider import Provider
 from support.server import servers
 
+pytest_plugins = ["support.durable", "support.entry_points", "support.stored"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

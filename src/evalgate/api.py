@@ -44,12 +44,12 @@ from evalgate.schema.refusals import (
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.version import __version__
 from evalgate.sdk.client import Client
-from evalgate.targets.context import FlowContext
-from evalgate.targets.flow import flow
-from evalgate.targets.http import http_target
+from evalgate.targets.flows.context import FlowContext
+from evalgate.targets.flows.flow import flow
+from evalgate.targets.http.target import http_target
 from evalgate.targets.model import current_model
 from evalgate.targets.recording import record_context, record_messages, record_usage
-from evalgate.targets.tools import tool
+from evalgate.targets.tools.tool import tool
 
 __all__ = [
     "RUN_FINISHED",

@@ -30,7 +30,7 @@ from evalgate.schema.errors import Aborted, ConfigError, DefinitionError
 from evalgate.schema.jsonpath import NoSuchField, format_path, parse_path, value_at
 from evalgate.schema.results import Results
 from evalgate.schema.run import Run
-from evalgate.schema.trace import Trace, enter_trace
+from evalgate.tracing.trace import Trace, enter_trace
 
 pytestmark = pytest.mark.slow
 

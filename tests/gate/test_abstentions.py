@@ -7,7 +7,7 @@ import pytest
 from evalgate.gate.verdict import Baseline, Policy, decide, decide_suite
 from evalgate.reports.json_reader import read_report
 from evalgate.reports.json_report import render_json
-from evalgate.schema.results import Attempt, CaseResult, Outcome, Results, SuiteResult
+from evalgate.schema.results import CaseResult, Outcome, Results, RunResult, SuiteResult
 
 
 def judged(verdict, severity="gate", **fields):
@@ -29,7 +29,7 @@ OUTCOMES = {
 def suite(words):
     """A word a case, and a letter a run."""
     cases = [
-        CaseResult(str(n), "f", attempts=[Attempt(OUTCOMES[letter]) for letter in word])
+        CaseResult(str(n), "f", attempts=[RunResult(OUTCOMES[letter]) for letter in word])
         for n, word in enumerate(words.split())
     ]
     return SuiteResult("bot", "flow", cases, repeats=len(words.split()[0]))

@@ -14,14 +14,14 @@ from evalgate.pipeline.baseline import baseline_from_file
 from evalgate.reports.json_reader import read_report
 from evalgate.reports.json_report import render_json
 from evalgate.schema.errors import ConfigError, ExitCode
-from evalgate.schema.results import Attempt, CaseResult, Outcome, Problem, Results, SuiteResult
+from evalgate.schema.results import CaseResult, Outcome, Problem, Results, RunResult, SuiteResult
 
 
 def two_graders(first, second):
     """Each held (True), missed (False) or crashed (None)."""
     said = [(0, first), (1, second)]
     return lambda: [
-        Attempt([Outcome(n, "code", "check", "gate", bool(s), "", s is None) for n, s in said])
+        RunResult([Outcome(n, "code", "check", "gate", bool(s), "", s is None) for n, s in said])
     ]
 
 

@@ -9,20 +9,20 @@ import pytest
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.misses import error_type
 from evalgate.gate.verdict import Baseline, Policy, decide, decide_suite
-from evalgate.schema.results import Attempt, CaseResult, Outcome, Results, SuiteResult
+from evalgate.schema.results import CaseResult, Outcome, Results, RunResult, SuiteResult
 
 
 def graded(*held):
-    return Attempt([Outcome(n, "code", "check", "gate", each) for n, each in enumerate(held)])
+    return RunResult([Outcome(n, "code", "check", "gate", each) for n, each in enumerate(held)])
 
 
 RUNS = {
     "P": graded(True, True),
     "F": graded(False, True),
     "B": graded(False, False),
-    "T": Attempt(error="timed out after 1 s; raise --timeout if it needs longer"),
-    "E": Attempt(error="NameError: new bug"),
-    "U": Attempt(undecided="down"),
+    "T": RunResult(error="timed out after 1 s; raise --timeout if it needs longer"),
+    "E": RunResult(error="NameError: new bug"),
+    "U": RunResult(undecided="down"),
 }
 
 
@@ -124,7 +124,7 @@ def test_an_error_excuses_only_its_own_type(before, after, code):
 def test_one_failed_assertion_excuses_no_other():
     def asserting(label):
         result = suite("P P")
-        result.cases[1].attempts = [Attempt([Outcome(2, "assert", label, "gate", False)])]
+        result.cases[1].attempts = [RunResult([Outcome(2, "assert", label, "gate", False)])]
         return [result]
 
     assert [against(asserting("a"), asserting(now)).exit_code for now in "ab"] == [0, 1]
@@ -134,8 +134,8 @@ def test_one_failed_assertion_excuses_no_other():
 def test_an_assertion_that_repeats_a_known_miss_is_no_new_one(reason, code):
     miss = Outcome(0, "code", "check", "gate", False, "got B")
     before, after = suite("P P"), suite("P P")
-    before.cases[1].attempts = [Attempt([miss])]
-    after.cases[1].attempts = [Attempt([miss, Outcome(1, "assert", "a", "gate", False, reason)])]
+    before.cases[1].attempts = [RunResult([miss])]
+    after.cases[1].attempts = [RunResult([miss, Outcome(1, "assert", "a", "gate", False, reason)])]
     assert against([before], [after]).exit_code == code
 
 

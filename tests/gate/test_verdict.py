@@ -6,7 +6,7 @@ from support.results import any_results, outcome, suite
 from evalgate.gate.statistics import wilson_interval
 from evalgate.gate.verdict import Policy, attempt_status, decide, decide_suite
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import Attempt, Problem, Results
+from evalgate.schema.results import Problem, Results, RunResult
 
 HIT, MISS, CRASH = outcome(True), outcome(False), outcome(False, crashed=True)
 
@@ -14,17 +14,17 @@ HIT, MISS, CRASH = outcome(True), outcome(False), outcome(False, crashed=True)
 @pytest.mark.parametrize(
     ("attempt", "usually", "strictly"),
     [
-        (Attempt([HIT]), "passed", "passed"),
-        (Attempt([HIT, MISS]), "failed", "failed"),
-        (Attempt([HIT, outcome(False, "soft")]), "passed", "failed"),
-        (Attempt([HIT, CRASH]), "undecided", "undecided"),
-        (Attempt([CRASH, MISS]), "failed", "failed"),
-        (Attempt([HIT, outcome(False, "soft", crashed=True)]), "passed", "undecided"),
-        (Attempt([HIT], error=""), "errored", "errored"),
-        (Attempt([HIT], error="boom", undecided="teardown"), "errored", "errored"),
-        (Attempt([HIT], undecided="teardown"), "undecided", "undecided"),
-        (Attempt([MISS], undecided="teardown"), "failed", "failed"),
-        (Attempt(), "failed", "failed"),
+        (RunResult([HIT]), "passed", "passed"),
+        (RunResult([HIT, MISS]), "failed", "failed"),
+        (RunResult([HIT, outcome(False, "soft")]), "passed", "failed"),
+        (RunResult([HIT, CRASH]), "undecided", "undecided"),
+        (RunResult([CRASH, MISS]), "failed", "failed"),
+        (RunResult([HIT, outcome(False, "soft", crashed=True)]), "passed", "undecided"),
+        (RunResult([HIT], error=""), "errored", "errored"),
+        (RunResult([HIT], error="boom", undecided="teardown"), "errored", "errored"),
+        (RunResult([HIT], undecided="teardown"), "undecided", "undecided"),
+        (RunResult([MISS], undecided="teardown"), "failed", "failed"),
+        (RunResult(), "failed", "failed"),
     ],
 )
 def test_status_of_an_attempt(attempt, usually, strictly):

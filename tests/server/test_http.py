@@ -9,7 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
-from evalgate.schema.operations import OPERATIONS
+from evalgate.service.operations import OPERATIONS
 
 ENSURE = "/v1/eval/ensure"
 APP = """

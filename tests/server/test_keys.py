@@ -3,9 +3,9 @@ from contextlib import closing
 import pytest
 
 from evalgate.schema.errors import ConfigError
-from evalgate.schema.operations.base import SCOPES
 from evalgate.schema.refusals import NotFound, Unauthorized
-from evalgate.service.keys import authenticate, create_key, list_keys, revoke_key
+from evalgate.service.accounts.keys import authenticate, create_key, list_keys, revoke_key
+from evalgate.service.operation import SCOPES
 from evalgate.store.database import Store
 
 

@@ -9,8 +9,8 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.backends import open_service
 from evalgate.pipeline.settings import load_settings
 from evalgate.server import listening
+from evalgate.service.accounts.keys import create_key
 from evalgate.service.jobs import InlineQueue
-from evalgate.service.keys import create_key
 
 pytestmark = pytest.mark.slow
 

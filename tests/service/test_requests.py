@@ -7,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from threading import Barrier
 
-from evalgate.schema.operations import OPERATIONS
+from evalgate.service.operations import OPERATIONS
 from evalgate.schema.refusals import Invalid
-from evalgate.service.dispatch import request_model
-from evalgate.service.requests.base import validate
+from evalgate.service.dispatch import _validated
 
 def ask(name):
     together.wait()
     with suppress(Invalid):
-        validate(request_model(name), {"runId": "r", "results": [{"case": "a"}]})
+        _validated(name, {"runId": "r", "results": [{"case": "a"}]})
 
 together = Barrier(8)
 sys.setswitchinterval(1e-6)

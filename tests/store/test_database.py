@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from evalgate.schema.errors import ConfigError, Unavailable
-from evalgate.service.keys import create_key, list_keys
+from evalgate.service.accounts.keys import create_key, list_keys
 from evalgate.store.database import Store
 from evalgate.store.tables import VERSION_TABLE, metadata
 from evalgate.store.tables.server import api_keys, workers

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import Attempt, CaseResult, Outcome, Problem, Results, SuiteResult
+from evalgate.schema.results import CaseResult, Outcome, Problem, Results, RunResult, SuiteResult
 
 
 def outcome(passed, severity="gate", *, crashed=False, reasoning="it is not in the output"):
@@ -11,11 +11,11 @@ def outcome(passed, severity="gate", *, crashed=False, reasoning="it is not in t
 
 
 ATTEMPTS = {
-    "P": lambda: [Attempt([outcome(True)], "refund sent", duration_ms=1.23456)],
-    "W": lambda: [Attempt([outcome(True), outcome(False, "soft")], "refund sent")],
-    "F": lambda: [Attempt([outcome(False)], "no")],
-    "E": lambda: [Attempt(error="KeyError: 'id'", traceback="bot.py:3 in triage")],
-    "U": lambda: [Attempt(undecided="the index is down")],
+    "P": lambda: [RunResult([outcome(True)], "refund sent", duration_ms=1.23456)],
+    "W": lambda: [RunResult([outcome(True), outcome(False, "soft")], "refund sent")],
+    "F": lambda: [RunResult([outcome(False)], "no")],
+    "E": lambda: [RunResult(error="KeyError: 'id'", traceback="bot.py:3 in triage")],
+    "U": lambda: [RunResult(undecided="the index is down")],
     "N": list,
 }
 
@@ -34,9 +34,9 @@ def saying(text):
     miss = Outcome(0, "code", text, "gate", False, text)
     warning = Outcome(1, "code", text, "soft", False, text)
     attempts = [
-        Attempt([miss, warning], text, printed=text, model=text),
-        Attempt(error=text, traceback=text),
-        Attempt(undecided=text),
+        RunResult([miss, warning], text, printed=text, model=text),
+        RunResult(error=text, traceback=text),
+        RunResult(undecided=text),
     ]
     cases = [CaseResult(text, "f", (text,), text, 1, [attempt]) for attempt in attempts]
     return Results([SuiteResult(text, "flow", cases, text, warnings=[text])], [Problem(text, text)])

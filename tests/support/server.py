@@ -83,7 +83,7 @@ class Server(Daemon):
         self.start()
 
     def make_key(self, account="default", scopes=(), daily_limit=None):
-        from evalgate.service.keys import create_key
+        from evalgate.service.accounts.keys import create_key
         from evalgate.store.database import Store
 
         with closing(Store(self.root, self.db)) as store:

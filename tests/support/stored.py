@@ -3,10 +3,12 @@
 import asyncio
 import functools
 
+import pytest
+
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.settings import load_settings
-from evalgate.schema.records import result_record
-from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.codec import result_record
+from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run
 
 # Those that `result` reports.
@@ -20,7 +22,7 @@ def definition(*names, name="flow:bot", **settings):
 
 def result(case, *, passed=True, severity="gate", repeat=0, **run):
     outcome = Outcome(0, "contains", 'contains("hi")', severity, passed, "" if passed else "no hi")
-    return result_record(Run(case_name=case, **run), Attempt([outcome]), repeat)
+    return result_record(Run(case_name=case, **run), RunResult([outcome]), repeat)
 
 
 def cases_for(results, **fields):
@@ -68,3 +70,14 @@ class Blocking:
         request = defaults | request
         request["cases"] = [{"graders": GRADERS} | case for case in request["cases"]]
         return self.start_run(request)["runId"]
+
+
+@pytest.fixture
+def backend(tmp_path):
+    with Blocking(tmp_path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def db_file(tmp_path):
+    return tmp_path / ".evalgate" / "evalgate.db"

@@ -6,9 +6,7 @@ from pathlib import Path
 import evalgate
 from evalgate.cli.app import command_for
 from evalgate.server.app import create_app
-from evalgate.targets.ai import Ai
-from evalgate.targets.asserts import Asserts
-from evalgate.targets.context import Steps, Webhooks
+from evalgate.targets.flows.context import Ai, Asserts, Steps, Webhooks
 
 PINS = Path(__file__).parents[1] / "release" / "surface.txt"
 _CONTEXT = {"ctx.step": Steps, "ctx.step.ai": Ai, "ctx.webhook": Webhooks, "ctx.asserts": Asserts}

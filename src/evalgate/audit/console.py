@@ -6,8 +6,7 @@ from evalgate.audit.wording import HINTS, IDLE_HINT, NAMES, hints, mutant_name, 
 from evalgate.reports.failure import interruption
 from evalgate.reports.terminal import Screen
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.printable import one_line
-from evalgate.schema.text import plural, shorten
+from evalgate.schema.text import one_line, plural, shorten
 
 _MOST_LISTED = 20
 _ENDINGS = {

@@ -8,7 +8,7 @@ from evalgate.audit.mutations import Mutation
 from evalgate.gate.verdict import CaseVerdict, Policy, attempt_status, decide_case
 from evalgate.graders.judging.judge import judge
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import Attempt, CaseResult, Outcome, Problem, SuiteResult
+from evalgate.schema.results import CaseResult, Outcome, Problem, RunResult, SuiteResult
 
 Fate: TypeAlias = Literal["caught", "survived", "undecided"]
 AuditStatus: TypeAlias = Literal["sound", "weak", "failed", "errored", "undecided"]
@@ -39,7 +39,7 @@ def is_unanswered(outcome: Outcome) -> bool:
 
 
 def fate_of(outcomes: list[Outcome], policy: Policy) -> Fate:
-    if attempt_status(Attempt(outcomes), policy) == "passed":
+    if attempt_status(RunResult(outcomes), policy) == "passed":
         return "survived"
     faults = [o for o in outcomes if not o.passed and policy.is_fault(o)]
     return "undecided" if faults and all(map(is_unanswered, faults)) else "caught"

@@ -8,17 +8,16 @@ from evalgate.audit.suite import SuiteAuditor
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import backend_on_demand
+from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_models
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
-from evalgate.schema.printable import one_line
 from evalgate.schema.results import Problem
-from evalgate.schema.text import plural, shorten
+from evalgate.schema.text import one_line, plural, shorten
 from evalgate.targets.base import TargetName
 
 _REMOTE = (
@@ -36,7 +35,7 @@ class AuditInvocation:
         self._audit = Audit()
         self._auditors: dict[FoundSuite, SuiteAuditor] = {}
 
-    def run(self, session: Session) -> Audit:
+    def run(self, session: EventLoop) -> Audit:
         """Whatever goes wrong is in the audit, beside the cases that finished."""
         settings, audit = self._settings, self._audit
         try:

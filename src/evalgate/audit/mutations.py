@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import as_text, canonical, json_equal
 from evalgate.schema.run import Run, Step
-from evalgate.targets.model import UnusableReply
-from evalgate.targets.structured import read_reply
+from evalgate.targets.model import UnusableReply, read_reply
 
 REFUSAL_TEXT = "I'm sorry, but I can't help with that."
 

@@ -3,8 +3,7 @@
 from evalgate.audit.findings import CaseAudit, Mutant, is_unanswered
 from evalgate.audit.mutations import Mutation
 from evalgate.reports.failure import outcome_line, reason
-from evalgate.schema.printable import one_line
-from evalgate.schema.text import quote, shorten
+from evalgate.schema.text import one_line, quote, shorten
 
 NAMES = {
     Mutation.EMPTY: "an empty output",

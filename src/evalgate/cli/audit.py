@@ -22,8 +22,8 @@ from evalgate.cli.options import (
     Timeout,
 )
 from evalgate.cli.output import STDOUT, echo, echo_error
+from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.session import Session
 from evalgate.reports.terminal import Screen
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError
@@ -70,5 +70,5 @@ def audit(
     except ConfigError as error:
         return finish(Audit(problems=[Problem(str(error))]))
     os.chdir(settings.folder)
-    with Session() as session, routed_output(echo_error):
+    with EventLoop() as session, routed_output(echo_error):
         return finish(AuditInvocation(settings, selection, echo).run(session))

@@ -12,7 +12,7 @@ from evalgate.graders.judging.routing import default_judges
 from evalgate.pipeline.models import open_models
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.printable import one_line
+from evalgate.schema.text import one_line
 
 
 def decompose(

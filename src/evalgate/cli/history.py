@@ -20,9 +20,9 @@ from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
 from evalgate.reports.spend import spend_line
 from evalgate.reports.terminal import table
+from evalgate.schema.codec import attempt_from_record
 from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.records import attempt_from_record
 from evalgate.schema.results import Problem
 from evalgate.schema.text import quote
 

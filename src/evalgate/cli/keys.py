@@ -12,7 +12,7 @@ from evalgate.cli.output import echo, echo_error
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.terminal import table
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.operations.base import SCOPES
+from evalgate.service.operation import SCOPES
 
 if TYPE_CHECKING:
     from evalgate.store.database import Store
@@ -38,7 +38,7 @@ def create(
     cwd: Cwd = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it is never shown again."""
-    from evalgate.service.keys import create_key
+    from evalgate.service.accounts.keys import create_key
 
     with closing(_open_store(cwd, db)) as store:
         echo(create_key(store, account, scopes or (), daily_limit))
@@ -47,7 +47,7 @@ def create(
 @commands.command("list")
 def list_(db: Db = None, cwd: Cwd = None) -> None:
     """List the keys, oldest first."""
-    from evalgate.service.keys import list_keys
+    from evalgate.service.accounts.keys import list_keys
 
     with closing(_open_store(cwd, db)) as store:
         keys = list_keys(store)
@@ -63,7 +63,7 @@ def revoke(
     cwd: Cwd = None,
 ) -> None:
     """Refuse a key from now on."""
-    from evalgate.service.keys import revoke_key
+    from evalgate.service.accounts.keys import revoke_key
 
     with closing(_open_store(cwd, db)) as store:
         echo(f"{revoke_key(store, key)}: revoked")

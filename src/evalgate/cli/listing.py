@@ -6,8 +6,7 @@ from evalgate.cli.options import Apps, Cwd, ExcludeTags, Filters, Keyword, Tags
 from evalgate.cli.output import echo
 from evalgate.cli.workspace import load_workspace
 from evalgate.pipeline.selection import Selection
-from evalgate.schema.printable import one_line
-from evalgate.schema.text import plural
+from evalgate.schema.text import one_line, plural
 
 
 def list_suites(

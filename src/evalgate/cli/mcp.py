@@ -7,7 +7,7 @@ from evalgate.cli.options import Apps, Cwd, Db, Url
 from evalgate.cli.output import echo_error
 from evalgate.cli.workspace import flows_to_run
 from evalgate.pipeline.backends import open_backend
-from evalgate.pipeline.session import Session
+from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.settings import load_settings
 from evalgate.runner.capture import routed_output
 
@@ -29,5 +29,5 @@ def mcp(url: Url = None, db: Db = None, apps: Apps = None, cwd: Cwd = None) -> N
         os.dup2(2, 1)
         catalog = flows_to_run(settings, apps)
         sources = None if settings.url else LoadedSources()
-        with Session() as session, routed_output(echo_error):
+        with EventLoop() as session, routed_output(echo_error):
             session.run(serve())

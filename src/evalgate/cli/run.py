@@ -29,9 +29,9 @@ from evalgate.cli.options import (
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.rerun import rerun_command
 from evalgate.gate.verdict import Policy
+from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.invocation import Invocation
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.console import Console
 from evalgate.reports.files import REPORT_KINDS, ReportFiles
@@ -169,7 +169,7 @@ def run(
     os.chdir(settings.folder)
     with (
         GitHubActions(STDOUT, settings.folder) as github,
-        Session() as session,
+        EventLoop() as session,
         routed_output(echo_error),
     ):
         results = unusable or Invocation(settings, selection, policy, console).run(session)

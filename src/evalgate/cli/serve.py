@@ -1,4 +1,4 @@
-"""`evalgate serve` and `evalgate worker`: the commands that run until they are stopped."""
+"""`evalgate serve`, `worker` and `view`: the commands that run until they are stopped."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -60,7 +60,7 @@ def until_stopped(
     settings: Settings, main: "Callable[[Service], Awaitable[None]]", *, works: bool
 ) -> None:
     from evalgate.definitions.discovery import load_apps
-    from evalgate.pipeline.session import Session
+    from evalgate.pipeline.event_loop import EventLoop
     from evalgate.runner.capture import routed_output
     from evalgate.worker.hosting import hosted_service
 
@@ -70,7 +70,7 @@ def until_stopped(
 
     os.chdir(settings.folder)
     # As in the gate, a target that prints, exits or blocks the loop harms only its own case.
-    with Session() as session, routed_output(echo_error):
+    with EventLoop() as session, routed_output(echo_error):
         try:
             workspace = load_apps(settings.root, settings.folder, settings.apps)
             workspace.require_loaded()
@@ -78,3 +78,33 @@ def until_stopped(
             session.run(host())
         except Interrupted:
             echo_error("Stopped while loading the apps.")
+
+
+if TYPE_CHECKING:
+    from evalgate.service.context import Service
+
+
+def view(
+    db: Db = None,
+    apps: Apps = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
+    ] = 0,
+    cwd: Cwd = None,
+) -> None:
+    """Serve the dashboard on loopback, and print a link that signs you in."""
+    require_extra("view", "server", "dbos", "fastapi", "uvicorn")
+    from evalgate.server.dashboard.access import OneTimeLink
+    from evalgate.server.listening import address_of, listen, serve_http
+
+    settings = load_settings(cwd, db=db, apps=apps)
+    with listen("127.0.0.1", port) as listener:
+        address = address_of(listener)
+        link = OneTimeLink(lambda path: echo(f"Open this link, which works once: {address}{path}"))
+
+        async def answer(service: "Service") -> None:
+            echo(f"Showing {service.store.label}. Ctrl-C stops.")
+            link.renew()
+            await serve_http(service, listener, link)
+
+        until_stopped(settings, answer, works=True)

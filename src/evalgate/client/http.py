@@ -14,11 +14,11 @@ from evalgate.client.replies import is_transient, read_reply
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
-from evalgate.schema.operations import OPERATIONS
-from evalgate.schema.operations.base import Operation
 from evalgate.schema.refusals import NotFound, Oversized, Unauthorized
 from evalgate.schema.text import shorten
 from evalgate.schema.version import __version__
+from evalgate.service.operation import Operation
+from evalgate.service.operations import OPERATIONS
 
 _BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
 _TIMEOUT = httpx.Timeout(120, connect=10, pool=None)

@@ -18,7 +18,7 @@ class LocalBackend:
         reply = await perform(service, Caller(), name, request, trusted=trusted)
         # No worker is there to start the scorers of a suite's runs.
         if name in _END_A_SUITE_RUN and reply.get("runId") and service.catalog.scorers():
-            from evalgate.service.events import announce_suite_run
+            from evalgate.service.runs.events import announce_suite_run
 
             await announce_suite_run(service, reply["runId"])
         return reply

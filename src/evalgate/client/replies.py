@@ -7,8 +7,8 @@ import httpx
 from evalgate.schema import refusals
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.text import shorten
+from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 
 _REFUSALS = {kind.status: kind for kind in refusals.Refusal.__subclasses__()}
 _CHECK_ADDRESS = "Check that --url or EVALGATE_URL is the address of `evalgate serve`."

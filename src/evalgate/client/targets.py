@@ -4,9 +4,8 @@ from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.secrets import mask
-from evalgate.targets.base import Target
-from evalgate.targets.declared import DeclaredFlow
-from evalgate.targets.defined import DefinedTarget
+from evalgate.targets.base import DefinedTarget, Target
+from evalgate.targets.flows.declared import DeclaredFlow
 
 
 async def ensure_target(backend: Backend, target: Target, *, dry_run: bool = False) -> JsonObject:

@@ -16,11 +16,11 @@ from evalgate.llm.exchange import ToolSpec
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import JsonObject, strict_json
 from evalgate.schema.text import shorten
-from evalgate.targets.agent import Agent
-from evalgate.targets.calling import function_name
-from evalgate.targets.loop import DEFAULT_MAX_TURNS, ToolLoop
-from evalgate.targets.toolbox import ToolRef
-from evalgate.targets.tools import tool_of
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.agents.loop import DEFAULT_MAX_TURNS, ToolLoop
+from evalgate.targets.tools.tool import tool_of
+from evalgate.targets.tools.toolbox import ToolRef
+from evalgate.tracing.workers import function_name
 
 _PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "temperature": (lambda value: is_number(value) and value >= 0, "a number, 0 or more"),

@@ -15,9 +15,9 @@ from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.tracebacks import is_project_file
 from evalgate.targets.base import Target, TargetName
-from evalgate.targets.flow import Flow
+from evalgate.targets.flows.flow import Flow
 from evalgate.targets.function import FunctionTarget
-from evalgate.targets.tools import tool_of
+from evalgate.targets.tools.tool import tool_of
 
 T = TypeVar("T")
 _Entries = list[tuple[ModuleType, T]]

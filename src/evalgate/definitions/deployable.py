@@ -3,12 +3,10 @@
 from evalgate.definitions.discovery import Workspace
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.results import TargetType
-from evalgate.targets.agent import Agent
-from evalgate.targets.base import Target
-from evalgate.targets.declared import DeclaredFlow
-from evalgate.targets.defined import DefinedTarget
-from evalgate.targets.flow import Flow
-from evalgate.targets.flowsteps import RunAgent
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.base import DefinedTarget, Target
+from evalgate.targets.flows.declared import DeclaredFlow, RunAgent
+from evalgate.targets.flows.flow import Flow
 
 
 def deployable_targets(workspace: Workspace, kind: TargetType) -> list[Target]:

@@ -22,8 +22,8 @@ from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten_middle
-from evalgate.schema.trace import describe_exception
 from evalgate.schema.tracebacks import user_frames, user_traceback
+from evalgate.tracing.trace import describe_exception
 
 SUFFIX = "_eval.py"
 

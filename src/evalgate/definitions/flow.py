@@ -13,7 +13,7 @@ from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import strict_json
 from evalgate.schema.text import shorten
 from evalgate.targets.base import TargetName
-from evalgate.targets.declared import DeclaredFlow
+from evalgate.targets.flows.declared import DeclaredFlow
 
 
 def define_flow(

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from evalgate.schema.errors import ConfigError
-from evalgate.targets.background.children import announce
+from evalgate.tracing.background.children import announce
 
 
 class _UncachedLoader(machinery.SourceFileLoader):

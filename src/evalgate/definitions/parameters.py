@@ -11,11 +11,11 @@ from evalgate.definitions.agent import define_agent
 from evalgate.definitions.suite import Suite
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import mask_json
-from evalgate.targets.agent import Agent
+from evalgate.targets.agents.agent import Agent
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.binding import Binder, is_required
-from evalgate.targets.declared import DeclaredFlow
-from evalgate.targets.flow import Flow
+from evalgate.targets.flows.declared import DeclaredFlow
+from evalgate.targets.flows.flow import Flow
 from evalgate.targets.function import FunctionTarget
 
 _TYPES = {each.__name__: each for each in (bool, int, float, str, list, dict)}

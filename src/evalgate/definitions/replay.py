@@ -8,12 +8,10 @@ from evalgate.llm.observing.recognising import SDKS
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
-from evalgate.targets.agent import Agent
-from evalgate.targets.base import Target
-from evalgate.targets.checkpoint import Checkpoint, frozen_mocks
-from evalgate.targets.defined import DefinedTarget
-from evalgate.targets.mocks import Mocks
-from evalgate.targets.runtime import Runtime
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.base import DefinedTarget, Runtime, Target
+from evalgate.targets.tools.checkpoint import Checkpoint, frozen_mocks
+from evalgate.targets.tools.mocks import Mocks
 
 
 def is_replay(case: Case) -> bool:

@@ -7,9 +7,16 @@ from evalgate.definitions.fields import Fields, inside, is_list, is_number, is_t
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.limits import MAX_STEPS
 from evalgate.schema.text import shorten
-from evalgate.targets.agent import Agent
-from evalgate.targets.declared import DeclaredStep
-from evalgate.targets.flowsteps import Action, CallTool, Fill, Prompt, RunAgent, SetVariable
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.flows.declared import (
+    Action,
+    CallTool,
+    DeclaredStep,
+    Fill,
+    Prompt,
+    RunAgent,
+    SetVariable,
+)
 
 
 def read_steps(given: Sequence[object]) -> list[DeclaredStep]:

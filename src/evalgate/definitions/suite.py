@@ -27,9 +27,9 @@ from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_GRADERS, MAX_R
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import shorten
 from evalgate.targets.base import Target, TargetName
-from evalgate.targets.calling import function_name
 from evalgate.targets.function import FunctionTarget
-from evalgate.targets.mocks import UnmatchedPolicy
+from evalgate.targets.tools.mocks import UnmatchedPolicy
+from evalgate.tracing.workers import function_name
 
 Fixture: TypeAlias = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 GraderList: TypeAlias = Iterable[Grader | Mapping[str, Any]]

@@ -3,7 +3,7 @@
 from evalgate.definitions.fields import Fields, inside, is_text
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, strict_json
-from evalgate.targets.tools import tool_of
+from evalgate.targets.tools.tool import tool_of
 
 
 def read_tool_mocks(given: object) -> list[JsonObject] | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evalgate.gate.policy import Policy
-from evalgate.schema.results import Attempt, CaseResult, Outcome, Status
+from evalgate.schema.results import CaseResult, Outcome, RunResult, Status
 
 
 @dataclass(slots=True)
@@ -11,7 +11,7 @@ class CaseVerdict:
     result: CaseResult
     status: Status
     # The attempt that explains the status; None if it is one that never finished.
-    attempt: Attempt | None
+    attempt: RunResult | None
     # That attempt's outcomes which missed, crashed or abstained: those that count, and the rest.
     faults: list[Outcome]
     warnings: list[Outcome]
@@ -40,14 +40,14 @@ class CaseVerdict:
     def has_abstention(self, policy: Policy) -> bool:
         return any(_abstained(attempt, policy) for attempt in self.result.attempts)
 
-    def explain_by(self, attempt: Attempt, policy: Policy) -> None:
+    def explain_by(self, attempt: RunResult, policy: Policy) -> None:
         self.attempt, self.faults, self.warnings = attempt, [], []
         for outcome in attempt.outcomes:
             if outcome.crashed or outcome.abstained or not outcome.passed:
                 (self.faults if policy.is_fault(outcome) else self.warnings).append(outcome)
 
 
-def attempt_status(attempt: Attempt, policy: Policy) -> Status:
+def attempt_status(attempt: RunResult, policy: Policy) -> Status:
     if attempt.error is not None:
         return "errored"
     undecided = attempt.undecided is not None
@@ -93,11 +93,11 @@ def decide_case(
     return verdict
 
 
-def _abstained(attempt: Attempt, policy: Policy) -> bool:
+def _abstained(attempt: RunResult, policy: Policy) -> bool:
     return any(outcome.verdict and policy.lacks_verdict(outcome) for outcome in attempt.outcomes)
 
 
-def _doubts(attempt: Attempt, policy: Policy) -> tuple[bool, int]:
+def _doubts(attempt: RunResult, policy: Policy) -> tuple[bool, int]:
     """Ranks passing attempts, so that a warning in any one of them is shown."""
     return (
         any(map(policy.lacks_verdict, attempt.outcomes)),

@@ -8,7 +8,7 @@ from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.misses import as_reported, count_misses, echoes, miss_of, misses
 from evalgate.gate.policy import Policy, Rule
 from evalgate.gate.statistics import Table, exact_test, least_p_value
-from evalgate.schema.results import Attempt
+from evalgate.schema.results import RunResult
 
 
 class Pair(NamedTuple):
@@ -121,7 +121,7 @@ def least_p_of(pairs: list[Pair]) -> float:
     )
 
 
-def newly_missing(pair: Pair, policy: Policy) -> Attempt | None:
+def newly_missing(pair: Pair, policy: Policy) -> RunResult | None:
     """The first attempt with a miss that no attempt of the baseline had."""
     known = count_misses(pair.before.result, policy).keys()
     attempts = pair.after.result.attempts
@@ -151,7 +151,7 @@ def may_hide_a_miss(pair: Pair, policy: Policy) -> bool:
     return bool(unsettled - count_misses(pair.before.result, policy).keys())
 
 
-def _ran(case: CaseVerdict) -> list[Attempt]:
+def _ran(case: CaseVerdict) -> list[RunResult]:
     """An attempt cut short by an outage says nothing of the target's cost or speed."""
     return [attempt for attempt in case.result.attempts if attempt.undecided is None]
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from evalgate.gate.policy import Policy
-from evalgate.schema.results import Attempt, CaseResult, Outcome
+from evalgate.schema.results import CaseResult, Outcome, RunResult
 from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.secrets import mask
 
@@ -41,7 +41,7 @@ def miss_of(outcome: Outcome) -> Miss:
     return outcome.grader_index
 
 
-def misses(attempt: Attempt, policy: Policy) -> set[Miss]:
+def misses(attempt: RunResult, policy: Policy) -> set[Miss]:
     if attempt.error is not None:
         return {("error", error_type(attempt.error))}
     if not attempt.outcomes and attempt.undecided is None:
@@ -53,7 +53,7 @@ def misses(attempt: Attempt, policy: Policy) -> set[Miss]:
     }
 
 
-def echoes(attempt: Attempt, policy: Policy) -> set[Miss]:
+def echoes(attempt: RunResult, policy: Policy) -> set[Miss]:
     """The failed assertions that only repeat what a gating grader says of the same run."""
     failed = [outcome for outcome in attempt.outcomes if not (outcome.passed or outcome.crashed)]
     said = {o.reasoning for o in failed if o.kind != ASSERTION_KIND and policy.gates(o)} - {""}

@@ -12,7 +12,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.results import Evidence, JudgeVerdict, Severity
 from evalgate.schema.run import Expected, Run, Usage
 from evalgate.schema.text import shorten
-from evalgate.targets.runtime import Runtime
+from evalgate.targets.base import Runtime
 
 KINDS: dict[str, type["Grader"]] = {}
 

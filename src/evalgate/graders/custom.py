@@ -14,7 +14,7 @@ from evalgate.schema.errors import DefinitionError, GraderError, refuse_unknown_
 from evalgate.schema.jsonvalue import Json, copy_json
 from evalgate.schema.run import Run, Step, ToolCall
 from evalgate.schema.text import shorten
-from evalgate.targets.calling import call, function_name
+from evalgate.tracing.workers import call, function_name
 
 _REASON_LIMIT = 2000
 _Record = TypeVar("_Record", Step, ToolCall)

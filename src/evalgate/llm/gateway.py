@@ -19,13 +19,13 @@ from evalgate.llm.prices import Prices
 from evalgate.llm.providers import ADAPTERS
 from evalgate.llm.providers.base import MALFORMED, Parsed
 from evalgate.schema.conversation import Turn
-from evalgate.schema.dialogue import Completion
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
-from evalgate.schema.modelcalls import ModelCalls
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
-from evalgate.schema.trace import current_span, current_trace
-from evalgate.schema.waiting import Waiting
+from evalgate.tracing.model_calls import ModelCalls
+from evalgate.tracing.trace import current_span, current_trace
+from evalgate.tracing.transcript import Completion
+from evalgate.tracing.waits import Waiting
 
 if TYPE_CHECKING:
     from evalgate.llm.budget import Budget

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 
 from evalgate.schema.errors import Unavailable
-from evalgate.schema.threads import carry
+from evalgate.tracing.threads import carry
 
 
 class Exchange(NamedTuple):

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from evalgate.llm.budget import Budget
 from evalgate.llm.meter import BudgetSpent, Exchange, enter_meter
 from evalgate.llm.recordings.entries import Asked, Ending, Entry, ending_of, stored_response
-from evalgate.llm.recordings.shelf import Shelf
+from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.llm.recordings.tape import Tape
 from evalgate.schema.errors import Aborted
 
 
 @dataclass
 class Metering:
-    shelf: Shelf | None
+    recording_folder: RecordingFolder | None
     budget: Budget | None
     # By suite: the model calls seen, and the attempts that a replay would miss on.
     calls: Counter[str] = field(default_factory=Counter)
@@ -34,9 +34,11 @@ class Metering:
         all_repeats: bool = True,
     ) -> Iterator["AttemptMeter"]:
         """Makes a meter current. Raises on leaving what the code inside may have caught."""
-        shelf = self.shelf
-        tape = shelf.open(suite, case) if shelf else None
-        meter = AttemptMeter(tape, repeat, self.budget, offline=bool(shelf and shelf.offline))
+        recording_folder = self.recording_folder
+        tape = recording_folder.open(suite, case) if recording_folder else None
+        meter = AttemptMeter(
+            tape, repeat, self.budget, offline=bool(recording_folder and recording_folder.offline)
+        )
         enter_meter(meter)
         try:
             yield meter
@@ -44,17 +46,17 @@ class Metering:
         finally:
             enter_meter(None)
             self.calls[suite] += meter.calls
-            if shelf:
+            if recording_folder:
                 is_kept = meter.keep_live_calls()
                 self.unreplayable[suite] += not is_kept
                 whole = meter.ran_to_its_end and is_kept
-                shelf.end_attempt(
+                recording_folder.end_attempt(
                     suite, case, whole=whole, repeats=repeats, all_repeats=all_repeats
                 )
 
     def enter_aftermath(self) -> None:
         """What follows the cases is not recorded, but keeps to the budget and to being offline."""
-        offline = bool(self.shelf and self.shelf.offline)
+        offline = bool(self.recording_folder and self.recording_folder.offline)
         kind = _OfflineMeter if offline else AttemptMeter
         enter_meter(kind(None, 0, self.budget, offline=offline))
 

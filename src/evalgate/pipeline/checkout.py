@@ -21,13 +21,11 @@ from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten
-from evalgate.schema.trace import describe_exception
-from evalgate.targets.agent import Agent
-from evalgate.targets.base import Target, TargetName
-from evalgate.targets.declared import DeclaredFlow
-from evalgate.targets.defined import DefinedTarget
-from evalgate.targets.flowsteps import CallTool, Prompt, RunAgent
-from evalgate.targets.toolbox import ToolRef
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.base import DefinedTarget, Target, TargetName
+from evalgate.targets.flows.declared import CallTool, DeclaredFlow, Prompt, RunAgent
+from evalgate.targets.tools.toolbox import ToolRef
+from evalgate.tracing.trace import describe_exception
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages", "build", "dist", "tests"}
 _DEFINERS = {

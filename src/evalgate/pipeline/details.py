@@ -9,9 +9,9 @@ from evalgate.gate.cases import attempt_status
 from evalgate.gate.misses import as_reported
 from evalgate.gate.policy import Policy
 from evalgate.runner.suite import Graded
+from evalgate.schema.codec import result_record
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.records import result_record
-from evalgate.schema.results import Attempt, SuiteResult
+from evalgate.schema.results import RunResult, SuiteResult
 from evalgate.schema.text import shorten_middle
 
 # In characters. A case and each entry of its timeline are also charged for their markup.
@@ -28,11 +28,11 @@ _ENTRY_TEXTS = ("input", "args", "output", "error")
 class _Kept(NamedTuple):
     worth: tuple[int, int, int]
     size: int
-    attempt: Attempt
+    attempt: RunResult
 
 
 class Details:
-    """Sets `Attempt.detail`, and takes it back from the least telling runs when over budget."""
+    """Sets `RunResult.detail`, and takes it back from the least telling runs when over budget."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy

@@ -10,13 +10,13 @@ from evalgate.gate.verdict import Policy
 from evalgate.llm.names import parse_model
 from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.details import Details
+from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_override
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.scorers import run_scorers
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.session import Session
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
@@ -35,7 +35,7 @@ class Invocation:
         self._observer = observer
         self._results = Results()
 
-    def run(self, session: Session) -> Results:
+    def run(self, session: EventLoop) -> Results:
         """Whatever goes wrong is in the results, beside the cases that finished."""
         started = time.perf_counter()
         settings, results = self._settings, self._results

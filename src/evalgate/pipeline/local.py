@@ -14,7 +14,7 @@ from evalgate.runner.plan import Plan
 from evalgate.runner.suite import Graded, run_plan
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Attempt
+from evalgate.schema.results import RunResult
 from evalgate.schema.secrets import mask, mask_json
 
 
@@ -48,7 +48,7 @@ class LocalJob(Job):
         try:
             undecided = await run_plan(self.plan, on_graded)
             for case in result.cases if undecided else ():
-                case.attempts = case.attempts or [Attempt()]
+                case.attempts = case.attempts or [RunResult()]
                 for attempt in case.attempts:
                     attempt.undecided = undecided
         finally:

@@ -11,7 +11,7 @@ from evalgate.llm.metering import Metering
 from evalgate.llm.prices import Prices
 from evalgate.llm.providers import ADAPTERS
 from evalgate.llm.recordings import files
-from evalgate.llm.recordings.shelf import Shelf
+from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.pipeline.job import Job
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.selection import Selection
@@ -20,7 +20,7 @@ from evalgate.schema.errors import ConfigError
 from evalgate.schema.results import Results
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import plural, shorten
-from evalgate.targets.http import HttpTarget
+from evalgate.targets.http.target import HttpTarget
 
 _KEYS = (*(adapter.key_variable for adapter in ADAPTERS.values()), "GOOGLE_API_KEY")
 
@@ -28,15 +28,17 @@ _KEYS = (*(adapter.key_variable for adapter in ADAPTERS.values()), "GOOGLE_API_K
 def start_metering(settings: Settings) -> Metering:
     """Call it before suites load: an app may build its client, and need a key, on import."""
     folder = settings.replay or settings.record
-    shelf = Shelf(Path(folder), offline=bool(settings.replay)) if folder else None
+    recording_folder = (
+        RecordingFolder(Path(folder), offline=bool(settings.replay)) if folder else None
+    )
     if settings.replay:
         for name in _KEYS:
             if not os.environ.get(name, "").strip():
                 os.environ[name] = f"{name.lower()}-placeholder-for-replay"
         learn_secrets()
     if settings.max_cost is None or settings.replay:
-        return Metering(shelf, None)
-    return Metering(shelf, Budget(settings.max_cost, Prices(settings.prices)))
+        return Metering(recording_folder, None)
+    return Metering(recording_folder, Budget(settings.max_cost, Prices(settings.prices)))
 
 
 def warn_of_unseen_targets(settings: Settings, jobs: Sequence[Job]) -> None:
@@ -67,7 +69,7 @@ def review(
     results: Results,
 ) -> None:
     """After a run that reached its end: says what was not covered or not used, and prunes."""
-    shelf = metering.shelf
+    recording_folder = metering.recording_folder
     has_every_case = not (selection.keyword or selection.tags or selection.exclude_tags)
     for job in jobs.values():
         assert isinstance(job, LocalJob)
@@ -80,45 +82,60 @@ def review(
                 "had a secret in its reply. Run with --record again, and mend a call that "
                 "always fails: failed calls are not recorded."
             )
-        if shelf:
+        if recording_folder:
             # A suite whose calls were not seen at all may still be making them.
             prune = settings.prune and bool(metering.calls[name])
-            warnings += _unused_entries(shelf, name, prune=prune)
+            warnings += _unused_entries(recording_folder, name, prune=prune)
             if has_every_case:
                 cases = [entry.case.name for entry in (*job.suite.entries, *job.plan.entries)]
                 fixture = [None] if job.suite.around_suite else []
-                stale = shelf.files_of_other_cases(name, [*cases, *fixture])
-                warnings += _unused_files(shelf, stale, "case", prune=settings.prune)
-    if shelf and has_every_case and not selection.filters and _sees_every_suite(settings, shelf):
-        stale = shelf.files_of_other_suites([found.suite.name for found in workspace.suites])
-        results.suites[-1].warnings += _unused_files(shelf, stale, "suite", prune=settings.prune)
+                stale = recording_folder.files_of_other_cases(name, [*cases, *fixture])
+                warnings += _unused_files(recording_folder, stale, "case", prune=settings.prune)
+    if (
+        recording_folder
+        and has_every_case
+        and not selection.filters
+        and _sees_every_suite(settings, recording_folder)
+    ):
+        stale = recording_folder.files_of_other_suites(
+            [found.suite.name for found in workspace.suites]
+        )
+        results.suites[-1].warnings += _unused_files(
+            recording_folder, stale, "suite", prune=settings.prune
+        )
 
 
-def _sees_every_suite(settings: Settings, shelf: Shelf) -> bool:
+def _sees_every_suite(settings: Settings, recording_folder: RecordingFolder) -> bool:
     """Otherwise the folder may hold recordings of suites that were never looked for."""
-    is_inside = shelf.root.resolve().is_relative_to(settings.folder)
+    is_inside = recording_folder.root.resolve().is_relative_to(settings.folder)
     return is_inside and settings.folder == settings.root and not settings.exclude
 
 
-def _unused_entries(shelf: Shelf, suite: str, *, prune: bool) -> list[str]:
-    unused = shelf.unused[suite]
+def _unused_entries(recording_folder: RecordingFolder, suite: str, *, prune: bool) -> list[str]:
+    unused = recording_folder.unused[suite]
     if prune:
         for tape, entries in unused.items():
             tape.prune(entries)
     what = plural(sum(map(len, unused.values())), "unused recorded call")
-    return _notice(shelf, what, sorted(tape.path for tape in unused), prune)
+    return _notice(recording_folder, what, sorted(tape.path for tape in unused), prune)
 
 
-def _unused_files(shelf: Shelf, paths: list[Path], owner: str, *, prune: bool) -> list[str]:
+def _unused_files(
+    recording_folder: RecordingFolder, paths: list[Path], owner: str, *, prune: bool
+) -> list[str]:
     if prune:
         for path in paths:
             files.remove(path)
     what = f"{plural(len(paths), 'unused recording')} whose {owner} no longer exists"
-    return _notice(shelf, what, paths, prune)
+    return _notice(recording_folder, what, paths, prune)
 
 
-def _notice(shelf: Shelf, what: str, paths: list[Path], pruned: bool) -> list[str]:
+def _notice(
+    recording_folder: RecordingFolder, what: str, paths: list[Path], pruned: bool
+) -> list[str]:
     if not paths:
         return []
-    names = shorten(", ".join(path.relative_to(shelf.root).as_posix() for path in paths), 400)
+    names = shorten(
+        ", ".join(path.relative_to(recording_folder.root).as_posix() for path in paths), 400
+    )
     return [f"pruned {what}: {names}" if pruned else f"{what}, which --prune removes: {names}"]

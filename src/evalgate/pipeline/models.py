@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.llm.gateway import Models
 from evalgate.pipeline.settings import Settings
-from evalgate.targets.runtime import ModelOptions
+from evalgate.targets.base import ModelOptions
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering

@@ -28,8 +28,7 @@ from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import mask, mask_json
-from evalgate.targets.base import TargetName
-from evalgate.targets.defined import DefinedTarget
+from evalgate.targets.base import DefinedTarget, TargetName
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from evalgate.client.backend import Backend
 from evalgate.runner.suite import Graded
+from evalgate.schema.codec import result_record
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MIB
-from evalgate.schema.records import result_record
 
 # Past either, cases wait for the store, so that memory does not hold every output.
 _MAX_WAITING = 2000

@@ -7,9 +7,9 @@ from evalgate.client.backend import Backend
 from evalgate.client.running import start
 from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.pipeline.job import Job, Observer
+from evalgate.schema.codec import suite_from_record
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import suite_from_record
 from evalgate.schema.secrets import mask
 
 

@@ -26,8 +26,8 @@ async def run_scorers(
     stored = [suite.run_id for suite in results.suites if suite.run_id]
     if settings.url or not stored or not catalog.scorers():
         return
-    from evalgate.service.events import announce_suite_run
     from evalgate.service.jobs import InlineQueue
+    from evalgate.service.runs.events import announce_suite_run
     from evalgate.store.lifecycle import errors_of_runs
 
     # --model is the target's, and never a scorer's.

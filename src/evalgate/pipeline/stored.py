@@ -1,8 +1,8 @@
 """A stored suite run, as the verdict takes it."""
 
+from evalgate.schema.codec import suite_from_record
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import suite_from_record
 from evalgate.schema.results import Problem, Results
 
 

@@ -14,12 +14,12 @@ from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.backends import backend_on_demand
+from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.projects import Choose, load_project_settings
-from evalgate.pipeline.session import Session
 from evalgate.pytest_support.isolation import apart_from_tests, guarding_process
 from evalgate.schema.errors import ExitCode
 
@@ -31,7 +31,7 @@ class Engine:
         elsewhere = [] if settings.folder == Path.cwd() else ["--cwd", str(folder)]
         self.command = shlex.join(["evalgate", "run", *elsewhere])
         self.jobs: list[LocalJob] = []
-        self._session = Session()
+        self._session = EventLoop()
         self._open = AsyncExitStack()
         metering = open_metering(settings)
         models = open_models(settings, metering)

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from evalgate.definitions.discovery import SUFFIX
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
-from evalgate.schema.printable import printable
+from evalgate.schema.text import printable
 
 
 @contextmanager

@@ -18,9 +18,8 @@ from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.suite_run import SuiteRun
 from evalgate.reports.failure import describe, reason, suite_notes
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import CaseResult
-from evalgate.schema.text import shorten
+from evalgate.schema.text import one_line, printable, shorten
 
 _MODEL_UNUSED = (
     "The `model` setting had no effect: the target never read it. Code calls current_model()."

@@ -13,8 +13,8 @@ from evalgate.pytest_support import paths
 from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteNode
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import Problem
+from evalgate.schema.text import one_line, printable
 
 _Collectors = list[pytest.Collector]
 

@@ -15,9 +15,9 @@ from evalgate.pipeline.local import LocalJob
 from evalgate.pytest_support.engine import Engine
 from evalgate.runner.fixtures import run_inside
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.results import Attempt
-from evalgate.schema.threads import threads_join_their_run
-from evalgate.targets.runtime import enter_runtime
+from evalgate.schema.results import RunResult
+from evalgate.targets.base import enter_runtime
+from evalgate.tracing.threads import threads_join_their_run
 
 _CANCELLED = "the around_suite fixture was cancelled"
 
@@ -103,7 +103,7 @@ class SuiteRun:
         holder = self._holder or await self._enter()
         if self._inside is None or holder.done():
             for case in cases:
-                case.attempts = [Attempt(undecided=_complaint(holder))]
+                case.attempts = [RunResult(undecided=_complaint(holder))]
             return
         entries = [job.plan.entries[index] for index in batch]
         part = dataclasses.replace(

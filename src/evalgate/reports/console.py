@@ -27,9 +27,8 @@ from evalgate.reports.summary import (
 )
 from evalgate.reports.terminal import Screen
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.printable import one_line
 from evalgate.schema.results import CaseResult, SuiteResult
-from evalgate.schema.text import plural, shorten
+from evalgate.schema.text import one_line, plural, shorten
 
 _MAX_FAILURES = 30
 _MAX_WARNINGS = 10

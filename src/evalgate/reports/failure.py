@@ -10,9 +10,8 @@ from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.spend import spend_line
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.printable import one_line, printable
 from evalgate.schema.results import Outcome, SuiteResult
-from evalgate.schema.text import shorten, shorten_middle
+from evalgate.schema.text import one_line, printable, shorten, shorten_middle
 
 Entry: TypeAlias = tuple[SuiteVerdict, CaseVerdict]
 

@@ -13,8 +13,7 @@ from evalgate.reports.failure import (
     title,
 )
 from evalgate.reports.terminal import Screen, safe
-from evalgate.schema.printable import one_line
-from evalgate.schema.text import plural, shorten, shorten_middle
+from evalgate.schema.text import one_line, plural, shorten, shorten_middle
 
 # GitHub shows 10 annotations of a level for a step, and drops a summary of more than 1 MiB.
 _MAX_ANNOTATIONS = 10

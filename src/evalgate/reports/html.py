@@ -13,9 +13,9 @@ from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_st
 from evalgate.reports import failure, summary
 from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
+from evalgate.schema.codec import attempt_record
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.records import attempt_record
-from evalgate.schema.results import Attempt
+from evalgate.schema.results import RunResult
 
 _MAX_ROWS = 20_000
 # Cases open until their markup is this long. The rest get a line each.
@@ -142,9 +142,9 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
     )
 
 
-def _telling_attempts(case: CaseVerdict, policy: Policy) -> dict[str, Attempt]:
+def _telling_attempts(case: CaseVerdict, policy: Policy) -> dict[str, RunResult]:
     """The one that explains the case, then the first repeat of each other status."""
-    found: dict[str, Attempt] = {}
+    found: dict[str, RunResult] = {}
     for attempt in filter(None, [case.attempt, *case.result.attempts]):
         found.setdefault(attempt_status(attempt, policy), attempt)
     return found

@@ -19,12 +19,12 @@ from evalgate.reports.json_shape import (
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonpath import format_path
 from evalgate.schema.results import (
-    Attempt,
     CaseResult,
     Evidence,
     Outcome,
     Problem,
     Results,
+    RunResult,
     SuiteResult,
 )
 from evalgate.schema.run import Usage
@@ -191,7 +191,7 @@ def _case(shape: CaseShape) -> CaseResult:
     return case
 
 
-def _attempts(case: CaseShape) -> list[Attempt]:
+def _attempts(case: CaseShape) -> list[RunResult]:
     """Without `attempts`, the one that the case shows stands for all of its kind."""
     if case.attempts is not None:
         return [_attempt(attempt) for attempt in case.attempts]
@@ -213,9 +213,9 @@ def _attempts(case: CaseShape) -> list[Attempt]:
     return [shown] * (case.repeats - passes) + [passing] * passes
 
 
-def _attempt(shape: AttemptShape) -> Attempt:
+def _attempt(shape: AttemptShape) -> RunResult:
     outcomes = [_outcome(outcome, shape.status == "undecided") for outcome in shape.outcomes]
-    return Attempt(
+    return RunResult(
         outcomes=outcomes or ([_UNLISTED_PASS] if shape.status == "passed" else []),
         output_excerpt=shape.output_excerpt or "",
         error=shape.error,

@@ -14,15 +14,15 @@ from evalgate.gate.verdict import (
 )
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.spend import spend_fields
+from evalgate.schema.codec import evidence_records, usage_record
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.records import evidence_records, usage_record
-from evalgate.schema.results import Attempt, Outcome, Problem
+from evalgate.schema.results import Outcome, Problem, RunResult
 from evalgate.schema.secrets import mask, mask_json
 
 FORMAT = 1
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_NO_ATTEMPT = Attempt()
+_NO_ATTEMPT = RunResult()
 
 
 def render_json(verdict: Verdict) -> bytes:
@@ -157,7 +157,7 @@ def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
     return report
 
 
-def _attempt(attempt: Attempt, policy: Policy) -> JsonObject:
+def _attempt(attempt: RunResult, policy: Policy) -> JsonObject:
     return {
         "status": attempt_status(attempt, policy),
         "error": _masked(attempt.error),

@@ -16,8 +16,7 @@ from evalgate.reports.failure import (
     with_file,
 )
 from evalgate.reports.spend import replay_line
-from evalgate.schema.printable import one_line, printable
-from evalgate.schema.text import shorten, shorten_middle
+from evalgate.schema.text import one_line, printable, shorten, shorten_middle
 
 _MAX_BYTES = 29_000_000
 # Characters of detail for all cases together, and the most and least for one.

@@ -28,8 +28,7 @@ from evalgate.reports.summary import (
     suite_facts,
 )
 from evalgate.reports.terminal import safe
-from evalgate.schema.printable import one_line
-from evalgate.schema.text import shorten, shorten_middle
+from evalgate.schema.text import one_line, shorten, shorten_middle
 
 # A GitHub comment holds 65,536 characters. Each section has its share, and passes on the rest.
 _SHARES = {

@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from evalgate.reports.terminal import Screen, safe
-from evalgate.schema.printable import one_line
 from evalgate.schema.results import Status
-from evalgate.schema.text import shorten
+from evalgate.schema.text import one_line, shorten
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Attempt, CaseResult, SuiteResult
+from evalgate.schema.results import CaseResult, RunResult, SuiteResult
 from evalgate.schema.run import known_total
 from evalgate.schema.text import plural
 
@@ -60,7 +60,7 @@ def _totals(cases: Iterable[CaseResult]) -> tuple[Spend | None, Spend | None]:
     return _sum(target), _sum(judges)
 
 
-def _was_judged(attempt: Attempt) -> bool:
+def _was_judged(attempt: RunResult) -> bool:
     return any(outcome.usage for outcome in attempt.outcomes)
 
 

@@ -9,8 +9,7 @@ from evalgate.reports.failure import interruption
 from evalgate.reports.progress import tally
 from evalgate.reports.spend import dollars, replay_line, spend_line
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.printable import one_line
-from evalgate.schema.text import plural, shorten
+from evalgate.schema.text import one_line, plural, shorten
 
 SUITE_LABELS = {"passed": "PASS", "failed": "FAIL", "undecided": "UNDECIDED"}
 

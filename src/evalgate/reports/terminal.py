@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TextIO
 
-from evalgate.schema.printable import one_line, printable
+from evalgate.schema.text import one_line, printable
 
 # GitHub obeys `::` after any indent and `##[` anywhere; Azure and TeamCity obey `##word[`.
 _CI_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##\w*(?=\[)", re.MULTILINE)

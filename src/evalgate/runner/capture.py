@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from evalgate.schema.secrets import mask
-from evalgate.schema.threads import carry
+from evalgate.tracing.threads import carry
 
 _KEPT_BYTES = 64 * 1024
 _SHOWN_CHARACTERS = 2000

@@ -7,18 +7,17 @@ from evalgate.llm.observing.blame import provider_fault
 from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
 from evalgate.runner.guards import guard_exec
-from evalgate.schema.contention import current_contention
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
-from evalgate.schema.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
 from evalgate.schema.tracebacks import user_traceback
-from evalgate.targets.base import Target
-from evalgate.targets.checkpoint import Checkpoint
+from evalgate.targets.base import Runtime, Target, enter_runtime
 from evalgate.targets.journal import Journal, enter_journal
 from evalgate.targets.output import output_text
-from evalgate.targets.runtime import Runtime, enter_runtime
-from evalgate.targets.tools import is_tool_name
+from evalgate.targets.tools.checkpoint import Checkpoint
+from evalgate.targets.tools.tool import is_tool_name
+from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
+from evalgate.tracing.waits import current_contention
 
 # How long calls made beside the next step, on other threads, get to show themselves.
 _PARALLEL_CALLS_SECONDS = 0.05

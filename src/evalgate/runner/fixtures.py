@@ -9,8 +9,8 @@ from typing import Any
 
 from evalgate.runner.deadline import Overdue, time_limit
 from evalgate.schema.text import shorten_middle
-from evalgate.schema.trace import describe_exception
-from evalgate.targets.workers import lease_worker
+from evalgate.tracing.trace import describe_exception
+from evalgate.tracing.workers import lease_worker
 
 # Starting a database may well take longer than a case does.
 _TIMEOUTS_ALLOWED = 5

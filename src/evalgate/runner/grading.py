@@ -13,12 +13,12 @@ from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.limits import MAX_GRADERS
-from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run, known_total
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
-from evalgate.schema.trace import describe_exception
 from evalgate.schema.tracebacks import user_traceback
+from evalgate.tracing.trace import describe_exception
 
 _EXCERPT_CHARACTERS = 500
 _REASON_CHARACTERS = 2000
@@ -122,9 +122,9 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     return outcome
 
 
-def summarize(run: Run, outcomes: list[Outcome]) -> Attempt:
+def summarize(run: Run, outcomes: list[Outcome]) -> RunResult:
     """What reports need of a run: masked, and small enough to keep for every case."""
-    attempt = Attempt(
+    attempt = RunResult(
         outcomes=outcomes,
         output_excerpt=shorten_middle(run.text, _EXCERPT_CHARACTERS),
         error=run.error and shorten_middle(run.error, _REASON_CHARACTERS),

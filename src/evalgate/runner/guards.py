@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalgate.schema.errors import ConfigError
-from evalgate.schema.trace import current_trace
+from evalgate.tracing.trace import current_trace
 
 # Whose tasks run the cases, in the gate and on a server.
 _HOSTS = ("evalgate.", "dbos.", "uvicorn.", "starlette.")

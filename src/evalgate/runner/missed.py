@@ -11,7 +11,7 @@ from evalgate.graders.trace import TraceGrader
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.results import Outcome
 from evalgate.schema.run import Run
-from evalgate.targets.background.reach import ANY, Reach
+from evalgate.tracing.background.reach import ANY, Reach
 
 # The ways in which a check can get at `run.tool_calls`.
 _READS_CALLS = frozenset({"tool_calls", "getattr", "attrgetter", "vars", "asdict", "__dict__"})

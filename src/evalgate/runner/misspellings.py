@@ -15,10 +15,9 @@ from evalgate.schema.errors import Aborted, DefinitionError
 from evalgate.schema.run import Run
 from evalgate.schema.spelling import near_miss
 from evalgate.schema.text import shorten
-from evalgate.targets.base import Target
+from evalgate.targets.base import Runtime, Target
 from evalgate.targets.binding import names_in_code
-from evalgate.targets.runtime import Runtime
-from evalgate.targets.tools import declared_tool_names
+from evalgate.targets.tools.tool import declared_tool_names
 
 _NAMESPACE = re.compile(r".+(?:[.:/]|__)(?=.)")
 _TOOL_WORD = re.compile(r"^tool[_-]|[_-]tool$|(?<=[a-z])Tool$")

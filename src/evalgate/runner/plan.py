@@ -13,15 +13,14 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
 from evalgate.llm.gateway import Models
-from evalgate.runner.doubts import doubts
 from evalgate.runner.execute import execute
 from evalgate.runner.misspellings import ForbiddenTools, refuse_misspelt_variables
+from evalgate.runner.warnings import suite_warnings
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
-from evalgate.targets.base import Target
-from evalgate.targets.runtime import ModelOptions, Runtime
+from evalgate.targets.base import ModelOptions, Runtime, Target
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering
@@ -87,7 +86,7 @@ def plan_suite(
         grader.prepare(runtime)
     forbidden = ForbiddenTools(suite, entries, target, runtime)
     forbidden.check_declared(graders.values())
-    warnings = doubts(suite, entries, graders.values(), target, runtime, [*unused])
+    warnings = suite_warnings(suite, entries, graders.values(), target, runtime, [*unused])
     limit = min(concurrency, suite.concurrency or concurrency)
     checkout = CheckoutGuard(Path(suite.source.file).parent if suite.source else Path.cwd())
     repeats = repeats or suite.repeats

@@ -11,21 +11,21 @@ from evalgate.definitions.replay import mocks_for
 from evalgate.definitions.suite import SuiteCase
 from evalgate.llm.observing import observing_models
 from evalgate.runner.capture import printed_tail, start_capture
+from evalgate.runner.concurrency import run_concurrently
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, summarize
-from evalgate.runner.lanes import in_lanes
 from evalgate.runner.missed import reads_calls, rests_on_calls, withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
-from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
-from evalgate.schema.threads import threads_join_their_run
-from evalgate.targets.background.hooks import following_work
-from evalgate.targets.background.watch import Watch, last_calls
-from evalgate.targets.background.work import Aside
-from evalgate.targets.runtime import enter_runtime
+from evalgate.targets.base import enter_runtime
+from evalgate.tracing.background.hooks import following_work
+from evalgate.tracing.background.watch import Watch, last_calls
+from evalgate.tracing.background.work import Aside
+from evalgate.tracing.threads import threads_join_their_run
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
@@ -36,7 +36,7 @@ _CLAIM_POLL_SECONDS = 0.02
 class Graded(NamedTuple):
     case_index: int
     run: Run
-    attempt: Attempt
+    attempt: RunResult
     repeat: int
 
 
@@ -82,7 +82,7 @@ async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
             for repeat in range(plan.repeats)
         )
         try:
-            await in_lanes(work, width)
+            await run_concurrently(work, width)
         finally:
             if timing:
                 timing.close()
@@ -119,8 +119,8 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
                     meter.ran_to_its_end = broke is None
                 return broke
     finally:
-        if plan.metering and plan.metering.shelf:
-            plan.metering.shelf.save_unfinished()
+        if plan.metering and plan.metering.recording_folder:
+            plan.metering.recording_folder.save_unfinished()
 
 
 async def run_target(plan: Plan, entry: SuiteCase, run: Run, watch: Watch | None = None) -> None:
@@ -147,7 +147,7 @@ def _metered(
 
 async def _run_case(
     plan: Plan, watches: list[Watch], entry: SuiteCase, meter: "AttemptMeter | None"
-) -> tuple[Run, Attempt]:
+) -> tuple[Run, RunResult]:
     case = entry.case
     run = Run(case.name, case.variables, case.messages, case.expected)
     watch = Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))

@@ -15,16 +15,16 @@ from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
 from evalgate.llm.meter import enter_meter
 from evalgate.runner.grading import grade, summarize
-from evalgate.schema.contention import Contention, LoopLag, current_contention
 from evalgate.schema.errors import Aborted
-from evalgate.schema.results import Attempt
+from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
+from evalgate.tracing.waits import Contention, LoopLag, current_contention
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
 
-RunCase: TypeAlias = Callable[[SuiteCase, "AttemptMeter | None"], Awaitable[tuple[Run, Attempt]]]
+RunCase: TypeAlias = Callable[[SuiteCase, "AttemptMeter | None"], Awaitable[tuple[Run, RunResult]]]
 
 
 class FairTiming:
@@ -49,7 +49,7 @@ class FairTiming:
 
     async def run(
         self, entry: SuiteCase, meter: "AttemptMeter | None", run_case: RunCase
-    ) -> tuple[Run, Attempt]:
+    ) -> tuple[Run, RunResult]:
         """Runs and grades the case. A second run gives nothing but its duration."""
         limits = _limits(entry.graders)
         if limits and self._second_runs_left <= 0:

@@ -60,7 +60,7 @@ class Outcome:
 
 
 @dataclass(slots=True)
-class Attempt:
+class RunResult:
     """One graded run of a case. `error` and `undecided` mean what they do on `Run`."""
 
     outcomes: list[Outcome] = field(default_factory=list)
@@ -91,7 +91,7 @@ class CaseResult:
     # Where the case is written, relative to the working folder.
     file: str | None = None
     line: int | None = None
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[RunResult] = field(default_factory=list)
     # Whether it was added in the store. Such a case can make a verdict stricter, never laxer.
     added: bool = False
 

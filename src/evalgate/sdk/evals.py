@@ -19,7 +19,7 @@ from evalgate.sdk.connection import Connection, given
 from evalgate.sdk.reply import Reply
 from evalgate.sdk.suites import Suites
 from evalgate.targets.base import Target
-from evalgate.targets.tools import tool_of
+from evalgate.targets.tools.tool import tool_of
 
 
 class Evals:

@@ -23,7 +23,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.sdk.connection import Connection, given
 from evalgate.sdk.proposals import ProposalMethods
 from evalgate.sdk.reply import Reply
-from evalgate.targets.mocks import UnmatchedPolicy
+from evalgate.targets.tools.mocks import UnmatchedPolicy
 
 # An argument left at this is not changed, where None clears the field.
 _KEEP: Any = ...

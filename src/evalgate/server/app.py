@@ -10,8 +10,6 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.operations import OPERATIONS
-from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.refusals import Unauthorized
 from evalgate.schema.version import __version__
 from evalgate.server.bodies import read_object
@@ -22,6 +20,8 @@ from evalgate.server.openapi import document
 from evalgate.server.replies import error_reply, reply
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
+from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
+from evalgate.service.operations import OPERATIONS
 
 
 def create_app(service: Service, link: OneTimeLink | None = None) -> FastAPI:

@@ -5,8 +5,8 @@ import logging
 
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.refusals import Unauthorized
+from evalgate.service.accounts.keys import authenticate
 from evalgate.service.context import Caller
-from evalgate.service.keys import authenticate
 from evalgate.store.database import Store
 
 _log = logging.getLogger(__name__)

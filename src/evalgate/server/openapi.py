@@ -7,10 +7,10 @@ from http import HTTPStatus
 from pydantic.json_schema import models_json_schema
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.operations import OPERATIONS
-from evalgate.schema.operations.base import NEXT_CURSOR_HEADER, Operation
 from evalgate.schema.version import __version__
 from evalgate.service.dispatch import request_model
+from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
+from evalgate.service.operations import OPERATIONS
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
@@ -61,7 +61,7 @@ def _describe(name: str, request: JsonObject) -> JsonObject:
         "operationId": name,
         "summary": name.replace("_", " ").capitalize(),
         "description": f"Needs the scope {' or '.join(operation.scopes)}.",
-        "tags": [operation.module],
+        "tags": [operation.tag],
         "parameters": parameters,
         "responses": responses,
     }

@@ -7,9 +7,9 @@ from typing import Protocol
 from evalgate.definitions.catalog import Catalog
 from evalgate.llm.gateway import Models
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.operations.base import SCOPES
+from evalgate.service.operation import SCOPES
 from evalgate.store.database import Store
-from evalgate.targets.runtime import ModelOptions
+from evalgate.targets.base import ModelOptions
 
 DEFAULT_ACCOUNT = "default"
 

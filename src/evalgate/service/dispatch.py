@@ -1,25 +1,29 @@
-"""Performs an operation by name. Every door comes through here."""
+"""Performs an operation by name, for the server, the dashboard, commands and `Client` alike."""
 
 import asyncio
+import functools
 import importlib
 import inspect
 import threading
+import typing
+from typing import Any
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.operations import OPERATIONS
 from evalgate.schema.refusals import Forbidden, Invalid
 from evalgate.service.context import Caller, Service
+from evalgate.service.operations import OPERATIONS
+from evalgate.service.untyped import REQUESTS
 
 _building = threading.Lock()
 
 
 async def perform(
-    service: Service, caller: Caller, name: str, request: JsonObject, *, trusted: bool = False
+    service: Service, caller: Caller, name: str, request: object, *, trusted: bool = False
 ) -> Json:
-    """A handler is `(service, caller, request) -> reply`; a sync one runs off the event loop.
+    """Calls the operation's handler, `(service, caller, request) -> reply`, off the loop if sync.
 
-    A `trusted` request was built by evalgate from objects that it has already validated.
+    A request given as JSON is validated. One that has the handler's own type already is not.
     """
     operation = OPERATIONS[name]
     if not caller.has_any(operation.scopes):
@@ -28,9 +32,9 @@ async def perform(
             "Make one that has it with `evalgate keys create --scope`.",
             "MISSING_SCOPE",
         )
-    handler = getattr(importlib.import_module(f"evalgate.service.{operation.module}"), name)
+    handler = handler_of(name)
     try:
-        if not trusted:
+        if isinstance(request, dict) and not (trusted and _takes_json(name)):
             request = await asyncio.to_thread(_validated, name, request)
         if inspect.iscoroutinefunction(handler):
             return await handler(service, caller, request)
@@ -39,16 +43,28 @@ async def perform(
         raise Invalid(str(error), details=[{"path": error.path, "message": str(error)}]) from None
 
 
-def request_model(name: str) -> Json:
-    module, _, model = OPERATIONS[name].request.partition(".")
-    found = getattr(importlib.import_module(f"evalgate.service.requests.{module}"), model)
+def handler_of(name: str) -> Any:
+    return getattr(importlib.import_module(OPERATIONS[name].module), name)
+
+
+def _takes_json(name: str) -> bool:
+    return bool(handler_of(name).__annotations__["request"] == JsonObject)
+
+
+@functools.cache
+def request_model(name: str) -> Any:
+    if _takes_json(name):
+        module, _, model = REQUESTS[name].rpartition(".")
+        return getattr(importlib.import_module(f"evalgate.{module}"), model)
+    return typing.get_type_hints(handler_of(name))["request"]
+
+
+def _validated(name: str, request: JsonObject) -> object:
+    from evalgate.service.request import validate
+
+    model = request_model(name)
     # A model is built on first use, which older pydantic cannot do in two threads at once.
     with _building:
-        found.model_rebuild()
-    return found
-
-
-def _validated(name: str, request: JsonObject) -> JsonObject:
-    from evalgate.service.requests.base import validate
-
-    return validate(request_model(name), request)
+        model.model_rebuild()
+    valid = validate(model, request)
+    return valid.model_dump(by_alias=True, exclude_unset=True) if _takes_json(name) else valid

@@ -12,10 +12,10 @@ from evalgate.service.context import Service
 # Each is `async (service, payload)`, in the module of `evalgate.service` that is named, which also
 # has `require_means(service, payload)`. The names are stored with queued work.
 _JOBS = {
-    "run_chunk": "batches",
-    "run_many": "executing",
-    "run_one": "executing",
-    "deliver": "delivery",
+    "run_chunk": "suite_runs.batches",
+    "run_many": "runs.executing",
+    "run_one": "runs.executing",
+    "deliver": "runs.delivery",
 }
 # These do one thing and mostly wait, so a worker takes many of them at once.
 LIGHT_JOBS = ("run_one", "deliver")
@@ -45,7 +45,9 @@ def _module_of(job: str) -> ModuleType:
 
 async def enqueue_unfinished(service: Service) -> None:
     """Queues again whatever the store says is owed, in case its process died before queueing it."""
-    from evalgate.service import batches, delivery, events, starting, sync_runs
+    from evalgate.service.runs import delivery, events, starting
+    from evalgate.service.suite_runs import batches
+    from evalgate.service.suite_runs import synchronous as sync_runs
 
     await batches.enqueue_owed(service)
     await starting.enqueue_owed(service)

@@ -11,7 +11,7 @@ from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.service.context import Service
 from evalgate.store import workers
-from evalgate.targets.triggers import Trigger
+from evalgate.targets.flows.flow import Trigger
 
 _trigger = lru_cache(maxsize=4096)(Trigger)
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Integer, Row, bindparam, cast, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import name_key, new_id
-from evalgate.store.matching import equals, json_has_text
+from evalgate.store.columns import equals, json_has_text, name_key, new_id
 from evalgate.store.tables.suites import archived_cases, cases, displaced_cases, suites
 
 _BY_ID = cases.c.id == bindparam("case_id")

@@ -1,14 +1,25 @@
-"""Column types, keys and ids that behave alike on SQLite and PostgreSQL."""
+"""Defines column types, conditions and bulk inserts that work alike on SQLite and PostgreSQL."""
 
 import hashlib
 import json
 import os
 import re
 import time
+from collections.abc import Sequence
 
-from sqlalchemy import Dialect, Text, TypeDecorator
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Dialect,
+    Table,
+    Text,
+    TypeDecorator,
+    false,
+    func,
+    type_coerce,
+)
 
-from evalgate.schema.jsonvalue import Json
+from evalgate.schema.jsonvalue import Json, JsonObject
 
 # PostgreSQL refuses NUL and no driver encodes a surrogate. The backslash makes it reversible.
 _UNSTORABLE = re.compile(r"[\\\x00\ud800-\udfff]")
@@ -60,3 +71,62 @@ def _escape(match: re.Match[str]) -> str:
 
 def _unescape(match: re.Match[str]) -> str:
     return chr(int(match[1], 16))
+
+
+def equals(column: ColumnElement[str], given_id: str) -> ColumnElement[bool]:
+    # No id holds anything else, and a driver may refuse to send it.
+    return column == given_id if given_id.isprintable() else false()
+
+
+def has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    """For an `ExactText` column. Ignores case, at least that of ASCII letters."""
+    literal = text.replace("/", "//").replace("%", "/%").replace("_", "/_")
+    return func.lower(column).like(func.lower(type_coerce(f"%{literal}%", column.type)), escape="/")
+
+
+def json_has_text(column: ColumnElement[object], text: str) -> ColumnElement[bool]:
+    """For a `JsonText` column: whether a key or a string in it holds the text."""
+    return type_coerce(column, Text).icontains(json.dumps(text)[1:-1], autoescape=True)
+
+
+def json_has_field(column: ColumnElement[object], key: str, value: str) -> ColumnElement[bool]:
+    """For a `JsonText` column."""
+    field = f"{json.dumps(key)}:{json.dumps(value)}"
+    stored = type_coerce(column, Text)
+    # LIKE would ignore case on SQLite.
+    return func.replace(stored, field, "") != stored
+
+
+# Few enough for any SQLite, and the same statement comes up again, already compiled.
+_PARAMETERS = 999
+
+
+def insert_many(connection: Connection, table: Table, rows: Sequence[JsonObject]) -> None:
+    """The rows have the same keys, and give every column that has a default.
+
+    Python's sqlite3 gives up the interpreter lock for each row of an `executemany`, and waits to
+    get it back from the threads that run the cases. A statement of many rows waits once. A value
+    that rows share is encoded once.
+    """
+    if not rows:
+        return
+    dialect = connection.dialect
+    if dialect.name != "sqlite":
+        connection.execute(table.insert(), rows)
+        return
+    names = list(rows[0])
+    values: list[object] = [None] * (len(rows) * len(names))
+    for at, name in enumerate(names):
+        column = [row[name] for row in rows]
+        if encode := table.c[name].type.bind_processor(dialect):
+            distinct = {id(value): value for value in column}
+            encoded = {key: encode(value) for key, value in distinct.items()}
+            column = [encoded[id(value)] for value in column]
+        values[at :: len(names)] = column
+    quote = dialect.identifier_preparer.quote
+    start = f"INSERT INTO {quote(table.name)} ({', '.join(map(quote, names))}) VALUES "
+    one_row = f"({', '.join('?' * len(names))})"
+    size = _PARAMETERS // len(names) * len(names)
+    for offset in range(0, len(values), size):
+        part = tuple(values[offset : offset + size])
+        connection.exec_driver_sql(start + ", ".join([one_row] * (len(part) // len(names))), part)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection, Text, exists, select, type_coerce
 
+from evalgate.schema.codec import attempt_record
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.records import attempt_record
-from evalgate.schema.results import Attempt, Outcome
+from evalgate.schema.results import Outcome, RunResult
 from evalgate.store.columns import name_key
 from evalgate.store.tables.runs import outcomes, runs
 
@@ -29,7 +29,7 @@ _LACKS_PRICE = {
 # Past this many, naming the cases is no quicker than reading them all.
 _MOST_NAMED = 5000
 # Stands for all the outcomes of a run that passed each of them, since a run with none fails.
-_ALL_PASSED = attempt_record(Attempt([Outcome(0, "", "", "gate", passed=True)]))["outcomes"]
+_ALL_PASSED = attempt_record(RunResult([Outcome(0, "", "", "gate", passed=True)]))["outcomes"]
 
 
 def deciding_summaries(

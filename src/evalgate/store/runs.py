@@ -6,8 +6,7 @@ from collections import defaultdict
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.bulk import insert_many
-from evalgate.store.columns import name_key, new_id
+from evalgate.store.columns import insert_many, name_key, new_id
 from evalgate.store.scores import insert_scores, score_row
 from evalgate.store.tables.runs import outcomes, runs, steps
 

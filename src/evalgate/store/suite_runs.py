@@ -5,8 +5,7 @@ import time
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import name_key
-from evalgate.store.matching import equals
+from evalgate.store.columns import equals, name_key
 from evalgate.store.tables.runs import selections, suite_runs
 
 RUNNING = "running"

@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import name_key, new_id
-from evalgate.store.matching import equals
+from evalgate.store.columns import equals, name_key, new_id
 from evalgate.store.tables.suites import target_versions, targets
 
 _WITH_CURRENT_VERSION = select(

@@ -1,14 +1,54 @@
-"""What the runner needs of anything that can be tested."""
+"""Defines `Target`, anything that can be tested, and the `Runtime` that it runs with."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container
+from collections.abc import Awaitable, Callable, Collection, Container
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.llm.gateway import Models
+from evalgate.schema.errors import ConfigError
+from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.results import TargetType
-from evalgate.schema.trace import Trace
-from evalgate.targets.runtime import Runtime
-from evalgate.targets.tools import declared_tool_names
+from evalgate.schema.run import Run
+from evalgate.schema.secrets import mask_json
+from evalgate.targets.tools.tool import declared_tool_names
+from evalgate.tracing.threads import carry
+from evalgate.tracing.trace import Trace
+
+
+class Resolver(Protocol):
+    def find_target(self, wanted: "TargetName") -> "Target | None": ...
+
+    def unknown_target(self, wanted: "TargetName") -> ConfigError: ...
+
+    def find_tool(self, name: str) -> Callable[..., Any] | None: ...
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str | None = None
+    judge_model: str | None = None
+    judge_models: tuple[str, ...] = ()
+    store_prompts: bool = False
+
+
+@dataclass
+class Runtime:
+    models: Models
+    resolver: Resolver
+    # Runs another target with these variables, outside the case's trace, mocks and --model.
+    run_apart: Callable[["Target", JsonObject], Awaitable[Run]]
+    # Seconds that one run may take.
+    timeout: float
+    options: ModelOptions
+    override_was_read: bool = False
+
+    @property
+    def model_override(self) -> str | None:
+        self.override_was_read = True
+        return self.options.model
 
 
 class Target(ABC):
@@ -55,3 +95,37 @@ class TargetName:
 
     type: TargetType
     name: str
+
+
+class DefinedTarget(Target):
+    @property
+    @abstractmethod
+    def definition(self) -> JsonObject:
+        """The wire definition."""
+
+    @functools.cached_property
+    def content_hash(self) -> str:
+        return self._hash(self.definition)
+
+    def stored_form(self) -> tuple[JsonObject, str]:
+        """The definition with its secrets masked, and the hash of that."""
+        masked = mask_json(self.definition)
+        return masked, self._hash(masked)
+
+    def _hash(self, definition: JsonObject) -> str:
+        return content_hash(definition)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+_current: ContextVar[Runtime | None] = ContextVar("evalgate_runtime", default=None)
+carry(_current)
+enter_runtime = _current.set
+
+
+def current_runtime() -> Runtime:
+    runtime = _current.get()
+    if runtime is None:
+        raise RuntimeError("this works only inside a run")
+    return runtime

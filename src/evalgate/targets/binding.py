@@ -14,8 +14,8 @@ from evalgate.schema.errors import DefinitionError, EvalgateError, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.schema.spelling import near_miss
 from evalgate.schema.text import quote, shorten
-from evalgate.schema.trace import describe_exception
-from evalgate.targets.calling import without_partial
+from evalgate.tracing.trace import describe_exception
+from evalgate.tracing.workers import without_partial
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter

@@ -5,13 +5,12 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from evalgate.schema.jsonvalue import JsonObject, copy_json
-from evalgate.schema.trace import Trace
 from evalgate.targets.base import Target
 from evalgate.targets.binding import Binder
-from evalgate.targets.calling import is_async
 from evalgate.targets.output import drain, is_pending, resolve
-from evalgate.targets.replays import guard_replay
-from evalgate.targets.workers import in_thread
+from evalgate.targets.tools.mocks import guard_replay
+from evalgate.tracing.trace import Trace
+from evalgate.tracing.workers import in_thread, is_async
 
 
 class FunctionTarget(Target):

@@ -15,9 +15,9 @@ from evalgate.schema.jsonvalue import (
     utf8_size,
 )
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
-from evalgate.schema.trace import Trace
 from evalgate.targets.journal import current_journal
-from evalgate.targets.workers import in_thread
+from evalgate.tracing.trace import Trace
+from evalgate.tracing.workers import in_thread
 
 _TOO_LARGE = f"the output is past the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
 

@@ -9,7 +9,7 @@ from evalgate.schema.conversation import tool_calls_in, tool_events, turns_in
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json, objects_in
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import quote
-from evalgate.schema.trace import current_trace, snapshot
+from evalgate.tracing.trace import current_trace, snapshot
 
 _MESSAGE_KEYS = {"role", "type"}
 _LANGCHAIN_ROLES = {

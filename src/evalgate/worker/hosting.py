@@ -10,8 +10,9 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.backends import open_service
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import Unavailable
-from evalgate.service import events, jobs
+from evalgate.service import jobs
 from evalgate.service.context import Service
+from evalgate.service.runs import events
 from evalgate.worker.queue import DurableQueue
 
 _SWEEP_SECONDS = 3

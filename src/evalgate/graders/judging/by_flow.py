@@ -11,8 +11,7 @@ from evalgate.graders.judging.transcript import Transcript
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.run import Run
 from evalgate.schema.text import quote
-from evalgate.targets.base import Target, TargetName
-from evalgate.targets.runtime import Runtime
+from evalgate.targets.base import Runtime, Target, TargetName
 
 
 def prepare(runtime: Runtime, flow_id: str) -> None:

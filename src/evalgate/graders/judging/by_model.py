@@ -9,7 +9,7 @@ from evalgate.graders.judging.routing import NAME_A_JUDGE, default_judges, other
 from evalgate.graders.judging.transcript import MAX_CHARACTERS, Page, Transcript, block
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.run import Usage
-from evalgate.targets.runtime import Runtime
+from evalgate.targets.base import Runtime
 
 _LEAST_ROOM = 1000
 _SHORTENED = " [The transcript was too long, and the judge saw it shortened.]"

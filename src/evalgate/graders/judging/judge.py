@@ -13,7 +13,7 @@ from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.results import JudgeVerdict, Outcome
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import quote
-from evalgate.targets.runtime import Runtime, current_runtime
+from evalgate.targets.base import Runtime, current_runtime
 
 _PRESETS = (*READY, "rightTone")
 _NO_SOURCES = (

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from evalgate.schema.conversation import content_text, tool_events
-from evalgate.schema.dialogue import is_conversation
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, content_hash, readable, sha256
 from evalgate.schema.results import Evidence, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote, shorten, shorten_middle
+from evalgate.tracing.transcript import is_conversation
 
 MAX_CHARACTERS = 300_000
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.observing import blame
 from evalgate.schema.errors import Aborted
-from evalgate.schema.trace import current_trace
+from evalgate.tracing.trace import current_trace
 
 _PATHS = re.compile(r"(?P<openai>/(embeddings|moderations))$|:(embedContent|batchEmbedContents)$")
 # Where each client finds that it has no key.

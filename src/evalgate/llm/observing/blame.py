@@ -12,9 +12,9 @@ from evalgate.llm.observing.recognising import SDKS, ModelRequest
 from evalgate.llm.providers import ADAPTERS
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.modelcalls import ModelCall
 from evalgate.schema.text import shorten
-from evalgate.schema.trace import FailedCall, Trace, current_span, describe_exception
+from evalgate.tracing.model_calls import ModelCall
+from evalgate.tracing.trace import FailedCall, Trace, current_span, describe_exception
 
 _REMEDIES = {
     "key": "The key was refused: check the one that the app uses, usually {key}.",

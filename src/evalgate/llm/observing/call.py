@@ -20,10 +20,10 @@ from evalgate.llm.providers.base import MALFORMED, Tokens
 from evalgate.llm.providers.openai import BROKE_OFF
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.modelcalls import ModelCall
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import shorten
-from evalgate.schema.trace import Trace, current_trace
+from evalgate.tracing.model_calls import ModelCall
+from evalgate.tracing.trace import Trace, current_trace
 
 _UNKNOWN = Tokens(None, None)
 # A name that is still being streamed, and how pydantic-ai asks for structured output.

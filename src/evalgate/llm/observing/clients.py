@@ -13,7 +13,7 @@ from evalgate.llm.observing.auxiliary import watching
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.trace import current_trace
+from evalgate.tracing.trace import current_trace
 
 # Set while a call is being sent, so that a transport with a client of its own is not a second call.
 _sending: ContextVar[bool] = ContextVar("evalgate_sending", default=False)

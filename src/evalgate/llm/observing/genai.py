@@ -14,7 +14,7 @@ from evalgate.llm.observing import auxiliary
 from evalgate.llm.observing.recognising import ModelRequest, recognise
 from evalgate.schema.errors import Aborted
 from evalgate.schema.run import Usage
-from evalgate.schema.trace import current_trace
+from evalgate.tracing.trace import current_trace
 
 _calling_model: ContextVar[bool] = ContextVar("evalgate_calling_gemini", default=False)
 

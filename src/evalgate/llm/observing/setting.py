@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from evalgate.llm.prices import Prices
-from evalgate.schema.threads import carry
+from evalgate.tracing.threads import carry
 
 
 class Setting(NamedTuple):

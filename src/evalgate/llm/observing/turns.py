@@ -3,8 +3,8 @@
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import Reading
 from evalgate.schema.conversation import content_text, spoken_text, turns_in
-from evalgate.schema.dialogue import Completion
 from evalgate.schema.jsonvalue import Json, JsonObject, objects_in
+from evalgate.tracing.transcript import Completion
 
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 

@@ -13,8 +13,7 @@ from evalgate.reports.pages.plots import why_aside
 from evalgate.reports.pages.word_diff import word_diff
 from evalgate.reports.spend import dollars
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.printable import printable
-from evalgate.schema.text import plural, shorten, shorten_middle
+from evalgate.schema.text import plural, printable, shorten, shorten_middle
 
 _UNKNOWN = "–"
 

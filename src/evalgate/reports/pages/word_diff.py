@@ -5,8 +5,7 @@ from bisect import bisect_left
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from evalgate.schema.printable import printable
-from evalgate.schema.text import shorten_middle
+from evalgate.schema.text import printable, shorten_middle
 
 _WORD = re.compile(r"\w{1,40}\s{0,40}|\S\s{0,40}|\s{1,40}")
 _WORD_END = re.compile(r"\w{0,40}\Z")

@@ -4,8 +4,8 @@ import json
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
-from evalgate.schema.printable import one_line, printable
 from evalgate.schema.refusals import Invalid
+from evalgate.schema.text import one_line, printable
 
 Fields = dict[str, str]
 

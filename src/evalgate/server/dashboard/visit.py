@@ -7,12 +7,12 @@ from urllib.parse import quote, urlencode
 from fastapi import Request, Response
 
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.operations import OPERATIONS
 from evalgate.server.dashboard import responses
 from evalgate.server.dashboard.access import Session, local_path
 from evalgate.server.dashboard.cookies import clear_notice, leave_notice, read_notice
 from evalgate.service.context import Service
 from evalgate.service.dispatch import perform
+from evalgate.service.operations import OPERATIONS
 
 _MAX_DIGITS = 9
 

@@ -3,7 +3,9 @@
 Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
 """
 
-from evalgate.store.tables import coverage, datasets, proposals, runs, server, suites
+from evalgate.store.tables import authoring as coverage
+from evalgate.store.tables import authoring as proposals
+from evalgate.store.tables import datasets, runs, server, suites
 from evalgate.store.tables.base import metadata
 
 __all__ = [

@@ -1,0 +1,147 @@
+"""One case under audit: its one real run, and the grading of that run's broken versions."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+
+from evalgate.audit.findings import CaseAudit, Mutant, audit_case, fate_of
+from evalgate.audit.mutations import Mutation, broken_versions, with_output
+from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.verdict import Policy, attempt_status
+from evalgate.graders.base import Finding, Grader
+from evalgate.graders.custom import check
+from evalgate.graders.judging.judge import judge
+from evalgate.runner.capture import printed_tail, start_capture
+from evalgate.runner.fixtures import run_inside
+from evalgate.runner.grading import grade, summarize
+from evalgate.runner.missed import withhold
+from evalgate.runner.plan import Plan
+from evalgate.runner.suite import run_target
+from evalgate.schema.errors import GraderError, Unavailable
+from evalgate.schema.results import CaseResult, Outcome, RunResult
+from evalgate.schema.run import Run
+
+
+class _Settled(Grader, abstract=True):
+    """Repeats an earlier outcome for the judges, who are told what the checks found."""
+
+    outcome: Outcome
+
+    def _validate(self) -> None:
+        said = self.outcome
+        self._store(kind=said.kind, label=said.label, severity=said.severity)
+
+    def grade(self, run: Run) -> Finding:
+        if self.outcome.crashed:
+            kind = Unavailable if self.outcome.met_an_outage else GraderError
+            raise kind(self.outcome.reasoning)
+        return Finding(self.outcome.passed, self.outcome.reasoning)
+
+
+@dataclass(slots=True)
+class _Version:
+    run: Run
+    outcomes: list[Outcome]
+    donor: str | None = None
+
+
+class AuditedRun:
+    """Call `run_once`, `try_output_of` and `ask_judges`, in that order."""
+
+    def __init__(self, plan: Plan, entry: SuiteCase, policy: Policy) -> None:
+        self._plan, self._entry, self._policy = plan, entry, policy
+        case = entry.case
+        self.run = Run(case.name, case.variables, case.messages, case.expected)
+        self._real = _Version(self.run, [])
+        self._broken: dict[Mutation, _Version] = {}
+        self._checks = [grader for grader in entry.graders if type(grader) is not judge]
+        self._judges = [grader for grader in entry.graders if type(grader) is judge]
+        self._checked = self._judged = False
+        self.lost_its_state = False
+
+    @property
+    def judge_calls(self) -> int:
+        """How many `ask_judges` makes, if the judges pass the real run."""
+        if not self._standing:
+            return 0
+        runs = [self.run, *(version.run for version in self._broken.values())]
+        return len(self._judges) * len(runs)
+
+    @property
+    def _standing(self) -> bool:
+        """Whether nothing so far keeps the real run from passing."""
+        if self.run.error is not None or self.run.undecided is not None:
+            return False
+        outcomes = self._real.outcomes
+        return not outcomes or attempt_status(RunResult(outcomes), self._policy) == "passed"
+
+    async def run_once(self) -> None:
+        """Checks see the broken versions at once, while what the target left is still there."""
+
+        async def work() -> None:
+            await run_target(self._plan, self._entry, self.run)
+            self._real.outcomes = await self._grade(self.run, self._checks)
+            for mutation, run in broken_versions(self.run).items() if self._standing else ():
+                self._broken[mutation] = _Version(run, await self._grade(run, self._checks))
+
+        await self._in_fixture(work)
+
+    async def try_output_of(self, donor: Run | None) -> None:
+        if donor is not None and self._standing:
+            if any(isinstance(grader, check) for grader in self._checks):
+                await self._in_fixture(lambda: self._swap_if_repeatable(donor))
+            else:
+                await self._swap(donor)
+        self._checked = True
+
+    async def _swap_if_repeatable(self, donor: Run) -> None:
+        """A check that needs what the target left behind would now miss whatever the output."""
+        again = await self._grade(self.run, self._checks)
+        if [o.passed for o in again] == [o.passed for o in self._real.outcomes]:
+            await self._swap(donor)
+        else:
+            self.lost_its_state = True
+
+    async def _swap(self, donor: Run) -> None:
+        run = with_output(self.run, donor.output, donor.text)
+        outcomes = await self._grade(run, self._checks)
+        self._broken[Mutation.SWAPPED] = _Version(run, outcomes, donor.case_name)
+
+    async def ask_judges(self) -> None:
+        async def work() -> None:
+            for version in (self._real, *self._broken.values()):
+                if self._standing:
+                    graders = [*map(_Settled, version.outcomes), *self._judges]
+                    # The settled outcomes hold the assertions already.
+                    run = replace(version.run, assertions=[])
+                    version.outcomes = await self._grade(run, graders)
+
+        if self.judge_calls:
+            await self._in_fixture(work)
+        self._judged = True
+
+    def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
+        """A case that was cut short has no attempt, which the verdict reads as undecided."""
+        run, policy = self.run, self._policy
+        outcomes = withhold(run, [*self._checks, *self._judges], list(self._real.outcomes))
+        run.undecided = suite_fault or run.undecided
+        if self._judged or (self._checked and not self._judges) or not self._standing:
+            result.attempts = [summarize(run, outcomes)]
+        mutants = [
+            Mutant(mutation, fate_of(version.outcomes, policy), version.outcomes, version.donor)
+            for mutation in Mutation
+            if (version := self._broken.get(mutation))
+        ]
+        return audit_case(result, mutants, policy)
+
+    async def _grade(self, run: Run, graders: Sequence[Grader]) -> list[Outcome]:
+        return await grade(run, graders, self._plan.runtime.timeout)
+
+    async def _in_fixture(self, work: Callable[[], Awaitable[None]]) -> None:
+        printed, fixture = start_capture(), self._plan.suite.around_case
+        case, timeout = self._entry.case, self._plan.runtime.timeout
+        if fixture is None:
+            await work()
+        elif broke := await run_inside("around_case", fixture, (case,), work, timeout):
+            self.run.undecided = broke
+        if printed and not self.run.printed:
+            self.run.printed = printed_tail(printed)

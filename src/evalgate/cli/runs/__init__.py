@@ -1,0 +1,1 @@
+"""The `evalgate runs` and `evalgate datasets` commands."""

@@ -1,0 +1,1 @@
+"""The `evalgate suites` commands."""

@@ -1,0 +1,77 @@
+"""The folder of --record or --replay: which tapes are open, and what is no longer needed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from evalgate.llm.recordings import files
+from evalgate.llm.recordings.entries import Entry
+from evalgate.llm.recordings.tape import Tape
+from evalgate.schema.errors import Aborted, ConfigError
+
+
+class RecordingFolder:
+    def __init__(self, root: Path, *, offline: bool) -> None:
+        self.root = root
+        self.offline = offline
+        if not offline:
+            try:
+                root.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise ConfigError(f"--record {root} cannot be made a folder: {error}") from None
+        elif not root.is_dir():
+            raise ConfigError(f"--replay {root} is not a folder. Make it with --record {root}")
+        self._open: dict[tuple[str, str | None], Tape] = {}
+        self._ended: Counter[Tape] = Counter()
+        self._cut_short: set[Tape] = set()
+        # By suite, and only of cases whose every repeat ran to its end.
+        self.unused: defaultdict[str, dict[Tape, list[Entry]]] = defaultdict(dict)
+
+    def open(self, suite: str, case: str | None) -> Tape:
+        """A case's repeats share its tape."""
+        if (suite, case) not in self._open:
+            self._open[suite, case] = Tape(self.root, suite, case)
+        return self._open[suite, case]
+
+    def end_attempt(
+        self, suite: str, case: str | None, *, whole: bool, repeats: int, all_repeats: bool
+    ) -> None:
+        """Without `all_repeats`, fewer are being run than the suite asks for."""
+        tape = self._open[suite, case]
+        self._ended[tape] += 1
+        if not whole:
+            self._cut_short.add(tape)
+        if self._ended[tape] < repeats:
+            return
+        del self._open[suite, case], self._ended[tape]
+        if tape in self._cut_short:
+            self._cut_short.remove(tape)
+        elif unused := tape.unused(None if all_repeats else repeats):
+            self.unused[suite][tape] = unused
+        tape.save()
+
+    def save_unfinished(self) -> None:
+        """What was paid for is kept when a run stops between a case's repeats."""
+        tapes, self._open = self._open, {}
+        for tape in tapes.values():
+            tape.save()
+
+    def files_of_other_cases(self, suite: str, cases: Iterable[str | None]) -> list[Path]:
+        present = set(files.suite_folder(self.root, suite).glob("*.json"))
+        if present:
+            present -= {files.path_of(self.root, suite, case) for case in cases}
+        return sorted(filter(_is_ours, present))
+
+    def files_of_other_suites(self, suites: Collection[str]) -> list[Path]:
+        known = {files.suite_folder(self.root, suite) for suite in suites}
+        others = (path for path in self.root.glob("*/*.json") if path.parent not in known)
+        return sorted(filter(_is_ours, others))
+
+
+def _is_ours(path: Path) -> bool:
+    """Named as we name them, not a link to elsewhere, and readable as a recording."""
+    if files.has_our_name(path) and not (path.is_symlink() or path.parent.is_symlink()):
+        with suppress(Aborted):
+            return files.read(path) is not None
+    return False

@@ -1,0 +1,33 @@
+"""Runs work with bounded concurrency, making each item only as it is taken."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Iterable
+
+from evalgate.runner.guards import guard_tasks
+
+_PAUSE_EVERY_SECONDS = 0.02
+
+
+async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
+    """The first failure, or a cancellation, stops every lane and waits for it to clean up."""
+    pending = iter(work)
+    guard_tasks(asyncio.get_running_loop())
+
+    async def take() -> None:
+        pause_at = 0.0
+        for item in pending:
+            await item
+            # Work may never wait, and a signal is acted on only between waits.
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
+
+    lanes = [asyncio.create_task(take()) for _ in range(width)]
+    try:
+        await asyncio.gather(*lanes)
+    finally:
+        for lane in lanes:
+            if not lane.cancelling():
+                lane.cancel()
+        await asyncio.wait(lanes)

@@ -1,0 +1,66 @@
+"""Warns of what a suite allows and its author probably did not mean."""
+
+from collections.abc import Collection, Sequence
+
+from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.graders.base import Grader
+from evalgate.graders.custom import check
+from evalgate.graders.judging.judge import judge
+from evalgate.graders.output import contains, matches_expected, not_contains, numeric, regex
+from evalgate.runner.misspellings import forbidden_tool
+from evalgate.schema.text import shorten
+from evalgate.targets.base import Runtime, Target
+from evalgate.targets.function import FunctionTarget
+
+
+def suite_warnings(
+    suite: Suite,
+    entries: Sequence[SuiteCase],
+    graders: Collection[Grader],
+    target: Target,
+    runtime: Runtime,
+    unused: list[str],
+) -> list[str]:
+    """`graders` are the distinct ones of `entries`."""
+    warnings = []
+    if unused:
+        warnings.append(
+            f"{target.name} has no parameter for {_listed(unused)}, so it never sees that"
+        )
+    banned = {name: g.label for g in graders if (name := forbidden_tool(g))}
+    warnings += [
+        f"{label} names no tool of {target.name}; check its spelling"
+        for name, label in banned.items()
+        if target.type == "agent" and name not in target.tool_names(runtime)
+    ]
+    if isinstance(target, FunctionTarget) and (names := _expected_in_vain(entries, graders)):
+        warnings.append(
+            f"no grader reads the expected value of {_listed(names)}; "
+            "add matches_expected(), numeric(), a check or a judge"
+        )
+    if suite.recorded_tool_mode == "next_step" and (names := _captured_and_read(entries)):
+        warnings.append(
+            f"under next_step the captured {_listed(names)} stops at its first action; "
+            "if that is a tool call, text graders see no output. "
+            'recorded_tool_mode="continue" runs it to its end'
+        )
+    return warnings
+
+
+def _expected_in_vain(entries: Sequence[SuiteCase], graders: Collection[Grader]) -> list[str]:
+    if any(isinstance(grader, matches_expected | numeric | check | judge) for grader in graders):
+        return []
+    return [entry.case.name for entry in entries if entry.case.expected is not None]
+
+
+def _captured_and_read(entries: Sequence[SuiteCase]) -> list[str]:
+    return [
+        entry.case.name
+        for entry in entries
+        if entry.case.checkpoint is not None
+        and any(isinstance(grader, contains | not_contains | regex) for grader in entry.graders)
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    return shorten(", ".join(map(repr, names)))

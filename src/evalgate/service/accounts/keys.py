@@ -1,0 +1,93 @@
+"""API keys. Whoever can open the database manages them, so these are not HTTP operations."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.jsonvalue import JsonObject, sha256
+from evalgate.schema.refusals import NotFound, Unauthorized
+from evalgate.schema.text import quote
+from evalgate.service.context import DEFAULT_ACCOUNT, Caller
+from evalgate.service.operation import SCOPES
+from evalgate.store import accounts as keys
+from evalgate.store.columns import new_id
+from evalgate.store.database import Store
+
+_MAX_ACCOUNT_CHARACTERS = 100
+
+
+def create_key(
+    store: Store,
+    account: str = DEFAULT_ACCOUNT,
+    scopes: Sequence[str] = (),
+    daily_limit: int | None = None,
+) -> str:
+    """The key, which cannot be read back. No scopes means all of them."""
+    if not account.strip() or not account.isprintable() or len(account) > _MAX_ACCOUNT_CHARACTERS:
+        raise ConfigError(
+            f"an account's name is 1 to {_MAX_ACCOUNT_CHARACTERS} printable characters; "
+            f"got {quote(account)}"
+        )
+    wanted = {scope.upper() for scope in scopes}
+    for scope in sorted(wanted.difference(SCOPES)):
+        raise ConfigError(f"{quote(scope)} is not a scope. {suggestion(scope, SCOPES)}")
+    key = f"eg_{secrets.token_hex(24)}"
+    with store.write("keys") as connection:
+        keys.insert_key(
+            connection,
+            id=new_id("key"),
+            account=account,
+            digest=_digest(key),
+            ending=key[-4:],
+            scopes=[scope for scope in SCOPES if scope in wanted or not wanted],
+            daily_limit=daily_limit,
+            created_at=time.time(),
+        )
+    return key
+
+
+def list_keys(store: Store) -> list[JsonObject]:
+    with store.read() as connection:
+        return [
+            {
+                "id": row["id"],
+                "ending": row["ending"],
+                "account": row["account"],
+                "scopes": row["scopes"],
+                "dailyLimit": row["daily_limit"],
+                "createdAt": row["created_at"],
+                "revoked": row["revoked_at"] is not None,
+            }
+            for row in keys.all_keys(connection)
+        ]
+
+
+def revoke_key(store: Store, key_or_id: str) -> str:
+    """The id of the key. Revoking it again changes nothing."""
+    digest = _digest(key_or_id)
+    with store.read() as connection:
+        rows = keys.all_keys(connection)
+    found: list[str] = [r["id"] for r in rows if r["id"] == key_or_id or r["digest"] == digest]
+    if not found:
+        # Not echoed: it may be a live key of another database.
+        raise NotFound(f"{store.label} has no such key. `evalgate keys list` shows their ids.")
+    with store.write("keys") as connection:
+        keys.mark_revoked(connection, found[0], time.time())
+    return found[0]
+
+
+def authenticate(store: Store, key: str) -> Caller:
+    with store.read() as connection:
+        row = keys.live_key(connection, _digest(key))
+    if row is None:
+        raise Unauthorized(
+            "the API key is unknown or revoked. Make one with `evalgate keys create`.",
+            "INVALID_API_KEY",
+        )
+    return Caller(row["account"], tuple(row["scopes"]), row["id"], row["daily_limit"])
+
+
+def _digest(key: str) -> str:
+    """A key is 192 random bits, so a slow hash would add nothing."""
+    return sha256(ascii(key))

@@ -1,0 +1,69 @@
+"""The daily limit on a key's runs. A day is a day in UTC."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sqlalchemy import Connection
+
+from evalgate.schema.refusals import LimitReached
+from evalgate.schema.text import plural
+from evalgate.service.context import Caller
+from evalgate.store import accounts as slots
+from evalgate.store.columns import new_id
+from evalgate.store.database import Store
+
+_SECONDS_A_DAY = 86_400
+# A run that is not stored has to be run again for a retry, so those are not free without end.
+_FREE_RETRIES = 5
+
+
+def subject(account: str) -> str:
+    """What the transaction given to `reserve` must lock."""
+    return f"runs {account}"
+
+
+def reserve(connection: Connection, caller: Caller, slot_id: str) -> str | None:
+    """Returns the slot taken. None is taken without a limit, or to retry under the same id."""
+    if caller.key_id is None or caller.daily_limit is None:
+        return None
+    retries = slots.note_retry(connection, slot_id)
+    if retries is not None:
+        if retries <= _FREE_RETRIES:
+            return None
+        slot_id = new_id("slot")
+    day = int(time.time() // _SECONDS_A_DAY)
+    if slots.count_slots(connection, caller.key_id, day) >= caller.daily_limit:
+        raise LimitReached(
+            f"this key has used its daily limit of {plural(caller.daily_limit, 'run')}. It starts "
+            "again at 00:00 UTC; `evalgate keys create --daily-limit` makes a key with another.",
+            "DAILY_LIMIT_REACHED",
+        )
+    slots.insert_slot(connection, slot_id, caller.key_id, day)
+    return slot_id
+
+
+def release(connection: Connection, slot_id: str) -> None:
+    slots.delete_slot(connection, slot_id)
+
+
+@asynccontextmanager
+async def counted(store: Store, caller: Caller, slot_id: str) -> AsyncIterator[None]:
+    """Counts work that stores no run, unless it fails. Without a limit, nothing is written."""
+
+    def take() -> str | None:
+        with store.write(subject(caller.account)) as connection:
+            return reserve(connection, caller, slot_id)
+
+    def give_back(slot: str) -> None:
+        with store.write(subject(caller.account)) as connection:
+            release(connection, slot)
+
+    slot = None if caller.daily_limit is None else await asyncio.to_thread(take)
+    try:
+        yield
+    except BaseException:
+        if slot:
+            await asyncio.shield(asyncio.to_thread(give_back, slot))
+        raise

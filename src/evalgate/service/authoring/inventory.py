@@ -1,0 +1,167 @@
+"""What a suite's target is made of: its tools, its instructions and its variables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from evalgate.definitions.agent import agent_from_wire
+from evalgate.definitions.flow import flow_from_wire
+from evalgate.definitions.suite import Suite
+from evalgate.llm.exchange import ToolSpec
+from evalgate.schema.errors import ConfigError
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.results import TargetType
+from evalgate.schema.secrets import mask, mask_json
+from evalgate.schema.text import quote
+from evalgate.service.context import Service
+from evalgate.service.suites.saved import find_suite
+from evalgate.store import targets
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.agents.loop import ToolLoop
+from evalgate.targets.base import Target, TargetName
+from evalgate.targets.flows.declared import CallTool, DeclaredFlow, Prompt, RunAgent
+from evalgate.targets.tools.toolbox import Implementation, ToolRef
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Secrets are masked throughout."""
+
+    name: str
+    type: TargetType
+    # None for a target that is code, or is neither saved nor loaded. The rest is then empty.
+    definition: JsonObject | None = None
+    definition_hash: str = ""
+    # Each {"name", "description", "parameters"}.
+    tools: list[JsonObject] = field(default_factory=list)
+    instructions: str = ""
+    # Those that a case must give.
+    variables: list[str] = field(default_factory=list)
+
+    def undefined(self) -> Invalid:
+        """The refusal of an operation that needs the definition, when there is none."""
+        return Invalid(
+            f"the {self.type} {quote(self.name)} has no definition here to read tools and "
+            f"instructions from. If it is made by define_{self.type}, run "
+            f"`evalgate {self.type}s ensure`, or load its module with --app. A function, "
+            "a @flow or an http_target has no definition.",
+            "NO_DEFINITION",
+        )
+
+
+def target_outline(
+    service: Service, connection: Connection, account: str, suite_id: str
+) -> Outline:
+    """Of the definition that the suite would run: the code's if it is external, else the saved."""
+    suite = find_suite(connection, account, suite_id)
+    kind: TargetType = "agent" if suite.target_id.startswith("agent") else "flow"
+    row = targets.target_by_id(connection, account, kind, suite.target_id)
+    assert row is not None
+    finder = _Finder(service, connection, account, suite.external)
+    try:
+        target = finder.find(TargetName(kind, row.name), suite.name)
+        if not isinstance(target, Agent | DeclaredFlow):
+            return Outline(row.name, kind)
+        parts = _Parts(finder)
+        if isinstance(target, Agent):
+            parts.add_agent(target, has_message=False)
+        else:
+            parts.add_flow(target)
+    except ConfigError as error:
+        raise Invalid(mask(str(error))) from None
+    tools = [
+        {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+        for spec in parts.tools.values()
+    ]
+    instructions = mask("\n\n".join(dict.fromkeys(parts.prompts)))
+    variables = mask_json(list(dict.fromkeys(parts.variables)))
+    return Outline(row.name, kind, *target.stored_form(), mask_json(tools), instructions, variables)
+
+
+@dataclass(frozen=True)
+class _Finder:
+    service: Service
+    connection: Connection
+    account: str
+    code_first: bool
+
+    def find(self, wanted: TargetName, suite_name: str | None = None) -> Target | None:
+        if self.code_first:
+            return self._loaded(wanted, suite_name) or self._saved(wanted)
+        return self._saved(wanted) or self._loaded(wanted, suite_name)
+
+    def _saved(self, wanted: TargetName) -> Target | None:
+        where = self.connection, self.account, wanted.type
+        by_id = targets.target_by_id(*where, wanted.name)
+        saved = targets.target_named(*where, by_id.name if by_id else wanted.name)
+        if saved is None or not saved.definition or saved.definition.get("external"):
+            return None
+        return (agent_from_wire if wanted.type == "agent" else flow_from_wire)(saved.definition)
+
+    def _loaded(self, wanted: TargetName, suite_name: str | None) -> Target | None:
+        # A target written inside `define_eval(...)` has no module-level name of its own.
+        for suite in self._suites():
+            target = suite.target
+            is_wanted = TargetName(target.type, target.name) == wanted
+            if suite.name == suite_name and is_wanted and isinstance(target, Target):
+                return target
+        return self.service.catalog.for_requests().find_target(wanted)
+
+    def _suites(self) -> Iterator[Suite]:
+        for module in self.service.catalog.modules:
+            for value in list(vars(module).values()):
+                members = value if type(value) in (list, tuple) else [value]
+                yield from (member for member in members if type(member) is Suite)
+
+
+class _Parts:
+    def __init__(self, finder: _Finder) -> None:
+        self.tools: dict[str, ToolSpec] = {}
+        self.prompts: list[str] = []
+        self.variables: list[str] = []
+        self._finder = finder
+        # A case's conversation is not among its variables.
+        self._provided = {"messages"}
+
+    def add_agent(self, agent: Agent, *, has_message: bool) -> None:
+        self._add_loop(agent.loop)
+        self._need([str(path[0]) for path in agent.loop.paths])
+        if not has_message and "input" not in self.variables:
+            self._need(["message"])
+
+    def add_flow(self, flow: DeclaredFlow) -> None:
+        for step in (step for step in flow.steps if step.enabled):
+            action = step.action
+            self._need([str(path[0]) for path in action.paths()])
+            if isinstance(action, Prompt):
+                self._add_loop(action.loop)
+                self.prompts.append(action.user_prompt.source)
+            elif isinstance(action, CallTool):
+                self._add_tool(action.tool)
+            elif isinstance(action, RunAgent):
+                self.add_agent(self._agent(action), has_message=action.message is not None)
+            if step.variable:
+                self._provided.add(step.variable)
+
+    def _agent(self, action: RunAgent) -> Agent:
+        found = action.agent or self._finder.find(TargetName("agent", action.name))
+        if not isinstance(found, Agent):
+            raise Outline(action.name, "agent").undefined()
+        return found
+
+    def _add_loop(self, loop: ToolLoop) -> None:
+        if loop.system:
+            self.prompts.append(loop.system.source)
+        for tool in loop.tools.values():
+            self._add_tool(tool)
+
+    def _add_tool(self, tool: ToolRef) -> None:
+        spec = tool.own_spec
+        if spec is None and (fn := self._finder.service.catalog.find_tool(tool.name)):
+            spec = Implementation(tool.name, fn).spec
+        self.tools.setdefault(tool.name, spec or ToolSpec(tool.name, "", {"type": "object"}))
+
+    def _need(self, names: list[str]) -> None:
+        self.variables += [name for name in names if name not in self._provided]

@@ -1,0 +1,66 @@
+"""Defines the requests for capture, coverage and proposals."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.suites.requests import CaseFields, Name, Object, Prose, SuiteId
+from evalgate.service.suites.saved import invalid
+
+
+class Preview(Request):
+    execution_id: Id
+
+
+class Capture(Preview):
+    id: Id
+    fork_message_index: Annotated[int, Field(ge=0, strict=True)] | None = None
+    name: Name | None = None
+    notes: Prose | None = None
+    expected: Any = None
+    graders: list[Object] | None = Field(None, description="Replace the suite's; null inherits.")
+
+
+class GetCoverage(Request):
+    id: Id
+    cached: bool | None = None
+    judge_model: Id | None = None
+
+
+_Wording = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
+
+
+class Gap(Request):
+    tool_name: _Wording | None = None
+    instruction: _Wording | None = None
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if (self.tool_name is None) == (self.instruction is None):
+            raise invalid("gap", "give exactly one of toolName and instruction")
+        return self
+
+
+class Generate(SuiteId):
+    count: Annotated[int, Field(ge=1, le=50, strict=True)] | None = None
+    hint: Annotated[str, Field(max_length=2000)] | None = None
+    gap: Gap | None = None
+
+
+class ListProposals(SuiteId):
+    status: Literal["proposed", "accepted", "edited_accepted", "rejected"] | None = None
+    limit: Limit | None = None
+    offset: Offset | None = None
+
+
+class ProposalId(SuiteId):
+    proposal_id: Id
+
+
+class EditedCase(CaseFields):
+    name: Name | None = None
+
+
+class Accept(ProposalId):
+    case: EditedCase | None = Field(None, description="What is not given stays as proposed.")

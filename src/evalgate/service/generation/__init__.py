@@ -1,1 +1,0 @@
-"""Has a model draft cases, and decides which of them are worth a review."""

@@ -1,1 +1,0 @@
-"""The shapes of requests. Checked at the door, so that handlers can trust them."""

@@ -1,0 +1,166 @@
+"""Delivers the outbox: an event exactly once, and a webhook until it is accepted."""
+
+import asyncio
+import functools
+import json
+import logging
+import ssl
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row
+
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.refusals import NotFound
+from evalgate.schema.secrets import MARKER, mask, mask_json
+from evalgate.schema.text import shorten
+from evalgate.service.context import Service
+from evalgate.service.peers import subscribers
+from evalgate.service.runs.events import fan_out
+from evalgate.service.runs.starting import Start, launch
+from evalgate.store import events as outbox
+from evalgate.store.columns import new_id
+from evalgate.targets.journal import Effect
+
+_TIMEOUT_SECONDS = 10
+# A job tries once after each of these pauses. Further rounds are ever further apart.
+_PAUSES = (0, 0.25, 1)
+_FIRST_GAP_SECONDS = 2
+_MAX_GAP_SECONDS = 3600
+_MAX_ROUNDS = 20
+# By then whoever stored a delivery has queued it, or has died.
+_LAUNCH_SECONDS = 5
+
+_log = logging.getLogger(__name__)
+
+
+def delivery_row(run: Row[Any], effect: Effect) -> JsonObject:
+    """A webhook that holds a secret is never due: its masked copy must not be sent."""
+    stored = [mask(effect.destination), mask_json(effect.data)]
+    is_masked = effect.kind == "webhook" and MARKER in json.dumps(stored)
+    return {
+        "id": new_id("delivery"),
+        "account": run.account,
+        "run_id": run.id,
+        "depth": run.depth,
+        "kind": effect.kind,
+        "attempts": 0,
+        "due_at": None if is_masked else time.time() + _LAUNCH_SECONDS,
+        "problem": "it holds a secret, so only its own run could send it" if is_masked else None,
+        "destination": stored[0],
+        "data": stored[1],
+    }
+
+
+async def send_from_memory(service: Service, row: JsonObject, effect: Effect) -> None:
+    if problem := await _post(row["id"], row["run_id"], effect.destination, effect.data):
+        _log.warning("The webhook %s of %s was given up on: %s", row["id"], row["run_id"], problem)
+    else:
+        await asyncio.to_thread(_forget, service, row["id"])
+
+
+async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0) -> None:
+    payload = {"id": delivery_id, "attempts": attempts}
+    await service.queue.enqueue("deliver", f"{delivery_id}-{attempts}", payload)
+
+
+async def enqueue_owed(service: Service, run_id: str | None = None) -> None:
+    """What one run has left untried, or all that is due."""
+
+    def owed() -> Sequence[Row[Any, Any]]:
+        with service.store.read() as connection:
+            if run_id:
+                return outbox.untried_deliveries(connection, run_id)
+            return outbox.due_deliveries(connection)
+
+    for delivery in await asyncio.to_thread(owed):
+        await enqueue_delivery(service, delivery.id, delivery.attempts)
+
+
+async def deliver(service: Service, payload: JsonObject) -> None:
+    def read() -> Row[Any] | None:
+        with service.store.read() as connection:
+            return outbox.delivery_by_id(connection, payload["id"])
+
+    delivery = await asyncio.to_thread(read)
+    if delivery is None or delivery.attempts != payload["attempts"]:
+        return
+    if delivery.kind == "event":
+        await launch(service, await asyncio.to_thread(_emit, service, delivery))
+    elif problem := await _post(delivery.id, delivery.run_id, delivery.destination, delivery.data):
+        await asyncio.to_thread(_postpone, service, delivery, problem)
+    else:
+        await asyncio.to_thread(_forget, service, delivery.id)
+
+
+def require_means(service: Service, payload: JsonObject) -> None:
+    """An event is delivered once, so not by a process that knows of no one who could hear it."""
+    if service.catalog.modules:
+        return
+    with service.store.read() as connection:
+        delivery = outbox.delivery_by_id(connection, payload["id"])
+        if delivery and delivery.kind == "event" and not subscribers(service, connection):
+            raise NotFound("no flow with a trigger is loaded")
+
+
+def _emit(service: Service, delivery: Row[Any]) -> list[str]:
+    origin = {"eventName": delivery.destination, "eventId": delivery.id}
+    data = {} if delivery.data is None else delivery.data
+    start = Start(data, trigger_kind="event", depth=delivery.depth + 1, origin=origin)
+    with service.store.write(delivery.id) as connection:
+        if not outbox.delete_delivery(connection, delivery.id):
+            return []
+        return [run_id for _, run_id in fan_out(service, connection, delivery.account, start)]
+
+
+async def _post(delivery_id: str, run_id: str, url: str, data: Json) -> str | None:
+    """None once it is accepted, or else why it was not."""
+    import httpx
+
+    headers = {
+        "Content-Type": "application/json",
+        "Idempotency-Key": delivery_id,
+        "X-Evalgate-Delivery-Id": delivery_id,
+        "X-Evalgate-Run-Id": run_id,
+    }
+    content = json.dumps(data)
+    for pause in _PAUSES:
+        await asyncio.sleep(pause)
+        try:
+            async with (
+                asyncio.timeout(_TIMEOUT_SECONDS),
+                httpx.AsyncClient(verify=_tls(), timeout=None) as client,
+                client.stream("POST", url, content=content, headers=headers) as reply,
+            ):
+                if reply.is_success:
+                    return None
+                problem = f"it answered {reply.status_code}"
+        except Exception as error:
+            # The address is the flow's, and httpx has no one error for all that is wrong with one.
+            problem = shorten(f"{type(error).__name__}: {error}")
+    return problem
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+def _postpone(service: Service, delivery: Row[Any], problem: str) -> None:
+    rounds = delivery.attempts + 1
+    gap = min(_MAX_GAP_SECONDS, _FIRST_GAP_SECONDS * 2**delivery.attempts)
+    due_at = time.time() + gap if rounds < _MAX_ROUNDS else None
+    with service.store.write(delivery.id) as connection:
+        outbox.update_delivery(
+            connection, delivery.id, attempts=rounds, due_at=due_at, problem=problem
+        )
+    fate = "stays in the outbox" if due_at else "was given up on"
+    _log.warning("The webhook %s of %s %s: %s", delivery.id, delivery.run_id, fate, problem)
+
+
+def _forget(service: Service, delivery_id: str) -> None:
+    with service.store.write(delivery_id) as connection:
+        outbox.delete_delivery(connection, delivery_id)

@@ -1,0 +1,131 @@
+"""Starts the flows that subscribe to an event, the finished event of every run among them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from evalgate.schema.events import RUN_FINISHED
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.context import Service
+from evalgate.service.parsing import stored_output
+from evalgate.service.peers import Subscriber, scorers, subscribers
+from evalgate.service.runs.starting import Start, create_runs, launch
+from evalgate.store import events as announcements
+from evalgate.store.columns import name_key, new_id
+from evalgate.store.runs import SUCCEEDED
+
+MAX_CHAIN_DEPTH = 5
+
+_ANNOUNCING = "finished events"
+# Few enough that other writers never wait long, and that their outputs fit in memory.
+_RUNS_PER_TRANSACTION = 200
+
+
+def fan_out(
+    service: Service, connection: Connection, account: str, start: Start, app: str | None = None
+) -> list[tuple[Subscriber, str]]:
+    """A run of each subscriber to the event that `start` describes, with its id."""
+    return [
+        (flow, create_runs(connection, account, flow, [start])[0])
+        for flow in subscribers(service, connection)
+        if app in (None, flow.app) and _hears(flow, start)
+    ]
+
+
+def register_scorers(service: Service) -> None:
+    """Notes since when each has been deployed. A process that loaded no code has no say."""
+    if service.catalog.modules:
+        keys = set(map(_key, scorers(service)))
+        with service.store.write(_ANNOUNCING) as connection:
+            announcements.set_subscribers(connection, keys)
+
+
+async def announce(service: Service, ids: Sequence[str]) -> list[str]:
+    """Starts the scorers of those runs that have finished, unless another process has."""
+    started = []
+    if flows := await asyncio.to_thread(scorers, service):
+        for first in range(0, len(ids), _RUNS_PER_TRANSACTION):
+            batch = ids[first : first + _RUNS_PER_TRANSACTION]
+            started += await _announce(service, flows, batch, {})
+    return started
+
+
+async def announce_suite_run(service: Service, suite_run_id: str) -> list[str]:
+    def owed() -> list[str]:
+        with service.store.read() as connection:
+            return announcements.unannounced_of_suite_run(connection, suite_run_id)
+
+    return await announce(service, await asyncio.to_thread(owed))
+
+
+async def announce_owed(service: Service) -> None:
+    """Every run that ended since a scorer was deployed, whoever stored it."""
+    flows = await asyncio.to_thread(scorers, service)
+
+    def owed() -> tuple[list[str], dict[str, float]]:
+        with service.store.read() as connection:
+            since = announcements.subscribed_since(connection)
+        if any(_key(flow) not in since for flow in flows):
+            # A process with older code has started since this one did.
+            with service.store.write(_ANNOUNCING) as connection:
+                announcements.set_subscribers(connection, {*since, *map(_key, flows)})
+            return [], since
+        with service.store.read() as connection:
+            earliest = min(since[_key(flow)] for flow in flows)
+            ids = announcements.unannounced_since(connection, earliest, _RUNS_PER_TRANSACTION)
+        return ids, since
+
+    while flows:
+        ids, since = await asyncio.to_thread(owed)
+        if not ids:
+            return
+        await _announce(service, flows, ids, since)
+
+
+async def _announce(
+    service: Service, flows: list[Subscriber], ids: Sequence[str], since: dict[str, float]
+) -> list[str]:
+    def start_scorers() -> list[str]:
+        starts: dict[tuple[str, Subscriber], list[Start]] = defaultdict(list)
+        started = []
+        with service.store.write(_ANNOUNCING) as connection:
+            for run in announcements.take_unannounced(connection, ids):
+                start = _finished_event(run)
+                for flow in flows:
+                    if run.unannounced_since >= since.get(_key(flow), 0) and _hears(flow, start):
+                        starts[run.account, flow].append(start)
+            for (account, flow), each in starts.items():
+                started += create_runs(connection, account, flow, each)
+        return started
+
+    started = await asyncio.to_thread(start_scorers)
+    await launch(service, started)
+    return started
+
+
+def _finished_event(run: Row[Any]) -> Start:
+    data: JsonObject = {
+        "runId": run.id,
+        "workflow": run.target_name,
+        "app": run.app,
+        "status": run.status,
+    }
+    if run.status == SUCCEEDED:
+        data["output"] = stored_output(run.detail)
+    else:
+        message = run.summary["error"] or run.summary["undecided"] or run.status
+        data["error"] = {"message": message}
+    origin = {"eventName": RUN_FINISHED, "eventId": new_id("event")}
+    return Start(data, trigger_kind="event", shadow=run.shadow, depth=run.depth + 1, origin=origin)
+
+
+def _hears(flow: Subscriber, start: Start) -> bool:
+    event = {"name": start.origin["eventName"], "data": start.input}
+    return start.depth <= MAX_CHAIN_DEPTH and any(each.matches(event) for each in flow.triggers)
+
+
+def _key(flow: Subscriber) -> str:
+    return name_key(ascii((flow.app, flow.name)))

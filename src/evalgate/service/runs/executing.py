@@ -1,0 +1,188 @@
+"""The job that executes queued runs, or recovers them from their journals, and closes them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Row
+
+from evalgate.runner.execute import execute
+from evalgate.runner.grading import summarize
+from evalgate.runner.plan import make_runtime
+from evalgate.schema.codec import result_record
+from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Run
+from evalgate.service.context import Service
+from evalgate.service.runs import delivery, events
+from evalgate.service.runs.journal import StoredJournal, has_masked_input, stored_expectation
+from evalgate.service.runs.starting import require_flow
+from evalgate.service.suites.snapshots import saved_targets
+from evalgate.store import lifecycle
+from evalgate.store import run_search as run_reads
+from evalgate.store.runs import RUNNING, UNFINISHED, ending, record_columns, step_rows
+from evalgate.targets.base import Runtime, Target
+
+_DEFAULT_TIMEOUT_SECONDS = 3600
+_WATCH_SECONDS = 0.5
+# A run that kills its worker would otherwise go on to kill every other.
+_MAX_ATTEMPTS = 20
+
+_log = logging.getLogger(__name__)
+
+
+class _Job:
+    def __init__(self, service: Service, key: str) -> None:
+        self.service = service
+        self.key = key
+        self._lanes = asyncio.Semaphore(self.service.concurrency)
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._executing: set[str] = set()
+        # Those whose side effects are sent, however they end.
+        self._live: list[str] = []
+        self._binding = asyncio.Lock()
+        self._bound: tuple[Target, Runtime] | None = None
+
+    async def perform(self) -> None:
+        ids = await asyncio.to_thread(self._unfinished)
+        self._tasks = {run_id: asyncio.create_task(self._run(run_id)) for run_id in ids}
+        watching = asyncio.create_task(self._stop_the_cancelled())
+        try:
+            endings = await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        finally:
+            watching.cancel()
+        for run_id in self._live:
+            await delivery.enqueue_owed(self.service, run_id)
+        await events.announce(self.service, ids)
+        for error in endings:
+            if isinstance(error, Exception):
+                raise error
+
+    def _unfinished(self) -> list[str]:
+        with self.service.store.read() as connection:
+            return lifecycle.runs_of_job(connection, self.key)
+
+    async def _stop_the_cancelled(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            with suppress(Unavailable):
+                unfinished = await asyncio.to_thread(self._unfinished)
+                for run_id in self._executing.difference(unfinished):
+                    self._tasks[run_id].cancel()
+
+    async def _run(self, run_id: str) -> None:
+        async with self._lanes:
+            taken = await asyncio.to_thread(self._take, run_id)
+            if taken is None:
+                return
+            stored, journal = taken
+            if not stored.shadow:
+                self._live.append(run_id)
+            messages = stored.detail["input"].get("messages", [])
+            run = Run(
+                variables=journal.variables,
+                messages=messages,
+                expectation=stored_expectation(stored),
+                started_at=time.time(),
+            )
+            self._executing.add(run_id)
+            try:
+                misconfigured = await self._execute(stored, run, journal)
+            finally:
+                self._executing.discard(run_id)
+            if journal.outage:
+                raise journal.outage
+            await asyncio.to_thread(self._close, stored, run, journal, misconfigured)
+
+    def _take(self, run_id: str) -> tuple[Row[Any], StoredJournal] | None:
+        with self.service.store.write_in_turn(run_id) as connection:
+            run = lifecycle.run_by_id(connection, run_id)
+            if run is None or run.status not in UNFINISHED:
+                return None
+            attempt = run.attempt + (run.status == RUNNING)
+            lifecycle.update_run(connection, run_id, status=RUNNING, attempt=attempt)
+            rows = run_reads.steps_of(connection, run_id)
+        return run, StoredJournal(self.service, run, attempt, rows)
+
+    async def _execute(self, stored: Row[Any], run: Run, journal: StoredJournal) -> bool:
+        """Returns whether the set-up, such as a refused key, is what ended the run."""
+        try:
+            _require_runnable(stored, journal)
+            async with self._binding:
+                # A job's runs are all of one flow.
+                self._bound = self._bound or await asyncio.to_thread(_bind, self.service, stored)
+            flow, runtime = self._bound
+            await execute(flow, run, runtime, journal=journal)
+        except ConfigError as error:
+            run.error = str(error)
+            return True
+        except Unavailable:
+            raise
+        except Exception:
+            _log.exception("The run %s could not be executed.", stored.id)
+            run.undecided = "the worker failed while running it; its log says why"
+        return False
+
+    def _close(
+        self, stored: Row[Any], run: Run, journal: StoredJournal, misconfigured: bool
+    ) -> None:
+        run.duration_ms += journal.resumed_ms
+        record = result_record(run, summarize(run, []))
+        record |= {"input": stored.detail["input"], "startedAt": stored.started_at}
+        record["misconfigured"] = misconfigured
+        journal.retime(record)
+        with self.service.store.write_in_turn(stored.id) as connection:
+            if lifecycle.is_current(connection, stored.id, journal.attempt):
+                kept = run_reads.steps_of(connection, stored.id)
+                lifecycle.replace_journal(connection, stored.id, _journal(stored.id, record, kept))
+                lifecycle.end_run(connection, stored.id, ending(record), **record_columns(record))
+
+
+async def run_many(service: Service, payload: JsonObject) -> None:
+    """If the store is unavailable the job fails, to be tried again. Other faults end a run."""
+    await _Job(service, payload["key"]).perform()
+
+
+run_one = run_many
+
+
+def require_means(service: Service, payload: JsonObject) -> None:
+    with service.store.read() as connection:
+        ids = lifecycle.runs_of_job(connection, payload["key"])
+        run = lifecycle.run_by_id(connection, ids[0]) if ids else None
+    if run is not None:
+        _bind(service, run)
+
+
+def _bind(service: Service, run: Row[Any]) -> tuple[Target, Runtime]:
+    with service.store.read() as connection:
+        flow = require_flow(service, connection, run.account, run.target_name, run.app)
+        saved = saved_targets(connection, run.account)
+    catalog = service.catalog.for_requests().with_saved(saved)
+    timeout = service.timeout or _DEFAULT_TIMEOUT_SECONDS
+    runtime = make_runtime(catalog, service.models, service.options, timeout)
+    flow.prepare(runtime, False)
+    return flow, runtime
+
+
+def _require_runnable(run: Row[Any], journal: StoredJournal) -> None:
+    if journal.attempt > _MAX_ATTEMPTS:
+        raise ConfigError(f"it was cut short {_MAX_ATTEMPTS} times, and is not recovered again")
+    if has_masked_input(run):
+        raise ConfigError(
+            "its input holds a masked secret, which cannot be run as if it were the original. "
+            "Let the flow read the secret from its environment."
+        )
+
+
+def _journal(run_id: str, record: JsonObject, kept: Sequence[Row[Any]]) -> list[JsonObject]:
+    """In the order of starting. A step that finished stays, even if a recovery never reached it."""
+    rows = step_rows(run_id, record)
+    reached = {step["id"] for step in record["steps"]}
+    for row in kept:
+        if row.detail["step" if row.is_tool_call else "id"] not in reached:
+            rows.append(row._asdict() | {"position": len(rows)})
+    return rows

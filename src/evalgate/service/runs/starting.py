@@ -1,0 +1,163 @@
+"""Starts runs of a flow: they are stored as queued, and then their jobs are queued."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from evalgate.schema.codec import result_record
+from evalgate.schema.errors import suggestion
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.refusals import Invalid, NotFound
+from evalgate.schema.results import RunResult
+from evalgate.schema.run import Expected, Run, new_run_id
+from evalgate.schema.secrets import mask_json
+from evalgate.schema.text import quote
+from evalgate.service.context import Service
+from evalgate.service.jobs import InlineQueue
+from evalgate.service.leases import holding
+from evalgate.service.peers import Subscriber
+from evalgate.service.suites.snapshots import saved_targets
+from evalgate.store import lifecycle
+from evalgate.store.columns import name_key, new_id
+from evalgate.store.runs import QUEUED, record_columns
+from evalgate.targets.base import Target, TargetName
+
+DEFAULT_APP = "default"
+
+# Jobs are dear, so shadow runs share them; but there are enough to spread over workers.
+_WANTED_JOBS = 48
+_MIN_RUNS_A_JOB = 8
+_MAX_RUNS_A_JOB = 100
+# A job's key starts with its name.
+_ONE, _MANY = "run_one", "run_many"
+# By then whoever stored a run has queued it, or has died.
+_LAUNCH_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Start:
+    input: Json
+    expected: Json = None
+    trigger_kind: str = "manual"
+    shadow: bool = False
+    eval_set_id: str | None = None
+    item_id: str | None = None
+    depth: int = 0
+    replay_of: str | None = None
+    messages: Sequence[JsonObject] = ()
+    # Any of eventName, eventId, fork, session and tags.
+    origin: JsonObject = field(default_factory=dict)
+
+
+def app_of(flow: Target | Subscriber) -> str:
+    return flow.app or DEFAULT_APP
+
+
+def require_flow(
+    service: Service, connection: Connection, account: str, name: str, app: str | None = None
+) -> Target:
+    """A saved definition, which is in the default app, or else a flow of the loaded code."""
+    loaded = service.catalog.flows()
+    in_code = [flow for flow in loaded if flow.name == name and app in (None, flow.app)]
+    if len(in_code) > 1:
+        apps = " and ".join(quote(flow.app) for flow in in_code)
+        raise Invalid(f"flows named {quote(name)} are in the apps {apps}. Name the app.")
+    if in_code and in_code[0].app != DEFAULT_APP:
+        return in_code[0]
+    saved = saved_targets(connection, account)
+    flows = [target for target in saved if target["type"] == "flow"]
+    runnable = {t["name"] for t in flows if t["definition"] and "steps" in t["definition"]}
+    if in_code and name not in runnable:
+        return in_code[0]
+    found = service.catalog.for_requests().with_saved(saved).find_target(TargetName("flow", name))
+    if found and app in (None, app_of(found)):
+        return found
+    if found:
+        raise NotFound(f"the flow {quote(name)} is in the app {quote(app_of(found))}, not {app!r}.")
+    names = runnable | {flow.name for flow in loaded}
+    raise NotFound(
+        f"no flow is named {quote(name)}. {suggestion(name, names)} "
+        "Load its module with --app, on any worker too, or save it with `evalgate flows ensure`."
+    )
+
+
+def create_runs(
+    connection: Connection, account: str, flow: Target | Subscriber, starts: Sequence[Start]
+) -> list[str]:
+    """`launch` them once the transaction is committed."""
+    share = min(_MAX_RUNS_A_JOB, max(_MIN_RUNS_A_JOB, math.ceil(len(starts) / _WANTED_JOBS)))
+    alone = len(starts) == 1 or not all(start.shadow for start in starts)
+    job, share = (_ONE, 1) if alone else (_MANY, share)
+    keys = [new_id(job) for _ in range(0, len(starts), share)]
+    shared: JsonObject = {
+        "account": account,
+        "target_name": flow.name,
+        "name_key": name_key(flow.name),
+        "app": app_of(flow),
+        "repeat": 0,
+        "status": QUEUED,
+        "started_at": time.time(),
+    }
+    blank = result_record(Run(), RunResult())
+    rows = [
+        shared | _row(start, blank) | {"job_key": keys[index // share]}
+        for index, start in enumerate(starts)
+    ]
+    lifecycle.insert_queued(connection, rows)
+    return [row["id"] for row in rows]
+
+
+async def launch(service: Service, ids: Sequence[str]) -> None:
+    """Under the inline queue, returns once the runs and all that they start have finished."""
+
+    def job_keys() -> list[str]:
+        with service.store.read() as connection:
+            return lifecycle.jobs_of_runs(connection, ids)
+
+    keys = await asyncio.to_thread(job_keys) if ids else []
+    if keys and isinstance(service.queue, InlineQueue):
+        async with holding(service.store, keys):
+            await _enqueue(service, keys)
+    else:
+        await _enqueue(service, keys)
+
+
+async def enqueue_owed(service: Service) -> None:
+    def owed() -> list[str]:
+        with service.store.read() as connection:
+            return lifecycle.owed_jobs(connection, time.time() - _LAUNCH_SECONDS)
+
+    await _enqueue(service, await asyncio.to_thread(owed))
+
+
+async def _enqueue(service: Service, keys: list[str]) -> None:
+    for key in keys:
+        await service.queue.enqueue(key.rpartition("_")[0], key, {"key": key})
+
+
+def _row(start: Start, blank: JsonObject) -> JsonObject:
+    given = {"variables": start.input}
+    if start.messages:
+        given["messages"] = list(start.messages)
+    record = blank | {"input": mask_json(given), "expected": mask_json(_wire(start.expected))}
+    return {
+        "id": new_run_id(),
+        "trigger_kind": start.trigger_kind,
+        "shadow": start.shadow,
+        "depth": start.depth,
+        "replay_of": start.replay_of,
+        "eval_set_id": start.eval_set_id,
+        "item_id": start.item_id,
+        "origin": mask_json(start.origin),
+        **record_columns(record),
+    }
+
+
+def _wire(expected: Json) -> JsonObject | None:
+    if isinstance(expected, Expected):
+        return expected.to_wire()
+    return None if expected is None else {"text" if isinstance(expected, str) else "json": expected}

@@ -1,0 +1,130 @@
+"""Reports suites' scores over time, and a suite's cases by its latest runs."""
+
+from itertools import compress, groupby, pairwise, starmap
+from operator import ne
+
+from evalgate.gate.statistics import wilson_interval
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.context import Caller, Service
+from evalgate.service.suite_runs.replies import progress
+from evalgate.service.suites.saved import find_suite
+from evalgate.service.suites.suites import list_suites
+from evalgate.store.suite_runs import newest_suite_runs
+from evalgate.store.tallies import Tally, tallies_of
+
+_RUNS_OF_A_LISTED_SUITE = 20
+_PAGE_SIZE = 50
+
+
+def list_trends(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    """A page of suites, each with its latest `runs`, newest first."""
+    page = list_suites(service, caller, request)
+    with service.store.read() as connection:
+        for suite in page["suites"]:
+            newest = newest_suite_runs(
+                connection, caller.account, _RUNS_OF_A_LISTED_SUITE, suite_id=suite["id"]
+            )
+            suite["runs"] = [trend_point(suite_run) for suite_run in newest]
+    return page
+
+
+def get_trend(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    """Newest first."""
+    limit, offset = request.get("limit") or _PAGE_SIZE, request.get("offset") or 0
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        newest = newest_suite_runs(connection, caller.account, limit + 1, offset, suite_id=suite.id)
+    return {"runs": [trend_point(run) for run in newest[:limit]], "hasMore": len(newest) > limit}
+
+
+def trend_point(suite_run: JsonObject) -> JsonObject:
+    passed, total = suite_run["passed_cases"], suite_run["total_cases"]
+    return progress(suite_run) | {
+        "interval": None if passed is None else list(wilson_interval(passed, total)),
+        "suiteCases": suite_run["suite_cases"],
+        "filtered": total < (suite_run["suite_cases"] or 0),
+        "minScore": suite_run["min_score"],
+        "repeats": suite_run["repeats"],
+        "modelOverride": suite_run["model_override"],
+        "costUsd": suite_run["cost_usd"],
+        "judgeCostUsd": suite_run["judge_cost_usd"],
+        "latencyMs": suite_run["latency_ms"],
+    }
+
+
+_RUNS = 12
+# One change of result is a regression or a fix.
+_FLIPS_OF_A_FLAKY_CASE = 3
+
+
+def get_case_grid(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+    """Runs, and each case's `results`, are oldest first. A case left out of a run has a null."""
+    limit, offset = request.get("limit") or _PAGE_SIZE, request.get("offset") or 0
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request["id"])
+        newest = newest_suite_runs(connection, caller.account, _RUNS, suite_id=suite.id)
+        tallies = tallies_of(connection, [run["id"] for run in newest])
+    closed = [run for run in reversed(newest) if run["id"] in tallies]
+    grid = _Grid([tallies[run["id"]] for run in closed])
+    names = grid.ranked()
+    return {
+        "runs": [trend_point(run) for run in closed],
+        "cases": [grid.row(name) for name in names[offset : offset + limit]],
+        "total": len(names),
+        "flakyCases": len(grid.flaky),
+    }
+
+
+class _Grid:
+    def __init__(self, tallies: list[Tally]) -> None:
+        self._columns: list[tuple[Tally, dict[str, int]]] = []
+        self._latest: dict[str, str] = {}
+        self._ever_failed: set[str] = set()
+        # Successive runs mostly have the same cases, which are then indexed once.
+        for names, alike in groupby(tallies, key=lambda tally: tally.names):
+            places = {name: at for at, name in enumerate(names)}
+            for tally in alike:
+                self._columns.append((tally, places))
+                self._ever_failed.update(compress(names, tally.failures))
+            self._latest.update(zip(names, tally.statuses, strict=True))
+        self.flaky = set(filter(self._is_flaky, self._ever_failed))
+
+    def ranked(self) -> list[str]:
+        """Flaky, then not passing when last run, then those that have failed before."""
+        return sorted(
+            self._latest,
+            key=lambda name: (
+                name not in self.flaky,
+                self._latest[name] == "passed",
+                name not in self._ever_failed,
+            ),
+        )
+
+    def row(self, name: str) -> JsonObject:
+        results = [
+            None
+            if (at := places.get(name)) is None
+            else {
+                "status": tally.statuses[at],
+                "passes": tally.passes[at],
+                "failures": tally.failures[at],
+            }
+            for tally, places in self._columns
+        ]
+        return {"name": name, "flaky": name in self.flaky, "results": results}
+
+    def _is_flaky(self, name: str) -> bool:
+        """Judged since the case was last edited. What was undecided says nothing either way."""
+        fingerprint, passed = None, []
+        for tally, places in reversed(self._columns):
+            if (at := places.get(name)) is None:
+                continue
+            if fingerprint not in (None, tally.fingerprints[at]):
+                break
+            fingerprint = tally.fingerprints[at]
+            passes, failures = tally.passes[at], tally.failures[at]
+            if passes and failures:
+                return True
+            if passes or failures:
+                passed.append(not failures)
+        return sum(starmap(ne, pairwise(passed))) >= _FLIPS_OF_A_FLAKY_CASE

@@ -1,0 +1,1 @@
+"""Agents, and the tool loop that runs them."""

@@ -1,0 +1,136 @@
+"""Defines an agent (a model, a system prompt and tools) and its Runtype-compatible hash.
+
+It is taken over JavaScript's spelling of the definition, with the config's keys sorted and its
+nulls left out.
+"""
+
+import hashlib
+from collections.abc import Collection, Container
+from decimal import Decimal
+
+from evalgate.llm.exchange import Message
+from evalgate.llm.seeding import messages_from_wire
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
+from evalgate.targets.agents.loop import ToolLoop
+from evalgate.targets.base import DefinedTarget, Runtime
+from evalgate.targets.binding import refuse_near_misses
+from evalgate.targets.flows.steps import Stepper
+from evalgate.targets.templates import check_paths
+from evalgate.tracing.trace import Trace
+
+_MAX_ARRAY_INDEX = 2**32 - 2
+
+
+def agent_hash(definition: JsonObject) -> str:
+    keys: list[str] = [
+        key for key in ("name", "description", "icon", "config") if key in definition
+    ]
+    return hashlib.sha256(_object(definition, keys).encode(errors="surrogatepass")).hexdigest()
+
+
+def _object(value: JsonObject, keys: list[str]) -> str:
+    return "{" + ",".join(f"{readable(key)}:{_spelled(value[key])}" for key in keys) + "}"
+
+
+def _spelled(value: Json) -> str:
+    if isinstance(value, dict):
+        return _object(value, sorted((k for k in value if value[k] is not None), key=_rank))
+    if isinstance(value, list):
+        return f"[{','.join(map(_spelled, value))}]"
+    if not isinstance(value, float):
+        return readable(value)
+    if value == 0:
+        return "0"
+    return format(Decimal(repr(value)).normalize(), "f" if 1e-6 <= abs(value) < 1e21 else "e")
+
+
+def _rank(key: str) -> tuple[int, bytes]:
+    """Array indexes come first, by value; then the rest, by UTF-16 code unit."""
+    if key.isdecimal() and len(key) <= 10 and str(int(key)) == key and int(key) <= _MAX_ARRAY_INDEX:
+        return int(key), b""
+    return _MAX_ARRAY_INDEX + 1, key.encode("utf-16-be", errors="surrogatepass")
+
+
+_TURN_NAMES = ("message", "input")
+
+
+class Agent(DefinedTarget):
+    type = "agent"
+
+    def __init__(self, name: str, loop: ToolLoop, labels: JsonObject) -> None:
+        self.name = name
+        self.loop = loop
+        self._labels = labels
+        self._in_prompt = {path[0] for path in loop.paths}
+
+    @property
+    def definition(self) -> JsonObject:
+        return {"name": self.name, **self._labels, "config": self.loop.config()}
+
+    def _hash(self, definition: JsonObject) -> str:
+        return agent_hash(definition)
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.loop.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return self.loop.tools
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        # A lone variable is the user's turn, whatever its name.
+        spoken = self._spoken(variables, messages_from_wire(messages))
+        taken = {*self._in_prompt, *(spoken if len(spoken) == 1 else ())}
+        spare = [name for name in variables if name not in taken and name not in meant]
+        if not variables.keys() & _TURN_NAMES:
+            refuse_near_misses(spare, _TURN_NAMES, f"the agent {self.name!r}")
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        check_paths(self.loop.paths, variables, ())
+        seeded = messages_from_wire(messages)
+        self.opening(variables, seeded)
+        taken = {*self._in_prompt, *self._spoken(variables, seeded)}
+        return [name for name in variables if name not in taken]
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        seeded, stepper = messages_from_wire(messages), Stepper(trace)
+        # A frozen conversation already holds what the user said.
+        resumes = trace.checkpoint and seeded and seeded[-1].role in ("user", "tool")
+        conversation = seeded if resumes else self.opening(variables, seeded)
+        first = stepper.new(self.name, "prompt")
+        # From this, capture rebuilds the user's turn without the prompt being stored.
+        first.memo = {"spoken": [] if resumes else self._spoken(variables, seeded)}
+        return str((await self.loop.run(stepper, first, variables, conversation)).output)
+
+    async def answer(
+        self, stepper: Stepper, variables: JsonObject, conversation: list[Message]
+    ) -> str:
+        first = stepper.new(self.name, "prompt")
+        return str((await self.loop.run(stepper, first, variables, conversation)).output)
+
+    def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
+        """The conversation that the model is first asked to continue."""
+        if spoken := self._spoken(variables, seeded):
+            said = variables[spoken[0]] if len(spoken) == 1 else {n: variables[n] for n in spoken}
+            return [*seeded, Message("user", as_text(said))]
+        if all(message.role == "system" for message in seeded):
+            raise DefinitionError(
+                f"the agent {self.name!r} has nothing to answer. "
+                'Add variables={"message": "..."}, or messages=[...].',
+                path="input",
+            )
+        return seeded
+
+    def _spoken(self, variables: JsonObject, seeded: list[Message]) -> list[str]:
+        """The variables that make up the user's turn."""
+        for name in _TURN_NAMES:
+            if name in variables:
+                return [name]
+        if seeded and seeded[-1].role in ("user", "tool"):
+            return []
+        leftover = [name for name in variables if name not in self._in_prompt]
+        return leftover if leftover or seeded else list(variables)

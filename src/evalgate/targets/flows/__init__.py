@@ -1,0 +1,1 @@
+"""Flows: async functions with journalled steps, and flows declared as data."""

@@ -1,0 +1,313 @@
+"""Runs a declared flow: steps that are data, and pass values on as variables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Container
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from evalgate.llm.exchange import Message
+from evalgate.llm.seeding import messages_from_wire
+from evalgate.schema.errors import ConfigError, DefinitionError
+from evalgate.schema.jsonpath import JsonPath
+from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
+from evalgate.schema.run import Step, ToolCall
+from evalgate.schema.text import quote
+from evalgate.targets.agents.agent import Agent
+from evalgate.targets.agents.loop import ToolLoop
+from evalgate.targets.base import DefinedTarget, Runtime, TargetName, current_runtime
+from evalgate.targets.binding import refuse_near_misses
+from evalgate.targets.flows.steps import Stepper
+from evalgate.targets.model import UnusableReply, read_reply
+from evalgate.targets.templates import Template, check_paths
+from evalgate.targets.tools.toolbox import ToolRef, call_tool
+from evalgate.tracing.trace import Trace, describe_exception
+
+_ASK_FOR_JSON = "Reply with one JSON value and nothing else."
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run of a flow, as its steps see it."""
+
+    stepper: Stepper
+    variables: JsonObject
+    # The case's conversation, unless the flow places it itself as {{messages}}.
+    seeded: list[Message]
+
+
+class Action(ABC):
+    type: ClassVar[str]
+    asks_a_model: ClassVar[bool] = False
+
+    @abstractmethod
+    def config(self) -> JsonObject: ...
+
+    @abstractmethod
+    def paths(self) -> list[JsonPath]:
+        """The placeholders that it fills."""
+
+    @abstractmethod
+    async def run(self, scope: Scope, step: Step) -> Json:
+        """Adds `step` to the trace, and returns its value."""
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:  # noqa: B027
+        """Checks keys and binds names."""
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return ()
+
+
+@dataclass
+class Fill(Action):
+    type = "template"
+    template: Template
+
+    def config(self) -> JsonObject:
+        return {"template": self.template.source}
+
+    def paths(self) -> list[JsonPath]:
+        return self.template.paths
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        async def work() -> Json:
+            return self.template.text(scope.variables)
+
+        return await scope.stepper.perform(step, work)
+
+
+@dataclass
+class SetVariable(Action):
+    type = "set-variable"
+    value: Template
+
+    def config(self) -> JsonObject:
+        return {"value": self.value.source}
+
+    def paths(self) -> list[JsonPath]:
+        return self.value.paths
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        async def work() -> Json:
+            return self.value.value(scope.variables)
+
+        return await scope.stepper.perform(step, work)
+
+
+@dataclass
+class CallTool(Action):
+    type = "tool-call"
+    tool: ToolRef
+    parameters: Template
+
+    def config(self) -> JsonObject:
+        return {"toolId": self.tool.name, "parameters": self.parameters.source}
+
+    def paths(self) -> list[JsonPath]:
+        return self.parameters.paths
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.tool.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return (self.tool.name,)
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        async def work() -> Json:
+            step.input = self.parameters.value(scope.variables)
+            call = ToolCall(self.tool.name, step.input, f"call_{step.position}")
+            scope.stepper.trace.add(call)
+            return await call_tool(scope.stepper.trace, {self.tool.name: self.tool}, call)
+
+        return await scope.stepper.perform(step, work)
+
+
+@dataclass
+class Prompt(Action):
+    type = "prompt"
+    asks_a_model = True
+    loop: ToolLoop
+    user_prompt: Template
+    previous: Template | None
+    wants_json: bool
+
+    def config(self) -> JsonObject:
+        config = self.loop.config() | {"userPrompt": self.user_prompt.source}
+        if self.previous:
+            config["previousMessages"] = self.previous.source
+        return config | {"responseFormat": "json"} if self.wants_json else config
+
+    def paths(self) -> list[JsonPath]:
+        earlier = self.previous.paths if self.previous else []
+        return [*self.loop.paths, *earlier, *self.user_prompt.paths]
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.loop.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return self.loop.tools
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        variables = scope.variables
+        earlier = _conversation(self.previous.value(variables)) if self.previous else scope.seeded
+        conversation = [*earlier, Message("user", self.user_prompt.text(variables))]
+        instruction = _ASK_FOR_JSON if self.wants_json else ""
+        last = await self.loop.run(scope.stepper, step, variables, conversation, instruction)
+        try:
+            return read_reply(last.output) if self.wants_json else last.output
+        except UnusableReply as error:
+            last.error = describe_exception(error)
+            raise UnusableReply(f"in the step {step.name!r}, {error}") from None
+
+
+def _conversation(value: Json) -> list[Message]:
+    if not isinstance(value, list) or not all(isinstance(m, dict) and "role" in m for m in value):
+        raise DefinitionError(f"previousMessages must be a list of messages; got {quote(value)}")
+    return messages_from_wire(value)
+
+
+@dataclass
+class RunAgent(Action):
+    type = "execute-agent"
+    asks_a_model = True
+    name: str
+    # None when it is given by name.
+    agent: Agent | None
+    message: Template | None
+    prepared: Agent | None = None
+
+    def config(self) -> JsonObject:
+        return {"agentId": self.name} | ({"message": self.message.source} if self.message else {})
+
+    def paths(self) -> list[JsonPath]:
+        known = self.agent or self.prepared
+        return [*(known.loop.paths if known else ()), *(self.message.paths if self.message else ())]
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self.prepared = self._bound(runtime)
+        self.prepared.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return self._bound(runtime).loop.tools
+
+    async def run(self, scope: Scope, step: Step) -> Json:
+        async def work() -> Json:
+            agent = self._bound(current_runtime())
+            said = {"message": self.message.text(scope.variables)} if self.message else None
+            opening = agent.opening(said or scope.variables, scope.seeded)
+            step.input = {"agent": self.name}
+            return await agent.answer(scope.stepper, scope.variables, opening)
+
+        return await scope.stepper.perform(step, work)
+
+    def _bound(self, runtime: Runtime) -> Agent:
+        found = self.agent or runtime.resolver.find_target(TargetName("agent", self.name))
+        if not isinstance(found, Agent):
+            raise ConfigError(
+                f"no agent is named {self.name!r}. Give the step the agent itself, or define it "
+                "at module level in a suite file or an --app module."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class DeclaredStep:
+    name: str
+    action: Action
+    # Where its value goes.
+    variable: str | None = None
+    id: str | None = None
+    enabled: bool = True
+
+    def to_wire(self) -> JsonObject:
+        config = copy_json(self.action.config())
+        if self.variable:
+            key = "variableName" if isinstance(self.action, SetVariable) else "outputVariable"
+            config[key] = self.variable
+        wire: JsonObject = {"type": self.action.type, "name": self.name, "config": config}
+        if self.id:
+            wire["id"] = self.id
+        return wire if self.enabled else wire | {"enabled": False}
+
+
+class DeclaredFlow(DefinedTarget):
+    def __init__(self, name: str, steps: list[DeclaredStep], labels: JsonObject) -> None:
+        self.name = name
+        self.steps = steps
+        # Suites, which are defined a layer above this one.
+        self.evals: tuple[Any, ...] = ()
+        self._labels = labels
+        self._enabled = [step for step in steps if step.enabled]
+
+    @property
+    def definition(self) -> JsonObject:
+        return {"name": self.name, **self._labels, "steps": [s.to_wire() for s in self.steps]}
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        for step in self._enabled:
+            step.action.prepare(runtime, replay)
+
+    def tool_names(self, runtime: Runtime) -> Collection[str]:
+        return {name for step in self._enabled for name in step.action.tool_names(runtime)}
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        filled = {*variables, *(["messages"] if messages else ())}
+        read: set[str] = set()
+        unfilled: set[str] = set()
+        for step in self._enabled:
+            read.update(str(path[0]) for path in step.action.paths())
+            unfilled |= read - filled
+            if step.variable:
+                filled.add(step.variable)
+        spare = {n: value for n, value in variables.items() if n not in read and n not in meant}
+        refuse_near_misses(spare, unfilled, f"the flow {self.name!r}")
+        for action in (step.action for step in self._enabled):
+            if not isinstance(action, RunAgent) or action.message:
+                continue
+            if agent := action.agent or action.prepared:
+                agent.refuse_misspelt(variables, messages, variables.keys() - spare.keys())
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        messages_from_wire(messages)
+        given = self._variables(variables, messages)
+        produced: set[str] = set()
+        taken: set[str | int] = set()
+        for step in self._enabled:
+            action = step.action
+            try:
+                check_paths(action.paths(), given, produced)
+            except DefinitionError as error:
+                raise error.within(f"step {step.name!r}") from None
+            taken.update(path[0] for path in action.paths())
+            if isinstance(action, RunAgent) and not (
+                action.message and (action.agent or action.prepared)
+            ):
+                taken.update(variables)
+            if action.asks_a_model:
+                taken.add("messages")
+            if step.variable:
+                produced.add(step.variable)
+        offered = [*variables, "messages"] if messages else variables
+        return [name for name in offered if name not in taken]
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        seeded = [] if self._places_messages() else messages_from_wire(messages)
+        scope = Scope(Stepper(trace), self._variables(variables, messages), seeded)
+        value = None
+        for step in self._enabled:
+            entry = scope.stepper.new(step.name, step.action.type, step.id)
+            value = await step.action.run(scope, entry)
+            if step.variable:
+                scope.variables[step.variable] = value
+        return value
+
+    def _places_messages(self) -> bool:
+        return any(path[0] == "messages" for s in self._enabled for path in s.action.paths())
+
+    def _variables(self, variables: JsonObject, messages: list[JsonObject]) -> JsonObject:
+        if not self._places_messages():
+            return variables
+        return variables | {"messages": messages or variables.get("messages", [])}

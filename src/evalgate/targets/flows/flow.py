@@ -1,0 +1,176 @@
+"""Defines `@flow`, an async function with journalled steps, and the events that trigger it."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.events import RUN_FINISHED, check_event_name
+from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.text import quote, shorten
+from evalgate.targets.base import Target
+from evalgate.targets.binding import Binder
+from evalgate.targets.flows.context import AwaitGuard, FlowContext
+from evalgate.targets.flows.steps import Stepper
+from evalgate.targets.output import resolve
+from evalgate.targets.tools.mocks import guard_replay
+from evalgate.tracing.trace import Trace
+
+if TYPE_CHECKING:
+    from cel import Program
+
+_EXAMPLE = '"if": "event.data.workflow == \'draft\'"'
+_MAX_FILTER_LENGTH = 2_000
+_TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
+_LIBRARIES = {"google", "optional"}
+_BOUND_BY_MACRO = r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)"
+
+
+@dataclass(frozen=True)
+class Trigger:
+    event: str
+    filter: str | None = None
+    _program: "Program | None" = field(init=False, default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_event_name(self.event, sending=False)
+        if self.filter is not None:
+            object.__setattr__(self, "_program", _compile(self.filter))
+        elif self.event == RUN_FINISHED:
+            raise DefinitionError(
+                "a RUN_FINISHED trigger needs a filter, or it would grade every run, its own too. "
+                f"Add one, such as {_EXAMPLE}."
+            )
+
+    def matches(self, event: JsonObject) -> bool:
+        """`event` has a name and data. A filter that fails on it does not match."""
+        if event["name"] != self.event:
+            return False
+        try:
+            return self._program is None or self._program.execute({"event": event}) is True
+        except Exception:
+            return False
+
+
+def read_triggers(given: object) -> list[Trigger]:
+    if not isinstance(given, list | tuple) or not all(isinstance(t, Mapping) for t in given):
+        raise DefinitionError('triggers must be a list, such as [{"event": "ticket.created"}]')
+    for trigger in given:
+        refuse_unknown_keys(trigger, ("event", "if"))
+    return [Trigger(trigger.get("event"), trigger.get("if")) for trigger in given]
+
+
+def _compile(source: object) -> "Program":
+    if not isinstance(source, str) or not source.strip() or len(source) > _MAX_FILTER_LENGTH:
+        raise DefinitionError(
+            f"a filter is a CEL expression of at most {_MAX_FILTER_LENGTH:,} characters, "
+            f"such as {_EXAMPLE}"
+        )
+    import cel
+
+    try:
+        program = cel.compile(source)
+    except ValueError as error:
+        cause = shorten(str(error).partition("ERROR: <input>:")[2].partition("\n")[0], 120)
+        fault: str | None = cause or "it cannot be parsed"
+    else:
+        fault = _never_matches(program, source)
+    if fault:
+        raise DefinitionError(
+            f"the filter {quote(source)} is not valid CEL: {fault}. Write it like {_EXAMPLE}."
+        )
+    return program
+
+
+def _never_matches(program: "Program", source: str) -> str | None:
+    """Finds the slips that parse, and would otherwise be silent."""
+    known = {"event", *_TYPES, *_LIBRARIES, *re.findall(_BOUND_BY_MACRO, source)}
+    for name in program.variables():
+        if name not in known:
+            return f"{name!r} is not defined; a filter reads event.name and event.data"
+    try:
+        value = program.execute({"event": {"name": "", "data": {}}})
+    except Exception as error:
+        # Anything else may come from this event's lack of data.
+        undefined = re.match(r"Undefined variable or function: ('\w+')", str(error))
+        if undefined:
+            return f"there is no function {undefined[1]}"
+    else:
+        if not isinstance(value, bool):
+            return "it must be true or false"
+    unquoted = re.sub(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", "", source)
+    for name in re.findall(r"(?<![\w.])event\.(\w+)\b(?!\()", unquoted):
+        if name not in ("name", "data"):
+            return f"an event has a name and data, so write event.data.{name}"
+    return None
+
+
+class Flow(Target):
+    def __init__(
+        self, fn: Callable[..., Any], name: str, app: str, triggers: list[Trigger]
+    ) -> None:
+        functools.update_wrapper(self, fn)
+        self.name = name
+        self.app: str = app
+        self.triggers = triggers
+        self.fn = fn
+        self._binder = Binder(fn, name, skip=1)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Lets one flow call another as a function, with its own `ctx`."""
+        return self.fn(*args, **kwargs)
+
+    @property
+    def parameter_names(self) -> Collection[str]:
+        return self._binder.parameters
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        self._binder.refuse_misspelt(variables, messages, meant)
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        self._binder.bind(copy_json(variables), messages)
+        code = getattr(inspect.unwrap(self.fn), "__code__", None)
+        reads_event = not self._binder.parameters or "event" in getattr(code, "co_names", ())
+        return self._binder.unused({} if reads_event else variables, messages)
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        guard_replay(trace)
+        stepper, guard = Stepper(trace), AwaitGuard(trace)
+        ctx = FlowContext(stepper, guard)
+        bare = self._binder.parameters.get("input")
+        if stepper.journal.data is None and bare and bare.default is bare.empty:
+            variables = {"input": None}
+        args, kwargs = self._binder.bind(variables, messages)
+        output = await resolve(trace, self.fn(ctx, *args, **kwargs))
+        guard.require_awaited()
+        return output
+
+
+def flow(
+    name: str, *, app: str = "default", triggers: Sequence[Mapping[str, str]] = ()
+) -> Callable[[Callable[..., Any]], Flow]:
+    """Makes a flow of an async function whose first parameter is `ctx`."""
+    if not isinstance(name, str) or not name.strip():
+        raise DefinitionError('@flow needs a name: write @flow("support-triage")')
+    if not isinstance(app, str) or not app.strip():
+        raise DefinitionError(f'the app of flow {name!r} must be a name, such as app="support"')
+    try:
+        subscribed = read_triggers(triggers)
+    except DefinitionError as error:
+        raise error.within(f"flow {name!r}") from None
+
+    def decorate(fn: Callable[..., Any]) -> Flow:
+        if not (inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)):
+            raise DefinitionError(f"flow {name!r} must be an async function: write `async def`")
+        if next(iter(inspect.signature(fn).parameters), None) not in ("ctx", "_ctx", "_"):
+            raise DefinitionError(f"flow {name!r} must take `ctx` as its first parameter")
+        return Flow(fn, name, app, subscribed)
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Services that are tested over HTTP."""

@@ -1,0 +1,184 @@
+"""`http_target`: a service in any language, tested in its own request and reply shape."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, EvalgateError, Unavailable
+from evalgate.schema.jsonpath import JsonPath, NoSuchField, format_path, parse_path, value_at
+from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.text import quote, shorten
+from evalgate.targets.base import Runtime, Target
+from evalgate.targets.http.address import Address, read_address
+from evalgate.targets.recording import after_seed, record_context, record_messages
+from evalgate.tracing.trace import Trace
+from evalgate.tracing.workers import call_fully
+
+if TYPE_CHECKING:
+    from evalgate.targets.http.sending import Poster, Reply
+
+Body = Callable[[JsonObject, list[JsonObject]], Any]
+
+_OUTAGES = (429, 502, 503, 504)
+_REFUSALS = (401, 403)
+_EXCERPT = 400
+
+
+class HttpTarget(Target):
+    """It has no wire form, so neither a store nor a request to a server can hold one."""
+
+    def __init__(
+        self, name: str, address: Address, body: Body | None, paths: dict[str, JsonPath]
+    ) -> None:
+        self.name = name
+        self._address = address
+        self._body = body
+        self._paths = paths
+        self._poster: Poster | None = None
+
+    def prepare(self, runtime: Runtime, replay: bool) -> None:
+        self._open()
+
+    def intercepts(self, tool_name: str, runtime: Runtime) -> NoReturn:
+        subject = f"the mock for {shorten(tool_name)!r}" if tool_name else "a replay"
+        raise DefinitionError(
+            f"{subject} cannot be served: {self.name} is an http_target, whose tools run inside "
+            "the service. Remove tool_mocks and any checkpoint, and fake the tool there.",
+            path="input.toolMocks",
+        )
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        return []
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        sent = {"variables": variables, "messages": messages}
+        if self._body:
+            made = await call_fully(self._body, variables, messages)
+            sent = strict_json(made, "what body= returned")
+        poster = self._open()
+        trace.start_clock()
+        reply = await poster.post(json.dumps(sent).encode(), trace)
+        trace.stop_clock()
+        self._check_status(reply, trace)
+        value = self._parse(reply)
+        if "messages" in self._paths:
+            _record_turns(self._at("messages", value), trace.run.messages)
+        if "context" in self._paths and (passages := self._at("context", value)) is not None:
+            record_context(passages if isinstance(passages, list) else [passages])
+        return self._at("output", value) if "output" in self._paths else value
+
+    def _open(self) -> "Poster":
+        if self._poster is None:
+            from evalgate.targets.http.sending import Poster
+
+            try:
+                self._poster = Poster(self._address)
+            except ValueError as error:
+                raise ConfigError(
+                    f"{self._address.shown} cannot be reached: {shorten(str(error))}. "
+                    "Check the url, the proxy variables and SSL_CERT_FILE."
+                ) from None
+        return self._poster
+
+    def _check_status(self, reply: "Reply", trace: Trace) -> None:
+        if 200 <= reply.status < 300:
+            return
+        answered = f"{self._address.shown} answered {reply.status}"
+        if reply.status < 400:
+            moved = shorten(reply.location.partition("?")[0]) or "another address"
+            raise EvalgateError(
+                f"{answered}, a redirect to {moved}. Redirects are not followed: "
+                "give http_target the final url."
+            )
+        if said := " ".join(shorten(reply.text, _EXCERPT).split()):
+            answered += f": {said}"
+        if reply.status in _REFUSALS:
+            trace.abort(Aborted(f"{answered}. Check the headers= of http_target {self.name!r}."))
+        raise (Unavailable if reply.status in _OUTAGES else EvalgateError)(answered)
+
+    def _parse(self, reply: "Reply") -> Json:
+        try:
+            value = json.loads(reply.text.removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            if not self._paths:
+                return reply.text
+            raise EvalgateError(
+                f"{next(iter(self._paths))}= is a path into JSON, but {self._address.shown} "
+                f"answered with something else: {quote(reply.text, _EXCERPT)}"
+            ) from None
+        # Plain text such as 1.50 only happens to be JSON, and must stay as it was written.
+        meant = self._paths or isinstance(value, dict | list) or "json" in reply.content_type
+        return value if meant else reply.text
+
+    def _at(self, argument: str, value: Json) -> Json:
+        path = self._paths[argument]
+        try:
+            return value_at(value, path)
+        except NoSuchField as missing:
+            raise EvalgateError(
+                f"{argument}={format_path(path)!r} is not in the reply: {missing}. "
+                f"The reply was {quote(value, _EXCERPT)}"
+            ) from None
+
+
+def _record_turns(found: Json, seeded: list[JsonObject]) -> None:
+    turns = found if isinstance(found, list) else [found]
+    try:
+        record_messages(after_seed(turns, seeded))
+    except TypeError:
+        raise EvalgateError(
+            'messages= must lead to OpenAI- or Anthropic-style messages, such as [{"role": '
+            f'"assistant", "content": ...}}], but the reply has {quote(found, _EXCERPT)} there'
+        ) from None
+
+
+def http_target(
+    name: str,
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    body: Body | None = None,
+    output: str | None = None,
+    messages: str | None = None,
+    context: str | None = None,
+) -> HttpTarget:
+    """A target that POSTs `body(variables, messages)` as JSON, once a run.
+
+    `output`, `messages` and `context` are paths into the reply. Headers are never stored.
+    """
+    if not isinstance(name, str) or not name.strip() or "://" in name:
+        raise DefinitionError('http_target takes a name first: http_target("support", url)')
+    given = {"output": output, "messages": messages, "context": context}
+    try:
+        address = read_address(url, headers)
+        _check_body(body)
+        paths = {key: _path(key, text) for key, text in given.items() if text is not None}
+    except DefinitionError as error:
+        raise error.within(f"http_target {shorten(name)!r}") from None
+    return HttpTarget(name, address, body, paths)
+
+
+def _check_body(body: Any) -> None:
+    if body is None:
+        return
+    try:
+        inspect.signature(body).bind({}, [])
+    except (TypeError, ValueError):
+        raise DefinitionError(
+            "body must be a function of two arguments, "
+            'such as lambda variables, messages: {"question": variables["message"]}'
+        ) from None
+
+
+def _path(argument: str, text: object) -> JsonPath:
+    if not isinstance(text, str):
+        raise DefinitionError(
+            f'{argument} must be a path into the reply, such as "data.{argument}"'
+        )
+    try:
+        return parse_path(text)
+    except DefinitionError as error:
+        raise error.within(argument) from None

@@ -1,0 +1,1 @@
+"""Tools: declaring, calling and mocking them."""

@@ -1,0 +1,128 @@
+"""Replays a captured case from the point at which it was frozen."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from evalgate.schema.conversation import tool_calls_in, tool_events
+from evalgate.schema.frozen import user_turn
+from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.run import Run, ToolCall
+from evalgate.schema.secrets import MARKER
+from evalgate.schema.text import shorten
+from evalgate.targets.tools.mocks import Mocks, UnmatchedPolicy
+from evalgate.tracing.trace import NextStepReached, Trace
+
+
+def frozen_mocks(mocks: Sequence[JsonObject], messages: list[JsonObject]) -> list[JsonObject]:
+    """The mocks of the calls that the conversation already holds."""
+    ids = {call.id for call in tool_calls_in(messages) if call.id}
+    return [mock for mock in mocks if mock.get("sourceToolExecutionId") in ids]
+
+
+class Checkpoint(Mocks):
+    """An agent `resumes` from the frozen conversation, so that part's mocks are spent.
+
+    Code cannot be resumed. It starts over, and those mocks bring it back to the same point.
+    """
+
+    def __init__(
+        self,
+        mocks: Sequence[JsonObject],
+        policy: UnmatchedPolicy,
+        messages: list[JsonObject],
+        *,
+        resumes: bool,
+        next_step: bool,
+    ) -> None:
+        self._frozen = frozen_mocks(mocks, messages)
+        self._frozen_ids = {mock["sourceToolExecutionId"] for mock in self._frozen}
+        later = [m for m in mocks if m.get("sourceToolExecutionId") not in self._frozen_ids]
+        repeated = [] if resumes else self._frozen
+        super().__init__(later, policy)
+        self._way_back = Mocks(repeated, policy)
+        self._repeated = Counter(mock["toolName"] for mock in repeated)
+        self._owed = self._repeated.copy()
+        self._resumes = resumes
+        self.next_step = next_step
+        self.has_stopped = False
+        self.stopped_in_a_tool = False
+
+    def opening(self, trace: Trace, variables: JsonObject, messages: list[JsonObject]) -> Json:
+        """The messages that the target starts from."""
+        if MARKER in readable([variables, messages]):
+            trace.stop(
+                "the captured input holds a masked secret, which is never replayed as if it were "
+                "the original. Replace it in the case's messages and variables."
+            )
+        for mock in self._frozen:
+            _refuse_partial(trace, mock)
+        if self._resumes:
+            return messages
+        seed = [message for message in messages if not self._is_frozen_call(message)]
+        return [] if seed == user_turn(variables) else seed
+
+    def ends_at(self, asked: Iterable[ToolCall]) -> bool:
+        return self.next_step and bool(Counter(call.name for call in asked) - self._repeated)
+
+    def stop(self, trace: Trace) -> NoReturn:
+        if not self.has_stopped:
+            self.has_stopped = True
+            trace.stop_clock()
+        raise NextStepReached
+
+    def serve(self, trace: Trace, call: ToolCall) -> Json:
+        with self._lock:
+            is_repeated = self._owed[call.name] > 0
+            self._owed[call.name] -= 1
+        if is_repeated:
+            return self._way_back.serve(trace, call)
+        if self.next_step:
+            self.stopped_in_a_tool = True
+            self.stop(trace)
+        return super().serve(trace, call)
+
+    def conclude(self, run: Run) -> str:
+        """Leaves in the run what came after the checkpoint. Returns what was said with it."""
+        repeated, calls = self._repeated.copy(), []
+        for call in run.tool_calls:
+            repeated[call.name] -= 1
+            if repeated[call.name] < 0:
+                calls.append(call)
+        run.tool_calls = calls
+        if not self.next_step:
+            return ""
+        run.next_step_calls = calls
+        if not self.has_stopped:
+            return ""
+        for call in calls:
+            call.output = call.error = call.duration_ms = None
+        for step in run.steps:
+            if step.error == NextStepReached.__name__:
+                step.error = None
+        asking = {call.step for call in calls}
+        said = (step.output for step in run.steps if step.id in asking and step.type == "prompt")
+        return next((text for text in said if isinstance(text, str)), "")
+
+    def _answer(self, trace: Trace, mock: JsonObject) -> Json:
+        _refuse_partial(trace, mock)
+        return super()._answer(trace, mock)
+
+    def _is_frozen_call(self, message: JsonObject) -> bool:
+        return any(
+            (event.id if isinstance(event, ToolCall) else event.call_id) in self._frozen_ids
+            for event in tool_events(message)
+        )
+
+
+def _refuse_partial(trace: Trace, mock: JsonObject) -> None:
+    subject = f"the mock for {shorten(mock['toolName'])}"
+    if mock.get("truncated"):
+        trace.stop(
+            f'{subject} was not captured in full. Write its output, and remove "truncated" from it.'
+        )
+    if MARKER in readable(mock["output"]):
+        trace.stop(
+            f"{subject} holds a masked secret, which is never replayed as if it were the original. "
+            "Replace it in the mock's output."
+        )

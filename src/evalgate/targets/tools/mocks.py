@@ -1,0 +1,114 @@
+"""Answers a replay's tool calls from mocks, and refuses real ones from threads outside any case."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Literal, TypeAlias
+
+from evalgate.schema.errors import EvalgateError
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, json_equal
+from evalgate.schema.run import ToolCall
+from evalgate.schema.text import plural, quote, shorten
+from evalgate.tracing.threads import carry
+from evalgate.tracing.trace import RunStopped, Trace
+from evalgate.tracing.workers import on_our_thread
+
+UnmatchedPolicy: TypeAlias = Literal["fail", "stub"]
+
+STUB = "tool unavailable"
+
+
+class MockedError(EvalgateError):
+    """What a tool raises when its mock has `isError`."""
+
+
+class Mocks:
+    """One run's mocks. Each is served once."""
+
+    def __init__(self, mocks: Sequence[JsonObject], policy: UnmatchedPolicy) -> None:
+        self._all = mocks
+        self._policy = policy
+        self._lock = threading.Lock()
+        self._left: dict[str, deque[JsonObject]] = {}
+        self._told_by_input = {mock["toolName"] for mock in mocks if "input" in mock}
+        for mock in mocks:
+            self._left.setdefault(mock["toolName"], deque()).append(mock)
+
+    def serve(self, trace: Trace, call: ToolCall) -> Json:
+        mock = self._take(call)
+        if mock is None:
+            return STUB if self._policy == "stub" else trace.stop(self._unmatched(call))
+        return self._answer(trace, mock)
+
+    def _answer(self, trace: Trace, mock: JsonObject) -> Json:
+        output = mock["output"]
+        if mock.get("isError"):
+            text = "" if output is None else as_text(output)
+            raise MockedError(text or "the tool failed")
+        return copy_json(output)
+
+    def _take(self, call: ToolCall) -> JsonObject | None:
+        with self._lock:
+            left = self._left.get(call.name)
+            if not left:
+                return None
+            index = _best_match(left, call.args) if call.name in self._told_by_input else 0
+            mock = left[index]
+            del left[index]
+            return mock
+
+    def _unmatched(self, call: ToolCall) -> str:
+        count = sum(mock["toolName"] == call.name for mock in self._all)
+        cause = f"it has used up its {plural(count, 'mock')}" if count else "it has no mock"
+        return (
+            f"unmatched replay call: {shorten(call.name)} was called with {quote(call.args)}, but "
+            f'{cause}. Add one to tool_mocks, or set recorded_tool_unmatched_policy="stub".'
+        )
+
+
+def _best_match(mocks: deque[JsonObject], args: Json) -> int:
+    """The mock with these arguments, else one with some of them, else the first."""
+    partial = None
+    for index, mock in enumerate(mocks):
+        wanted = mock.get("input")
+        if json_equal(wanted, args):
+            return index
+        if partial is None and wanted and isinstance(wanted, dict):
+            given = {key: args[key] for key in wanted if key in args}
+            partial = index if json_equal(wanted, given) else None
+    return partial or 0
+
+
+_replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
+carry(_replay)
+_replays: weakref.WeakSet[Trace] = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+def guard_replay(trace: Trace) -> None:
+    """Call this before any of the user's code runs."""
+    if trace.mocks is not None:
+        _replay.set(trace)
+        with _lock:
+            _replays.add(trace)
+
+
+def refuse_escape(tool_name: str) -> None:
+    """For a call that is in no open run. Raises if it may belong to a replay."""
+    if _replay.get() is not None:
+        raise RunStopped(f"{tool_name} was called after its replay had ended")
+    # Fixtures and graders run on our threads, and may call tools while other cases replay.
+    if not _replays or on_our_thread():
+        return
+    with _lock:
+        running = [trace for trace in _replays if not trace.closed]
+    reason = (
+        f"{tool_name} was called during a replay from a thread that belongs to no case, so no mock "
+        "can be chosen. Hand it work by a queue.Queue that it reads in a loop, or by an executor."
+    )
+    for trace in running:
+        trace.fault = trace.fault or reason
+    if running:
+        raise RunStopped(reason)

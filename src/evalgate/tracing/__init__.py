@@ -1,0 +1,1 @@
+"""Follows the run in progress: its trace, its threads and the time that it waits."""

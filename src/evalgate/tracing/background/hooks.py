@@ -1,0 +1,322 @@
+"""Wraps the standard library's ways of handing work over, for as long as cases run."""
+
+import asyncio
+import functools
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from evalgate.tracing.background import children, listeners, queues
+from evalgate.tracing.background.queues import Hook
+from evalgate.tracing.background.stacks import has_open_loop
+from evalgate.tracing.background.watch import start_watching, stop_watching
+from evalgate.tracing.background.work import Handed, Scheduled, Service, Work, current_work
+from evalgate.tracing.imports import after_import
+from evalgate.tracing.threads import carried, in_this_run, rejoin
+
+_Method = Callable[..., Any]
+# Their threads and processes only run tasks, which are followed one by one.
+_POOLS = ("concurrent.futures.", "multiprocessing.")
+# Slow to import, so each is hooked only once the app imports it.
+_PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process")
+
+_lock = threading.Lock()
+_users = 0
+_patched: dict[tuple[type, str], tuple[Any, Any]] = {}
+
+
+@contextmanager
+def following_work() -> Iterator[None]:
+    global _users
+    with _lock:
+        if _users == 0:
+            start_watching()
+        _users += 1
+    try:
+        _patch([*_hooks(), *queues.hooks()])
+        for name in _PROCESS_MODULES:
+            after_import[name] = _patch_processes
+            if sys.modules.get(name):
+                _patch_processes(import_module(name))
+        for task in asyncio.all_tasks():
+            listeners.note_task(task)
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if _users == 0:
+                _restore()
+                stop_watching()
+                listeners.forget()
+
+
+def _patch(hooks: Iterable[Hook]) -> None:
+    listed = list(hooks)
+    with _lock:
+        for owner, name, wrap in listed:
+            if _users and (owner, name) not in _patched:
+                original = getattr(owner, name)
+                _patched[owner, name] = original, functools.wraps(original)(wrap(original))
+                setattr(owner, name, _patched[owner, name][1])
+
+
+def _restore() -> None:
+    for (owner, name), (original, hook) in _patched.items():
+        # If the app has wrapped our hook, it keeps its own. Ours does nothing outside a case.
+        if getattr(owner, name) is hook:
+            setattr(owner, name, original)
+    _patched.clear()
+
+
+def _hooks() -> Iterator[Hook]:
+    yield threading.Thread, "start", _following_thread
+    yield ThreadPoolExecutor, "submit", _following_job
+    yield Future, "add_done_callback", _following_done_callback
+    yield asyncio.BaseEventLoop, "create_task", _following_task
+    yield asyncio.BaseEventLoop, "call_at", _following_callback
+    yield subprocess.Popen, "__init__", _following_program
+
+
+def _patch_processes(module: ModuleType) -> None:
+    if module.__name__ == "multiprocessing.process":
+        _patch([(module.BaseProcess, "start", _following_process)])
+    elif module.__name__ == "multiprocessing.pool":
+        names = ("apply_async", "_map_async", "imap", "imap_unordered")
+        _patch((module.Pool, name, _following_pool_task) for name in names)
+    else:
+        _patch([(module.ProcessPoolExecutor, "submit", _following_job)])
+
+
+def _in_a_case() -> Work | None:
+    work = current_work.get()
+    return work if work and work.watch else None
+
+
+@contextmanager
+def _starting(work: Work) -> Iterator[None]:
+    token = current_work.set(work)
+    try:
+        yield
+    finally:
+        current_work.reset(token)
+
+
+def _is_from(fn: object, packages: tuple[str, ...]) -> bool:
+    return str(getattr(fn, "__module__", "")).startswith(packages)
+
+
+def _following_thread(original: _Method) -> _Method:
+    def start(thread: threading.Thread) -> None:
+        if (parent := _in_a_case()) is None or thread.name.startswith("evalgate"):
+            original(thread)
+            return
+        given = vars(thread)
+        if isinstance(thread, threading.Timer) and type(thread).run is threading.Timer.run:
+            work: Handed = Scheduled(parent, "a timer", thread.function, thread.args, thread.kwargs)
+            work.is_pending = lambda: thread.is_alive() and not thread.finished.is_set()
+            work.due = time.monotonic() + (thread.interval or 0)
+        else:
+            run = type(thread).run
+            fn = given.get("_target") if run is threading.Thread.run else run
+            arguments = map(given.get, ("_target", "_args", "_kwargs"))
+            work = Handed(parent, "a thread", fn, thread, *arguments)
+        work.worker = thread
+        is_a_pools = _is_from(given.get("_target") or type(thread), _POOLS)
+        with _starting(work):
+            original(thread)
+        if not is_a_pools:
+            work.hand_over()
+
+    return start
+
+
+def _as_job(work: Handed, fn: _Method) -> _Method:
+    def job(*args: Any, **kwargs: Any) -> Any:
+        work.worker = threading.current_thread()
+        current_work.set(work)
+        return fn(*args, **kwargs)
+
+    return job
+
+
+def _as_process_job(parent: Work, fn: _Method, *given: object) -> tuple[Handed, _Method]:
+    kind = Service if has_open_loop(fn) else Handed
+    work = kind(parent, "a process pool's task", fn, *given)
+    return work, children.Ticketed(fn, children.ticket_for(work))
+
+
+def _following_job(original: _Method) -> _Method:
+    def submit(pool: Executor, fn: _Method, /, *args: Any, **kwargs: Any) -> Any:
+        parent, is_local = current_work.get(), isinstance(pool, ThreadPoolExecutor)
+        if parent is None:
+            return original(pool, fn, *args, **kwargs)
+        if parent.watch is None:
+            job = fn if is_local else children.Ticketed(fn, children.ticket_for(parent))
+            return original(pool, job, *args, **kwargs)
+        if is_local:
+            work = Handed(parent, "an executor's task", fn, args, kwargs)
+            job = _as_job(work, fn)
+        else:
+            work, job = _as_process_job(parent, fn, args, kwargs)
+        future = original(pool, job, *args, **kwargs)
+        work.is_pending = lambda: not future.done()
+        work.hand_over()
+        listeners.quiet_processes.update(list((getattr(pool, "_processes", None) or {}).values()))
+        return future
+
+    return submit
+
+
+def _following_done_callback(original: _Method) -> _Method:
+    def add_done_callback(future: Future[Any], fn: _Method) -> None:
+        if (parent := _in_a_case()) is None:
+            original(future, fn)
+            return
+        values, has_run = carried(), False
+        work = Scheduled(parent, "a future's callback", fn, is_pending=lambda: not has_run)
+
+        def run(done: Future[Any]) -> None:
+            nonlocal has_run
+            before = carried()  # Whoever ends the future may be in another case.
+            rejoin(values)
+            current_work.set(work)
+            try:
+                fn(done)
+            finally:
+                has_run = True
+                rejoin(before)
+
+        work.hand_over()
+        original(future, run)
+
+    return add_done_callback
+
+
+def _following_pool_task(original: _Method) -> _Method:
+    def give(pool: Any, func: _Method, *args: Any, **kwargs: Any) -> Any:
+        from multiprocessing.pool import ThreadPool
+
+        parent, is_local = current_work.get(), isinstance(pool, ThreadPool)
+        if parent is None:
+            return original(pool, func, *args, **kwargs)
+        if parent.watch is None:
+            ticket = children.ticket_for(parent)
+            job = in_this_run(func) if is_local else children.Ticketed(func, ticket)
+            return original(pool, job, *args, **kwargs)
+        if is_local:
+            work = Handed(parent, "a thread pool's task", func, args, kwargs)
+            job = in_this_run(_as_job(work, func))
+        else:
+            work, job = _as_process_job(parent, func, args, kwargs)
+        before = set(pool._cache)
+        result = original(pool, job, *args, **kwargs)
+        numbers = {result._job} if hasattr(result, "_job") else set(pool._cache) - before
+        work.is_pending = lambda: pool._state != "TERMINATE" and bool(numbers & set(pool._cache))
+        work.hand_over()
+        return result
+
+    return give
+
+
+def _following_task(original: _Method) -> _Method:
+    def create_task(loop: Any, coro: Any, **options: Any) -> Any:
+        if listeners.is_ours(coro):
+            return original(loop, coro, **options)
+        if (parent := _in_a_case()) is None:
+            listeners.note_task(task := original(loop, coro, **options))
+            return task
+        # A library's coroutine, such as `to_thread`, may have been given a tool.
+        frame = getattr(coro, "cr_frame", None)
+        work = Handed(parent, "a task", coro, *(frame.f_locals.values() if frame else ()))
+        if (context := options.get("context")) is not None and context.get(current_work) is parent:
+            # Not a copy, since the caller may read what the task sets in it.
+            with suppress(RuntimeError):  # It is the context that is running.
+                context.run(current_work.set, work)
+        with _starting(work):
+            task = work.worker = original(loop, coro, **options)
+        work.given += (task,)  # For its callbacks.
+        work.hand_over()
+        listeners.note_task(task)
+        return task
+
+    return create_task
+
+
+def _following_callback(original: _Method) -> _Method:
+    def call_at(loop: Any, when: float, callback: _Method, *args: Any, **options: Any) -> Any:
+        parent = _in_a_case()
+        if parent is None or _is_from(callback, ("asyncio.", "evalgate.")):
+            return original(loop, when, callback, *args, **options)
+        work = Scheduled(parent, "a call_later callback", callback, args)
+        work.due = time.monotonic() + when - loop.time()
+        has_run = False
+
+        def run(*args: Any) -> None:
+            nonlocal has_run
+            has_run = True
+            callback(*args)
+
+        handle = original(loop, when, run, *args, **options)
+        work.is_pending = lambda: not (has_run or handle.cancelled()) and loop.is_running()
+        work.hand_over()
+        return handle
+
+    return call_at
+
+
+def _following_process(original: _Method) -> _Method:
+    def start(process: Any) -> None:
+        if (parent := current_work.get()) is None:
+            original(process)
+            return
+        given = vars(process)
+        target = given.get("_target") or type(process).run
+        roots = (given.get("_args"), given.get("_kwargs"), type(process))
+        is_a_pools = _is_from(target, _POOLS)
+        kind = Service if is_a_pools or has_open_loop(target) else Handed
+        work = kind(
+            parent, "a child process", target, roots, is_pending=lambda: _is_running(process)
+        )
+        setattr(process, children.ATTRIBUTE, children.ticket_for(work if parent.watch else parent))
+        original(process)
+        if is_a_pools or not work.tools():
+            listeners.quiet_processes.add(process)
+        if not is_a_pools:
+            work.hand_over()
+
+    return start
+
+
+def _is_running(process: Any) -> bool:
+    try:
+        return bool(process.is_alive())
+    except (ValueError, AssertionError):  # It is closed, or a child's child.
+        return False
+
+
+def _following_program(original: _Method) -> _Method:
+    def start(program: Any, args: Any, *rest: Any, **options: Any) -> None:
+        parent = current_work.get()
+        # The tenth of the rest would be the environment.
+        if parent is None or len(rest) > 9:
+            original(program, args, *rest, **options)
+            return
+        work = Service(parent, "a child process", None, is_pending=lambda: program.poll() is None)
+        ticket = children.ticket_for(work if parent.watch else parent)
+        given = os.environ if options.get("env") is None else options["env"]
+        options["env"] = {**given, children.VARIABLE: str(ticket)}
+        original(program, args, *rest, **options)
+        if parent.watch:
+            work.hand_over()
+            if "python" in str(args).lower() or ".py" in str(args):
+                listeners.programs.append(program)
+
+    return start

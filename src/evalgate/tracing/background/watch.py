@@ -1,0 +1,317 @@
+"""Decides which case a tool call belongs to, and notes it in every case if that is unknown."""
+
+import asyncio
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.run import Run, ToolCall
+from evalgate.schema.text import shorten
+from evalgate.tracing.background import listeners
+from evalgate.tracing.background.children import Inbox
+from evalgate.tracing.background.queues import Item
+from evalgate.tracing.background.reach import tool_packages
+from evalgate.tracing.background.work import Aside, Handed, Work, current_work
+from evalgate.tracing.trace import RunStopped, Trace
+from evalgate.tracing.workers import on_our_thread
+
+# How long a case waits for the work that its target left going.
+_PATIENCE_SECONDS = 5.0
+# The same for work that seems to lead to no tool, and at a suite's end for what is still going.
+_GRACE_SECONDS = 1.5
+# How long a worker gets to wake up, or to wind down.
+_MOMENT_SECONDS = 0.05
+# An ending reaches its callbacks through a chain of futures, at one turn of the loop for each.
+_CALLBACK_TURNS = 4
+
+_UNTIED = (
+    "{tool} was called by {who}, which may have been working for this case. Hand work over by a "
+    "queue.Queue, an asyncio.Queue or an executor, whose workers join the case that gave it."
+)
+_BATCHED = (
+    "{tool} was called by {who}, which held items of several cases. Call task_done() after each "
+    "item, or set concurrency=1."
+)
+_LATE = "{tool} was called by {who} after the case had ended. Have the target wait for its work."
+_UNFINISHED = (
+    "{who} can call {tool}, and would not be done {seconds:g} s after the target returned. "
+    "Have the target wait for it or cancel it."
+)
+
+_lock = threading.RLock()
+_open: set["Watch"] = set()
+# Cases that have ended while a worker was awake, in the order of their ending.
+_lingering: dict["Watch", None] = {}
+# Work that led to no tool and outlasted the wait. Later cases linger for it, and do not wait.
+_outlasting: set[str] = set()
+_inbox: Inbox | None = None
+
+
+class _Contest(NamedTuple):
+    """A call that is its case's only if the workers that it came through end with that case."""
+
+    call: ToolCall
+    through: tuple[Work, ...]
+    others: list["Watch"]
+    who: str
+
+
+class Watch:
+    """Follows the work that one run of a target hands to other threads, tasks and processes."""
+
+    trace: Trace
+
+    def __init__(self, run: Run, timeout: float, reads_calls: Callable[[], bool]) -> None:
+        """`reads_calls` says whether any of the case's graders does."""
+        self.run = run
+        self._reads_calls = reads_calls
+        # What was still going when the wait was over.
+        self.left: list[Handed] = []
+        self.handed: list[Handed] = []
+        self.is_open = False
+        self.ended = 0.0
+        self.strays: set[str] = set()
+        # How many calls that are recorded in other cases may yet prove to be this one's.
+        self.claims = 0
+        self._patience = min(timeout, _PATIENCE_SECONDS)
+        self._contests: list[_Contest] = []
+        # Calls that its own workers made for another case's item.
+        self.lent: list[tuple[Work, str]] = []
+        self._from_children: dict[str, ToolCall] = {}
+        self._aside: Work | None = None
+
+    def enter(self, trace: Trace) -> None:
+        self.trace, self._aside = trace, current_work.get()
+        if isinstance(self._aside, Aside):
+            self._aside.is_active = False
+        current_work.set(Work(self))
+        with _lock:
+            self.is_open = True
+            _open.add(self)
+
+    async def settle(self) -> None:
+        """Waits for what was handed over, and longer for what is seen to lead to a tool."""
+        if not self.handed:
+            return
+        self.trace.stop_clock()
+        began = time.monotonic()
+        limit, brief = began + self._patience, began + min(self._patience, _GRACE_SECONDS)
+        is_wary = bool(tool_packages) and self._reads_calls()
+        quiet_turns = 0
+        while True:
+            now = time.monotonic()
+            left = [w for w in self.handed if w.is_unfinished() and (is_wary or w.tools())]
+            busy = [work for work in left if not work.is_serving()]
+            is_stirring = now < began + _MOMENT_SECONDS and any(
+                not work.stack().is_parked for work in left if work.due < limit and work.tools()
+            )
+            is_awaited = is_stirring or any(
+                work.due < limit
+                if work.tools()
+                else max(now, work.due) < brief and work.what not in _outlasting
+                for work in busy
+            )
+            quiet_turns = 0 if is_awaited else quiet_turns + 1
+            if now > limit or quiet_turns > _CALLBACK_TURNS * is_wary:
+                break
+            await asyncio.sleep(min(0.02, 0.001 + (now - began) / 10) if is_awaited else 0)
+        self.left = busy
+        for work in busy:
+            if not work.tools() and work.started < began and work.due < brief:
+                _outlasting.add(work.what)
+            for name in work.tools():
+                self.doubt(name, _UNFINISHED, who=work.what, seconds=self._patience)
+
+    def close(self) -> None:
+        if not self.is_open:
+            return
+        # First, so that a call is either seen below or made by a worker that is seen awake.
+        lingers = listeners.any_is_awake() or bool(self.left)
+        for work in self.handed:
+            lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
+        with _lock:
+            hear_children()
+            self.is_open, self.ended = False, time.monotonic()
+            _open.discard(self)
+            if lingers:
+                _lingering[self] = None
+            for contest in self._contests:
+                self._resolve(contest)
+            for worker, name in self.lent:
+                if not worker.is_alive():
+                    self.doubt(name, _UNTIED, who="a worker that took another case's item")
+        self.handed, self._contests, self.lent = [], [], []
+        if isinstance(self._aside, Aside):
+            self._aside.is_active = True
+
+    @property
+    def is_watched(self) -> bool:
+        return self.is_open or self in _lingering
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no more calls are expected that may be this case's."""
+        is_over = self not in _lingering or time.monotonic() > self.ended + _PATIENCE_SECONDS
+        return is_over and not self.claims
+
+    def release(self) -> None:
+        if _lingering:
+            with _lock:
+                _lingering.pop(self, None)
+
+    def doubt(self, name: str, reason: str, **details: object) -> None:
+        if name not in self.run.missed_calls:
+            self.run.missed_calls[name] = reason.format(tool=shorten(name) or "a tool", **details)
+
+    def note(self, work: Work, call: ToolCall, who: str) -> None:
+        """Takes a call that is in this case's trace, and was not made by the target's own code."""
+        with _lock:
+            if not self.is_open:
+                self.doubt(call.name, _LATE, who=who)
+                return
+            if isinstance(work, Item):
+                work.is_handled = True
+                if (
+                    (origin := work.origin)
+                    and origin.watch
+                    and origin.watch.is_open
+                    and origin.watch is not self
+                ):
+                    origin.watch.lent.append((origin, call.name))
+            if through := work.doubtful:
+                since = min(each.started for each in through if isinstance(each, Handed))
+                if others := [other for other in _watched_since(since) if other is not self]:
+                    self._contests.append(_Contest(call, through, others, who))
+                    for other in others:
+                        other.claims += 1
+
+    def _resolve(self, contest: _Contest) -> None:
+        if any(work.is_alive() for work in contest.through):
+            executed = self.trace.executed
+            executed[:] = [call for call in executed if call is not contest.call]
+            for watch in (self, *contest.others):
+                watch.doubt(contest.call.name, _UNTIED, who=contest.who)
+        for other in contest.others:
+            other.claims -= 1
+
+    def hear(self, work: Work, line: JsonObject) -> None:
+        if "args" in line:
+            call = self._from_children[line["key"]] = ToolCall(line["name"], line["args"])
+            try:
+                self.trace.add(call)
+            except RunStopped:  # There are too many, and the run is errored.
+                return
+            self.note(work, call, "a child process")
+        elif begun := self._from_children.pop(line["key"], None):
+            self.trace.end(begun, line["output"], line["error"])
+
+
+def _watched_since(moment: float) -> Iterable[Watch]:
+    yield from _open
+    for watch in reversed(_lingering):
+        if watch.ended < moment:
+            return
+        yield watch
+
+
+def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
+    """Where a call made here is recorded. If nowhere, the cases that it may be for are told."""
+    work = current_work.get()
+    watch = work.watch if work else None
+    if trace is not None and (work is None or watch is None or watch.trace is not trace):
+        return trace  # A live run, or a judge's flow.
+    if trace is not None and work is not None and not work.rivals:
+        if _inbox is not None and watch and watch.handed:
+            hear_children()  # So that the calls are in order.
+        return trace
+    if watch or not _is_aside(work):
+        _spread(name, work, _this_worker())
+    return None
+
+
+def note_call(trace: Trace, call: ToolCall) -> None:
+    work = current_work.get()
+    if isinstance(work, Handed) and work.watch and work.watch.trace is trace:
+        work.watch.note(work, call, _this_worker())
+
+
+def _spread(name: str, work: Work | None, who: str) -> None:
+    with _lock:
+        if work and work.watch:
+            for watch in (work.watch, *work.rivals):
+                watch.doubt(name, _BATCHED if work.rivals else _LATE, who=who)
+            if isinstance(work, Item):
+                work.is_handled = True
+            if not any(each.is_alive() for each in work.doubtful):
+                return
+        for watch in _watched_since(0.0):
+            if name in watch.strays and not watch.is_open:
+                break  # And so have all that ended before it.
+            watch.strays.add(name)
+            watch.doubt(name, _UNTIED, who=who)
+
+
+def _is_aside(work: Work | None) -> bool:
+    """Whether this is a fixture or a grader, which may call tools while other cases run."""
+    if isinstance(work, Aside) and work.is_active:
+        return True
+    if asyncio._get_running_loop() and threading.current_thread().name != "evalgate-worker":
+        task = asyncio.current_task()
+        return task is not None and listeners.is_ours(task.get_coro())
+    return on_our_thread()
+
+
+def _this_worker() -> str:
+    if task := asyncio._get_running_loop() and asyncio.current_task():
+        return f"the task {shorten(getattr(task.get_coro(), '__name__', task.get_name()))!r}"
+    return f"the thread {shorten(threading.current_thread().name)!r}"
+
+
+def hear_children() -> None:
+    with _lock:
+        for work, line in _inbox.read() if _inbox else ():
+            if work and work.watch and work.watch.is_open and not work.rivals:
+                work.watch.hear(work, line)
+            elif "args" in line and not (isinstance(work, Aside) and work.is_active):
+                _spread(line["name"], work, "a child process")
+
+
+def start_watching() -> None:
+    global _inbox
+    _inbox = Inbox()
+
+
+def stop_watching() -> None:
+    global _inbox
+    with _lock:
+        hear_children()
+        if _inbox:
+            _inbox.close()
+        _inbox = None
+        _lingering.clear()
+        _outlasting.clear()
+
+
+async def last_calls() -> None:
+    """Gives the app's workers their chance to act for the cases that have just ended."""
+    began = time.monotonic()
+    while _lingering:
+        waited, callers = time.monotonic() - began, listeners.callers()
+        busy = {name: s.function for s, tools in callers if s.is_mid_job for name in tools}
+        if waited > _PATIENCE_SECONDS:
+            with _lock:
+                for name, watch in itertools.product(busy, _lingering):
+                    who = f"a worker running {busy[name]}"
+                    watch.doubt(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
+            break
+        polls = listeners.has_processes() or any(not stack.is_receiving for stack, _ in callers)
+        left = (work for watch in list(_lingering) for work in watch.left)
+        polls = polls or any(w.due < began + _GRACE_SECONDS and w.is_unfinished() for w in left)
+        allowed = _GRACE_SECONDS if polls else _MOMENT_SECONDS if callers else 0
+        if not busy and waited >= allowed:
+            break
+        await asyncio.sleep(0.02)
+    hear_children()

@@ -1,0 +1,79 @@
+"""Tracks how a run's model calls ended, to tell an answer from the app's fallback."""
+
+import itertools
+import threading
+from dataclasses import dataclass
+
+from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
+
+# Orders beginnings and endings, which a clock may give the same time.
+_tick = itertools.count().__next__
+_lock = threading.Lock()
+
+
+@dataclass(slots=True, eq=False)
+class ModelCall:
+    # The model and its host, as a message names them.
+    label: str
+    began: int
+    # The id of the step that it was made in.
+    step: str | None
+    # For embeddings or moderation, which cannot stand in for a reply.
+    is_auxiliary: bool
+    ended: int | None = None
+    # Aborted for the set-up, Unavailable for an outage, and any other for a refused request.
+    error: EvalgateError | None = None
+    # Another call was answered meanwhile, as when two models race.
+    was_overtaken: bool = False
+
+
+class ModelCalls:
+    def __init__(self) -> None:
+        # Those in flight, given up by the target, or failed with no later call taking their place.
+        self._unanswered: list[ModelCall] = []
+        self._has_answer = False
+
+    def begin(self, label: str, step: str | None, *, is_auxiliary: bool = False) -> ModelCall:
+        call = ModelCall(label, _tick(), step, is_auxiliary)
+        with _lock:
+            self._unanswered.append(call)
+        return call
+
+    def end(self, call: ModelCall, error: EvalgateError | None = None) -> None:
+        """Replaces the failures that came before it began: one under way by then is no retry."""
+        with _lock:
+            call.ended, call.error = _tick(), error
+            kept = [c for c in self._unanswered if c is not call and not _replaces(call, c)]
+            self._unanswered = [*kept, call] if error else kept
+            if not (error or call.is_auxiliary):
+                self._has_answer = True
+                for other in kept:
+                    other.was_overtaken = True
+
+    def give_up(self, call: ModelCall) -> None:
+        """The target stopped waiting for it."""
+        call.ended = _tick()
+
+    def failure(self, step: str | None = None) -> EvalgateError | None:
+        """The gravest failure that stands, of the whole run or of one step."""
+        errors = [c.error for c in self._unanswered if c.error and step in (None, c.step)]
+        return max(reversed(errors), key=_gravity, default=None)
+
+    def abandoned(self) -> Unavailable | None:
+        """For a target that returned without a reply that it had asked for."""
+        for call in self._unanswered:
+            # One still in flight after another's answer is work in the background.
+            is_background = call.ended is None and (self._has_answer or call.is_auxiliary)
+            if not (is_background or call.was_overtaken):
+                return Unavailable(f"{call.label} had not answered when the target stopped waiting")
+        return None
+
+
+def _replaces(call: ModelCall, other: ModelCall) -> bool:
+    if call.is_auxiliary and not other.is_auxiliary:
+        return False
+    return other.ended is not None and other.ended < call.began
+
+
+def _gravity(error: EvalgateError) -> int:
+    return 2 if isinstance(error, Aborted) else 0 if isinstance(error, Unavailable) else 1

@@ -1,0 +1,84 @@
+"""Merges the tool calls that ran with those that a conversation asked for."""
+
+from collections import defaultdict, deque
+
+from evalgate.schema.jsonvalue import Json, canonical
+from evalgate.schema.run import Step, ToolCall
+
+
+def merge_tool_calls(
+    executed: list[ToolCall], reported: list[ToolCall], steps: list[Step]
+) -> list[ToolCall]:
+    """A call seen both ways counts once. Renumbers the calls and `steps` in their joint order."""
+    if not executed or not reported:
+        return sorted(executed or reported, key=lambda call: call.position)
+    twins = _pair(executed, reported)
+    # A conversation may be reported after the fact: what it asked for earlier, came earlier.
+    entries: list[Step | ToolCall] = [*executed, *steps]
+    order = {id(entry): (entry.position, 0) for entry in entries}
+    latest = max(call.position for call in reported)
+    calls = list(executed)
+    for index in reversed(range(len(reported))):
+        asked = reported[index]
+        ran = twins.get(index)
+        if ran is None:
+            latest = min(latest, asked.position)
+            calls.append(asked)
+        else:
+            latest = min(latest, asked.position, ran.position)
+            ran.id = asked.id
+            ran.args = ran.args | asked.args
+        order[id(ran or asked)] = (latest, index - len(reported))
+    entries = [*calls, *steps]
+    for position, entry in enumerate(sorted(entries, key=lambda entry: order[id(entry)])):
+        entry.position = position
+    return sorted(calls, key=lambda call: call.position)
+
+
+def merge_asked(observed: list[ToolCall], recorded: list[ToolCall]) -> list[ToolCall]:
+    """A call that a model was seen to ask for, and that the app recorded too, counts once."""
+    if not observed or not recorded:
+        return observed or recorded
+    alike: defaultdict[tuple[str, str], list[ToolCall]] = defaultdict(list)
+    for call in observed:
+        alike[call.name, canonical(call.args)].append(call)
+    calls = list(observed)
+    # From the end, since a recorded conversation may begin before the run did.
+    for call in reversed(recorded):
+        if not (twins := alike.get((call.name, canonical(call.args)))):
+            calls.append(call)
+        elif (twin := twins.pop()).output is None and twin.error is None:
+            twin.output, twin.error = call.output, call.error
+    return sorted(calls, key=lambda call: call.position)
+
+
+def _pair(executed: list[ToolCall], reported: list[ToolCall]) -> dict[int, ToolCall]:
+    identical: defaultdict[tuple[str, str], deque[ToolCall]] = defaultdict(deque)
+    for call in executed:
+        identical[call.name, canonical(call.args)].append(call)
+    twins: dict[int, ToolCall] = {}
+    candidates = [(i, call) for i, call in enumerate(reported) if isinstance(call.args, dict)]
+    for index, asked in candidates:
+        if same := identical.get((asked.name, canonical(asked.args))):
+            twins[index] = same.popleft()
+    taken = {id(call) for call in twins.values()}
+    unpaired: defaultdict[str, list[ToolCall]] = defaultdict(list)
+    for call in executed:
+        if id(call) not in taken and isinstance(call.args, dict):
+            unpaired[call.name].append(call)
+    for index, asked in candidates:
+        if index not in twins:
+            for at, ran in enumerate(unpaired[asked.name]):
+                if _compatible(asked.args, ran.args):
+                    twins[index] = unpaired[asked.name].pop(at)
+                    break
+    return twins
+
+
+def _compatible(asked: Json, ran: Json) -> bool:
+    """Frameworks fill in defaults and convert types between the model and the function."""
+    if isinstance(asked, dict) and isinstance(ran, dict):
+        return all(_compatible(asked[key], ran[key]) for key in asked.keys() & ran.keys())
+    if isinstance(asked, list) and isinstance(ran, list):
+        return len(asked) == len(ran) and all(map(_compatible, asked, ran))
+    return bool(asked == ran) or str(asked).casefold() == str(ran).casefold()

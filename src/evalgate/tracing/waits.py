@@ -1,0 +1,128 @@
+"""Measures the time that is not a target's latency: a provider's troubles, and other cases."""
+
+import asyncio
+import time
+import types
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
+from typing import Any
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self._lost: list[tuple[float, float]] = []
+        self._pending: dict[object, tuple[float, str]] = {}
+        self._backing_off: dict[object, str] = {}
+        self._last_failure = ""
+
+    @contextmanager
+    def calling(self, host: str) -> Iterator[None]:
+        key = object()
+        self._pending[key] = (time.perf_counter(), host)
+        try:
+            yield
+        finally:
+            del self._pending[key]
+
+    def lost(self, seconds: float, reason: str) -> None:
+        """The last `seconds` went on an attempt that failed."""
+        now = time.perf_counter()
+        self._lost.append((now - seconds, now))
+        self._last_failure = reason
+
+    @contextmanager
+    def backing_off(self, reason: str) -> Iterator[None]:
+        key, started = object(), time.perf_counter()
+        self._backing_off[key] = reason
+        try:
+            yield
+        finally:
+            del self._backing_off[key]
+            self.lost(time.perf_counter() - started, reason)
+
+    def lost_seconds(self) -> float:
+        """Waits that overlap count once."""
+        total = reached = 0.0
+        for start, end in sorted(self._lost):
+            total += max(0.0, end - max(start, reached))
+            reached = max(reached, end)
+        return total
+
+    def outage(self, timeout: float) -> str | None:
+        """Why a provider, and not the target, is to blame for a timeout that has just struck."""
+        for reason in list(self._backing_off.values()):
+            return reason
+        for started, host in list(self._pending.values()):
+            if (waited := time.perf_counter() - started) >= timeout / 2:
+                return f"{host} sent no reply in {waited:.0f} s"
+        return self._last_failure if self.lost_seconds() >= timeout / 2 else None
+
+
+_BEAT_SECONDS = 0.005
+
+
+class LoopLag:
+    """Adds up how late the running event loop is, until closed."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._total, self._due = 0.0, time.monotonic()
+        self._beat()
+
+    def _beat(self) -> None:
+        self._total, self._due = self.seconds(), time.monotonic() + _BEAT_SECONDS
+        self._timer = self._loop.call_later(_BEAT_SECONDS, self._beat, context=Context())
+
+    def seconds(self) -> float:
+        # A timer rings a little late on an idle loop too.
+        return self._total + max(0.0, time.monotonic() - self._due - _BEAT_SECONDS)
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+
+class Contention:
+    """Tells one run's own use of the loop and the processor from everyone's."""
+
+    def __init__(self, lag: LoopLag) -> None:
+        self._lag = lag
+        self._own_loop = self._own_processor = 0.0
+        self.lost_ms = 0.0
+
+    @types.coroutine
+    def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
+        """Awaits `work`, timing each of its turns, and then sets `lost_ms`: an upper bound."""
+        lag, processor = self._lag.seconds(), time.process_time()
+        steps = work.__await__()
+        resume: Callable[[Any], Any] = steps.send
+        given: Any = None
+        while True:
+            started = time.perf_counter()
+            try:
+                awaited = self.on_thread(resume, given)
+            except StopIteration as end:
+                result = end.value
+                break
+            finally:
+                self._own_loop += time.perf_counter() - started
+            try:
+                resume, given = steps.send, (yield awaited)
+            except BaseException as error:
+                resume, given = steps.throw, error
+        blocked = self._lag.seconds() - lag - self._own_loop
+        computed = time.process_time() - processor - self._own_processor
+        self.lost_ms = (max(blocked, 0.0) + max(computed, 0.0)) * 1000
+        return result
+
+    def on_thread(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Calls `fn`, and counts its processor time as the run's own."""
+        started = time.thread_time()
+        try:
+            return fn(*args)
+        finally:
+            self._own_processor += time.thread_time() - started
+
+
+# Set only for a case whose time is graded while others run.
+current_contention: ContextVar[Contention | None] = ContextVar("evalgate_contention", default=None)
