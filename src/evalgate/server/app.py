@@ -1,7 +1,6 @@
 """The HTTP door: a route for each of `OPERATIONS`, and the dashboard."""
 
 import asyncio
-import functools
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
@@ -22,6 +21,7 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
+from evalgate.service.request import wire_fields
 
 
 def create_app(service: Service, link: OneTimeLink | None = None) -> FastAPI:
@@ -93,11 +93,7 @@ async def _fields(request: Request, name: str) -> JsonObject:
     if request.method not in ("GET", "HEAD"):
         fields |= await read_object(request)
     key = request.headers.get("idempotency-key")
-    if key and fields.get("idempotencyKey") is None and _takes_idempotency_key(name):
+    takes_key = key and "idempotencyKey" in wire_fields(request_model(name))
+    if takes_key and fields.get("idempotencyKey") is None:
         fields["idempotencyKey"] = key
     return fields | request.path_params
-
-
-@functools.cache
-def _takes_idempotency_key(name: str) -> bool:
-    return "idempotency_key" in request_model(name).model_fields

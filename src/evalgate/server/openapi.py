@@ -4,13 +4,14 @@ import functools
 import re
 from http import HTTPStatus
 
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.version import __version__
 from evalgate.service.dispatch import request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
+from evalgate.service.request import adapter
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
@@ -24,16 +25,16 @@ _ERROR = _OBJECT | {
 
 @functools.cache
 def document() -> JsonObject:
-    models = {name: request_model(name) for name in OPERATIONS}
-    references, definitions = models_json_schema(
-        [(model, "validation") for model in dict.fromkeys(models.values())],
+    references, definitions = TypeAdapter.json_schemas(
+        [(name, "validation", adapter(request_model(name))) for name in OPERATIONS],
         ref_template=_SCHEMAS + "{model}",
     )
     schemas = definitions.get("$defs", {})
     health = {"operationId": "health", "security": [], "responses": {"200": _json("OK", _OBJECT)}}
     paths: JsonObject = {"/health": {"get": health}}
     for name, operation in OPERATIONS.items():
-        request = schemas[references[models[name], "validation"]["$ref"].removeprefix(_SCHEMAS)]
+        reference = references[name, "validation"]
+        request = schemas[reference.get("anyOf", [reference])[0]["$ref"].removeprefix(_SCHEMAS)]
         paths.setdefault(operation.path, {})[operation.method.lower()] = _describe(name, request)
     return {
         "openapi": "3.1.0",

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import importlib
 import inspect
-import threading
 import typing
 from typing import Any
 
@@ -14,8 +13,6 @@ from evalgate.schema.refusals import Forbidden, Invalid
 from evalgate.service.context import Caller, Service
 from evalgate.service.operations import OPERATIONS
 from evalgate.service.untyped import REQUESTS
-
-_building = threading.Lock()
 
 
 async def perform(
@@ -62,9 +59,5 @@ def request_model(name: str) -> Any:
 def _validated(name: str, request: JsonObject) -> object:
     from evalgate.service.request import validate
 
-    model = request_model(name)
-    # A model is built on first use, which older pydantic cannot do in two threads at once.
-    with _building:
-        model.model_rebuild()
-    valid = validate(model, request)
+    valid = validate(request_model(name), request)
     return valid.model_dump(by_alias=True, exclude_unset=True) if _takes_json(name) else valid
