@@ -1,11 +1,12 @@
-"""Cases and graders, as the suite routes take them."""
+"""Builds the cases and fields of requests to the suite routes."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from evalgate.client.backend import Backend
-from evalgate.definitions.case import Case, case_input
-from evalgate.graders.parse import as_graders
+from evalgate.definitions.case import Case, case_to_wire
+from evalgate.definitions.fields import inside
+from evalgate.definitions.wire import wire_graders as wire_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, strict_json
 from evalgate.schema.run import Expected
@@ -14,12 +15,8 @@ from evalgate.schema.secrets import mask_json
 Cases: TypeAlias = Iterable[Case | Mapping[str, Any]]
 
 
-def wire_graders(graders: object, where: str = "graders") -> list[JsonObject]:
-    return [mask_json(grader.wire) for grader in as_graders(graders, where)]
-
-
 def wire_fields(fields: Mapping[str, Any]) -> JsonObject:
-    """The fields of a suite or a case, masked, with our objects turned into JSON."""
+    """Convert the fields of a suite or a case to masked JSON."""
     wire = dict(fields)
     for key in ("graders", "expect"):
         if wire.get(key) is not None:
@@ -35,15 +32,18 @@ def wire_cases(cases: Cases) -> list[JsonObject]:
         raise DefinitionError("cases must be a list of Case(...) or of dicts", path="cases")
     wires = []
     for index, case in enumerate(cases):
-        try:
-            wires.append(wire_fields(_fields_of(case)))
-        except DefinitionError as error:
-            raise error.within(f"cases[{index}]", f"cases[{index}]") from None
+        with inside(f"cases[{index}]", f"cases[{index}]"):
+            if isinstance(case, Case):
+                wires.append(mask_json(case_to_wire(case, case.expect)))
+            elif isinstance(case, Mapping):
+                wires.append(wire_fields(case))
+            else:
+                raise DefinitionError(f"a case is a Case or a dict, not a {type(case).__name__}")
     return wires
 
 
 def with_graders(cases: list[JsonObject], shared: list[JsonObject]) -> list[JsonObject]:
-    """`expect` follows the suite's graders, where the routes' `graders` replace them."""
+    """Turn each `expect`, which follows the suite's graders, into `graders`, which replace them."""
     resolved = []
     for case in cases:
         wire = {key: value for key, value in case.items() if key != "expect"}
@@ -67,15 +67,6 @@ async def add_cases(backend: Backend, suite_id: str, cases: list[JsonObject]) ->
     request = {"id": suite_id, "cases": await with_saved_graders(backend, suite_id, cases)}
     added: JsonObject = await backend.call("add_cases", request)
     return added
-
-
-def _fields_of(case: object) -> Mapping[str, Any]:
-    if isinstance(case, Mapping):
-        return case
-    if not isinstance(case, Case):
-        raise DefinitionError(f"a case is a Case or a dict, not a {type(case).__name__}")
-    optional = {"expected": case.expected, "expect": case.expect, "tags": case.tags}
-    return {"name": case.name, "input": case_input(case)} | {k: v for k, v in optional.items() if v}
 
 
 def _wire_expected(expected: object) -> object:

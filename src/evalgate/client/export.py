@@ -3,17 +3,16 @@
 from pathlib import Path
 
 from evalgate.client.backend import Backend
-from evalgate.definitions.case import Case, case_from_wire
+from evalgate.definitions.case import case_from_wire, case_to_wire
 from evalgate.definitions.casefiles import load_cases, read_rows
 from evalgate.definitions.casefiles.save import check_writable, save_rows
-from evalgate.definitions.suite import suite_case
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
 from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import quote
 
 _FIRST_KEYS = ("name", "tags", "input", "expected")
-_CAUTIONS = {
+_WARNINGS = {
     "disabled": "left out, being disabled: {}. Enable them, or export --all.",
     "enabled": "disabled in the saved suite, but a file's cases always run: {}.",
     "kept": "the file's version differs and was kept: {}. --overwrite takes the saved one.",
@@ -37,7 +36,7 @@ async def export_cases(
     saved = await backend.call("export_cases", {"id": suite_id, "all": every, "archived": archived})
     present = list(read_rows(file, allow_empty=True)) if file.exists() else []
     in_file = {case.name: (i, case) for i, case in enumerate(load_cases(file) if present else ())}
-    names: dict[str, list[str]] = {key: [] for key in ("unchanged", *_CAUTIONS)}
+    names: dict[str, list[str]] = {key: [] for key in ("unchanged", *_WARNINGS)}
     added: list[JsonObject] = []
     replaced: dict[int, JsonObject] = {}
     for entry in saved["cases"]:
@@ -48,8 +47,8 @@ async def export_cases(
             continue
         if name in in_file:
             index, case = in_file[name]
-            wire = _wire(case)
-            if canonical(wire) == canonical(_wire(case_from_wire(row))):
+            wire, new = (mask_json(case_to_wire(c, c.expect)) for c in (case, case_from_wire(row)))
+            if canonical(wire) == canonical(new):
                 names["unchanged"].append(name)
                 continue
             # A row that is as it was last ensured holds nothing that the saved case has not seen.
@@ -61,14 +60,14 @@ async def export_cases(
             replaced[index] = row
         else:
             added.append(row)
-        for caution, applies in (
+        for warning, applies in (
             ("enabled", not entry["enabled"]),
             ("regraded", entry["lacksSuiteGraders"]),
             ("twice", entry["ensuredHash"] and name not in in_file),
             ("masked", MARKER in canonical(row)),
         ):
             if applies:
-                names[caution].append(name)
+                names[warning].append(name)
     if names["masked"] and not allow_masked:
         raise ConfigError(
             f"nothing was exported: a secret was replaced by {MARKER}NAME] in "
@@ -86,17 +85,12 @@ async def export_cases(
         "masked": names["masked"],
         "archivedCount": saved["archivedCount"],
         "warnings": [
-            text.format(quote(names[key], 400)) for key, text in _CAUTIONS.items() if names[key]
+            text.format(quote(names[key], 400)) for key, text in _WARNINGS.items() if names[key]
         ],
     }
 
 
 def _row(definition: JsonObject) -> JsonObject:
-    """In reading order. `input` is always there, since it marks the wire's shape."""
+    """Put the keys in reading order. `input` is always there: it marks the wire form."""
     row: JsonObject = dict.fromkeys(_FIRST_KEYS) | {"input": {}} | definition
     return {key: value for key, value in row.items() if value not in (None, [])}
-
-
-def _wire(case: Case) -> JsonObject:
-    wire: JsonObject = mask_json(suite_case(case, (), allow_ungraded=True).wire)
-    return wire

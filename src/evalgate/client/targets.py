@@ -1,4 +1,4 @@
-"""Hash-first ensure of a flow or an agent, with what it carries."""
+"""Ensures a flow or an agent, sending its definition only if the backend lacks it."""
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
@@ -9,7 +9,7 @@ from evalgate.targets.flows.declared import DeclaredFlow
 
 
 async def ensure_target(backend: Backend, target: Target, *, dry_run: bool = False) -> JsonObject:
-    """A flow's inline suites go by their own route, and their replies come back under "evals"."""
+    """Ensure a target, then a flow's inline suites, whose replies go under "evals"."""
     definition, digest = _stored_form(target)
     operation = f"ensure_{target.type}"
     request: JsonObject = {"name": definition["name"]}

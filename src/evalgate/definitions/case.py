@@ -12,16 +12,6 @@ from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Expected
 from evalgate.schema.text import shorten
 
-_ARGUMENTS = (
-    "name",
-    "variables",
-    "messages",
-    "tool_mocks",
-    "checkpoint",
-    "expected",
-    "expect",
-    "tags",
-)
 _WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
 _INPUT_KEYS = ("variables", "messages", "toolMocks", "checkpoint")
 _EXPECTED_KEYS = ("text", "json", "facts")
@@ -35,7 +25,7 @@ class Source(NamedTuple):
 
 
 def caller_source() -> Source:
-    """The line that called the function that calls this."""
+    """Return the line that called the function that calls this."""
     frame = sys._getframe(2)
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
@@ -74,7 +64,7 @@ class Case:
         self.source: Source | None = caller_source()
         try:
             if unknown:
-                refuse_unknown_keys(unknown, _ARGUMENTS)
+                refuse_unknown_keys(unknown, ("name", *(Case.__init__.__kwdefaults__ or ())))
             self.variables = _variables(variables)
             self.messages = _messages(messages)
             self.tool_mocks = read_tool_mocks(tool_mocks)
@@ -89,12 +79,15 @@ class Case:
         return f"Case({self.name!r})"
 
 
-def _refuse_loose_variables(given: Mapping[str, Any]) -> None:
-    try:
-        refuse_unknown_keys(given, _INPUT_KEYS)
-    except DefinitionError as error:
-        remedy = 'A variable goes inside "variables": {...}.'
-        raise DefinitionError(f"{error} {remedy}", path=error.path) from None
+def case_to_wire(case: Case, graders: Iterable[Grader]) -> JsonObject:
+    """Write a case in the form that is hashed, sent and stored, with `graders` as its `expect`."""
+    wire: JsonObject = {"name": case.name, "input": case_input(case)}
+    wire["expect"] = [grader.wire for grader in graders]
+    if case.expected is not None:
+        wire["expected"] = case.expected.to_wire()
+    if case.tags:
+        wire["tags"] = list(case.tags)
+    return wire
 
 
 def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Case:
@@ -133,6 +126,14 @@ def case_input(case: Case) -> JsonObject:
     given = {"variables": case.variables, "messages": case.messages, "checkpoint": case.checkpoint}
     wire = {key: value for key, value in given.items() if value}
     return wire if case.tool_mocks is None else wire | {"toolMocks": case.tool_mocks}
+
+
+def _refuse_loose_variables(given: Mapping[str, Any]) -> None:
+    try:
+        refuse_unknown_keys(given, _INPUT_KEYS)
+    except DefinitionError as error:
+        remedy = 'A variable goes inside "variables": {...}.'
+        raise DefinitionError(f"{error} {remedy}", path=error.path) from None
 
 
 def _variables(variables: object) -> JsonObject:

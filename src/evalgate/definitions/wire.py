@@ -1,4 +1,4 @@
-"""A suite, read back from its wire definition."""
+"""Reads suites and stored cases from their wire form."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -10,7 +10,7 @@ from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
-from evalgate.schema.secrets import MARKER
+from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import shorten
 
 _ARGUMENTS = {
@@ -27,8 +27,13 @@ _ARGUMENTS = {
 _STAND_IN = {"name": "any", "expect": [{"kind": "no_error"}]}
 
 
+def wire_graders(graders: object, where: str = "graders") -> list[JsonObject]:
+    """Validate graders, and return their masked wire forms."""
+    return [mask_json(grader.wire) for grader in as_graders(graders, where)]
+
+
 def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
-    """Each case's `expect` is its full list, so the suite's `graders` are not added again."""
+    """Read a suite. Each case's `expect` already includes the suite's `graders`."""
     if not isinstance(definition, Mapping):
         raise DefinitionError("a suite must be an object with a target and cases")
     refuse_unknown_keys(definition, (*_ARGUMENTS, "graders"))
@@ -73,7 +78,7 @@ def unrunnable(entry: SuiteCase, cause: str) -> SuiteCase:
 
 
 def queued_form(entry: SuiteCase) -> JsonObject:
-    """The case as a batch keeps it, which `saved_suite` reads back with its problem."""
+    """Write a case for a batch, so that `saved_suite` reads it back with its problem."""
     return entry.wire | {"problem": entry.problem} if entry.problem else entry.wire
 
 
