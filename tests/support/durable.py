@@ -20,6 +20,8 @@ from evalgate.targets.base import ModelOptions
 class HeldQueue:
     """Keeps its jobs until the test has them done."""
 
+    inline = False
+
     def __init__(self):
         self.jobs = {}
 

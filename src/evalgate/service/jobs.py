@@ -57,7 +57,9 @@ async def enqueue_unfinished(service: Service) -> None:
 
 
 class InlineQueue:
-    """Does each job at once, in this process."""
+    """Performs each job at once, in this process."""
+
+    inline = True
 
     def __init__(self, service: Callable[[], Service]) -> None:
         self._service = service

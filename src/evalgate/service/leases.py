@@ -11,39 +11,42 @@ from evalgate.store import lifecycle, suite_runs
 from evalgate.store.database import Store
 
 _RENEW_SECONDS = 2
-_HOLD_SECONDS = 8
+_LEASE_SECONDS = 8
 _BEAT_SECONDS = 1
 
 
 @asynccontextmanager
-async def holding(store: Store, keys: list[str]) -> AsyncIterator[None]:
-    """Renewed by a thread, so that a flow which blocks the event loop does not look dead."""
+async def lease_jobs(store: Store, keys: list[str]) -> AsyncIterator[None]:
+    """Lease jobs to this process for the length of the block.
+
+    A thread renews the lease, so that a flow which blocks the event loop does not look dead.
+    """
     done = threading.Event()
 
-    def hold() -> None:
+    def update() -> None:
         with store.write("holds") as connection:
             if done.is_set():
                 lifecycle.release_jobs(connection, keys)
             else:
-                lifecycle.hold_jobs(connection, keys, time.time() + _HOLD_SECONDS)
+                lifecycle.lease_jobs(connection, keys, time.time() + _LEASE_SECONDS)
 
     def renew() -> None:
         while not done.wait(_RENEW_SECONDS):
             with suppress(Unavailable):
-                hold()
+                update()
 
-    await asyncio.to_thread(hold)
-    threading.Thread(target=renew, name="evalgate-holds", daemon=True).start()
+    await asyncio.to_thread(update)
+    threading.Thread(target=renew, name="evalgate-leases", daemon=True).start()
     try:
         yield
     finally:
         done.set()
-    await asyncio.to_thread(hold)
+    await asyncio.to_thread(update)
 
 
 @contextmanager
-def beating(store: Store, suite_run_id: str) -> Iterator[None]:
-    """Shows that a suite run's process is alive. In a thread too, and for the same reason."""
+def heartbeat(store: Store, suite_run_id: str) -> Iterator[None]:
+    """Record, from a thread, that a suite run's process is alive for the length of the block."""
     done = threading.Event()
 
     def beat() -> None:
@@ -57,3 +60,6 @@ def beating(store: Store, suite_run_id: str) -> Iterator[None]:
         yield
     finally:
         done.set()
+
+
+beating = heartbeat

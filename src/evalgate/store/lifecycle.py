@@ -95,7 +95,7 @@ def owed_jobs(connection: Connection, created_before: float) -> list[str]:
     return sorted(filter(None, connection.scalars(query.distinct())))
 
 
-def hold_jobs(connection: Connection, keys: Sequence[str], until: float) -> None:
+def lease_jobs(connection: Connection, keys: Sequence[str], until: float) -> None:
     release_jobs(connection, keys)
     connection.execute(holds.insert(), [{"job_key": key, "until": until} for key in keys])
 

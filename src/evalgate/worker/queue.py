@@ -53,7 +53,12 @@ class _JsonSerializer(Serializer):
 
 
 class DurableQueue:
-    """DBOS is global, so a process has one. Jobs run on the event loop that it was made on."""
+    """Queues jobs in DBOS, and performs them on the event loop that it was made on.
+
+    DBOS is global, so a process has one.
+    """
+
+    inline = False
 
     def __init__(self, service: Callable[[], Service]) -> None:
         self._service = service

@@ -18,7 +18,7 @@ from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
 from evalgate.service.jobs import InlineQueue
-from evalgate.service.leases import holding
+from evalgate.service.leases import lease_jobs
 from evalgate.service.peers import Subscriber
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
@@ -120,7 +120,7 @@ async def launch(service: Service, ids: Sequence[str]) -> None:
 
     keys = await asyncio.to_thread(job_keys) if ids else []
     if keys and isinstance(service.queue, InlineQueue):
-        async with holding(service.store, keys):
+        async with lease_jobs(service.store, keys):
             await _enqueue(service, keys)
     else:
         await _enqueue(service, keys)
