@@ -1,7 +1,7 @@
 """Binds what travels by name to the module-level objects of the user's code."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from evalgate.definitions.flow import flow_from_wire
 from evalgate.graders.custom import check
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.events import RUN_FINISHED
-from evalgate.schema.jsonvalue import JsonObject, canonical
+from evalgate.schema.jsonvalue import canonical
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.tracebacks import is_project_file
 from evalgate.targets.base import Target, TargetName
@@ -30,12 +30,12 @@ class Catalog:
     modules: list[ModuleType] = field(default_factory=list)
     near: ModuleType | None = None
     # Saved flows and agents, each {"type", "id", "name", "definition"}.
-    saved: Sequence[JsonObject] = ()
+    saved: Sequence[Mapping[str, Any]] = ()
     serves_requests: bool = False
     # The targets that were asked for and not found.
     missed: list[TargetName] | None = None
 
-    def with_saved(self, saved: Sequence[JsonObject]) -> "Catalog":
+    def with_saved(self, saved: Sequence[Mapping[str, Any]]) -> "Catalog":
         return replace(self, saved=saved)
 
     def for_requests(self) -> "Catalog":
@@ -132,11 +132,11 @@ class Catalog:
         return [(m, fn) for m, fn in found if inspect.isfunction(fn) and _belongs(fn, m)]
 
 
-def _is_runnable(saved: JsonObject) -> bool:
+def _is_runnable(saved: Mapping[str, Any]) -> bool:
     return bool(saved["definition"]) and not saved["definition"].get("external")
 
 
-def _from_saved(saved: JsonObject | None) -> Target | None:
+def _from_saved(saved: Mapping[str, Any] | None) -> Target | None:
     if saved is None or not _is_runnable(saved):
         return None
     if MARKER in canonical(saved["definition"]):

@@ -38,7 +38,8 @@ ToolMode: TypeAlias = Literal["next_step", "continue"]
 DEFAULT_TIMEOUT = 120
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, but not frozen: a frozen dataclass takes several times as long to build.
+@dataclass(slots=True)
 class SuiteCase:
     """A case as its suite runs it: with the suite's graders in front of its own."""
 
@@ -283,10 +284,14 @@ def _entries(cases: object, shared: tuple[Grader, ...]) -> tuple[SuiteCase, ...]
 def suite_case(
     given: object, shared: tuple[Grader, ...], *, allow_ungraded: bool = False
 ) -> SuiteCase:
-    if not isinstance(given, Case | Mapping):
+    """Validate a case with its suite's graders, and compute its wire form and fingerprint."""
+    if isinstance(given, Case):
+        case = given
+    elif isinstance(given, Mapping):
+        case = case_from_wire(given)
+    else:
         hint = "; unpack a list with *" if isinstance(given, list) else ""
         raise DefinitionError(f"a case is a Case or a dict, not a {type(given).__name__}{hint}")
-    case = given if isinstance(given, Case) else case_from_wire(given)
     graders = shared + case.expect
     try:
         if not graders and not allow_ungraded:

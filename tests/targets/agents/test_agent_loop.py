@@ -137,7 +137,7 @@ def test_what_cannot_run_is_found_before_any_call(project, provider):
     done = project.gate(env=provider.env("openai"))
     assert (done.code, provider.calls) == (2, [])
     said = " ".join(error["message"] for error in done.report["errors"])
-    for cause in ("Did you mean 'message'", "'missing' has no function", "named 'nobody'"):
+    for cause in ("would run without 'mesage'", "'missing' has no function", "named 'nobody'"):
         assert cause in said
 
 

@@ -115,8 +115,10 @@ class CallTool(Action):
         async def work() -> Json:
             step.input = self.parameters.value(scope.variables)
             call = ToolCall(self.tool.name, step.input, f"call_{step.position}")
-            scope.stepper.trace.add(call)
-            return await call_tool(scope.stepper.trace, {self.tool.name: self.tool}, call)
+            trace, journal = scope.stepper.trace, scope.stepper.journal
+            trace.add(call)
+            stand_ins = journal.stand_ins if journal.is_eval else None
+            return await call_tool(trace, {self.tool.name: self.tool}, call, stand_ins)
 
         return await scope.stepper.perform(step, work)
 

@@ -8,7 +8,7 @@ from typing import Any
 from evalgate.llm.exchange import ToolSpec
 from evalgate.llm.observing.blame import provider_fault
 from evalgate.schema.errors import Aborted, ConfigError, EvalgateError, Unavailable, suggestion
-from evalgate.schema.jsonvalue import Json, copy_json
+from evalgate.schema.jsonvalue import Json, copy_json, lenient_json
 from evalgate.schema.run import ToolCall
 from evalgate.schema.text import quote, shorten
 from evalgate.targets.base import Runtime, current_runtime
@@ -88,10 +88,18 @@ class ToolRef:
         )
 
 
-async def call_tool(trace: Trace, tools: Mapping[str, ToolRef], call: ToolCall) -> Json:
-    """Carries out a call that is already in the trace, and records how it ended."""
+async def call_tool(
+    trace: Trace,
+    tools: Mapping[str, ToolRef],
+    call: ToolCall,
+    stand_ins: dict[str, str] | None = None,
+) -> Json:
+    """Run a call that is already in the trace, and record how it ended.
+
+    Text that replaces a result with no JSON form is added to `stand_ins`.
+    """
     try:
-        output = await _result(trace, tools, call)
+        output = await _result(trace, tools, call, stand_ins)
     except BaseException as error:
         trace.end(call, error=describe_exception(error))
         raise
@@ -126,7 +134,9 @@ async def call_tools(trace: Trace, tools: Mapping[str, ToolRef], calls: Sequence
         trace.stop(trace.fault)
 
 
-async def _result(trace: Trace, tools: Mapping[str, ToolRef], call: ToolCall) -> Json:
+async def _result(
+    trace: Trace, tools: Mapping[str, ToolRef], call: ToolCall, stand_ins: dict[str, str] | None
+) -> Json:
     tool = tools.get(call.name)
     if tool is None:
         raise BadCall(f"there is no tool {shorten(call.name)!r}. {suggestion(call.name, tools)}")
@@ -140,4 +150,10 @@ async def _result(trace: Trace, tools: Mapping[str, ToolRef], call: ToolCall) ->
     if ready is None:
         trace.stop(tool.unbound())
     with already_recorded(ready):
-        return snapshot(await call_fully(ready))
+        value = await call_fully(ready)
+    if stand_ins is not None:
+        try:
+            return lenient_json(value, "the value", stand_ins)
+        except Exception:
+            stand_ins[snapshot(value)] = type(value).__name__
+    return snapshot(value)
