@@ -61,14 +61,14 @@ class Details:
         worth = (rank, -self._counts[suite.name, rank], -len(self._seen))
         if self._dropped is not None and worth < self._dropped:
             return
-        detail = graded.attempt.detail = _detail(graded)
+        detail = graded.attempt.page = _detail(graded)
         entries = len(detail["steps"]) + len(detail["toolCalls"])
         size = len(json.dumps(detail, ensure_ascii=False)) + _CASE_MARKUP + entries * _ENTRY_MARKUP
         heapq.heappush(self._kept, _Kept(worth, size, graded.attempt))
         self._size += size
         while self._size > _BUDGET:
             least = heapq.heappop(self._kept)
-            least.attempt.detail, self._dropped = None, least.worth
+            least.attempt.page, self._dropped = None, least.worth
             self._size -= least.size
 
     def _rank(self, suite: SuiteResult, graded: Graded, status: str) -> int:

@@ -132,7 +132,7 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
             anchor=anchor,
             before=comparison.before.get(case.result.name) if comparison else None,
             attempts=[
-                (status, attempt_record(attempt), attempt.detail)
+                (status, attempt_record(attempt), attempt.page)
                 for status, attempt in _telling_attempts(case, policy).items()
             ],
             repeats=failure.repeats_line(suite, case) if case.repeats > 1 else None,
@@ -151,7 +151,7 @@ def _telling_attempts(case: CaseVerdict, policy: Policy) -> dict[str, RunResult]
 
 
 def _lacks_detail(case: CaseVerdict) -> bool:
-    return case.attempt is not None and case.attempt.detail is None
+    return case.attempt is not None and case.attempt.page is None
 
 
 def _hash(text: str) -> str:

@@ -14,7 +14,7 @@ from evalgate.gate.verdict import (
 )
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.spend import spend_fields
-from evalgate.schema.codec import evidence_records, usage_record
+from evalgate.schema.codec import evidence_record, usage_record
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.results import Outcome, Problem, RunResult
 from evalgate.schema.secrets import mask, mask_json
@@ -184,7 +184,7 @@ def _outcome(outcome: Outcome) -> JsonObject:
         "reasoning": mask(outcome.reasoning),
         "verdict": outcome.verdict,
         "score": outcome.score,
-        "evidence": evidence_records(outcome) if outcome.verdict else None,
+        "evidence": [*map(evidence_record, outcome.evidence)] if outcome.verdict else None,
         "model": _masked(outcome.model),
         **({"usage": [usage_record(usage) for usage in outcome.usage]} if outcome.usage else {}),
     }

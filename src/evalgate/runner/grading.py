@@ -13,15 +13,13 @@ from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.limits import MAX_GRADERS
-from evalgate.schema.results import Outcome, RunResult
-from evalgate.schema.run import Run, known_total
+from evalgate.schema.results import REASON_CHARACTERS, Outcome, RunResult
+from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.tracing.trace import describe_exception
 
-_EXCERPT_CHARACTERS = 500
-_REASON_CHARACTERS = 2000
 _NOT_GRADED = Finding(False, "not graded: the target gave no output")
 
 
@@ -105,7 +103,7 @@ def _plain_pass(index: int, grader: Grader) -> Outcome:
 
 
 def _outcome(index: int, grader: Grader, finding: Finding) -> Outcome:
-    reasoning = finding.reasoning and shorten_middle(finding.reasoning, _REASON_CHARACTERS)
+    reasoning = finding.reasoning and shorten_middle(finding.reasoning, REASON_CHARACTERS)
     return Outcome(index, grader.kind, grader.label, grader.severity, finding.passed, reasoning)
 
 
@@ -122,21 +120,4 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     return outcome
 
 
-def summarize(run: Run, outcomes: list[Outcome]) -> RunResult:
-    """What reports need of a run: masked, and small enough to keep for every case."""
-    attempt = RunResult(
-        outcomes=outcomes,
-        output_excerpt=shorten_middle(run.text, _EXCERPT_CHARACTERS),
-        error=run.error and shorten_middle(run.error, _REASON_CHARACTERS),
-        undecided=run.undecided and shorten_middle(run.undecided, _REASON_CHARACTERS),
-        traceback=run.traceback,
-        printed=run.printed,
-        duration_ms=run.duration_ms,
-        model=run.model and mask(run.model),
-        tokens=run.tokens,
-        cost_usd=run.cost_usd,
-    )
-    if judged := [usage for outcome in outcomes for usage in outcome.usage]:
-        attempt.judge_tokens = known_total(usage.tokens for usage in judged)
-        attempt.judge_cost_usd = known_total(usage.cost_usd for usage in judged)
-    return attempt
+summarize = RunResult.of

@@ -1,104 +1,207 @@
-"""Runs in the JSON form in which they are stored and sent, and the way back from it."""
+"""Converts records to and from the JSON in which they are stored and sent."""
 
-from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import CaseResult, Evidence, Outcome, RunResult, SuiteResult
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+from evalgate.schema.fields import json_fields
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.results import Evidence, Outcome, RunDetail, RunResult, SuiteResult
 from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
 
+T = TypeVar("T")
 
-def result_record(run: Run, attempt: RunResult, repeat: int = 0) -> JsonObject:
-    """All that is kept of one graded run, masked. `attempt` is masked already."""
-    given = {"variables": run.variables, "messages": run.messages}
-    return {
-        "id": run.id,
-        "app": run.app and mask(run.app),
-        "case": mask(run.case_name),
-        "repeat": repeat,
+
+def encode(instance: object) -> JsonObject:
+    """Any dataclass as JSON. One with no writer below leaves out the fields that are None."""
+    if write := _WRITERS.get(type(instance)):
+        return write(instance)
+    cls: type = type(instance)
+    values = ((field.key, getattr(instance, field.name)) for field in json_fields(cls))
+    return {key: _encoded(value) for key, value in values if value is not None}
+
+
+def _encoded(value: object) -> Json:
+    if isinstance(value, list | tuple):
+        return [_encoded(item) for item in value]
+    return encode(value) if dataclasses.is_dataclass(value) else value
+
+
+def decode(cls: type[T], given: Json, *, request: bool = True) -> T:
+    """Validates JSON from outside as a dataclass, or raises `Invalid`. Imports pydantic.
+
+    A request may have no unknown key. What evalgate wrote, such as a report, may, and its types
+    must be exact. In both, null stands for a field's default.
+    """
+    from pydantic import ValidationError
+
+    from evalgate.schema.validation import adapter
+
+    kind: type = cls
+    try:
+        instance: T = adapter(kind, request).validate_python(given)
+    except ValidationError as error:
+        details = [
+            {"path": _path(fault["loc"]), "message": fault["msg"].removeprefix("Value error, ")}
+            for fault in error.errors()
+        ]
+        raise Invalid(": ".join(filter(None, details[0].values())), details=details) from None
+    return instance
+
+
+def _path(parts: tuple[int | str, ...]) -> str:
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in parts).removeprefix(".")
+
+
+class Wire:
+    """Gives pydantic a dataclass's JSON form, as in `Annotated[JsonObject, Wire(RunResult)]`."""
+
+    def __init__(self, cls: type, *, request: bool = False) -> None:
+        self.cls, self.request = cls, request
+
+    def __get_pydantic_core_schema__(self, _: object, handler: Any) -> Any:
+        from evalgate.schema.validation import wire_type
+
+        return handler.generate_schema(wire_type(self.cls, self.request))
+
+
+def restore(cls: type[T], stored: JsonObject) -> T:
+    """Reads JSON from our own store as a dataclass, with no validation and no pydantic."""
+    kind: type = cls
+    instance: T = _object_reader(kind)(stored)
+    return instance
+
+
+@cache
+def _object_reader(cls: Any) -> Callable[[JsonObject], Any]:
+    build = getattr(cls, "from_fields", cls)
+    fields = {field.key: (field, _reader(field.hint)) for field in json_fields(cls)}
+
+    def read(stored: JsonObject) -> object:
+        values = {}
+        for key, value in stored.items():
+            if key in fields:
+                field, convert = fields[key]
+                if value is not None or not field.has_default:
+                    values[field.name] = convert(value) if convert and value is not None else value
+        return build(**values)
+
+    return read
+
+
+def _reader(hint: Any) -> Callable[[Json], Any] | None:
+    """None for a value that is kept as it is."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Annotated, Union, UnionType):
+        return _reader(arguments[0])
+    if origin in (list, tuple, Sequence):
+        collect, item = list if origin is list else tuple, _reader(arguments[0])
+        return collect if item is None else lambda items: collect(map(item, items))
+    return (
+        _object_reader(hint) if isinstance(hint, type) and dataclasses.is_dataclass(hint) else None
+    )
+
+
+def run_record(result: RunResult) -> JsonObject:
+    record = summary_record(result)
+    record["id"], record["case"] = result.id, result.case
+    record["repeat"], record["startedAt"] = result.repeat, result.started_at
+    if not result.id:
+        del record["id"]
+    if result.detail:
+        record.update(detail_record(result.detail))
+    return record
+
+
+def summary_record(result: RunResult) -> JsonObject:
+    record: JsonObject = {
+        "outcomes": [outcome_record(outcome) for outcome in result.outcomes],
+        "outputExcerpt": result.output_excerpt,
+        "error": result.error,
+        "undecided": result.undecided,
+        "traceback": result.traceback,
+        "printed": result.printed,
+        "durationMs": result.duration_ms,
+        "model": result.model,
+        "tokens": result.tokens,
+        "costUsd": result.cost_usd,
+        "judgeTokens": result.judge_tokens,
+        "judgeCostUsd": result.judge_cost_usd,
+    }
+    if result.replayed_calls:
+        record["replayedCalls"] = result.replayed_calls
+    return record
+
+
+def detail_record(detail: RunDetail) -> JsonObject:
+    given = {"variables": detail.input.variables, "messages": detail.input.messages}
+    asked = detail.next_step_tool_calls
+    record: JsonObject = {
+        "app": detail.app and mask(detail.app),
         "input": {key: mask_json(value) for key, value in given.items() if value},
-        "expected": run.expectation and mask_json(run.expectation.to_wire()),
-        "output": mask(run.text),
-        "outputIsJson": not isinstance(run.output, str),
-        "context": [mask(passage) for passage in run.context],
-        "hasTrace": run.has_trace,
-        "steps": [step_record(step) for step in run.steps],
-        "toolCalls": [call_record(call) for call in run.tool_calls],
-        "nextStepToolCalls": run.next_step_calls
-        and [{"name": mask(c.name), "input": mask_json(c.args)} for c in run.next_step_calls],
-        "scores": [score_record(score) for score in run.scores],
-        "usage": [usage_record(usage) for usage in run.usage],
-        "startedAt": run.started_at,
-        **attempt_record(attempt),
+        "expected": mask_json(detail.expected),
+        "output": mask(detail.output),
+        "outputIsJson": detail.output_is_json,
+        "context": [*map(mask, detail.context)],
+        "hasTrace": detail.has_trace,
+        "steps": [*map(step_record, detail.steps)],
+        "toolCalls": [*map(call_record, detail.tool_calls)],
+        "nextStepToolCalls": asked
+        and [{"name": mask(c.name), "input": mask_json(c.input)} for c in asked],
+        "scores": [*map(score_record, detail.scores)],
+        "usage": [*map(usage_record, detail.usage)],
     }
+    if detail.transcript:
+        record["transcript"] = mask_json(detail.transcript)
+    if detail.assertions:
+        record["assertions"] = [
+            {
+                "name": mask(each.name),
+                "fault": mask_json(each.fault),
+                "step": mask_json(each.step),
+                "isTheScore": each.is_the_score,
+            }
+            for each in detail.assertions
+        ]
+    if detail.missed_calls:
+        record["missedCalls"] = mask_json(detail.missed_calls)
+    return record
 
 
-def attempt_record(attempt: RunResult) -> JsonObject:
-    return {
-        "outcomes": [_outcome_record(outcome) for outcome in attempt.outcomes],
-        "outputExcerpt": attempt.output_excerpt,
-        "error": attempt.error,
-        "undecided": attempt.undecided,
-        "traceback": attempt.traceback,
-        "printed": attempt.printed,
-        "durationMs": attempt.duration_ms,
-        "model": attempt.model,
-        "tokens": attempt.tokens,
-        "costUsd": attempt.cost_usd,
-        "judgeTokens": attempt.judge_tokens,
-        "judgeCostUsd": attempt.judge_cost_usd,
+def outcome_record(outcome: Outcome) -> JsonObject:
+    record: JsonObject = {
+        "graderIndex": outcome.grader_index,
+        "kind": outcome.kind,
+        "label": outcome.label,
+        "severity": outcome.severity,
+        "passed": outcome.passed,
+        "reasoning": outcome.reasoning,
+        "crashed": outcome.crashed,
     }
+    if (
+        outcome.verdict
+        or outcome.usage
+        or outcome.evidence
+        or outcome.model
+        or outcome.sent_score is not None
+    ):
+        record.update(
+            verdict=outcome.verdict,
+            score=outcome.score,
+            evidence=[*map(evidence_record, outcome.evidence)],
+            model=outcome.model,
+            usage=[*map(usage_record, outcome.usage)],
+        )
+    return record
 
 
-def attempt_from_record(record: JsonObject) -> RunResult:
-    return RunResult(
-        outcomes=[_outcome_from_record(outcome) for outcome in record["outcomes"]],
-        output_excerpt=record["outputExcerpt"],
-        error=record["error"],
-        undecided=record["undecided"],
-        traceback=record["traceback"],
-        printed=record["printed"],
-        duration_ms=record["durationMs"],
-        model=record["model"],
-        tokens=record["tokens"],
-        cost_usd=record["costUsd"],
-        judge_tokens=record["judgeTokens"],
-        judge_cost_usd=record["judgeCostUsd"],
-    )
-
-
-def suite_from_record(record: JsonObject) -> SuiteResult:
-    """A stored suite run, as the verdict and the reports take it."""
-    return SuiteResult(
-        name=record["name"],
-        target_type=record["targetType"],
-        file=record["file"],
-        min_score=record["minScore"],
-        repeats=record["repeats"],
-        min_passes=record["minPasses"],
-        suite_id=record["suiteId"],
-        run_id=record["runId"],
-        drift=list(record.get("drift", ())),
-        warnings=list(record.get("warnings", ())),
-        cases=[
-            CaseResult(
-                name=case["name"],
-                fingerprint=case["fingerprint"],
-                tags=tuple(case.get("tags", ())),
-                file=case.get("file"),
-                line=case.get("line"),
-                attempts=[attempt_from_record(attempt) for attempt in case["attempts"]],
-                added=case.get("added", False),
-            )
-            for case in record["cases"]
-        ],
-    )
-
-
-def evidence_records(outcome: Outcome) -> list[JsonObject]:
-    return [
-        {"kind": cited.kind, "index": cited.index, "description": mask(cited.description)}
-        for cited in outcome.evidence
-    ]
+def evidence_record(cited: Evidence) -> JsonObject:
+    return {"kind": cited.kind, "index": cited.index, "description": mask(cited.description)}
 
 
 def step_record(step: Step) -> JsonObject:
@@ -136,10 +239,6 @@ def usage_record(usage: Usage) -> JsonObject:
     }
 
 
-def usage_from_record(record: JsonObject) -> Usage:
-    return Usage(record["model"], record["inputTokens"], record["outputTokens"], record["costUsd"])
-
-
 def _span_record(span: Step | ToolCall) -> JsonObject:
     return {
         "name": mask(span.name),
@@ -152,41 +251,38 @@ def _span_record(span: Step | ToolCall) -> JsonObject:
     }
 
 
-def _outcome_record(outcome: Outcome) -> JsonObject:
-    record: JsonObject = {
-        "graderIndex": outcome.grader_index,
-        "kind": outcome.kind,
-        "label": outcome.label,
-        "severity": outcome.severity,
-        "passed": outcome.passed,
-        "reasoning": outcome.reasoning,
-        "crashed": outcome.crashed,
+_WRITERS: dict[type, Callable[[Any], JsonObject]] = {
+    RunResult: run_record,
+    RunDetail: detail_record,
+    Outcome: outcome_record,
+    Step: step_record,
+    ToolCall: call_record,
+    Score: score_record,
+    Usage: usage_record,
+}
+
+
+def result_record(run: Run, attempt: RunResult, repeat: int = 0) -> JsonObject:
+    known = {
+        "id": run.id,
+        "case": mask(run.case_name),
+        "repeat": repeat,
+        "startedAt": run.started_at,
     }
-    if outcome.verdict or outcome.usage:
-        record.update(
-            verdict=outcome.verdict,
-            score=outcome.score,
-            evidence=evidence_records(outcome),
-            model=outcome.model,
-            usage=[usage_record(usage) for usage in outcome.usage],
-        )
-    return record
+    return summary_record(attempt) | known | detail_record(RunDetail.of(run))
 
 
-def _outcome_from_record(record: JsonObject) -> Outcome:
-    outcome = Outcome(
-        grader_index=record["graderIndex"],
-        kind=record["kind"],
-        label=record["label"] or record["kind"],
-        severity=record["severity"],
-        passed=record["passed"],
-        reasoning=record["reasoning"],
-        crashed=record["crashed"],
-        verdict=record.get("verdict"),
-        model=record.get("model"),
-    )
-    if evidence := record.get("evidence"):
-        outcome.evidence = tuple(Evidence(**cited) for cited in evidence)
-    if usage := record.get("usage"):
-        outcome.usage = tuple(map(usage_from_record, usage))
-    return outcome
+attempt_record = summary_record
+
+
+def attempt_from_record(record: JsonObject) -> RunResult:
+    known = ("id", "case", "repeat", "startedAt", "output")
+    return restore(RunResult, {k: v for k, v in record.items() if k not in known})
+
+
+def suite_from_record(record: JsonObject) -> SuiteResult:
+    return restore(SuiteResult, record)
+
+
+def usage_from_record(record: JsonObject) -> Usage:
+    return restore(Usage, record)

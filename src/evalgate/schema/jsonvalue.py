@@ -9,6 +9,7 @@ import os
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator, Mapping, MappingView
+from contextlib import suppress
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -29,6 +30,37 @@ _MAX_INTEGER_BITS = 14_000
 
 class TooLarge(DefinitionError):
     """A value is past the limit on size or nesting."""
+
+
+def parse_json(text: str | bytearray, max_depth: int | None = MAX_DEPTH, **hooks: Any) -> Json:
+    """Parses JSON text, refusing NaN and infinities. `hooks` go to `json.JSONDecoder`.
+
+    Raises `TooLarge` for its nesting, and another `ValueError` for any other fault.
+    """
+    if not isinstance(text, str):
+        text = text.decode(json.detect_encoding(text), "surrogatepass")
+    hooks = {"parse_float": finite_float, "parse_constant": finite_float} | hooks
+    with suppress(RecursionError):
+        value = json.JSONDecoder(**hooks).decode(text)
+        if max_depth is None or text.count("[") + text.count("{") <= max_depth:
+            return value
+        level: list[Json] = [[value]]
+        for _ in range(max_depth + 1):
+            level = [
+                child
+                for parent in level
+                for child in (parent.values() if type(parent) is dict else parent)
+                if type(child) is dict or type(child) is list
+            ]
+            if not level:
+                return value
+    raise TooLarge(f"nested past the limit of {MAX_DEPTH} levels")
+
+
+def finite_float(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
 
 
 def sha256(text: str) -> str:

@@ -1,15 +1,33 @@
-"""What is kept of graded runs, and what the verdict is computed from.
+"""The record of graded runs, which the verdict, the store, HTTP and the reports all read."""
 
-Everything here is already masked, and small: whole outputs and traces go to the store.
-"""
-
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.run import Usage
+from evalgate.schema.fields import (
+    LOCAL,
+    OR_NULL,
+    REQUIRED,
+    Amount,
+    Check,
+    Count,
+    Default,
+    Key,
+    Limits,
+    Milliseconds,
+    Object,
+    ReadAs,
+    Text,
+    Value,
+)
+from evalgate.schema.jsonvalue import Json, JsonObject, parse_json
+from evalgate.schema.limits import MAX_GRADERS
+from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage, known_total, new_run_id
+from evalgate.schema.scores import Assertion, Score
+from evalgate.schema.secrets import mask
+from evalgate.schema.text import shorten_middle
 
 Severity: TypeAlias = Literal["gate", "soft"]
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
@@ -18,40 +36,55 @@ EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
 JudgeVerdict: TypeAlias = Literal["pass", "fail", "insufficient_evidence"]
 
 _SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
+_EXCERPT_CHARACTERS = 500
+REASON_CHARACTERS = 2000
+_YEAR_9000 = 221_845_392_000
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """A `message` or `tool_call` that a judge cited, and what that index points to."""
 
-    kind: str
-    index: int
-    description: str
+    kind: Annotated[str, ReadAs(Literal["message", "tool_call"])]
+    index: Count
+    description: Text = ""
 
 
 @dataclass(slots=True)
 class Outcome:
-    """What one grader said of one run. A grader that `crashed` neither passed nor missed."""
+    """One grader's result for one run. A grader that `crashed` neither passed nor missed."""
 
-    grader_index: int
-    kind: str
+    # Failed assertions are numbered on from the case's graders.
+    grader_index: Annotated[int, Limits(ge=0, lt=2 * MAX_GRADERS)]
+    kind: Text
     # The grader as it would be typed, such as `contains("refund")`.
-    label: str
-    severity: Severity
+    label: Annotated[Text, Default(str)]
+    severity: Annotated[Severity, OR_NULL]
     passed: bool
-    reasoning: str = ""
+    reasoning: Text = ""
     crashed: bool = False
-    # The rest is a judge's. `usage` includes the replies that could not be used.
+    # The next four are a judge's. `usage` includes the replies that could not be used.
     verdict: JudgeVerdict | None = None
     evidence: Sequence[Evidence] = ()
-    model: str | None = None
+    model: Text | None = None
     usage: Sequence[Usage] = ()
-    # Why a check crashed, for the audit. It is not stored.
-    met_an_outage: bool = False
+    # The score as it arrived in JSON. Read `score`.
+    sent_score: Annotated[Amount | None, Key("score")] = field(default=None, compare=False)
+    # Whether it arrived with no severity, and so takes its grader's.
+    inherits_severity: Annotated[bool, LOCAL] = field(default=False, compare=False)
+    # Why a check crashed, for the audit.
+    met_an_outage: Annotated[bool, LOCAL] = False
+
+    def __post_init__(self) -> None:
+        self.label = self.label or self.kind
+
+    def checked(self) -> Self:
+        self.inherits_severity, self.severity = not self.severity, self.severity or "gate"
+        return self
 
     @property
-    def score(self) -> int | None:
-        return _SCORES.get(self.verdict)
+    def score(self) -> float | None:
+        return _SCORES.get(self.verdict) if self.sent_score is None else self.sent_score
 
     @property
     def abstained(self) -> bool:
@@ -60,25 +93,181 @@ class Outcome:
 
 
 @dataclass(slots=True)
-class RunResult:
-    """One graded run of a case. `error` and `undecided` mean what they do on `Run`."""
+class RunInput:
+    variables: Object = field(default_factory=dict)
+    messages: list[Object] = field(default_factory=list)
 
-    outcomes: list[Outcome] = field(default_factory=list)
-    output_excerpt: str = ""
-    error: str | None = None
-    undecided: str | None = None
-    traceback: str = ""
-    printed: str = ""
-    duration_ms: float = 0.0
-    model: str | None = None
-    tokens: int | None = None
-    cost_usd: float | None = None
-    judge_tokens: int | None = None
-    judge_cost_usd: float | None = None
+
+@dataclass(slots=True)
+class NextStepCall:
+    name: Text
+    input: Value = None
+
+
+@dataclass(slots=True)
+class RunDetail:
+    """The large part of a run's record. It shares the run's values, and is masked when written."""
+
+    app: Text | None = None
+    input: RunInput = field(default_factory=RunInput)
+    # `Expected.to_wire()`.
+    expected: Object | None = None
+    output: Annotated[Text, Default(str)] = ""
+    output_is_json: bool = False
+    context: list[Text] = field(default_factory=list)
+    has_trace: bool = False
+    steps: list[Step] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    next_step_tool_calls: list[NextStepCall] | None = None
+    usage: list[Usage] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    transcript: list[Object] = field(default_factory=list)
+    assertions: list[Assertion] = field(default_factory=list)
+    missed_calls: dict[Text, Text] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        asked = run.next_step_calls
+        return cls(
+            app=run.app,
+            input=RunInput(run.variables, run.messages),
+            expected=run.expectation.to_wire() if run.expectation else None,
+            output=run.text,
+            output_is_json=not isinstance(run.output, str),
+            context=run.context,
+            has_trace=run.has_trace,
+            steps=run.steps,
+            tool_calls=run.tool_calls,
+            next_step_tool_calls=None
+            if asked is None
+            else [NextStepCall(c.name, c.args) for c in asked],
+            usage=run.usage,
+            scores=run.scores,
+            transcript=run.transcript,
+            assertions=run.assertions,
+            missed_calls=run.missed_calls,
+        )
+
+    @property
+    def returned(self) -> Json:
+        """What the target returned, or its text if that is no JSON, as when masking broke it."""
+        try:
+            return parse_json(self.output) if self.output_is_json else self.output
+        except ValueError:
+            return self.output
+
+
+def _one_for_each_grader(outcomes: list[Outcome]) -> list[Outcome]:
+    if len({outcome.grader_index for outcome in outcomes}) < len(outcomes):
+        raise ValueError("two outcomes have one graderIndex")
+    return outcomes
+
+
+@dataclass(slots=True)
+class RunResult:
+    """One graded run of a case. `error` and `undecided` mean what they do on `Run`.
+
+    All but `detail` is masked, and small enough to keep for every case.
+    """
+
+    # In JSON, the detail's keys stand beside these.
+    INLINE: ClassVar[type] = RunDetail
+
+    outcomes: Annotated[list[Outcome], Check(_one_for_each_grader)] = field(default_factory=list)
+    output_excerpt: Text = ""
+    error: Text | None = None
+    undecided: Text | None = None
+    traceback: Text = ""
+    printed: Text = ""
+    duration_ms: Milliseconds = 0.0
+    model: Text | None = None
+    tokens: Count | None = None
+    cost_usd: Amount | None = None
+    judge_tokens: Count | None = None
+    judge_cost_usd: Amount | None = None
+    id: Annotated[str, Limits(pattern=r"^run_[0-9a-f]{25}$"), Default(new_run_id)] = ""
+    case: Annotated[Text, REQUIRED] = ""
+    repeat: Count = 0
+    started_at: Annotated[float, Limits(ge=0, le=_YEAR_9000), Default(time.time)] = 0.0
     # Model calls, the judges' too, that were served from a recording.
-    replayed_calls: int = 0
-    # For the HTML report, while its budget lasts: the input, output and trace, cut to size.
-    detail: JsonObject | None = None
+    replayed_calls: Count = 0
+    detail: Annotated[RunDetail | None, LOCAL] = None
+    page: Annotated[JsonObject | None, LOCAL] = None
+
+    @classmethod
+    def of(cls, run: Run, outcomes: list[Outcome], repeat: int = 0) -> Self:
+        """The record of a graded run, without its detail."""
+        result = cls(
+            outcomes,
+            shorten_middle(run.text, _EXCERPT_CHARACTERS),
+            run.error and shorten_middle(run.error, REASON_CHARACTERS),
+            run.undecided and shorten_middle(run.undecided, REASON_CHARACTERS),
+            run.traceback,
+            run.printed,
+            run.duration_ms,
+            id=run.id,
+            case=mask(run.case_name),
+            repeat=repeat,
+            started_at=run.started_at,
+        )
+        if run.usage:
+            result.model = mask(run.usage[-1].model)
+            result.tokens, result.cost_usd = run.tokens, run.cost_usd
+        if judged := [usage for outcome in outcomes for usage in outcome.usage]:
+            result.judge_tokens = known_total(usage.tokens for usage in judged)
+            result.judge_cost_usd = known_total(usage.cost_usd for usage in judged)
+        return result
+
+    def with_detail(self, run: Run) -> Self:
+        """A copy with the run's detail, to store or send. This record stays small."""
+        return replace(self, detail=RunDetail.of(run))
+
+    def to_run(self) -> Run:
+        """The run as graders saw it. Without a detail, its output is the excerpt."""
+        detail = self.detail or RunDetail(output=self.output_excerpt)
+        asked, expected = detail.next_step_tool_calls, detail.expected
+        return Run(
+            id=self.id,
+            case_name=self.case,
+            error=self.error,
+            undecided=self.undecided,
+            traceback=self.traceback,
+            printed=self.printed,
+            started_at=self.started_at,
+            duration_ms=self.duration_ms,
+            app=detail.app,
+            variables=detail.input.variables,
+            messages=detail.input.messages,
+            expectation=None
+            if expected is None
+            else Expected(**{key: expected.get(key) for key in ("text", "json", "facts")}),
+            output=detail.returned,
+            text=detail.output,
+            context=detail.context,
+            has_trace=detail.has_trace,
+            steps=detail.steps,
+            tool_calls=detail.tool_calls,
+            next_step_calls=None if asked is None else [ToolCall(c.name, c.input) for c in asked],
+            usage=detail.usage,
+            scores=detail.scores,
+            transcript=detail.transcript,
+            assertions=detail.assertions,
+            missed_calls=detail.missed_calls,
+        )
+
+    @classmethod
+    def from_fields(cls, **values: Any) -> Self:
+        """Builds a record from JSON's flat fields. One with an output has a detail."""
+        detail = {name: values.pop(name) for name in values.keys() & _DETAIL_FIELDS}
+        return cls(**values, detail=RunDetail(**detail) if "output" in detail else None)
+
+    def checked(self) -> Self:
+        if self.detail and not self.output_excerpt:
+            self.output_excerpt = shorten_middle(self.detail.output, _EXCERPT_CHARACTERS)
+        return self
+
+
+_DETAIL_FIELDS = frozenset(RunDetail.__dataclass_fields__)
 
 
 @dataclass(slots=True)

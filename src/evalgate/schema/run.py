@@ -1,12 +1,13 @@
-"""One execution of a target. Graders, the store and the reports all read this one record."""
+"""One execution of a target, as it is built up and as graders see it."""
 
 import os
 import random
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
+from evalgate.schema.fields import OR_NULL, Amount, Count, Milliseconds, Object, ReadAs, Text, Value
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.scores import Assertion, Score
 
@@ -37,43 +38,43 @@ class Expected:
 class Step:
     """`position` orders a run's steps and tool calls together, by start."""
 
-    name: str
-    type: str = "code"
-    id: str | None = None
-    position: int = 0
-    input: Json = None
-    output: Json = None
-    error: str | None = None
-    started_ms: float = 0.0
-    duration_ms: float | None = None
+    name: Text
+    type: Text = "code"
+    id: Text | None = None
+    position: Count = 0
+    input: Value = None
+    output: Value = None
+    error: Text | None = None
+    started_ms: Milliseconds = 0.0
+    duration_ms: Milliseconds | None = None
     # What a replay needs besides the output or the error, such as the steps inside this one.
-    memo: JsonObject | None = field(default=None, repr=False)
+    memo: Object | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)
 class ToolCall:
     """`args` is an object, or the raw text when the arguments were not a valid JSON object."""
 
-    name: str
-    args: Json = None
-    id: str | None = None
-    position: int = 0
-    output: Json = None
-    error: str | None = None
-    started_ms: float = 0.0
-    duration_ms: float | None = None
+    name: Text
+    args: Value = None
+    id: Annotated[str | None, ReadAs(Value)] = None
+    position: Count = 0
+    output: Value = None
+    error: Text | None = None
+    started_ms: Milliseconds = 0.0
+    duration_ms: Milliseconds | None = None
     # The id of the innermost step that it was made in.
-    step: str | None = None
+    step: Text | None = None
 
 
 @dataclass(slots=True)
 class Usage:
     """One model call. The counts are None if it reported none, and the cost if it is unknown."""
 
-    model: str
-    input_tokens: int | None
-    output_tokens: int | None
-    cost_usd: float | None = None
+    model: Text
+    input_tokens: Annotated[Count | None, OR_NULL]
+    output_tokens: Annotated[Count | None, OR_NULL]
+    cost_usd: Amount | None = None
 
     @property
     def tokens(self) -> int | None:

@@ -1,10 +1,11 @@
 """A score: a named value attached to a run by code, a judge or a person."""
 
 import numbers
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.fields import OR_NULL, Id, ReadAs, Text
 from evalgate.schema.text import quote
 
 DATA_TYPES = ("numeric", "boolean", "categorical")
@@ -19,28 +20,40 @@ MAX_VALUE = 1e100
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    name: str
+    name: Text
     # 1 or 0 for a boolean; a categorical score need not have one.
-    value: float | None
-    string_value: str | None = None
-    data_type: str = "numeric"
-    comment: str | None = None
-    source: str = "code"
+    value: Annotated[float | None, OR_NULL]
+    string_value: Text | None = None
+    data_type: Annotated[str, OR_NULL] = "numeric"
+    comment: Text | None = None
+    # A person's score is added to a stored run, and never arrives with one.
+    source: Annotated[str, ReadAs(Literal["code", "llm-judge"])] = "code"
     # The scored run, when it is not the one that made the score.
-    run_id: str | None = None
+    run_id: Id | None = None
     # The id of the step that was running when it was made.
-    step: str | None = None
+    step: Text | None = None
+
+    def checked(self) -> Self:
+        typed = make_score(
+            self.name,
+            self.value,
+            string_value=self.string_value,
+            data_type=self.data_type,
+            comment=self.comment,
+            source=self.source,
+        )
+        return replace(self, data_type=typed.data_type)
 
 
 @dataclass(frozen=True, slots=True)
 class Assertion:
     """One call of `ctx.asserts`. Each is kept, though only the first of a name is a score."""
 
-    name: str
+    name: Text
     # Why it did not hold, and where it is written. None if it held.
-    fault: str | None
+    fault: Text | None
     # The id of the step that it was made in.
-    step: str | None
+    step: Text | None
     is_the_score: bool
 
 
