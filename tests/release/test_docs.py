@@ -44,6 +44,14 @@ def prose(page):
     return FENCE.sub("", page.read_text(encoding="utf-8"))
 
 
+def links(page):
+    """The file and the anchor of each relative link."""
+    for link in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page))):
+        if not re.match(r"\w+:", link):
+            name, _, anchor = unquote(link).partition("#")
+            yield (page.parent / name if name else page).resolve(), anchor
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", prose(page), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -82,16 +90,25 @@ def test_python_blocks_run_and_their_suites_pass(project, provider, page):
 
 @each_page
 def test_relative_links_lead_somewhere(page):
-    for link in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page))):
-        if re.match(r"\w+:", link):
-            continue
-        name, _, anchor = unquote(link).partition("#")
-        target = page.parent / name if name else page
-        assert target.exists(), link
+    for target, anchor in links(page):
+        assert target.exists(), target
         if anchor and target.suffix == ".md":
-            assert anchor in anchors(target), link
+            assert anchor in anchors(target), f"{target}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    linked = {REPO / link for link in LINK.findall(prose(PAGES[0]))}
-    assert set((REPO / "docs").glob("*.md")) <= linked
+def test_the_readme_links_to_the_index_and_the_index_to_every_page():
+    readme, index = REPO / "README.md", REPO / "docs" / "README.md"
+    assert index.resolve() in dict(links(readme))
+    listed = dict(links(index))
+    assert {page for page in PAGES if page.resolve() not in listed} == {readme, index}
+
+
+def test_the_quick_start_fails_as_shown(project):
+    shown = {language: (name, text) for language, name, text in blocks(REPO / "docs" / "start.md")}
+    name, suite = shown["python"]
+    project.write(name, suite.replace("[-1]", "[0]"))
+
+    done = project.gate()
+
+    assert done.code == 1
+    assert shown["text"][1] in done.output
