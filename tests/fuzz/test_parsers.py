@@ -18,8 +18,8 @@ from evalgate.llm.meter import Exchange
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.recordings import files
+from evalgate.llm.recordings.case import CaseRecording
 from evalgate.llm.recordings.entries import Asked, ending_of, stored_response
-from evalgate.llm.recordings.tape import Tape
 from evalgate.pipeline.baseline import baseline_from_file
 from evalgate.reports.html import render_html
 from evalgate.reports.json_reader import read_report
@@ -245,19 +245,19 @@ def test_recordings(tmp_path):
     path = files.path_of(tmp_path, "s", "c")
     path.parent.mkdir()
     path.write_bytes(encoded(sample))
-    assert Tape(tmp_path, "s", "c").take(0, asked)
+    assert CaseRecording(tmp_path, "s", "c").take(0, asked)
 
     @fuzz
     @given(broken_json(sample))
     def replay(content):
         path.write_bytes(content)
         with suppress(Aborted):
-            tape = Tape(tmp_path, "s", "c")
+            recording = CaseRecording(tmp_path, "s", "c")
             other = Asked(asked.method, asked.url, body | {"messages": [{"content": "ho"}]})
-            assert "replay miss" in tape.explain_miss(0, other, "m")
-            while entry := tape.take(0, asked):
+            assert "replay miss" in recording.explain_miss(0, other, "m")
+            while entry := recording.take(0, asked):
                 assert entry.is_masked or entry.exchange().status < 500
-            tape.prune([])
+            recording.prune([])
 
     replay()
 

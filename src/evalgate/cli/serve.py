@@ -31,7 +31,7 @@ def serve(
     cwd: Cwd = None,
 ) -> None:
     """Serve the HTTP API and the dashboard, and work through queued runs."""
-    require_extra("serve", "server", "dbos", "fastapi", "uvicorn")
+    require_extra("serve", "server", "dbos", "starlette", "uvicorn")
     from evalgate.server.listening import address_of, listen, serve_http
 
     settings = load_settings(cwd, db=db, apps=apps)
@@ -93,7 +93,7 @@ def view(
     cwd: Cwd = None,
 ) -> None:
     """Serve the dashboard on loopback, and print a link that signs you in."""
-    require_extra("view", "server", "dbos", "fastapi", "uvicorn")
+    require_extra("view", "server", "dbos", "starlette", "uvicorn")
     from evalgate.server.dashboard.access import OneTimeLink
     from evalgate.server.listening import address_of, listen, serve_http
 

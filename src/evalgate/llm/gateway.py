@@ -16,7 +16,6 @@ from evalgate.llm.failures import Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
 from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
-from evalgate.llm.providers import ADAPTERS
 from evalgate.llm.providers.base import MALFORMED, Parsed
 from evalgate.schema.conversation import Turn
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
@@ -29,7 +28,7 @@ from evalgate.tracing.waits import Waiting
 
 if TYPE_CHECKING:
     from evalgate.llm.budget import Budget
-    from evalgate.llm.sending import Sender
+    from evalgate.llm.sending import Pool, Sender
 
 
 # Doubled each time, so four retries wait about 5 s in all.
@@ -74,7 +73,7 @@ class Models:
         self._budget = budget
         self._routes: dict[ModelName, _Route] = {}
         self._given_up: Counter[str] = Counter()
-        self._sender: Sender | None = None
+        self._pool: Pool | None = None
 
     def check(self, model: str) -> None:
         """Raises ConfigError if the name, the key or the address is missing or malformed.
@@ -102,7 +101,7 @@ class Models:
         made = calls.begin(request.model, span.step_id if span else None)
         try:
             route = await self._route(request.model, waiting)
-            message, stop, tokens, reason = await self._persist(route, request, waiting)
+            message, stop, tokens, reason = await self._call_with_retries(route, request, waiting)
         except Aborted as error:
             if trace:
                 trace.abort(error)
@@ -126,8 +125,8 @@ class Models:
         return Reply(message, stop, usage, reason)
 
     async def close(self) -> None:
-        if self._sender:
-            await self._sender.close()
+        if self._pool:
+            await self._pool.close()
 
     async def _route(self, text: str, waiting: Waiting) -> _Route:
         try:
@@ -144,26 +143,26 @@ class Models:
         return self._routes[model]
 
     def _open(self, model: ModelName) -> _Route:
-        from evalgate.llm.sending import Sender
+        from evalgate.llm.sending import Pool, Sender
 
         endpoint = find_endpoint(model)
-        self._sender = self._sender or Sender()
+        self._pool = self._pool or Pool()
         try:
-            self._sender.prepare(endpoint)
+            sender = Sender(self._pool, endpoint)
         except ValueError as error:
             failure = Failure("address", f"cannot be reached: {error}")
             raise ConfigError(_explain(model, endpoint, failure)) from None
         self.prices.cost(str(model), 0, 0, url=endpoint.url)
-        return _Route(model, endpoint, self._sender)
+        return _Route(model, endpoint, sender)
 
-    async def _persist(self, route: _Route, request: Request, waiting: Waiting) -> Parsed:
+    async def _call_with_retries(self, route: _Route, request: Request, waiting: Waiting) -> Parsed:
         provider, name = route.model
-        adapter = ADAPTERS[provider]
+        adapter = route.endpoint.provider.protocol
         is_down = self._given_up[provider] >= _GIVEN_UP_WHEN_DOWN
         retries = 0
         # A recording must not depend on what other cases had learned by then.
         meter = current_meter()
-        refused = set() if meter and meter.is_taped else set(route.refused)
+        refused = set() if meter and meter.has_recording else set(route.refused)
         body = adapter.build(name, request, refused)
         while time.monotonic() >= route.fatal_until:
             started = time.perf_counter()
@@ -202,7 +201,7 @@ class Models:
         if ticket and (recorded := ticket.recorded):
             return _read(route, recorded.status, {}, recorded.body)
         started = time.perf_counter()
-        response = await route.sender.send(route.endpoint, body)
+        response = await route.sender.send(body)
         if isinstance(response, Failure):
             return response
         seconds = time.perf_counter() - started
@@ -227,7 +226,7 @@ def _read(route: _Route, status: int, headers: Mapping[str, str], body: bytes) -
     text = body.decode(errors="replace")
     if 200 <= status < 300:
         with suppress(*MALFORMED):
-            return ADAPTERS[route.model.provider].parse(json.loads(text))
+            return route.endpoint.provider.protocol.parse(json.loads(text))
     return classify(status, headers, text)
 
 
@@ -242,9 +241,9 @@ def _backoff(retries: int, retry_after: float | None) -> float:
 
 
 def _explain(model: ModelName, endpoint: Endpoint, failure: Failure) -> str:
-    adapter = ADAPTERS[model.provider]
+    provider = endpoint.provider
     happened = f"{model}: {endpoint.host} {failure.detail}"
     if failure.kind not in _REMEDIES:
         return happened
-    remedy = _REMEDIES[failure.kind].format(key=adapter.key_variable, url=adapter.url_variable)
+    remedy = _REMEDIES[failure.kind].format(key=provider.key_variable, url=provider.url_variable)
     return f"{happened.rstrip('.')}. {remedy}"

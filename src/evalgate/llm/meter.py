@@ -37,8 +37,11 @@ class Meter(Protocol):
     denials: list[BudgetSpent]
 
     @property
-    def is_taped(self) -> bool:
+    def has_recording(self) -> bool:
         """Whether calls are being recorded or replayed."""
+
+    @property
+    def is_taped(self) -> bool: ...
 
     def providers(self, present: list[str]) -> list[str]:
         """What to choose default judges from: as when recording, whatever is `present` now."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from evalgate.llm.budget import Budget
 from evalgate.llm.meter import BudgetSpent, Exchange, enter_meter
+from evalgate.llm.recordings.case import CaseRecording
 from evalgate.llm.recordings.entries import Asked, Ending, Entry, ending_of, stored_response
 from evalgate.llm.recordings.folder import RecordingFolder
-from evalgate.llm.recordings.tape import Tape
 from evalgate.schema.errors import Aborted
 
 
@@ -35,9 +35,12 @@ class Metering:
     ) -> Iterator["AttemptMeter"]:
         """Makes a meter current. Raises on leaving what the code inside may have caught."""
         recording_folder = self.recording_folder
-        tape = recording_folder.open(suite, case) if recording_folder else None
+        recording = recording_folder.open(suite, case) if recording_folder else None
         meter = AttemptMeter(
-            tape, repeat, self.budget, offline=bool(recording_folder and recording_folder.offline)
+            recording,
+            repeat,
+            self.budget,
+            offline=bool(recording_folder and recording_folder.offline),
         )
         enter_meter(meter)
         try:
@@ -83,7 +86,7 @@ class _Call:
 
 class AttemptMeter:
     def __init__(
-        self, tape: Tape | None, repeat: int, budget: Budget | None, *, offline: bool
+        self, recording: CaseRecording | None, repeat: int, budget: Budget | None, *, offline: bool
     ) -> None:
         self.budget = budget
         self.calls = self.replayed_calls = 0
@@ -91,7 +94,7 @@ class AttemptMeter:
         self.denials: list[BudgetSpent] = []
         # Set by the runner. Until then, an entry that was not asked for may yet be needed.
         self.ran_to_its_end = False
-        self._tape = tape
+        self._recording = recording
         self._repeat = repeat
         self._offline = offline
         self._aborted: Aborted | None = None
@@ -102,18 +105,22 @@ class AttemptMeter:
         self._lock = threading.Lock()
 
     @property
+    def has_recording(self) -> bool:
+        return self._recording is not None
+
+    @property
     def is_taped(self) -> bool:
-        return self._tape is not None
+        return self.has_recording
 
     def again(self) -> "AttemptMeter":
         """A meter for running the attempt once more, which is served its recorded calls."""
-        if self._tape is None:
+        if self._recording is None:
             return AttemptMeter(None, self._repeat, self.budget, offline=self._offline)
         self.keep_live_calls()
-        return AttemptMeter(self._tape.rewound(), self._repeat, None, offline=True)
+        return AttemptMeter(self._recording.rewound(), self._repeat, None, offline=True)
 
     def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
-        call = _Call(self, model, asked=Asked.of(method, url, body) if self._tape else None)
+        call = _Call(self, model, asked=Asked.of(method, url, body) if self._recording else None)
         with self._lock:
             self.calls += 1
             try:
@@ -131,10 +138,10 @@ class AttemptMeter:
         return call
 
     def _serve(self, call: _Call) -> None:
-        tape, asked = self._tape, call.asked
-        if tape is None or asked is None:
+        recording, asked = self._recording, call.asked
+        if recording is None or asked is None:
             return
-        entry = tape.take(self._repeat, asked)
+        entry = recording.take(self._repeat, asked)
         if entry and not entry.is_masked:
             call.recorded = entry.exchange()
             self.replayed_calls += 1
@@ -142,9 +149,9 @@ class AttemptMeter:
         elif not self._offline:
             call.replaces = entry
         elif entry:
-            raise Aborted(tape.explain_masked(call.model))
+            raise Aborted(recording.explain_masked(call.model))
         else:
-            raise Aborted(tape.explain_miss(self._repeat, asked, call.model))
+            raise Aborted(recording.explain_miss(self._repeat, asked, call.model))
 
     def settle(self, call: _Call, exchange: Exchange, cost_usd: float | None) -> None:
         ending = ending_of(exchange)
@@ -175,13 +182,13 @@ class AttemptMeter:
         return min(shared, seconds)
 
     def providers(self, present: list[str]) -> list[str]:
-        if self._tape is None:
+        if self._recording is None:
             return present
-        recorded = self._tape.providers
+        recorded = self._recording.providers
         if recorded is not None and (self._offline or set(recorded) <= set(present)):
             return recorded
         if not self._offline:
-            self._tape.note_providers(present)
+            self._recording.note_providers(present)
         return present
 
     def raise_if_aborted(self) -> None:
@@ -189,7 +196,7 @@ class AttemptMeter:
             raise self._aborted
 
     def keep_live_calls(self) -> bool:
-        """Adds them to the tape in the order they began. False if a replay would miss one."""
+        """Adds them to the recording in the order they began. False if a replay would miss one."""
         with self._lock:
             live, self._live = self._live, []
             answers = (i for i, call in enumerate(live) if call.ending in ("answer", "filtered"))
@@ -197,11 +204,11 @@ class AttemptMeter:
             lacking: set[str] = set()
             is_masked = False
             for index, call in enumerate(live):
-                assert self._tape
+                assert self._recording
                 assert call.asked
                 # A refusal is kept only as a step on the way to an answer.
                 if call.entry and index <= last:
-                    self._tape.add(call.entry, call.replaces)
+                    self._recording.add(call.entry, call.replaces)
                     lacking.discard(call.asked.key)
                     is_masked = is_masked or call.entry.is_masked
                 else:

@@ -4,10 +4,10 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from evalgate.llm.providers import PROVIDERS
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.text import shorten
 
-PROVIDERS = ("openai", "anthropic", "google")
 DEFAULT_JUDGES = ("anthropic:claude-haiku-4-5", "openai:gpt-5.4-mini", "google:gemini-3.5-flash")
 
 _IMPLIED_PROVIDER = re.compile(

@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from evalgate.llm.names import PROVIDERS, parse_model
+from evalgate.llm.names import parse_model
+from evalgate.llm.providers import PROVIDERS
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider

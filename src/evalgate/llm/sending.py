@@ -1,13 +1,10 @@
-"""Sends one HTTP request to a provider.
-
-httpx's pool scans every connection for every request, which takes more CPU than the calls do.
-So each call in flight has a lane, a transport with one connection, that later calls reuse.
-"""
+"""Sends HTTP requests, to providers and to HTTP targets, over pooled connections."""
 
 import asyncio
 import ssl
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -21,6 +18,84 @@ from evalgate.schema.version import __version__
 _TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
 _HEADERS = {"content-type": "application/json", "user-agent": f"evalgate/{__version__}"}
 
+_Idle = defaultdict[httpx.URL, list[httpx.AsyncHTTPTransport]]
+
+
+class Pool:
+    """Keeps connections for reuse, and never sends a request twice.
+
+    httpx's own pool scans every connection for every request, which takes more CPU than the calls
+    do. So each request in flight has a transport with one connection, which later ones reuse.
+    """
+
+    def __init__(self, keepalive_seconds: float = 5) -> None:
+        self._limits = httpx.Limits(keepalive_expiry=keepalive_seconds)
+        self._proxies: dict[httpx.URL, httpx.Proxy | None] = {}
+        # A connection works only on the loop that opened it.
+        self._loops: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None]]] = {}
+
+    def prepare(self, address: str) -> httpx.URL:
+        """Parse an address. Raises ValueError if it, the proxy or the CA variables are unusable."""
+        try:
+            url = httpx.URL(address)
+            self._proxies[url] = _proxy_for(url)
+            self._new_transport(url)
+        except (httpx.InvalidURL, OSError, ImportError) as error:
+            raise ValueError(str(error)) from None
+        return url
+
+    @asynccontextmanager
+    async def send(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
+        """Send a request to a prepared URL. Read the whole response inside the block."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._loops:
+            closer = self._close_with(loop)
+            self._loops[loop] = defaultdict(list), closer
+            await anext(closer)
+        idle = self._loops[loop][0][request.url]
+        transport = idle.pop() if idle else self._new_transport(request.url)
+        try:
+            yield await transport.handle_async_request(request)
+        except BaseException:
+            await transport.aclose()
+            raise
+        idle.append(transport)
+
+    async def close(self) -> None:
+        """Close the running loop's idle connections."""
+        if found := self._loops.get(asyncio.get_running_loop()):
+            await found[1].aclose()
+
+    async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
+        """Close a loop's connections when it shuts down, which finalizes its open generators."""
+        try:
+            yield
+        finally:
+            for transports in self._loops.pop(loop)[0].values():
+                for transport in transports:
+                    await transport.aclose()
+
+    def _new_transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
+        # Loading the certificates is slow, and a plain connection never uses them.
+        tls = self._tls if url.scheme == "https" else self._unused_tls
+        return httpx.AsyncHTTPTransport(verify=tls, proxy=self._proxies[url], limits=self._limits)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx.create_ssl_context()
+
+    @cached_property
+    def _unused_tls(self) -> ssl.SSLContext:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+
 
 class Response(NamedTuple):
     status: int
@@ -29,67 +104,21 @@ class Response(NamedTuple):
 
 
 class Sender:
-    def __init__(self) -> None:
-        # A connection works only on the loop that opened it.
-        self._idle: defaultdict[
-            tuple[asyncio.AbstractEventLoop, str], list[httpx.AsyncHTTPTransport]
-        ] = defaultdict(list)
-        self._routes: dict[str, tuple[httpx.URL, httpx.Proxy | None, ssl.SSLContext]] = {}
+    """Sends authenticated requests to one model's endpoint."""
 
-    @cached_property
-    def _trusted(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+    def __init__(self, pool: Pool, endpoint: Endpoint) -> None:
+        self._pool = pool
+        self._endpoint = endpoint
+        self._url = pool.prepare(endpoint.url)
+        self._headers = _HEADERS | endpoint.provider.protocol.headers
 
-    def prepare(self, endpoint: Endpoint) -> None:
-        """Raises ValueError if the address, the proxy or the CA variables cannot be used."""
-        if endpoint.url in self._routes:
-            return
-        try:
-            url = httpx.URL(endpoint.url)
-            # Loading the certificates is slow, and a plain connection never uses them.
-            tls = (
-                self._trusted if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
-            proxy = proxy_for(url.scheme, endpoint.host)
-            httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)
-        except (httpx.InvalidURL, OSError, ImportError) as error:
-            raise ValueError(str(error)) from None
-        self._routes[endpoint.url] = url, proxy, tls
-
-    async def send(self, endpoint: Endpoint, body: bytes) -> Response | Failure:
-        url, proxy, tls = self._routes[endpoint.url]
+    async def send(self, body: bytes) -> Response | Failure:
         request = httpx.Request(
-            "POST",
-            url,
-            headers=_HEADERS | endpoint.headers,
-            content=body,
-            extensions={"timeout": _TIMEOUT},
+            "POST", self._url, headers=self._headers, content=body, extensions={"timeout": _TIMEOUT}
         )
-        idle = self._idle[asyncio.get_running_loop(), endpoint.url]
-        lane = idle.pop() if idle else httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)
+        self._endpoint.provider.authenticate(request, self._endpoint.key)
         try:
-            response = await lane.handle_async_request(request)
-            await response.aread()
+            async with self._pool.send(request) as response:
+                return Response(response.status_code, response.headers, await response.aread())
         except (httpx.RequestError, OSError) as error:
-            await lane.aclose()
             return no_answer(error, began=False)
-        except asyncio.CancelledError:
-            await lane.aclose()
-            raise
-        idle.append(lane)
-        return Response(response.status_code, response.headers, response.content)
-
-    async def close(self) -> None:
-        idle, self._idle = self._idle, defaultdict(list)
-        for (loop, _), lanes in idle.items():
-            if loop is asyncio.get_running_loop():
-                for lane in lanes:
-                    await lane.aclose()
-
-
-def proxy_for(scheme: str, host: str) -> httpx.Proxy | None:
-    proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(host):
-        return None
-    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")

@@ -4,8 +4,10 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
 
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -24,10 +26,10 @@ from evalgate.service.operations import OPERATIONS
 from evalgate.service.request import wire_fields
 
 
-def create_app(service: Service, link: OneTimeLink | None = None) -> FastAPI:
+def create_app(service: Service, link: OneTimeLink | None = None) -> Starlette:
     """With a `link`, the app is for this machine alone."""
-    # FastAPI's own documentation pages load their scripts from a CDN.
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = Starlette()
+    app.router.redirect_slashes = False
     if link:
         # Another site can point its own name at loopback, but cannot choose the Host header.
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])

@@ -2,8 +2,7 @@
 
 import asyncio
 
-from fastapi import Request
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 
 from evalgate.schema.jsonvalue import JsonObject, TooLarge
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB

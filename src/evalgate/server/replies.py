@@ -4,8 +4,9 @@ import json
 import logging
 from collections.abc import Mapping
 
-from fastapi import Request, Response
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from evalgate.schema.errors import EvalgateError, ExitCode
 from evalgate.schema.jsonvalue import Json, JsonObject

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalgate.llm.failures import Failure, Kind, ModelError, classify
 from evalgate.llm.observing.recognising import SDKS, ModelRequest
-from evalgate.llm.providers import ADAPTERS
+from evalgate.llm.providers import PROVIDERS
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
@@ -94,7 +94,7 @@ def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
     if any(kind.__name__ in _NO_CONNECTION for kind in type(error).__mro__):
         return Unavailable(reason)
     if re.search(_NO_KEY, said):
-        key = ADAPTERS[provider].key_variable
+        key = PROVIDERS[provider].key_variable
         return Aborted(f"the app's {provider} client has no key: set {key}, or use --replay")
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     if not isinstance(status, int) or status < 400:
@@ -116,7 +116,7 @@ def _raised_by(error: BaseException) -> str | None:
 
 def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | None:
     if kind in _REMEDIES:
-        remedy = _REMEDIES[kind].format(key=ADAPTERS[provider].key_variable)
+        remedy = _REMEDIES[kind].format(key=PROVIDERS[provider].key_variable)
         return Aborted(f"{reason.rstrip('.')}. {remedy}")
     return Unavailable(reason) if kind == "outage" else None
 

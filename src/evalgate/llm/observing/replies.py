@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from evalgate.llm.observing.recognising import Dialect
-from evalgate.llm.providers import ADAPTERS
+from evalgate.llm.providers import PROVIDERS
 from evalgate.llm.providers.base import MALFORMED, Tokens, count
 from evalgate.schema.conversation import spoken_text, tool_calls_in
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -34,20 +34,20 @@ def read_reply(dialect: Dialect, body: Json) -> Reading | None:
 
 
 def _chat(body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = ADAPTERS["openai"].parse(body)
+    parsed = PROVIDERS["openai"].protocol.parse(body)
     # Unlike the adapter, this knows the older `function_call`.
     message = body["choices"][0]["message"]
     return tool_calls_in([message]), parsed.tokens, parsed.message.text or spoken_text(message)
 
 
 def _anthropic(body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = ADAPTERS["anthropic"].parse(body)
+    parsed = PROVIDERS["anthropic"].protocol.parse(body)
     # Tools that the provider runs itself come with their results.
     return tool_calls_in([{"content": body["content"]}]), parsed.tokens, parsed.message.text
 
 
 def _google(body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = ADAPTERS["google"].parse(body)
+    parsed = PROVIDERS["google"].protocol.parse(body)
     return parsed.message.calls, parsed.tokens, parsed.message.text
 
 

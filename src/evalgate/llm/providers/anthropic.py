@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Set
+from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base, schemas
@@ -15,16 +16,11 @@ _DEFAULT_MAX_TOKENS = 4096
 
 
 class Anthropic:
-    key_variable = "ANTHROPIC_API_KEY"
-    url_variable = "ANTHROPIC_BASE_URL"
-    default_url = "https://api.anthropic.com"
     version = "/v1"
+    headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
 
     def path(self, name: str) -> str:
         return "/messages"
-
-    def headers(self, key: str) -> dict[str, str]:
-        return {"x-api-key": key, "anthropic-version": "2023-06-01"}
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
         thinking = request.params.get("thinking")

@@ -1,7 +1,7 @@
 """What the adapters share."""
 
 from collections.abc import Iterable, Set
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from evalgate.llm.exchange import Message, Request, Stop
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
@@ -25,15 +25,13 @@ class Parsed(NamedTuple):
 
 
 class Adapter(Protocol):
-    key_variable: str
-    url_variable: str
-    default_url: str
+    """A wire protocol, as pure functions from a request to JSON and from JSON to a reply."""
+
     # The version that starts each path, and that a base URL may already end with.
     version: str
+    headers: ClassVar[dict[str, str]]
 
     def path(self, name: str) -> str: ...
-
-    def headers(self, key: str) -> dict[str, str]: ...
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
         """The body, without the features in `refused`."""

@@ -1,6 +1,7 @@
 """Google's generateContent."""
 
 from collections.abc import Iterator, Sequence, Set
+from typing import ClassVar
 from urllib.parse import quote
 
 from evalgate.llm.exchange import Message, Request
@@ -16,18 +17,13 @@ _UNSIGNED = "skip_thought_signature_validator"
 
 
 class Google:
-    key_variable = "GEMINI_API_KEY"
-    url_variable = "GEMINI_BASE_URL"
-    default_url = "https://generativelanguage.googleapis.com"
     version = "/v1beta"
+    headers: ClassVar[dict[str, str]] = {}
 
     def path(self, name: str) -> str:
         kind = "tunedModels" if name.startswith("tunedModels/") else "models"
         name = quote(name.removeprefix(f"{kind}/"), safe="")
         return f"/{kind}/{name}:generateContent"
-
-    def headers(self, key: str) -> dict[str, str]:
-        return {"x-goog-api-key": key}
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
         body: JsonObject = {"contents": base.alternating(_turns(request.messages), "parts")}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Set
+from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base, schemas
@@ -16,16 +17,11 @@ BROKE_OFF = ("error", "network_error", "insufficient_system_resource", "abort")
 
 
 class OpenAI:
-    key_variable = "OPENAI_API_KEY"
-    url_variable = "OPENAI_BASE_URL"
-    default_url = "https://api.openai.com/v1"
     version = ""
+    headers: ClassVar[dict[str, str]] = {}
 
     def path(self, name: str) -> str:
         return "/chat/completions"
-
-    def headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
         reasons = _REASONING_MODEL.match(name) is not None

@@ -1,4 +1,4 @@
-"""The folder of --record or --replay: which tapes are open, and what is no longer needed."""
+"""The folder of --record or --replay: which recordings are open, and what is no longer needed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalgate.llm.recordings import files
+from evalgate.llm.recordings.case import CaseRecording
 from evalgate.llm.recordings.entries import Entry
-from evalgate.llm.recordings.tape import Tape
 from evalgate.schema.errors import Aborted, ConfigError
 
 
@@ -22,40 +22,40 @@ class RecordingFolder:
                 raise ConfigError(f"--record {root} cannot be made a folder: {error}") from None
         elif not root.is_dir():
             raise ConfigError(f"--replay {root} is not a folder. Make it with --record {root}")
-        self._open: dict[tuple[str, str | None], Tape] = {}
-        self._ended: Counter[Tape] = Counter()
-        self._cut_short: set[Tape] = set()
+        self._open: dict[tuple[str, str | None], CaseRecording] = {}
+        self._ended: Counter[CaseRecording] = Counter()
+        self._cut_short: set[CaseRecording] = set()
         # By suite, and only of cases whose every repeat ran to its end.
-        self.unused: defaultdict[str, dict[Tape, list[Entry]]] = defaultdict(dict)
+        self.unused: defaultdict[str, dict[CaseRecording, list[Entry]]] = defaultdict(dict)
 
-    def open(self, suite: str, case: str | None) -> Tape:
-        """A case's repeats share its tape."""
+    def open(self, suite: str, case: str | None) -> CaseRecording:
+        """A case's repeats share its recording."""
         if (suite, case) not in self._open:
-            self._open[suite, case] = Tape(self.root, suite, case)
+            self._open[suite, case] = CaseRecording(self.root, suite, case)
         return self._open[suite, case]
 
     def end_attempt(
         self, suite: str, case: str | None, *, whole: bool, repeats: int, all_repeats: bool
     ) -> None:
         """Without `all_repeats`, fewer are being run than the suite asks for."""
-        tape = self._open[suite, case]
-        self._ended[tape] += 1
+        recording = self._open[suite, case]
+        self._ended[recording] += 1
         if not whole:
-            self._cut_short.add(tape)
-        if self._ended[tape] < repeats:
+            self._cut_short.add(recording)
+        if self._ended[recording] < repeats:
             return
-        del self._open[suite, case], self._ended[tape]
-        if tape in self._cut_short:
-            self._cut_short.remove(tape)
-        elif unused := tape.unused(None if all_repeats else repeats):
-            self.unused[suite][tape] = unused
-        tape.save()
+        del self._open[suite, case], self._ended[recording]
+        if recording in self._cut_short:
+            self._cut_short.remove(recording)
+        elif unused := recording.unused(None if all_repeats else repeats):
+            self.unused[suite][recording] = unused
+        recording.save()
 
     def save_unfinished(self) -> None:
         """What was paid for is kept when a run stops between a case's repeats."""
-        tapes, self._open = self._open, {}
-        for tape in tapes.values():
-            tape.save()
+        recordings, self._open = self._open, {}
+        for recording in recordings.values():
+            recording.save()
 
     def files_of_other_cases(self, suite: str, cases: Iterable[str | None]) -> list[Path]:
         present = set(files.suite_folder(self.root, suite).glob("*.json"))

@@ -9,7 +9,6 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalgate.reports.pages.plots import why_aside
 from evalgate.reports.pages.word_diff import word_diff
 from evalgate.reports.spend import dollars
 from evalgate.schema.jsonvalue import Json
@@ -19,7 +18,7 @@ _UNKNOWN = "–"
 
 
 def render(template: str, /, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+    return environment().get_template(template).render(values)
 
 
 @functools.cache
@@ -59,8 +58,8 @@ def _when(timestamp: str | None) -> str:
 
 
 @functools.cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=PackageLoader("evalgate.reports.pages"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -69,7 +68,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(
+    made.filters.update(
         pretty=_pretty,
         percent=_percent,
         duration=_duration,
@@ -79,7 +78,6 @@ def _environment() -> Environment:
         shorten=shorten,
         clip=shorten_middle,
         word_diff=word_diff,
-        why_aside=why_aside,
         segment=lambda text: quote(text, safe="", errors="surrogatepass"),
     )
-    return environment
+    return made

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from fastapi import Request
+from starlette.requests import Request
 
 from evalgate.schema.refusals import Forbidden, Unauthorized
 from evalgate.server.callers import caller_of

@@ -3,7 +3,8 @@
 import hmac
 from urllib.parse import quote, unquote
 
-from fastapi import Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 
 from evalgate.schema.text import shorten
 

@@ -3,7 +3,7 @@
 import asyncio
 from urllib.parse import parse_qsl
 
-from fastapi import Request
+from starlette.requests import Request
 
 from evalgate.schema.limits import MIB
 from evalgate.schema.refusals import Oversized

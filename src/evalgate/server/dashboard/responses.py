@@ -5,9 +5,12 @@ import hashlib
 from collections.abc import Mapping
 from importlib import resources
 
-from fastapi import Request, Response
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+from starlette.requests import Request
+from starlette.responses import Response
 
-from evalgate.reports.pages.rendering import asset, render
+from evalgate.reports.pages.rendering import asset, environment
+from evalgate.server.dashboard.plots import why_aside
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
@@ -28,7 +31,7 @@ ASSETS = {
 
 
 def html(template: str, status: int, values: Mapping[str, object]) -> Response:
-    page = render(template, **values, asset_version=_asset_version())
+    page = _templates().get_template(template).render(values, asset_version=_asset_version())
     return Response(page, status, _HEADERS, "text/html")
 
 
@@ -43,16 +46,26 @@ def static_file(name: str, request: Request) -> Response:
 
 
 @functools.cache
+def _templates() -> Environment:
+    """Add the dashboard's templates to those that it shares with the HTML report."""
+    packages = ("evalgate.server.dashboard", "evalgate.reports.pages")
+    templates = environment().overlay(loader=ChoiceLoader([PackageLoader(p) for p in packages]))
+    templates.filters = templates.filters | {"why_aside": why_aside}
+    return templates
+
+
+@functools.cache
 def _content(name: str) -> str:
-    """The theme's script loads alone, and first. The other files are joined by kind."""
+    """Join the static files of one kind. The theme's script loads alone, and first."""
+    folder = resources.files(__package__) / "static"
+    files = (file for file in folder.iterdir() if file.name.endswith((".css", ".js")))
+    parts = {file.name: file.read_text("utf-8") for file in files}
+    theme = parts.pop("theme.js")
     if name == "theme.js":
-        return asset(name)
-    kind = name.partition(".")[2]
-    folder = resources.files("evalgate.reports.pages") / "static"
-    names = {file.name for file in folder.iterdir() if file.name.endswith(f".{kind}")} - {
-        "theme.js"
-    }
-    return "\n".join(map(asset, sorted(names, key=lambda part: (part != "base.css", part))))
+        return theme
+    parts |= {shared: asset(shared) for shared in ("base.css", "results.css")}
+    names = sorted(parts, key=lambda part: (part != "base.css", part))
+    return "\n".join(parts[part] for part in names if part.endswith(name.partition(".")[2]))
 
 
 @functools.cache

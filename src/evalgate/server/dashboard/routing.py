@@ -5,7 +5,7 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.server.dashboard import views
 from evalgate.server.dashboard.visit import Visit

@@ -6,8 +6,10 @@ import logging
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote, urlencode
 
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.server.dashboard import responses
@@ -46,7 +48,7 @@ class Site:
         self._service = service
         self._link = link
 
-    def add_to(self, app: FastAPI) -> None:
+    def add_to(self, app: Starlette) -> None:
         app.add_exception_handler(HTTPException, self._no_route)
         for name in responses.ASSETS:
             app.add_route(f"/static/{name}", functools.partial(responses.static_file, name))
@@ -106,7 +108,7 @@ class Site:
 
     def _sign_in_page(self, wanted: str, problem: str | None = None) -> Response:
         values = {"visit": None, "next": wanted, "problem": problem, "local": bool(self._link)}
-        return responses.html("dashboard/signin.html", 403 if problem else 200, values)
+        return responses.html("signin.html", 403 if problem else 200, values)
 
     async def _sign_out(self, visit: Visit) -> Response:
         if self._link and self._link.gave(visit.session.secret):
@@ -138,9 +140,9 @@ class Site:
             "back": _came_from(request),
         }
         if session is None:
-            return responses.html("dashboard/error.html", status, values | {"visit": None})
+            return responses.html("error.html", status, values | {"visit": None})
         visit = Visit(self._service, request, session)
-        return visit.render("dashboard/error.html", section="", status=status, **values)
+        return visit.render("error.html", section="", status=status, **values)
 
 
 def _is_for_api(request: Request) -> bool:

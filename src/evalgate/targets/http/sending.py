@@ -1,16 +1,10 @@
-"""POSTs to a service, exactly once: a repeated request could repeat its side effects.
+"""POSTs to a service, exactly once: a repeated request could repeat its side effects."""
 
-As in llm/sending.py, each request in flight has a lane, a transport with one connection.
-"""
-
-import asyncio
-import ssl
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import httpx
 
-from evalgate.llm.sending import proxy_for
+from evalgate.llm.sending import Pool
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.text import shorten
@@ -20,7 +14,7 @@ from evalgate.tracing.trace import Trace
 
 _CONNECT_SECONDS = 10
 # Well under the 5 s after which common servers hang up, which could lose a request.
-_LIMITS = httpx.Limits(keepalive_expiry=1)
+_KEEPALIVE_SECONDS = 1
 
 
 class Reply(NamedTuple):
@@ -32,23 +26,9 @@ class Reply(NamedTuple):
 
 class Poster:
     def __init__(self, address: Address) -> None:
-        """Raises ValueError if the address, the proxy or the CA variables cannot be used."""
         self._address = address
-        # A connection works only on the loop that opened it.
-        self._idle: dict[asyncio.AbstractEventLoop, list[httpx.AsyncHTTPTransport]] = {}
-        self._closers: dict[asyncio.AbstractEventLoop, AsyncIterator[None]] = {}
-        try:
-            self._url = httpx.URL(address.url)
-            self._proxy = proxy_for(self._url.scheme, self._url.netloc.decode())
-            # Loading the certificates is slow, and a plain connection never uses them.
-            self._tls = (
-                httpx.create_ssl_context()
-                if self._url.scheme == "https"
-                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
-            self._new_lane()
-        except (httpx.InvalidURL, OSError, ImportError) as error:
-            raise ValueError(str(error)) from None
+        self._pool = Pool(_KEEPALIVE_SECONDS)
+        self._url = self._pool.prepare(address.url)
 
     async def post(self, content: bytes, trace: Trace) -> Reply:
         # Never connecting is an outage, so it must be noticed before the case times out.
@@ -60,17 +40,11 @@ class Poster:
             content=content,
             extensions={"timeout": {"connect": connect}},
         )
-        idle = await self._idle_lanes()
-        lane = idle.pop() if idle else self._new_lane()
         try:
-            reply = await self._read(await lane.handle_async_request(request))
-        except BaseException as error:
-            await lane.aclose()
-            if isinstance(error, httpx.RequestError | OSError):
-                raise self._explain(error, trace) from None
-            raise
-        idle.append(lane)
-        return reply
+            async with self._pool.send(request) as response:
+                return await self._read(response)
+        except (httpx.RequestError, OSError) as error:
+            raise self._explain(error, trace) from None
 
     async def _read(self, response: httpx.Response) -> Reply:
         headers = response.headers
@@ -102,23 +76,3 @@ class Poster:
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             return Unavailable(f"{shown} cannot be reached ({cause}); check that it is running")
         return Unavailable(f"{shown} gave no full answer: {cause}")
-
-    def _new_lane(self) -> httpx.AsyncHTTPTransport:
-        return httpx.AsyncHTTPTransport(verify=self._tls, proxy=self._proxy, limits=_LIMITS)
-
-    async def _idle_lanes(self) -> list[httpx.AsyncHTTPTransport]:
-        loop = asyncio.get_running_loop()
-        if loop not in self._idle:
-            self._idle[loop] = []
-            self._closers[loop] = self._close_with(loop)
-            await anext(self._closers[loop])
-        return self._idle[loop]
-
-    async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
-        """A target outlives its loop, which finalizes the generators left open as it shuts down."""
-        try:
-            yield
-        finally:
-            del self._closers[loop]
-            for lane in self._idle.pop(loop):
-                await lane.aclose()

@@ -1,6 +1,6 @@
 """A suite's cases: find, add, edit, disable and restore."""
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid, Refusal
@@ -26,7 +26,7 @@ async def case_list(visit: Visit) -> Response:
     )
     archive = await visit.call("list_cases", id=suite["id"], state="archived", limit=1)
     return visit.render(
-        "dashboard/cases.html",
+        "cases.html",
         section="suites",
         suite=suite,
         tab="cases",
@@ -103,7 +103,7 @@ def _to_list(visit: Visit, notice: str) -> Response:
 
 async def _form(visit: Visit, case: JsonObject, refusal: Refusal | None = None) -> Response:
     return visit.render(
-        "dashboard/case_edit.html",
+        "case_edit.html",
         section="suites",
         status=refusal.status if refusal else 200,
         suite=await suite_header(visit),

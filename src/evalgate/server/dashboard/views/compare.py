@@ -1,6 +1,6 @@
 """Two suite runs, side by side."""
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.gate.comparison import Comparison
 from evalgate.schema.jsonvalue import JsonObject
@@ -29,7 +29,7 @@ async def compare(visit: Visit) -> Response:
             limit=_PAGE,
         )
     return visit.render(
-        "dashboard/compare.html",
+        "compare.html",
         section="suites",
         choices=await _choices(visit, list(chosen.values())),
         found=found,

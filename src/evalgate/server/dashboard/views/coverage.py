@@ -1,6 +1,6 @@
 """What a suite exercises of its target, and what it misses."""
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.schema.refusals import Invalid
 from evalgate.server.dashboard.routing import action, page
@@ -31,7 +31,7 @@ async def _report(visit: Visit, problem: str | None = None) -> Response:
             raise
         report = None
     return visit.render(
-        "dashboard/coverage.html",
+        "coverage.html",
         section="suites",
         suite=suite,
         tab="coverage",

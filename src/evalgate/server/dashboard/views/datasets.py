@@ -1,6 +1,6 @@
 """Datasets: their items, their eval sets, and two of those compared."""
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.server.dashboard.routing import page
 from evalgate.server.dashboard.visit import Visit
@@ -12,7 +12,7 @@ _DATASETS, _ITEMS, _SETS = 50, 25, 5
 async def dataset_list(visit: Visit) -> Response:
     found, offset = await visit.call("list_datasets"), visit.number("offset")
     return visit.render(
-        "dashboard/datasets.html",
+        "datasets.html",
         section="datasets",
         datasets=found[offset : offset + _DATASETS],
         offset=offset,
@@ -32,7 +32,7 @@ async def dataset_page(visit: Visit) -> Response:
         pair = {side: visit.query(side) or None for side in ("base", "candidate")}
         comparison = await visit.call("compare_eval_sets", id=dataset["id"], **pair)
     return visit.render(
-        "dashboard/dataset.html",
+        "dataset.html",
         section="datasets",
         dataset=dataset,
         comparison=comparison,

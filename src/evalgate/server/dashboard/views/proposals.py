@@ -1,6 +1,6 @@
 """The queue of generated cases: generate, accept, edit and reject."""
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, ModelFailed, Refusal
@@ -101,7 +101,7 @@ async def _queue(visit: Visit, refusal: Refusal | None = None) -> Response:
         offset=visit.number("offset"),
     )
     return visit.render(
-        "dashboard/proposals.html",
+        "proposals.html",
         section="suites",
         status=refusal.status if refusal else 200,
         suite=suite,
@@ -115,7 +115,7 @@ async def _queue(visit: Visit, refusal: Refusal | None = None) -> Response:
 async def _form(visit: Visit, refusal: Refusal | None = None) -> Response:
     suite, proposal = await suite_header(visit), await visit.call("get_proposal", **_address(visit))
     return visit.render(
-        "dashboard/proposal_edit.html",
+        "proposal_edit.html",
         section="suites",
         status=refusal.status if refusal else 200,
         suite=suite,

@@ -2,7 +2,7 @@
 
 import json
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound
@@ -67,7 +67,7 @@ async def _fork_form(
     run = await visit.call("get_flow_run", id=visit.path["id"])
     steps = await visit.call("list_steps", id=run["id"])
     return visit.render(
-        "dashboard/run_fork.html",
+        "run_fork.html",
         section="runs",
         status=status,
         run=run,
@@ -84,7 +84,7 @@ async def _capture_form(
     preview = await visit.call("preview_capture", executionId=run["id"])
     suites = (await visit.call("list_suites", limit=_LISTED_SUITES))["suites"]
     return visit.render(
-        "dashboard/run_capture.html",
+        "run_capture.html",
         section="runs",
         status=status,
         run=run,

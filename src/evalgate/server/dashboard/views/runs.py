@@ -1,6 +1,6 @@
 """The table of runs, one run's inspector, and two runs side by side."""
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
@@ -29,7 +29,7 @@ async def table(visit: Visit) -> Response:
         except Invalid as refusal:
             problem = str(refusal)
     return visit.render(
-        "dashboard/runs.html",
+        "runs.html",
         section="runs",
         status=400 if problem else 200,
         runs=found["runs"],
@@ -73,14 +73,14 @@ async def comparison(visit: Visit) -> Response:
         raise Invalid("name the run to compare with: add ?with=RUN_ID to the address.")
     compared = await visit.call("compare_runs", id=visit.path["id"], **{"with": other})
     is_live = any(compared[side]["status"] in UNFINISHED for side in ("base", "candidate"))
-    return visit.render("dashboard/run_compare.html", section="runs", is_live=is_live, **compared)
+    return visit.render("run_compare.html", section="runs", is_live=is_live, **compared)
 
 
 async def _inspector(visit: Visit, *, typed: dict[str, str], problem: str | None) -> Response:
     run = await visit.call("get_flow_run", id=visit.path["id"])
     forks = await visit.call("list_runs", replayOf=run["id"], limit=_LISTED_FORKS)
     return visit.render(
-        "dashboard/run.html",
+        "run.html",
         section="runs",
         status=400 if problem else 200,
         run=run,

@@ -2,7 +2,7 @@
 
 from urllib.parse import quote, urlencode
 
-from fastapi import Response
+from starlette.responses import Response
 
 from evalgate.server.dashboard.routing import action, page
 from evalgate.server.dashboard.visit import Visit
@@ -23,9 +23,7 @@ async def suite_run(visit: Visit) -> Response:
         offset=offset,
         limit=_PAGE,
     )
-    return visit.render(
-        "dashboard/suite_run.html", section="suites", run=run, offset=offset, page_size=_PAGE
-    )
+    return visit.render("suite_run.html", section="suites", run=run, offset=offset, page_size=_PAGE)
 
 
 @page("/suite-runs/{id}/case")
@@ -41,7 +39,7 @@ async def case(visit: Visit) -> Response:
     wanted = (visit.number("repeat") - 1, found["repeat"], *by_repeat)
     result = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
     return visit.render(
-        "dashboard/suite_run_case.html",
+        "suite_run_case.html",
         section="suites",
         run=found["run"],
         case=found,

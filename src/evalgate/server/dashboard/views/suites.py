@@ -3,11 +3,11 @@
 import shlex
 import uuid
 
-from fastapi import Response
+from starlette.responses import Response
 
-from evalgate.reports.pages.plots import sparkline, trend_plots
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
+from evalgate.server.dashboard.plots import sparkline, trend_plots
 from evalgate.server.dashboard.routing import action, page
 from evalgate.server.dashboard.visit import Visit
 
@@ -20,7 +20,7 @@ _MOST_CASES_METERED = 2000
 
 
 async def suite_header(visit: Visit) -> JsonObject:
-    """The `suite` that dashboard/suite_frame.html needs: as it is listed, with no cases."""
+    """The `suite` that suite_frame.html needs: as it is listed, with no cases."""
     suite: JsonObject = await visit.call("get_suite_summary", id=visit.path["id"])
     return suite | {
         "managedInCode": _is_managed_in_code(suite),
@@ -39,7 +39,7 @@ async def suites(visit: Visit) -> Response:
         suite["managedInCode"] = _is_managed_in_code(suite)
         suite["scored"] = _latest_scored(suite["runs"])
         suite["sparkline"] = sparkline(suite["runs"])
-    return visit.render("dashboard/suites.html", section="suites", listed=listed)
+    return visit.render("suites.html", section="suites", listed=listed)
 
 
 @page("/suites/{id}")
@@ -50,7 +50,7 @@ async def overview(visit: Visit) -> Response:
     runs = await visit.call("get_trend", id=suite["id"], limit=_RUNS_A_PAGE, offset=runs_from)
     grid = await visit.call("get_case_grid", id=suite["id"], limit=_CASES_A_PAGE, offset=cases_from)
     return visit.render(
-        "dashboard/suite.html",
+        "suite.html",
         section="suites",
         tab="overview",
         suite=suite,

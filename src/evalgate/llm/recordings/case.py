@@ -11,7 +11,7 @@ from evalgate.llm.recordings.entries import Asked, Entry
 from evalgate.schema.text import plural, shorten
 
 
-class Tape:
+class CaseRecording:
     def __init__(self, root: Path, suite: str, case: str | None) -> None:
         self.path = files.path_of(root, suite, case)
         found = files.read(self.path) or files.Recording(suite, case)
@@ -19,7 +19,7 @@ class Tape:
         self._unserved = _by_request(found.entries)
         self._is_changed = False
 
-    def rewound(self) -> "Tape":
+    def rewound(self) -> "CaseRecording":
         """A copy that serves every entry again, the new ones too. It is never saved."""
         again = copy.copy(self)
         again._unserved = _by_request(self._recording.entries)
