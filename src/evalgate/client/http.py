@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import httpx
 
 from evalgate.client.replies import is_transient, read_reply
+from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
@@ -50,11 +51,12 @@ class HttpBackend:
                 "Check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR."
             ) from None
 
-    async def call(self, name: str, request: JsonObject, *, trusted: bool = False) -> Json:
+    async def call(self, name: str, request: object, *, trusted: bool = False) -> Json:
         operation = OPERATIONS[name]
-        prepared = self._prepare(operation, request, _SLOW_TIMEOUT if name in _SLOW else _TIMEOUT)
+        fields = _fields_of(request)
+        prepared = self._prepare(operation, fields, _SLOW_TIMEOUT if name in _SLOW else _TIMEOUT)
         repeatable = (
-            operation.method == "GET" or operation.idempotent or bool(request.get("idempotencyKey"))
+            operation.method == "GET" or operation.idempotent or bool(fields.get("idempotencyKey"))
         )
         answer = await self._send(prepared)
         for pause in _BACKOFF_SECONDS:
@@ -114,8 +116,15 @@ class HttpBackend:
                 f"the server at {self._host} cannot be reached: {cause}. "
                 "Check that it is running, and --url or EVALGATE_URL."
             )
-        doubt = "" if repeatable else " It may have done what was asked; look before trying again."
-        return Unavailable(f"the server at {self._host} gave no answer: {cause}.{doubt}")
+        caveat = "" if repeatable else " It may have done what was asked; look before trying again."
+        return Unavailable(f"the server at {self._host} gave no answer: {cause}.{caveat}")
+
+
+def _fields_of(request: object) -> JsonObject:
+    """Encode a request, which may be JSON already, a pydantic model or a dataclass."""
+    if hasattr(request, "model_dump"):
+        request = request.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    return request if isinstance(request, dict) else encode(request)
 
 
 def _worth_retrying(answer: httpx.Response | Exception, repeatable: bool) -> bool:

@@ -36,12 +36,7 @@ class Metering:
         """Makes a meter current. Raises on leaving what the code inside may have caught."""
         recording_folder = self.recording_folder
         recording = recording_folder.open(suite, case) if recording_folder else None
-        meter = AttemptMeter(
-            recording,
-            repeat,
-            self.budget,
-            offline=bool(recording_folder and recording_folder.offline),
-        )
+        meter = AttemptMeter(recording, repeat, self.budget, offline=self._offline)
         enter_meter(meter)
         try:
             yield meter
@@ -59,9 +54,12 @@ class Metering:
 
     def enter_aftermath(self) -> None:
         """What follows the cases is not recorded, but keeps to the budget and to being offline."""
-        offline = bool(self.recording_folder and self.recording_folder.offline)
-        kind = _OfflineMeter if offline else AttemptMeter
-        enter_meter(kind(None, 0, self.budget, offline=offline))
+        kind = _OfflineMeter if self._offline else AttemptMeter
+        enter_meter(kind(None, 0, self.budget, offline=self._offline))
+
+    @property
+    def _offline(self) -> bool:
+        return bool(self.recording_folder and self.recording_folder.offline)
 
 
 @dataclass

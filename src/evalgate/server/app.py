@@ -23,7 +23,9 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
-from evalgate.service.request import wire_fields
+from evalgate.service.request import takes_key
+
+_IDEMPOTENCY = "idempotencyKey"
 
 
 def create_app(service: Service, link: OneTimeLink | None = None) -> Starlette:
@@ -95,7 +97,6 @@ async def _fields(request: Request, name: str) -> JsonObject:
     if request.method not in ("GET", "HEAD"):
         fields |= await read_object(request)
     key = request.headers.get("idempotency-key")
-    takes_key = key and "idempotencyKey" in wire_fields(request_model(name))
-    if takes_key and fields.get("idempotencyKey") is None:
-        fields["idempotencyKey"] = key
+    if key and fields.get(_IDEMPOTENCY) is None and takes_key(request_model(name), _IDEMPOTENCY):
+        fields[_IDEMPOTENCY] = key
     return fields | request.path_params

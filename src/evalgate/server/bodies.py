@@ -4,12 +4,13 @@ import asyncio
 
 from starlette.requests import ClientDisconnect, Request
 
-from evalgate.schema.jsonvalue import JsonObject, TooLarge
-from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
+from evalgate.schema.jsonvalue import JsonObject, TooLarge, parse_json
+from evalgate.schema.limits import MAX_DEPTH, MAX_REQUEST_BYTES, MIB
 from evalgate.schema.refusals import Invalid, Oversized
-from evalgate.service.parsing import parse_json
 
 _INLINE_BYTES = 64 * 1024
+# A value at the limit sits some levels down in its request.
+_MAX_LEVELS = MAX_DEPTH + 20
 
 
 async def read_body(request: Request, limit: int) -> bytearray | None:
@@ -43,7 +44,7 @@ async def read_object(request: Request) -> JsonObject:
 
 def _parse(body: bytearray) -> JsonObject:
     try:
-        value = parse_json(body)
+        value = parse_json(body, _MAX_LEVELS)
     except TooLarge as error:
         raise _invalid(f"the body is {error}") from None
     except ValueError as error:

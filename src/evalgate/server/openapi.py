@@ -1,4 +1,4 @@
-"""The OpenAPI document, from `OPERATIONS` and their request models."""
+"""Builds the OpenAPI document from `OPERATIONS` and the annotations of their handlers."""
 
 import functools
 import re
@@ -7,11 +7,11 @@ from http import HTTPStatus
 from pydantic import TypeAdapter
 
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.validation import wire_type
 from evalgate.schema.version import __version__
-from evalgate.service.dispatch import request_model
+from evalgate.service.dispatch import reply_type, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
-from evalgate.service.request import adapter
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
@@ -25,17 +25,26 @@ _ERROR = _OBJECT | {
 
 @functools.cache
 def document() -> JsonObject:
-    references, definitions = TypeAdapter.json_schemas(
-        [(name, "validation", adapter(request_model(name))) for name in OPERATIONS],
+    types = {(name, "request"): wire_type(request_model(name), True) for name in OPERATIONS}
+    types |= {(name, "reply"): reply_type(name) for name in OPERATIONS}
+    found, definitions = TypeAdapter.json_schemas(
+        [(key, "validation", TypeAdapter(kind)) for key, kind in types.items()],
         ref_template=_SCHEMAS + "{model}",
     )
-    schemas = definitions.get("$defs", {})
+    schemas = definitions["$defs"]
+
+    def resolved(schema: JsonObject) -> JsonObject:
+        named: JsonObject = schemas[schema["$ref"].removeprefix(_SCHEMAS)]
+        return named
+
     health = {"operationId": "health", "security": [], "responses": {"200": _json("OK", _OBJECT)}}
     paths: JsonObject = {"/health": {"get": health}}
     for name, operation in OPERATIONS.items():
-        reference = references[name, "validation"]
-        request = schemas[reference.get("anyOf", [reference])[0]["$ref"].removeprefix(_SCHEMAS)]
-        paths.setdefault(operation.path, {})[operation.method.lower()] = _describe(name, request)
+        request, reply = (found[(name, part), "validation"] for part in ("request", "reply"))
+        if operation.page_key:
+            reply = resolved(reply)["properties"][operation.page_key] if "$ref" in reply else {}
+        described = _describe(name, resolved(request), reply)
+        paths.setdefault(operation.path, {})[operation.method.lower()] = described
     return {
         "openapi": "3.1.0",
         "info": {"title": "evalgate", "version": __version__},
@@ -48,14 +57,14 @@ def document() -> JsonObject:
     }
 
 
-def _describe(name: str, request: JsonObject) -> JsonObject:
+def _describe(name: str, request: JsonObject, reply: JsonObject) -> JsonObject:
     operation = OPERATIONS[name]
     in_path = re.findall(r"\{(\w+)\}", operation.path)
     fields = {k: v for k, v in request.get("properties", {}).items() if k not in in_path}
     required = [key for key in request.get("required", ()) if key in fields]
     parameters = [_parameter(key, "path", _TEXT, required=True) for key in in_path]
     responses = {
-        str(operation.status): _success(operation),
+        str(operation.status): _success(operation, reply),
         "default": _json("A refusal or a failure", {"$ref": f"{_SCHEMAS}Error"}),
     }
     described = {
@@ -72,14 +81,13 @@ def _describe(name: str, request: JsonObject) -> JsonObject:
     if "idempotencyKey" in fields:
         parameters.append(_parameter("Idempotency-Key", "header", _TEXT, required=False))
     if "mode" in fields:
-        responses["202"] = _json("Queued", _OBJECT)
+        responses["202"] = _json("Queued", reply)
     body = request | {"properties": fields, "required": required}
     content = {"application/json": {"schema": body}}
     return described | {"requestBody": {"required": bool(required), "content": content}}
 
 
-def _success(operation: Operation) -> JsonObject:
-    schema: JsonObject = {"type": "array", "items": _OBJECT} if operation.array else _OBJECT
+def _success(operation: Operation, schema: JsonObject) -> JsonObject:
     described = _json(HTTPStatus(operation.status).phrase, schema)
     if operation.page_key:
         cursor = {"description": "The `cursor` of the next page, if any.", "schema": _TEXT}

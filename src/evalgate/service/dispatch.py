@@ -56,6 +56,10 @@ def request_model(name: str) -> Any:
     return typing.get_type_hints(handler_of(name))["request"]
 
 
+def reply_type(name: str) -> Any:
+    return typing.get_type_hints(handler_of(name), include_extras=True)["return"]
+
+
 def _validated(name: str, request: JsonObject) -> object:
     from evalgate.service.request import validate
 
