@@ -10,6 +10,7 @@ from evalgate.schema.codec import attempt_record
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.store.columns import name_key
+from evalgate.store.suite_runs import SuiteRun
 from evalgate.store.tables.runs import outcomes, runs
 
 _DETAIL = type_coerce(outcomes.c.detail, Text)
@@ -92,10 +93,10 @@ def cases_that_mention(connection: Connection, suite_run_id: str, words: str) ->
     return found
 
 
-def whole_cost(connection: Connection, suite_run: JsonObject, column: str) -> float | None:
+def whole_cost(connection: Connection, suite_run: SuiteRun, column: str) -> float | None:
     """A finished run's total in that column, or None if it leaves out an unknown price."""
     total: float | None = suite_run[column]
-    unpriced = exists().where(runs.c.suite_run_id == suite_run["id"], _LACKS_PRICE[column])
+    unpriced = exists().where(runs.c.suite_run_id == suite_run.id, _LACKS_PRICE[column])
     return None if total is None or connection.execute(select(unpriced)).scalar() else total
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import insert_many, name_key, new_id
 from evalgate.store.scores import insert_scores, score_row
+from evalgate.store.suite_runs import SuiteRun
 from evalgate.store.tables.runs import outcomes, runs, steps
 
 QUEUED = "queued"
@@ -39,14 +40,14 @@ def unstored(
     return fresh
 
 
-def insert_runs(connection: Connection, suite_run: JsonObject, records: list[JsonObject]) -> None:
+def insert_runs(connection: Connection, suite_run: SuiteRun, records: list[JsonObject]) -> None:
     """A suite's runs arrive finished, and are shadow runs."""
-    account = suite_run["account"]
+    account = suite_run.account
     shared = {
         "account": account,
-        "target_name": suite_run["target_name"],
-        "name_key": name_key(suite_run["target_name"]),
-        "suite_run_id": suite_run["id"],
+        "target_name": suite_run.target_name,
+        "name_key": name_key(suite_run.target_name),
+        "suite_run_id": suite_run.id,
         "trigger_kind": "eval",
         "shadow": True,
         "depth": 0,
@@ -72,7 +73,7 @@ def insert_runs(connection: Connection, suite_run: JsonObject, records: list[Jso
         ]
         for score in record.get("scores") or ():
             is_own = score.get("runId") in (None, record.get("id"))
-            scored, scorer = (run_id, None) if is_own else (score["runId"], shared["target_name"])
+            scored, scorer = (run_id, None) if is_own else (score["runId"], suite_run.target_name)
             score_rows.append(score_row(account, scored, score, scorer=scorer, once=True))
     for table, rows in ((runs, run_rows), (steps, journal_rows), (outcomes, outcome_rows)):
         insert_many(connection, table, rows)

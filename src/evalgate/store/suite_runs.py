@@ -1,17 +1,25 @@
-"""Queries on suite runs. A suite run is a dict of its columns."""
+"""Queries on suite runs, and on the cases that each one selected."""
 
 import time
+from dataclasses import dataclass
+from typing import Any, Final, Literal, NotRequired, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
+from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import TargetType
 from evalgate.store.columns import equals, name_key
 from evalgate.store.tables.runs import selections, suite_runs
 
-RUNNING = "running"
+Mode: TypeAlias = Literal["sync", "batch", "external"]
+Phase: TypeAlias = Literal["queued", "processing", "unfinished", "completed", "failed"]
+SuiteRunStatus: TypeAlias = Literal["running", "passed", "failed", "undecided"]
+
+RUNNING: Final = "running"
 # What a running one is shown as while its process is silent. It is never stored, so no process
 # has to be there to notice, and one that comes back carries on.
-UNFINISHED = "unfinished"
+UNFINISHED: Final = "unfinished"
 SILENCE_SECONDS = 40
 
 _IS_RUNNING = suite_runs.c.status == RUNNING
@@ -21,7 +29,7 @@ _IS_UNTAKEN = (suite_runs.c.mode == "batch") & (suite_runs.c.alive_at == suite_r
 _IS_SILENT = suite_runs.c.alive_at < bindparam(
     "heard_since", callable_=lambda: time.time() - SILENCE_SECONDS
 )
-_IN_PHASE: dict[str, ColumnElement[bool]] = {
+_IN_PHASE: dict[Phase, ColumnElement[bool]] = {
     "queued": _IS_RUNNING & _IS_UNTAKEN,
     "processing": _IS_RUNNING & ~_IS_UNTAKEN & ~_IS_SILENT,
     UNFINISHED: _IS_RUNNING & ~_IS_UNTAKEN & _IS_SILENT,
@@ -30,25 +38,87 @@ _IN_PHASE: dict[str, ColumnElement[bool]] = {
 }
 
 
-def phase(suite_run: JsonObject) -> str:
-    """How far the work has come, whatever its verdict."""
-    if suite_run["status"] != RUNNING:
-        return "completed" if suite_run["problem_code"] is None else "failed"
-    if suite_run["mode"] == "batch" and suite_run["alive_at"] == suite_run["started_at"]:
-        return "queued"
-    return UNFINISHED if suite_run["alive_at"] < time.time() - SILENCE_SECONDS else "processing"
+@dataclass(kw_only=True)
+class SuiteRun:
+    """A row of `suite_runs`, whose columns say what the fields mean."""
+
+    id: str
+    account: str
+    suite_id: str
+    name_key: str
+    name: str
+    target_type: TargetType
+    target_name: str
+    target_id: str | None
+    file: str | None
+    content_hash: str | None
+    mode: Mode
+    idempotency_key: str | None
+    model_override: str | None
+    model_override_used: bool = False
+    strict: bool
+    require_verdicts: bool
+    min_score: float
+    repeats: int
+    min_passes: int | None
+    status: SuiteRunStatus = RUNNING
+    score: float | None = None
+    passed_cases: int | None = None
+    total_cases: int
+    started_at: float
+    finished_at: float | None = None
+    alive_at: float
+    problem: str | None = None
+    problem_code: int | None = None
+    suite_cases: int | None = None
+    cost_usd: float | None = None
+    judge_cost_usd: float | None = None
+    latency_ms: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == RUNNING
+
+    @property
+    def phase(self) -> Phase:
+        """How far the work has come, whatever its verdict."""
+        if not self.is_open:
+            return "completed" if self.problem_code is None else "failed"
+        if self.mode == "batch" and self.alive_at == self.started_at:
+            return "queued"
+        return UNFINISHED if self.alive_at < time.time() - SILENCE_SECONDS else "processing"
+
+    def __or__(self, columns: JsonObject) -> "SuiteRun":
+        return SuiteRun(**vars(self) | columns)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
 
 
-def shown_status(suite_run: JsonObject) -> str:
-    """Its stored status, or `UNFINISHED`."""
-    return UNFINISHED if phase(suite_run) == UNFINISHED else str(suite_run["status"])
+class SelectedCase(TypedDict):
+    """A case that a suite run set out to check."""
+
+    name: str
+    fingerprint: str
+    caseId: NotRequired[str | None]
+    tags: NotRequired[list[str]]
+    file: NotRequired[str | None]
+    line: NotRequired[int | None]
+    added: NotRequired[bool]
+
+
+class Notes(TypedDict):
+    """How the saved suite differed from the checkout's, and what the runner warned of."""
+
+    drift: list[JsonObject]
+    warnings: list[str]
 
 
 def insert_suite_run(
-    connection: Connection, suite_run: JsonObject, cases: list[JsonObject], notes: JsonObject
+    connection: Connection, suite_run: SuiteRun, cases: list[SelectedCase], notes: Notes
 ) -> None:
-    connection.execute(suite_runs.insert(), suite_run)
-    selection = {"suite_run_id": suite_run["id"], "notes": notes, "cases": cases}
+    connection.execute(suite_runs.insert(), vars(suite_run))
+    selection = {"suite_run_id": suite_run.id, "notes": notes, "cases": cases}
     connection.execute(selections.insert(), selection)
 
 
@@ -60,17 +130,17 @@ def delete_suite_run(connection: Connection, run_id: str) -> None:
     connection.execute(suite_runs.delete().where(suite_runs.c.id == run_id))
 
 
-def suite_run_by_id(connection: Connection, account: str, run_id: str) -> JsonObject | None:
+def suite_run_by_id(connection: Connection, account: str, run_id: str) -> SuiteRun | None:
     return _one(connection, account, equals(suite_runs.c.id, run_id))
 
 
-def suite_run_by_key(connection: Connection, account: str, key: str) -> JsonObject | None:
+def suite_run_by_key(connection: Connection, account: str, key: str) -> SuiteRun | None:
     return _one(connection, account, suite_runs.c.idempotency_key == key)
 
 
-def selected_cases(connection: Connection, run_id: str) -> list[JsonObject]:
+def selected_cases(connection: Connection, run_id: str) -> list[SelectedCase]:
     query = select(selections.c.cases).where(selections.c.suite_run_id == run_id)
-    selected: list[JsonObject] = connection.execute(query).scalar_one()
+    selected: list[SelectedCase] = connection.execute(query).scalar_one()
     return selected
 
 
@@ -85,10 +155,19 @@ def required_graders(connection: Connection, run_id: str) -> list[JsonObject]:
     return groups
 
 
-def notes_of(connection: Connection, run_id: str) -> JsonObject:
+def notes_of(connection: Connection, run_id: str) -> Notes:
     query = select(selections.c.notes).where(selections.c.suite_run_id == run_id)
-    notes: JsonObject = connection.execute(query).scalar_one()
+    notes: Notes = connection.execute(query).scalar_one()
     return notes
+
+
+def add_warnings(connection: Connection, run_id: str, warnings: list[str]) -> None:
+    """Append those that the suite run does not have yet."""
+    if warnings:
+        notes = notes_of(connection, run_id)
+        notes["warnings"] = list(dict.fromkeys(notes["warnings"] + warnings))
+        chosen = selections.update().where(selections.c.suite_run_id == run_id)
+        connection.execute(chosen.values(notes=notes))
 
 
 def newest_suite_runs(
@@ -99,8 +178,8 @@ def newest_suite_runs(
     *,
     suite_name: str | None = None,
     suite_id: str | None = None,
-    in_phase: str | None = None,
-) -> list[JsonObject]:
+    in_phase: Phase | None = None,
+) -> list[SuiteRun]:
     query = select(suite_runs).where(suite_runs.c.account == account)
     if suite_name is not None:
         query = query.where(suite_runs.c.name_key == name_key(suite_name))
@@ -109,15 +188,15 @@ def newest_suite_runs(
     if in_phase is not None:
         query = query.where(_IN_PHASE[in_phase])
     query = query.order_by(suite_runs.c.started_at.desc()).limit(limit).offset(offset)
-    return [row._asdict() for row in connection.execute(query)]
+    return _all(connection, query)
 
 
-def finished_before(connection: Connection, suite_run: JsonObject) -> str | None:
-    """The id of its suite's latest finished run that began earlier."""
+def finished_before(connection: Connection, suite_run: SuiteRun) -> str | None:
+    """Find the id of the same suite's latest closed suite run that began earlier."""
     query = (
         select(suite_runs.c.id)
-        .filter_by(account=suite_run["account"], name_key=suite_run["name_key"])
-        .where(suite_runs.c.started_at < suite_run["started_at"], ~_IS_RUNNING)
+        .filter_by(account=suite_run.account, name_key=suite_run.name_key)
+        .where(suite_runs.c.started_at < suite_run.started_at, ~_IS_RUNNING)
     )
     found: str | None = connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))
     return found
@@ -130,14 +209,17 @@ def last_file(connection: Connection, suite_id: str) -> str | None:
     return connection.execute(query.order_by(suite_runs.c.started_at.desc()).limit(1)).scalar()
 
 
-def silent_sync_runs(connection: Connection, seconds: float) -> list[JsonObject]:
-    """Of every account: unfinished synchronous runs that gave no sign of life for so long."""
+def silent_sync_runs(connection: Connection, seconds: float) -> list[SuiteRun]:
+    """List every account's open synchronous suite runs with no heartbeat for so long."""
     silent = suite_runs.c.alive_at < time.time() - seconds
     query = select(suite_runs).where(_IS_RUNNING, suite_runs.c.mode == "sync", silent)
-    return [row._asdict() for row in connection.execute(query)]
+    return _all(connection, query)
 
 
-def _one(connection: Connection, account: str, chosen: ColumnElement[bool]) -> JsonObject | None:
+def _one(connection: Connection, account: str, chosen: ColumnElement[bool]) -> SuiteRun | None:
     query = select(suite_runs).where(suite_runs.c.account == account, chosen)
-    row = connection.execute(query).first()
-    return None if row is None else row._asdict()
+    return next(iter(_all(connection, query)), None)
+
+
+def _all(connection: Connection, query: Select[Any]) -> list[SuiteRun]:
+    return [SuiteRun(**row._asdict()) for row in connection.execute(query)]

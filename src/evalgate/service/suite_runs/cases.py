@@ -20,6 +20,7 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import find_run, summary
 from evalgate.service.suite_runs.reviews import add_reviews
 from evalgate.store import grades, runs, suite_runs
+from evalgate.store.suite_runs import SelectedCase, SuiteRun
 from evalgate.store.tallies import tallies_of
 
 _MAX_REASON = 500
@@ -44,12 +45,12 @@ class ListedCase:
 
 
 def listed_cases(
-    connection: Connection, suite_run: JsonObject, wanted: Callable[[str], bool] = lambda _: True
+    connection: Connection, suite_run: SuiteRun, wanted: Callable[[str], bool] = lambda _: True
 ) -> list[ListedCase]:
     """In the order they were defined. Those of a finished run are unread: see `read_attempts`."""
-    run_id, repeats = suite_run["id"], suite_run["repeats"]
+    run_id, repeats = suite_run.id, suite_run.repeats
     selected = suite_runs.selected_cases(connection, run_id)
-    if suite_run["status"] == suite_runs.RUNNING:
+    if suite_run.is_open:
         attempts = _attempts(grades.deciding_summaries(connection, run_id))
         policy = _policy(suite_run, selected, attempts)
         return [
@@ -68,38 +69,36 @@ def listed_cases(
     return cases
 
 
-def read_attempts(
-    connection: Connection, suite_run: JsonObject, cases: Iterable[ListedCase]
-) -> None:
+def read_attempts(connection: Connection, suite_run: SuiteRun, cases: Iterable[ListedCase]) -> None:
     """Fills in the unread cases' attempts, which lack the outcomes that are plain passes."""
     unread = {case.verdict.result.name: case for case in cases if not case.is_read}
     if not unread:
         return
-    attempts = _attempts(grades.deciding_summaries(connection, suite_run["id"], unread))
+    attempts = _attempts(grades.deciding_summaries(connection, suite_run.id, unread))
     policy = policy_of(connection, suite_run)
     for name, case in unread.items():
         case.repeats, case.verdict = _decide(suite_run, policy, case.verdict.result, attempts[name])
         case.is_read = True
 
 
-def policy_of(connection: Connection, suite_run: JsonObject) -> Policy:
+def policy_of(connection: Connection, suite_run: SuiteRun) -> Policy:
     """The policy that decides the run's cases, which depends on how often its judges abstained."""
-    run_id = suite_run["id"]
-    if suite_run["require_verdicts"] or not grades.has_abstention(connection, run_id):
+    run_id = suite_run.id
+    if suite_run.require_verdicts or not grades.has_abstention(connection, run_id):
         return Policy.of_stored(summary(suite_run))
     attempts = _attempts(grades.deciding_summaries(connection, run_id))
     return _policy(suite_run, suite_runs.selected_cases(connection, run_id), attempts)
 
 
 def listed_case(
-    suite_run: JsonObject,
+    suite_run: SuiteRun,
     policy: Policy,
     position: int,
-    case: JsonObject,
+    case: SelectedCase,
     attempts: list[tuple[int, RunResult]],
 ) -> ListedCase:
     repeats, verdict = _decide(suite_run, policy, _result(case), attempts)
-    owed = suite_run["status"] == suite_runs.RUNNING and len(attempts) < verdict.repeats
+    owed = suite_run.is_open and len(attempts) < verdict.repeats
     status = "pending" if owed and verdict.status == "undecided" else verdict.status
     return ListedCase(position, verdict, status, repeats)
 
@@ -128,8 +127,8 @@ def case_reply(case: ListedCase) -> JsonObject:
 
 
 def _policy(
-    suite_run: JsonObject,
-    selected: list[JsonObject],
+    suite_run: SuiteRun,
+    selected: list[SelectedCase],
     attempts: dict[str, list[tuple[int, RunResult]]],
 ) -> Policy:
     cases = [_result(case) for case in selected]
@@ -138,7 +137,7 @@ def _policy(
     return policy_for(cases, Policy.of_stored(summary(suite_run)))
 
 
-def _result(case: JsonObject) -> CaseResult:
+def _result(case: SelectedCase) -> CaseResult:
     tags = tuple(case.get("tags", ()))
     return CaseResult(case["name"], case["fingerprint"], tags, added=case.get("added", False))
 
@@ -151,11 +150,11 @@ def _attempts(records: Iterable[JsonObject]) -> dict[str, list[tuple[int, RunRes
 
 
 def _decide(
-    suite_run: JsonObject, policy: Policy, result: CaseResult, attempts: list[tuple[int, RunResult]]
+    suite_run: SuiteRun, policy: Policy, result: CaseResult, attempts: list[tuple[int, RunResult]]
 ) -> tuple[list[int], CaseVerdict]:
     ordered = sorted(attempts, key=itemgetter(0))
     result.attempts = [attempt for _, attempt in ordered]
-    verdict = decide_case(result, policy, suite_run["repeats"], suite_run["min_passes"])
+    verdict = decide_case(result, policy, suite_run.repeats, suite_run.min_passes)
     return [repeat for repeat, _ in ordered], verdict
 
 
@@ -178,9 +177,9 @@ def list_run_cases(service: Service, caller: Caller, request: JsonObject) -> Jso
         if tag := request.get("tag"):
             cases = [case for case in cases if tag in case.verdict.result.tags]
         if search := request.get("search"):
-            cases = _matching(connection, suite_run["id"], cases, search.casefold())
+            cases = _matching(connection, suite_run.id, cases, search.casefold())
         # A tally does not say which cases have a warning.
-        doubtful = grades.cases_that_may_warn(connection, suite_run["id"])
+        doubtful = grades.cases_that_may_warn(connection, suite_run.id)
         read_attempts(
             connection, suite_run, (case for case in cases if case.verdict.result.name in doubtful)
         )
@@ -194,8 +193,8 @@ def list_run_cases(service: Service, caller: Caller, request: JsonObject) -> Jso
         read_attempts(connection, suite_run, shown)
         return {
             **summary(suite_run),
-            **suite_runs.notes_of(connection, suite_run["id"]),
-            **_totals(every, suite_run["repeats"]),
+            **suite_runs.notes_of(connection, suite_run.id),
+            **_totals(every, suite_run.repeats),
             **_spending(connection, suite_run, every),
             "previousRunId": suite_runs.finished_before(connection, suite_run),
             "counts": {name: len(group) for name, group in groups.items()},
@@ -207,11 +206,11 @@ def list_run_cases(service: Service, caller: Caller, request: JsonObject) -> Jso
 def get_run_case(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     with service.store.read() as connection:
         suite_run = find_run(connection, caller.account, request["runId"])
-        selected = suite_runs.selected_cases(connection, suite_run["id"])
+        selected = suite_runs.selected_cases(connection, suite_run.id)
         position = _position(selected, request)
         case = selected[position]
-        results = runs.whole_runs(connection, suite_run["id"], case["name"])
-        add_reviews(connection, suite_run["id"], results)
+        results = runs.whole_runs(connection, suite_run.id, case["name"])
+        add_reviews(connection, suite_run.id, results)
         policy = policy_of(connection, suite_run)
     run, attempts = summary(suite_run), []
     for result in results.values():
@@ -227,7 +226,7 @@ def get_run_case(service: Service, caller: Caller, request: JsonObject) -> JsonO
     }
 
 
-def _position(selected: list[JsonObject], request: JsonObject) -> int:
+def _position(selected: list[SelectedCase], request: JsonObject) -> int:
     name, wanted = request.get("name"), request.get("position")
     if (name is None) == (wanted is None):
         raise Invalid("give either the case's name or its position")
@@ -274,10 +273,10 @@ def _totals(cases: list[ListedCase], repeats: int) -> JsonObject:
     }
 
 
-def _spending(connection: Connection, suite_run: JsonObject, cases: list[ListedCase]) -> JsonObject:
-    if suite_run["status"] != suite_runs.RUNNING:
+def _spending(connection: Connection, suite_run: SuiteRun, cases: list[ListedCase]) -> JsonObject:
+    if not suite_run.is_open:
         return {
-            "meanDurationMs": suite_run["latency_ms"],
+            "meanDurationMs": suite_run.latency_ms,
             "costUsd": grades.whole_cost(connection, suite_run, "cost_usd"),
             "judgeCostUsd": grades.whole_cost(connection, suite_run, "judge_cost_usd"),
         }

@@ -15,6 +15,7 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.cases import ListedCase, case_reply, listed_cases, read_attempts
 from evalgate.service.suite_runs.replies import find_run, summary
 from evalgate.store import grades
+from evalgate.store.suite_runs import SuiteRun
 from evalgate.store.tallies import tallies_of
 
 _PAGE = 20
@@ -73,51 +74,51 @@ def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) ->
     }
 
 
-def _steady_positions(connection: Connection, runs: list[JsonObject]) -> dict[str, int]:
+def _steady_positions(connection: Connection, runs: list[SuiteRun]) -> dict[str, int]:
     """The unedited cases that passed every repeat of both runs, and their places in the head.
 
     They are usually nearly all, and are only counted.
     """
-    if not all(run["finished_at"] for run in runs):
+    if not all(run.finished_at for run in runs):
         return {}
-    tallies = tallies_of(connection, [run["id"] for run in runs])
+    tallies = tallies_of(connection, [run.id for run in runs])
     sides = []
     for run in runs:
-        tally = tallies[run["id"]]
+        tally = tallies[run.id]
         rows = zip(tally.names, tally.fingerprints, tally.statuses, tally.passes, strict=True)
-        clean = "passed", run["repeats"]
+        clean = "passed", run.repeats
         sides.append(
             {name: mark for name, mark, status, passes in rows if (status, passes) == clean}
         )
     base, head = sides
     return {
         name: position
-        for position, name in enumerate(tallies[runs[1]["id"]].names)
+        for position, name in enumerate(tallies[runs[1].id].names)
         if name in base and name in head and base[name] == head[name]
     }
 
 
 def _by_name(
-    connection: Connection, run: JsonObject, wanted: Callable[[str], bool]
+    connection: Connection, run: SuiteRun, wanted: Callable[[str], bool]
 ) -> dict[str, ListedCase]:
     return {case.verdict.result.name: case for case in listed_cases(connection, run, wanted)}
 
 
 def _compare(
     connection: Connection,
-    runs: list[JsonObject],
+    runs: list[SuiteRun],
     before: dict[str, ListedCase],
     after: dict[str, ListedCase],
     steady: Collection[str],
 ) -> Comparison:
     # Only its attempts show how a case missed, and whether a judge abstained on it.
     shared = [(name, before[name].verdict, after[name].verdict) for name in after if name in before]
-    repeated = any(run["repeats"] > 1 for run in runs)
+    repeated = any(run.repeats > 1 for run in runs)
     telling = {name for name, old, new in shared if repeated or (old.missed and new.missed)}
-    finished = all(run["finished_at"] for run in runs)
+    finished = all(run.finished_at for run in runs)
     sides = list(zip(runs, (before, after), strict=True))
     for run, side in sides:
-        wanted = telling | grades.cases_that_may_warn(connection, run["id"]) if finished else side
+        wanted = telling | grades.cases_that_may_warn(connection, run.id) if finished else side
         read_attempts(connection, run, (case for name, case in side.items() if name in wanted))
     comparison = compare_cases(
         [case.verdict for case in after.values()],
@@ -137,8 +138,8 @@ def _compare(
     return comparison
 
 
-def _all_passed(run: JsonObject) -> CaseVerdict:
-    repeats = run["repeats"]
+def _all_passed(run: SuiteRun) -> CaseVerdict:
+    repeats = run.repeats
     return CaseVerdict(CaseResult("", ""), "passed", None, [], [], passes=repeats, repeats=repeats)
 
 
@@ -148,7 +149,7 @@ def _is_decided(pair: Pair) -> bool:
 
 
 def _spending(
-    connection: Connection, run: JsonObject, cases: dict[str, ListedCase], names: set[str]
+    connection: Connection, run: SuiteRun, cases: dict[str, ListedCase], names: set[str]
 ) -> tuple[float | None, float]:
     """USD to run the named cases once, and their mean milliseconds.
 
@@ -159,10 +160,10 @@ def _spending(
     attempts = [attempt for case in others for attempt in case.verdict.result.attempts]
     cost = grades.whole_cost(connection, run, "cost_usd")
     if cost is not None:
-        cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts), 0.0) / run["repeats"]
-    mean = run["latency_ms"] or 0.0
+        cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts), 0.0) / run.repeats
+    mean = run.latency_ms or 0.0
     excess = sum(each.duration_ms - mean for each in attempts if each.duration_ms)
-    return cost, max(mean - excess / (len(names) * run["repeats"]), 0.0)
+    return cost, max(mean - excess / (len(names) * run.repeats), 0.0)
 
 
 def _explanation(comparison: Comparison) -> str | None:

@@ -3,6 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -15,18 +17,18 @@ from evalgate.schema.text import plural, quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.lifecycle import (
+    already_begun,
     begin,
+    check_hash,
     close,
-    earlier_try,
-    new_suite_run,
-    require_hash,
+    make_suite_run,
     store_results,
 )
 from evalgate.service.suite_runs.replies import find_run, summary
 from evalgate.service.suites.saved import find_suite, full_case, invalid, suite_graders
 from evalgate.store import runs, suite_runs, suites
 from evalgate.store.cases import all_cases
-from evalgate.store.suite_runs import RUNNING
+from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
 
 # Small enough that other writers never wait long.
 _RESULTS_PER_TRANSACTION = 500
@@ -36,16 +38,24 @@ def start_run(service: Service, caller: Caller, request: JsonObject) -> JsonObje
     """The run keeps the cases it is given, whatever is ensured afterwards."""
     # Only a read transaction sees the hash and the cases of one moment.
     with service.store.read() as connection:
-        if earlier := earlier_try(connection, caller, request, external=True):
-            return {"runId": earlier["id"]}
+        if earlier := already_begun(
+            connection, caller, request.get("idempotencyKey"), request["suiteId"], external=True
+        ):
+            return {"runId": earlier.id}
         suite = suites.suite_by_id(connection, caller.account, request["suiteId"])
         if suite is None:
             raise NotFound(f"there is no suite {quote(request['suiteId'])}. Ensure it again.")
-        require_hash(request, suite.name, suite.content_hash)
-        cases = request.get("cases") or _enabled_cases(connection, caller, suite.id)
-        suite_run = new_suite_run(
+        check_hash(request.get("contentHash"), suite.name, suite.content_hash)
+        cases: list[Any] = request.get("cases") or _enabled_cases(connection, caller, suite.id)
+        suite_run = make_suite_run(
             caller,
-            request,
+            SimpleNamespace(
+                strict=request.get("strict"),
+                require_verdicts=request.get("requireVerdicts"),
+                repeats=request.get("repeats"),
+                file=request.get("file"),
+                idempotency_key=request.get("idempotencyKey"),
+            ),
             suite.definition,
             mode="external",
             total_cases=len(cases),
@@ -56,14 +66,16 @@ def start_run(service: Service, caller: Caller, request: JsonObject) -> JsonObje
         graders = group_graders(connection, suite_run, cases)
     cases = [{key: value for key, value in case.items() if key != "graders"} for case in cases]
     if request.get("minScore") is not None:
-        suite_run["min_score"] = request["minScore"]
-    notes = {"drift": request.get("drift") or [], "warnings": []}
+        suite_run.min_score = request["minScore"]
+    notes: Notes = {"drift": request.get("drift") or [], "warnings": []}
     with service.store.write(quota.subject(caller.account)) as connection:
-        if earlier := earlier_try(connection, caller, request, external=True):
-            return {"runId": earlier["id"]}
+        if earlier := already_begun(
+            connection, caller, request.get("idempotencyKey"), request["suiteId"], external=True
+        ):
+            return {"runId": earlier.id}
         begin(connection, caller, suite_run, cases, notes)
-        suite_runs.require_graders(connection, suite_run["id"], graders)
-    return {"runId": suite_run["id"]}
+        suite_runs.require_graders(connection, suite_run.id, graders)
+    return {"runId": suite_run.id}
 
 
 def add_results(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
@@ -86,14 +98,14 @@ def finish_run(service: Service, caller: Caller, request: JsonObject) -> JsonObj
     run_id = request["runId"]
     with service.store.write(run_id) as connection:
         suite_run = _find_external(connection, caller, run_id)
-        if request.get("undecided") and suite_run["status"] == RUNNING:
+        if request.get("undecided") and suite_run.is_open:
             runs.mark_undecided(connection, run_id, mask(request["undecided"]))
         return summary(close(connection, suite_run))
 
 
-def _find_external(connection: Connection, caller: Caller, run_id: str) -> JsonObject:
+def _find_external(connection: Connection, caller: Caller, run_id: str) -> SuiteRun:
     suite_run = find_run(connection, caller.account, run_id)
-    if suite_run["mode"] != "external":
+    if suite_run.mode != "external":
         raise Conflict(
             f"the server runs the cases of {run_id} itself. "
             "Begin a run of your own with POST /v1/eval/runs."
@@ -101,7 +113,7 @@ def _find_external(connection: Connection, caller: Caller, run_id: str) -> JsonO
     return suite_run
 
 
-def _enabled_cases(connection: Connection, caller: Caller, suite_id: str) -> list[JsonObject]:
+def _enabled_cases(connection: Connection, caller: Caller, suite_id: str) -> list[SelectedCase]:
     from evalgate.definitions.wire import saved_suite
     from evalgate.service.suite_runs.planning import case_records
     from evalgate.service.suites.snapshots import suite_snapshot
@@ -119,13 +131,13 @@ _FIELDS = ("kind", "severity", "threshold")
 
 
 def group_graders(
-    connection: Connection, suite_run: JsonObject, cases: list[JsonObject]
+    connection: Connection, suite_run: SuiteRun, cases: list[JsonObject]
 ) -> list[JsonObject]:
     """Each list of graders once, with its cases. A case that gives none has the saved case's."""
     saved: Mapping[str, list[JsonObject]] = {}
     if any(case.get("graders") is None for case in cases):
-        shared = suite_graders(find_suite(connection, suite_run["account"], suite_run["suite_id"]))
-        rows = all_cases(connection, suite_run["suite_id"])
+        shared = suite_graders(find_suite(connection, suite_run.account, suite_run.suite_id))
+        rows = all_cases(connection, suite_run.suite_id)
         saved = {row.name: full_case(row, shared)["expect"] for row in rows}
     groups = defaultdict(list)
     for at, case in enumerate(cases):
@@ -144,16 +156,14 @@ def group_graders(
     ]
 
 
-def check_results(
-    suite_run: JsonObject, groups: list[JsonObject], results: list[JsonObject]
-) -> None:
+def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[JsonObject]) -> None:
     """Also gives an outcome with no severity its grader's. A stray case is found at the close."""
     by_case = {name: group["graders"] for group in groups for name in group["cases"]}
     for at, result in enumerate(results):
-        if suite_run["min_passes"] and result["repeat"] >= suite_run["repeats"]:
+        if suite_run.min_passes and result["repeat"] >= suite_run.repeats:
             raise invalid(
                 f"results[{at}].repeat",
-                f"the run has {plural(suite_run['repeats'], 'repeat')}, numbered from 0. "
+                f"the run has {plural(suite_run.repeats, 'repeat')}, numbered from 0. "
                 "A further one would be another chance to reach minPasses.",
             )
         if (graders := by_case.get(result["case"])) is not None:

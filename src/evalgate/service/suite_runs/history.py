@@ -20,8 +20,8 @@ def get_run(service: Service, caller: Caller, request: JsonObject) -> JsonObject
         suite_run = find_run(connection, caller.account, run_id)
         if not request.get("summary"):
             return stored_record(connection, suite_run)
-        counted = runs.count_finished_cases(connection, run_id, suite_run["repeats"])
-        finished = min(counted, suite_run["total_cases"])
+        counted = runs.count_finished_cases(connection, run_id, suite_run.repeats)
+        finished = min(counted, suite_run.total_cases)
         notes = suite_runs.notes_of(connection, run_id)
     return summary(suite_run) | notes | {"finishedCases": finished}
 

@@ -15,6 +15,7 @@ from evalgate.schema.text import quote
 from evalgate.store import runs, suite_runs
 from evalgate.store import scores as reviews
 from evalgate.store.cases import case_outlines
+from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
 
 _NEVER_FINISHED = attempt_record(RunResult(undecided="the case did not finish"))
 _SHOWN_OF_A_RUN = (
@@ -23,7 +24,7 @@ _SHOWN_OF_A_RUN = (
 )
 
 
-def find_run(connection: Connection, account: str, run_id: str) -> JsonObject:
+def find_run(connection: Connection, account: str, run_id: str) -> SuiteRun:
     suite_run = suite_runs.suite_run_by_id(connection, account, run_id)
     if suite_run is None:
         raise NotFound(
@@ -32,52 +33,52 @@ def find_run(connection: Connection, account: str, run_id: str) -> JsonObject:
     return suite_run
 
 
-def summary(suite_run: JsonObject) -> JsonObject:
-    record = {
-        "runId": suite_run["id"],
-        "suiteId": suite_run["suite_id"],
-        "name": suite_run["name"],
-        "file": suite_run["file"],
-        "targetType": suite_run["target_type"],
-        "contentHash": suite_run["content_hash"],
-        "strict": suite_run["strict"],
-        "requireVerdicts": suite_run["require_verdicts"],
-        "minScore": suite_run["min_score"],
-        "repeats": suite_run["repeats"],
-        "minPasses": suite_run["min_passes"],
-        "modelOverride": suite_run["model_override"],
-        "modelOverrideUsed": suite_run["model_override_used"],
-        "status": suite_runs.shown_status(suite_run),
-        "passed": suite_run["status"] == "passed",
-        "score": suite_run["score"],
-        "passedCases": suite_run["passed_cases"],
-        "totalCases": suite_run["total_cases"],
-        "startedAt": timestamp(suite_run["started_at"]),
-        "finishedAt": suite_run["finished_at"] and timestamp(suite_run["finished_at"]),
+def summary(suite_run: SuiteRun) -> JsonObject:
+    record: JsonObject = {
+        "runId": suite_run.id,
+        "suiteId": suite_run.suite_id or None,
+        "name": suite_run.name,
+        "file": suite_run.file,
+        "targetType": suite_run.target_type,
+        "contentHash": suite_run.content_hash,
+        "strict": suite_run.strict,
+        "requireVerdicts": suite_run.require_verdicts,
+        "minScore": suite_run.min_score,
+        "repeats": suite_run.repeats,
+        "minPasses": suite_run.min_passes,
+        "modelOverride": suite_run.model_override,
+        "modelOverrideUsed": suite_run.model_override_used,
+        "status": "unfinished" if suite_run.phase == "unfinished" else suite_run.status,
+        "passed": suite_run.status == "passed",
+        "score": suite_run.score,
+        "passedCases": suite_run.passed_cases,
+        "totalCases": suite_run.total_cases,
+        "startedAt": timestamp(suite_run.started_at),
+        "finishedAt": suite_run.finished_at and timestamp(suite_run.finished_at),
     }
-    if suite_run["problem_code"] is not None:
-        record["problem"] = {"message": suite_run["problem"], "exitCode": suite_run["problem_code"]}
+    if suite_run.problem_code is not None:
+        record["problem"] = {"message": suite_run.problem, "exitCode": suite_run.problem_code}
     return record
 
 
-def progress(suite_run: JsonObject) -> JsonObject:
+def progress(suite_run: SuiteRun) -> JsonObject:
     """As a list shows it: `status` says how far it has come, and `verdict` how it went."""
     record = summary(suite_run)
     kept = ("runId", "passed", "score", "passedCases", "totalCases", "startedAt")
     return {key: record[key] for key in kept} | {
-        "status": suite_runs.phase(suite_run),
+        "status": suite_run.phase,
         "verdict": record["finishedAt"] and record["status"],
         "completedAt": record["finishedAt"],
     }
 
 
 def with_cases(
-    suite_run: JsonObject, selected: list[JsonObject], results: Iterable[JsonObject]
+    suite_run: SuiteRun, selected: list[SelectedCase], results: Iterable[JsonObject]
 ) -> JsonObject:
     attempts = defaultdict(list)
     for result in results:
         attempts[result["case"]].append(result)
-    cases = [case | {"attempts": attempts[case["name"]]} for case in selected]
+    cases = [{**case, "attempts": attempts[case["name"]]} for case in selected]
     return summary(suite_run) | {"cases": cases}
 
 
@@ -86,13 +87,13 @@ def decide(record: JsonObject) -> SuiteVerdict:
 
 
 def full_record(
-    suite_run: JsonObject,
-    selected: list[JsonObject],
+    suite_run: SuiteRun,
+    selected: list[SelectedCase],
     results: Iterable[JsonObject],
-    notes: JsonObject,
+    notes: Notes,
 ) -> JsonObject:
     """Each case's status is as it was graded: under the run's own policy."""
-    record = with_cases(suite_run, selected, results) | notes
+    record: JsonObject = with_cases(suite_run, selected, results) | dict(notes)
     for case, verdict in zip(record["cases"], decide(record).cases, strict=True):
         case.update(status=verdict.status, passed=verdict.status == "passed")
         case.update(passes=verdict.passes, repeats=verdict.repeats)
@@ -102,9 +103,9 @@ def full_record(
 
 
 def stored_record(
-    connection: Connection, suite_run: JsonObject, results: Iterable[JsonObject] | None = None
+    connection: Connection, suite_run: SuiteRun, results: Iterable[JsonObject] | None = None
 ) -> JsonObject:
-    run_id = suite_run["id"]
+    run_id = suite_run.id
     if results is None:
         results = runs.run_summaries(connection, run_id).values()
     selected = suite_runs.selected_cases(connection, run_id)
@@ -112,11 +113,11 @@ def stored_record(
 
 
 def name_saved_cases(
-    connection: Connection, suite_run: JsonObject, cases: list[JsonObject]
+    connection: Connection, suite_run: SuiteRun, cases: list[SelectedCase]
 ) -> None:
     """Gives an external run's cases their ids, which were not looked up while it was running."""
-    if suite_run["mode"] == "external":
-        saved = case_outlines(connection, suite_run["suite_id"])
+    if suite_run.mode == "external":
+        saved = case_outlines(connection, suite_run.suite_id)
         for case in cases:
             if case["name"] in saved:
                 case.setdefault("caseId", saved[case["name"]].id)
@@ -132,6 +133,11 @@ def scored(record: JsonObject, *, detail: bool = False) -> JsonObject:
         cases.append((case if detail else {}) | _scored_case(case, attempt))
     shown = {key: record[key] for key in _SHOWN_OF_A_RUN if key in record}
     return (record if detail else shown) | {"cases": cases}
+
+
+def stored_reply(connection: Connection, suite_run: SuiteRun, *, detail: bool) -> JsonObject:
+    """Build the reply to a request that ran a suite into the store."""
+    return scored(stored_record(connection, suite_run), detail=detail)
 
 
 def timestamp(seconds: float) -> str:

@@ -11,7 +11,6 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import find_run, name_saved_cases, scored, stored_record
 from evalgate.store import runs
 from evalgate.store import scores as reviews
-from evalgate.store.suite_runs import RUNNING
 
 # A run's id and a grader's index, which identify an outcome for good.
 _SCORE_ID = re.compile(r"score_([0-9a-f]+)_(0|[1-9][0-9]{0,3})")
@@ -21,12 +20,12 @@ def get_scores(service: Service, caller: Caller, request: JsonObject) -> JsonObj
     with service.store.read() as connection:
         suite_run = find_run(connection, caller.account, request["runId"])
         # Clients poll a batch until it has cases, so it shows none before it has them all.
-        withheld = suite_run["mode"] == "batch" and suite_run["status"] == RUNNING
-        results = {} if withheld else runs.run_summaries(connection, suite_run["id"])
-        add_reviews(connection, suite_run["id"], results)
+        withheld = suite_run.mode == "batch" and suite_run.is_open
+        results = {} if withheld else runs.run_summaries(connection, suite_run.id)
+        add_reviews(connection, suite_run.id, results)
         record = stored_record(connection, suite_run, results.values())
         name_saved_cases(connection, suite_run, record["cases"])
-    if suite_run["status"] == RUNNING:
+    if suite_run.is_open:
         record["cases"] = [case for case in record["cases"] if case["attempts"]]
         record["passedCases"] = sum(case["passed"] for case in record["cases"])
     return scored(record)

@@ -9,7 +9,7 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import progress
 from evalgate.service.suites.saved import find_suite
 from evalgate.service.suites.suites import list_suites
-from evalgate.store.suite_runs import newest_suite_runs
+from evalgate.store.suite_runs import SuiteRun, newest_suite_runs
 from evalgate.store.tallies import Tally, tallies_of
 
 _RUNS_OF_A_LISTED_SUITE = 20
@@ -37,18 +37,18 @@ def get_trend(service: Service, caller: Caller, request: JsonObject) -> JsonObje
     return {"runs": [trend_point(run) for run in newest[:limit]], "hasMore": len(newest) > limit}
 
 
-def trend_point(suite_run: JsonObject) -> JsonObject:
-    passed, total = suite_run["passed_cases"], suite_run["total_cases"]
+def trend_point(suite_run: SuiteRun) -> JsonObject:
+    passed, total = suite_run.passed_cases, suite_run.total_cases
     return progress(suite_run) | {
         "interval": None if passed is None else list(wilson_interval(passed, total)),
-        "suiteCases": suite_run["suite_cases"],
-        "filtered": total < (suite_run["suite_cases"] or 0),
-        "minScore": suite_run["min_score"],
-        "repeats": suite_run["repeats"],
-        "modelOverride": suite_run["model_override"],
-        "costUsd": suite_run["cost_usd"],
-        "judgeCostUsd": suite_run["judge_cost_usd"],
-        "latencyMs": suite_run["latency_ms"],
+        "suiteCases": suite_run.suite_cases,
+        "filtered": total < (suite_run.suite_cases or 0),
+        "minScore": suite_run.min_score,
+        "repeats": suite_run.repeats,
+        "modelOverride": suite_run.model_override,
+        "costUsd": suite_run.cost_usd,
+        "judgeCostUsd": suite_run.judge_cost_usd,
+        "latencyMs": suite_run.latency_ms,
     }
 
 
@@ -63,9 +63,9 @@ def get_case_grid(service: Service, caller: Caller, request: JsonObject) -> Json
     with service.store.read() as connection:
         suite = find_suite(connection, caller.account, request["id"])
         newest = newest_suite_runs(connection, caller.account, _RUNS, suite_id=suite.id)
-        tallies = tallies_of(connection, [run["id"] for run in newest])
-    closed = [run for run in reversed(newest) if run["id"] in tallies]
-    grid = _Grid([tallies[run["id"]] for run in closed])
+        tallies = tallies_of(connection, [run.id for run in newest])
+    closed = [run for run in reversed(newest) if run.id in tallies]
+    grid = _Grid([tallies[run.id] for run in closed])
     names = grid.ranked()
     return {
         "runs": [trend_point(run) for run in closed],

@@ -7,6 +7,7 @@ from evalgate.schema.run import known_total
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import find_run, name_saved_cases, progress, timestamp
 from evalgate.store import runs, suite_runs
+from evalgate.store.suite_runs import SuiteRun
 
 _DEFAULT_PAGE = 50
 _LARGEST_PAGE = 100
@@ -40,9 +41,9 @@ def list_batches(service: Service, caller: Caller, request: JsonObject) -> JsonO
 def get_results(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
     with service.store.read() as connection:
         suite_run = find_run(connection, caller.account, request["id"])
-        cases = suite_runs.selected_cases(connection, suite_run["id"])
+        cases = suite_runs.selected_cases(connection, suite_run.id)
         name_saved_cases(connection, suite_run, cases)
-        results = runs.whole_runs(connection, suite_run["id"])
+        results = runs.whole_runs(connection, suite_run.id)
     steps: dict[str, list[JsonObject]] = defaultdict(list)
     errors = {}
     for run_id, result in results.items():
@@ -63,20 +64,20 @@ def get_results(service: Service, caller: Caller, request: JsonObject) -> JsonOb
     }
 
 
-def _batch(suite_run: JsonObject) -> JsonObject:
+def _batch(suite_run: SuiteRun) -> JsonObject:
     return progress(suite_run) | {
-        "id": suite_run["id"],
-        "batchExecutionId": suite_run["id"],
-        "evalName": suite_run["name"],
-        "evalSuiteId": suite_run["suite_id"],
+        "id": suite_run.id,
+        "batchExecutionId": suite_run.id,
+        "evalName": suite_run.name,
+        "evalSuiteId": suite_run.suite_id,
         "flowId": None,
         "agentId": None,
-        f"{suite_run['target_type']}Id": suite_run["target_id"],
-        "totalRecords": suite_run["total_cases"],
+        f"{suite_run.target_type}Id": suite_run.target_id,
+        "totalRecords": suite_run.total_cases,
     }
 
 
-def _step_results(run_id: str, suite_run: JsonObject, result: JsonObject) -> list[JsonObject]:
+def _step_results(run_id: str, suite_run: SuiteRun, result: JsonObject) -> list[JsonObject]:
     """The run's steps, and last the run itself, with its output, usage and tool calls."""
     steps = [
         {
@@ -109,8 +110,8 @@ def _step_results(run_id: str, suite_run: JsonObject, result: JsonObject) -> lis
     ]
     whole = {
         "stepResultId": run_id,
-        "stepName": suite_run["target_name"],
-        "stepType": suite_run["target_type"],
+        "stepName": suite_run.target_name,
+        "stepType": suite_run.target_type,
         "recordName": result["case"],
         "executedAt": timestamp(result["startedAt"]),
         "durationMs": _whole(result["durationMs"]),

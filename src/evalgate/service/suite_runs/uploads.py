@@ -1,0 +1,74 @@
+"""Defines the requests that record an external suite run. Importing them loads no pydantic."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from evalgate.schema.fields import Check, Count, Id, Limits, Text
+from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
+from evalgate.schema.results import RunResult, Severity
+
+
+@dataclass(frozen=True, slots=True)
+class CaseGrader:
+    """The fields of a grader that its outcomes are checked against."""
+
+    kind: Text
+    severity: Severity = "gate"
+    threshold: float | None = None
+
+
+@dataclass(slots=True)
+class PlannedCase:
+    name: Text
+    fingerprint: Text = ""
+    tags: list[Text] = field(default_factory=list)
+    file: Text | None = None
+    line: Count | None = None
+    added: bool = False
+    # By default, those of the saved case.
+    graders: Annotated[list[CaseGrader], Limits(max_length=MAX_GRADERS)] | None = None
+
+
+@dataclass(slots=True)
+class CaseDrift:
+    name: Text
+    change: Literal["added", "edited", "disabled", "deleted"]
+
+
+def _named_once(cases: list[PlannedCase]) -> list[PlannedCase]:
+    if len({case.name for case in cases}) < len(cases):
+        raise ValueError("two cases have one name")
+    return cases
+
+
+_Cases = Annotated[
+    list[PlannedCase], Limits(min_length=1, max_length=MAX_CASES), Check(_named_once)
+]
+
+
+@dataclass(slots=True)
+class StartRun:
+    suite_id: Id
+    content_hash: Id | None = None
+    strict: bool | None = None
+    require_verdicts: bool | None = None
+    repeats: Annotated[int, Limits(ge=1, le=MAX_REPEATS)] | None = None
+    file: str | None = None
+    idempotency_key: Id | None = None
+    min_score: Annotated[float, Limits(ge=0, le=1)] | None = None
+    cases: _Cases | None = None
+    drift: list[CaseDrift] | None = None
+    warnings: list[str] | None = None
+
+
+@dataclass(slots=True)
+class AddResults:
+    run_id: Id
+    results: list[RunResult]
+
+
+@dataclass(slots=True)
+class FinishRun:
+    run_id: Id
+    undecided: str | None = None
+    warnings: list[str] | None = None
