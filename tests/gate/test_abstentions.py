@@ -79,7 +79,7 @@ def test_cases_added_in_the_store_do_not_make_abstaining_the_exception():
 
 
 def against(before, after, regression):
-    baseline = Baseline([decide_suite(suite(before), Policy())], False, "base.json")
+    baseline = Baseline([suite(before)], False, "base.json")
     return decide(Results([suite(after)]), Policy(baseline=baseline, regression=regression))
 
 

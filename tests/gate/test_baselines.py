@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.results import ATTEMPTS
 
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.verdict import Baseline, Policy, decide, decide_suite
+from evalgate.gate.verdict import Baseline, Policy, decide, decide_baseline, decide_suite
 from evalgate.pipeline.baseline import baseline_from_file
 from evalgate.reports.json_reader import read_report
 from evalgate.reports.json_report import render_json
@@ -42,7 +42,7 @@ def suite(words, name="bot", **options):
 
 
 def against(before, after, regression="any", **options):
-    baseline = Baseline([decide_suite(each, Policy()) for each in before], False, "base.json")
+    baseline = Baseline(before, False, "base.json")
     return decide(Results(after), Policy(baseline=baseline, regression=regression, **options))
 
 
@@ -203,12 +203,13 @@ def report_of(*problems, interrupted=None, words="P F"):
         ('{"format": 2}', "newer format 2"),
         ('{"format": 1, "incomplete": true}', "incomplete"),
         ('{"format": 1, "exitCode": 0}', "suites: Field required"),
-        ('{"format": 1, "exitCode": 0, "suites": []}', "holds no case"),
+        (json.dumps(json.loads(report_of()) | {"suites": []}), "holds no case"),
         (report_of(interrupted=ExitCode.INTERRUPTED), "interrupted"),
         (report_of(Problem("no key")), "misconfigured.*no key"),
         (report_of(Problem("down", None, ExitCode.UNDECIDED), words="P N"), "incomplete"),
         (report_of().replace('"totalCases": 2', '"totalCases": 3'), "counts 3 cases"),
         (report_of().replace('"name": "1"', '"name": "0"'), "2 cases"),
+        (report_of().replace('"strict"', '"lax"'), "strict: Field required"),
         (report_of().replace('"passes": 0', '"passes": 1'), "contradicts"),
         (report_of().replace('"passed": true', '"passed": 1'), r"cases\[0\]"),
     ],
@@ -221,16 +222,12 @@ def test_an_unusable_baseline_is_refused_with_its_cause(tmp_path, text, cause):
 
 
 @pytest.mark.parametrize("words", ["P W F E U N a", "PPP PFP PFF PUF EFF"])
-def test_a_report_with_only_the_documented_core_is_read(tmp_path, words):
+def test_a_report_reads_back_to_the_same_statuses(tmp_path, words):
     original = suite(words, min_passes=len(words.split()[0]) // 2 + 1)
     verdict = decide(Results([original]), Policy())
-    extra = {"strict", "requireVerdicts", "minScore", "minPasses", "attempts", "label", "crashed"}
-    core = json.loads(
-        render_json(verdict), object_hook=lambda o: {k: v for k, v in o.items() if k not in extra}
-    )
-    (tmp_path / "base.json").write_text(json.dumps(core))
+    (tmp_path / "base.json").write_bytes(render_json(verdict))
 
-    [read] = baseline_from_file(str(tmp_path / "base.json")).suites
+    [read] = decide_baseline(baseline_from_file(str(tmp_path / "base.json")))
 
     assert [(c.status, c.passes) for c in read.cases] == [
         (c.status, c.passes) for c in verdict.suites[0].cases

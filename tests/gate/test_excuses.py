@@ -39,7 +39,7 @@ def suite(words, name="bot", added=0, **options):
 
 
 def against(before, after, selected=None, **options):
-    baseline = Baseline([decide_suite(each, Policy()) for each in before], False, "base.json")
+    baseline = Baseline(before, False, "base.json")
     return decide(Results(after, selected=selected), Policy(baseline=baseline, **options))
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.results import ATTEMPTS, suite
 
-from evalgate.gate.verdict import Baseline, Policy, decide, decide_suite
+from evalgate.gate.verdict import Baseline, Policy, decide
 from evalgate.reports.console import Console
 from evalgate.reports.junit import render_junit
 from evalgate.reports.markdown import render_markdown
@@ -24,7 +24,7 @@ def repeated(*cases, min_passes=None, name="flow:bot"):
 
 
 def against(earlier, later, regression="any"):
-    baseline = Baseline([decide_suite(each, Policy()) for each in earlier], False, "main.json")
+    baseline = Baseline(earlier, False, "main.json")
     return decide(Results(later), Policy(baseline=baseline, regression=regression))
 
 

@@ -79,9 +79,8 @@ def _load(base: str, head: str, settings: Settings, asked: Policy) -> tuple[Resu
 
     baseline = baseline_from_file(base)
     report = read_report(head, "head report")
-    strict = baseline.strict if report.strict is None else report.strict
     return report.results, Policy(
-        asked.strict or bool(strict),
+        asked.strict or report.strict,
         asked.require_verdicts or report.require_verdicts,
         baseline,
         settings.regression,

@@ -20,10 +20,10 @@ from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
 from evalgate.reports.spend import spend_line
 from evalgate.reports.terminal import table
-from evalgate.schema.codec import attempt_from_record
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.results import Problem
+from evalgate.schema.results import Problem, RunResult
 from evalgate.schema.text import quote
 
 _MAX_LISTED = 1000
@@ -143,10 +143,10 @@ def _matching_cases(run: JsonObject, keyword: str) -> list[str]:
 
 
 def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
-    attempt = attempt_from_record(result)
+    attempt = restore(RunResult, result)
     status = attempt_status(attempt, policy)
-    yield f"{status.upper()} {result['case']}  ({result['durationMs']:,.0f} ms)"
-    yield f"  execution: {result['id']}"
+    yield f"{status.upper()} {attempt.case}  ({attempt.duration_ms:,.0f} ms)"
+    yield f"  execution: {attempt.id}"
     yield from _fields(result, ("input", "expected", "context"), "  ")
     for span in sorted(result["steps"] + result["toolCalls"], key=lambda span: span["position"]):
         yield f"  {'tool call' if 'args' in span else 'step'} {span['name']}"

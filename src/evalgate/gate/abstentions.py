@@ -1,4 +1,4 @@
-"""When a gating judge's abstentions stop being warnings: once they are no longer the exception."""
+"""Requires verdicts of a suite's gating judges once their abstentions are the rule."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -64,7 +64,9 @@ def attempt_status(attempt: RunResult, policy: Policy) -> Status:
 def decide_case(
     case: CaseResult, policy: Policy, repeats: int = 1, min_passes: int | None = None
 ) -> CaseVerdict:
-    """Attempts that were planned and never finished are undecided."""
+    """Decides a case from its attempts. Those that were planned and never ran are undecided."""
+    if repeats == 1 == len(case.attempts) and _is_plain_pass(case.attempts[0]):
+        return CaseVerdict(case, "passed", case.attempts[0], [], [], passes=1)
     statuses = [attempt_status(attempt, policy) for attempt in case.attempts]
     repeats = max(repeats, len(statuses))
     needed = min(min_passes or repeats, repeats)
@@ -80,7 +82,7 @@ def decide_case(
     verdict = CaseVerdict(case, status, None, [], [], passes, failures, repeats)
     if status == "passed" and passes > 1:
         passing = (a for a, each in zip(case.attempts, statuses, strict=True) if each == status)
-        verdict.explain_by(max(passing, key=lambda a: _doubts(a, policy)), policy)
+        verdict.explain_by(max(passing, key=lambda a: _warning_rank(a, policy)), policy)
     elif status in statuses:
         verdict.explain_by(case.attempts[statuses.index(status)], policy)
     for attempt, each in zip(case.attempts, statuses, strict=True):
@@ -93,11 +95,19 @@ def decide_case(
     return verdict
 
 
+def _is_plain_pass(attempt: RunResult) -> bool:
+    """Whether it passes under any policy, with no warning. Most do, so this is kept quick."""
+    for outcome in attempt.outcomes:
+        if not outcome.passed or outcome.crashed or outcome.verdict == "insufficient_evidence":
+            return False
+    return bool(attempt.outcomes) and attempt.error is None and attempt.undecided is None
+
+
 def _abstained(attempt: RunResult, policy: Policy) -> bool:
     return any(outcome.verdict and policy.lacks_verdict(outcome) for outcome in attempt.outcomes)
 
 
-def _doubts(attempt: RunResult, policy: Policy) -> tuple[bool, int]:
+def _warning_rank(attempt: RunResult, policy: Policy) -> tuple[bool, int]:
     """Ranks passing attempts, so that a warning in any one of them is shown."""
     return (
         any(map(policy.lacks_verdict, attempt.outcomes)),

@@ -8,7 +8,7 @@ from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.misses import as_reported, count_misses, echoes, miss_of, misses
 from evalgate.gate.policy import Policy, Rule
 from evalgate.gate.statistics import Table, exact_test, least_p_value
-from evalgate.schema.results import RunResult
+from evalgate.schema.results import CaseResult, RunResult
 
 
 class Pair(NamedTuple):
@@ -32,7 +32,7 @@ class Pair(NamedTuple):
         )
 
     def table(self, missed: int) -> Table:
-        """With the unknown attempts too, this many of them missing."""
+        """The table of all attempts, if `missed` of the unknown ones missed."""
         missed_before, runs_before, missed_now, runs_now = self.decided
         return Table(missed_before, runs_before, missed_now + missed, runs_now + self.unknown)
 
@@ -79,9 +79,9 @@ class Comparison:
 def compare_cases(
     cases: list[CaseVerdict],
     earlier: list[CaseVerdict],
-    is_selected: Callable[[CaseVerdict], bool],
+    is_selected: Callable[[CaseResult], bool],
 ) -> Comparison:
-    """`regression.weigh` completes it, with the other suites of the run."""
+    """Pairs cases with the baseline's by name. `regression.weigh` completes the result."""
     found = Comparison()
     unmatched = {as_reported(case.result.name): case for case in earlier}
     for case in cases:
@@ -95,7 +95,7 @@ def compare_cases(
             found.edited.append(name)
         elif before.status != "undecided":
             found.pairs.append(Pair(before, case))
-    found.removed = [case.result.name for case in unmatched.values() if is_selected(case)]
+    found.removed = [case.result.name for case in unmatched.values() if is_selected(case.result)]
     found.worse = sum(pair.at_best < 0 for pair in found.pairs)
     found.better = sum(pair.at_worst > 0 for pair in found.pairs)
     found.p_value = found.adjusted_p_value = p_of(found.pairs, lambda pair: pair.decided)
@@ -109,7 +109,7 @@ def own_pairs(pairs: list[Pair]) -> list[Pair]:
 
 
 def p_of(pairs: list[Pair], table: Callable[[Pair], Table]) -> float:
-    """Cases added in the store can show a drop, and never hide one in the checkout's own."""
+    """The p-value of a drop. Cases added in the store can show one, and never hide one."""
     own = own_pairs(pairs)
     groups = [pairs, own] if len(own) < len(pairs) else [pairs]
     return min(exact_test(map(table, group)) for group in groups)
@@ -152,12 +152,12 @@ def may_hide_a_miss(pair: Pair, policy: Policy) -> bool:
 
 
 def _ran(case: CaseVerdict) -> list[RunResult]:
-    """An attempt cut short by an outage says nothing of the target's cost or speed."""
+    """The attempts that no outage cut short, and so show the target's cost and speed."""
     return [attempt for attempt in case.result.attempts if attempt.undecided is None]
 
 
 def _cost(pairs: list[Pair]) -> tuple[float, float] | None:
-    """None if no model was called, or a price is unknown."""
+    """The cost before and after. None if no model was called, or a price is unknown."""
     totals, priced = [0.0, 0.0], False
     for pair in pairs:
         sides = _ran(pair.before), _ran(pair.after)

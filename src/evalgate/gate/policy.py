@@ -1,28 +1,23 @@
 """What the results are judged by."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Outcome
-
-if TYPE_CHECKING:
-    from evalgate.gate.verdict import SuiteVerdict
+from evalgate.schema.results import Outcome, SuiteResult
 
 Rule: TypeAlias = Literal["any", "significant"]
 
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
-    """An earlier run, each suite judged on its own and under the flags of that run."""
+    """Earlier results, with the flags that they were judged under."""
 
-    suites: list[SuiteVerdict]
-    # None when the report does not say, and its cases do not show it.
-    strict: bool | None
-    # The file or run id, as typed.
+    suites: list[SuiteResult]
+    strict: bool
+    # The file or suite run id, as typed.
     label: str
+    require_verdicts: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +33,9 @@ class Policy:
     why_verdicts: str | None = None
 
     @classmethod
-    def of_stored(cls, run: JsonObject) -> Policy:
+    def of_stored(cls, suite_run: Mapping[str, Any]) -> Self:
         """The policy that a stored suite run was graded under."""
-        return cls(run["strict"], run["requireVerdicts"])
+        return cls(suite_run["strict"], suite_run["requireVerdicts"])
 
     def gates(self, outcome: Outcome) -> bool:
         return self.strict or outcome.severity == "gate"

@@ -165,9 +165,9 @@ def _apply_any(
     if pair is None or not pair.before.missed:
         return case.missed
     name = case.result.name
-    if (telling := newly_missing(pair, policy)) is not None:
-        if case.missed and attempt_status(telling, policy) == case.status:
-            case.explain_by(telling, policy)
+    if (attempt := newly_missing(pair, policy)) is not None:
+        if case.missed and attempt_status(attempt, policy) == case.status:
+            case.explain_by(attempt, policy)
         return case.missed
     if name in comparison.fallen:
         case.note = comparison.fallen[name]
@@ -193,7 +193,7 @@ def _apply_significant(pair: Pair, significant: bool | None, policy: Policy) -> 
 
 
 def strictness_clash(baseline: Baseline, strict: bool) -> str | None:
-    if baseline.strict in (None, strict):
+    if baseline.strict == strict:
         return None
     then, now = ("without", "with") if strict else ("with", "without")
     return (

@@ -1,4 +1,4 @@
-"""How far a score can be trusted."""
+"""Confidence intervals, pass^k, exact tests and corrections for multiple testing."""
 
 import cmath
 import math

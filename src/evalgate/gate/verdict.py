@@ -14,7 +14,7 @@ from evalgate.gate.regression import apply_rule, strictness_clash, weigh
 from evalgate.gate.removal import gone_cases, removals
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import Problem, Results, SuiteResult
+from evalgate.schema.results import CaseResult, Problem, Results, SuiteResult
 from evalgate.schema.text import shorten
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Verdict",
     "attempt_status",
     "decide",
+    "decide_baseline",
     "decide_case",
     "decide_suite",
     "policy_for",
@@ -78,7 +79,7 @@ class SuiteVerdict:
 
     @property
     def pass_hat_k(self) -> list[float]:
-        """Empty without repeats. As in the score, what is undecided is not a pass."""
+        """pass^k for each k. Empty without repeats; what is undecided is not a pass."""
         repeats = max((case.repeats for case in self.cases), default=1)
         return pass_hat_k((case.passes for case in self.cases), repeats) if repeats > 1 else []
 
@@ -114,14 +115,20 @@ class Verdict:
 
 
 def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
-    """A suite on its own, as it is stored: only `decide` looks at the baseline."""
+    """Decides a suite on its own, as it is stored. Only `decide` looks at the baseline."""
     policy = policy_for(suite.cases, policy)
     cases = _decide_cases(suite, policy)
-    status = _hold_to_floor(cases, suite.min_score)
+    status = _apply_min_score(cases, suite.min_score)
     for case in cases:
         if case.status != "passed" and not case.blocking:
             case.excuse = f"within min_score {suite.min_score:g}"
     return SuiteVerdict(suite, cases, status, _count(cases, "passed"), policy)
+
+
+def decide_baseline(baseline: Baseline) -> list[SuiteVerdict]:
+    """Decides each of the baseline's suites on its own, under the baseline's flags."""
+    policy = Policy(baseline.strict, baseline.require_verdicts)
+    return [decide_suite(suite, policy) for suite in baseline.suites]
 
 
 def decide(results: Results, policy: Policy) -> Verdict:
@@ -135,7 +142,7 @@ def decide(results: Results, policy: Policy) -> Verdict:
         problems = _nothing_to_check(results.suites) or _not_comparable(suites, policy)
     removed: list[str] = []
     if baseline is not None and not problems:
-        earlier = [_as_written(suite.result) for suite in baseline.suites]
+        earlier = [_as_written(suite) for suite in baseline.suites]
         gone = gone_cases(earlier, [_as_written(suite) for suite in results.suites])
         removed = [name for name in _removed_suites(baseline, results) if gone[name]]
         if results.selected is None and results.interrupted is None and not policy.allow_removed:
@@ -161,15 +168,15 @@ def _count(cases: list[CaseVerdict], status: str) -> int:
     return sum(case.status == status for case in cases)
 
 
-def _hold_to_floor(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
-    """The checkout's own cases must meet it by themselves too."""
+def _apply_min_score(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
+    """The status under `min_score`, which the checkout's own cases must also meet alone."""
     own = [case for case in cases if not case.result.added]
     groups = [cases, own] if 0 < len(own) < len(cases) else [cases]
-    statuses = [_meet_floor(group, min_score) for group in groups]
+    statuses = [_score_status(group, min_score) for group in groups]
     return min(statuses, key=lambda status: _PRECEDENCE.index(_EXIT_CODES[status]))
 
 
-def _meet_floor(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
+def _score_status(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
     """Marks the cases that keep the score below `min_score`. No floor is met by no passes."""
 
     def is_enough(count: int) -> bool:
@@ -186,7 +193,7 @@ def _meet_floor(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
 
 
 def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> list[SuiteVerdict]:
-    earlier = {as_reported(suite.result.name): suite.cases for suite in baseline.suites}
+    earlier = {as_reported(suite.result.name): suite.cases for suite in decide_baseline(baseline)}
     compared = []
     for suite in results.suites:
         own = policy_for(suite.cases, policy)
@@ -198,7 +205,7 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
     for suite, own, cases, comparison in compared:
         surely_broken, possibly_broken = apply_rule(cases, comparison, own)
         # The default of 1 would leave a baseline nothing to excuse.
-        status = _hold_to_floor(cases, suite.min_score if suite.min_score < 1 else 0)
+        status = _apply_min_score(cases, suite.min_score if suite.min_score < 1 else 0)
         if surely_broken:
             status = "failed"
         elif possibly_broken and status == "passed":
@@ -208,19 +215,19 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
     return verdicts
 
 
-def _is_selected(results: Results, suite: SuiteResult, case: CaseVerdict) -> bool:
+def _is_selected(results: Results, suite: SuiteResult, case: CaseResult) -> bool:
     selected = results.selected
-    return selected is None or selected(suite.name, case.result.name, case.result.tags)
+    return selected is None or selected(suite.name, case.name, case.tags)
 
 
 def _removed_suites(baseline: Baseline, results: Results) -> list[str]:
     present = {as_reported(suite.name) for suite in results.suites}
     return [
-        suite.result.name
+        suite.name
         for suite in baseline.suites
         if results.suites
-        and as_reported(suite.result.name) not in present
-        and any(_is_selected(results, suite.result, case) for case in suite.cases)
+        and as_reported(suite.name) not in present
+        and any(_is_selected(results, suite, case) for case in suite.cases)
     ]
 
 
@@ -233,11 +240,11 @@ def _not_comparable(suites: list[SuiteVerdict], policy: Policy) -> list[Problem]
     counted = [(comparison, case) for comparison, case in cases if not case.added] or cases
     if policy.allow_removed or any(each and case.name in each.before for each, case in counted):
         return []
-    held = shorten(", ".join(suite.result.name for suite in baseline.suites))
+    names = shorten(", ".join(suite.name for suite in baseline.suites))
     return [
         Problem(
             f"The baseline {baseline.label} shares no case with this run, so nothing would be "
-            f"compared. Its suites are: {held}. Use an earlier run of the selected cases, or pass "
+            f"compared. Its suites are: {names}. Use an earlier run of the selected cases, or pass "
             "--allow-removed if they were all renamed or replaced."
         )
     ]

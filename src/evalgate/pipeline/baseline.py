@@ -1,11 +1,11 @@
-"""Loads the baseline: a JSON report, or a stored run."""
+"""Loads the baseline: a JSON report, or a stored suite run."""
 
 import asyncio
 import os
 import re
 
 from evalgate.gate.regression import strictness_clash
-from evalgate.gate.verdict import Baseline, Policy, decide_suite
+from evalgate.gate.verdict import Baseline
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.settings import Settings
 from evalgate.pipeline.stored import results_of
@@ -21,7 +21,7 @@ _REMEDY = "Use a run that finished."
 
 
 def load_baseline(settings: Settings) -> Baseline:
-    """Refuses what it can before any case has run, and so before any model has been paid."""
+    """Loads the baseline, or refuses it before any case has run or any model has been paid."""
     source = settings.baseline
     if not source:
         raise ConfigError("--baseline is empty. Give it a JSON report or a run id.")
@@ -62,7 +62,7 @@ def _from_stored_run(run_id: str, run: JsonObject) -> Baseline:
     return _baseline(run_id, results, run["strict"], run["requireVerdicts"])
 
 
-def _baseline(label: str, results: Results, strict: bool | None, verdicts: bool) -> Baseline:
+def _baseline(label: str, results: Results, strict: bool, verdicts: bool) -> Baseline:
     for problem in results.problems:
         if problem.exit_code == ExitCode.MISCONFIGURED:
             fault = "is from a misconfigured run"
@@ -75,8 +75,7 @@ def _baseline(label: str, results: Results, strict: bool | None, verdicts: bool)
         )
     if not any(suite.cases for suite in results.suites):
         raise ConfigError(f"The baseline {label} holds no case, so it shares none with this run.")
-    policy = Policy(bool(strict), verdicts)
-    return Baseline([decide_suite(suite, policy) for suite in results.suites], strict, label)
+    return Baseline(results.suites, strict, label, verdicts)
 
 
 def _ran_every_case(results: Results) -> bool:

@@ -5,13 +5,12 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
-from evalgate.gate.cases import attempt_status
 from evalgate.gate.misses import as_reported
-from evalgate.gate.policy import Policy
+from evalgate.gate.verdict import Policy, attempt_status, decide_baseline
 from evalgate.runner.suite import Graded
-from evalgate.schema.codec import result_record
+from evalgate.schema.codec import detail_record
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.results import RunResult, SuiteResult
+from evalgate.schema.results import RunDetail, RunResult, SuiteResult
 from evalgate.schema.text import shorten_middle
 
 # In characters. A case and each entry of its timeline are also charged for their markup.
@@ -32,13 +31,13 @@ class _Kept(NamedTuple):
 
 
 class Details:
-    """Sets `RunResult.detail`, and takes it back from the least telling runs when over budget."""
+    """Sets `RunResult.html_detail`, and takes it back from the least useful runs to save room."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._known_misses = {
             (as_reported(suite.result.name), as_reported(case.result.name))
-            for suite in (policy.baseline.suites if policy.baseline else ())
+            for suite in (decide_baseline(policy.baseline) if policy.baseline else ())
             for case in suite.cases
             if case.missed
         }
@@ -61,18 +60,18 @@ class Details:
         worth = (rank, -self._counts[suite.name, rank], -len(self._seen))
         if self._dropped is not None and worth < self._dropped:
             return
-        detail = graded.attempt.page = _detail(graded)
+        detail = graded.attempt.html_detail = _detail(graded)
         entries = len(detail["steps"]) + len(detail["toolCalls"])
         size = len(json.dumps(detail, ensure_ascii=False)) + _CASE_MARKUP + entries * _ENTRY_MARKUP
         heapq.heappush(self._kept, _Kept(worth, size, graded.attempt))
         self._size += size
         while self._size > _BUDGET:
             least = heapq.heappop(self._kept)
-            least.attempt.page, self._dropped = None, least.worth
+            least.attempt.html_detail, self._dropped = None, least.worth
             self._size -= least.size
 
     def _rank(self, suite: SuiteResult, graded: Graded, status: str) -> int:
-        """New misses, then undecided runs, known misses and fixes, warnings, and the rest."""
+        """Ranks a run: new misses, then undecided runs, known misses and fixes, then warnings."""
         if status == "undecided":
             return 3
         if (as_reported(suite.name), as_reported(graded.run.case_name)) in self._known_misses:
@@ -83,7 +82,7 @@ class Details:
 
 
 def _detail(graded: Graded) -> JsonObject:
-    record = result_record(graded.run, graded.attempt)
+    record = detail_record(RunDetail.of(graded.run))
     steps, calls = record["steps"][:_MAX_ENTRIES], record["toolCalls"][:_MAX_ENTRIES]
     share = min(_MAX_ENTRY_TEXT, _MAX_TIMELINE_TEXT // (2 * len(steps + calls) or 1))
     texts = ("input", "expected", "output", "context", "nextStepToolCalls")

@@ -1,14 +1,14 @@
-"""A stored suite run, as the verdict takes it."""
+"""Reads a stored suite run as results that the verdict takes."""
 
-from evalgate.schema.codec import suite_from_record
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import Problem, Results
+from evalgate.schema.results import Problem, Results, SuiteResult
 
 
 def results_of(record: JsonObject) -> Results:
-    """With whatever cut the run short, so that its finished cases alone never make it green."""
-    results = Results([suite_from_record(record)])
+    """The suite run with whatever cut it short, so that its finished cases never pass alone."""
+    results = Results([restore(SuiteResult, record)])
     if problem := record.get("problem"):
         results.problems.append(Problem(problem["message"], None, ExitCode(problem["exitCode"])))
     return results

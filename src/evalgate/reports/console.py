@@ -10,7 +10,7 @@ from evalgate.reports.failure import (
     describe_in_suite,
     entries_of,
     fixed_cases,
-    most_telling,
+    most_urgent,
     reason,
     suite_notes,
     with_file,
@@ -40,7 +40,7 @@ _EXIT_COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.MISC
 
 
 class Console:
-    """`command` starts each rerun line, such as "evalgate run --strict"."""
+    """Prints a verdict. `command` starts each rerun line, such as "evalgate run --strict"."""
 
     def __init__(self, stream: TextIO, *, command: str) -> None:
         self._screen = Screen(stream)
@@ -112,7 +112,7 @@ class Console:
         self._show_rest(len(entries) - _MAX_WARNINGS, "with warnings")
 
     def _show_undecided(self, entries: list[Entry]) -> None:
-        """An outage gives many cases one reason, which is worth reading once."""
+        """Prints undecided cases grouped by reason, since an outage gives many the same."""
         groups: dict[str, list[Entry]] = {}
         for entry in entries:
             groups.setdefault(reason(entry[1]), []).append(entry)
@@ -128,7 +128,7 @@ class Console:
 
     def _show_failures(self, entries: list[Entry]) -> None:
         # What blocks goes last, where it is still on the screen.
-        shown = {id(case) for _, case in most_telling(entries, _MAX_FAILURES)}
+        shown = {id(case) for _, case in most_urgent(entries, _MAX_FAILURES)}
         for suite, case in sorted(entries, key=lambda entry: entry[1].blocking):
             if id(case) in shown:
                 text = describe_in_suite(suite, case, self._command)

@@ -24,7 +24,7 @@ class Destination:
         self.path = path.absolute() if self.is_stream else Path(os.path.realpath(path))
 
     def stage(self, data: bytes) -> None:
-        """Does all that can be done without changing what a reader of the path sees."""
+        """Prepares the write, without changing what a reader of the path sees."""
         self._data = data
         if self.is_stream:
             return

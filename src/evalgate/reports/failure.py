@@ -56,8 +56,8 @@ def entries_of(verdict: Verdict) -> list[Entry]:
     return [(suite, case) for suite in verdict.suites for case in suite.cases]
 
 
-def most_telling(entries: list[Entry], limit: int) -> list[Entry]:
-    """What blocks before what does not, misses before outages, and a share for every suite."""
+def most_urgent(entries: list[Entry], limit: int) -> list[Entry]:
+    """Chooses the cases to show: blocking ones first, misses before outages, some of each suite."""
     seen: Counter[tuple[int, bool, bool]] = Counter()
     ranks = []
     for index, (suite, case) in enumerate(entries):
@@ -68,7 +68,7 @@ def most_telling(entries: list[Entry], limit: int) -> list[Entry]:
 
 
 def describe_in_suite(suite: SuiteVerdict, case: CaseVerdict, command: str) -> str:
-    """With what the same case said in the baseline."""
+    """Describes a case, with what the same case said in the baseline."""
     return describe(suite.result, case, command, _before(suite, case))
 
 

@@ -59,7 +59,7 @@ def _is_an_input(path: Path) -> bool:
 
 
 class ReportFiles:
-    """`paths` is keyed by `REPORT_KINDS`. `command` starts the rerun line of a failure."""
+    """Writes the reports at `paths`, keyed by `REPORT_KINDS`. `command` starts a rerun line."""
 
     def __init__(self, paths: Mapping[str, Path], *, command: str = "evalgate run") -> None:
         self._paths = paths

@@ -9,7 +9,7 @@ from evalgate.reports.failure import (
     describe_in_suite,
     entries_of,
     errors_outside_cases,
-    most_telling,
+    most_urgent,
     title,
 )
 from evalgate.reports.terminal import Screen, safe
@@ -25,7 +25,7 @@ _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 class GitHubActions:
-    """Does nothing anywhere else. The files of cases are relative to `folder`."""
+    """Publishes a verdict, only on GitHub Actions. The files of cases are relative to `folder`."""
 
     def __init__(self, stream: TextIO, folder: Path) -> None:
         # Settled now, because a suite may change the environment or the working folder.
@@ -48,7 +48,7 @@ class GitHubActions:
         self._resume()
 
     def publish(self, verdict: Verdict, command: str) -> None:
-        """Call it last: it switches commands back on."""
+        """Writes annotations and the summary. Call it last: it switches commands back on."""
         if not self._active:
             return
         self._resume()
@@ -68,14 +68,14 @@ class GitHubActions:
             self._annotate("error", "evalgate", message, file)
         entries = entries_of(verdict)
         blocking = [entry for entry in entries if entry[1].blocking]
-        for suite, case in most_telling(blocking, max(_MAX_ANNOTATIONS - len(errors), 0)):
+        for suite, case in most_urgent(blocking, max(_MAX_ANNOTATIONS - len(errors), 0)):
             self._annotate_case("error", suite, case, command)
-        doubtful = [
+        warned = [
             (suite, case)
             for suite, case in entries
             if not case.blocking and (case.status != "passed" or case.warnings or case.flaky)
         ]
-        for suite, case in most_telling(doubtful, _MAX_ANNOTATIONS):
+        for suite, case in most_urgent(warned, _MAX_ANNOTATIONS):
             self._annotate_case("warning", suite, case, command)
         if (rest := len(errors) + len(blocking) - _MAX_ANNOTATIONS) > 0:
             message = f"{plural(rest, 'more error')} without an annotation; see the step summary."
@@ -101,7 +101,7 @@ class GitHubActions:
         self._screen.write(f"::{level} {listed}::{self._fitted(message)}")
 
     def _fitted(self, message: str) -> str:
-        """Within the limit however it is counted: escaped or not, in bytes or in characters."""
+        """Shortens text to the limit however it is counted: escaped or not, bytes or characters."""
         message = self._screen.encodable(safe(message))
         room = _MAX_MESSAGE
         while True:

@@ -1,4 +1,4 @@
-"""One page that opens anywhere: no server, no other file, and readable without its script."""
+"""Renders the HTML report: one self-contained page, readable without its script."""
 
 import base64
 import hashlib
@@ -13,7 +13,7 @@ from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_st
 from evalgate.reports import failure, summary
 from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
-from evalgate.schema.codec import attempt_record
+from evalgate.schema.codec import summary_record
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import RunResult
 
@@ -46,7 +46,7 @@ class _Row:
 
     @property
     def urgency(self) -> tuple[bool, ...]:
-        """Lowest first. All of it is true of a plain pass."""
+        """The sort key, most urgent first. All of it is true of a plain pass."""
         case = self.case
         return (
             not case.blocking,
@@ -107,7 +107,7 @@ def render_html(verdict: Verdict, command: str) -> bytes:
 
 
 def _rows(verdict: Verdict) -> list[_Row]:
-    """The most urgent first, with the suites taking turns among misses."""
+    """A row for each case, the most urgent first, with the suites taking turns among misses."""
     ranked = []
     for number, suite in enumerate(verdict.suites):
         changes = {
@@ -132,8 +132,8 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
             anchor=anchor,
             before=comparison.before.get(case.result.name) if comparison else None,
             attempts=[
-                (status, attempt_record(attempt), attempt.page)
-                for status, attempt in _telling_attempts(case, policy).items()
+                (status, summary_record(attempt), attempt.html_detail)
+                for status, attempt in _shown_attempts(case, policy).items()
             ],
             repeats=failure.repeats_line(suite, case) if case.repeats > 1 else None,
             spent=spend_line([case.result]),
@@ -142,8 +142,8 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
     )
 
 
-def _telling_attempts(case: CaseVerdict, policy: Policy) -> dict[str, RunResult]:
-    """The one that explains the case, then the first repeat of each other status."""
+def _shown_attempts(case: CaseVerdict, policy: Policy) -> dict[str, RunResult]:
+    """The attempt that explains the case, then the first repeat of each other status."""
     found: dict[str, RunResult] = {}
     for attempt in filter(None, [case.attempt, *case.result.attempts]):
         found.setdefault(attempt_status(attempt, policy), attempt)
@@ -151,7 +151,7 @@ def _telling_attempts(case: CaseVerdict, policy: Policy) -> dict[str, RunResult]
 
 
 def _lacks_detail(case: CaseVerdict) -> bool:
-    return case.attempt is not None and case.attempt.page is None
+    return case.attempt is not None and case.attempt.html_detail is None
 
 
 def _hash(text: str) -> str:

@@ -14,7 +14,7 @@ from evalgate.gate.verdict import (
 )
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.spend import spend_fields
-from evalgate.schema.codec import evidence_record, usage_record
+from evalgate.schema.codec import outcome_record
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.results import Outcome, Problem, RunResult
 from evalgate.schema.secrets import mask, mask_json
@@ -23,6 +23,10 @@ FORMAT = 1
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NO_ATTEMPT = RunResult()
+# The keys that every outcome has in a report, in their order.
+_OUTCOME = dict.fromkeys(
+    ("graderIndex", "kind", "label", "passed", "crashed", "severity", "reasoning")
+) | dict.fromkeys(("verdict", "score", "evidence", "model"))
 
 
 def render_json(verdict: Verdict) -> bytes:
@@ -85,7 +89,8 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         report["passHatK"] = pass_hat_k
     if suite.comparison is not None:
         report["comparison"] = _comparison(suite.comparison, policy)
-    return report | {"cases": [_case(case, suite.policy) for case in suite.cases]}
+    outcomes = _Outcomes()
+    return report | {"cases": [_case(case, suite.policy, outcomes) for case in suite.cases]}
 
 
 def _baseline(verdict: Verdict) -> JsonObject | None:
@@ -122,7 +127,18 @@ def _before_and_after(change: tuple[float, float] | None) -> JsonObject | None:
     return None if change is None else {"before": change[0], "after": change[1]}
 
 
-def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
+class _Outcomes:
+    """Renders each outcome once: the cases of a suite share one object for each plain pass."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, JsonObject] = {}
+
+    def of(self, attempt: RunResult) -> list[JsonObject]:
+        known = self._by_id
+        return [known.get(id(o)) or known.setdefault(id(o), _outcome(o)) for o in attempt.outcomes]
+
+
+def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
     result = case.result
     attempt = case.attempt or _NO_ATTEMPT
     broke = case.status in ("errored", "undecided")
@@ -147,17 +163,17 @@ def _case(case: CaseVerdict, policy: Policy) -> JsonObject:
         "blocking": case.blocking,
         "excuse": case.excuse,
         "note": case.note,
-        "outcomes": [_outcome(outcome) for outcome in attempt.outcomes],
+        "outcomes": outcomes.of(attempt),
     }
     if result.added:
         report["added"] = True
     # Otherwise the fields above say all that is needed to judge the case again.
     if case.repeats > 1 or case.status == "undecided":
-        report["attempts"] = [_attempt(each, policy) for each in result.attempts]
+        report["attempts"] = [_attempt(each, policy, outcomes) for each in result.attempts]
     return report
 
 
-def _attempt(attempt: RunResult, policy: Policy) -> JsonObject:
+def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObject:
     return {
         "status": attempt_status(attempt, policy),
         "error": _masked(attempt.error),
@@ -169,25 +185,20 @@ def _attempt(attempt: RunResult, policy: Policy) -> JsonObject:
         "costUsd": attempt.cost_usd,
         "judgeTokens": attempt.judge_tokens,
         "judgeCostUsd": attempt.judge_cost_usd,
-        "outcomes": [_outcome(outcome) for outcome in attempt.outcomes],
+        "outcomes": outcomes.of(attempt),
     }
 
 
 def _outcome(outcome: Outcome) -> JsonObject:
-    return {
-        "graderIndex": outcome.grader_index,
-        "kind": outcome.kind,
-        "label": mask(outcome.label),
-        "passed": outcome.passed and not outcome.crashed,
-        "crashed": outcome.crashed,
-        "severity": outcome.severity,
-        "reasoning": mask(outcome.reasoning),
-        "verdict": outcome.verdict,
-        "score": outcome.score,
-        "evidence": [*map(evidence_record, outcome.evidence)] if outcome.verdict else None,
-        "model": _masked(outcome.model),
-        **({"usage": [usage_record(usage) for usage in outcome.usage]} if outcome.usage else {}),
-    }
+    """The stored form, masked again in case a secret was learnt since."""
+    report = _OUTCOME | outcome_record(outcome)
+    report.update({key: _masked(report[key]) for key in ("label", "reasoning", "model")})
+    report["passed"] = outcome.passed and not outcome.crashed
+    if not outcome.verdict:
+        report["evidence"] = None
+    if not outcome.usage:
+        report.pop("usage", None)
+    return report
 
 
 def _masked(text: str | None) -> str | None:

@@ -115,7 +115,7 @@ class _Document:
         return [TestSuite(file or "evalgate", cases, file=file) for file, cases in tests.items()]
 
     def _test(self, classname: str, name: str) -> TestCase:
-        """Names can collide once cleaned or masked, and GitLab hides duplicates."""
+        """A testcase with a unique name: cleaned names can collide, and GitLab hides duplicates."""
         unique = name = _name(name)
         while self._names[classname, unique]:
             self._names[classname, name] += 1

@@ -14,7 +14,7 @@ from evalgate.reports.failure import (
     describe_in_suite,
     entries_of,
     fixed_cases,
-    most_telling,
+    most_urgent,
     suite_notes,
     with_file,
 )
@@ -61,7 +61,7 @@ def render_markdown(verdict: Verdict, command: str) -> bytes:
     entries = entries_of(verdict)
 
     def add_cases(section: str, heading: str, chosen: list[Entry]) -> None:
-        shown = most_telling(chosen, _MAX_BLOCKS)
+        shown = most_urgent(chosen, _MAX_BLOCKS)
         blocks = (_block(describe_in_suite(suite, case, command)) for suite, case in shown)
         page.add(section, f"### {heading}", blocks, len(chosen))
 
@@ -84,7 +84,7 @@ class _Page:
     def add(
         self, section: str, heading: str, items: Iterable[str], count: int, joint: str = "\n\n"
     ) -> None:
-        """As many whole items as fit, out of `count`."""
+        """Adds as many whole items as fit, out of `count`."""
         self._room += _SHARES[section]
         if count == 0:
             return

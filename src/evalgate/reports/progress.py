@@ -1,4 +1,4 @@
-"""Signs of life during a run: a live bar on a terminal, an occasional line anywhere else."""
+"""Shows progress: a live bar on a terminal, an occasional line anywhere else."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def tally(counts: Counter[Status]) -> str:
 
 
 class Progress:
-    """Draws from its own thread, so a case pays only for being counted."""
+    """Counts cases, and draws from its own thread so that a case pays only for the count."""
 
     def __init__(self, screen: Screen) -> None:
         self.suite_name = ""
@@ -55,7 +55,7 @@ class Progress:
         self._counts[status] += 1
 
     def advance(self, count: int) -> None:
-        """For cases whose status is not known yet."""
+        """Counts cases whose status is not known yet."""
         self._done += count
 
     @contextmanager

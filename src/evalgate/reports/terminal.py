@@ -71,7 +71,7 @@ class Screen:
         self.write(text)
 
     def write(self, line: str) -> None:
-        """For a line that is meant to be obeyed, and whose parts are already safe."""
+        """Writes a line unescaped, such as a workflow command whose parts are already safe."""
         try:
             self.stream.write(f"{self.encodable(line)}\n")
             self.stream.flush()
@@ -81,6 +81,6 @@ class Screen:
             return
 
     def _discard_output(self) -> None:
-        """Otherwise Python fails to flush the stream at exit, and makes the exit code 120."""
+        """Discards what is left, or Python fails to flush it at exit and exits with 120."""
         with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), self.stream.fileno())

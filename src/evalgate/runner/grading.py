@@ -32,7 +32,7 @@ async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Out
 
 
 async def _apply(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
-    """Checks go first, so that the judges can be told their results."""
+    """Runs the checks and then the judges, which are told the checks' results."""
     checks = []
     for index, grader in enumerate(graders):
         if type(grader) is not judge:
@@ -98,7 +98,7 @@ async def _await_check(
 
 @lru_cache(maxsize=MAX_GRADERS)
 def _plain_pass(index: int, grader: Grader) -> Outcome:
-    """One object for every case of a suite, so it must not be changed."""
+    """A passing outcome that every case of a suite shares, so it must not be changed."""
     return _outcome(index, grader, PASSED)
 
 

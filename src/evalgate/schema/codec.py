@@ -22,8 +22,8 @@ def encode(instance: object) -> JsonObject:
     if write := _WRITERS.get(type(instance)):
         return write(instance)
     cls: type = type(instance)
-    values = ((field.key, getattr(instance, field.name)) for field in json_fields(cls))
-    return {key: _encoded(value) for key, value in values if value is not None}
+    values = ((field, getattr(instance, field.name)) for field in json_fields(cls))
+    return {field.key: _encoded(value) for field, value in values if value is not field.absent}
 
 
 def _encoded(value: object) -> Json:
@@ -80,22 +80,23 @@ def restore(cls: type[T], stored: JsonObject) -> T:
 @cache
 def _object_reader(cls: Any) -> Callable[[JsonObject], Any]:
     build = getattr(cls, "from_fields", cls)
-    fields = {field.key: (field, _reader(field.hint)) for field in json_fields(cls)}
+    fields = json_fields(cls)
+    names = {field.key: field.name for field in fields}
+    nulls = {field.name: None for field in fields if not field.has_default}
+    nested = [(field.name, reader) for field in fields if (reader := _reader(field.hint))]
 
     def read(stored: JsonObject) -> object:
-        values = {}
-        for key, value in stored.items():
-            if key in fields:
-                field, convert = fields[key]
-                if value is not None or not field.has_default:
-                    values[field.name] = convert(value) if convert and value is not None else value
+        values = nulls | {names[k]: v for k, v in stored.items() if v is not None and k in names}
+        for name, reader in nested:
+            if values.get(name) is not None:
+                values[name] = reader(values[name])
         return build(**values)
 
     return read
 
 
 def _reader(hint: Any) -> Callable[[Json], Any] | None:
-    """None for a value that is kept as it is."""
+    """The function that restores a value of this type, or None if JSON holds it as it is."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Annotated, Union, UnionType):
         return _reader(arguments[0])

@@ -9,7 +9,7 @@ MAX_EVENT_NAME_LENGTH = 200
 
 
 def check_event_name(name: object, *, sending: bool = True) -> str:
-    """Only evalgate sends a reserved event, but a flow may wait for one."""
+    """Refuses a bad event name. Only evalgate sends a reserved one; a flow may wait for it."""
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_EVENT_NAME_LENGTH:
         raise DefinitionError(
             f"an event's name is text of 1 to {MAX_EVENT_NAME_LENGTH} characters, "

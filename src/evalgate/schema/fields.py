@@ -16,8 +16,12 @@ class Limits:
         self.keywords = keywords
 
 
+class RequestLimits(Limits):
+    """Constrains a value in a request only, and not in what evalgate wrote."""
+
+
 class Check:
-    """Passes a value that arrives as JSON through `function`, which may raise `ValueError`."""
+    """Passes a value in a request through `function`, which may raise `ValueError`."""
 
     def __init__(self, function: Callable[[Any], object]) -> None:
         self.function = function
@@ -57,8 +61,8 @@ Text: TypeAlias = Annotated[str, Check(mask)]
 Value: TypeAlias = Annotated[Any, Check(_storable)]
 Object: TypeAlias = Annotated[JsonObject, Check(_storable)]
 Id: TypeAlias = Annotated[str, Limits(min_length=1, max_length=200)]
-Count: TypeAlias = Annotated[int, Limits(ge=0, le=2**31 - 1)]
-Amount: TypeAlias = Annotated[float, Limits(ge=0, le=1e12)]
+Count: TypeAlias = Annotated[int, Limits(ge=0, lt=2**63), RequestLimits(le=2**31 - 1)]
+Amount: TypeAlias = Annotated[float, Limits(ge=0, lt=2**63), RequestLimits(le=1e12)]
 Milliseconds: TypeAlias = Annotated[float, Limits(ge=-1e12, le=1e12)]
 OR_NULL = Default(lambda: None)
 
@@ -69,6 +73,8 @@ class JsonField(NamedTuple):
     hint: Any
     has_default: bool
     request_default: Default | None
+    # What stands for an absent key: None, or `...` in a field of that default, whose null counts.
+    absent: object
 
 
 @cache
@@ -81,7 +87,6 @@ def json_fields(cls: type) -> list[JsonField]:
         key = marks[Key].key if Key in marks else first + "".join(map(str.capitalize, rest))
         required = field.default is field.default_factory is dataclasses.MISSING
         if key:
-            found.append(
-                JsonField(field.name, key, hints[field.name], not required, marks.get(Default))
-            )
+            hint, absent = hints[field.name], ... if field.default is ... else None
+            found.append(JsonField(field.name, key, hint, not required, marks.get(Default), absent))
     return found + json_fields(cls.INLINE) if hasattr(cls, "INLINE") else found

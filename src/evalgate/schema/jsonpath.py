@@ -24,11 +24,11 @@ _INDEX_KEY = re.compile(r"[0-9]{1,18}")
 
 
 class NoSuchField(LookupError):
-    """The message says where the path ended, and what was there."""
+    """A path leads nowhere. The message says where it ended, and what was there."""
 
 
 def parse_path(text: str) -> JsonPath:
-    """`$`, which may be left out, is the whole value."""
+    """Splits a path into keys and indexes. `$`, which may be left out, is the whole value."""
     if text == "$" or text.startswith(("$.", "$[")):
         rest = text[1:]
     else:
@@ -64,7 +64,7 @@ def format_path(path: Iterable[str | int]) -> str:
 
 
 def value_at(value: Json, path: JsonPath) -> Json:
-    """Raises NoSuchField. On a list, `items.0` means `items[0]`."""
+    """The value at a path, or NoSuchField. On a list, `items.0` means `items[0]`."""
     for depth, part in enumerate(path):
         if isinstance(value, list) and isinstance(part, str) and _INDEX_KEY.fullmatch(part):
             part = int(part)

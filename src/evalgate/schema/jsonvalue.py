@@ -134,7 +134,7 @@ def gradable_json(value: object, where: str) -> Json:
 
 
 class _Converter:
-    """Counts size as it copies, so shared references cannot expand past the limit unnoticed."""
+    """Copies a value as JSON, counting its size so that shared references stay in the limit."""
 
     __slots__ = ("room", "where")
 

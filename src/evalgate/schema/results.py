@@ -19,12 +19,13 @@ from evalgate.schema.fields import (
     Milliseconds,
     Object,
     ReadAs,
+    RequestLimits,
     Text,
     Value,
 )
 from evalgate.schema.jsonvalue import Json, JsonObject, parse_json
-from evalgate.schema.limits import MAX_GRADERS
-from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage, known_total, new_run_id
+from evalgate.schema.limits import MAX_GRADERS, MAX_REPEATS
+from evalgate.schema.run import Expected, Run, Spend, Step, ToolCall, Usage, new_run_id
 from evalgate.schema.scores import Assertion, Score
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
@@ -34,6 +35,7 @@ Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
 TargetType: TypeAlias = Literal["flow", "agent"]
 EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
 JudgeVerdict: TypeAlias = Literal["pass", "fail", "insufficient_evidence"]
+Repeats: TypeAlias = Annotated[int, Limits(ge=1, le=MAX_REPEATS)]
 
 _SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
 _EXCERPT_CHARACTERS = 500
@@ -55,7 +57,7 @@ class Outcome:
     """One grader's result for one run. A grader that `crashed` neither passed nor missed."""
 
     # Failed assertions are numbered on from the case's graders.
-    grader_index: Annotated[int, Limits(ge=0, lt=2 * MAX_GRADERS)]
+    grader_index: Annotated[int, Limits(ge=0), RequestLimits(lt=2 * MAX_GRADERS)]
     kind: Text
     # The grader as it would be typed, such as `contains("refund")`.
     label: Annotated[Text, Default(str)]
@@ -69,7 +71,7 @@ class Outcome:
     model: Text | None = None
     usage: Sequence[Usage] = ()
     # The score as it arrived in JSON. Read `score`.
-    sent_score: Annotated[Amount | None, Key("score")] = field(default=None, compare=False)
+    sent_score: Annotated[Count | Amount | None, Key("score")] = field(default=None, compare=False)
     # Whether it arrived with no severity, and so takes its grader's.
     inherits_severity: Annotated[bool, LOCAL] = field(default=False, compare=False)
     # Why a check crashed, for the audit.
@@ -88,7 +90,7 @@ class Outcome:
 
     @property
     def abstained(self) -> bool:
-        """A judge that broke has this verdict too, and counts as a crash."""
+        """Whether a judge could not tell. One that broke has that verdict too, but crashed."""
         return self.verdict == "insufficient_evidence" and not self.crashed
 
 
@@ -185,14 +187,15 @@ class RunResult:
     cost_usd: Amount | None = None
     judge_tokens: Count | None = None
     judge_cost_usd: Amount | None = None
-    id: Annotated[str, Limits(pattern=r"^run_[0-9a-f]{25}$"), Default(new_run_id)] = ""
+    id: Annotated[str, RequestLimits(pattern=r"^run_[0-9a-f]{25}$"), Default(new_run_id)] = ""
     case: Annotated[Text, REQUIRED] = ""
     repeat: Count = 0
     started_at: Annotated[float, Limits(ge=0, le=_YEAR_9000), Default(time.time)] = 0.0
     # Model calls, the judges' too, that were served from a recording.
     replayed_calls: Count = 0
     detail: Annotated[RunDetail | None, LOCAL] = None
-    page: Annotated[JsonObject | None, LOCAL] = None
+    # The detail's JSON cut to size, for as long as the HTML report's budget lasts.
+    html_detail: Annotated[JsonObject | None, LOCAL] = None
 
     @classmethod
     def of(cls, run: Run, outcomes: list[Outcome], repeat: int = 0) -> Self:
@@ -212,10 +215,9 @@ class RunResult:
         )
         if run.usage:
             result.model = mask(run.usage[-1].model)
-            result.tokens, result.cost_usd = run.tokens, run.cost_usd
+            result.tokens, result.cost_usd = Spend.total(run.usage)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
-            result.judge_tokens = known_total(usage.tokens for usage in judged)
-            result.judge_cost_usd = known_total(usage.cost_usd for usage in judged)
+            result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
         return result
 
     def with_detail(self, run: Run) -> Self:
@@ -258,7 +260,7 @@ class RunResult:
     @classmethod
     def from_fields(cls, **values: Any) -> Self:
         """Builds a record from JSON's flat fields. One with an output has a detail."""
-        detail = {name: values.pop(name) for name in values.keys() & _DETAIL_FIELDS}
+        detail = {name: values.pop(name) for name in _DETAIL_FIELDS.intersection(values)}
         return cls(**values, detail=RunDetail(**detail) if "output" in detail else None)
 
     def checked(self) -> Self:
@@ -279,7 +281,7 @@ class CaseResult:
     tags: tuple[str, ...] = ()
     # Where the case is written, relative to the working folder.
     file: str | None = None
-    line: int | None = None
+    line: Count | None = None
     attempts: list[RunResult] = field(default_factory=list)
     # Whether it was added in the store. Such a case can make a verdict stricter, never laxer.
     added: bool = False
@@ -291,15 +293,15 @@ class SuiteResult:
     target_type: TargetType
     cases: list[CaseResult]
     file: str | None = None
-    min_score: float = 1.0
+    min_score: Annotated[float, Limits(ge=0, le=1)] = 1.0
     suite_id: str | None = None
     run_id: str | None = None
     ensure: EnsureResult | None = None
     drift: list[JsonObject] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    repeats: int = 1
+    repeats: Repeats = 1
     # None means all of them.
-    min_passes: int | None = None
+    min_passes: Repeats | None = None
 
     @property
     def replayed_calls(self) -> int:

@@ -3,9 +3,9 @@
 import os
 import random
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from evalgate.schema.fields import OR_NULL, Amount, Count, Milliseconds, Object, ReadAs, Text, Value
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -36,7 +36,7 @@ class Expected:
 
 @dataclass(slots=True)
 class Step:
-    """`position` orders a run's steps and tool calls together, by start."""
+    """One step of a run. `position` orders steps and tool calls together, by start."""
 
     name: Text
     type: Text = "code"
@@ -53,7 +53,7 @@ class Step:
 
 @dataclass(slots=True)
 class ToolCall:
-    """`args` is an object, or the raw text when the arguments were not a valid JSON object."""
+    """One call of a tool. `args` is an object, or the raw text if that was no JSON object."""
 
     name: Text
     args: Value = None
@@ -84,10 +84,21 @@ class Usage:
 
 
 def known_total(amounts: Iterable[N | None]) -> N | None:
-    """None when there is no amount or one is unknown, which is not the same as nothing spent."""
+    """The sum, or None when there is no amount or one is unknown. None is not zero."""
     listed = list(amounts)
     known = [amount for amount in listed if amount is not None]
     return sum(known[1:], known[0]) if known and len(known) == len(listed) else None
+
+
+class Spend(NamedTuple):
+    """What some model calls used. A total is None when any part of it is unknown."""
+
+    tokens: int | None = None
+    cost_usd: float | None = None
+
+    @staticmethod
+    def total(parts: "Sequence[Usage | Spend]") -> "Spend":
+        return Spend(known_total(p.tokens for p in parts), known_total(p.cost_usd for p in parts))
 
 
 # Our own, so that a target's `random.seed` changes no id. Asking the system each time would
@@ -98,7 +109,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def new_run_id() -> str:
-    """Ids sort by when they were made, which keeps inserts at the end of an index."""
+    """Makes an id that sorts by time, which keeps inserts at the end of an index."""
     return f"run_{time.time_ns() // 1_000_000:011x}{_random.getrandbits(56):014x}"
 
 
@@ -150,11 +161,11 @@ class Run:
 
     @property
     def tokens(self) -> int | None:
-        return known_total(usage.tokens for usage in self.usage) if self.usage else None
+        return Spend.total(self.usage).tokens
 
     @property
     def cost_usd(self) -> float | None:
-        return known_total(usage.cost_usd for usage in self.usage) if self.usage else None
+        return Spend.total(self.usage).cost_usd
 
     @property
     def model(self) -> str | None:

@@ -67,7 +67,7 @@ def make_score(
     source: str,
     run_id: str | None = None,
 ) -> Score:
-    """Without `data_type`, a bool is boolean, a number numeric and text categorical."""
+    """Makes a valid score. By default a bool is boolean, a number numeric, text categorical."""
     if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_LENGTH:
         raise DefinitionError(
             f"a score needs a name of 1 to {MAX_NAME_LENGTH:,} characters", path="name"

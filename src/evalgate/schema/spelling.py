@@ -57,7 +57,7 @@ def _word_slips(one: str, other: str) -> int | None:
 
 
 def _within(one: str, other: str, edits: int, replacing: bool) -> bool:
-    """An edit adds, drops or replaces a letter, or swaps two."""
+    """Whether few edits suffice. An edit adds, drops or replaces a letter, or swaps two."""
     while one and other and one[0] == other[0]:
         one, other = one[1:], other[1:]
     if not (one and other and edits):

@@ -12,7 +12,7 @@ def shorten(text: str, limit: int = 200) -> str:
 
 
 def shorten_middle(text: str, limit: int) -> str:
-    """Keeps both ends, for text whose conclusion matters as much as its start."""
+    """Masks and shortens text, keeping both ends."""
     text = mask(text)
     if len(text) <= limit:
         return text

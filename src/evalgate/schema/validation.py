@@ -12,7 +12,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from typing_extensions import TypedDict
 
 from evalgate.schema.errors import suggestion
-from evalgate.schema.fields import Check, Limits, ReadAs, json_fields
+from evalgate.schema.fields import Check, Limits, ReadAs, RequestLimits, json_fields
 from evalgate.schema.jsonvalue import Json
 
 _REQUEST = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -29,6 +29,7 @@ def wire_type(hint: Any, request: bool) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
         inner, *marks = arguments
+        marks = [mark for mark in marks if request or not isinstance(mark, Check | RequestLimits)]
         inner = next((mark.hint for mark in marks if isinstance(mark, ReadAs)), inner)
         limits = [pydantic.Field(**mark.keywords) for mark in marks if isinstance(mark, Limits)]
         checks = [_after(mark.function) for mark in marks if isinstance(mark, Check)]
@@ -52,19 +53,20 @@ def _after(function: Callable[[Any], object]) -> pydantic.AfterValidator:
 
 @cache
 def _object_type(cls: Any, request: bool) -> Any:
-    names, hints, optional, defaults = {}, {}, set(), {}
-    for name, key, hint, has_default, request_default in json_fields(cls):
+    names, hints, drops_null, defaults = {}, {}, set(), {}
+    for name, key, hint, has_default, request_default, absent in json_fields(cls):
         names[key], hints[key] = name, wire_type(hint, request)
         given = request_default if request else None
         if given.make if given else has_default:
-            optional.add(key)
+            if absent is None:
+                drops_null.add(key)
             hints[key] = NotRequired[hints[key]]
         if given and given.make:
             defaults[name] = given.make
 
     def read(given: Json, validate: Callable[[Json], Json]) -> object:
         if isinstance(given, dict):
-            given = {k: v for k, v in given.items() if v is not None or k not in optional}
+            given = {k: v for k, v in given.items() if v is not None or k not in drops_null}
         try:
             values = {names[key]: value for key, value in validate(given).items()}
         except pydantic.ValidationError as error:

@@ -1,0 +1,168 @@
+"""A run survives the way to its record, through JSON, and back."""
+
+import json
+import subprocess
+import sys
+from dataclasses import fields
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalgate.schema.codec import decode, encode, restore
+from evalgate.schema.refusals import Invalid
+from evalgate.schema.results import Evidence, Outcome, RunResult
+from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
+from evalgate.schema.scores import Assertion, Score
+from evalgate.schema.secrets import add_secrets
+
+text = st.text('a "\\\0é\ud800😀', max_size=4)
+maybe_text = st.none() | text
+count = st.integers(0, 10_000)
+amount = st.floats(0, 1e6)
+value = st.sampled_from([None, True, 0, -1.5, "", [], {}, [None, {"\ud800": [2**70]}]]) | text
+an_object = st.dictionaries(text, value, max_size=2)
+
+
+def few(items):
+    return st.lists(items, max_size=2)
+
+
+def every_field(cls, leaving_out=(), **strategies):
+    """Fails when the class gains a field, so that the round trip keeps covering all of them."""
+    assert {*strategies, *leaving_out} == {field.name for field in fields(cls)}
+    return st.builds(cls, **strategies)
+
+
+span = {
+    "name": text,
+    "id": maybe_text,
+    "position": count,
+    "output": value,
+    "error": maybe_text,
+    "started_ms": amount,
+    "duration_ms": st.none() | amount,
+}
+usage = every_field(
+    Usage,
+    model=text,
+    input_tokens=st.none() | count,
+    output_tokens=st.none() | count,
+    cost_usd=st.none() | amount,
+)
+runs = every_field(
+    Run,
+    ["id", "text"],
+    case_name=text,
+    variables=an_object,
+    messages=few(an_object),
+    expectation=st.none()
+    | every_field(Expected, text=maybe_text, json=value, facts=st.none() | few(text)),
+    output=value,
+    context=few(text),
+    steps=few(every_field(Step, type=text, input=value, memo=st.none() | an_object, **span)),
+    tool_calls=few(every_field(ToolCall, args=value, step=maybe_text, **span)),
+    usage=few(usage),
+    has_trace=st.booleans(),
+    error=maybe_text,
+    undecided=maybe_text,
+    traceback=text,
+    printed=text,
+    started_at=amount,
+    duration_ms=amount,
+    app=maybe_text,
+    scores=few(
+        st.builds(Score, st.just("n"), amount, comment=maybe_text, step=maybe_text)
+        | st.just(Score("tone", None, "warm", "categorical", source="llm-judge", run_id="run_1"))
+    ),
+    assertions=few(
+        every_field(
+            Assertion, name=text, fault=maybe_text, step=maybe_text, is_the_score=st.booleans()
+        )
+    ),
+    next_step_calls=st.none() | few(st.builds(ToolCall, text, value)),
+    missed_calls=st.dictionaries(text, text, max_size=2),
+    transcript=few(an_object),
+)
+outcome = every_field(
+    Outcome,
+    ["sent_score", "inherits_severity", "met_an_outage"],
+    grader_index=st.integers(0, 9),
+    kind=text,
+    label=text,
+    severity=st.sampled_from(["gate", "soft"]),
+    passed=st.booleans(),
+    reasoning=text,
+    crashed=st.booleans(),
+    verdict=st.sampled_from([None, "pass", "fail", "insufficient_evidence"]),
+    evidence=few(st.builds(Evidence, st.just("message"), count, text)).map(tuple),
+    model=maybe_text,
+    usage=few(usage).map(tuple),
+)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(runs, st.lists(outcome, max_size=3, unique_by=lambda each: each.grader_index), count)
+def test_any_run_comes_back_from_its_json(run, outcomes, repeat):
+    run.text = run.output if isinstance(run.output, str) else json.dumps(run.output)
+    summary = RunResult.of(run, outcomes, repeat)
+    record = summary.with_detail(run)
+    sent = json.loads(json.dumps(encode(record)))
+
+    for read in (
+        decode(RunResult, sent),
+        decode(RunResult, sent, request=False),
+        restore(RunResult, sent),
+    ):
+        assert read == record
+        assert read.to_run() == run
+        assert encode(read) == sent
+    assert restore(RunResult, encode(summary)) == summary
+
+
+def test_a_secret_is_masked_in_every_part_of_the_detail():
+    secret = "record-secret-0123456789"
+    add_secrets({secret: "RECORD_KEY"})
+    run = Run(
+        secret,
+        {secret: secret},
+        [{"content": secret}],
+        Expected(text=secret),
+        text=secret,
+        context=[secret],
+        steps=[Step(secret, secret, secret, 0, secret, secret, secret, memo={"a": secret})],
+        tool_calls=[ToolCall(secret, secret, secret, step=secret)],
+        usage=[Usage(secret, 1, 1)],
+        app=secret,
+        scores=[Score(secret, 1, secret, comment=secret, step=secret)],
+        assertions=[Assertion(secret, secret, secret, True)],
+        next_step_calls=[ToolCall(secret, secret)],
+        missed_calls={secret: secret},
+        transcript=[{"content": secret}],
+    )
+
+    assert secret not in json.dumps(encode(RunResult.of(run, []).with_detail(run)))
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        ({}, "case: Field required"),
+        ({"case": "a", "tokens": 2**31}, "tokens: .*less than or equal to 2147483647"),
+        ({"case": "a", "tokens": -1}, "tokens: .*greater than or equal to 0"),
+        ({"case": "a", "hasTrace": "yes"}, "hasTrace: .*boolean"),
+        ({"case": "a", "steps": [{"name": "s", "inptu": 1}]}, r"steps\[0\].inptu: unknown.*input"),
+        ({"case": "a", "scores": [{"name": "s"}]}, r"scores\[0\]: .*needs a value"),
+    ],
+)
+def test_a_bad_result_is_refused_with_its_path(sent, message):
+    with pytest.raises(Invalid, match=message):
+        decode(RunResult, sent)
+
+
+def test_writing_and_restoring_need_no_pydantic():
+    code = (
+        "import sys; from evalgate.schema.codec import RunResult, encode, restore; "
+        "restore(RunResult, encode(RunResult())); sys.exit('pydantic' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
