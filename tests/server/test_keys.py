@@ -4,7 +4,7 @@ import pytest
 
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.refusals import NotFound, Unauthorized
-from evalgate.service.accounts.keys import authenticate, create_key, list_keys, revoke_key
+from evalgate.service.accounts.keys import all_keys, authenticate, create_key, revoke_key
 from evalgate.service.operation import SCOPES
 from evalgate.store.database import Store
 
@@ -21,7 +21,7 @@ def test_a_key_names_its_caller_until_it_is_revoked(tmp_path, database_url):
         with pytest.raises(NotFound, match="keys list"):
             revoke_key(store, "\0")
         assert authenticate(store, wide).scopes == SCOPES
-        assert [key["revoked"] for key in list_keys(store)] == [True, False]
+        assert [bool(key.revoked_at) for key in all_keys(store)] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -32,4 +32,4 @@ def test_a_bad_account_or_scope_makes_no_key(tmp_path, account, scopes, message)
     store = Store(tmp_path)
     with pytest.raises(ConfigError, match=message):
         create_key(store, account, scopes)
-    assert list_keys(store) == []
+    assert all_keys(store) == []

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from evalgate.schema.errors import ConfigError, Unavailable
-from evalgate.service.accounts.keys import create_key, list_keys
+from evalgate.service.accounts.keys import all_keys, create_key
 from evalgate.store.database import Store
 from evalgate.store.tables import VERSION_TABLE, metadata
 from evalgate.store.tables.server import api_keys, workers
@@ -84,7 +84,7 @@ def test_any_text_reads_back_as_written(store):
     create_key(store)
     with store.write("keys") as connection:
         connection.execute(api_keys.update().values(ending=text, scopes=[text]))
-    assert [(key["ending"], key["scopes"]) for key in list_keys(store)] == [(text, [text])]
+    assert [(key.ending, key.scopes) for key in all_keys(store)] == [(text, [text])]
 
 
 def test_a_read_sees_one_moment(store):
@@ -105,7 +105,7 @@ def test_a_dropped_connection_is_replaced(tmp_path, database_url, store):
             "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
             "WHERE datname = current_database() AND pid <> pg_backend_pid()"
         )
-    assert len(list_keys(store)) == 1
+    assert len(all_keys(store)) == 1
 
 
 def test_an_unreachable_database_is_unavailable_without_its_password(tmp_path):
@@ -113,7 +113,7 @@ def test_an_unreachable_database_is_unavailable_without_its_password(tmp_path):
         closed.bind(("127.0.0.1", 0))
         store = Store(tmp_path, f"postgres://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/db")
         with pytest.raises(Unavailable, match="refused") as refusal:
-            list_keys(store)
+            all_keys(store)
     assert "hunter2" not in str(refusal.value)
 
 
@@ -124,7 +124,7 @@ def test_a_locked_store_is_unavailable_for_writing_but_can_be_read(tmp_path):
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(Unavailable, match=r"my\.db.*locked.*Close the program"):
                 create_key(store)
-            assert len(list_keys(store)) == 1
+            assert len(all_keys(store)) == 1
         create_key(store)
     assert not (tmp_path / "data/.gitignore").exists()
 
@@ -165,7 +165,7 @@ def test_a_store_from_a_newer_version_is_refused(store, tmp_path, database_url):
         connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
     later = Store(tmp_path, database_url)
     with closing(later), pytest.raises(ConfigError, match="Upgrade evalgate"):
-        list_keys(later)
+        all_keys(later)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Long work, which a queue performs. A job may be performed again, so each is idempotent."""
+"""Performs queued jobs by name. A job may be performed again, so each is idempotent."""
 
 import asyncio
 import importlib
@@ -10,7 +10,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 
 # Each is `async (service, payload)`, in the module of `evalgate.service` that is named, which also
-# has `require_means(service, payload)`. The names are stored with queued work.
+# has `check_requirements(service, payload)`. The names are stored with queued work.
 _JOBS = {
     "run_chunk": "suite_runs.batches",
     "run_many": "runs.executing",
@@ -25,10 +25,11 @@ async def perform(service: Service, job: str, payload: JsonObject) -> None:
     await getattr(_module_of(job), job)(service, payload)
 
 
-def obstacle(service: Service, job: str, payload: JsonObject) -> ConfigError | None:
-    """What this process lacks for the job, such as its flow. Nothing is run or written."""
+def missing_requirement(service: Service, job: str, payload: JsonObject) -> ConfigError | None:
+    """Find what this process lacks for the job, such as its flow. Nothing is run or written."""
     try:
-        _module_of(job).require_means(service, payload)
+        module = _module_of(job)
+        (getattr(module, "check_requirements", None) or module.require_means)(service, payload)
     except ConfigError as error:
         return error
     except Unavailable:
@@ -44,16 +45,15 @@ def _module_of(job: str) -> ModuleType:
 
 
 async def enqueue_unfinished(service: Service) -> None:
-    """Queues again whatever the store says is owed, in case its process died before queueing it."""
+    """Queue all pending work in the store, in case its process died before queueing it."""
     from evalgate.service.runs import delivery, events, starting
-    from evalgate.service.suite_runs import batches
-    from evalgate.service.suite_runs import synchronous as sync_runs
+    from evalgate.service.suite_runs import batches, synchronous
 
     await batches.enqueue_owed(service)
-    await starting.enqueue_owed(service)
-    await delivery.enqueue_owed(service)
-    await events.announce_owed(service)
-    await asyncio.to_thread(sync_runs.close_orphans, service.store)
+    await starting.enqueue_pending(service)
+    await delivery.enqueue_pending(service)
+    await events.announce_pending(service)
+    await asyncio.to_thread(synchronous.close_orphans, service.store)
 
 
 class InlineQueue:

@@ -1,4 +1,4 @@
-"""What a process tells the others of its code, and the subscribers that it learns of from them."""
+"""Describes this process's code to other workers, and finds event subscribers in theirs."""
 
 import os
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.schema.events import RUN_FINISHED
-from evalgate.schema.jsonvalue import JsonObject, content_hash
+from evalgate.schema.jsonvalue import content_hash
 from evalgate.service.context import Service
 from evalgate.store import workers
 from evalgate.targets.flows.flow import Trigger
@@ -25,25 +25,22 @@ class Subscriber:
     triggers: tuple[Trigger, ...]
 
 
-def describe_code(catalog: Catalog) -> JsonObject:
-    """Its signature covers the names that a job can need: of code, and of providers' settings."""
+def describe_code(worker_id: str, catalog: Catalog) -> workers.WorkerCode:
+    """Describe a worker's code. The signature covers the names of code and provider settings."""
     names = [
         sorted([module.__name__, *vars(module)] for module in catalog.modules),
         sorted([flow.app, flow.name] for flow in catalog.flows()),
         sorted(k for k, v in os.environ.items() if v and k.endswith(("_API_KEY", "_BASE_URL"))),
     ]
-    return {
-        "signature": content_hash(names)[:12],
-        "apps_key": _apps_key(catalog),
-        "subscribers": [
-            {"app": s.app, "name": s.name, "triggers": [[t.event, t.filter] for t in s.triggers]}
-            for s in _own_subscribers(catalog)
-        ],
-    }
+    flows = [
+        {"app": s.app, "name": s.name, "triggers": [[t.event, t.filter] for t in s.triggers]}
+        for s in _own_subscribers(catalog)
+    ]
+    return workers.WorkerCode(worker_id, content_hash(names)[:12], _apps_key(catalog), flows)
 
 
 def subscribers(service: Service, connection: Connection) -> list[Subscriber]:
-    """Its own, and those of workers with other apps. On its own apps, a process has the say."""
+    """List the subscribers of this process, and those of workers that have other apps."""
     found = _own_subscribers(service.catalog)
     if not service.shares_work:
         return found

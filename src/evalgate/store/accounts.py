@@ -1,29 +1,40 @@
 """Queries API keys, and the runs that count against their daily limits."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, RowMapping, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
+from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.runs import slots
 from evalgate.store.tables.server import api_keys
 
+
+class ApiKey(NamedTuple):
+    id: str
+    account: str
+    digest: str
+    ending: str
+    scopes: list[str]
+    daily_limit: int | None
+    created_at: float
+    revoked_at: float | None = None
+
+
+_KEYS = select_fields(ApiKey, api_keys)
 # Built once, since every request runs it.
-_LIVE = select(api_keys).where(
-    api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None)
-)
+_LIVE = _KEYS.where(api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None))
 
 
-def insert_key(connection: Connection, **row: Any) -> None:
-    connection.execute(api_keys.insert(), row)
+def insert_key(connection: Connection, key: ApiKey) -> None:
+    connection.execute(api_keys.insert(), key._asdict())
 
 
-def live_key(connection: Connection, digest: str) -> RowMapping | None:
-    return connection.execute(_LIVE, {"digest": digest}).mappings().first()
+def live_key(connection: Connection, digest: str) -> ApiKey | None:
+    return fetch_one(connection, ApiKey, _LIVE, {"digest": digest})
 
 
-def all_keys(connection: Connection) -> Sequence[RowMapping]:
-    return connection.execute(select(api_keys).order_by(api_keys.c.created_at)).mappings().all()
+def all_keys(connection: Connection) -> list[ApiKey]:
+    return fetch_all(connection, ApiKey, _KEYS.order_by(api_keys.c.created_at))
 
 
 def mark_revoked(connection: Connection, key_id: str, now: float) -> None:
@@ -37,13 +48,13 @@ def count_slots(connection: Connection, key_id: str, day: int) -> int:
 
 
 def insert_slot(connection: Connection, slot_id: str, key_id: str, day: int) -> None:
-    """Drops the key's slots of earlier days, which count no longer."""
+    """Take a slot, and drop the key's slots of earlier days."""
     connection.execute(slots.delete().where(slots.c.key_id == key_id, slots.c.day < day))
     connection.execute(slots.insert(), {"id": slot_id, "key_id": key_id, "day": day, "retries": 0})
 
 
 def note_retry(connection: Connection, slot_id: str) -> int | None:
-    """How often the slot has now been asked for again; None if nobody holds it."""
+    """Count one more retry of a slot and return the total, or None if it is not taken."""
     held = slots.c.id == slot_id
     connection.execute(slots.update().where(held).values(retries=slots.c.retries + 1))
     return connection.execute(select(slots.c.retries).where(held)).scalar()

@@ -1,13 +1,30 @@
-"""Queries owed events, their subscribers, the outbox, and replies kept against duplicates."""
+"""Queries unsent events, their subscribers, the outbox, and replies kept against duplicates."""
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.store.lifecycle import RUN_COLUMNS, StoredRun
+from evalgate.store.rows import fetch_one, select_fields
 from evalgate.store.tables.runs import outbox, receipts, runs, subscribers
+
+
+class Delivery(NamedTuple):
+    """An event or a webhook in the outbox."""
+
+    id: str
+    account: str
+    run_id: str
+    depth: int
+    kind: str
+    destination: str
+    data: Json
+    due_at: float | None
+    problem: str | None
+    attempts: int = 0
 
 
 def unannounced_since(connection: Connection, since: float, limit: int) -> list[str]:
@@ -16,14 +33,15 @@ def unannounced_since(connection: Connection, since: float, limit: int) -> list[
 
 
 def unannounced_of_suite_run(connection: Connection, suite_run_id: str) -> list[str]:
-    owed = (runs.c.suite_run_id == suite_run_id) & runs.c.unannounced_since.is_not(None)
-    return list(connection.scalars(select(runs.c.id).where(owed).order_by(runs.c.id)))
+    unsent = (runs.c.suite_run_id == suite_run_id) & runs.c.unannounced_since.is_not(None)
+    return list(connection.scalars(select(runs.c.id).where(unsent).order_by(runs.c.id)))
 
 
-def take_unannounced(connection: Connection, ids: Sequence[str]) -> Sequence[Row[Any]]:
-    """The caller must be the only one announcing."""
-    found = connection.execute(select(runs).where(runs.c.id.in_(ids)).order_by(runs.c.id))
-    taken = [run for run in found if run.unannounced_since is not None]
+def take_unannounced(connection: Connection, ids: Sequence[str]) -> list[StoredRun]:
+    """Mark runs as announced, and return those that were not. Only one caller may at a time."""
+    query = select(runs.c.detail, *RUN_COLUMNS).where(runs.c.id.in_(ids)).order_by(runs.c.id)
+    found = connection.execute(query)
+    taken = [StoredRun.read(*row) for row in found if row.unannounced_since is not None]
     done = runs.update().where(runs.c.id.in_([run.id for run in taken]))
     connection.execute(done.values(unannounced_since=None))
     return taken
@@ -39,24 +57,22 @@ def set_subscribers(connection: Connection, flow_keys: set[str]) -> None:
         connection.execute(subscribers.insert(), {"flow_key": key, "since": time.time()})
 
 
-_KEYS = select(outbox.c.id, outbox.c.attempts).order_by(outbox.c.id)
+def insert_delivery(connection: Connection, delivery: Delivery) -> None:
+    connection.execute(outbox.insert(), delivery._asdict())
 
 
-def insert_delivery(connection: Connection, row: JsonObject) -> None:
-    connection.execute(outbox.insert(), row)
+def delivery_by_id(connection: Connection, delivery_id: str) -> Delivery | None:
+    return fetch_one(
+        connection, Delivery, select_fields(Delivery, outbox).filter_by(id=delivery_id)
+    )
 
 
-def delivery_by_id(connection: Connection, delivery_id: str) -> Row[Any] | None:
-    return connection.execute(select(outbox).where(outbox.c.id == delivery_id)).first()
-
-
-def due_deliveries(connection: Connection) -> Sequence[Row[Any, Any]]:
-    return connection.execute(_KEYS.where(outbox.c.due_at <= time.time())).all()
-
-
-def untried_deliveries(connection: Connection, run_id: str) -> Sequence[Row[Any, Any]]:
-    untried = (outbox.c.attempts == 0) & outbox.c.due_at.is_not(None)
-    return connection.execute(_KEYS.where(outbox.c.run_id == run_id, untried)).all()
+def pending_deliveries(connection: Connection, run_id: str | None) -> dict[str, int]:
+    """Map one run's untried deliveries, or else all that are due, to their attempts."""
+    untried = (outbox.c.run_id == run_id) & (outbox.c.attempts == 0) & outbox.c.due_at.is_not(None)
+    query = select(outbox.c.id, outbox.c.attempts).order_by(outbox.c.id)
+    found = connection.execute(query.where(untried if run_id else outbox.c.due_at <= time.time()))
+    return {row.id: row.attempts for row in found}
 
 
 def update_delivery(connection: Connection, delivery_id: str, **values: object) -> None:
@@ -64,15 +80,13 @@ def update_delivery(connection: Connection, delivery_id: str, **values: object) 
 
 
 def delete_delivery(connection: Connection, delivery_id: str) -> bool:
-    """True for only one of those who try."""
+    """Delete a delivery. Returns True to only one of those who try."""
     return connection.execute(outbox.delete().where(outbox.c.id == delivery_id)).rowcount == 1
 
 
-def receipt(connection: Connection, key: str) -> JsonObject | None:
-    reply: JsonObject | None = connection.scalar(
-        select(receipts.c.reply).where(receipts.c.key == key)
-    )
-    return reply
+def receipt(connection: Connection, key: str) -> Json:
+    """Read the reply that was stored under a deduplication key, if any."""
+    return connection.scalar(select(receipts.c.reply).where(receipts.c.key == key))
 
 
 def insert_receipt(connection: Connection, key: str, reply: JsonObject) -> None:

@@ -1,14 +1,15 @@
-"""Finds an account's runs by id or a page at a time, with their steps and scores."""
+"""Finds an account's runs, by id or a page at a time."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, Protocol
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
     Row,
     Text,
-    bindparam,
     case,
     func,
     literal,
@@ -18,47 +19,52 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import Json
 from evalgate.store.columns import equals, has_text, json_has_field, json_has_text, name_key
+from evalgate.store.lifecycle import RUN_COLUMNS, StoredRun
+from evalgate.store.rows import fetch_all
 from evalgate.store.tables.runs import runs, scores, steps
 
-# Built once, since every durable run reads it twice.
-_JOURNAL = select(steps).where(steps.c.run_id == bindparam("run")).order_by(steps.c.position)
-_OF_THE_RUN = steps.c.run_id == runs.c.id
-_LIGHT_COLUMNS = (
-    *(column for column in runs.c if column.name != "detail"),
-    select(func.count()).where(_OF_THE_RUN).scalar_subquery().label("step_count"),
-    select(func.count()).where(scores.c.run_id == runs.c.id).scalar_subquery().label("score_count"),
-    select(steps.c.name)
-    .where(_OF_THE_RUN)
-    .order_by(steps.c.position.desc())
-    .limit(1)
-    .scalar_subquery()
-    .label("last_step"),
+
+@dataclass(frozen=True, slots=True)
+class ListedRun(StoredRun):
+    step_count: int
+    score_count: int
+    last_step: str | None
+
+
+_STEP_NAMES = select(steps.c.name).where(steps.c.run_id == runs.c.id)
+_LISTED = (
+    *RUN_COLUMNS,
+    _STEP_NAMES.with_only_columns(func.count()).scalar_subquery(),
+    select(func.count()).where(scores.c.run_id == runs.c.id).scalar_subquery(),
+    _STEP_NAMES.order_by(steps.c.position.desc()).limit(1).scalar_subquery(),
 )
 
 
-def run_by_id(connection: Connection, account: str, run_id: str) -> Row[Any] | None:
-    query = select(*_LIGHT_COLUMNS, runs.c.detail).where(equals(runs.c.id, run_id))
-    run: Any = connection.execute(query).first()
-    return run if run and run.account == account else None
+def listed_run(connection: Connection, account: str, run_id: str) -> ListedRun | None:
+    query = select(runs.c.detail, *_LISTED).where(equals(runs.c.id, run_id))
+    row = connection.execute(query).first()
+    return ListedRun.read(*row) if row and row.account == account else None
 
 
-def runs_by_id(connection: Connection, ids: list[str], max_detail: int) -> list[Row[Any]]:
-    """In the order given. A `detail` of more characters than `max_detail` reads as None."""
+def listed_runs(connection: Connection, ids: list[str], max_detail: int) -> list[ListedRun]:
+    """Read runs in the order given, leaving out a detail of more characters than `max_detail`."""
     is_small = func.length(type_coerce(runs.c.detail, Text)) <= max_detail
-    query = select(*_LIGHT_COLUMNS, case((is_small, runs.c.detail)).label("detail"))
-    found = {run.id: run for run in connection.execute(query.where(runs.c.id.in_(ids)))}
+    query = select(case((is_small, runs.c.detail)), *_LISTED).where(runs.c.id.in_(ids))
+    found = {row.id: ListedRun.read(*row) for row in connection.execute(query)}
     return [found[run_id] for run_id in ids]
 
 
+def run_by_id(connection: Connection, account: str, run_id: str) -> Row[Any] | None:
+    run: Any = connection.execute(select(runs).where(equals(runs.c.id, run_id))).first()
+    return run if run and run.account == account else None
+
+
 def steps_of(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
-    return connection.execute(_JOURNAL, {"run": run_id}).all()
-
-
-def scores_of(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
-    query = select(scores).where(scores.c.run_id == run_id)
-    return connection.execute(query.order_by(scores.c.created_at, scores.c.id)).all()
+    return connection.execute(
+        select(steps).filter_by(run_id=run_id).order_by(steps.c.position)
+    ).all()
 
 
 # A cursor holds the key, so a long name is ordered by its start.
@@ -71,17 +77,36 @@ _SORT_KEYS: dict[str, ColumnElement[Json]] = {
 }
 NUMERIC_SORTS = ("started", "duration")
 
-_ID_FILTERS = {
-    "status": runs.c.status,
-    "runType": runs.c.trigger_kind,
-    "replayOf": runs.c.replay_of,
-    "evalSetId": runs.c.eval_set_id,
-    "suiteRunId": runs.c.suite_run_id,
-}
+# Duraton's. No run here is ever waiting, paused or in need of attention.
+Status = Literal[
+    "queued", "running", "waiting", "paused", "needs_attention", "succeeded", "failed", "cancelled"
+]
+TriggerKind = Literal["event", "cron", "eval", "manual"]
+
+
+class RunFilter(Protocol):
+    """What the runs of a search must match. None matches every run."""
+
+    workflow: str | None
+    app: str | None
+    status: Status | None
+    run_type: TriggerKind | None
+    event_id: str | None
+    session: str | None
+    replay_of: str | None
+    eval_set_id: str | None
+    suite_run_id: str | None
+    shadow: bool | None
+    score_name: str | None
+    min_score: float | None
+    max_score: float | None
+    since: datetime | None
+    q: str | None
+    deep: bool | None
 
 
 class Place(NamedTuple):
-    """Where a run stands in an order. The id settles ties."""
+    """A run's position in a sort order. The id settles ties."""
 
     key: float | str
     id: str
@@ -90,54 +115,54 @@ class Place(NamedTuple):
 def find_runs(
     connection: Connection,
     account: str,
-    filters: JsonObject,
-    *,
+    wanted: RunFilter,
     sort: str,
     descending: bool,
     after: Place | None,
     limit: int,
 ) -> list[Place]:
-    """`filters` are named as in the request, and none is null."""
     key = _SORT_KEYS[sort]
-    query = select(key, runs.c.id).where(runs.c.account == account, *_conditions(filters))
+    query = select(key, runs.c.id).where(runs.c.account == account, *_conditions(wanted))
     if after:
         place, last = tuple_(key, runs.c.id), tuple_(literal(after.key), literal(after.id))
         query = query.where(place < last if descending else place > last)
     order = (key.desc(), runs.c.id.desc()) if descending else (key, runs.c.id)
-    return [Place(*row) for row in connection.execute(query.order_by(*order).limit(limit))]
+    return fetch_all(connection, Place, query.order_by(*order).limit(limit))
 
 
-def _conditions(filters: JsonObject) -> list[ColumnElement[bool]]:
-    found = [equals(column, filters[key]) for key, column in _ID_FILTERS.items() if key in filters]
-    found += [
-        json_has_field(runs.c.origin, key, filters[key])
-        for key in ("eventId", "session")
-        if key in filters
-    ]
-    if "workflow" in filters:
-        found.append(runs.c.name_key == name_key(filters["workflow"]))
-    if "app" in filters:
-        found.append(runs.c.app == filters["app"])
-    if "shadow" in filters:
-        found.append(runs.c.shadow == filters["shadow"])
-    if "since" in filters:
-        found.append(runs.c.started_at >= filters["since"])
-    if "scoreName" in filters:
-        found.append(_has_score(filters))
-    if filters.get("q"):
-        found.append(_mentions(filters["q"], deep=filters.get("deep", False)))
+def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
+    ids = (
+        (runs.c.status, wanted.status),
+        (runs.c.trigger_kind, wanted.run_type),
+        (runs.c.replay_of, wanted.replay_of),
+        (runs.c.eval_set_id, wanted.eval_set_id),
+        (runs.c.suite_run_id, wanted.suite_run_id),
+    )
+    found = [equals(column, value) for column, value in ids if value]
+    origin = {"eventId": wanted.event_id, "session": wanted.session}
+    found += [json_has_field(runs.c.origin, key, value) for key, value in origin.items() if value]
+    if wanted.workflow is not None:
+        found.append(runs.c.name_key == name_key(wanted.workflow))
+    if wanted.app is not None:
+        found.append(runs.c.app == wanted.app)
+    if wanted.shadow is not None:
+        found.append(runs.c.shadow == wanted.shadow)
+    if since := wanted.since:
+        found.append(runs.c.started_at >= since.replace(tzinfo=since.tzinfo or UTC).timestamp())
+    if wanted.score_name is not None:
+        found.append(_has_score(wanted.score_name, wanted.min_score, wanted.max_score))
+    if wanted.q:
+        found.append(_mentions(wanted.q, deep=bool(wanted.deep)))
     return found
 
 
-def _has_score(filters: JsonObject) -> ColumnElement[bool]:
-    """One score must meet both bounds, though a run may have several of the name."""
-    query = select(scores.c.run_id).where(
-        scores.c.run_id == runs.c.id, scores.c.name_key == name_key(filters["scoreName"])
-    )
-    if "minScore" in filters:
-        query = query.where(scores.c.value >= filters["minScore"])
-    if "maxScore" in filters:
-        query = query.where(scores.c.value <= filters["maxScore"])
+def _has_score(name: str, least: float | None, most: float | None) -> ColumnElement[bool]:
+    """Match runs with one score that meets both bounds: a run may have several of the name."""
+    query = select(scores.c.run_id).filter_by(run_id=runs.c.id, name_key=name_key(name))
+    if least is not None:
+        query = query.where(scores.c.value >= least)
+    if most is not None:
+        query = query.where(scores.c.value <= most)
     return query.exists()
 
 

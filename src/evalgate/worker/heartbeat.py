@@ -15,23 +15,25 @@ from evalgate.store.database import Store
 from evalgate.worker.routes import WORKFLOW, queues_of, signature_of
 
 _BEAT_SECONDS = 1
-# Counted in looks that succeeded, so an outage of the database makes nobody look dead.
-_DEAD_AFTER_LOOKS = 6
+# Counted in polls that succeeded, so an outage of the database makes nobody look dead.
+_DEAD_AFTER_POLLS = 6
 _RETURNED_AT_ONCE = 200
 
 _log = logging.getLogger(__name__)
 
 
 class Heartbeat(threading.Thread):
-    """A thread, so it beats while a target blocks the event loop. An idle worker writes nothing."""
+    """Shows that a busy worker is alive, even while a target blocks the event loop."""
 
     def __init__(
-        self, store: Store, code: JsonObject, enqueue: Callable[[str, str, JsonObject], None]
+        self,
+        store: Store,
+        code: workers.WorkerCode,
+        enqueue: Callable[[str, str, JsonObject], None],
     ) -> None:
         super().__init__(name="evalgate-heartbeat", daemon=True)
         self._store = store
         self._code = code
-        self._worker_id: str = code["id"]
         self._enqueue = enqueue
         self._beats = 0
         self._is_listed = False
@@ -43,7 +45,7 @@ class Heartbeat(threading.Thread):
         while not self._stopping.is_set():
             try:
                 with suppress(Unavailable, SQLAlchemyError):
-                    self._look()
+                    self._poll()
             except Exception:
                 if not self._stopping.is_set():
                     _log.exception("The worker's heartbeat failed.")
@@ -52,7 +54,7 @@ class Heartbeat(threading.Thread):
     def stop(self) -> None:
         self._stopping.set()
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         # By name, since the team's own DBOS app may keep its workflows in this database too.
         pending = DBOS.list_workflows(
             name=WORKFLOW, status="PENDING", load_input=False, load_output=False
@@ -61,15 +63,15 @@ class Heartbeat(threading.Thread):
         awaited = set(filter(_is_awaited, set(signatures.values())))
         busy = {workflow.executor_id for workflow in pending if workflow.executor_id}
         busy |= {worker for worker, signature in signatures.items() if signature in awaited}
-        if self._worker_id in busy:
+        if self._code.id in busy:
             self._beats += 1
             with self._store.write("workers") as connection:
-                workers.record_beat(connection, self._worker_id, self._beats)
+                workers.record_beat(connection, self._code.id, self._beats)
         elif self._is_listed:
             with self._store.write("workers") as connection:
-                workers.forget_worker(connection, self._worker_id)
-        self._is_listed = self._worker_id in busy
-        for dead in self._silent(busy - {self._worker_id}):
+                workers.forget_worker(connection, self._code.id)
+        self._is_listed = self._code.id in busy
+        for dead in self._silent(busy - {self._code.id}):
             # Each job moves by one conditional update, so of two rescuers only one moves it.
             DBOS.recover_workflows([dead])
             with self._store.write("workers") as connection:
@@ -78,22 +80,22 @@ class Heartbeat(threading.Thread):
         self._return_stranded(set(signatures.values()))
 
     def _signatures(self) -> dict[str, str]:
-        """Of each known worker. This one makes itself known again if it was taken for dead."""
+        """Map workers to their signatures. Register this one again if it was taken for dead."""
         with self._store.read() as connection:
             known = {code.id: code.signature for code in workers.all_code(connection)}
-        if self._worker_id not in known:
+        if self._code.id not in known:
             with self._store.write("workers") as connection:
                 workers.record_code(connection, self._code)
-        return known | {self._worker_id: self._code["signature"]}
+        return known | {self._code.id: self._code.signature}
 
     def _return_stranded(self, signatures: set[str]) -> None:
-        """Jobs that were handed to code which no worker has now are offered to all again."""
+        """Offer to all workers the jobs that were routed to code which no worker has now."""
         served = {"", *signatures}
-        deserted = [q.name for q in DBOS.list_queues() if signature_of(q.name) not in served]
-        if not deserted:
+        unserved = [q.name for q in DBOS.list_queues() if signature_of(q.name) not in served]
+        if not unserved:
             return
         for stranded in DBOS.list_workflows(
-            status="ENQUEUED", queue_name=deserted, limit=_RETURNED_AT_ONCE, load_output=False
+            status="ENQUEUED", queue_name=unserved, limit=_RETURNED_AT_ONCE, load_output=False
         ):
             if stranded.input:
                 job, payload = stranded.input["args"]
@@ -108,9 +110,9 @@ class Heartbeat(threading.Thread):
         with self._store.read() as connection:
             beats = workers.all_beats(connection)
         for other in others:
-            last, looks = before.get(other, (None, 0))
-            self._watched[other] = beats.get(other), looks + 1 if beats.get(other) == last else 1
-        return [other for other, (_, looks) in self._watched.items() if looks > _DEAD_AFTER_LOOKS]
+            last, polls = before.get(other, (None, 0))
+            self._watched[other] = beats.get(other), polls + 1 if beats.get(other) == last else 1
+        return [other for other, (_, polls) in self._watched.items() if polls > _DEAD_AFTER_POLLS]
 
 
 def _is_awaited(signature: str) -> bool:

@@ -1,4 +1,4 @@
-"""The service of a process that stays up, with its durable queue."""
+"""Opens the service of a long-lived process, with its durable queue."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 async def hosted_service(
     settings: Settings, catalog: Catalog, *, works: bool
 ) -> AsyncIterator[Service]:
-    """Unless it `works`, the process queues jobs and leaves them to others."""
+    """Open the service. Unless it `works`, the process queues jobs and leaves them to others."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     queue: DurableQueue
 

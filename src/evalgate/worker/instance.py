@@ -1,4 +1,4 @@
-"""The process's one DBOS instance, which must be the queue's and stay so."""
+"""Keeps the process's one DBOS instance for the queue."""
 
 import os
 
@@ -15,7 +15,7 @@ _CONFLICT = (
 
 
 class Instance(DBOS):
-    """`DBOS(...)` gives whichever instance came first, whatever database it is asked for."""
+    """Refuses a second `DBOS(...)`, which would get this one whatever database it asks for."""
 
     _ours: DBOSConfig | None = None
 

@@ -1,4 +1,4 @@
-"""The queue, on DBOS, in the store's own database."""
+"""Queues jobs durably with DBOS, in the store's own database."""
 
 import asyncio
 import contextvars
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 class _JsonSerializer(Serializer):
-    """The default is pickle, which would run whatever a row holds."""
+    """Stores payloads as JSON. The default is pickle, which would run whatever a row holds."""
 
     def serialize(self, data: Json) -> str:
         return json.dumps(data, default=repr)
@@ -66,7 +66,7 @@ class DurableQueue:
         self._heartbeat: Heartbeat | None = None
         self._signature = ""
         # When the jobs that lack a thing stop waiting for it. They share one wait.
-        self._patience: dict[str, float] = {}
+        self._deadlines: dict[str, float] = {}
         self._running: set[Future[None]] = set()
         # Unfinished jobs are offered again every few seconds; this spares the database.
         self._queued: OrderedDict[str, None] = OrderedDict()
@@ -80,11 +80,10 @@ class DurableQueue:
         self._workflow = workflow
 
     def start(self, *, works: bool) -> None:
-        """Blocks, so it is called off the event loop."""
+        """Launch DBOS. This blocks, so call it off the event loop."""
         store = self._service().store
-        worker_id = new_id("worker")
-        code = {"id": worker_id, **describe_code(self._service().catalog)}
-        self._signature = code["signature"]
+        code = describe_code(new_id("worker"), self._service().catalog)
+        self._signature = code.signature
         queues = queues_of() | (queues_of(self._signature) if works else {})
         # Creates the database, and puts SQLite in WAL mode, before DBOS opens it.
         with store.write("workers"):
@@ -96,7 +95,7 @@ class DurableQueue:
                     "system_database_url": store.url.render_as_string(hide_password=False),
                     "sys_db_pool_size": 10,
                     "application_version": _APPLICATION_VERSION,
-                    "executor_id": worker_id,
+                    "executor_id": code.id,
                     "serializer": _JsonSerializer(),
                     "use_listen_notify": False,
                     "enable_otlp": False,
@@ -115,13 +114,13 @@ class DurableQueue:
         if works:
             with store.write("workers") as connection:
                 # Those that it replaces. One that is alive puts its own row back.
-                workers.forget_code(connection, apps_key=code["apps_key"])
+                workers.forget_code(connection, apps_key=code.apps_key)
                 workers.record_code(connection, code)
             self._heartbeat = Heartbeat(store, code, self._insert)
             self._heartbeat.start()
 
     async def stop(self) -> None:
-        """Jobs under way stay pending, for the next worker to recover."""
+        """Shut DBOS down. Jobs under way stay pending, for the next worker to recover."""
         if self._heartbeat:
             self._heartbeat.stop()
         await asyncio.to_thread(Instance.close)
@@ -170,7 +169,7 @@ class DurableQueue:
         delay = 0.5
         while True:
             try:
-                if not await self._hand_on(job, key, payload):
+                if not await self._reroute(job, key, payload):
                     await jobs.perform(self._service(), job, payload)
                 return
             except Unavailable as error:
@@ -178,13 +177,15 @@ class DurableQueue:
             await asyncio.sleep(delay)
             delay = min(2 * delay, _MAX_RETRY_SECONDS)
 
-    async def _hand_on(self, job: str, key: str, payload: JsonObject) -> bool:
-        """Gives a job that cannot run here to workers with other code, each kind of them once.
+    async def _reroute(self, job: str, key: str, payload: JsonObject) -> bool:
+        """Give a job that cannot run here to workers with other code, each kind of them once.
 
         False if it can run here, or nowhere: performing it then ends its run with the reason.
         """
         declined = [*payload.get("declinedBy", ()), self._signature]
-        while lack := await asyncio.to_thread(jobs.obstacle, self._service(), job, payload):
+        while lack := await asyncio.to_thread(
+            jobs.missing_requirement, self._service(), job, payload
+        ):
             if other := await asyncio.to_thread(self._other_than, declined):
                 await self._send(job, f"{key}>{other}", payload | {"declinedBy": declined}, other)
                 return True
@@ -201,5 +202,7 @@ class DurableQueue:
 
     def _is_worth_waiting(self, lack: str) -> bool:
         now = time.monotonic()
-        self._patience = {k: end for k, end in self._patience.items() if now < end + _GRACE_SECONDS}
-        return now < self._patience.setdefault(lack, now + _GRACE_SECONDS)
+        self._deadlines = {
+            k: end for k, end in self._deadlines.items() if now < end + _GRACE_SECONDS
+        }
+        return now < self._deadlines.setdefault(lack, now + _GRACE_SECONDS)

@@ -1,4 +1,4 @@
-"""The queues: those that every worker takes from, and those for the workers with certain code.
+"""Names the queues: those that every worker takes from, and those for workers with certain code.
 
 The names are stored with queued work.
 """
@@ -11,12 +11,12 @@ _JOBS_AT_ONCE = {_HEAVY: 4, _LIGHT: 64}
 
 
 def queue_of(job: str, signature: str = "") -> str:
-    """With no signature, the one that every worker takes from."""
+    """Name a job's queue: with no signature, the one that every worker takes from."""
     return _name(_LIGHT if job in LIGHT_JOBS else _HEAVY, signature)
 
 
 def queues_of(signature: str = "") -> dict[str, int]:
-    """Each with how many of its jobs a worker takes at once."""
+    """Map a signature's queues to how many of their jobs a worker takes at once."""
     return {_name(shared, signature): limit for shared, limit in _JOBS_AT_ONCE.items()}
 
 

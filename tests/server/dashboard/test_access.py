@@ -9,7 +9,7 @@ from support.dashboard import signed_in, token_of, visitor
 from support.server import Daemon, wait_until
 from support.stored import definition
 
-from evalgate.service.accounts.keys import list_keys, revoke_key
+from evalgate.service.accounts.keys import all_keys, revoke_key
 from evalgate.store.database import Store
 
 OTHER_SITE = "https://elsewhere.example"
@@ -173,4 +173,4 @@ def test_view_signs_one_person_in_and_leaves_no_key(tmp_path):
     finally:
         view.kill()
     with closing(Store(tmp_path, None)) as store:
-        assert list_keys(store) == []
+        assert all_keys(store) == []

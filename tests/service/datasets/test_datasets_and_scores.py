@@ -40,6 +40,8 @@ async def echo(ctx, input):
 
 
 class HeldQueue:
+    inline = False
+
     async def enqueue(self, job, key, payload):
         """Nobody works on it."""
 

@@ -50,7 +50,7 @@ def test_an_output_that_no_reply_could_hold_as_json_stays_text(host, output):
     here = host(bot, grade)
     events.register_scorers(here.service)
     send(here, output=output, outputIsJson=True)
-    here.wait(events.announce_owed(here.service))
+    here.wait(events.announce_pending(here.service))
     assert [run["result"] for run in listed(here, "bot")] == [output]
     assert [run["result"] for run in listed(here, "grade")] == [output]
 

@@ -146,7 +146,7 @@ def test_a_webhook_is_retried_under_one_delivery_id(host, receiver, monkeypatch)
     receiver.statuses += [503] * 3
     assert here.trigger("notify")["status"] == "succeeded"
     for _ in range(2):
-        here.wait(delivery.enqueue_owed(here.service))
+        here.wait(delivery.enqueue_pending(here.service))
     assert receiver.received == [(receiver.received[0][0], {"a": 1})] * 4
 
 

@@ -62,7 +62,7 @@ def test_a_new_scorer_grades_only_what_ends_after_it_and_once(host):
     new = without.trigger("draft")["id"]
 
     async def race():
-        await asyncio.gather(*(events.announce_owed(each.service) for each in (first, second)))
+        await asyncio.gather(*(events.announce_pending(each.service) for each in (first, second)))
 
     first.wait(race())
     assert [run["input"]["runId"] for run in first.runs("grade")] == [new]

@@ -1,4 +1,4 @@
-"""API keys. Whoever can open the database manages them, so these are not HTTP operations."""
+"""Manages and checks API keys. That takes access to the database, so it has no HTTP route."""
 
 import secrets
 import time
@@ -23,7 +23,7 @@ def create_key(
     scopes: Sequence[str] = (),
     daily_limit: int | None = None,
 ) -> str:
-    """The key, which cannot be read back. No scopes means all of them."""
+    """Create a key and return it: it cannot be read back. No scopes means all of them."""
     if not account.strip() or not account.isprintable() or len(account) > _MAX_ACCOUNT_CHARACTERS:
         raise ConfigError(
             f"an account's name is 1 to {_MAX_ACCOUNT_CHARACTERS} printable characters; "
@@ -33,42 +33,39 @@ def create_key(
     for scope in sorted(wanted.difference(SCOPES)):
         raise ConfigError(f"{quote(scope)} is not a scope. {suggestion(scope, SCOPES)}")
     key = f"eg_{secrets.token_hex(24)}"
+    granted = [scope for scope in SCOPES if scope in wanted or not wanted]
+    row = keys.ApiKey(
+        new_id("key"), account, _digest(key), key[-4:], granted, daily_limit, time.time()
+    )
     with store.write("keys") as connection:
-        keys.insert_key(
-            connection,
-            id=new_id("key"),
-            account=account,
-            digest=_digest(key),
-            ending=key[-4:],
-            scopes=[scope for scope in SCOPES if scope in wanted or not wanted],
-            daily_limit=daily_limit,
-            created_at=time.time(),
-        )
+        keys.insert_key(connection, row)
     return key
 
 
 def list_keys(store: Store) -> list[JsonObject]:
+    return [
+        {
+            "id": k.id,
+            "ending": k.ending,
+            "account": k.account,
+            "scopes": k.scopes,
+            "dailyLimit": k.daily_limit,
+            "createdAt": k.created_at,
+            "revoked": k.revoked_at is not None,
+        }
+        for k in all_keys(store)
+    ]
+
+
+def all_keys(store: Store) -> list[keys.ApiKey]:
     with store.read() as connection:
-        return [
-            {
-                "id": row["id"],
-                "ending": row["ending"],
-                "account": row["account"],
-                "scopes": row["scopes"],
-                "dailyLimit": row["daily_limit"],
-                "createdAt": row["created_at"],
-                "revoked": row["revoked_at"] is not None,
-            }
-            for row in keys.all_keys(connection)
-        ]
+        return keys.all_keys(connection)
 
 
 def revoke_key(store: Store, key_or_id: str) -> str:
-    """The id of the key. Revoking it again changes nothing."""
+    """Revoke a key and return its id. Revoking it again changes nothing."""
     digest = _digest(key_or_id)
-    with store.read() as connection:
-        rows = keys.all_keys(connection)
-    found: list[str] = [r["id"] for r in rows if r["id"] == key_or_id or r["digest"] == digest]
+    found = [key.id for key in all_keys(store) if key.id == key_or_id or key.digest == digest]
     if not found:
         # Not echoed: it may be a live key of another database.
         raise NotFound(f"{store.label} has no such key. `evalgate keys list` shows their ids.")
@@ -85,9 +82,9 @@ def authenticate(store: Store, key: str) -> Caller:
             "the API key is unknown or revoked. Make one with `evalgate keys create`.",
             "INVALID_API_KEY",
         )
-    return Caller(row["account"], tuple(row["scopes"]), row["id"], row["daily_limit"])
+    return Caller(row.account, tuple(row.scopes), row.id, row.daily_limit)
 
 
 def _digest(key: str) -> str:
-    """A key is 192 random bits, so a slow hash would add nothing."""
+    """Hash a key. It is 192 random bits, so a slow hash would add nothing."""
     return sha256(ascii(key))

@@ -1,4 +1,4 @@
-"""The daily limit on a key's runs. A day is a day in UTC."""
+"""Enforces the limit on a key's runs in a UTC day."""
 
 import asyncio
 import time
@@ -20,12 +20,12 @@ _FREE_RETRIES = 5
 
 
 def subject(account: str) -> str:
-    """What the transaction given to `reserve` must lock."""
+    """Name the lock that the transaction given to `reserve` must take."""
     return f"runs {account}"
 
 
 def reserve(connection: Connection, caller: Caller, slot_id: str) -> str | None:
-    """Returns the slot taken. None is taken without a limit, or to retry under the same id."""
+    """Take a slot of the day's limit and return its id. A retry under the same id takes none."""
     if caller.key_id is None or caller.daily_limit is None:
         return None
     retries = slots.note_retry(connection, slot_id)
@@ -50,7 +50,7 @@ def release(connection: Connection, slot_id: str) -> None:
 
 @asynccontextmanager
 async def counted(store: Store, caller: Caller, slot_id: str) -> AsyncIterator[None]:
-    """Counts work that stores no run, unless it fails. Without a limit, nothing is written."""
+    """Count work that stores no run, unless it fails. Without a limit, nothing is written."""
 
     def take() -> str | None:
         with store.write(subject(caller.account)) as connection:

@@ -1,23 +1,56 @@
-"""Datasets: named lists of inputs, each with what is expected of it."""
+"""Creates and reads datasets: named lists of inputs, each with what is expected of it."""
 
-from typing import Any
-
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.schema.errors import DefinitionError
-from evalgate.schema.jsonvalue import JsonObject, strict_json
+from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.limits import MAX_CASES
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
+from evalgate.service.datasets.requests import (
+    AddItem,
+    AddItems,
+    CreateDataset,
+    Item,
+    ListItems,
+    OneDataset,
+)
+from evalgate.service.request import Request
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.saved import invalid
 from evalgate.store import datasets
+from evalgate.store.datasets import Dataset, DatasetItem
 
 
-def create_dataset(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    name, description = mask(request["name"]), mask_json(request.get("description"))
+class DatasetReply(TypedDict):
+    id: str
+    name: str
+    description: str | None
+    itemCount: int
+    createdAt: str
+
+
+class DatasetItemReply(TypedDict):
+    id: str
+    datasetId: str
+    input: Json
+    expected: Json
+    metadata: Json
+    archived: bool
+    createdAt: str
+
+
+class ItemsAdded(TypedDict):
+    datasetId: str
+    added: int
+    itemCount: int
+
+
+def create_dataset(service: Service, caller: Caller, request: CreateDataset) -> DatasetReply:
+    name, description = mask(request.name), mask_json(request.description)
     with service.store.write(_lock(caller)) as connection:
         if taken := datasets.dataset_by_name(connection, caller.account, name):
             raise Conflict(
@@ -28,40 +61,37 @@ def create_dataset(service: Service, caller: Caller, request: JsonObject) -> Jso
         return _dataset(datasets.insert_dataset(connection, caller.account, name, description))
 
 
-def list_datasets(service: Service, caller: Caller, request: JsonObject) -> list[JsonObject]:
+def list_datasets(service: Service, caller: Caller, request: Request) -> list[DatasetReply]:
     with service.store.read() as connection:
         return [_dataset(row) for row in datasets.all_datasets(connection, caller.account)]
 
 
-def get_dataset(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+def get_dataset(service: Service, caller: Caller, request: OneDataset) -> DatasetReply:
     with service.store.read() as connection:
-        return _dataset(find_dataset(connection, caller.account, request["id"]))
+        return _dataset(find_dataset(connection, caller.account, request.id))
 
 
-def add_dataset_item(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    content = _content(request, "input")
-    with service.store.write(_lock(caller)) as connection:
-        dataset = _append(connection, caller, request["id"], [content])
-        return _item(datasets.items_of(connection, dataset.id, dataset.item_count)[0])
+def add_dataset_item(service: Service, caller: Caller, request: AddItem) -> DatasetItemReply:
+    return _item(_append(service, caller, request.id, [_content(request, "input")])[0])
 
 
-def add_dataset_items(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    """All of them or none."""
-    contents = [_content(item, f"items[{at}]") for at, item in enumerate(request["items"])]
-    with service.store.write(_lock(caller)) as connection:
-        dataset = _append(connection, caller, request["id"], contents)
-    added = len(contents)
-    return {"datasetId": dataset.id, "added": added, "itemCount": dataset.item_count + added}
+def add_dataset_items(service: Service, caller: Caller, request: AddItems) -> ItemsAdded:
+    """Add all of the items, or none."""
+    contents = [_content(item, f"items[{at}]") for at, item in enumerate(request.items)]
+    last = _append(service, caller, request.id, contents)[-1]
+    return {"datasetId": last.dataset_id, "added": len(contents), "itemCount": last.position + 1}
 
 
-def list_dataset_items(service: Service, caller: Caller, request: JsonObject) -> list[JsonObject]:
+def list_dataset_items(
+    service: Service, caller: Caller, request: ListItems
+) -> list[DatasetItemReply]:
     with service.store.read() as connection:
-        dataset = find_dataset(connection, caller.account, request["id"])
-        first, limit = request.get("offset") or 0, request.get("limit")
-        return [_item(row) for row in datasets.items_of(connection, dataset.id, first, limit)]
+        dataset = find_dataset(connection, caller.account, request.id)
+        items = datasets.items_of(connection, dataset.id, request.offset or 0, request.limit)
+    return [_item(item) for item in items]
 
 
-def find_dataset(connection: Connection, account: str, id_or_name: str) -> Row[Any]:
+def find_dataset(connection: Connection, account: str, id_or_name: str) -> Dataset:
     dataset = datasets.dataset_by_id(connection, account, id_or_name) or datasets.dataset_by_name(
         connection, account, id_or_name
     )
@@ -78,22 +108,21 @@ def _lock(caller: Caller) -> str:
 
 
 def _append(
-    connection: Connection, caller: Caller, id_or_name: str, contents: list[JsonObject]
-) -> Row[Any]:
-    """Gives the dataset as it was before."""
-    dataset = find_dataset(connection, caller.account, id_or_name)
-    if dataset.item_count + len(contents) > MAX_CASES:
-        raise invalid(
-            "items",
-            f"the dataset {quote(dataset.name)} would be past the limit of {MAX_CASES:,} items. "
-            "Put the rest in another.",
-        )
-    datasets.append_items(connection, dataset, contents)
-    return dataset
+    service: Service, caller: Caller, id_or_name: str, contents: list[JsonObject]
+) -> list[DatasetItem]:
+    with service.store.write(_lock(caller)) as connection:
+        dataset = find_dataset(connection, caller.account, id_or_name)
+        if dataset.item_count + len(contents) > MAX_CASES:
+            raise invalid(
+                "items",
+                f"the dataset {quote(dataset.name)} would be past the limit of {MAX_CASES:,} "
+                "items. Put the rest in another.",
+            )
+        return datasets.append_items(connection, dataset, contents)
 
 
-def _content(item: JsonObject, path: str) -> JsonObject:
-    given = {key: item.get(key) for key in ("input", "expected", "metadata")}
+def _content(item: Item, path: str) -> JsonObject:
+    given = {"input": item.input, "expected": item.expected, "metadata": item.metadata}
     try:
         content: JsonObject = mask_json(strict_json(given, "the item"))
     except DefinitionError as error:
@@ -101,7 +130,7 @@ def _content(item: JsonObject, path: str) -> JsonObject:
     return content
 
 
-def _dataset(row: Row[Any]) -> JsonObject:
+def _dataset(row: Dataset) -> DatasetReply:
     return {
         "id": row.id,
         "name": row.name,
@@ -111,11 +140,13 @@ def _dataset(row: Row[Any]) -> JsonObject:
     }
 
 
-def _item(row: Row[Any]) -> JsonObject:
+def _item(row: DatasetItem) -> DatasetItemReply:
     return {
         "id": row.id,
         "datasetId": row.dataset_id,
-        **row.content,
+        "input": row.content["input"],
+        "expected": row.content["expected"],
+        "metadata": row.content["metadata"],
         "archived": False,
         "createdAt": timestamp(row.created_at),
     }

@@ -1,4 +1,4 @@
-"""Requests on datasets and their eval sets."""
+"""Defines the requests on datasets and their eval sets."""
 
 from typing import Annotated, Any
 
@@ -37,7 +37,7 @@ class Listing(OneDataset):
 
 
 class ListItems(Listing):
-    # The vendor's client may ask for archived items too. Nothing here archives one.
+    # Duraton's client may ask for archived items too. Nothing here archives one.
     archived: bool | None = None
 
 

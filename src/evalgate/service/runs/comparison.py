@@ -1,24 +1,45 @@
-"""Two runs side by side: their steps aligned by name, and their scores."""
+"""Compares two runs: their steps, aligned by name, and their scores."""
 
 from collections import Counter, defaultdict
+from typing import Literal
 
-from evalgate.schema.jsonvalue import JsonObject, json_equal
+from typing_extensions import TypedDict
+
+from evalgate.schema.jsonvalue import json_equal
 from evalgate.service.context import Caller, Service
 from evalgate.service.runs.listing import find_flow_run, step_replies
-from evalgate.service.runs.scores import differences, score_replies, totals_by_name
-from evalgate.service.vendors.duraton import run_reply
+from evalgate.service.runs.requests import CompareRuns
+from evalgate.service.runs.scores import ScoreDifference, differences, totals_by_name
+from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply
+from evalgate.store.scores import score_totals
 
 # Whether it is a tool call, its name, and which of that name it is.
 _Key = tuple[bool, str, int]
 _SIDE_EFFECTS = ("emit", "webhook")
-_COMPARED = ("status", "input", "output", "error")
 
 
-def compare_runs(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+class StepPair(TypedDict):
+    name: str
+    change: Literal["same", "changed", "added", "removed"]
+    base: StepReply | None
+    candidate: StepReply | None
+
+
+class RunComparison(TypedDict):
+    base: RunReply
+    candidate: RunReply
+    steps: list[StepPair]
+    scores: list[ScoreDifference]
+
+
+def compare_runs(service: Service, caller: Caller, request: CompareRuns) -> RunComparison:
     with service.store.read() as connection:
-        runs = [find_flow_run(connection, caller.account, request[key]) for key in ("id", "with")]
+        runs = [
+            find_flow_run(connection, caller.account, each)
+            for each in (request.id, request.candidate)
+        ]
         steps = [_keyed(step_replies(connection, run)) for run in runs]
-        scores = [_totals(score_replies(connection, run.id)) for run in runs]
+        scores = [totals_by_name(score_totals(connection, "id", run.id)) for run in runs]
     return {
         "base": run_reply(runs[0]),
         "candidate": run_reply(runs[1]),
@@ -27,7 +48,7 @@ def compare_runs(service: Service, caller: Caller, request: JsonObject) -> JsonO
     }
 
 
-def _keyed(steps: list[JsonObject]) -> dict[_Key, JsonObject]:
+def _keyed(steps: list[StepReply]) -> dict[_Key, StepReply]:
     seen: Counter[tuple[bool, str]] = Counter()
     keyed = {}
     for step in steps:
@@ -37,8 +58,8 @@ def _keyed(steps: list[JsonObject]) -> dict[_Key, JsonObject]:
     return keyed
 
 
-def _aligned(base: dict[_Key, JsonObject], candidate: dict[_Key, JsonObject]) -> list[JsonObject]:
-    """In the base's order. A new step follows the shared one that it followed in the candidate."""
+def _aligned(base: dict[_Key, StepReply], candidate: dict[_Key, StepReply]) -> list[StepPair]:
+    """Pair steps in the base's order. A new one follows the shared step that it followed."""
     added_after: dict[_Key | None, list[_Key]] = defaultdict(list)
     shared = None
     for key in candidate:
@@ -52,25 +73,13 @@ def _aligned(base: dict[_Key, JsonObject], candidate: dict[_Key, JsonObject]) ->
     return [_pair(key[1], base.get(key), candidate.get(key)) for key in order]
 
 
-def _pair(name: str, base: JsonObject | None, candidate: JsonObject | None) -> JsonObject:
+def _pair(name: str, base: StepReply | None, candidate: StepReply | None) -> StepPair:
+    pair = StepPair(
+        name=name, change="removed" if base else "added", base=base, candidate=candidate
+    )
     if base and candidate:
         # A side effect's output says only whether it was queued, which in a shadow run it never is.
-        ignored = "output" if base.get("type") in _SIDE_EFFECTS else None
-        same = all(json_equal(base[key], candidate[key]) for key in _COMPARED if key != ignored)
-        change = "same" if same else "changed"
-    else:
-        change = "removed" if base else "added"
-    return {"name": name, "change": change, "base": base, "candidate": candidate}
-
-
-def _totals(scores: list[JsonObject]) -> list[JsonObject]:
-    return totals_by_name(
-        (
-            score["name"],
-            score["stringValue"] if score["dataType"] == "categorical" else None,
-            1,
-            score["value"] is not None,
-            score["value"],
-        )
-        for score in scores
-    )
+        same = base["type"] in _SIDE_EFFECTS or json_equal(base["output"], candidate["output"])
+        rest = ([step["status"], step["input"], step["error"]] for step in (base, candidate))
+        pair["change"] = "same" if same and json_equal(*rest) else "changed"
+    return pair

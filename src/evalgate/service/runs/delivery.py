@@ -6,12 +6,8 @@ import json
 import logging
 import ssl
 import time
-from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Row
-
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.secrets import MARKER, mask, mask_json
 from evalgate.schema.text import shorten
@@ -21,6 +17,8 @@ from evalgate.service.runs.events import fan_out
 from evalgate.service.runs.starting import Start, launch
 from evalgate.store import events as outbox
 from evalgate.store.columns import new_id
+from evalgate.store.events import Delivery
+from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.targets.journal import Effect
 
 _TIMEOUT_SECONDS = 10
@@ -35,29 +33,28 @@ _LAUNCH_SECONDS = 5
 _log = logging.getLogger(__name__)
 
 
-def delivery_row(run: Row[Any], effect: Effect) -> JsonObject:
-    """A webhook that holds a secret is never due: its masked copy must not be sent."""
-    stored = [mask(effect.destination), mask_json(effect.data)]
-    is_masked = effect.kind == "webhook" and MARKER in json.dumps(stored)
-    return {
-        "id": new_id("delivery"),
-        "account": run.account,
-        "run_id": run.id,
-        "depth": run.depth,
-        "kind": effect.kind,
-        "attempts": 0,
-        "due_at": None if is_masked else time.time() + _LAUNCH_SECONDS,
-        "problem": "it holds a secret, so only its own run could send it" if is_masked else None,
-        "destination": stored[0],
-        "data": stored[1],
-    }
+def new_delivery(run: StoredRun, effect: Effect) -> Delivery:
+    """Make a side effect's outbox row. A webhook with a secret is never due: the row is masked."""
+    destination, data = mask(effect.destination), mask_json(effect.data)
+    is_masked = effect.kind == "webhook" and MARKER in json.dumps([destination, data])
+    return Delivery(
+        new_id("delivery"),
+        run.account,
+        run.id,
+        run.depth,
+        effect.kind,
+        destination,
+        data,
+        due_at=None if is_masked else time.time() + _LAUNCH_SECONDS,
+        problem="it holds a secret, so only its own run could send it" if is_masked else None,
+    )
 
 
-async def send_from_memory(service: Service, row: JsonObject, effect: Effect) -> None:
-    if problem := await _post(row["id"], row["run_id"], effect.destination, effect.data):
-        _log.warning("The webhook %s of %s was given up on: %s", row["id"], row["run_id"], problem)
+async def send_from_memory(service: Service, row: Delivery, effect: Effect) -> None:
+    if problem := await _post(row._replace(destination=effect.destination, data=effect.data)):
+        _log.warning("The webhook %s of %s was given up on: %s", row.id, row.run_id, problem)
     else:
-        await asyncio.to_thread(_forget, service, row["id"])
+        await asyncio.to_thread(_forget, service, row.id)
 
 
 async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0) -> None:
@@ -65,21 +62,19 @@ async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0
     await service.queue.enqueue("deliver", f"{delivery_id}-{attempts}", payload)
 
 
-async def enqueue_owed(service: Service, run_id: str | None = None) -> None:
-    """What one run has left untried, or all that is due."""
+async def enqueue_pending(service: Service, run_id: str | None = None) -> None:
+    """Queue what one run has left untried, or else all that is due."""
 
-    def owed() -> Sequence[Row[Any, Any]]:
+    def pending() -> dict[str, int]:
         with service.store.read() as connection:
-            if run_id:
-                return outbox.untried_deliveries(connection, run_id)
-            return outbox.due_deliveries(connection)
+            return outbox.pending_deliveries(connection, run_id)
 
-    for delivery in await asyncio.to_thread(owed):
-        await enqueue_delivery(service, delivery.id, delivery.attempts)
+    for delivery_id, attempts in (await asyncio.to_thread(pending)).items():
+        await enqueue_delivery(service, delivery_id, attempts)
 
 
 async def deliver(service: Service, payload: JsonObject) -> None:
-    def read() -> Row[Any] | None:
+    def read() -> Delivery | None:
         with service.store.read() as connection:
             return outbox.delivery_by_id(connection, payload["id"])
 
@@ -88,14 +83,14 @@ async def deliver(service: Service, payload: JsonObject) -> None:
         return
     if delivery.kind == "event":
         await launch(service, await asyncio.to_thread(_emit, service, delivery))
-    elif problem := await _post(delivery.id, delivery.run_id, delivery.destination, delivery.data):
+    elif problem := await _post(delivery):
         await asyncio.to_thread(_postpone, service, delivery, problem)
     else:
         await asyncio.to_thread(_forget, service, delivery.id)
 
 
-def require_means(service: Service, payload: JsonObject) -> None:
-    """An event is delivered once, so not by a process that knows of no one who could hear it."""
+def check_requirements(service: Service, payload: JsonObject) -> None:
+    """Refuse an event in a process that knows of no subscriber: it is delivered only once."""
     if service.catalog.modules:
         return
     with service.store.read() as connection:
@@ -104,8 +99,8 @@ def require_means(service: Service, payload: JsonObject) -> None:
             raise NotFound("no flow with a trigger is loaded")
 
 
-def _emit(service: Service, delivery: Row[Any]) -> list[str]:
-    origin = {"eventName": delivery.destination, "eventId": delivery.id}
+def _emit(service: Service, delivery: Delivery) -> list[str]:
+    origin = Origin(eventName=delivery.destination, eventId=delivery.id)
     data = {} if delivery.data is None else delivery.data
     start = Start(data, trigger_kind="event", depth=delivery.depth + 1, origin=origin)
     with service.store.write(delivery.id) as connection:
@@ -114,17 +109,17 @@ def _emit(service: Service, delivery: Row[Any]) -> list[str]:
         return [run_id for _, run_id in fan_out(service, connection, delivery.account, start)]
 
 
-async def _post(delivery_id: str, run_id: str, url: str, data: Json) -> str | None:
-    """None once it is accepted, or else why it was not."""
+async def _post(webhook: Delivery) -> str | None:
+    """Post a webhook. Returns None once it is accepted, or else why it was not."""
     import httpx
 
     headers = {
         "Content-Type": "application/json",
-        "Idempotency-Key": delivery_id,
-        "X-Evalgate-Delivery-Id": delivery_id,
-        "X-Evalgate-Run-Id": run_id,
+        "Idempotency-Key": webhook.id,
+        "X-Evalgate-Delivery-Id": webhook.id,
+        "X-Evalgate-Run-Id": webhook.run_id,
     }
-    content = json.dumps(data)
+    url, content = webhook.destination, json.dumps(webhook.data)
     for pause in _PAUSES:
         await asyncio.sleep(pause)
         try:
@@ -149,7 +144,7 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _postpone(service: Service, delivery: Row[Any], problem: str) -> None:
+def _postpone(service: Service, delivery: Delivery, problem: str) -> None:
     rounds = delivery.attempts + 1
     gap = min(_MAX_GAP_SECONDS, _FIRST_GAP_SECONDS * 2**delivery.attempts)
     due_at = time.time() + gap if rounds < _MAX_ROUNDS else None

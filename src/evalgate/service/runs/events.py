@@ -3,18 +3,17 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
-from evalgate.service.parsing import stored_output
 from evalgate.service.peers import Subscriber, scorers, subscribers
 from evalgate.service.runs.starting import Start, create_runs, launch
 from evalgate.store import events as announcements
 from evalgate.store.columns import name_key, new_id
+from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.runs import SUCCEEDED
 
 MAX_CHAIN_DEPTH = 5
@@ -27,16 +26,16 @@ _RUNS_PER_TRANSACTION = 200
 def fan_out(
     service: Service, connection: Connection, account: str, start: Start, app: str | None = None
 ) -> list[tuple[Subscriber, str]]:
-    """A run of each subscriber to the event that `start` describes, with its id."""
+    """Create a run of each subscriber to the event that `start` describes."""
     return [
         (flow, create_runs(connection, account, flow, [start])[0])
         for flow in subscribers(service, connection)
-        if app in (None, flow.app) and _hears(flow, start)
+        if app in (None, flow.app) and _matches(flow, start)
     ]
 
 
 def register_scorers(service: Service) -> None:
-    """Notes since when each has been deployed. A process that loaded no code has no say."""
+    """Record since when each scorer has been deployed, if this process has loaded any code."""
     if service.catalog.modules:
         keys = set(map(_key, scorers(service)))
         with service.store.write(_ANNOUNCING) as connection:
@@ -44,7 +43,7 @@ def register_scorers(service: Service) -> None:
 
 
 async def announce(service: Service, ids: Sequence[str]) -> list[str]:
-    """Starts the scorers of those runs that have finished, unless another process has."""
+    """Start the scorers of those runs that have finished, unless another process has."""
     started = []
     if flows := await asyncio.to_thread(scorers, service):
         for first in range(0, len(ids), _RUNS_PER_TRANSACTION):
@@ -54,18 +53,18 @@ async def announce(service: Service, ids: Sequence[str]) -> list[str]:
 
 
 async def announce_suite_run(service: Service, suite_run_id: str) -> list[str]:
-    def owed() -> list[str]:
+    def pending() -> list[str]:
         with service.store.read() as connection:
             return announcements.unannounced_of_suite_run(connection, suite_run_id)
 
-    return await announce(service, await asyncio.to_thread(owed))
+    return await announce(service, await asyncio.to_thread(pending))
 
 
-async def announce_owed(service: Service) -> None:
-    """Every run that ended since a scorer was deployed, whoever stored it."""
+async def announce_pending(service: Service) -> None:
+    """Start the scorers of every run that ended since they were deployed, whoever stored it."""
     flows = await asyncio.to_thread(scorers, service)
 
-    def owed() -> tuple[list[str], dict[str, float]]:
+    def pending() -> tuple[list[str], dict[str, float]]:
         with service.store.read() as connection:
             since = announcements.subscribed_since(connection)
         if any(_key(flow) not in since for flow in flows):
@@ -79,7 +78,7 @@ async def announce_owed(service: Service) -> None:
         return ids, since
 
     while flows:
-        ids, since = await asyncio.to_thread(owed)
+        ids, since = await asyncio.to_thread(pending)
         if not ids:
             return
         await _announce(service, flows, ids, since)
@@ -93,9 +92,9 @@ async def _announce(
         started = []
         with service.store.write(_ANNOUNCING) as connection:
             for run in announcements.take_unannounced(connection, ids):
-                start = _finished_event(run)
+                start, ended = _finished_event(run), run.unannounced_since or 0
                 for flow in flows:
-                    if run.unannounced_since >= since.get(_key(flow), 0) and _hears(flow, start):
+                    if ended >= since.get(_key(flow), 0) and _matches(flow, start):
                         starts[run.account, flow].append(start)
             for (account, flow), each in starts.items():
                 started += create_runs(connection, account, flow, each)
@@ -106,7 +105,7 @@ async def _announce(
     return started
 
 
-def _finished_event(run: Row[Any]) -> Start:
+def _finished_event(run: StoredRun) -> Start:
     data: JsonObject = {
         "runId": run.id,
         "workflow": run.target_name,
@@ -114,15 +113,14 @@ def _finished_event(run: Row[Any]) -> Start:
         "status": run.status,
     }
     if run.status == SUCCEEDED:
-        data["output"] = stored_output(run.detail)
+        data["output"] = run.detail.returned
     else:
-        message = run.summary["error"] or run.summary["undecided"] or run.status
-        data["error"] = {"message": message}
-    origin = {"eventName": RUN_FINISHED, "eventId": new_id("event")}
+        data["error"] = {"message": run.result.error or run.result.undecided or run.status}
+    origin = Origin(eventName=RUN_FINISHED, eventId=new_id("event"))
     return Start(data, trigger_kind="event", shadow=run.shadow, depth=run.depth + 1, origin=origin)
 
 
-def _hears(flow: Subscriber, start: Start) -> bool:
+def _matches(flow: Subscriber, start: Start) -> bool:
     event = {"name": start.origin["eventName"], "data": start.input}
     return start.depth <= MAX_CHAIN_DEPTH and any(each.matches(event) for each in flow.triggers)
 

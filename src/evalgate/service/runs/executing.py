@@ -1,20 +1,16 @@
-"""The job that executes queued runs, or recovers them from their journals, and closes them."""
+"""Executes queued runs, or recovers them from their journals, and closes them."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
-
-from sqlalchemy import Row
+from dataclasses import replace
 
 from evalgate.runner.execute import execute
-from evalgate.runner.grading import summarize
 from evalgate.runner.plan import make_runtime
-from evalgate.schema.codec import result_record
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import RunDetail, RunResult
 from evalgate.schema.run import Run
 from evalgate.service.context import Service
 from evalgate.service.runs import delivery, events
@@ -22,8 +18,14 @@ from evalgate.service.runs.journal import StoredJournal, has_masked_input, store
 from evalgate.service.runs.starting import require_flow
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
-from evalgate.store import run_search as run_reads
-from evalgate.store.runs import RUNNING, UNFINISHED, ending, record_columns, step_rows
+from evalgate.store.journal import read_journal, replace_journal
+from evalgate.store.lifecycle import StoredRun
+from evalgate.store.runs import (
+    FAILED,
+    RUNNING,
+    SUCCEEDED,
+    UNFINISHED,
+)
 from evalgate.targets.base import Runtime, Target
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
@@ -38,7 +40,7 @@ class _Job:
     def __init__(self, service: Service, key: str) -> None:
         self.service = service
         self.key = key
-        self._lanes = asyncio.Semaphore(self.service.concurrency)
+        self._concurrency = asyncio.Semaphore(self.service.concurrency)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._executing: set[str] = set()
         # Those whose side effects are sent, however they end.
@@ -55,7 +57,7 @@ class _Job:
         finally:
             watching.cancel()
         for run_id in self._live:
-            await delivery.enqueue_owed(self.service, run_id)
+            await delivery.enqueue_pending(self.service, run_id)
         await events.announce(self.service, ids)
         for error in endings:
             if isinstance(error, Exception):
@@ -74,17 +76,16 @@ class _Job:
                     self._tasks[run_id].cancel()
 
     async def _run(self, run_id: str) -> None:
-        async with self._lanes:
+        async with self._concurrency:
             taken = await asyncio.to_thread(self._take, run_id)
             if taken is None:
                 return
             stored, journal = taken
             if not stored.shadow:
                 self._live.append(run_id)
-            messages = stored.detail["input"].get("messages", [])
             run = Run(
                 variables=journal.variables,
-                messages=messages,
+                messages=stored.detail.input.messages,
                 expectation=stored_expectation(stored),
                 started_at=time.time(),
             )
@@ -97,18 +98,18 @@ class _Job:
                 raise journal.outage
             await asyncio.to_thread(self._close, stored, run, journal, misconfigured)
 
-    def _take(self, run_id: str) -> tuple[Row[Any], StoredJournal] | None:
+    def _take(self, run_id: str) -> tuple[StoredRun, StoredJournal] | None:
         with self.service.store.write_in_turn(run_id) as connection:
             run = lifecycle.run_by_id(connection, run_id)
             if run is None or run.status not in UNFINISHED:
                 return None
             attempt = run.attempt + (run.status == RUNNING)
             lifecycle.update_run(connection, run_id, status=RUNNING, attempt=attempt)
-            rows = run_reads.steps_of(connection, run_id)
-        return run, StoredJournal(self.service, run, attempt, rows)
+            entries = read_journal(connection, run_id)
+        return run, StoredJournal(self.service, run, attempt, entries)
 
-    async def _execute(self, stored: Row[Any], run: Run, journal: StoredJournal) -> bool:
-        """Returns whether the set-up, such as a refused key, is what ended the run."""
+    async def _execute(self, stored: StoredRun, run: Run, journal: StoredJournal) -> bool:
+        """Execute the run. Returns whether a misconfiguration, such as a refused key, ended it."""
         try:
             _require_runnable(stored, journal)
             async with self._binding:
@@ -127,29 +128,32 @@ class _Job:
         return False
 
     def _close(
-        self, stored: Row[Any], run: Run, journal: StoredJournal, misconfigured: bool
+        self, stored: StoredRun, run: Run, journal: StoredJournal, misconfigured: bool
     ) -> None:
         run.duration_ms += journal.resumed_ms
-        record = result_record(run, summarize(run, []))
-        record |= {"input": stored.detail["input"], "startedAt": stored.started_at}
-        record["misconfigured"] = misconfigured
-        journal.retime(record)
+        run.started_at = stored.started_at
+        result = RunResult.of(run, [])
+        result.detail = replace(
+            RunDetail.of(run), input=stored.detail.input, steps=[], tool_calls=[]
+        )
+        columns = lifecycle.result_columns(result, misconfigured=misconfigured)
+        status = SUCCEEDED if run.error is None and run.undecided is None else FAILED
         with self.service.store.write_in_turn(stored.id) as connection:
             if lifecycle.is_current(connection, stored.id, journal.attempt):
-                kept = run_reads.steps_of(connection, stored.id)
-                lifecycle.replace_journal(connection, stored.id, _journal(stored.id, record, kept))
-                lifecycle.end_run(connection, stored.id, ending(record), **record_columns(record))
+                entries = journal.final_entries(run, read_journal(connection, stored.id))
+                replace_journal(connection, stored.id, entries)
+                lifecycle.end_run(connection, stored.id, status, **columns)
 
 
 async def run_many(service: Service, payload: JsonObject) -> None:
-    """If the store is unavailable the job fails, to be tried again. Other faults end a run."""
+    """Execute a job's runs. An unavailable store has it retried; other faults end a run."""
     await _Job(service, payload["key"]).perform()
 
 
 run_one = run_many
 
 
-def require_means(service: Service, payload: JsonObject) -> None:
+def check_requirements(service: Service, payload: JsonObject) -> None:
     with service.store.read() as connection:
         ids = lifecycle.runs_of_job(connection, payload["key"])
         run = lifecycle.run_by_id(connection, ids[0]) if ids else None
@@ -157,7 +161,7 @@ def require_means(service: Service, payload: JsonObject) -> None:
         _bind(service, run)
 
 
-def _bind(service: Service, run: Row[Any]) -> tuple[Target, Runtime]:
+def _bind(service: Service, run: StoredRun) -> tuple[Target, Runtime]:
     with service.store.read() as connection:
         flow = require_flow(service, connection, run.account, run.target_name, run.app)
         saved = saved_targets(connection, run.account)
@@ -168,7 +172,7 @@ def _bind(service: Service, run: Row[Any]) -> tuple[Target, Runtime]:
     return flow, runtime
 
 
-def _require_runnable(run: Row[Any], journal: StoredJournal) -> None:
+def _require_runnable(run: StoredRun, journal: StoredJournal) -> None:
     if journal.attempt > _MAX_ATTEMPTS:
         raise ConfigError(f"it was cut short {_MAX_ATTEMPTS} times, and is not recovered again")
     if has_masked_input(run):
@@ -176,13 +180,3 @@ def _require_runnable(run: Row[Any], journal: StoredJournal) -> None:
             "its input holds a masked secret, which cannot be run as if it were the original. "
             "Let the flow read the secret from its environment."
         )
-
-
-def _journal(run_id: str, record: JsonObject, kept: Sequence[Row[Any]]) -> list[JsonObject]:
-    """In the order of starting. A step that finished stays, even if a recovery never reached it."""
-    rows = step_rows(run_id, record)
-    reached = {step["id"] for step in record["steps"]}
-    for row in kept:
-        if row.detail["step" if row.is_tool_call else "id"] not in reached:
-            rows.append(row._asdict() | {"position": len(rows)})
-    return rows

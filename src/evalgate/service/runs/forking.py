@@ -1,72 +1,77 @@
-"""Runs a finished run again as a shadow, with one change to one AI step."""
+"""Forks a finished run: repeats it as a shadow run, with one change to one AI step."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid
+from evalgate.schema.run import Step
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
-from evalgate.service.runs.journal import ended_ms, has_masked_input, is_masked, stored_expectation
+from evalgate.service.runs.journal import (
+    calls_by_step,
+    ended_ms,
+    has_masked_input,
+    is_masked,
+    steps_in,
+    stored_expectation,
+)
 from evalgate.service.runs.listing import find_flow_run, get_flow_run
+from evalgate.service.runs.requests import Fork, OneRun
 from evalgate.service.runs.starting import Start, create_runs, launch, require_flow
 from evalgate.service.runs.triggering import refuse_misspelt_input, runnable
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.service.suites.saved import invalid
-from evalgate.store import cases, lifecycle
-from evalgate.store import run_search as run_reads
+from evalgate.service.vendors.duraton import RunReply
+from evalgate.store import cases
+from evalgate.store.journal import Entry, append_journal, read_journal
+from evalgate.store.lifecycle import StoredRun
 from evalgate.store.runs import UNFINISHED
 
 _AI_STEP = "prompt"
 
 
-async def fork_run(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+async def fork_run(service: Service, caller: Caller, request: Fork) -> RunReply:
     run_id = await asyncio.to_thread(_create, service, caller, request)
     await launch(service, [run_id])
-    return await asyncio.to_thread(get_flow_run, service, caller, {"id": run_id})
+    return await asyncio.to_thread(get_flow_run, service, caller, OneRun(id=run_id))
 
 
-def _create(service: Service, caller: Caller, request: JsonObject) -> str:
+def _create(service: Service, caller: Caller, request: Fork) -> str:
     with service.store.write(quota.subject(caller.account)) as connection:
-        base = find_flow_run(connection, caller.account, request["id"])
-        journal = run_reads.steps_of(connection, base.id)
+        base = find_flow_run(connection, caller.account, request.id)
+        journal = read_journal(connection, base.id)
         _require_forkable(base)
         if base.suite_run_id:
-            _require_unmocked_flow(connection, base, journal)
-        reused = _reused(journal, _changed_step(base, journal, request["step"]))
-        fork = {"step": request["step"], **_change(service, request)}
+            _require_unmocked_flow(connection, base, base.suite_run_id, journal)
+        reused = _reused(journal, _changed_step(base, steps_in(journal), request.step))
+        fork = {"step": request.step, **_change(service, request)}
         flow = require_flow(service, connection, caller.account, base.target_name, base.app)
         start = Start(
-            base.detail["input"].get("variables", {}),
+            base.detail.input.variables,
             stored_expectation(base),
             trigger_kind=base.trigger_kind,
             shadow=True,
             depth=base.depth,
             replay_of=base.id,
-            messages=base.detail["input"].get("messages", ()),
+            messages=base.detail.input.messages,
             origin=base.origin | {"fork": fork},
         )
         # A suite's variables were checked with its graders, which may read some of them.
         if not base.suite_run_id:
             refuse_misspelt_input(flow, start.input, f"the input of the run {base.id}")
         (run_id,) = create_runs(connection, caller.account, flow, [start])
-        lifecycle.append_journal(connection, [row | {"run_id": run_id} for row in reused])
+        append_journal(connection, run_id, reused)
         quota.reserve(connection, caller, run_id)
     return run_id
 
 
-def _change(service: Service, request: JsonObject) -> JsonObject:
-    change = {
-        field: runnable(request[field], field)
-        for field in ("model", "prompt", "params")
-        if request.get(field) not in (None, {})
-    }
+def _change(service: Service, request: Fork) -> JsonObject:
+    given = {"model": request.model, "prompt": request.prompt, "params": request.params}
+    change = {key: runnable(value, key) for key, value in given.items() if value not in (None, {})}
     if not change:
         raise invalid("model", "a fork needs a change: give a model, a prompt or params")
     if "model" in change:
@@ -77,7 +82,7 @@ def _change(service: Service, request: JsonObject) -> JsonObject:
     return change
 
 
-def _require_forkable(base: Row[Any]) -> None:
+def _require_forkable(base: StoredRun) -> None:
     if base.status in UNFINISHED:
         raise Conflict(
             f"the run {base.id} is still {base.status}. Fork it once it has finished.",
@@ -88,12 +93,12 @@ def _require_forkable(base: Row[Any]) -> None:
 
 
 def _require_unmocked_flow(
-    connection: Connection, base: Row[Any], journal: Sequence[Row[Any]]
+    connection: Connection, base: StoredRun, suite_run_id: str, journal: list[Entry]
 ) -> None:
-    suite_run, name = find_run(connection, base.account, base.suite_run_id), base.summary["case"]
-    case = cases.case_named(connection, suite_run["suite_id"], name)
-    used_tools = any(row.is_tool_call for row in journal) or base.summary.get("nextStepToolCalls")
-    if suite_run["target_type"] == "agent":
+    suite_run, name = find_run(connection, base.account, suite_run_id), base.result.case
+    case = cases.case_named(connection, suite_run.suite_id, name)
+    used_tools = calls_by_step(journal) or base.detail.next_step_tool_calls
+    if suite_run.target_type == "agent":
         cause = f"the agent {quote(base.target_name)}, and only a flow's run can be forked"
     elif case and case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
         cause = (
@@ -110,39 +115,29 @@ def _require_unmocked_flow(
     raise Invalid(f"the run {base.id} is of {cause}. Use `evalgate run --model`.")
 
 
-def _changed_step(base: Row[Any], journal: Sequence[Row[Any]], wanted: str) -> JsonObject:
-    steps: list[JsonObject] = [row.detail for row in journal if not row.is_tool_call]
-    named = [step for step in steps if wanted in (step["id"], step["name"])]
-    ai_steps = [step for step in steps if step["type"] == _AI_STEP]
-    if changed := next((step for step in named if step["type"] == _AI_STEP), None):
+def _changed_step(base: StoredRun, steps: list[Step], wanted: str) -> Step:
+    named = [step for step in steps if wanted in (step.id, step.name)]
+    if changed := next((step for step in named if step.type == _AI_STEP), None):
         return changed
-    names = [step["id"] or step["name"] for step in ai_steps]
+    names = [step.id or step.name for step in steps if step.type == _AI_STEP]
     remedy = suggestion(wanted, names) if names else "It has no AI step."
     if named:
         raise invalid("step", f"the step {quote(wanted)} of {base.id} is not an AI step. {remedy}")
     raise invalid("step", f"the run {base.id} has no step {quote(wanted)}. {remedy}")
 
 
-def _reused(journal: Sequence[Row[Any]], changed: JsonObject) -> list[JsonObject]:
-    """The steps that had finished when the changed one started, with their calls."""
-    calls = defaultdict(list)
-    for row in journal:
-        if row.is_tool_call:
-            calls[row.detail.get("step")].append(row.detail)
-    earlier = set()
-    for step in (row.detail for row in journal if not row.is_tool_call):
-        has_ended = step["durationMs"] is not None and ended_ms(step) <= changed["startedMs"]
-        was_cut_short = step["error"] is not None and "failure" not in (step.get("memo") or {})
-        if has_ended and not was_cut_short and step is not changed and step["id"]:
-            if is_masked(step, calls[step["id"]]):
-                raise _masked(f"what the step {quote(step['id'])} gave")
-            earlier.add(step["id"])
+def _reused(journal: list[Entry], changed: Step) -> list[Entry]:
+    """Copy the steps that had finished when the changed one started, with their calls."""
+    calls, earlier = calls_by_step(journal), set()
+    for step in steps_in(journal):
+        has_ended = step.duration_ms is not None and ended_ms(step) <= changed.started_ms
+        was_cut_short = step.error is not None and "failure" not in (step.memo or {})
+        if has_ended and not was_cut_short and step is not changed and step.id:
+            if is_masked(step, calls[step.id]):
+                raise _masked(f"what the step {quote(step.id)} gave")
+            earlier.add(step.id)
     # The base paid for them, so they bring no usage.
-    return [
-        row._asdict() | {"detail": row.detail | {"usage": [], "reused": True}}
-        for row in journal
-        if row.detail.get("step" if row.is_tool_call else "id") in earlier
-    ]
+    return [entry._replace(usage=[], reused=True) for entry in journal if entry.step_id in earlier]
 
 
 def _masked(subject: str) -> Invalid:

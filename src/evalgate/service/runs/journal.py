@@ -1,24 +1,17 @@
-"""The journal of a durable run, in the store."""
+"""Stores a durable run's steps as they end, and recalls them when the run is recovered."""
 
 import asyncio
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
-from evalgate.schema.codec import (
-    call_record,
-    score_record,
-    step_record,
-    usage_from_record,
-    usage_record,
-)
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.events import RUN_FINISHED
-from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import MARKER
@@ -28,20 +21,22 @@ from evalgate.service.jobs import InlineQueue
 from evalgate.service.runs import delivery
 from evalgate.store import events as outbox
 from evalgate.store import lifecycle
+from evalgate.store.journal import Entry, append_journal
+from evalgate.store.lifecycle import StoredRun
 from evalgate.store.runs import own_run_ids
-from evalgate.store.scores import insert_scores, score_row
+from evalgate.store.scores import add_scores, new_score
 from evalgate.targets.journal import Effect, Fork, Journal
 from evalgate.tracing.trace import RunStopped, current_trace
 
 
 class StoredJournal(Journal):
     def __init__(
-        self, service: Service, run: Row[Any], attempt: int, rows: Sequence[Row[Any]]
+        self, service: Service, run: StoredRun, attempt: int, entries: list[Entry]
     ) -> None:
         super().__init__(
             run.id,
             run.origin.get("eventName") or run.target_name,
-            run.detail["input"]["variables"],
+            run.detail.input.variables,
             Run(expectation=stored_expectation(run)).expected,
             is_eval=run.trigger_kind == "eval",
             shadow=run.shadow,
@@ -52,82 +47,51 @@ class StoredJournal(Journal):
         self.outage: Unavailable | None = None
         self._service = service
         self._run = run
-        self._steps = {row.detail["id"]: row.detail for row in rows if not row.is_tool_call}
-        self._calls: dict[str, list[JsonObject]] = defaultdict(list)
-        for row in rows:
-            if row.is_tool_call:
-                self._calls[row.detail.get("step")].append(row.detail)
-        self._positions = itertools.count(rows[-1].position + 1 if rows else 0)
+        self._steps = {step.id: step for step in steps_in(entries)}
+        self._calls = calls_by_step(entries)
+        self._usage = {entry.step_id: entry.usage for entry in entries if entry.usage}
+        self._reused = {entry.step_id for entry in entries if entry.reused}
+        self._positions = itertools.count(entries[-1].position + 1 if entries else 0)
         # This execution's clock goes on from the steps that it recalls.
-        self.resumed_ms: float = max(map(ended_ms, self._steps.values()), default=0.0)
+        self.resumed_ms = max(map(ended_ms, self._steps.values()), default=0.0)
 
     def recall(self, step_id: str) -> Step | None:
-        stored = self._steps.get(step_id)
-        if stored is None:
+        step = self._steps.get(step_id)
+        if step is None:
             return None
-        if is_masked(stored, self._calls[step_id]):
+        if is_masked(step, self._calls[step_id]):
             _stop(
                 f"the run cannot be recovered: the step {quote(step_id)} gave a secret, which was "
                 "stored masked. Read secrets inside the step that uses them."
             )
-        return Step(
-            stored["name"],
-            stored["type"],
-            step_id,
-            input=stored["input"],
-            output=copy_json(stored["output"]),
-            error=stored["error"],
-            duration_ms=stored["durationMs"],
-            memo=stored.get("memo"),
-        )
+        return replace(step, position=0, started_ms=0.0, output=copy_json(step.output))
 
     def recall_calls(self, step_id: str) -> list[ToolCall]:
-        return [
-            ToolCall(
-                call["name"],
-                call["args"],
-                call["id"],
-                output=call["output"],
-                error=call["error"],
-                duration_ms=call["durationMs"],
-                step=step_id,
-            )
-            for call in self._calls[step_id]
-        ]
+        return [replace(call, position=0, started_ms=0.0) for call in self._calls[step_id]]
 
     def recall_usage(self, step_id: str) -> list[Usage]:
-        return [usage_from_record(usage) for usage in self._steps[step_id].get("usage", ())]
+        return list(self._usage.get(step_id, ()))
 
     async def record(
         self, step: Step, usage: list[Usage], calls: list[ToolCall], effect: Effect | None
     ) -> None:
-        own: JsonObject = step_record(step) | {"usage": [*map(usage_record, usage)]}
-        entries = [(own, False)]
-        entries += [(call_record(call) | {"step": own["id"]}, True) for call in calls]
-        rows = [
-            {
-                "run_id": self.run_id,
-                "position": next(self._positions),
-                "is_tool_call": is_tool_call,
-                "name": entry["name"],
-                "detail": entry | {"startedMs": entry["startedMs"] + self.resumed_ms},
-            }
-            for entry, is_tool_call in entries
-        ]
-        owed = delivery.delivery_row(self._run, effect) if effect else None
+        own = (replace(call, step=step.id) for call in calls)
+        entries = [Entry(next(self._positions), self._retimed(step), usage)]
+        entries += [Entry(next(self._positions), self._retimed(call)) for call in own]
+        pending = delivery.new_delivery(self._run, effect) if effect else None
 
         def write(connection: Connection) -> None:
-            lifecycle.append_journal(connection, rows)
-            if owed:
-                outbox.insert_delivery(connection, owed)
+            append_journal(connection, self.run_id, entries)
+            if pending:
+                outbox.insert_delivery(connection, pending)
 
         await self._write(write)
-        if effect and owed and owed["due_at"] is None:
-            await delivery.send_from_memory(self._service, owed, effect)
+        if effect and pending and pending.due_at is None:
+            await delivery.send_from_memory(self._service, pending, effect)
         # The inline queue delivers once the run has ended, so as not to hold it up.
-        elif owed and not isinstance(self._service.queue, InlineQueue):
+        elif pending and not isinstance(self._service.queue, InlineQueue):
             try:
-                await delivery.enqueue_delivery(self._service, owed["id"])
+                await delivery.enqueue_delivery(self._service, pending.id)
             except Unavailable as error:
                 self.outage = error
 
@@ -138,22 +102,32 @@ class StoredJournal(Journal):
         def write(connection: Connection) -> None:
             if scorer and not own_run_ids(connection, account, {scored}):
                 raise ConfigError(f"score {quote(score.name)}: no run has the id {quote(scored)}")
-            row = score_row(account, scored, score_record(score), scorer=scorer, once=True)
-            insert_scores(connection, [row])
+            add_scores(connection, account, [new_score(scored, score, scorer)], once=True)
 
         await self._write(write)
 
-    def retime(self, record: JsonObject) -> None:
-        """Puts a finished run's steps and calls on one clock, over all of its executions."""
+    def final_entries(self, run: Run, stored: list[Entry]) -> list[Entry]:
+        """Build a finished run's journal, in starting order and on one clock for all executions.
+
+        A `stored` step stays, even if a recovery never reached it.
+        """
         earlier_calls = {step_id: iter(calls) for step_id, calls in self._calls.items()}
-        pairs = [(step, self._steps.get(step["id"])) for step in record["steps"]]
-        for call in record["toolCalls"]:
-            pairs.append((call, next(earlier_calls.get(call["step"], iter(())), None)))
-        for entry, earlier in pairs:
-            now = entry["startedMs"] + self.resumed_ms
-            entry["startedMs"] = earlier["startedMs"] if earlier else now
-            if earlier and earlier.get("reused"):
-                entry["reused"] = True
+        entries = [self._final(step, self._steps.get(step.id)) for step in run.steps]
+        for call in run.tool_calls:
+            entries.append(self._final(call, next(earlier_calls.get(call.step, iter(())), None)))
+        entries.sort(key=lambda entry: entry.position)
+        reached = {step.id for step in run.steps}
+        entries += [entry for entry in stored if entry.step_id not in reached]
+        return [entry._replace(position=position) for position, entry in enumerate(entries)]
+
+    def _final(self, span: Step | ToolCall, earlier: Step | ToolCall | None) -> Entry:
+        if earlier is None:
+            return Entry(span.position, self._retimed(span))
+        entry = Entry(span.position, replace(span, started_ms=earlier.started_ms))
+        return entry._replace(reused=entry.step_id in self._reused)
+
+    def _retimed(self, span: Step | ToolCall) -> Step | ToolCall:
+        return replace(span, started_ms=span.started_ms + self.resumed_ms)
 
     async def _write(self, write: Callable[[Connection], None]) -> None:
         def transact() -> bool:
@@ -170,8 +144,8 @@ class StoredJournal(Journal):
         _stop("the run was cancelled, or is to be recovered")
 
 
-def stored_expectation(run: Row[Any]) -> Expected | None:
-    expected = run.detail["expected"]
+def stored_expectation(run: StoredRun) -> Expected | None:
+    expected = run.detail.expected
     if not expected:
         return None
     # A result that was sent in may give the expected JSON itself.
@@ -179,21 +153,35 @@ def stored_expectation(run: Row[Any]) -> Expected | None:
     return Expected(**expected) if is_wire else Expected(json=expected)
 
 
-def ended_ms(step: JsonObject) -> float:
-    return float(step["startedMs"] + (step["durationMs"] or 0))
+def steps_in(entries: list[Entry]) -> list[Step]:
+    return [entry.span for entry in entries if isinstance(entry.span, Step)]
 
 
-def has_masked_input(run: Row[Any]) -> bool:
+def calls_by_step(entries: list[Entry]) -> dict[str | None, list[ToolCall]]:
+    calls = defaultdict(list)
+    for entry in entries:
+        if isinstance(entry.span, ToolCall):
+            calls[entry.span.step].append(entry.span)
+    return calls
+
+
+def ended_ms(step: Step) -> float:
+    return step.started_ms + (step.duration_ms or 0.0)
+
+
+def has_masked_input(run: StoredRun) -> bool:
     # A scorer is told what was stored, masks and all.
     if run.origin.get("eventName") == RUN_FINISHED:
         return False
-    return MARKER in json.dumps([run.detail["input"], run.detail["expected"]])
+    given = run.detail.input
+    return MARKER in json.dumps([given.variables, given.messages, run.detail.expected])
 
 
-def is_masked(step: JsonObject, calls: list[JsonObject]) -> bool:
-    """Whether what a replay of the step would hand on differs from the original."""
-    memo = step.get("memo") or {}
-    return MARKER in json.dumps([step["output"], memo, calls if "callIds" in memo else None])
+def is_masked(step: Step, calls: list[ToolCall]) -> bool:
+    """Check whether masking changed anything that a replay of the step would return."""
+    replayed = calls if "callIds" in (step.memo or {}) else []
+    values = [[call.name, call.id, call.args, call.output, call.error] for call in replayed]
+    return MARKER in json.dumps([step.output, step.memo, values])
 
 
 def _stop(reason: str) -> None:

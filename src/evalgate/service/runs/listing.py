@@ -2,20 +2,29 @@
 
 import base64
 import json
-import math
-from datetime import UTC
-from typing import Any
+from typing import Annotated
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
+from evalgate.schema.codec import Wire
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import NotFound
+from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
+from evalgate.service.runs.requests import ListRuns, OneRun
 from evalgate.service.suites.saved import invalid
-from evalgate.service.vendors.duraton import run_reply, step_reply
-from evalgate.store import run_search as run_reads
-from evalgate.store.run_search import NUMERIC_SORTS, Place, find_runs
+from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply, step_reply
+from evalgate.store.journal import journal_rows, read_journal
+from evalgate.store.run_search import (
+    NUMERIC_SORTS,
+    ListedRun,
+    Place,
+    find_runs,
+    listed_run,
+    listed_runs,
+)
 from evalgate.store.suite_runs import suite_run_by_id
 
 _DEFAULT_LIMIT = 50
@@ -23,50 +32,55 @@ _DEFAULT_LIMIT = 50
 _MAX_LISTED_CHARACTERS = 64 * 1024
 
 
-def list_runs(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    filters = _filters(request)
-    sort, direction = filters.get("sort", "started"), filters.get("dir", "desc")
-    limit = filters.get("limit", _DEFAULT_LIMIT)
-    after = _read_cursor(filters["cursor"], sort, direction) if filters.get("cursor") else None
+class RunPage(TypedDict):
+    runs: list[RunReply]
+    nextCursor: str | None
+
+
+class JournalReply(TypedDict):
+    steps: list[Annotated[JsonObject, Wire(Step)]]
+    toolCalls: list[Annotated[JsonObject, Wire(ToolCall)]]
+    expected: JsonObject | None
+
+
+def list_runs(service: Service, caller: Caller, request: ListRuns) -> RunPage:
+    _check_bounds(request)
+    sort, direction = request.sort or "started", request.dir or "desc"
+    limit = request.limit or _DEFAULT_LIMIT
+    after = _read_cursor(request.cursor, sort, direction) if request.cursor else None
     with service.store.read() as connection:
         places = find_runs(
-            connection,
-            caller.account,
-            filters,
-            sort=sort,
-            descending=direction == "desc",
-            after=after,
-            limit=limit + 1,
+            connection, caller.account, request, sort, direction == "desc", after, limit + 1
         )
         ids = [place.id for place in places[:limit]]
-        runs = run_reads.runs_by_id(connection, ids, _MAX_LISTED_CHARACTERS)
+        runs = listed_runs(connection, ids, _MAX_LISTED_CHARACTERS)
     cursor = _cursor(sort, direction, places[limit - 1]) if len(places) > limit else None
     return {"runs": [run_reply(run) for run in runs], "nextCursor": cursor}
 
 
-def get_flow_run(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+def get_flow_run(service: Service, caller: Caller, request: OneRun) -> RunReply:
     with service.store.read() as connection:
-        return run_reply(find_flow_run(connection, caller.account, request["id"]))
+        return run_reply(find_flow_run(connection, caller.account, request.id))
 
 
-def list_steps(service: Service, caller: Caller, request: JsonObject) -> list[JsonObject]:
+def list_steps(service: Service, caller: Caller, request: OneRun) -> list[StepReply]:
     with service.store.read() as connection:
-        return step_replies(connection, find_flow_run(connection, caller.account, request["id"]))
+        return step_replies(connection, find_flow_run(connection, caller.account, request.id))
 
 
-def get_journal(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+def get_journal(service: Service, caller: Caller, request: OneRun) -> JournalReply:
     with service.store.read() as connection:
-        run = find_flow_run(connection, caller.account, request["id"])
-        journal = run_reads.steps_of(connection, run.id)
+        run = find_flow_run(connection, caller.account, request.id)
+        journal = journal_rows(connection, run.id)
     return {
         "steps": [row.detail for row in journal if not row.is_tool_call],
         "toolCalls": [row.detail for row in journal if row.is_tool_call],
-        "expected": run.detail.get("expected"),
+        "expected": run.detail.expected,
     }
 
 
-def find_flow_run(connection: Connection, account: str, run_id: str) -> Row[Any]:
-    run = run_reads.run_by_id(connection, account, run_id)
+def find_flow_run(connection: Connection, account: str, run_id: str) -> ListedRun:
+    run = listed_run(connection, account, run_id)
     if run is None and suite_run_by_id(connection, account, run_id):
         raise NotFound(
             f"{run_id} is a suite's run, which `evalgate show` reads. "
@@ -77,21 +91,18 @@ def find_flow_run(connection: Connection, account: str, run_id: str) -> Row[Any]
     return run
 
 
-def step_replies(connection: Connection, run: Row[Any]) -> list[JsonObject]:
-    steps = run_reads.steps_of(connection, run.id)
-    return [step_reply(run, index, step) for index, step in enumerate(steps)]
+def step_replies(connection: Connection, run: ListedRun) -> list[StepReply]:
+    journal = read_journal(connection, run.id)
+    return [step_reply(run, index, entry.span) for index, entry in enumerate(journal)]
 
 
-def _filters(request: JsonObject) -> JsonObject:
-    filters = {key: value for key, value in request.items() if value is not None}
-    for bound in ("minScore", "maxScore"):
-        if bound in filters and "scoreName" not in filters:
-            raise invalid(bound, "name the score that it bounds, with scoreName")
-    if filters.get("minScore", -math.inf) > filters.get("maxScore", math.inf):
+def _check_bounds(request: ListRuns) -> None:
+    least, most = request.min_score, request.max_score
+    for field, bound in (("minScore", least), ("maxScore", most)):
+        if bound is not None and request.score_name is None:
+            raise invalid(field, "name the score that it bounds, with scoreName")
+    if least is not None and most is not None and least > most:
         raise invalid("minScore", "it is above maxScore, so no run could match")
-    if since := filters.get("since"):
-        filters["since"] = (since if since.tzinfo else since.replace(tzinfo=UTC)).timestamp()
-    return filters
 
 
 def _cursor(sort: str, direction: str, place: Place) -> str:
@@ -110,5 +121,5 @@ def _read_cursor(cursor: str, sort: str, direction: str) -> Place:
 
 
 def _is_storable(text: Json) -> bool:
-    """Raises `ValueError` for a lone surrogate."""
+    """Check that a database can take the text. A lone surrogate raises `ValueError`."""
     return isinstance(text, str) and b"\0" not in text.encode()

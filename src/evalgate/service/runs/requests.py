@@ -6,18 +6,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StrictBool, StrictFloat, StringConstraints
 
 from evalgate.service.request import Id, Limit, Request
+from evalgate.store.run_search import Status, TriggerKind
 
-# The vendor's. No run here is ever waiting, paused or in need of attention.
-_Status = Literal[
-    "queued", "running", "waiting", "paused", "needs_attention", "succeeded", "failed", "cancelled"
-]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 
 
 class ListRuns(Request):
     workflow: str | None = None
     app: str | None = None
-    status: _Status | None = None
-    run_type: Literal["event", "cron", "eval", "manual"] | None = None
+    status: Status | None = None
+    run_type: TriggerKind | None = None
     event_id: Id | None = None
     session: Id | None = None
     replay_of: Id | None = None
@@ -55,9 +53,6 @@ class CompareRuns(OneRun):
     candidate: Id = Field(alias="with")
 
 
-Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
-
-
 class _Start(Request):
     dedupe_id: Name | None = None
     tags: dict[Name, Name] | None = None
@@ -79,12 +74,7 @@ class SendEvent(_Start):
     session: Name | None = None
 
 
-class Cancel(Request):
-    id: Id
-
-
-class Fork(Request):
-    id: Id
+class Fork(OneRun):
     step: Name
     model: Name | None = None
     prompt: str | None = None

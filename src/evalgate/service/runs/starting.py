@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from evalgate.schema.codec import result_record
 from evalgate.schema.errors import suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Invalid, NotFound
-from evalgate.schema.results import RunResult
-from evalgate.schema.run import Expected, Run, new_run_id
+from evalgate.schema.results import RunDetail, RunInput, RunResult
+from evalgate.schema.run import Expected, new_run_id
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
@@ -23,12 +22,13 @@ from evalgate.service.peers import Subscriber
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.runs import QUEUED, record_columns
+from evalgate.store.lifecycle import Origin
+from evalgate.store.runs import QUEUED
 from evalgate.targets.base import Target, TargetName
 
 DEFAULT_APP = "default"
 
-# Jobs are dear, so shadow runs share them; but there are enough to spread over workers.
+# A job takes about 15 ms to start, so shadow runs share jobs, with enough to spread over workers.
 _WANTED_JOBS = 48
 _MIN_RUNS_A_JOB = 8
 _MAX_RUNS_A_JOB = 100
@@ -49,8 +49,7 @@ class Start:
     depth: int = 0
     replay_of: str | None = None
     messages: Sequence[JsonObject] = ()
-    # Any of eventName, eventId, fork, session and tags.
-    origin: JsonObject = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
 
 def app_of(flow: Target | Subscriber) -> str:
@@ -60,7 +59,7 @@ def app_of(flow: Target | Subscriber) -> str:
 def require_flow(
     service: Service, connection: Connection, account: str, name: str, app: str | None = None
 ) -> Target:
-    """A saved definition, which is in the default app, or else a flow of the loaded code."""
+    """Find a flow: a saved definition, which is in the default app, or else one in loaded code."""
     loaded = service.catalog.flows()
     in_code = [flow for flow in loaded if flow.name == name and app in (None, flow.app)]
     if len(in_code) > 1:
@@ -88,7 +87,7 @@ def require_flow(
 def create_runs(
     connection: Connection, account: str, flow: Target | Subscriber, starts: Sequence[Start]
 ) -> list[str]:
-    """`launch` them once the transaction is committed."""
+    """Store queued runs and return their ids, to `launch` once the transaction is committed."""
     share = min(_MAX_RUNS_A_JOB, max(_MIN_RUNS_A_JOB, math.ceil(len(starts) / _WANTED_JOBS)))
     alone = len(starts) == 1 or not all(start.shadow for start in starts)
     job, share = (_ONE, 1) if alone else (_MANY, share)
@@ -102,9 +101,8 @@ def create_runs(
         "status": QUEUED,
         "started_at": time.time(),
     }
-    blank = result_record(Run(), RunResult())
     rows = [
-        shared | _row(start, blank) | {"job_key": keys[index // share]}
+        shared | _row(start) | {"job_key": keys[index // share]}
         for index, start in enumerate(starts)
     ]
     lifecycle.insert_queued(connection, rows)
@@ -112,7 +110,7 @@ def create_runs(
 
 
 async def launch(service: Service, ids: Sequence[str]) -> None:
-    """Under the inline queue, returns once the runs and all that they start have finished."""
+    """Queue the runs' jobs. An inline queue returns once they, and all they start, have ended."""
 
     def job_keys() -> list[str]:
         with service.store.read() as connection:
@@ -126,12 +124,12 @@ async def launch(service: Service, ids: Sequence[str]) -> None:
         await _enqueue(service, keys)
 
 
-async def enqueue_owed(service: Service) -> None:
-    def owed() -> list[str]:
+async def enqueue_pending(service: Service) -> None:
+    def pending() -> list[str]:
         with service.store.read() as connection:
-            return lifecycle.owed_jobs(connection, time.time() - _LAUNCH_SECONDS)
+            return lifecycle.pending_jobs(connection, time.time() - _LAUNCH_SECONDS)
 
-    await _enqueue(service, await asyncio.to_thread(owed))
+    await _enqueue(service, await asyncio.to_thread(pending))
 
 
 async def _enqueue(service: Service, keys: list[str]) -> None:
@@ -139,11 +137,9 @@ async def _enqueue(service: Service, keys: list[str]) -> None:
         await service.queue.enqueue(key.rpartition("_")[0], key, {"key": key})
 
 
-def _row(start: Start, blank: JsonObject) -> JsonObject:
-    given = {"variables": start.input}
-    if start.messages:
-        given["messages"] = list(start.messages)
-    record = blank | {"input": mask_json(given), "expected": mask_json(_wire(start.expected))}
+def _row(start: Start) -> JsonObject:
+    given = RunInput(start.input, list(start.messages))
+    detail = RunDetail(input=given, expected=_wire(start.expected), output_is_json=True)
     return {
         "id": new_run_id(),
         "trigger_kind": start.trigger_kind,
@@ -153,7 +149,7 @@ def _row(start: Start, blank: JsonObject) -> JsonObject:
         "eval_set_id": start.eval_set_id,
         "item_id": start.item_id,
         "origin": mask_json(start.origin),
-        **record_columns(record),
+        **lifecycle.result_columns(RunResult(detail=detail)),
     }
 
 

@@ -1,21 +1,118 @@
-"""A run, a step and a score in the shapes that replies give them."""
+"""Shapes runs, steps, scores and triggers as Duraton's clients read them."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import NotRequired
 
-from sqlalchemy import Row
+from typing_extensions import TypedDict
 
-from evalgate.schema.jsonvalue import JsonObject
-from evalgate.service.parsing import stored_output
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import Step, ToolCall
 from evalgate.service.suite_runs.replies import timestamp
+from evalgate.store.run_search import ListedRun
 from evalgate.store.runs import CANCELLED, FAILED, RUNNING, SUCCEEDED, UNFINISHED
+from evalgate.store.scores import StoredScore
 
 
-def run_reply(run: Row[Any]) -> JsonObject:
-    """`run` is a row from `store.run_reads`."""
-    summary, ended_at = run.summary, run.ended_at
-    problem = summary.get("error") or summary.get("undecided")
-    reply = {
+class RunError(TypedDict):
+    message: str
+    stack: NotRequired[str | None]
+
+
+class EvalSetItem(TypedDict):
+    setId: str
+    itemId: str | None
+
+
+class RunReply(TypedDict):
+    id: str
+    workflowName: str
+    app: str
+    status: str
+    triggerKind: str
+    shadow: bool
+    attempt: int
+    errorCount: int
+    error: RunError | None
+    errorKind: str | None
+    stepCount: int
+    currentStepIndex: int
+    currentStepName: str | None
+    scoreCount: int
+    eventName: str | None
+    eventId: str | None
+    session: str | None
+    tags: dict[str, str] | None
+    fork: JsonObject | None
+    replayOf: str | None
+    eval: EvalSetItem | None
+    suiteRunId: str | None
+    case: str | None
+    startedAt: str
+    endedAt: str | None
+    durationMs: int | None
+    aiTokens: int | None
+    aiCost: float | None
+    input: Json
+    result: Json
+    messages: NotRequired[list[JsonObject]]
+    truncated: NotRequired[bool]
+
+
+class StepReply(TypedDict):
+    name: str
+    # A tool call's is whatever its provider gave.
+    id: Json
+    type: str
+    isToolCall: bool
+    index: int
+    attempt: int
+    status: str
+    input: Json
+    output: Json
+    error: RunError | None
+    ai: Json
+    startedAt: str
+    endedAt: str | None
+    durationMs: int | None
+
+
+class ScoreReply(TypedDict):
+    id: str
+    runId: str
+    name: str
+    dataType: str
+    value: float | None
+    stringValue: str | None
+    comment: str | None
+    source: str
+    scorer: str | None
+    step: str | None
+    createdAt: str
+
+
+class StartedRun(TypedDict):
+    workflow: str
+    app: str
+    runId: str
+
+
+class WorkflowTriggered(StartedRun):
+    eventName: str
+    deduped: bool
+
+
+class EventSent(TypedDict):
+    eventId: str | None
+    runId: str | None
+    woke: int
+    triggered: list[StartedRun]
+    deduped: bool
+
+
+def run_reply(run: ListedRun) -> RunReply:
+    result, detail, ended_at = run.result, run.result.detail, run.ended_at
+    problem = result.error or result.undecided
+    has_result = run.detail.output or run.status == SUCCEEDED
+    reply: RunReply = {
         "id": run.id,
         "workflowName": run.target_name,
         "app": run.app,
@@ -24,49 +121,50 @@ def run_reply(run: Row[Any]) -> JsonObject:
         "shadow": run.shadow,
         "attempt": run.attempt,
         "errorCount": int(run.status == FAILED),
-        "error": {"message": problem, "stack": summary.get("traceback")} if problem else None,
-        "errorKind": _error_kind(summary) if run.status == FAILED else None,
+        "error": {"message": problem, "stack": result.traceback} if problem else None,
+        "errorKind": _error_kind(run) if run.status == FAILED else None,
         "stepCount": run.step_count,
         "currentStepIndex": max(run.step_count - 1, 0),
         "currentStepName": run.last_step,
         "scoreCount": run.score_count,
-        **{key: run.origin.get(key) for key in ("eventName", "eventId", "session", "tags", "fork")},
+        "eventName": run.origin.get("eventName"),
+        "eventId": run.origin.get("eventId"),
+        "session": run.origin.get("session"),
+        "tags": run.origin.get("tags"),
+        "fork": run.origin.get("fork"),
         "replayOf": run.replay_of,
-        "eval": run.eval_set_id and {"setId": run.eval_set_id, "itemId": run.item_id},
+        "eval": {"setId": run.eval_set_id, "itemId": run.item_id} if run.eval_set_id else None,
         "suiteRunId": run.suite_run_id,
-        "case": run.suite_run_id and summary["case"],
+        "case": run.suite_run_id and result.case,
         "startedAt": timestamp(run.started_at),
         "endedAt": None if ended_at is None else timestamp(ended_at),
         "durationMs": None if ended_at is None else _whole((ended_at - run.started_at) * 1000),
-        "aiTokens": summary.get("tokens"),
-        "aiCost": summary.get("costUsd"),
+        "aiTokens": result.tokens,
+        "aiCost": result.cost_usd,
+        "input": detail.input.variables if detail else None,
+        "result": detail.returned if detail and has_result else None,
     }
-    if run.detail is None:
-        return reply | {"input": None, "result": None, "truncated": True}
-    given = run.detail.get("input") or {}
-    has_result = run.detail["output"] or run.status == SUCCEEDED
-    result = stored_output(run.detail) if has_result else None
-    reply |= {"input": given.get("variables", {}), "result": result}
-    return reply | ({"messages": given["messages"]} if given.get("messages") else {})
+    if detail is None:
+        reply["truncated"] = True
+    elif detail.input.messages:
+        reply["messages"] = detail.input.messages
+    return reply
 
 
-def step_reply(run: Row[Any], index: int, step: Row[Any]) -> JsonObject:
-    span = step.detail
-    kind = "tool" if step.is_tool_call else span["type"]
-    given = span.get("args" if step.is_tool_call else "input")
-    started = run.started_at + (span["startedMs"] or 0) / 1000
-    taken = span["durationMs"]
+def step_reply(run: ListedRun, index: int, span: Step | ToolCall) -> StepReply:
+    kind, given = (span.type, span.input) if isinstance(span, Step) else ("tool", span.args)
+    started, taken = run.started_at + span.started_ms / 1000, span.duration_ms
     return {
-        "name": step.name,
-        "id": span["id"],
+        "name": span.name,
+        "id": span.id,
         "type": kind,
-        "isToolCall": step.is_tool_call,
+        "isToolCall": isinstance(span, ToolCall),
         "index": index,
         "attempt": 1,
-        "status": _step_status(run, step),
+        "status": _step_status(run, span),
         "input": given,
-        "output": span["output"],
-        "error": None if span["error"] is None else {"message": span["error"]},
+        "output": span.output,
+        "error": None if span.error is None else {"message": span.error},
         "ai": given if kind == "prompt" else None,
         "startedAt": timestamp(started),
         "endedAt": None if taken is None else timestamp(started + taken / 1000),
@@ -74,37 +172,37 @@ def step_reply(run: Row[Any], index: int, step: Row[Any]) -> JsonObject:
     }
 
 
-def score_reply(score: Mapping[Any, Any]) -> JsonObject:
+def score_reply(score: StoredScore) -> ScoreReply:
     return {
-        "id": score["id"],
-        "runId": score["run_id"],
-        "name": score["name"],
-        "dataType": score["data_type"],
-        "value": score["value"],
-        "stringValue": score["string_value"],
-        "comment": score["comment"],
-        "source": score["source"],
-        "scorer": score["scorer"],
-        "step": score["step"],
-        "createdAt": timestamp(score["created_at"]),
+        "id": score.id,
+        "runId": score.run_id,
+        "name": score.name,
+        "dataType": score.data_type,
+        "value": score.value,
+        "stringValue": score.string_value,
+        "comment": score.comment,
+        "source": score.source,
+        "scorer": score.scorer,
+        "step": score.step,
+        "createdAt": timestamp(score.created_at),
     }
 
 
-def _error_kind(summary: JsonObject) -> str:
-    if summary.get("misconfigured"):
+def _error_kind(run: ListedRun) -> str:
+    if run.misconfigured:
         return "misconfigured"
-    return "undecided" if summary.get("undecided") else "errored"
+    return "undecided" if run.result.undecided else "errored"
 
 
-def _step_status(run: Row[Any], step: Row[Any]) -> str:
-    if step.detail["error"] is not None:
+def _step_status(run: ListedRun, span: Step | ToolCall) -> str:
+    if span.error is not None:
         return FAILED
     # A call that was only reported, or seen in a conversation, is never timed.
-    if step.detail["durationMs"] is not None or step.is_tool_call:
+    if span.duration_ms is not None or isinstance(span, ToolCall):
         return SUCCEEDED
     return RUNNING if run.status in UNFINISHED else CANCELLED
 
 
 def _whole(milliseconds: float) -> int:
-    """The vendor's client drops a duration that is not an integer."""
+    """Round a duration: Duraton's client drops one that is not an integer."""
     return max(0, round(milliseconds))
