@@ -5,12 +5,14 @@ from support.databases import KINDS, fresh_database
 from support.local_model import LocalModel
 from support.project import Project
 from support.provider import Provider
+from support.replies import check_replies
 from support.server import servers
 
 pytest_plugins = ["support.durable", "support.entry_points", "support.stored"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+check_replies()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.recordings import files
 from evalgate.llm.recordings.case import CaseRecording
-from evalgate.llm.recordings.entries import Asked, ending_of, stored_response
+from evalgate.llm.recordings.entries import RecordedRequest, ending_of, stored_response
 from evalgate.pipeline.baseline import baseline_from_file
 from evalgate.reports.html import render_html
 from evalgate.reports.json_reader import read_report
@@ -230,12 +230,12 @@ def test_replies_being_recorded(body, status):
     exchange = Exchange(status, "text/event-stream", body, 0.1)
     assert ending_of(exchange) in ("answer", "refusal", "failure")
     assert stored_response(exchange)["status"] == status
-    assert Asked.of("post", "http://127.0.0.1/v1", body).key
+    assert RecordedRequest.of("post", "http://127.0.0.1/v1", body).key
 
 
 def test_recordings(tmp_path):
     body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
-    asked = Asked("POST", "http://127.0.0.1/v1", body)
+    asked = RecordedRequest("POST", "http://127.0.0.1/v1", body)
     head = {"status": 200, "contentType": "application/json"}
     calls = [
         {"repeat": 0, "request": asked.to_json(), "response": head | reply, "latencyMs": 5}
@@ -253,7 +253,9 @@ def test_recordings(tmp_path):
         path.write_bytes(content)
         with suppress(Aborted):
             recording = CaseRecording(tmp_path, "s", "c")
-            other = Asked(asked.method, asked.url, body | {"messages": [{"content": "ho"}]})
+            other = RecordedRequest(
+                asked.method, asked.url, body | {"messages": [{"content": "ho"}]}
+            )
             assert "replay miss" in recording.explain_miss(0, other, "m")
             while entry := recording.take(0, asked):
                 assert entry.is_masked or entry.exchange().status < 500

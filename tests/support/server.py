@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import closing, contextmanager
@@ -9,7 +10,8 @@ from contextlib import closing, contextmanager
 import httpx
 import pytest
 
-from support.project import SCRIPTS, Project
+from support import replies
+from support.project import Project
 
 
 def wait_until(condition, seconds=90):
@@ -25,7 +27,8 @@ def wait_until(condition, seconds=90):
 class Daemon:
     """A command that runs until it is stopped, with its output in a file."""
 
-    program = SCRIPTS / "evalgate"
+    # Another installation's `evalgate`. By default, this one's, with its replies checked.
+    program = None
 
     def __init__(self, root, env):
         self.root = root
@@ -39,9 +42,10 @@ class Daemon:
 
     def launch(self, args, ready):
         """Gives the match of the pattern `ready`, once it is printed."""
+        command = [self.program] if self.program else [sys.executable, "-P", replies.__file__]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [self.program, *map(str, args)],
+                [*command, *map(str, args)],
                 cwd=self.root,
                 env=self._env,
                 stdin=subprocess.DEVNULL,
@@ -111,3 +115,5 @@ def servers(root):
     finally:
         for server in started:
             server.kill()
+    for server in started:
+        assert replies.MISMATCH not in server.output, server.output

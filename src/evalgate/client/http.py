@@ -1,4 +1,4 @@
-"""The operations, on a server."""
+"""Performs operations on a server, over HTTP."""
 
 import asyncio
 import json

@@ -15,7 +15,7 @@ _CHECK_ADDRESS = "Check that --url or EVALGATE_URL is the address of `evalgate s
 
 
 class _Received(dict[str, Json]):
-    """Any service may answer 200 with a JSON object; a missing field is what gives it away."""
+    """A reply that reports a missing field: any service may answer 200 with an object."""
 
     def __init__(self, fields: JsonObject, host: str) -> None:
         super().__init__(fields)

@@ -1,4 +1,4 @@
-"""--max-cost: one running total for every live model call of an invocation."""
+"""Enforces --max-cost, with one running total for every live model call of an invocation."""
 
 import threading
 
@@ -28,7 +28,7 @@ class Budget:
             )
 
     def admit(self, model: str, url: str) -> None:
-        """Raises Aborted or BudgetSpent if a new live call may not be made."""
+        """Allow a new live call, or raise Aborted or BudgetSpent."""
         self.require_price(model, url)
         if self._spent_usd >= self._limit_usd * (1 - _ROUNDING):
             raise BudgetSpent(
@@ -38,7 +38,10 @@ class Budget:
             raise BudgetSpent(self._lost_count)
 
     def charge(self, model: str, cost_usd: float | None) -> None:
-        """Raises Aborted for a reply with no usage, since the next would have none either."""
+        """Add a call's cost to the total.
+
+        Raises Aborted for a reply with no usage, since the next would have none either.
+        """
         if cost_usd is None:
             self._lost_count = (
                 f"--max-cost cannot be enforced: a reply from {shorten(model)} reported no usage, "

@@ -1,4 +1,4 @@
-"""A provider's address and key, read from the environment."""
+"""Reads a provider's address and key from the environment."""
 
 import os
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A request to a model and its reply, the same for every provider."""
+"""Defines a request to a model and its reply, the same for every provider."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,10 @@ Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal"]
 
 @dataclass(slots=True)
 class Message:
-    """An assistant's `calls` are what it asked for; a tool message's hold their results."""
+    """One turn of a conversation.
+
+    An assistant's `calls` are what it asked for; a tool message's hold their results.
+    """
 
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""

@@ -67,7 +67,10 @@ _READ_LIMIT = 20_000
 
 
 def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
-    """`headers` has lower-case names. A 2xx is here because its body was not a reply."""
+    """Classify an HTTP response that is no reply.
+
+    `headers` has lower-case names. A 2xx is here because its body was not a reply.
+    """
     message, inner_status, codes = _read_error(text)
     said = shorten(message, 400)
     detail = f"answered {status}" + (" with no usable reply" if status < 300 else "")
@@ -110,7 +113,7 @@ def _kind(status: int, clues: str) -> Kind:
 
 
 def _read_error(text: str) -> tuple[str, int | None, str]:
-    """The error's message, the status that some gateways put inside the body, and its codes."""
+    """Read an error's message, the status that some gateways put in the body, and its codes."""
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):

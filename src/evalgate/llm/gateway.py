@@ -1,4 +1,4 @@
-"""The one way to call a model: retries, errors that end the invocation, and usage."""
+"""Calls models, with retries, errors that end the invocation, and usage."""
 
 import asyncio
 import json
@@ -76,9 +76,9 @@ class Models:
         self._pool: Pool | None = None
 
     def check(self, model: str) -> None:
-        """Raises ConfigError if the name, the key or the address is missing or malformed.
+        """Check a model's name, key and address, and raise ConfigError if one is unusable.
 
-        Under a budget, so it does if the price is unknown.
+        Under a budget, the price must be known too.
         """
         name = parse_model(model)
         endpoint = find_endpoint(name)
@@ -93,7 +93,10 @@ class Models:
         return True
 
     async def generate(self, request: Request) -> Reply:
-        """Raises Aborted, Unavailable or ModelError. Inside a run, the call joins its trace."""
+        """Call a model, and retry through an outage.
+
+        Raises Aborted, Unavailable or ModelError. Inside a run, the call joins its trace.
+        """
         trace = current_trace()
         waiting = trace.waiting if trace else Waiting()
         calls = trace.model_calls if trace else ModelCalls()

@@ -1,4 +1,4 @@
-"""How every model call of a case, ours or observed, is recorded, replayed and budgeted."""
+"""Defines the meter, which records, replays and budgets every model call of a case."""
 
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
@@ -23,13 +23,13 @@ class BudgetSpent(Unavailable):
 class Ticket(Protocol):
     @property
     def recorded(self) -> Exchange | None:
-        """Serve this instead of the network. Its latency has been added to the run."""
+        """The recorded response to serve, if any. Its latency has been added to the run."""
 
     def finish(self, exchange: Exchange, cost_usd: float | None) -> None:
-        """The call was answered in full, with any status. The meter decides what is kept."""
+        """Report a whole response, of any status. The meter decides what is kept."""
 
     def abandon(self) -> None:
-        """A reply began and was not read to its end, so a live one's cost is unknown."""
+        """Report a reply that was not read to its end, so that a live one's cost is unknown."""
 
 
 class Meter(Protocol):
@@ -44,10 +44,13 @@ class Meter(Protocol):
     def is_taped(self) -> bool: ...
 
     def providers(self, present: list[str]) -> list[str]:
-        """What to choose default judges from: as when recording, whatever is `present` now."""
+        """List the providers for default judges: those of the recording, or else `present`."""
 
     def begin(self, method: str, url: str, body: bytes, model: str) -> Ticket:
-        """Thread-safe. Raises Aborted or BudgetSpent; catching either changes no verdict."""
+        """Start metering a call.
+
+        Thread-safe. Raises Aborted or BudgetSpent; catching either changes no verdict.
+        """
 
 
 _current: ContextVar[Meter | None] = ContextVar("evalgate_meter", default=None)
@@ -55,7 +58,7 @@ carry(_current)
 
 
 def current_meter() -> Meter | None:
-    """None without --record, --replay and --max-cost."""
+    """Return the case's meter, or None without --record, --replay and --max-cost."""
     return _current.get()
 
 

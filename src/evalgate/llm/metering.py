@@ -1,4 +1,4 @@
-"""The meter of one attempt, over the recordings and the budget that an invocation shares."""
+"""Meters one attempt, over the recordings and the budget that an invocation shares."""
 
 import threading
 import time
@@ -10,7 +10,13 @@ from dataclasses import dataclass, field
 from evalgate.llm.budget import Budget
 from evalgate.llm.meter import BudgetSpent, Exchange, enter_meter
 from evalgate.llm.recordings.case import CaseRecording
-from evalgate.llm.recordings.entries import Asked, Ending, Entry, ending_of, stored_response
+from evalgate.llm.recordings.entries import (
+    Ending,
+    Entry,
+    RecordedRequest,
+    ending_of,
+    stored_response,
+)
 from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.schema.errors import Aborted
 
@@ -33,7 +39,7 @@ class Metering:
         repeats: int = 1,
         all_repeats: bool = True,
     ) -> Iterator["AttemptMeter"]:
-        """Makes a meter current. Raises on leaving what the code inside may have caught."""
+        """Make a meter current. On leaving, raise what the code inside may have caught."""
         recording_folder = self.recording_folder
         recording = recording_folder.open(suite, case) if recording_folder else None
         meter = AttemptMeter(recording, repeat, self.budget, offline=self._offline)
@@ -53,7 +59,7 @@ class Metering:
                 )
 
     def enter_aftermath(self) -> None:
-        """What follows the cases is not recorded, but keeps to the budget and to being offline."""
+        """Meter the calls made after the cases: not recorded, but budgeted, or kept offline."""
         kind = _OfflineMeter if self._offline else AttemptMeter
         enter_meter(kind(None, 0, self.budget, offline=self._offline))
 
@@ -67,7 +73,7 @@ class _Call:
     meter: "AttemptMeter"
     model: str
     recorded: Exchange | None = None
-    asked: Asked | None = None
+    asked: RecordedRequest | None = None
     # The entry that could not be served because it is masked.
     replaces: Entry | None = None
     ending: Ending = "failure"
@@ -111,14 +117,16 @@ class AttemptMeter:
         return self.has_recording
 
     def again(self) -> "AttemptMeter":
-        """A meter for running the attempt once more, which is served its recorded calls."""
+        """Make a meter for running the attempt once more, which serves its recorded calls."""
         if self._recording is None:
             return AttemptMeter(None, self._repeat, self.budget, offline=self._offline)
         self.keep_live_calls()
         return AttemptMeter(self._recording.rewound(), self._repeat, None, offline=True)
 
     def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
-        call = _Call(self, model, asked=Asked.of(method, url, body) if self._recording else None)
+        call = _Call(
+            self, model, asked=RecordedRequest.of(method, url, body) if self._recording else None
+        )
         with self._lock:
             self.calls += 1
             try:
@@ -168,7 +176,7 @@ class AttemptMeter:
             call.ending = ending
 
     def _overlap(self, seconds: float) -> float:
-        """How much of the last `seconds` earlier answers have already accounted for."""
+        """Measure how much of the last `seconds` earlier answers have already accounted for."""
         now = time.perf_counter()
         start = earliest = now - seconds
         shared = 0.0
@@ -194,7 +202,7 @@ class AttemptMeter:
             raise self._aborted
 
     def keep_live_calls(self) -> bool:
-        """Adds them to the recording in the order they began. False if a replay would miss one."""
+        """Record the live calls in the order they began. False if a replay would miss one."""
         with self._lock:
             live, self._live = self._live, []
             answers = (i for i, call in enumerate(live) if call.ending in ("answer", "filtered"))

@@ -1,4 +1,4 @@
-"""Model names: who serves a model, and who made it."""
+"""Parses model names: who serves a model, and who made it."""
 
 import re
 from functools import lru_cache
@@ -71,7 +71,7 @@ def parse_model(text: object) -> ModelName:
 
 @lru_cache(maxsize=256)
 def family(model: str) -> str | None:
-    """The model's maker, whoever serves it; None when the name does not say."""
+    """Name the model's maker, whoever serves it; None when the name does not say."""
     # The last part of a path is the model; the parts before it may only be its host.
     for part in reversed(model.lower().split("/")):
         if found := _MAKER.search(part):

@@ -1,4 +1,4 @@
-"""What a model call costs: from the settings, else from the table that genai-prices ships."""
+"""Prices a model call: from the settings, else from the table that genai-prices ships."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,7 +29,7 @@ class Prices:
         *,
         url: str | None = None,
     ) -> float | None:
-        """USD, or None if unknown. Input includes cached tokens, and output reasoning ones.
+        """Price a call in USD, or None. Input includes cached tokens, and output reasoning.
 
         `url` is the server's address, since other hosts have prices of their own.
         """

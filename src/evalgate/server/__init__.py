@@ -1,1 +1,1 @@
-"""The HTTP door."""
+"""The HTTP server: the API and the dashboard."""

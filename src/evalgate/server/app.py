@@ -1,4 +1,4 @@
-"""The HTTP door: a route for each of `OPERATIONS`, and the dashboard."""
+"""Builds the ASGI app: a route for each of `OPERATIONS`, and the dashboard."""
 
 import asyncio
 from collections import defaultdict
@@ -29,7 +29,7 @@ _IDEMPOTENCY = "idempotencyKey"
 
 
 def create_app(service: Service, link: OneTimeLink | None = None) -> Starlette:
-    """With a `link`, the app is for this machine alone."""
+    """Build the app. With a `link`, it is for this machine alone."""
     app = Starlette()
     app.router.redirect_slashes = False
     if link:

@@ -14,7 +14,7 @@ _MAX_LEVELS = MAX_DEPTH + 20
 
 
 async def read_body(request: Request, limit: int) -> bytearray | None:
-    """None as soon as it is known to be past the limit."""
+    """Read a body, or return None as soon as it is known to be past the limit."""
     if int(request.headers.get("content-length", 0)) > limit:
         return None
     body = bytearray()
@@ -29,7 +29,7 @@ async def read_body(request: Request, limit: int) -> bytearray | None:
 
 
 async def read_object(request: Request) -> JsonObject:
-    """An empty body is an empty object."""
+    """Read a body as a JSON object. An empty body is an empty object."""
     body = await read_body(request, MAX_REQUEST_BYTES)
     if body is None:
         raise Oversized(

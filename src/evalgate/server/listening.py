@@ -1,4 +1,4 @@
-"""The socket, and uvicorn on it."""
+"""Opens the socket, and runs uvicorn on it."""
 
 import asyncio
 import socket
@@ -68,7 +68,7 @@ class _Connection(H11Protocol):
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command owns the signals, and stops the server by cancelling it."""
+        """Leave signals to the command, which stops the server by cancelling it."""
         yield
 
 

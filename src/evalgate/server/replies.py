@@ -1,4 +1,4 @@
-"""Replies, and the one shape that every error takes."""
+"""Builds JSON responses, and the one shape that every error takes."""
 
 import json
 import logging

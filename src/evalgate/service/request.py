@@ -47,7 +47,7 @@ def validate(model: type, request: JsonObject) -> Any:
         raise Invalid(f"{first['path']}: {first['message']}", details=details) from None
 
 
-def takes_key(model: type, key: str) -> bool:
+def takes_key(model: Any, key: str) -> bool:
     if issubclass(model, Request):
         return key in _fields(model)
     return any(field.key == key for field in json_fields(model))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from evalgate.llm.meter import Exchange
 from evalgate.llm.recordings import files
-from evalgate.llm.recordings.entries import Asked, Entry, ending_of, stored_response
+from evalgate.llm.recordings.entries import Entry, RecordedRequest, ending_of, stored_response
 from evalgate.schema.secrets import learn_secrets
 
 TEXT = st.text(st.characters() | st.just("\ud800"), max_size=20)
@@ -25,7 +25,9 @@ def test_a_file_reads_back_and_ignores_the_order_of_calls(tmp_path_factory, name
     path = files.path_of(root, name, name)
     assert path.resolve().parent.parent == root.resolve()
     assert files.has_our_name(path)
-    asked = [Asked.of("POST", "http://host/v1", json.dumps(body).encode()) for body in bodies]
+    asked = [
+        RecordedRequest.of("POST", "http://host/v1", json.dumps(body).encode()) for body in bodies
+    ]
     streams = {each.key: stream(each.body) for each in asked}
     entries = [Entry(0, each, stored_response(streams[each.key]), 100) for each in asked]
     files.write(path, files.Recording(name, name, entries))
@@ -36,8 +38,8 @@ def test_a_file_reads_back_and_ignores_the_order_of_calls(tmp_path_factory, name
 
 
 def test_credentials_and_spelling_are_no_part_of_a_request():
-    plain = Asked.of("POST", "http://host/v1?alt=sse", b'{"a":1,"b":2}')
-    keyed = Asked.of("post", "http://me:pw@host/v1?key=abc&alt=sse", b'{"b": 2, "a": 1}')
+    plain = RecordedRequest.of("POST", "http://host/v1?alt=sse", b'{"a":1,"b":2}')
+    keyed = RecordedRequest.of("post", "http://me:pw@host/v1?key=abc&alt=sse", b'{"b": 2, "a": 1}')
     assert (keyed.url, keyed.key) == (plain.url, plain.key)
 
 

@@ -34,7 +34,7 @@ def is_auxiliary(url: str) -> bool:
 
 @contextmanager
 def watching(httpx: Any, request: Any) -> Iterator[Callable[[Any], Any]]:
-    """Around the sending of any request. Pass the response through what it yields."""
+    """Watch the sending of any request. Pass the response through what this yields."""
     trace = current_trace()
     if not (trace and request.method == "POST" and (found := _PATHS.search(request.url.path))):
         yield lambda response: response

@@ -1,4 +1,4 @@
-"""Tells a run what its own SDK's failed calls mean, whether or not the target catches them."""
+"""Classifies the failed calls of an app's own SDK, whether or not the target catches them."""
 
 import json
 import re
@@ -64,7 +64,7 @@ def error_event(event: JsonObject) -> Failure:
 def provider_fault(
     error: BaseException | None, trace: Trace, depth: int = 20
 ) -> Aborted | Unavailable | None:
-    """The outage or the refused key behind an exception, however the app has wrapped it."""
+    """Find the outage or the refused key behind an exception, however the app has wrapped it."""
     if error is None or isinstance(error, Unavailable):
         return error
     if isinstance(error, BaseExceptionGroup):
@@ -79,14 +79,14 @@ def provider_fault(
 
 
 def _sent_by(error: Any) -> object:
-    """The body stream of the HTTP request that an SDK's exception is about."""
+    """Find the body stream of the HTTP request that an SDK's exception is about."""
     with suppress(Exception):
         return (getattr(error, "response", None) or error).request.stream
     return None
 
 
 def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
-    """For what an SDK raises with no observed call: for embeddings, say, or for want of a key."""
+    """Classify what an SDK raises with no observed call, as for embeddings or a missing key."""
     if (provider := _raised_by(error)) is None:
         return None
     said = describe_exception(error)
@@ -105,7 +105,7 @@ def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
 
 
 def _raised_by(error: BaseException) -> str | None:
-    """The provider whose SDK it came through. Not all of an SDK's exceptions are its own class."""
+    """Find the provider whose SDK an exception came through, whatever its class."""
     frames = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
     for module in (type(error).__module__, *frames):
         for sdk in SDKS:
@@ -122,7 +122,7 @@ def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | No
 
 
 def error_for(failure: Failure, provider: str, reason: str) -> EvalgateError | None:
-    """None for a content filter's refusal, which is an answer."""
+    """Turn a failure into an error. None for a content filter's refusal, which is an answer."""
     if failure.kind == "filtered":
         return None
     return _blame(failure.kind, provider, reason) or ModelError(reason)
@@ -136,7 +136,7 @@ def begin_call(trace: Trace, label: str, *, is_auxiliary: bool = False) -> Model
 def note_failure(
     trace: Trace, request: ModelRequest, sent: object, failure: Failure, started: float
 ) -> EvalgateError | None:
-    """Returns what the failure means for the run."""
+    """Record a failed call, and return what it means for the run."""
     reason = f"{request.model}: {request.host} {failure.detail}"
     error = error_for(failure, request.provider, reason)
     if isinstance(error, Aborted | Unavailable):
@@ -147,7 +147,7 @@ def note_failure(
 
 
 def note_retry(trace: Trace, request: ModelRequest) -> None:
-    """The wait before a failed request is sent again is not the target's latency."""
+    """Leave the wait before a retry out of the target's latency."""
     for failed in reversed(trace.failed_calls):
         if failed.content == (request.url, request.body):
             trace.waiting.lost(time.perf_counter() - failed.ended, str(failed.error))

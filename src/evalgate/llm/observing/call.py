@@ -1,4 +1,4 @@
-"""One observed model call, from its request to what it adds to the run. It does no I/O."""
+"""Follows one observed model call, from its request to what it adds to the run, with no I/O."""
 
 import json
 import re
@@ -32,7 +32,10 @@ _JSON_OR_EVENTS = re.compile(rb"\A\W*?[\[{]|^data:", re.MULTILINE)
 
 
 class ObservedCall:
-    """Its methods raise only to stop the app on purpose, as a replay or a budget may."""
+    """A model call that the app makes through its own SDK.
+
+    Its methods raise only to stop the app on purpose, as a replay or a budget may.
+    """
 
     def __init__(self, request: ModelRequest, sent: object) -> None:
         """`sent` is the request's body stream, by which the SDK's exceptions are known."""
@@ -64,14 +67,14 @@ class ObservedCall:
 
     @property
     def holds_next_step(self) -> bool:
-        """The reply asks for the action that is graded, so the app must see no more of it."""
+        """Whether the reply asks for the graded action, so that the app must see no more of it."""
         trace = self._trace
         if trace is None or trace.checkpoint is None or not self._asked:
             return False
         return trace.checkpoint.ends_at(c for c in trace.observed if c.name not in _NOT_TOOLS)
 
     def begin(self, content: bytes) -> Exchange | None:
-        """The recorded answer, if there is one to serve."""
+        """Start the call, and return the recorded answer if there is one to serve."""
         if trace := self._trace:
             if trace.checkpoint and trace.checkpoint.has_stopped:
                 trace.checkpoint.stop(trace)
@@ -100,7 +103,7 @@ class ObservedCall:
             trace.unfinished[self] = self.left
 
     def feed(self, chunk: bytes) -> None:
-        """Call this before the app gets the chunk, as it may act on it or read no further."""
+        """Take a chunk before the app gets it, as the app may act on it or read no further."""
         if self._settled:
             return
         self._chunks.append(chunk)
@@ -112,7 +115,7 @@ class ObservedCall:
             self.ended()
 
     def ended(self) -> None:
-        """The body has come to its end."""
+        """Note that the body has come to its end."""
         if not self._settle():
             return
         assert self._status is not None
@@ -136,7 +139,7 @@ class ObservedCall:
             self._accept_whole(body)
 
     def left(self) -> None:
-        """The app reads no further."""
+        """Note that the app reads no further."""
         if self._stream.finished:
             self.ended()
         elif self._settle() and self._status is not None:
@@ -149,7 +152,7 @@ class ObservedCall:
                 self._give_up()
 
     def cancelled(self) -> None:
-        """The app stops waiting for the provider, as it does at a time limit of its own."""
+        """Note that the app stopped waiting, as it does at a time limit of its own."""
         if self._stream.finished:
             self.ended()
         elif self._settle():
@@ -158,13 +161,13 @@ class ObservedCall:
             self._give_up()
 
     def unsent(self, error: Exception) -> None:
-        """The request is not valid HTTP. The error's words may hold a header's value."""
+        """Note a request that is not valid HTTP. The error's words may hold a header's value."""
         if self._settle():
             cause = f"{type(error).__name__}; check the app's key and base URL"
             self._end(EvalgateError(f"the request to {self.request.model} was not sent: {cause}"))
 
     def lost(self, error: BaseException) -> None:
-        """The connection failed."""
+        """Note that the connection failed."""
         if self._stream.finished:
             self.ended()
             self._fail(no_answer(error, began=True))
@@ -224,7 +227,7 @@ class ObservedCall:
         self._abandon()
 
     def _abandon(self) -> None:
-        """Part of a reply has come, and nothing says what it cost."""
+        """Give up on a partial reply, whose cost is unknown."""
         if self._ticket:
             self._ticket.abandon()
         if trace := self._trace:
@@ -269,7 +272,7 @@ class ObservedCall:
         return Usage(model, tokens.input, tokens.output, cost)
 
     def _add_calls(self, calls: list[ToolCall]) -> None:
-        """`calls` are all so far: in a stream, the earlier ones have grown since."""
+        """Add the tool calls so far to the run. In a stream, the earlier ones have grown since."""
         if not (trace := self._trace):
             return
         for known, call in zip(self._asked, calls, strict=False):

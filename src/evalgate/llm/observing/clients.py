@@ -1,4 +1,4 @@
-"""The hook on `send` of httpx's clients, and of httpx2's, which has the same interface."""
+"""Hooks `send` of httpx's clients, and of httpx2's, which has the same interface."""
 
 import functools
 import json
@@ -88,7 +88,7 @@ class _Relay:
         return cls(httpx, request, ObservedCall(found, request.stream)) if found else None
 
     def begin(self) -> Any:
-        """The recorded response, if there is one."""
+        """Start the call, and return the recorded response if there is one."""
         recorded = self.call.begin(self.request.content)
         return None if recorded is None else self._response(recorded)
 
@@ -149,7 +149,10 @@ class _Relay:
         return tapped
 
     def refuse(self, refusal: EvalgateError) -> Any:
-        """An SDK would take an exception for a lost connection, and wait to try again."""
+        """Stop the call with an error response.
+
+        An SDK would take an exception for a lost connection, and wait to try again.
+        """
         error = {"type": "invalid_request_error", "code": 400, "message": f"evalgate: {refusal}"}
         response = self.httpx.Response(
             400,
@@ -173,7 +176,7 @@ class _Relay:
 
 @functools.cache
 def _stream_type(httpx: Any, behaviour: type) -> Any:
-    """Each library accepts only streams of its own classes."""
+    """Make a stream class for one HTTP library, which accepts only its own."""
     return type(behaviour.__name__, (behaviour, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
 

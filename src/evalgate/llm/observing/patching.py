@@ -30,7 +30,7 @@ _patched: dict[tuple[type, str], tuple[Any, Any]] = {}
 
 @contextmanager
 def observing_models() -> Iterator[None]:
-    """Imports no HTTP library until the app does: one imported later is hooked then."""
+    """Observe model calls. An HTTP library is hooked when the app imports it, not before."""
     global _users
     with _lock:
         _users += 1

@@ -56,13 +56,13 @@ class ModelRequest(NamedTuple):
 
     @property
     def offers_tools(self) -> bool:
-        """A stored prompt or a cache may hold tools that the request does not show."""
+        """Whether the model may call tools, counting those in a stored prompt or a cache."""
         holders = ("tools", "functions", "mcp_servers", "cachedContent", "agent")
         return any(map(self.body.get, holders)) or isinstance(self.body.get("prompt"), dict)
 
 
 def recognise(url: str, content: bytes) -> ModelRequest | None:
-    """`url` and `content` are those of a POST."""
+    """Recognise a model call by the `url` and `content` of a POST."""
     path = urlsplit(url).path.rstrip("/")
     for ending, dialect, provider, keys in _ROUTES:
         if found := ending.search(path):

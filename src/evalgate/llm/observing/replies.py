@@ -22,7 +22,7 @@ class Reading(NamedTuple):
 
 
 def read_reply(dialect: Dialect, body: Json) -> Reading | None:
-    """None if it is not a reply that we understand."""
+    """Parse a reply, or return None if its form is unknown."""
     if dialect == "other":
         return None
     try:
@@ -66,7 +66,7 @@ def _responses(body: Json) -> tuple[list[ToolCall], Tokens, str]:
 
 
 def as_function_items(items: list[JsonObject]) -> list[JsonObject]:
-    """The Responses API's items, with built-in tools (search, shell, MCP) written as functions."""
+    """Rewrite the Responses API's built-in tool items (search, shell, MCP) as functions."""
     plain = []
     for item in items:
         kind = str(item.get("type"))

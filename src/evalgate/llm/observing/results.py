@@ -97,7 +97,7 @@ def _parts(parts: list[JsonObject], key: str, other_spelling: str) -> list[JsonO
 
 
 def _unwrap(response: Json) -> JsonObject:
-    """Gemini takes only objects, so SDKs put a tool's value or its error under one key."""
+    """Unwrap a tool's value or error, which SDKs put under one key for Gemini."""
     if isinstance(response, dict) and len(response) == 1:
         ((key, value),) = response.items()
         if key in ("result", "output", "return_value", "error"):

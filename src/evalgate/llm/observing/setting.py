@@ -1,4 +1,4 @@
-"""What observing needs to know from the layers above it."""
+"""Holds the settings that observing takes from the layers above it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -13,7 +13,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 
 
 class Assembly(ABC):
-    """Takes server-sent events in chunks cut anywhere."""
+    """Assembles a reply from server-sent events, in chunks cut anywhere."""
 
     def __init__(self) -> None:
         self.events = 0
@@ -29,7 +29,7 @@ class Assembly(ABC):
         self._after_return = False
 
     def feed(self, chunk: bytes) -> bool:
-        """Whether an event has ended that may have begun a tool call or completed the reply."""
+        """Take a chunk. True if an event may have begun a tool call or completed the reply."""
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")

@@ -10,7 +10,10 @@ _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instructi
 
 
 def completion_of(began: int, request: ModelRequest, reading: Reading | None) -> Completion:
-    """A reply that could not be read still shows in the history of the call that follows it."""
+    """Read a call's history and reply.
+
+    A reply that could not be read still shows in the history of the call that follows it.
+    """
     body, messages = request.body, _messages(request)
     reply = reading.text if reading else ""
     if messages and messages[-1].get("role") == "assistant":

@@ -1,4 +1,4 @@
-"""Anthropic's Messages."""
+"""Speaks Anthropic's Messages protocol."""
 
 import re
 from collections.abc import Set

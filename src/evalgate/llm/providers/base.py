@@ -1,4 +1,4 @@
-"""What the adapters share."""
+"""Defines the protocol adapters' interface, and the helpers that they share."""
 
 from collections.abc import Iterable, Set
 from typing import ClassVar, NamedTuple, Protocol
@@ -9,7 +9,7 @@ from evalgate.schema.run import ToolCall
 
 
 class Tokens(NamedTuple):
-    """`input` includes the cached tokens, and `output` the reasoning ones."""
+    """A call's token counts. `input` includes the cached ones, and `output` reasoning."""
 
     input: int | None
     output: int | None
@@ -34,10 +34,10 @@ class Adapter(Protocol):
     def path(self, name: str) -> str: ...
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
-        """The body, without the features in `refused`."""
+        """Build the request body, without the features in `refused`."""
 
     def parse(self, body: Json) -> Parsed:
-        """Raises one of MALFORMED if `body` is not a reply."""
+        """Parse a response body. Raises one of MALFORMED if it is not a reply."""
 
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
@@ -53,7 +53,7 @@ _CUT_OFF = frozenset({"length", "model_length", "max_tokens", "max_output_tokens
 
 
 def parsed(message: Message, tokens: Tokens, reason: Json, detail: Json = None) -> Parsed:
-    """A reply is whole only if it ends for a reason that is known to say so."""
+    """Classify how a reply stopped. It is whole only if its reason is known to say so."""
     word = str(reason or "")
     stop: Stop = "length" if word.lower() in _CUT_OFF else "refusal"
     if word.lower() in _FINISHED:
@@ -75,7 +75,10 @@ def settings(request: Request, left_out: Set[str]) -> JsonObject:
 
 
 def system_text(request: Request, *, with_schema: bool, inline: bool = True) -> str:
-    """`with_schema` asks for the schema in words; `inline` adds the system messages."""
+    """Build the system prompt.
+
+    `with_schema` asks for the schema in words; `inline` adds the system messages.
+    """
     parts = [request.system]
     if inline:
         parts += [message.text for message in request.messages if message.role == "system"]
@@ -89,7 +92,7 @@ def native(message: Message, provider: str) -> Json:
 
 
 def arguments(call: ToolCall) -> JsonObject:
-    """Servers refuse a history whose arguments are not an object, even their own model's."""
+    """Give a call's arguments as an object: servers refuse others, even their own model's."""
     if isinstance(call.args, dict):
         return call.args
     return {} if call.args is None else {"invalid_json": call.args}

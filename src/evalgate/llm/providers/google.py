@@ -1,4 +1,4 @@
-"""Google's generateContent."""
+"""Speaks Google's generateContent protocol."""
 
 from collections.abc import Iterator, Sequence, Set
 from typing import ClassVar

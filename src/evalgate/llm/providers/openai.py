@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, which compatible servers speak too."""
+"""Speaks OpenAI's Chat Completions protocol, as compatible servers do too."""
 
 import re
 from collections.abc import Iterator, Set

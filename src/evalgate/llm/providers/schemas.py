@@ -22,7 +22,7 @@ def tool_parameters(schema: JsonObject) -> JsonObject:
 
 
 def closed(schema: JsonObject, *, all_required: bool) -> JsonObject | None:
-    """The schema for constrained decoding, or None if it has no such form.
+    """Rewrite a schema for constrained decoding, or return None if it has no such form.
 
     Objects take no further keys, and the bounds it cannot enforce move into the description.
     """

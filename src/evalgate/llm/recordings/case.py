@@ -1,4 +1,4 @@
-"""One case's recording while the case runs: what has been served, and what is new."""
+"""Serves and extends one case's recording while the case runs."""
 
 import copy
 from collections import defaultdict, deque
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalgate.llm.recordings import files
 from evalgate.llm.recordings.differences import nearest_difference
-from evalgate.llm.recordings.entries import Asked, Entry
+from evalgate.llm.recordings.entries import Entry, RecordedRequest
 from evalgate.schema.text import plural, shorten
 
 
@@ -20,13 +20,13 @@ class CaseRecording:
         self._is_changed = False
 
     def rewound(self) -> "CaseRecording":
-        """A copy that serves every entry again, the new ones too. It is never saved."""
+        """Make a copy that serves every entry again, the new ones too. It is never saved."""
         again = copy.copy(self)
         again._unserved = _by_request(self._recording.entries)
         return again
 
-    def take(self, repeat: int, asked: Asked) -> Entry | None:
-        """Each entry is served once, so identical requests get their replies in order."""
+    def take(self, repeat: int, asked: RecordedRequest) -> Entry | None:
+        """Serve the next matching entry, so that identical requests get their replies in order."""
         waiting = self._unserved.get((repeat, asked.key))
         return waiting.popleft() if waiting else None
 
@@ -69,7 +69,7 @@ class CaseRecording:
         else:
             files.remove(self.path)
 
-    def explain_miss(self, repeat: int, asked: Asked, model: str) -> str:
+    def explain_miss(self, repeat: int, asked: RecordedRequest, model: str) -> str:
         recording = self._recording
         who = "around_suite" if recording.case is None else f"case {shorten(recording.case)!r}"
         own = [entry for entry in recording.entries if entry.repeat == repeat]

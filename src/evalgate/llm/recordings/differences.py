@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalgate.llm.recordings.entries import Asked
+from evalgate.llm.recordings.entries import RecordedRequest
 from evalgate.schema.jsonvalue import Json, readable
 from evalgate.schema.text import shorten
 
@@ -11,7 +11,7 @@ _BEFORE, _WIDTH = 40, 160
 _ABSENT = "(absent)"
 
 
-def nearest_difference(asked: Asked, recorded: Sequence[Asked]) -> str:
+def nearest_difference(asked: RecordedRequest, recorded: Sequence[RecordedRequest]) -> str:
     now = dict(_leaves(asked.to_json(), ""))
     candidates = (_changes(dict(_leaves(other.to_json(), "")), now) for other in recorded)
     changes = min(candidates, key=lambda found: (len(found), -_shared_text(found)))
@@ -49,7 +49,7 @@ def _shared_text(changes: list[tuple[str, str, str]]) -> int:
 
 
 def _shared(old: str, new: str) -> int:
-    """The length of the start that they have in common."""
+    """Measure the common prefix."""
     differing = (i for i, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
     return next(differing, min(len(old), len(new)))
 

@@ -1,4 +1,4 @@
-"""One recorded call: its request as it is matched, and its reply as it is stored."""
+"""Defines a recorded call: its request as it is matched, and its reply as it is stored."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _PASSING_STATUSES = (409, 425)
 
 
 @dataclass(frozen=True)
-class Asked:
+class RecordedRequest:
     """A request, masked. No header is part of it."""
 
     method: str
@@ -33,7 +33,7 @@ class Asked:
     body: Json
 
     @classmethod
-    def of(cls, method: str, url: str, body: bytes) -> "Asked":
+    def of(cls, method: str, url: str, body: bytes) -> "RecordedRequest":
         text = body.decode(errors="surrogateescape")
         try:
             content = mask_json(json.loads(text))
@@ -54,10 +54,13 @@ class Asked:
 
 @dataclass(eq=False)
 class Entry:
-    """`overlap_ms` is the part of the latency in which the case was waiting on another call."""
+    """One recorded call.
+
+    `overlap_ms` is the part of the latency in which the case was waiting on another call.
+    """
 
     repeat: int
-    asked: Asked
+    asked: RecordedRequest
     response: JsonObject
     latency_ms: float
     overlap_ms: float = 0
@@ -74,7 +77,10 @@ class Entry:
 
 
 def ending_of(exchange: Exchange) -> Ending:
-    """A refusal is one that the same request would always get. A failure may not recur."""
+    """Classify how a call ended.
+
+    A refusal is one that the same request would always get. A failure may not recur.
+    """
     text = exchange.body.decode(errors="replace")
     if 200 <= exchange.status < 300:
         documents = _documents(text)
@@ -112,7 +118,7 @@ def _without_credentials(url: str) -> str:
 
 
 def _documents(text: str) -> list[JsonObject]:
-    """The objects of a reply, whether it is one, an array of them or an event stream."""
+    """List the objects of a reply, whether it is one, an array of them or an event stream."""
     found: list[Json] = []
     for source in _DATA.findall(text) or [text]:
         with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Where a case's recording lives, and its format."""
+"""Reads and writes the file of a case's recording."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalgate.llm.recordings.entries import Asked, Entry
+from evalgate.llm.recordings.entries import Entry, RecordedRequest
 from evalgate.schema.errors import Aborted
 from evalgate.schema.jsonvalue import Json, JsonObject, content_hash
 from evalgate.schema.secrets import mask
@@ -23,7 +23,7 @@ _FIXTURE_FILE = "around_suite.json"
 
 @dataclass
 class Recording:
-    """`case` is None for the calls of `around_suite`."""
+    """A case's recorded calls. `case` is None for those of `around_suite`."""
 
     suite: str
     case: str | None
@@ -42,7 +42,10 @@ def path_of(root: Path, suite: str, case: str | None) -> Path:
 
 
 def _safe_name(name: str) -> str:
-    """The hash tells apart names that differ only in case, or in what a disk cannot spell."""
+    """Turn a name into a file name.
+
+    The hash tells apart names that differ only in case, or in what a disk cannot spell.
+    """
     words = re.sub(r"[^a-z0-9]+", "-", mask(name).lower())[:48].strip("-")
     return f"{words}-{content_hash(name)[:_HASH_LENGTH]}".lstrip("-")
 
@@ -53,7 +56,7 @@ def has_our_name(path: Path) -> bool:
 
 
 def read(path: Path) -> Recording | None:
-    """None if there is no such file. Raises Aborted if it cannot be used."""
+    """Read a recording, or None if there is no file. Raises Aborted if it cannot be used."""
     try:
         document = json.loads(path.read_bytes())
         version = _typed(document, _MARK, int)
@@ -119,7 +122,9 @@ def _call(entry: Entry) -> JsonObject:
 
 def _entry(call: Json) -> Entry:
     request, response = _typed(call, "request", dict), _typed(call, "response", dict)
-    asked = Asked(_typed(request, "method", str), _typed(request, "url", str), request.get("body"))
+    asked = RecordedRequest(
+        _typed(request, "method", str), _typed(request, "url", str), request.get("body")
+    )
     _typed(response, "contentType", str)
     if not 200 <= _typed(response, "status", int) < 500:
         raise ValueError("'status' is not that of an answer or a refusal")

@@ -1,4 +1,4 @@
-"""The folder of --record or --replay: which recordings are open, and what is no longer needed."""
+"""Manages the folder of --record or --replay: what is open, and what is no longer needed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -29,7 +29,7 @@ class RecordingFolder:
         self.unused: defaultdict[str, dict[CaseRecording, list[Entry]]] = defaultdict(dict)
 
     def open(self, suite: str, case: str | None) -> CaseRecording:
-        """A case's repeats share its recording."""
+        """Open a case's recording, which its repeats share."""
         if (suite, case) not in self._open:
             self._open[suite, case] = CaseRecording(self.root, suite, case)
         return self._open[suite, case]
@@ -37,7 +37,10 @@ class RecordingFolder:
     def end_attempt(
         self, suite: str, case: str | None, *, whole: bool, repeats: int, all_repeats: bool
     ) -> None:
-        """Without `all_repeats`, fewer are being run than the suite asks for."""
+        """Count a finished repeat, and save the recording after the last.
+
+        Without `all_repeats`, fewer are being run than the suite asks for.
+        """
         recording = self._open[suite, case]
         self._ended[recording] += 1
         if not whole:
@@ -52,7 +55,7 @@ class RecordingFolder:
         recording.save()
 
     def save_unfinished(self) -> None:
-        """What was paid for is kept when a run stops between a case's repeats."""
+        """Save the open recordings, so that a stop between repeats loses no paid call."""
         recordings, self._open = self._open, {}
         for recording in recordings.values():
             recording.save()
@@ -70,7 +73,7 @@ class RecordingFolder:
 
 
 def _is_ours(path: Path) -> bool:
-    """Named as we name them, not a link to elsewhere, and readable as a recording."""
+    """Whether a file is a recording: named as one, not a link, and readable."""
     if files.has_our_name(path) and not (path.is_symlink() or path.parent.is_symlink()):
         with suppress(Aborted):
             return files.read(path) is not None

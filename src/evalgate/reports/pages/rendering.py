@@ -37,7 +37,7 @@ def _pretty(value: Json) -> str:
 
 
 def _percent(share: float | None) -> str:
-    """Rounded down, so that a run with a miss never reads 100%."""
+    """Format a share, rounded down so that a suite run with a miss never reads 100%."""
     return _UNKNOWN if share is None else f"{int(share * 1000 + 1e-9) / 10:g}%"
 
 

@@ -1,4 +1,4 @@
-"""The words that differ between two outputs, in bounded time and space."""
+"""Finds the words that differ between two outputs, in bounded time and space."""
 
 import re
 from bisect import bisect_left
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 
 def word_diff(old: str, new: str) -> list[Piece]:
-    """Both texts, in order. A long piece loses its middle, so each change keeps its context."""
+    """Diff two texts. A long piece loses its middle, so each change keeps its context."""
     old, new = printable(old), printable(new)
     if old == new:
         return [_piece(old, new)]

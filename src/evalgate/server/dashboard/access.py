@@ -1,4 +1,4 @@
-"""Who is signed in, and whether a write came from one of our own pages."""
+"""Checks who is signed in, and whether a write came from one of our own pages."""
 
 import re
 import secrets
@@ -27,7 +27,7 @@ class Session:
 
     @property
     def token(self) -> str:
-        """Derived, so that any server on the database accepts another's forms."""
+        """The CSRF token. It is derived, so any server on the database accepts another's."""
         return signature(self.secret, "form")
 
     def check_token(self, given: str) -> None:
@@ -36,7 +36,7 @@ class Session:
 
 
 class OneTimeLink:
-    """How `evalgate view` signs its user in, with secrets that live in this process alone."""
+    """Signs in the user of `evalgate view`, with secrets that live in this process alone."""
 
     def __init__(self, announce: Callable[[str], None]) -> None:
         self._announce = announce
@@ -59,7 +59,7 @@ class OneTimeLink:
 
 
 async def find_session(store: Store, link: OneTimeLink | None, secret: str) -> Session | None:
-    """Asked on every request, so a revoked key stops working at once."""
+    """Look up a session, on every request, so that a revoked key stops working at once."""
     if not secret:
         return None
     if link and link.gave(secret):
@@ -87,7 +87,7 @@ def check_origin(request: Request) -> None:
 
 
 def local_path(address: str) -> str:
-    """The address if it stays on this server, and otherwise the first page."""
+    """Return the address if it stays on this server, and otherwise the first page."""
     if not _LOCAL_PATH.fullmatch(address):
         return "/"
     return quote(address, safe="/?#&=%+:@,;", errors="replace")

@@ -1,4 +1,4 @@
-"""The form that edits a case or a proposal: a case as text fields, and those as a request."""
+"""Converts a case or a proposal to the edit form's text fields, and those to a request."""
 
 import json
 
@@ -13,7 +13,7 @@ _JSON_LABELS = {"input": "Input", "expected_json": "Expected JSON", "graders": "
 
 
 def fields_of(case: JsonObject) -> Fields:
-    """Each as a browser sends it back when nobody has touched it."""
+    """Fill the form's fields, each as a browser sends it back untouched."""
     expected = case.get("expected") or {}
     return {
         "name": one_line(case["name"]),
@@ -33,7 +33,7 @@ def typed_fields(case: JsonObject, form: Fields) -> Fields:
 
 
 def edits_of(case: JsonObject, typed: Fields) -> JsonObject:
-    """Only what was changed, so a value that a text field cannot hold survives other edits."""
+    """Read the changed fields alone, so that a value no text field can hold survives."""
     shown = fields_of(case)
     edits = {key: _value(key, text) for key, text in typed.items() if text != shown[key]}
     parts = {key.removeprefix("expected_"): edits.pop(key) for key in list(edits) if "_" in key}

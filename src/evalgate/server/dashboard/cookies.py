@@ -1,4 +1,4 @@
-"""The dashboard's two cookies: who is signed in, and a notice for the next page."""
+"""Sets and reads two cookies: who is signed in, and a notice for the next page."""
 
 import hmac
 from urllib.parse import quote, unquote
@@ -50,7 +50,7 @@ def clear_notice(request: Request, response: Response) -> None:
 
 
 def _name(request: Request, purpose: str) -> str:
-    """A host's ports share their cookies, and two servers must not sign each other out."""
+    """Name a cookie by port, so that two servers on a host do not sign each other out."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"evalgate_{purpose}" + (f"_{port}" if port.isdecimal() else "")
 

@@ -1,4 +1,4 @@
-"""Where a trend's runs go in a plot. Places are percentages, so a plot fits any width."""
+"""Lays out a trend's suite runs in a plot. Places are percentages, so a plot fits any width."""
 
 import math
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Plot:
 
 
 def trend_plots(newest: list[JsonObject]) -> dict[str, Plot]:
-    """Runs are spaced evenly, and each has the same x in every plot."""
+    """Lay out the plots. Suite runs are spaced evenly, each with the same x in every plot."""
     placed = _placed([run for run in newest if run["score"] is not None])
     scores = [
         Point(run, run["score"], x, _y(run["score"]), (_y(low), _y(high)))
@@ -54,7 +54,7 @@ def sparkline(newest: list[JsonObject]) -> list[Point]:
 
 
 def why_aside(run: JsonObject) -> str | None:
-    """Why a scored run measured something else, so that a trend's line passes it by."""
+    """Say why a suite run measured something else, so that a trend's line skips it."""
     if run["filtered"]:
         return "filtered"
     if run["status"] == "failed":

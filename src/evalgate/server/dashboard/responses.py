@@ -1,4 +1,4 @@
-"""Pages, redirects and assets, each with the headers that keep a browser safe."""
+"""Builds pages, redirects and assets, each with the headers that keep a browser safe."""
 
 import functools
 import hashlib

@@ -26,7 +26,7 @@ def action(path: str) -> Callable[[View], View]:
 
 
 def declared_views() -> dict[str, dict[str, View]]:
-    """By path, then by method."""
+    """Import the views, and list them by path, then by method."""
     for module in pkgutil.iter_modules(views.__path__):
         importlib.import_module(f"{views.__name__}.{module.name}")
     return _declared

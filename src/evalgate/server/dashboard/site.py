@@ -146,7 +146,7 @@ class Site:
 
 
 def _is_for_api(request: Request) -> bool:
-    """A client whose base URL is wrong also gets an error that it can read."""
+    """Whether to answer in JSON, as for a client whose base URL is wrong."""
     headers = request.headers
     client = headers.get("authorization", "").lower().startswith("bearer ")
     root = request.scope["path"].removeprefix("/").partition("/")[0]

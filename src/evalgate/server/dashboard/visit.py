@@ -33,7 +33,7 @@ class Visit:
         return self.request.query_params.get(name, default)
 
     def number(self, name: str) -> int:
-        """A count or an offset from the query. Anything else there reads as 0."""
+        """Read a count or an offset from the query. Anything else there reads as 0."""
         text = self.query(name)
         return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0
 
@@ -55,14 +55,14 @@ class Visit:
         return response
 
     def redirect(self, path: str, notice: str | None = None) -> Response:
-        """The next page shows the notice, once."""
+        """Redirect to a page, which shows the notice once."""
         response = responses.redirect(local_path(path))
         if notice:
             leave_notice(self.request, response, self.session.secret, notice)
         return response
 
     def link(self, **changed: object) -> str:
-        """This page's address with another query. None or an empty text removes a parameter."""
+        """Link to this page with another query. None or an empty text removes a parameter."""
         merged = dict(self.request.query_params) | changed
         kept = {name: value for name, value in merged.items() if value not in (None, "")}
         query = urlencode(kept, errors="replace")

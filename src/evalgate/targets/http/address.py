@@ -1,4 +1,4 @@
-"""A service's url and headers: checked without being quoted, and their secrets masked."""
+"""Checks a service's url and headers without quoting them, and masks their secrets."""
 
 import base64
 import re
@@ -92,7 +92,7 @@ def _headers(headers: object) -> dict[str, str]:
 
 
 def _secrets_in(name: str, value: str) -> list[str]:
-    """A service may echo only the token of "Bearer token", or one cookie's value."""
+    """List a header's secrets. A service may echo only a token, or one cookie's value."""
     if name in _PUBLIC_HEADERS:
         return []
     cookies = value.split(";") if name == "cookie" else []

@@ -26,7 +26,10 @@ _EXCERPT = 400
 
 
 class HttpTarget(Target):
-    """It has no wire form, so neither a store nor a request to a server can hold one."""
+    """A service that is called over HTTP.
+
+    It has no wire form, so neither a store nor a request to a server can hold one.
+    """
 
     def __init__(
         self, name: str, address: Address, body: Body | None, paths: dict[str, JsonPath]

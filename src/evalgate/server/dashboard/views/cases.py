@@ -37,7 +37,7 @@ async def case_list(visit: Visit) -> Response:
 
 @page("/suites/{id}/new-case")
 async def new_case(visit: Visit) -> Response:
-    """Starts from the names of the variables that the suite's first case has."""
+    """Show the form for a new case, with the variables of the suite's first case."""
     first = await visit.call("list_cases", id=visit.path["id"], limit=1)
     names = [name for case in first["cases"] for name in case["input"].get("variables", ())]
     return await _form(visit, _NEW | {"input": {"variables": dict.fromkeys(names, "")}})
@@ -82,7 +82,7 @@ async def switch_case(visit: Visit) -> Response:
 
 @action("/suites/{id}/archived/restore")
 async def restore(visit: Visit) -> Response:
-    """By id, since a form cannot carry every name."""
+    """Restore an archived case by id, since a form cannot carry every name."""
     suite_id, names = visit.path["id"], None
     if chosen := visit.form.get("case"):
         archive = await visit.call("list_archived", id=suite_id)
@@ -96,7 +96,7 @@ def _address(visit: Visit) -> JsonObject:
 
 
 def _to_list(visit: Visit, notice: str) -> Response:
-    """With the search and the page that the visitor came from."""
+    """Redirect to the list, with the search and the page that the visitor came from."""
     _, mark, query = visit.link().partition("?")
     return visit.redirect(f"/suites/{visit.path['id']}/cases{mark}{query}", notice)
 

@@ -40,7 +40,7 @@ async def compare(visit: Visit) -> Response:
 
 
 async def _choices(visit: Visit, chosen: list[JsonObject]) -> dict[str, list[JsonObject]]:
-    """By suite: the chosen runs, the newest of their suites, and the newest of all."""
+    """List suite runs to choose from: those chosen, their suites' newest, and the newest."""
     runs = list(chosen)
     for suite in (*dict.fromkeys(run["name"] for run in chosen), None):
         runs += (await visit.call("history", suite=suite, limit=_CHOICES))["runs"]

@@ -10,7 +10,7 @@ from evalgate.server.dashboard.visit import Visit
 
 @page("/suites/{id}/coverage")
 async def coverage_page(visit: Visit) -> Response:
-    """Opening the page never calls a model."""
+    """Show a suite's coverage, without calling a model."""
     return await _report(visit)
 
 

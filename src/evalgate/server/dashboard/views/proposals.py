@@ -49,7 +49,7 @@ async def proposal_page(visit: Visit) -> Response:
 
 @action("/suites/{id}/proposals/{proposal}")
 async def accept(visit: Visit) -> Response:
-    """With the edits in the form. The queue's own button sends none."""
+    """Accept a proposal with the edits in the form. The queue's own button sends none."""
     case = _as_case(await suite_header(visit), await visit.call("get_proposal", **_address(visit)))
     try:
         edits = edits_of(case, typed_fields(case, visit.form))
@@ -82,7 +82,7 @@ def _address(visit: Visit) -> JsonObject:
 
 
 def _as_case(suite: JsonObject, proposal: JsonObject) -> JsonObject:
-    """Edited graders replace the suite's, so the form lists both."""
+    """Show a proposal as a case. Edited graders replace the suite's, so both are listed."""
     case: JsonObject = proposal["proposedCase"]
     return case | {"graders": suite["graders"] + proposal["suggestedGraders"]}
 

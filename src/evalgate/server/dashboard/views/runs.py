@@ -95,7 +95,7 @@ async def _inspector(visit: Visit, *, typed: dict[str, str], problem: str | None
 
 
 async def _is_of_a_flow(visit: Visit, run: JsonObject) -> bool:
-    """Only a suite runs an agent by itself."""
+    """Whether a run is a flow's. Only a suite runs an agent by itself."""
     if not run["suiteRunId"]:
         return True
     suite_run = await visit.call("get_run", runId=run["suiteRunId"], summary=True)
@@ -103,7 +103,7 @@ async def _is_of_a_flow(visit: Visit, run: JsonObject) -> bool:
 
 
 def _score_value(typed: str) -> JsonObject:
-    """What is neither a number nor a boolean is a category."""
+    """Parse a typed score. What is neither a number nor a boolean is a category."""
     if not typed:
         raise Invalid("a score needs a value: a number, true or false, or a category.")
     if typed.lower() in _BOOLEANS:

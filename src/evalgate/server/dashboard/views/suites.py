@@ -20,7 +20,7 @@ _MOST_CASES_METERED = 2000
 
 
 async def suite_header(visit: Visit) -> JsonObject:
-    """The `suite` that suite_frame.html needs: as it is listed, with no cases."""
+    """Fetch the `suite` that suite_frame.html needs: as it is listed, with no cases."""
     suite: JsonObject = await visit.call("get_suite_summary", id=visit.path["id"])
     return suite | {
         "managedInCode": _is_managed_in_code(suite),
@@ -84,7 +84,7 @@ def _latest_scored(newest: list[JsonObject]) -> JsonObject | None:
 
 
 async def _coverage(visit: Visit, suite: JsonObject) -> JsonObject:
-    """`note` says what is left out. No model is called."""
+    """Fetch coverage without calling a model. `note` says what is left out."""
     if suite["enabledCaseCount"] > _MOST_CASES_METERED:
         return {"covered": 0, "total": 0, "note": "measured on its own tab"}
     try:

@@ -1,0 +1,79 @@
+"""The OpenAPI document, and the handlers' types from which it is built."""
+
+from collections import defaultdict
+from typing import get_origin
+
+from jsonschema import Draft202012Validator
+
+from evalgate.server.openapi import document
+from evalgate.service.dispatch import reply_type
+from evalgate.service.operations import OPERATIONS
+
+# Generated clients name their classes and methods after these.
+RELEASED = {
+    "archive": "list_archived restore_cases",
+    "cancelling": "cancel_run",
+    "capture": "capture_case preview_capture",
+    "case_grid": "get_case_grid",
+    "cases": "add_cases delete_case get_case list_cases update_case",
+    "converge": "ensure_suite",
+    "coverage": "get_coverage",
+    "criteria": "decompose_criteria",
+    "datasets": "add_dataset_item add_dataset_items create_dataset get_dataset"
+    " list_dataset_items list_datasets",
+    "drift": "get_drift",
+    "eval_sets": "compare_eval_sets get_eval_set list_eval_runs run_dataset_eval",
+    "export": "export_cases",
+    "external_runs": "add_results finish_run start_run",
+    "flow_runs": "get_flow_run get_journal list_runs list_steps",
+    "forking": "fork_run",
+    "generating": "generate_cases",
+    "proposals": "accept_proposal get_proposal list_proposals reject_proposal",
+    "run_cases": "get_run_case list_run_cases",
+    "run_changes": "compare_suite_runs",
+    "run_comparison": "compare_runs",
+    "run_history": "get_case_results get_run history",
+    "run_results": "get_results list_batches",
+    "run_scores": "list_scores score_run",
+    "running": "run_eval run_suite",
+    "scores": "get_scores review_score",
+    "suites": "create_suite delete_suite get_suite get_suite_summary"
+    " list_suites pull_suite update_suite",
+    "targets": "ensure_agent ensure_flow list_targets pull_agent pull_flow",
+    "trends": "get_trend list_trends",
+    "triggering": "send_event trigger_workflow",
+}
+
+
+def described(name):
+    operation = OPERATIONS[name]
+    return document()["paths"][operation.path][operation.method.lower()]
+
+
+def reply_schema(name):
+    response = described(name)["responses"][str(OPERATIONS[name].status)]
+    return response["content"]["application/json"]["schema"]
+
+
+def test_released_operations_keep_their_ids_and_tags():
+    by_tag = defaultdict(set)
+    for name in OPERATIONS:
+        [tag] = described(name)["tags"]
+        by_tag[tag].add(described(name)["operationId"])
+    assert {tag: set(names.split()) - by_tag[tag] for tag, names in RELEASED.items()} == {
+        tag: set() for tag in RELEASED
+    }
+
+
+def test_the_client_expects_an_array_where_the_handler_returns_one():
+    arrays = {name for name, operation in OPERATIONS.items() if operation.array}
+    assert arrays == {
+        name
+        for name, operation in OPERATIONS.items()
+        if operation.page_key or get_origin(reply_type(name)) is list
+    }
+
+
+def test_every_schema_is_valid():
+    for schema in document()["components"]["schemas"].values():
+        Draft202012Validator.check_schema(schema)
