@@ -1,4 +1,4 @@
-"""Prints the table in docs/performance.md. `make bench` runs it."""
+"""Prints the table in docs/reference/performance.md. `make bench` runs it."""
 
 import argparse
 import tempfile

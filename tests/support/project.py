@@ -20,12 +20,12 @@ def shared_file(name):
     """A file of public test material, kept outside the repository."""
     path = Path(os.environ.get("EVALGATE_TEST_DATA", REPO.parent / "shared")) / name
     if not path.exists():
-        pytest.skip(f"{name} is not here; point EVALGATE_TEST_DATA at the folder that holds it")
+        missing_program(f"{name} is not here; point EVALGATE_TEST_DATA at the folder that holds it")
     return path
 
 
 def missing_program(reason):
-    """Skips on a user's machine, and fails where CI has promised every program."""
+    """Skips on a user's machine, and fails where CI has promised every program and file."""
     if os.environ.get("EVALGATE_TEST_REQUIRE_PROGRAMS"):
         pytest.fail(reason)
     pytest.skip(reason)

@@ -54,7 +54,8 @@ def guard_tasks(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-    frame = getattr(coroutine, "cr_frame", None)
-    is_ours = frame is not None and frame.f_globals.get("__name__", "").startswith(_HOSTS)
-    kind = _HostTask if is_ours and current_trace() is None else asyncio.Task
-    return kind(coroutine, loop=loop, **options)
+    if current_trace() is None:
+        frame = getattr(coroutine, "cr_frame", None)
+        if frame is not None and frame.f_globals.get("__name__", "").startswith(_HOSTS):
+            return _HostTask(coroutine, loop=loop, **options)
+    return asyncio.Task(coroutine, loop=loop, **options)

@@ -1,13 +1,63 @@
-"""Calls back when the app imports a module, so that it is hooked without our importing it."""
+"""Wraps methods of other libraries while cases run, including those that are imported later."""
 
+import functools
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# A class, the name of a method, and a function from that method to its replacement.
+Hook = tuple[type, str, Callable[[Any], Any]]
+
 # What to do with a module, by its name, if it is imported while cases run.
 after_import: dict[str, Callable[[ModuleType], None]] = {}
+
+
+class Patches:
+    """A set of wrapped methods, restored when the last of its concurrent users is done."""
+
+    def __init__(
+        self, start: Callable[[], None] = lambda: None, stop: Callable[[], None] = lambda: None
+    ) -> None:
+        self._start, self._stop = start, stop
+        self._lock = threading.Lock()
+        self._users = 0
+        self._patched: dict[tuple[type, str], tuple[Any, Any]] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._start()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._restore()
+                    self._stop()
+
+    def apply(self, hooks: Iterable[Hook]) -> None:
+        listed = list(hooks)
+        with self._lock:
+            for owner, name, wrap in listed:
+                if self._users and (owner, name) not in self._patched:
+                    original = getattr(owner, name)
+                    hook = functools.wraps(original)(wrap(original))
+                    self._patched[owner, name] = original, hook
+                    setattr(owner, name, hook)
+
+    def _restore(self) -> None:
+        for (owner, name), (original, hook) in self._patched.items():
+            # If the app has wrapped our hook, it keeps its own. Ours does nothing outside a run.
+            if getattr(owner, name) is hook:
+                setattr(owner, name, original)
+        self._patched.clear()
 
 
 class ImportWatcher:

@@ -40,7 +40,7 @@ class ModelCalls:
         return call
 
     def end(self, call: ModelCall, error: EvalgateError | None = None) -> None:
-        """Replaces the failures that came before it began: one under way by then is no retry."""
+        """Notes how a call ended, in place of the failures from before it began."""
         with _lock:
             call.ended, call.error = _tick(), error
             kept = [c for c in self._unanswered if c is not call and not _replaces(call, c)]
@@ -51,16 +51,16 @@ class ModelCalls:
                     other.was_overtaken = True
 
     def give_up(self, call: ModelCall) -> None:
-        """The target stopped waiting for it."""
+        """Notes a call that the target stopped waiting for."""
         call.ended = _tick()
 
     def failure(self, step: str | None = None) -> EvalgateError | None:
-        """The gravest failure that stands, of the whole run or of one step."""
+        """Returns the gravest failure that stands, of the whole run or of one step."""
         errors = [c.error for c in self._unanswered if c.error and step in (None, c.step)]
         return max(reversed(errors), key=_gravity, default=None)
 
     def abandoned(self) -> Unavailable | None:
-        """For a target that returned without a reply that it had asked for."""
+        """Returns the outage of a target that ended without a reply that it had asked for."""
         for call in self._unanswered:
             # One still in flight after another's answer is work in the background.
             is_background = call.ended is None and (self._has_answer or call.is_auxiliary)

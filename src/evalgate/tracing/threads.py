@@ -7,25 +7,25 @@ Threads do not inherit context variables, so a tool called from a pool would go 
 import contextvars
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
+
+from evalgate.tracing.imports import Patches
 
 Carried = list[tuple[contextvars.ContextVar[Any], Any]]
 
 _carried: list[contextvars.ContextVar[Any]] = []
-_lock = threading.Lock()
-_users = 0
-_originals: tuple[Any, Any] = (None, None)
+_patches = Patches()
 
 
 def carry(variable: contextvars.ContextVar[Any]) -> None:
-    """Marks one of our variables. The app's own keep Python's behaviour."""
+    """Marks one of our context variables to be carried into threads. The app's are left alone."""
     _carried.append(variable)
 
 
 def carried() -> Carried:
-    """The run that the calling code is in, for `rejoin`."""
+    """Returns the carried variables' values, for `rejoin`."""
     return [(variable, variable.get()) for variable in _carried]
 
 
@@ -44,33 +44,21 @@ def in_this_run(fn: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _start(thread: threading.Thread) -> None:
-    thread.run = in_this_run(thread.run)  # type: ignore[method-assign]
-    _originals[0](thread)
+def _carrying_start(original: Callable[..., None]) -> Callable[..., None]:
+    def start(thread: threading.Thread) -> None:
+        thread.run = in_this_run(thread.run)  # type: ignore[method-assign]
+        original(thread)
+
+    return start
 
 
-def _submit(pool: ThreadPoolExecutor, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-    future: Future[Any] = _originals[1](pool, in_this_run(fn), *args, **kwargs)
-    return future
-
-
-def _install(start: Any, submit: Any) -> None:
-    threading.Thread.start = start  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
+def _carrying_submit(original: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda pool, fn, /, *args, **kwargs: original(pool, in_this_run(fn), *args, **kwargs)
 
 
 @contextmanager
 def threads_join_their_run() -> Iterator[None]:
-    global _users, _originals
-    with _lock:
-        _users += 1
-        if _users == 1:
-            _originals = threading.Thread.start, ThreadPoolExecutor.submit
-            _install(_start, _submit)
-    try:
+    with _patches.in_use():
+        _patches.apply([(threading.Thread, "start", _carrying_start)])
+        _patches.apply([(ThreadPoolExecutor, "submit", _carrying_submit)])
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _install(*_originals)

@@ -9,7 +9,7 @@ from evalgate.schema.run import Step, ToolCall
 def merge_tool_calls(
     executed: list[ToolCall], reported: list[ToolCall], steps: list[Step]
 ) -> list[ToolCall]:
-    """A call seen both ways counts once. Renumbers the calls and `steps` in their joint order."""
+    """Merges the calls, counting each once, and renumbers them and `steps` in their joint order."""
     if not executed or not reported:
         return sorted(executed or reported, key=lambda call: call.position)
     twins = _pair(executed, reported)
@@ -36,7 +36,7 @@ def merge_tool_calls(
 
 
 def merge_asked(observed: list[ToolCall], recorded: list[ToolCall]) -> list[ToolCall]:
-    """A call that a model was seen to ask for, and that the app recorded too, counts once."""
+    """Merges the calls that a model was seen to ask for with those that the app recorded."""
     if not observed or not recorded:
         return observed or recorded
     alike: defaultdict[tuple[str, str], list[ToolCall]] = defaultdict(list)
@@ -76,7 +76,7 @@ def _pair(executed: list[ToolCall], reported: list[ToolCall]) -> dict[int, ToolC
 
 
 def _compatible(asked: Json, ran: Json) -> bool:
-    """Frameworks fill in defaults and convert types between the model and the function."""
+    """Whether two sets of arguments agree, allowing for a framework's defaults and conversions."""
     if isinstance(asked, dict) and isinstance(ran, dict):
         return all(_compatible(asked[key], ran[key]) for key in asked.keys() & ran.keys())
     if isinstance(asked, list) and isinstance(ran, list):

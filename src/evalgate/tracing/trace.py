@@ -85,7 +85,7 @@ carry(current_span)
 
 
 class Trace:
-    """Collects into lists of its own, so a target that outlives its timeout changes no result."""
+    """The run in progress, copied on closing so that a target which outlives it changes nothing."""
 
     def __init__(self, run: Run, mocks: MockServer | None = None) -> None:
         self.run = run
@@ -140,7 +140,7 @@ class Trace:
             span.observed.append(call)
 
     def lose_sight(self, reason: str) -> None:
-        """A model may have asked for tools unseen, so the trace no longer proves anything."""
+        """Marks the trace as incomplete: a model may have asked for tools unseen."""
         self._lost_sight = True
         if self.mocks:
             self.stop(f"{reason}, so this replay cannot be kept from the real tools")
@@ -190,13 +190,13 @@ enter_trace = _current.set
 
 
 def current_trace() -> Trace | None:
-    """None outside a run, and in what a finished run left behind."""
+    """Returns the open trace: None outside a run, and in what a finished run left behind."""
     trace = _current.get()
     return None if trace is None or trace.closed else trace
 
 
 def snapshot(value: object) -> Json:
-    """A value as the journal keeps it. Watching an app must never break it."""
+    """Copies a value as JSON for the journal. It never raises, which would break the app."""
     try:
         return lenient_json(value, "the value")
     except Exception as error:

@@ -58,7 +58,7 @@ class Dialogue:
         self.recorded: list[list[Turn]] = []
 
     def transcript(self, run: Run) -> list[JsonObject]:
-        """The user's and the assistant's turns that the run added to its case's messages."""
+        """Returns the user and assistant turns that the run added to its case's messages."""
         if not self.completions and not self.recorded:
             return []
         inputs = _inputs(run)
@@ -106,7 +106,7 @@ def _strings(value: Json, listed: bool) -> Iterator[tuple[str, bool]]:
 
 
 def _after_given(turns: list[Turn], inputs: _Inputs) -> list[Turn]:
-    """Without the earlier turns that the case supplied."""
+    """Drops the earlier turns that the case supplied."""
     start = 0
     for index, turn in enumerate(turns):
         if turn.text and turn.text not in inputs.texts:
@@ -117,7 +117,7 @@ def _after_given(turns: list[Turn], inputs: _Inputs) -> list[Turn]:
 
 
 def _opening(history: list[Turn], inputs: _Inputs) -> list[Turn]:
-    """A first call's own turns. Examples come before them, and are not the case's words."""
+    """Returns a first call's own turns, without the few-shot examples before them."""
     given = (i for i, t in enumerate(history) if t.role == "assistant" and t.text in inputs.texts)
     history = history[max(given, default=-1) + 1 :]
     start = max((i for i, turn in enumerate(history) if turn.role == "user"), default=0)
@@ -149,7 +149,7 @@ def _tree(completions: list[Completion], inputs: _Inputs) -> list[_Node]:
 
 
 def _continuing(completion: Completion, known: dict[str | Turn, _Node]) -> _Node | None:
-    """An app may edit the reply that it keeps in its history, or the user's turn."""
+    """Finds the call that this one continues, even if the app edited the reply or the question."""
     history = completion.history
     for index in reversed(range(len(history))):
         if history[index].role != "assistant":
@@ -170,7 +170,7 @@ def _turns(nodes: Iterable[_Node]) -> list[Turn]:
 
 
 def _observed(completions: list[Completion], output: str, inputs: _Inputs) -> list[Turn]:
-    """The thread that led to the output, and every other that is a conversation or part of it."""
+    """Returns the turns of the thread that led to the output, and of any other conversation."""
     nodes = _tree(completions, inputs)
     if not nodes:
         return []
@@ -195,7 +195,7 @@ def _observed(completions: list[Completion], output: str, inputs: _Inputs) -> li
 
 
 def _share(reply: str, output: str) -> int:
-    """How much of the output the reply accounts for."""
+    """Counts the characters of the output that the reply accounts for."""
     return len(reply) if reply in output else len(output) if output in reply else 0
 
 

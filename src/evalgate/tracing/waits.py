@@ -26,7 +26,7 @@ class Waiting:
             del self._pending[key]
 
     def lost(self, seconds: float, reason: str) -> None:
-        """The last `seconds` went on an attempt that failed."""
+        """Notes that the last `seconds` went on an attempt that failed."""
         now = time.perf_counter()
         self._lost.append((now - seconds, now))
         self._last_failure = reason
@@ -42,7 +42,7 @@ class Waiting:
             self.lost(time.perf_counter() - started, reason)
 
     def lost_seconds(self) -> float:
-        """Waits that overlap count once."""
+        """Adds up the time lost, counting waits that overlap once."""
         total = reached = 0.0
         for start, end in sorted(self._lost):
             total += max(0.0, end - max(start, reached))
@@ -50,7 +50,7 @@ class Waiting:
         return total
 
     def outage(self, timeout: float) -> str | None:
-        """Why a provider, and not the target, is to blame for a timeout that has just struck."""
+        """Returns why a provider, and not the target, is to blame for a timeout, if one is."""
         for reason in list(self._backing_off.values()):
             return reason
         for started, host in list(self._pending.values()):
@@ -72,6 +72,8 @@ class LoopLag:
 
     def _beat(self) -> None:
         self._total, self._due = self.seconds(), time.monotonic() + _BEAT_SECONDS
+        # Reading this clock is a system call, so the runs that start between beats share one.
+        self.processor_seconds = time.process_time()
         self._timer = self._loop.call_later(_BEAT_SECONDS, self._beat, context=Context())
 
     def seconds(self) -> float:
@@ -93,14 +95,14 @@ class Contention:
     @types.coroutine
     def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
         """Awaits `work`, timing each of its turns, and then sets `lost_ms`: an upper bound."""
-        lag, processor = self._lag.seconds(), time.process_time()
+        lag, processor = self._lag.seconds(), self._lag.processor_seconds
         steps = work.__await__()
         resume: Callable[[Any], Any] = steps.send
         given: Any = None
         while True:
             started = time.perf_counter()
             try:
-                awaited = self.on_thread(resume, given)
+                awaited = resume(given)
             except StopIteration as end:
                 result = end.value
                 break
@@ -111,7 +113,7 @@ class Contention:
             except BaseException as error:
                 resume, given = steps.throw, error
         blocked = self._lag.seconds() - lag - self._own_loop
-        computed = time.process_time() - processor - self._own_processor
+        computed = time.process_time() - processor - self._own_processor - self._own_loop
         self.lost_ms = (max(blocked, 0.0) + max(computed, 0.0)) * 1000
         return result
 

@@ -58,7 +58,7 @@ class _Shift:
 
 
 class _Backlog:
-    """One loop's calls. Waking a thread costs more than a quick call, so those share one."""
+    """Queues one loop's calls. Waking a thread costs more than a quick call, so those share one."""
 
     def __init__(self) -> None:
         self._jobs: deque[_Job] = deque()
@@ -163,7 +163,7 @@ def _idle_worker() -> Worker:
 
 @contextmanager
 def lease_worker() -> Iterator[Worker]:
-    """One thread for several calls."""
+    """Reserves one thread for several calls."""
     worker = _idle_worker()
     try:
         yield worker
@@ -195,7 +195,7 @@ def without_partial(fn: Any) -> Any:
 
 
 def function_name(fn: object) -> str | None:
-    """None for a lambda."""
+    """Returns the function's name, or None for a lambda."""
     fn = without_partial(fn)
     name = getattr(fn, "__name__", type(fn).__name__)
     return None if name == "<lambda>" else name
@@ -210,6 +210,6 @@ async def call(fn: Callable[..., Any], *args: Any) -> Any:
 
 
 async def call_fully(fn: Callable[..., Any], *args: Any) -> Any:
-    """Also awaits what a plain function returns, as in `lambda: fetch(url)`."""
+    """Calls `fn`, and awaits what a plain function returns, as in `lambda: fetch(url)`."""
     value = await call(fn, *args)
     return await value if inspect.isawaitable(value) else value

@@ -71,7 +71,7 @@ def announce() -> Ticket:
 
 
 def ticket_for(work: Work) -> Ticket:
-    """A child hands on its own ticket, since the gate knows nothing of what it starts."""
+    """Makes a ticket for a new child. A child hands on its own, which the gate already knows."""
     if own := own_ticket():
         return own
     number = next(_numbers)
@@ -80,7 +80,7 @@ def ticket_for(work: Work) -> Ticket:
 
 
 def own_ticket() -> Ticket | None:
-    """None unless this process descends from a gate."""
+    """Returns this process's ticket, or None unless it descends from a gate."""
     ticket = _task_ticket.get()
     if ticket is None and _ticket is not None and _ticket.gate != os.getpid():
         processes = sys.modules.get("multiprocessing.process")
@@ -106,7 +106,7 @@ class Inbox:
         self._partial = b""
 
     def read(self) -> list[tuple[Work | None, JsonObject]]:
-        """What was reported since the last time."""
+        """Returns what was reported since the last time."""
         data = self._partial
         while more := os.read(self._file, 1 << 16):
             data += more

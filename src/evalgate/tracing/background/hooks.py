@@ -1,13 +1,12 @@
 """Wraps the standard library's ways of handing work over, for as long as cases run."""
 
 import asyncio
-import functools
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -15,11 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from evalgate.tracing.background import children, listeners, queues
-from evalgate.tracing.background.queues import Hook
 from evalgate.tracing.background.stacks import has_open_loop
 from evalgate.tracing.background.watch import start_watching, stop_watching
 from evalgate.tracing.background.work import Handed, Scheduled, Service, Work, current_work
-from evalgate.tracing.imports import after_import
+from evalgate.tracing.imports import Hook, Patches, after_import
 from evalgate.tracing.threads import carried, in_this_run, rejoin
 
 _Method = Callable[..., Any]
@@ -28,20 +26,19 @@ _POOLS = ("concurrent.futures.", "multiprocessing.")
 # Slow to import, so each is hooked only once the app imports it.
 _PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process")
 
-_lock = threading.Lock()
-_users = 0
-_patched: dict[tuple[type, str], tuple[Any, Any]] = {}
+
+def _stop() -> None:
+    stop_watching()
+    listeners.forget()
+
+
+_patches = Patches(start_watching, _stop)
 
 
 @contextmanager
 def following_work() -> Iterator[None]:
-    global _users
-    with _lock:
-        if _users == 0:
-            start_watching()
-        _users += 1
-    try:
-        _patch([*_hooks(), *queues.hooks()])
+    with _patches.in_use():
+        _patches.apply([*_hooks(), *queues.hooks()])
         for name in _PROCESS_MODULES:
             after_import[name] = _patch_processes
             if sys.modules.get(name):
@@ -49,31 +46,6 @@ def following_work() -> Iterator[None]:
         for task in asyncio.all_tasks():
             listeners.note_task(task)
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _restore()
-                stop_watching()
-                listeners.forget()
-
-
-def _patch(hooks: Iterable[Hook]) -> None:
-    listed = list(hooks)
-    with _lock:
-        for owner, name, wrap in listed:
-            if _users and (owner, name) not in _patched:
-                original = getattr(owner, name)
-                _patched[owner, name] = original, functools.wraps(original)(wrap(original))
-                setattr(owner, name, _patched[owner, name][1])
-
-
-def _restore() -> None:
-    for (owner, name), (original, hook) in _patched.items():
-        # If the app has wrapped our hook, it keeps its own. Ours does nothing outside a case.
-        if getattr(owner, name) is hook:
-            setattr(owner, name, original)
-    _patched.clear()
 
 
 def _hooks() -> Iterator[Hook]:
@@ -87,12 +59,12 @@ def _hooks() -> Iterator[Hook]:
 
 def _patch_processes(module: ModuleType) -> None:
     if module.__name__ == "multiprocessing.process":
-        _patch([(module.BaseProcess, "start", _following_process)])
+        _patches.apply([(module.BaseProcess, "start", _following_process)])
     elif module.__name__ == "multiprocessing.pool":
         names = ("apply_async", "_map_async", "imap", "imap_unordered")
-        _patch((module.Pool, name, _following_pool_task) for name in names)
+        _patches.apply((module.Pool, name, _following_pool_task) for name in names)
     else:
-        _patch([(module.ProcessPoolExecutor, "submit", _following_job)])
+        _patches.apply([(module.ProcessPoolExecutor, "submit", _following_job)])
 
 
 def _in_a_case() -> Work | None:

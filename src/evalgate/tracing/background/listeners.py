@@ -39,7 +39,7 @@ def any_is_awake() -> bool:
 
 
 def callers() -> list[tuple[Stack, set[str]]]:
-    """The threads and tasks that are awake and can get at a tool, each with its tools."""
+    """Lists the threads and tasks that are awake and can reach a tool, each with its tools."""
     awake = _awake() if tool_packages else ()
     return [(stack, tools) for stack in awake if (tools := Reach(stack.frames).tools)]
 
@@ -65,10 +65,10 @@ def _awake() -> Iterator[Stack]:
 
 
 def is_ours(coroutine: object) -> bool:
-    """The wrapper of an async tool counts as the app's."""
+    """Whether the coroutine is evalgate's own. The wrapper of an async tool is the app's."""
     frame = getattr(coroutine, "cr_frame", None)
     module = str(frame.f_globals.get("__name__")) if frame else ""
-    return module.startswith("evalgate.") and module != "evalgate.targets.tools"
+    return module.startswith("evalgate.") and module != "evalgate.targets.tools.tool"
 
 
 def has_processes() -> bool:

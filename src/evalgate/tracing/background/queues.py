@@ -12,10 +12,9 @@ from typing import Any
 from evalgate.tracing.background.reach import ANY
 from evalgate.tracing.background.stacks import Stack, Worker, is_alive
 from evalgate.tracing.background.work import Aside, Handed, Work, current_work
+from evalgate.tracing.imports import Hook
 from evalgate.tracing.threads import carried, rejoin
 from evalgate.tracing.trace import enter_trace
-
-Hook = tuple[type, str, Callable[[Any], Any]]
 
 _LEDGER = "_evalgate_ledger"
 _COLLECTING = frozenset({"append", "extend", "add"})
@@ -69,7 +68,7 @@ class Item(Handed):
 
 
 def hooks() -> Iterator[Hook]:
-    """The private methods, since a worker may be inside `get` already. A LIFO queue is a pool."""
+    """Lists the queue methods to wrap: private ones, since a worker may be in `get` already."""
     for kind in (queue.Queue, queue.PriorityQueue, asyncio.Queue, asyncio.PriorityQueue):
         yield kind, "_put", _noting_put
         yield kind, "_get", _noting_get
@@ -145,7 +144,7 @@ def _this_worker() -> Worker:
 
 
 def _held(jobs: object) -> Item | None:
-    """The item of this queue that the calling code is working on."""
+    """Returns the item of this queue that the calling code is working on."""
     work = current_work.get()
     return work if isinstance(work, Item) and work.ledger is vars(jobs).get(_LEDGER) else None
 

@@ -185,7 +185,7 @@ def _is_ours(kind: type) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The names in a function and in those inside it, and the modules that they import."""
+    """Lists the names in a function and those inside it, and the modules that they import."""
     names = set(code.co_names)
     imported = {step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"}
     for constant in code.co_consts:

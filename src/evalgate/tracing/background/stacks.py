@@ -52,7 +52,7 @@ class Stack:
 
     @property
     def function(self) -> str:
-        """The outermost of the app's, if any."""
+        """Names the app's outermost function, if any."""
         return place_of(self.frames[-1].f_code) if self.frames else ""
 
     @property
@@ -126,7 +126,7 @@ def _module(frame: FrameType) -> object:
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    """A task's frames end at the event loop."""
+    """Yields a frame and its callers, as far as the event loop."""
     while frame is not None and _module(frame) != "asyncio.events":
         yield frame
         frame = frame.f_back
@@ -139,7 +139,7 @@ def _awaited(coroutine: object) -> Iterator[FrameType]:
 
 
 def has_open_loop(fn: object) -> bool:
-    """For a function in another process, whose stack cannot be seen."""
+    """Whether the code loops forever: for a process, whose stack cannot be seen."""
     code = getattr(fn, "__code__", None)
     if code is None:
         return False
@@ -182,5 +182,5 @@ def _read_loop(node: ast.While | ast.For | ast.AsyncFor, after: list[ast.stmt]) 
 
 
 def _takes(header: ast.expr) -> bool:
-    """As in `for job in iter(jobs.get, None)` and `while (job := jobs.get()) is not None`."""
+    """Whether a loop is fed by a blocking call, as in `for job in iter(jobs.get, None)`."""
     return bool(_RECEIVES.search(ast.unparse(header)))

@@ -123,17 +123,20 @@ class Watch:
             if not work.tools() and work.started < began and work.due < brief:
                 _outlasting.add(work.what)
             for name in work.tools():
-                self.doubt(name, _UNFINISHED, who=work.what, seconds=self._patience)
+                self.flag_missed(name, _UNFINISHED, who=work.what, seconds=self._patience)
 
     def close(self) -> None:
         if not self.is_open:
             return
+        # Looking costs a system call, which a suite with no tool and no trace grader is spared.
+        looks = bool(tool_packages or self.handed) or self._reads_calls()
         # First, so that a call is either seen below or made by a worker that is seen awake.
-        lingers = listeners.any_is_awake() or bool(self.left)
+        lingers = bool(self.left) or (looks and listeners.any_is_awake())
         for work in self.handed:
             lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
         with _lock:
-            hear_children()
+            if looks:
+                hear_children()
             self.is_open, self.ended = False, time.monotonic()
             _open.discard(self)
             if lingers:
@@ -142,7 +145,7 @@ class Watch:
                 self._resolve(contest)
             for worker, name in self.lent:
                 if not worker.is_alive():
-                    self.doubt(name, _UNTIED, who="a worker that took another case's item")
+                    self.flag_missed(name, _UNTIED, who="a worker that took another case's item")
         self.handed, self._contests, self.lent = [], [], []
         if isinstance(self._aside, Aside):
             self._aside.is_active = True
@@ -162,7 +165,7 @@ class Watch:
             with _lock:
                 _lingering.pop(self, None)
 
-    def doubt(self, name: str, reason: str, **details: object) -> None:
+    def flag_missed(self, name: str, reason: str, **details: object) -> None:
         if name not in self.run.missed_calls:
             self.run.missed_calls[name] = reason.format(tool=shorten(name) or "a tool", **details)
 
@@ -170,7 +173,7 @@ class Watch:
         """Takes a call that is in this case's trace, and was not made by the target's own code."""
         with _lock:
             if not self.is_open:
-                self.doubt(call.name, _LATE, who=who)
+                self.flag_missed(call.name, _LATE, who=who)
                 return
             if isinstance(work, Item):
                 work.is_handled = True
@@ -193,7 +196,7 @@ class Watch:
             executed = self.trace.executed
             executed[:] = [call for call in executed if call is not contest.call]
             for watch in (self, *contest.others):
-                watch.doubt(contest.call.name, _UNTIED, who=contest.who)
+                watch.flag_missed(contest.call.name, _UNTIED, who=contest.who)
         for other in contest.others:
             other.claims -= 1
 
@@ -218,7 +221,7 @@ def _watched_since(moment: float) -> Iterable[Watch]:
 
 
 def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
-    """Where a call made here is recorded. If nowhere, the cases that it may be for are told."""
+    """Returns the trace for a call made here. With none, flags the cases that it may be for."""
     work = current_work.get()
     watch = work.watch if work else None
     if trace is not None and (work is None or watch is None or watch.trace is not trace):
@@ -242,7 +245,7 @@ def _spread(name: str, work: Work | None, who: str) -> None:
     with _lock:
         if work and work.watch:
             for watch in (work.watch, *work.rivals):
-                watch.doubt(name, _BATCHED if work.rivals else _LATE, who=who)
+                watch.flag_missed(name, _BATCHED if work.rivals else _LATE, who=who)
             if isinstance(work, Item):
                 work.is_handled = True
             if not any(each.is_alive() for each in work.doubtful):
@@ -251,7 +254,7 @@ def _spread(name: str, work: Work | None, who: str) -> None:
             if name in watch.strays and not watch.is_open:
                 break  # And so have all that ended before it.
             watch.strays.add(name)
-            watch.doubt(name, _UNTIED, who=who)
+            watch.flag_missed(name, _UNTIED, who=who)
 
 
 def _is_aside(work: Work | None) -> bool:
@@ -305,7 +308,7 @@ async def last_calls() -> None:
             with _lock:
                 for name, watch in itertools.product(busy, _lingering):
                     who = f"a worker running {busy[name]}"
-                    watch.doubt(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
+                    watch.flag_missed(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
             break
         polls = listeners.has_processes() or any(not stack.is_receiving for stack, _ in callers)
         left = (work for watch in list(_lingering) for work in watch.left)

@@ -27,7 +27,7 @@ class Owner(Protocol):
     @property
     def is_watched(self) -> bool: ...
 
-    def doubt(self, name: str, reason: str, **details: object) -> None: ...
+    def flag_missed(self, name: str, reason: str, **details: object) -> None: ...
 
     def note(self, work: "Work", call: ToolCall, who: str) -> None: ...
 
@@ -51,7 +51,7 @@ class Work:
 
     @property
     def doubtful(self) -> tuple["Work", ...]:
-        """If one of these outlives the case, a call made here may have been another case's."""
+        """Lists the workers whose outliving the case means a call may have been another case's."""
         return (*self._doubtful_parents, self) if self.can_serve_others else self._doubtful_parents
 
     def is_alive(self) -> bool:
@@ -101,7 +101,7 @@ class Handed(Work):
 
     @property
     def what(self) -> str:
-        """Its kind, and the function that it runs."""
+        """Describes it by its kind, and the function that it runs."""
         name = name_of(self.fn) if self.fn is not None else self.stack().function
         return f"{self.kind} running {name}" if name else self.kind
 
@@ -130,7 +130,7 @@ class Handed(Work):
         return self.stack().is_serving
 
     def tools(self) -> set[str]:
-        """Those that it may call."""
+        """Names the tools that it may call."""
         if self._tools is None:
             reach = Reach([self.fn, *self.given, *self.stack().frames])
             self._tools = set() if reach.is_only_held_by(self.fn) else reach.tools
@@ -156,7 +156,7 @@ class Service(Handed):
 
 
 def name_of(fn: Any) -> str:
-    """The name of a function or a coroutine, and where it is defined."""
+    """Names a function or a coroutine, and where it is defined."""
     while isinstance(fn, functools.partial):
         fn = fn.func
     fn = inspect.unwrap(fn)
