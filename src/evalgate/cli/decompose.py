@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evalgate.cli.options import Cwd
+from evalgate.cli.options import Cwd, FirstModel
 from evalgate.cli.output import echo
 from evalgate.graders.judging import decompose as splitting
 from evalgate.graders.judging.routing import default_judges
@@ -17,9 +17,7 @@ from evalgate.schema.text import one_line
 
 def decompose(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The criterion, in quotes.")],
-    judge_model: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The model to ask first.")
-    ] = None,
+    judge_model: FirstModel = None,
     cwd: Cwd = None,
 ) -> None:
     """Split a judge's criterion into focused checks."""

@@ -15,16 +15,15 @@ from evalgate.runner.capture import routed_output
 def mcp(url: Url = None, db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
     """Offer runs, scores and datasets to an agent, as MCP tools over stdio."""
     require_extra("mcp", "mcp", "mcp")
-    from evalgate.mcp.server import ToolServer
-    from evalgate.mcp.sources import LoadedSources
+    from evalgate.mcp.server import LoadedSources, ToolServer
 
     settings = load_settings(cwd, url=url, db=db, apps=apps)
 
     async def serve() -> None:
         async with open_backend(settings, catalog) as backend:
-            await ToolServer(backend, wire, sources).run_stdio_async()
+            await ToolServer(backend, stdout, sources).run_stdio_async()
 
-    with open(os.dup(1), "w", encoding="utf-8", newline="\n") as wire:
+    with open(os.dup(1), "w", encoding="utf-8", newline="\n") as stdout:
         # For good, and before the apps load: C code, children and exit handlers print too.
         os.dup2(2, 1)
         catalog = flows_to_run(settings, apps)

@@ -63,3 +63,4 @@ Timeout = Annotated[
     float | None, typer.Option(metavar="S", help="Seconds a case may take. Default: 120.")
 ]
 JudgeModel = Annotated[str | None, typer.Option(metavar="MODEL", help="The default judge.")]
+FirstModel = Annotated[str | None, typer.Option(metavar="MODEL", help="The model to ask first.")]

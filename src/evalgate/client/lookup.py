@@ -9,13 +9,18 @@ from evalgate.schema.text import quote
 _PAGE = 100
 
 
-async def all_suites(backend: Backend) -> list[JsonObject]:
-    suites: list[JsonObject] = []
+async def all_pages(backend: Backend, noun: str, request: JsonObject) -> list[JsonObject]:
+    """Collect the items of every page of the operation `list_<noun>`."""
+    items: list[JsonObject] = []
     while True:
-        page = await backend.call("list_suites", {"limit": _PAGE, "offset": len(suites)})
-        suites += page["suites"]
-        if not page["suites"] or len(suites) >= page["total"]:
-            return suites
+        page = await backend.call(f"list_{noun}", request | {"offset": len(items)})
+        items += page[noun]
+        if not page[noun] or len(items) >= page["total"]:
+            return items
+
+
+async def all_suites(backend: Backend) -> list[JsonObject]:
+    return await all_pages(backend, "suites", {"limit": _PAGE})
 
 
 async def suite_id_of(backend: Backend, wanted: str) -> str:

@@ -1,6 +1,8 @@
 """Serves the tools over standard input and output."""
 
 import json
+import sys
+from pathlib import Path
 from typing import Any, TextIO
 
 import anyio
@@ -11,12 +13,12 @@ from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
 from pydantic import ValidationError
 
 from evalgate.client.backend import Backend
-from evalgate.mcp.sources import LoadedSources
 from evalgate.mcp.tools import TOOLS
-from evalgate.schema.errors import EvalgateError, suggestion
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.errors import ConfigError, EvalgateError, suggestion
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
+from evalgate.schema.tracebacks import is_project_file
 from evalgate.schema.version import __version__
 
 _INSTRUCTIONS = (
@@ -27,16 +29,37 @@ _INSTRUCTIONS = (
 )
 
 
+class LoadedSources:
+    def __init__(self) -> None:
+        self._loaded: dict[str, bytes | None] = {}
+        self.add_new_modules()
+
+    def add_new_modules(self) -> None:
+        """Takes in the modules that were imported since the last call."""
+        for module in list(sys.modules.values()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and file not in self._loaded and is_project_file(file):
+                self._loaded[file] = _read(file)
+
+    def require_unchanged(self) -> None:
+        for file, content in self._loaded.items():
+            if _read(file) != content:
+                raise ConfigError(
+                    f"{file} has changed since it was loaded, so this would run the old code. "
+                    "Restart the MCP server, or use the command `datasets run` or `runs fork`."
+                )
+
+
 class ToolServer(MCPServer[None]):
     """Lists and calls the tools itself, to take either spelling and refuse unknown arguments."""
 
-    def __init__(self, backend: Backend, wire: TextIO, sources: LoadedSources | None) -> None:
+    def __init__(self, backend: Backend, stdout: TextIO, sources: LoadedSources | None) -> None:
         """`sources` is None when the flows run on a server."""
         super().__init__(
             "evalgate", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
         )
         self._backend = backend
-        self._wire = wire
+        self._stdout = stdout
         self._sources = sources
 
     async def list_tools(self) -> list[Tool]:
@@ -63,11 +86,11 @@ class ToolServer(MCPServer[None]):
         )
 
     async def run_stdio_async(self) -> None:
-        async with stdio_server(stdout=anyio.wrap_file(self._wire)) as (incoming, outgoing):
+        async with stdio_server(stdout=anyio.wrap_file(self._stdout)) as (incoming, outgoing):
             server = self._lowlevel_server
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    async def _perform(self, name: str, arguments: JsonObject) -> JsonObject:
+    async def _perform(self, name: str, arguments: JsonObject) -> Json:
         if name not in TOOLS:
             raise EvalgateError(f"there is no tool {quote(name)}. {suggestion(name, TOOLS)}")
         try:
@@ -82,9 +105,16 @@ class ToolServer(MCPServer[None]):
         try:
             return await call.perform(self._backend)
         finally:
-            self._sources.note()
+            self._sources.add_new_modules()
 
 
 def _encodable(text: str) -> str:
     """One lone surrogate in a model's reply would otherwise end the connection."""
     return text.encode(errors="replace").decode()
+
+
+def _read(file: str) -> bytes | None:
+    try:
+        return Path(file).read_bytes()
+    except OSError:
+        return None

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from evalgate.client.backend import Backend
 from evalgate.client.lookup import dataset_id_of
 from evalgate.client.waiting import StillRunning, wait_for_eval_set, wait_for_run
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject
 
 # Within the minute after which many clients give up on a call.
 _WAIT = Field(30, ge=0, le=600, description="How long to wait for a server's workers. 0: no wait.")
@@ -23,7 +23,7 @@ class Call(BaseModel):
     runs_flows: ClassVar[bool] = False
 
     @abstractmethod
-    async def perform(self, backend: Backend) -> JsonObject: ...
+    async def perform(self, backend: Backend) -> Json: ...
 
     def request(self, **address: str) -> JsonObject:
         ours = {"run_id", "dataset_id", "wait_seconds"}
@@ -57,9 +57,8 @@ class ListRuns(Call):
     limit: int = Field(20, ge=1, description="Runs in a page.")
     cursor: str | None = Field(None, description="The last page's nextCursor.")
 
-    async def perform(self, backend: Backend) -> JsonObject:
-        page: JsonObject = await backend.call("list_runs", self.request())
-        return page
+    async def perform(self, backend: Backend) -> Json:
+        return await backend.call("list_runs", self.request())
 
 
 class GetRun(_OnRun):
@@ -67,9 +66,8 @@ class GetRun(_OnRun):
 
     read_only = True
 
-    async def perform(self, backend: Backend) -> JsonObject:
-        run: JsonObject = await backend.call("get_flow_run", {"id": self.run_id})
-        return run
+    async def perform(self, backend: Backend) -> Json:
+        return await backend.call("get_flow_run", {"id": self.run_id})
 
 
 class ListSteps(_OnRun):
@@ -77,7 +75,7 @@ class ListSteps(_OnRun):
 
     read_only = True
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         return {"steps": await backend.call("list_steps", {"id": self.run_id})}
 
 
@@ -86,7 +84,7 @@ class ListScores(_OnRun):
 
     read_only = True
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         return {"scores": await backend.call("list_scores", {"id": self.run_id})}
 
 
@@ -105,9 +103,8 @@ class ScoreRun(_OnRun):
     comment: str | None = Field(None, description="The reason for the score.")
     step: str | None = Field(None, description="The step it is about, if not the whole run.")
 
-    async def perform(self, backend: Backend) -> JsonObject:
-        score: JsonObject = await backend.call("score_run", self.request(id=self.run_id))
-        return score
+    async def perform(self, backend: Backend) -> Json:
+        return await backend.call("score_run", self.request(id=self.run_id))
 
 
 class ForkCompare(_OnRun):
@@ -122,7 +119,7 @@ class ForkCompare(_OnRun):
     params: dict[str, Any] | None = Field(None, description='Such as {"temperature": 0.2}.')
     wait_seconds: float = _WAIT
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         fork: JsonObject = await backend.call("fork_run", self.request(id=self.run_id))
         try:
             fork = await wait_for_run(backend, fork["id"], self.wait_seconds)
@@ -137,7 +134,7 @@ class ListDatasets(Call):
 
     read_only = True
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         return {"datasets": await backend.call("list_datasets", {})}
 
 
@@ -147,9 +144,8 @@ class CreateDataset(Call):
     name: str = Field(description="The dataset's name.")
     description: str | None = Field(None, description="What it is for.")
 
-    async def perform(self, backend: Backend) -> JsonObject:
-        dataset: JsonObject = await backend.call("create_dataset", self.request())
-        return dataset
+    async def perform(self, backend: Backend) -> Json:
+        return await backend.call("create_dataset", self.request())
 
 
 class AddDatasetItem(_OnDataset):
@@ -159,10 +155,9 @@ class AddDatasetItem(_OnDataset):
     expected: Any = Field(None, description="The right answer, any JSON: ctx.eval.expected.")
     metadata: Any = Field(None, description="Any JSON, kept with the item.")
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         request = self.request(id=await dataset_id_of(backend, self.dataset_id))
-        item: JsonObject = await backend.call("add_dataset_item", request | {"input": self.input})
-        return item
+        return await backend.call("add_dataset_item", request | {"input": self.input})
 
 
 class RunEval(_OnDataset):
@@ -176,7 +171,7 @@ class RunEval(_OnDataset):
     label: str | None = Field(None, description="Names this set, such as baseline.")
     wait_seconds: float = _WAIT
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         request = self.request(id=await dataset_id_of(backend, self.dataset_id))
         started: JsonObject = await backend.call("run_dataset_eval", request)
         latest = await wait_for_eval_set(backend, started["evalSet"]["id"], self.wait_seconds)
@@ -189,7 +184,7 @@ class ListEvalRuns(_OnDataset):
 
     read_only = True
 
-    async def perform(self, backend: Backend) -> JsonObject:
+    async def perform(self, backend: Backend) -> Json:
         address = {"id": await dataset_id_of(backend, self.dataset_id)}
         sets = await backend.call("list_eval_runs", address)
         if len(sets) < 2:

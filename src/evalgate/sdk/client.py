@@ -11,8 +11,7 @@ from evalgate.schema.errors import ConfigError
 from evalgate.sdk.connection import Connection
 from evalgate.sdk.datasets import Datasets
 from evalgate.sdk.evals import Evals
-from evalgate.sdk.runs import Runs
-from evalgate.sdk.starting import Events, Workflows
+from evalgate.sdk.runs import Events, Runs, Workflows
 from evalgate.sdk.targets import Targets
 
 

@@ -26,12 +26,12 @@ class Targets:
         """Makes the saved one match. A flow brings its inline evals and the agents it holds."""
         target = self._target(definition)
 
-        async def converge(backend: Backend) -> JsonObject:
+        async def save(backend: Backend) -> JsonObject:
             for agent in held_agents(target):
                 await ensure_target(backend, agent, dry_run=dry_run)
             return await ensure_target(backend, target, dry_run=dry_run)
 
-        reply = self._connection.run(converge)
+        reply = self._connection.run(save)
         if not dry_run:
             self._connection.ensured |= {
                 (t.type, t.name): t for t in (*held_agents(target), target)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalgate.cli.asking import AsJson, RunId, answer, ask, call
-from evalgate.cli.options import Cwd, Db, FlowApp, Url
-from evalgate.cli.runs import starting as run_starts
+from evalgate.cli.asking import BackendCommands, Output, RunId, ask, call
+from evalgate.cli.options import FlowApp
+from evalgate.cli.runs import starting
 from evalgate.cli.runs.output import (
     comparison,
     run_summary,
@@ -17,17 +17,18 @@ from evalgate.cli.runs.output import (
     step_table,
 )
 from evalgate.client.backend import Backend
-from evalgate.pipeline.settings import load_settings
+from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import one_line
 
-commands = typer.Typer(help="Start, read, score, fork and compare the runs of flows.")
-commands.add_typer(run_starts.commands)
+commands = BackendCommands(help="Start, read, score, fork and compare the runs of flows.")
+commands.add_typer(starting.commands)
 
 
 @commands.command("list")
 def list_runs(
+    settings: Settings,
     flow: Annotated[
         str | None, typer.Option("--flow", "--workflow", metavar="NAME", help="Only this flow's.")
     ] = None,
@@ -50,11 +51,7 @@ def list_runs(
     since: Annotated[str | None, typer.Option(metavar="TIME", help="An ISO 8601 time.")] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Runs in a page.")] = 20,
     cursor: Annotated[str | None, typer.Option(metavar="TEXT", help="Go on from a page.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """List runs, newest first."""
     filters = {
         "workflow": flow,
@@ -71,17 +68,15 @@ def list_runs(
         "limit": limit,
         "cursor": cursor,
     }
-    page = call(load_settings(cwd, url=url, db=db), "list_runs", filters)
+    page = call(settings, "list_runs", filters)
     text = run_table(page["runs"]) if page["runs"] else "No runs match."
     if page["nextCursor"]:
         text += f"\n\nFor more, add --cursor={one_line(page['nextCursor'])}"
-    answer(page, as_json, text)
+    return Output(page, text)
 
 
 @commands.command()
-def show(
-    run: RunId, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def show(settings: Settings, run: RunId) -> Output:
     """Show a run, with its steps and scores."""
 
     async def fetch(backend: Backend) -> JsonObject:
@@ -90,23 +85,22 @@ def show(
             part: await backend.call(f"list_{part}", {"id": run}) for part in ("steps", "scores")
         }
 
-    found = ask(load_settings(cwd, url=url, db=db), fetch)
+    found = ask(settings, fetch)
     parts = (run_summary(found), step_table(found["steps"]), score_table(found["scores"]))
-    answer(found, as_json, "\n\n".join(parts))
+    return Output(found, "\n\n".join(parts))
 
 
 @commands.command()
-def cancel(
-    run: RunId, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def cancel(settings: Settings, run: RunId) -> Output:
     """Stop a run that has not ended."""
-    stopped = call(load_settings(cwd, url=url, db=db), "cancel_run", {"id": run})
-    answer(stopped, as_json, run_summary(stopped))
+    stopped = call(settings, "cancel_run", {"id": run})
+    return Output(stopped, run_summary(stopped))
 
 
 # So that a negative value is not read as a flag.
 @commands.command(context_settings={"ignore_unknown_options": True})
 def score(
+    settings: Settings,
     run: RunId,
     name: Annotated[str, typer.Argument(help="What is measured.")],
     value: Annotated[str, typer.Argument(help="A number, true or false, or a category.")],
@@ -119,41 +113,32 @@ def score(
     ] = "human",
     comment: Annotated[str | None, typer.Option(metavar="TEXT", help="The reason.")] = None,
     step: Annotated[str | None, typer.Option(metavar="NAME", help="The step it is about.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Add a score to a run."""
     if flag := next((word for word in (run, name, value) if word.startswith("--")), None):
         raise ConfigError(f"no such option: {flag}. Write `evalgate runs score RUN NAME VALUE`.")
     request = {"id": run, "name": name, "dataType": data_type, "source": source, "step": step}
     request |= _value(value, data_type) | {"comment": comment}
-    saved = call(load_settings(cwd, url=url, db=db), "score_run", request)
-    answer(saved, as_json, one_line(f"{run}: {saved['name']} = {score_value(saved)}"))
+    saved = call(settings, "score_run", request)
+    return Output(saved, one_line(f"{run}: {saved['name']} = {score_value(saved)}"))
 
 
 @commands.command()
-def scores(
-    run: RunId, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def scores(settings: Settings, run: RunId) -> Output:
     """List a run's scores."""
-    found = call(load_settings(cwd, url=url, db=db), "list_scores", {"id": run})
-    answer(found, as_json, score_table(found))
+    found = call(settings, "list_scores", {"id": run})
+    return Output(found, score_table(found))
 
 
 @commands.command()
 def compare(
+    settings: Settings,
     base: Annotated[str, typer.Argument(metavar="BASE", help="A run's id.")],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Another, such as a fork.")],
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Align two runs' steps and scores."""
-    both = call(load_settings(cwd, url=url, db=db), "compare_runs", {"id": base, "with": candidate})
-    answer(both, as_json, comparison(both))
+    both = call(settings, "compare_runs", {"id": base, "with": candidate})
+    return Output(both, comparison(both))
 
 
 def _value(text: str, data_type: str | None) -> JsonObject:

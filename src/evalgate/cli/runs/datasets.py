@@ -6,23 +6,23 @@ from typing import Annotated
 import typer
 
 from evalgate.cli.arguments import read_json
-from evalgate.cli.asking import AsJson, answer, ask, call
-from evalgate.cli.options import Apps, Cwd, Db, FlowApp, NoWait, Url, WaitLimit
+from evalgate.cli.asking import BackendCommands, Output, ask, call
+from evalgate.cli.options import Apps, FlowApp, NoWait, WaitLimit
 from evalgate.cli.output import echo_error
 from evalgate.cli.runs.output import delta_table, set_summary, set_with_averages
-from evalgate.cli.runs.waiting import ask_with_flows, ending_of, exit_code_of
+from evalgate.cli.runs.starting import exit_code_of, final_status, run_with_flows
 from evalgate.client.backend import Backend
 from evalgate.client.dataset_items import read_items
 from evalgate.client.lookup import dataset_id_of
 from evalgate.client.waiting import wait_for_eval_set
-from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import one_line, plural, quote, shorten
 
-commands = typer.Typer(help="Keep datasets, and run them through flows.")
+commands = BackendCommands(help="Keep datasets, and run them through flows.")
 
 _Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's name or id.")]
 _SHOWN_ITEMS = 50
@@ -30,35 +30,30 @@ _PAGE = 200
 
 
 @commands.command("list")
-def list_datasets(as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None) -> None:
+def list_datasets(settings: Settings) -> Output:
     """List the datasets."""
-    found = call(load_settings(cwd, url=url, db=db), "list_datasets", {})
+    found = call(settings, "list_datasets", {})
     rows = [
         (d["id"], d["name"], d["itemCount"], shorten(d.get("description") or "")) for d in found
     ]
     none = "There are no datasets yet. `evalgate datasets create NAME` makes one."
-    answer(found, as_json, table(("ID", "NAME", "ITEMS", "DESCRIPTION"), rows) if rows else none)
+    return Output(found, table(("ID", "NAME", "ITEMS", "DESCRIPTION"), rows) if rows else none)
 
 
 @commands.command()
 def create(
+    settings: Settings,
     name: Annotated[str, typer.Argument(help="The new dataset's name.")],
     description: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Create an empty dataset."""
     request = {"name": name, "description": description}
-    saved = call(load_settings(cwd, url=url, db=db), "create_dataset", request)
-    answer(saved, as_json, one_line(f"{saved['name']}: created as {saved['id']}"))
+    saved = call(settings, "create_dataset", request)
+    return Output(saved, one_line(f"{saved['name']}: created as {saved['id']}"))
 
 
 @commands.command()
-def show(
-    dataset: _Dataset, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def show(settings: Settings, dataset: _Dataset) -> Output:
     """Show a dataset and its items."""
 
     async def fetch(backend: Backend) -> Json:
@@ -66,7 +61,7 @@ def show(
         items = await backend.call("list_dataset_items", address)
         return await backend.call("get_dataset", address) | {"items": items}
 
-    saved = ask(load_settings(cwd, url=url, db=db), fetch)
+    saved = ask(settings, fetch)
     items = saved["items"]
     head = (saved["name"], saved["id"], plural(len(items), "item"), saved.get("description"))
     rows = [
@@ -78,21 +73,18 @@ def show(
         lines += ["", table(("ID", "INPUT", "EXPECTED"), rows)]
     if len(items) > len(rows):
         lines.append(f"… and {len(items) - len(rows):,} more; --json gives them all.")
-    answer(saved, as_json, "\n".join(lines))
+    return Output(saved, "\n".join(lines))
 
 
 @commands.command()
 def add(
+    settings: Settings,
     dataset: _Dataset,
     given: Annotated[str, typer.Option("--input", metavar="JSON", help="The flow's variables.")],
     expected: Annotated[str | None, typer.Option(metavar="TEXT", help="The right answer.")] = None,
     expected_json: Annotated[str | None, typer.Option(metavar="JSON", help="Or as JSON.")] = None,
     metadata: Annotated[str | None, typer.Option(metavar="JSON", help="Kept with it.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Add one item."""
     if expected is not None and expected_json is not None:
         raise ConfigError("give either --expected or --expected-json")
@@ -103,29 +95,26 @@ def add(
         else read_json("--expected-json", expected_json),
         "metadata": None if metadata is None else read_json("--metadata", metadata),
     }
-    saved = _on_dataset(load_settings(cwd, url=url, db=db), dataset, "add_dataset_item", item)
-    answer(saved, as_json, one_line(f"{dataset}: added {saved['id']}"))
+    saved = _on_dataset(settings, dataset, "add_dataset_item", item)
+    return Output(saved, one_line(f"{dataset}: added {saved['id']}"))
 
 
 @commands.command("import")
 def import_items(
+    settings: Settings,
     dataset: _Dataset,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL or YAML.")],
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Add an item for each case in a file: all, or none."""
-    settings = load_settings(cwd, url=url, db=db)
     items = read_items(file.absolute())
     done = _on_dataset(settings, dataset, "add_dataset_items", {"items": items})
     text = f"{dataset}: added {plural(done['added'], 'item')}, making {done['itemCount']:,}"
-    answer(done, as_json, one_line(text))
+    return Output(done, one_line(text))
 
 
 @commands.command()
 def run(
+    settings: Settings,
     dataset: _Dataset,
     flow: Annotated[str, typer.Option("--flow", "--workflow", metavar="NAME", help="The flow.")],
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="Names this eval set.")] = None,
@@ -133,16 +122,12 @@ def run(
     no_wait: NoWait = False,
     timeout: WaitLimit = None,
     apps: Apps = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> int:
+) -> Output:
     """Run a flow once for each item, as shadow runs, and show each score's average."""
     request = mask_json({"workflow": flow, "app": flow_app, "label": label})
     failures: dict[str, str] = {}
 
-    async def fan_out(backend: Backend) -> JsonObject:
+    async def start(backend: Backend) -> JsonObject:
         address = {"id": await dataset_id_of(backend, dataset)}
         started: JsonObject = await backend.call("run_dataset_eval", request | address)
         if no_wait:
@@ -155,45 +140,39 @@ def run(
             failures.update(await _failures(backend, set_id))
         return started | {"evalSet": ended}
 
-    done = ask_with_flows(load_settings(cwd, url=url, db=db, apps=apps), apps, fan_out)
+    done = run_with_flows(settings, apps, start)
     eval_set = done["evalSet"]
     text = set_with_averages(eval_set)
     if failures:
         listing = f"evalgate runs list --eval-set {one_line(eval_set['id'])} --status failed"
         text += f"\n\nThe runs that failed: {listing}"
         text += "".join(f"\n  {one_line(shorten(reason, 600))}" for reason in failures.values())
-    answer(done, as_json, text)
     others = [status for status, n in eval_set["statusCounts"].items() if n]
-    return 0 if no_wait else exit_code_of([*failures, *others])
+    return Output(done, text, 0 if no_wait else exit_code_of([*failures, *others]))
 
 
 @commands.command()
-def sets(
-    dataset: _Dataset, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def sets(settings: Settings, dataset: _Dataset) -> Output:
     """List a dataset's eval sets, newest first, with each score's average."""
-    found = _on_dataset(load_settings(cwd, url=url, db=db), dataset, "list_eval_runs", {})
+    found = _on_dataset(settings, dataset, "list_eval_runs", {})
     none = "It has no eval sets yet. `evalgate datasets run` makes one."
-    answer(found, as_json, "\n\n".join(map(set_with_averages, found)) or none)
+    return Output(found, "\n\n".join(map(set_with_averages, found)) or none)
 
 
 @commands.command()
 def compare(
+    settings: Settings,
     dataset: _Dataset,
     base: Annotated[
         str | None, typer.Option(metavar="SET", help="An eval set: its id or label.")
     ] = None,
     candidate: Annotated[str | None, typer.Option(metavar="SET", help="A later one.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Show each score's change between two eval sets, by default the newest two."""
     pair = {"base": base, "candidate": candidate}
-    both = _on_dataset(load_settings(cwd, url=url, db=db), dataset, "compare_eval_sets", pair)
+    both = _on_dataset(settings, dataset, "compare_eval_sets", pair)
     sides = [f"{side:11}{set_summary(both[side])}" for side in pair]
-    answer(both, as_json, "\n".join([*sides, "", delta_table(both["scores"])]))
+    return Output(both, "\n".join([*sides, "", delta_table(both["scores"])]))
 
 
 async def _failures(backend: Backend, set_id: str) -> dict[str, str]:
@@ -202,7 +181,7 @@ async def _failures(backend: Backend, set_id: str) -> dict[str, str]:
     found: dict[str, str] = {}
     while True:
         page = await backend.call("list_runs", request)
-        found |= {ending_of(run): run["error"]["message"] for run in page["runs"]}
+        found |= {final_status(run): run["error"]["message"] for run in page["runs"]}
         if not page["nextCursor"]:
             return found
         request["cursor"] = page["nextCursor"]

@@ -17,43 +17,47 @@ from evalgate.cli.arguments import (
     read_json,
     require_changes,
 )
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call_on_suite
-from evalgate.cli.options import Cwd, Db, Url
+from evalgate.cli.asking import BackendCommands, Output, SuiteRef, ask, call, call_on_suite
 from evalgate.client import cases as saved_cases
 from evalgate.client.backend import Backend
+from evalgate.client.export import export_cases
 from evalgate.client.lookup import case_address, suite_id_of
-from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import one_line, plural, quote
 
-commands = typer.Typer()
+commands = BackendCommands()
 
 _CaseRef = Annotated[str, typer.Argument(metavar="CASE", help="A case's name or id.")]
+_CaseRun = Annotated[
+    str, typer.Argument(metavar="RUN", help="One case's run, as `evalgate show -k` prints it.")
+]
+_NOT_REPLAYABLE = (
+    "Not replayable as it is: a value was masked or not recorded in full. "
+    "A replay that needs it is errored until you edit the case."
+)
 
 
 @commands.command()
 def add_cases(
+    settings: Settings,
     suite: SuiteRef,
     file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON, JSON Lines or YAML.")],
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Add the cases in a file."""
-    settings = load_settings(cwd, url=url, db=db)
     cases = read_cases(file)
 
     async def add(backend: Backend) -> Json:
         return await saved_cases.add_cases(backend, await suite_id_of(backend, suite), cases)
 
     added = ask(settings, add)
-    answer(added, as_json, f"{one_line(suite)}: added {plural(len(added['cases']), 'case')}")
+    return Output(added, f"{one_line(suite)}: added {plural(len(added['cases']), 'case')}")
 
 
 @commands.command()
 def edit_case(
+    settings: Settings,
     suite: SuiteRef,
     case: _CaseRef,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="A new name.")] = None,
@@ -69,13 +73,8 @@ def edit_case(
     expected_json: ExpectedJson = None,
     graders: Graders = None,
     notes: Notes = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Change a case."""
-    settings = load_settings(cwd, url=url, db=db)
     fields: JsonObject = {"name": name, "notes": notes, "graders": read_graders(graders)}
     if case_input is not None:
         fields["input"] = read_json("--input", case_input)
@@ -83,76 +82,48 @@ def edit_case(
     changes = given_fields(fields)
     require_changes(changes, "edit-case")
     reply = _on_case(settings, "update_case", suite, case, changes)
-    answer(reply, as_json, f"{one_line(case)}: updated")
+    return Output(reply, f"{one_line(case)}: updated")
 
 
 @commands.command()
-def enable(
-    suite: SuiteRef,
-    case: _CaseRef,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+def enable(settings: Settings, suite: SuiteRef, case: _CaseRef) -> Output:
     """Put a disabled case back into runs."""
-    settings = load_settings(cwd, url=url, db=db)
     reply = _on_case(settings, "update_case", suite, case, {"enabled": True})
-    answer(reply, as_json, f"{one_line(case)}: enabled")
+    return Output(reply, f"{one_line(case)}: enabled")
 
 
 @commands.command()
-def disable(
-    suite: SuiteRef,
-    case: _CaseRef,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+def disable(settings: Settings, suite: SuiteRef, case: _CaseRef) -> Output:
     """Leave a case out of runs. `evalgate run` still runs the repository's own."""
-    settings = load_settings(cwd, url=url, db=db)
     reply = _on_case(settings, "update_case", suite, case, {"enabled": False})
-    answer(reply, as_json, f"{one_line(case)}: disabled")
+    return Output(reply, f"{one_line(case)}: disabled")
 
 
 @commands.command()
-def delete_case(
-    suite: SuiteRef,
-    case: _CaseRef,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+def delete_case(settings: Settings, suite: SuiteRef, case: _CaseRef) -> Output:
     """Delete a case."""
-    reply = _on_case(load_settings(cwd, url=url, db=db), "delete_case", suite, case, {})
-    answer(reply, as_json, f"{one_line(case)}: deleted")
+    reply = _on_case(settings, "delete_case", suite, case, {})
+    return Output(reply, f"{one_line(case)}: deleted")
 
 
 @commands.command()
-def archived(
-    suite: SuiteRef, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def archived(settings: Settings, suite: SuiteRef) -> Output:
     """List the cases, written outside the repository, that an ensure replaced."""
-    reply = call_on_suite(load_settings(cwd, url=url, db=db), "list_archived", suite)
-    answer(reply, as_json, case_table(reply["cases"]) if reply["cases"] else "No case is archived.")
+    reply = call_on_suite(settings, "list_archived", suite)
+    return Output(reply, case_table(reply["cases"]) if reply["cases"] else "No case is archived.")
 
 
 @commands.command()
 def restore(
+    settings: Settings,
     suite: SuiteRef,
     names: Annotated[
         list[str] | None, typer.Argument(metavar="CASE", help="Names or ids. Default: all.")
     ] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Bring archived cases back."""
 
-    async def bring_back(backend: Backend) -> Json:
+    async def perform(backend: Backend) -> Json:
         request: JsonObject = {"id": await suite_id_of(backend, suite)}
         if names:
             kept = (await backend.call("list_archived", request))["cases"]
@@ -160,8 +131,110 @@ def restore(
             request["names"] = [name_of.get(name, name) for name in names]
         return await backend.call("restore_cases", request)
 
-    reply = ask(load_settings(cwd, url=url, db=db), bring_back)
-    answer(reply, as_json, f"{one_line(suite)}: restored {plural(len(reply['cases']), 'case')}")
+    reply = ask(settings, perform)
+    return Output(reply, f"{one_line(suite)}: restored {plural(len(reply['cases']), 'case')}")
+
+
+@commands.command()
+def preview(settings: Settings, run: _CaseRun) -> Output:
+    """List a stored run's actions, and the point at which to capture each."""
+    reply = call(settings, "preview_capture", {"executionId": run})
+    rows = [
+        (
+            str(action["forkMessageIndex"]),
+            action["toolName"],
+            quote(action["input"], 80),
+            "partial" if action["truncated"] else "error" if action["isError"] else "ok",
+        )
+        for action in reply["actions"]
+    ]
+    lines = [
+        table(("AT", "TOOL", "INPUT", "RESULT"), rows) if rows else "The run called no tool.",
+        f"{plural(reply['messageCount'], 'message')}; "
+        f"the default is --at {reply['defaultForkMessageIndex']}",
+    ]
+    return Output(reply, "\n".join(lines if reply["replayable"] else [*lines, _NOT_REPLAYABLE]))
+
+
+@commands.command()
+def capture(
+    settings: Settings,
+    suite: SuiteRef,
+    run: _CaseRun,
+    at: Annotated[
+        int | None,
+        typer.Option(
+            "--at",
+            "--fork-message-index",
+            metavar="N",
+            min=0,
+            help="How many messages to freeze. Default: up to the last action.",
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The case's name.")] = None,
+    expected: Expected = None,
+    expected_json: ExpectedJson = None,
+    graders: Graders = None,
+    notes: Notes = None,
+) -> Output:
+    """Save a stored run as a case, with its tool results as mocks."""
+    fields: JsonObject = {"executionId": run, "forkMessageIndex": at, "name": name, "notes": notes}
+    fields |= {"graders": read_graders(graders), "expected": read_expected(expected, expected_json)}
+    reply = call_on_suite(settings, "capture_case", suite, given_fields(fields))
+    given = reply["case"]["input"]
+    lines = [
+        f"{one_line(suite)}: captured {quote(reply['case']['name'])}, with "
+        f"{plural(given['checkpoint']['forkMessageIndex'], 'frozen message')} and "
+        f"{plural(len(given['toolMocks']), 'mock')}",
+        "Keep it in the repository with `evalgate suites export`.",
+    ]
+    if not graders:
+        lines.append("It has only the suite's graders; add its own with `edit-case --grader`.")
+    return Output(reply, "\n".join(lines if reply["replayable"] else [*lines, _NOT_REPLAYABLE]))
+
+
+@commands.command()
+def export(
+    settings: Settings,
+    suite: SuiteRef,
+    file: Annotated[Path, typer.Argument(help="JSON, JSON Lines or YAML. Its cases stay.")],
+    every: Annotated[
+        bool, typer.Option("--all", help="The repository's cases and disabled ones too.")
+    ] = False,
+    archived: Annotated[bool, typer.Option("--archived", help="Archived cases too.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the file's cases where they differ.")
+    ] = False,
+    allow_masked: Annotated[
+        bool, typer.Option("--allow-masked", help="Write cases in which a secret was masked.")
+    ] = False,
+) -> Output:
+    """Write the cases that were made outside the repository to a case file."""
+
+    async def write(backend: Backend) -> JsonObject:
+        return await export_cases(
+            backend,
+            await suite_id_of(backend, suite),
+            file.absolute(),
+            every=every,
+            archived=archived,
+            overwrite=overwrite,
+            allow_masked=allow_masked,
+        )
+
+    reply = ask(settings, write)
+    outcomes = ("added", "updated", "unchanged", "kept")
+    if counts := [f"{plural(len(reply[key]), 'case')} {key}" for key in outcomes if reply[key]]:
+        lines = [f"{file}: {', '.join(counts)}"]
+    else:
+        hint = "" if every else " --all takes the repository's own cases too."
+        lines = [f"{suite}: nothing to export, so {file} was not written.{hint}"]
+    if reply["added"]:
+        lines.append("A suite runs them if its cases= include load_cases() of that file.")
+    if reply["archivedCount"] and not archived:
+        lines.append(f"--archived adds {plural(reply['archivedCount'], 'archived case')}.")
+    lines += [f"warning: {warning}" for warning in reply["warnings"]]
+    return Output(reply, "\n".join(map(one_line, lines)))
 
 
 def case_table(cases: list[JsonObject]) -> str:

@@ -1,35 +1,46 @@
 """`evalgate suites`: saved suites, by name or id."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from evalgate.cli.arguments import Graders, given_fields, read_cases, read_graders, require_changes
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call_on_suite
-from evalgate.cli.options import Cwd, Db, Url
-from evalgate.cli.suites import capture as suite_capture
+from evalgate.cli.asking import (
+    AsJson,
+    BackendCommands,
+    Output,
+    SuiteRef,
+    ask,
+    call_on_suite,
+    echo_json,
+)
+from evalgate.cli.options import Apps
+from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.suites import cases as suite_cases
-from evalgate.cli.suites import coverage as suite_coverage
-from evalgate.cli.suites import export as suite_export
-from evalgate.cli.suites import proposals as suite_growth
-from evalgate.cli.suites import runs as suite_runs
+from evalgate.cli.suites import proposals
+from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend
 from evalgate.client.cases import with_graders
-from evalgate.client.lookup import all_suites, target_id_of
-from evalgate.pipeline.settings import load_settings
+from evalgate.client.lookup import all_suites, suite_id_of, target_id_of
+from evalgate.client.running import start
+from evalgate.client.waiting import wait_for_suite_run
+from evalgate.gate.verdict import Policy, decide
+from evalgate.pipeline.job import MODEL_UNUSED, gave_output
+from evalgate.pipeline.settings import Settings
+from evalgate.pipeline.stored import results_of
+from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
+from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.text import one_line, plural, quote
+from evalgate.schema.results import Problem
+from evalgate.schema.text import one_line, plural, quote, shorten
 
-commands = typer.Typer(help="List, edit and run saved suites.")
+commands = BackendCommands(help="List, edit and run saved suites.")
 commands.add_typer(suite_cases.commands)
-commands.add_typer(suite_capture.commands)
-commands.add_typer(suite_runs.commands)
-commands.add_typer(suite_growth.commands)
-commands.add_typer(suite_export.commands)
-commands.add_typer(suite_coverage.commands)
+commands.add_typer(proposals.commands)
 
 _Description = Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")]
 _ToolMode = Annotated[
@@ -41,21 +52,19 @@ _Unmatched = Annotated[
 
 
 @commands.command("list")
-def list_suites(as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None) -> None:
+def list_suites(settings: Settings) -> Output:
     """List the saved suites."""
-    suites = ask(load_settings(cwd, url=url, db=db), all_suites)
+    suites = ask(settings, all_suites)
     rows = [(s["id"], s["name"], _target(s), _cases(s), _latest(s)) for s in suites]
     text = table(("ID", "NAME", "TARGET", "CASES", "LATEST RUN"), rows)
     none = "No suites are saved yet. `evalgate ensure` saves the repository's."
-    answer({"suites": suites, "total": len(suites)}, as_json, text if suites else none)
+    return Output({"suites": suites, "total": len(suites)}, text if suites else none)
 
 
 @commands.command()
-def show(
-    suite: SuiteRef, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def show(settings: Settings, suite: SuiteRef) -> Output:
     """Show a suite and its cases."""
-    saved = call_on_suite(load_settings(cwd, url=url, db=db), "get_suite", suite)
+    saved = call_on_suite(settings, "get_suite", suite)
     agreement = saved.get("judgeAgreement") or {}
     facts = {
         "description": saved.get("description"),
@@ -67,11 +76,12 @@ def show(
     }
     lines = [f"{saved['name']}  {saved['id']}", *(f"  {k}: {v}" for k, v in facts.items() if v)]
     cases = suite_cases.case_table(saved["cases"]) if saved["cases"] else "It has no cases."
-    answer(saved, as_json, "\n".join([*map(one_line, lines), "", cases]))
+    return Output(saved, "\n".join([*map(one_line, lines), "", cases]))
 
 
 @commands.command()
 def create(
+    settings: Settings,
     name: Annotated[str, typer.Argument(help="The new suite's name.")],
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="A saved flow, or id.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="A saved agent, or id.")] = None,
@@ -80,13 +90,8 @@ def create(
     description: _Description = None,
     recorded_tool_mode: _ToolMode = None,
     recorded_tool_unmatched_policy: _Unmatched = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Create a suite for a saved flow or agent."""
-    settings = load_settings(cwd, url=url, db=db)
     kind, target = ("flow", flow) if flow else ("agent", agent)
     if not target or (flow and agent):
         raise ConfigError("a suite has one target: give either --flow or --agent")
@@ -102,39 +107,103 @@ def create(
 
     saved = ask(settings, save)
     made = f"created as {saved['id']}, with {plural(saved['caseCount'], 'case')}"
-    answer(saved, as_json, f"{one_line(name)}: {made}")
+    return Output(saved, f"{one_line(name)}: {made}")
 
 
 @commands.command()
 def update(
+    settings: Settings,
     suite: SuiteRef,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="A new name.")] = None,
     graders: Graders = None,
     description: _Description = None,
     recorded_tool_mode: _ToolMode = None,
     recorded_tool_unmatched_policy: _Unmatched = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Change a suite's definition. Its target cannot change."""
-    settings = load_settings(cwd, url=url, db=db)
     changes = _fields(
         name, description, graders, recorded_tool_mode, recorded_tool_unmatched_policy
     )
     require_changes(changes, "update")
     saved = call_on_suite(settings, "update_suite", suite, changes)
-    answer(saved, as_json, f"{one_line(saved['name'])}: updated")
+    return Output(saved, f"{one_line(saved['name'])}: updated")
 
 
 @commands.command()
-def delete(
-    suite: SuiteRef, as_json: AsJson = False, url: Url = None, db: Db = None, cwd: Cwd = None
-) -> None:
+def delete(settings: Settings, suite: SuiteRef) -> Output:
     """Delete a suite and its cases. Its past runs stay."""
-    reply = call_on_suite(load_settings(cwd, url=url, db=db), "delete_suite", suite)
-    answer(reply, as_json, f"{one_line(suite)}: deleted")
+    reply = call_on_suite(settings, "delete_suite", suite)
+    return Output(reply, f"{one_line(suite)}: deleted")
+
+
+@commands.command(overrides=("strict", "model"))
+def run(
+    settings: Settings,
+    suite: SuiteRef,
+    strict: Annotated[
+        bool | None, typer.Option("--strict/--no-strict", help="Soft misses fail too.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Replace the target's model.")
+    ] = None,
+    mode: Annotated[
+        Literal["sync", "batch"] | None, typer.Option(help="Default: batch above 50 cases.")
+    ] = None,
+    apps: Apps = None,
+    as_json: AsJson = False,
+) -> int:
+    """Run a saved suite's enabled cases, and exit with the verdict."""
+    catalog = suite_definitions(settings, apps)
+    options = {
+        "strict": settings.strict,
+        "requireVerdicts": settings.require_verdicts,
+        "modelOverride": settings.model,
+        "judgeModel": settings.judge_model,
+        "timeout": settings.timeout,
+        "mode": mode,
+    }
+    request = {key: value for key, value in options.items() if value} | {"detail": True}
+
+    async def run_and_wait(backend: Backend) -> JsonObject:
+        saved = {"id": await suite_id_of(backend, suite)}
+        reply = await start(backend, "run_suite", saved | request)
+        if reply.get("mode") == "batch":
+            echo_error(f"Queued as {one_line(reply['runId'])}; waiting for it to finish")
+        return await wait_for_suite_run(backend, reply)
+
+    started = time.monotonic()
+    with routed_output(echo_error):
+        record = ask(settings, run_and_wait, catalog)
+    results = results_of(record)
+    results.duration_ms = (time.monotonic() - started) * 1000
+    if settings.model and not record["modelOverrideUsed"] and gave_output(results.suites[0]):
+        results.problems.append(Problem(MODEL_UNUSED))
+    verdict = decide(results, Policy.of_stored(record))
+    if as_json:
+        echo_json(record | {"exitCode": verdict.exit_code})
+    else:
+        Console(STDOUT, command="evalgate run").show(verdict)
+    return verdict.exit_code
+
+
+@commands.command()
+def review(
+    settings: Settings,
+    subject: Annotated[
+        str, typer.Argument(metavar="ID", help="A score's id; or a run's, to list its judges'.")
+    ],
+    verdict: Annotated[
+        Literal["agree", "disagree", "clear"] | None,
+        typer.Argument(help="Whether the judge was right."),
+    ] = None,
+) -> Output:
+    """List a run's judge scores, or agree or disagree with one."""
+    if verdict is None:
+        scores = ask(settings, lambda backend: backend.call("get_scores", {"runId": subject}))
+        return Output(scores, _judge_scores(scores))
+    request = {"scoreId": subject, "verdict": None if verdict == "clear" else verdict}
+    reply = ask(settings, lambda backend: backend.call("review_score", request))
+    return Output(reply, f"{one_line(subject)}: {reply['humanVerdict'] or 'cleared'}")
 
 
 def _fields(
@@ -168,3 +237,20 @@ def _latest(suite: JsonObject) -> str:
         return ""
     tally = f", {run['passedCases']}/{run['totalCases']} passed" if run.get("completedAt") else ""
     return f"{run['runId']} {run['status']}{tally}"
+
+
+def _judge_scores(scores: JsonObject) -> str:
+    rows = [
+        (
+            outcome["scoreId"],
+            case["name"],
+            outcome.get("verdict"),
+            outcome.get("humanVerdict"),
+            shorten(outcome.get("reasoning") or "", 100),
+        )
+        for case in scores["cases"]
+        for outcome in case["outcomes"]
+        if outcome["kind"] == "ai"
+    ]
+    headers = ("SCORE", "CASE", "JUDGE", "REVIEW", "REASONING")
+    return table(headers, rows) if rows else "No judge scored this run."

@@ -15,21 +15,21 @@ from evalgate.cli.arguments import (
     read_graders,
     read_json,
 )
-from evalgate.cli.asking import AsJson, SuiteRef, answer, ask, call, call_on_suite
-from evalgate.cli.options import Apps, Cwd, Db, Url
+from evalgate.cli.asking import BackendCommands, Output, SuiteRef, ask, call, call_on_suite
+from evalgate.cli.options import Apps, FirstModel
 from evalgate.cli.output import echo, echo_error
 from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend
-from evalgate.client.lookup import suite_id_of
-from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.client.lookup import all_pages, suite_id_of
+from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.refusals import Conflict
 from evalgate.schema.secrets import mask_json
-from evalgate.schema.text import one_line, plural, quote
+from evalgate.schema.text import one_line, plural, quote, shorten
 
-commands = typer.Typer()
+commands = BackendCommands()
 
 _ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="A proposal's id.")]
 _Status = Literal["proposed", "accepted", "edited_accepted", "rejected"]
@@ -40,10 +40,12 @@ _LEFT_OUT = {
     "duplicateCount": "already known",
     "overLimitCount": "past the suite's daily limit",
 }
+_CASES_SHOWN = 3
 
 
-@commands.command()
+@commands.command(overrides=("judge_model",))
 def generate(
+    settings: Settings,
     suite: SuiteRef,
     count: Annotated[
         int | None, typer.Option(metavar="N", help="How many to draft: 8, or 3 for a gap.")
@@ -55,17 +57,10 @@ def generate(
     instruction: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A gap: an instruction to probe.")
     ] = None,
-    judge_model: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The model to ask first.")
-    ] = None,
+    judge_model: FirstModel = None,
     apps: Apps = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Have a model propose cases from the target's definition."""
-    settings = load_settings(cwd, url=url, db=db, apps=apps, judge_model=judge_model)
     if settings.url and (apps or judge_model):
         flag = "--app" if apps else "--judge-model"
         raise ConfigError(f"{flag} has no effect here: the server generates with its own settings")
@@ -81,26 +76,24 @@ def generate(
     lines = [one_line(f"{suite}: {', '.join(counts)}")]
     if reply["proposals"]:
         lines += [_table(reply["proposals"]), "Review them with `evalgate suites triage`."]
-    answer(reply, as_json, "\n".join(lines))
+    return Output(reply, "\n".join(lines))
 
 
 @commands.command()
 def proposals(
+    settings: Settings,
     suite: SuiteRef,
     status: Annotated[_Status | None, typer.Option(help="Only those with this status.")] = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """List a suite's proposals."""
-    found = _all_proposals(load_settings(cwd, url=url, db=db), suite, status)
+    found = _all_proposals(settings, suite, status)
     none = "There are no such proposals. `evalgate suites generate` makes some."
-    answer({"proposals": found, "total": len(found)}, as_json, _table(found) if found else none)
+    return Output({"proposals": found, "total": len(found)}, _table(found) if found else none)
 
 
 @commands.command()
 def accept(
+    settings: Settings,
     suite: SuiteRef,
     proposal: _ProposalId,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="Another name.")] = None,
@@ -110,39 +103,25 @@ def accept(
     expected: Expected = None,
     expected_json: ExpectedJson = None,
     graders: Graders = None,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+) -> Output:
     """Make a proposal a case, as it is or edited."""
-    settings = load_settings(cwd, url=url, db=db)
     edits = _edits(name, case_input, read_expected(expected, expected_json), graders)
     reply = call_on_suite(
         settings, "accept_proposal", suite, {"proposalId": proposal, "case": edits}
     )
-    answer(reply, as_json, one_line(f"{proposal}: accepted as {quote(reply['case']['name'])}"))
+    return Output(reply, one_line(f"{proposal}: accepted as {quote(reply['case']['name'])}"))
 
 
 @commands.command()
-def reject(
-    suite: SuiteRef,
-    proposal: _ProposalId,
-    as_json: AsJson = False,
-    url: Url = None,
-    db: Db = None,
-    cwd: Cwd = None,
-) -> None:
+def reject(settings: Settings, suite: SuiteRef, proposal: _ProposalId) -> Output:
     """Turn a proposal down. Its input is not proposed again."""
-    settings = load_settings(cwd, url=url, db=db)
     reply = call_on_suite(settings, "reject_proposal", suite, {"proposalId": proposal})
-    answer(reply, as_json, one_line(f"{proposal}: rejected"))
+    return Output(reply, one_line(f"{proposal}: rejected"))
 
 
 @commands.command()
-def triage(suite: SuiteRef, url: Url = None, db: Db = None, cwd: Cwd = None) -> None:
+def triage(settings: Settings, suite: SuiteRef) -> None:
     """Walk through the waiting proposals, and accept, edit, reject or skip each."""
-    settings = load_settings(cwd, url=url, db=db)
     queue = _all_proposals(settings, suite, "proposed")
     tally: Counter[str] = Counter()
     for number, proposal in enumerate(queue, 1):
@@ -153,6 +132,23 @@ def triage(suite: SuiteRef, url: Url = None, db: Db = None, cwd: Cwd = None) -> 
             break
     waiting = len(queue) - tally["accepted"] - tally["rejected"] - tally["taken"]
     echo(f"{tally['accepted']} accepted, {tally['rejected']} rejected, {waiting} waiting")
+
+
+@commands.command()
+def coverage(
+    settings: Settings,
+    suite: SuiteRef,
+    cached: Annotated[bool, typer.Option("--cached", help="Never call a model.")] = False,
+    judge_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that lists the clauses.")
+    ] = None,
+    apps: Apps = None,
+) -> Output:
+    """Show which of the target's tools and instructions no case exercises."""
+    request = {"cached": cached} | ({"judgeModel": judge_model} if judge_model else {})
+    catalog = suite_definitions(settings, apps)
+    report = call_on_suite(settings, "get_coverage", suite, request, catalog)
+    return Output(report, "\n".join(map(one_line, _coverage_lines(report))))
 
 
 def _review(settings: Settings, proposal: JsonObject) -> str:
@@ -207,12 +203,7 @@ def _edits(
 def _all_proposals(settings: Settings, suite: str, status: str | None) -> list[JsonObject]:
     async def fetch(backend: Backend) -> list[JsonObject]:
         request = {"id": await suite_id_of(backend, suite), "status": status, "limit": _PAGE}
-        found: list[JsonObject] = []
-        while True:
-            page = await backend.call("list_proposals", request | {"offset": len(found)})
-            found += page["proposals"]
-            if not page["proposals"] or len(found) >= page["total"]:
-                return found
+        return await all_pages(backend, "proposals", request)
 
     return ask(settings, fetch)
 
@@ -235,3 +226,28 @@ def _table(found: list[JsonObject]) -> str:
         for case in [p["proposedCase"]]
     ]
     return table(("ID", "STATUS", "CATEGORY", "CASE", "INPUT"), rows)
+
+
+def _coverage_lines(report: JsonObject) -> list[str]:
+    totals = report["summary"]
+    lines = [f"Tools: {totals['toolsCovered']} of {totals['toolsTotal']} covered"]
+    lines += [_coverage_line(tool["name"], tool["coveredBy"]) for tool in report["tools"]]
+    if report["inventoryDegraded"]:
+        lines += ["", f"Instructions: unknown (inventory degraded): {report['inventoryProblem']}"]
+    else:
+        counts = f"{totals['instructionsCovered']} of {totals['instructionsTotal']}"
+        lines += ["", f"Instructions: {counts} covered"]
+        lines += [
+            _coverage_line(clause["clause"], clause["cases"]) for clause in report["instructions"]
+        ]
+    if not all(item["covered"] for item in report["tools"] + report["instructions"]):
+        lines += ["", "`evalgate suites generate` proposes cases for a gap."]
+    return lines
+
+
+def _coverage_line(subject: str, cases: list[str]) -> str:
+    if not cases:
+        return f"  GAP      {subject}"
+    names = ", ".join(shorten(name, 60) for name in cases[:_CASES_SHOWN])
+    more = f" and {len(cases) - _CASES_SHOWN:,} more" if len(cases) > _CASES_SHOWN else ""
+    return f"  covered  {subject}  ({names}{more})"
