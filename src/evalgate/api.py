@@ -1,12 +1,14 @@
 """The public names. Each is kept working in every later release."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from evalgate.definitions.agent import define_agent
 from evalgate.definitions.case import Case
-from evalgate.definitions.casefiles import load_cases
 from evalgate.definitions.flow import define_flow
 from evalgate.definitions.suite import Suite, define_eval
-from evalgate.graders import cost, judge, judges
 from evalgate.graders.custom import check
+from evalgate.graders.judging.judge import judge, judges
 from evalgate.graders.output import (
     contains,
     latency,
@@ -22,6 +24,7 @@ from evalgate.graders.structured import json_field, json_schema, valid_json
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import (
     completed,
+    cost,
     max_tokens,
     max_tool_calls,
     not_called_tool,
@@ -43,13 +46,29 @@ from evalgate.schema.refusals import (
 )
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.version import __version__
-from evalgate.sdk.client import Client
 from evalgate.targets.flows.context import FlowContext
 from evalgate.targets.flows.flow import flow
-from evalgate.targets.http.target import http_target
 from evalgate.targets.model import current_model
 from evalgate.targets.recording import record_context, record_messages, record_usage
 from evalgate.targets.tools.tool import tool
+
+if TYPE_CHECKING:
+    from evalgate.definitions.casefiles import load_cases
+    from evalgate.sdk.client import Client
+    from evalgate.targets.http.target import http_target
+else:
+    # The modules that a run does not import anyway.
+    _LAZY = {
+        "load_cases": "definitions.casefiles",
+        "Client": "sdk.client",
+        "http_target": "targets.http.target",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"evalgate.{_LAZY[name]}"), name)
+
 
 __all__ = [
     "RUN_FINISHED",

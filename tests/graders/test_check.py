@@ -3,7 +3,7 @@ import copy
 
 import pytest
 
-from evalgate.graders import check
+from evalgate import check
 from evalgate.graders.parse import grader_from_wire
 from evalgate.schema.errors import GraderError
 from evalgate.schema.run import Expected, Run, ToolCall

@@ -1,6 +1,6 @@
 import pytest
 
-from evalgate import graders as g
+import evalgate as g
 from evalgate.schema.errors import DefinitionError, GraderError
 from evalgate.schema.run import Expected, Run, Usage
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalgate import graders as g
+import evalgate as g
 from evalgate.schema.errors import DefinitionError, GraderError
 from evalgate.schema.jsonpath import format_path, parse_path
 from evalgate.schema.run import Run

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalgate import graders as g
+import evalgate as g
 from evalgate.schema.run import Run, Step, ToolCall
 
 STEPS = Run(has_trace=True, steps=[Step("draft", "prompt"), Step("send", id="s2")])

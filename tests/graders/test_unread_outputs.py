@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
 
-from evalgate import graders as g
+import evalgate as g
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.run import Expected, Run
 from evalgate.targets.output import output_text

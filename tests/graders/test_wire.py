@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from evalgate import graders as g
+import evalgate as g
 from evalgate.graders.parse import as_graders, grader_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import canonical

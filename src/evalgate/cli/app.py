@@ -1,4 +1,4 @@
-"""The command tree. Only the command that was typed is imported."""
+"""Builds the command tree, importing only the command that was typed."""
 
 import importlib
 from collections import Counter
@@ -71,7 +71,7 @@ def command_for(arguments: Sequence[str]) -> Any:
 
 
 def _refuse_repeated_flags(command: Any, arguments: list[str]) -> None:
-    """The parser would keep the last value of a flag that takes one, and drop the others."""
+    """Refuse a repeated single-value flag, of which the parser would keep the last value."""
     while arguments and arguments[0] in getattr(command, "commands", ()):
         command = command.commands[arguments.pop(0)]
     parser = command.make_parser(typer.Context(command, resilient_parsing=True))

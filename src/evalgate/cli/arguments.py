@@ -52,12 +52,12 @@ def read_expected(text: str | None, json_text: str | None) -> Json:
 
 
 def given_fields(fields: JsonObject) -> JsonObject:
-    """Those whose flag was given, as they are sent."""
+    """Convert the fields whose flag was given to their wire form."""
     return wire_fields({key: value for key, value in fields.items() if value is not None})
 
 
 def read_cases(file: Path) -> list[JsonObject]:
-    """Whatever `load_cases` reads, or rows in the shape that the suite routes take."""
+    """Read whatever `load_cases` does, or rows in the shape that the suite routes take."""
     rows = [row for _, row in read_rows(file)]
     if not any(isinstance(row.get("input"), dict) and _SAVED_ONLY & row.keys() for row in rows):
         return wire_cases(load_cases(file.absolute()))

@@ -109,7 +109,7 @@ def call_on_suite(
     request: JsonObject | None = None,
     catalog: Catalog | None = None,
 ) -> Json:
-    """`suite` is a name or an id. The request must be masked already."""
+    """Call an operation on a suite, given by name or id. The request must be masked already."""
 
     async def perform(backend: Backend) -> Json:
         address = {"id": await suite_id_of(backend, suite)}

@@ -39,7 +39,7 @@ def early_reports(arguments: Sequence[str]) -> ReportFiles:
 
 
 def _reports(values: Mapping[str, Sequence[object]], inputs: Sequence[object] = ()) -> ReportFiles:
-    """The files that `values` name, less any that the command is about to read.
+    """Collect the report files that `values` name, less any that the command is about to read.
 
     A repeated flag is about to be refused, so all but its last file are marked incomplete here.
     """

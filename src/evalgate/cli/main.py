@@ -1,4 +1,4 @@
-"""The entry point. Every way out of the process goes through here."""
+"""Runs the command line, and turns every way out of the process into an exit code."""
 
 import gc
 import os
@@ -77,7 +77,7 @@ def _fail(reports: ReportFiles, message: str, code: ExitCode) -> int:
 
 
 def _on_hard_exit(instead: Callable[[int], object]) -> None:
-    """`os._exit(0)` in the user's code would end this process green, with cases unchecked."""
+    """Intercept `os._exit`, with which user code could exit 0 while cases are unchecked."""
     ours = os.getpid()
 
     def guarded(status: int) -> NoReturn:

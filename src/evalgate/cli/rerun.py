@@ -1,4 +1,4 @@
-"""The command that a failure offers for running its case again."""
+"""Builds the command that a failure offers for running its case again."""
 
 import shlex
 from pathlib import Path
@@ -40,6 +40,6 @@ def rerun_command(settings: Settings, cwd: Path | None) -> str:
 
 
 def grading_flags(policy: Policy) -> list[str]:
-    """All that is known of how a stored or reported run was asked for."""
+    """List the flags that a stored or reported suite run is known to have been given."""
     flags = {"--strict": policy.strict, "--require-verdicts": policy.require_verdicts}
     return [flag for flag, given in flags.items() if given]

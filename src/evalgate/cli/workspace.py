@@ -22,7 +22,7 @@ def load_workspace(settings: Settings, *, suite_files: bool = True) -> Workspace
 
 
 def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
-    """Those of the apps or, with no apps, of the suite files. A server has its own."""
+    """Load the apps' flows or, with no apps, the suite files'. A server has its own."""
     if not settings.url:
         return load_workspace(settings, suite_files=not settings.apps).catalog
     if app_flags:
@@ -31,5 +31,5 @@ def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | N
 
 
 def suite_definitions(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
-    """The suite files and the apps, where a target that was never ensured is defined."""
+    """Load the suite files and the apps, which define any target that was never ensured."""
     return flows_to_run(settings, app_flags) if settings.url else load_workspace(settings).catalog

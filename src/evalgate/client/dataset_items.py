@@ -1,4 +1,4 @@
-"""A case file's rows, as the items of a dataset."""
+"""Reads a case file's rows as the items of a dataset."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ _CASE_INPUT_KEYS = {"variables", "messages", "toolMocks", "checkpoint"}
 
 
 def read_items(file: Path) -> list[JsonObject]:
-    """Whatever `load_cases` reads, or rows that are items already."""
+    """Read whatever `load_cases` does, or rows that are items already."""
     rows = [row for _, row in read_rows(file)]
     if all(map(_is_item, rows)):
         return [_from_row(row) for row in rows]

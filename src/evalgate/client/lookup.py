@@ -1,4 +1,4 @@
-"""Finds what a person names by its name or its id."""
+"""Resolves the name or id of a suite, case, dataset or target to its id."""
 
 from evalgate.client.backend import Backend
 from evalgate.schema.errors import ConfigError, suggestion
@@ -32,7 +32,7 @@ async def dataset_id_of(backend: Backend, wanted: str) -> str:
 
 
 async def case_address(backend: Backend, suite: str, case: str) -> JsonObject:
-    """The path parameters of a case's routes."""
+    """Resolve a suite and a case to the path parameters of the case's routes."""
     suite_id = await suite_id_of(backend, suite)
     cases = (await backend.call("get_suite", {"id": suite_id}))["cases"]
     return {"id": suite_id, "caseId": _id_among(cases, case, f"case of {quote(suite)}")}

@@ -1,4 +1,4 @@
-"""`define_agent`, and the same agent read from its wire form."""
+"""Reads an agent, from `define_agent` or from the wire form."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from evalgate.definitions.fields import (
     is_count,
     is_list,
     is_number,
+    is_object,
     is_text,
     template,
 )
@@ -55,7 +56,7 @@ def define_agent(
 
 
 def agent_from_wire(definition: Mapping[str, Any]) -> Agent:
-    """Its tools are names, to be bound where it runs."""
+    """Read an agent's wire form. Its tools are names, bound where it runs."""
     return _agent(strict_json(definition, "the agent"))
 
 
@@ -64,7 +65,7 @@ def _agent(given: object) -> Agent:
     name = fields.text("name", required=True)
     with inside("", f"agent {shorten(name)!r}"):
         labels = fields.labels("description", "icon")
-        settings = fields.take("config", _is_object, "an object", required=True)
+        settings = fields.take("config", is_object, "an object", required=True)
         fields.finish()
         with inside("config"):
             config = Fields(settings, "config")
@@ -83,7 +84,7 @@ def read_loop(config: Fields) -> ToolLoop:
             parameters[key] = int(value) if value == int(value) else value
     config.take("reasoning", lambda value: value is False, "left out, as it is not supported")
     config.take("errorHandling", lambda value: value == "fail", '"fail", the only one supported')
-    listed = config.take("tools", lambda v: is_list(v) or _is_object(v), "a list of tools")
+    listed = config.take("tools", lambda v: is_list(v) or is_object(v), "a list of tools")
     with inside("tools"):
         tools = _tools(listed or ())
     prompt = template(system, "systemPrompt") if system else None
@@ -103,13 +104,9 @@ def tool_ref(given: object) -> ToolRef:
     )
 
 
-def _is_object(value: object) -> bool:
-    return isinstance(value, Mapping)
-
-
 def _max_turns(config: Fields) -> int:
     turns: int | None = config.take("maxTurns", is_count, "a whole number, 1 or more")
-    nested = config.take("loopConfig", _is_object, "an object")
+    nested = config.take("loopConfig", is_object, "an object")
     with inside("loopConfig"):
         loop = Fields(nested or {}, "loopConfig")
         turns = loop.take("maxTurns", is_count, "a whole number, 1 or more") or turns
@@ -119,7 +116,7 @@ def _max_turns(config: Fields) -> int:
 
 def _tools(given: Any) -> dict[str, ToolRef]:
     groups = {"": given}
-    if _is_object(given):
+    if is_object(given):
         fields = Fields(given, "tools")
         groups = {key: fields.take(key, is_list, "a list") for key in ("runtimeTools", "toolIds")}
         fields.finish()
@@ -127,7 +124,7 @@ def _tools(given: Any) -> dict[str, ToolRef]:
     for key, entries in groups.items():
         for index, entry in enumerate(entries or ()):
             with inside(f"{key}[{index}]"):
-                tool = _declared_tool(entry) if _is_object(entry) else tool_ref(entry)
+                tool = _declared_tool(entry) if is_object(entry) else tool_ref(entry)
                 if tools.setdefault(tool.name, tool) is not tool:
                     raise DefinitionError(f"two tools are named {shorten(tool.name)!r}; keep one")
     return tools
@@ -137,7 +134,7 @@ def _declared_tool(given: object) -> ToolRef:
     fields = Fields(given, "a tool")
     name = fields.text("name", required=True)
     description = fields.optional_text("description") or ""
-    schema = fields.take("parametersSchema", _is_object, "a JSON schema")
+    schema = fields.take("parametersSchema", is_object, "a JSON schema")
     fields.take("toolType", lambda value: value == "local", '"local", the only one supported')
     fields.take("config", lambda value: value == {}, "empty for a local tool")
     fields.finish()

@@ -1,4 +1,4 @@
-"""Binds what travels by name to the module-level objects of the user's code."""
+"""Resolves the names of targets, tools and checks to objects in the user's modules."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ _Entries = list[tuple[ModuleType, T]]
 
 @dataclass(frozen=True)
 class Catalog:
-    """Where several modules offer one name, `near` (the suite's own file) decides."""
+    """Looks up names in modules. Where several offer one, `near` (the suite's file) decides."""
 
     modules: list[ModuleType] = field(default_factory=list)
     near: ModuleType | None = None
@@ -39,14 +39,14 @@ class Catalog:
         return replace(self, saved=saved)
 
     def for_requests(self) -> "Catalog":
-        """For a server: saved definitions win, and a name reaches only what was declared."""
+        """Return a server's view: saved definitions win, and only declared names resolve."""
         return replace(self, serves_requests=True)
 
     def seen_from(self, module: ModuleType | None) -> "Catalog":
         return replace(self, near=module)
 
     def flows(self) -> list[Flow]:
-        """Each `@flow` once, however many modules import it."""
+        """List each `@flow` once, however many modules import it."""
         return list(dict.fromkeys(flow for _, flow in self._members(Flow)))
 
     def scorers(self) -> list[Flow]:
@@ -61,14 +61,8 @@ class Catalog:
         return _only(tools, self.near, f"tool {name!r}")
 
     def find_target(self, wanted: TargetName) -> Target | None:
-        saved = next(
-            (
-                t
-                for t in self.saved
-                if t["type"] == wanted.type and wanted.name in (t["name"], t["id"])
-            ),
-            None,
-        )
+        of_type = (t for t in self.saved if t["type"] == wanted.type)
+        saved = next((t for t in of_type if wanted.name in (t["name"], t["id"])), None)
         if saved:
             wanted = TargetName(wanted.type, saved["name"])
         if self.serves_requests:
@@ -127,7 +121,7 @@ class Catalog:
             yield from ((module, v) for v in vars(module).values() if issubclass(type(v), kind))
 
     def _functions(self, name: str) -> _Entries[Callable[..., Any]]:
-        """A name is data, so it reaches no library function that a module happens to import."""
+        """Find the user's functions of this name, and none that is imported from a library."""
         found = [(module, vars(module).get(name)) for module in self.modules]
         return [(m, fn) for m, fn in found if inspect.isfunction(fn) and _belongs(fn, m)]
 

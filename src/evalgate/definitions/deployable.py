@@ -1,4 +1,4 @@
-"""The flows and agents of the user's code that can be saved."""
+"""Finds the flows and agents in the user's code that can be saved."""
 
 from evalgate.definitions.discovery import Workspace
 from evalgate.schema.errors import ConfigError
@@ -10,7 +10,7 @@ from evalgate.targets.flows.flow import Flow
 
 
 def deployable_targets(workspace: Workspace, kind: TargetType) -> list[Target]:
-    """Those of one kind. Flows come after the agents they run, so none is saved without them."""
+    """List the targets of one kind. Flows come after the agents that they run."""
     members = [value for module in workspace.catalog.modules for value in vars(module).values()]
     members += [found.suite.target for found in workspace.suites]
     targets: list[Target] = [m for m in members if issubclass(type(m), DefinedTarget | Flow)]
@@ -24,7 +24,7 @@ def deployable_targets(workspace: Workspace, kind: TargetType) -> list[Target]:
 
 
 def held_agents(target: Target) -> list[Agent]:
-    """The agents that a flow's steps hold as objects. The saved flow has only their names."""
+    """List the agents that a flow's steps hold as objects. The saved flow has only their names."""
     return list(dict.fromkeys(step.agent for step in _agent_steps(target) if step.agent))
 
 

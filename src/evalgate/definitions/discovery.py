@@ -17,7 +17,7 @@ from evalgate.definitions.checkouts import (
 )
 from evalgate.definitions.imports import Importer
 from evalgate.definitions.projects import own_exclusions
-from evalgate.definitions.suite import Definition, Suite, noting_definitions
+from evalgate.definitions.suite import Definition, Suite, track_definitions
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
@@ -73,7 +73,7 @@ def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[st
 
     by_name: dict[str, FoundSuite] = {}
     loaded: dict[str, list[Suite]] = {}
-    with noting_definitions() as defined:
+    with track_definitions() as defined:
         workspace = load_apps(root, folder, apps)
         for path in suite_files(root, folder, exclude, unreadable):
             file = workspace.relative(path)
@@ -86,7 +86,7 @@ def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[st
                 workspace.problems.append(Problem(f"It defines no suite. {remedy}", file))
             for suite in suites:
                 _register(workspace, by_name, FoundSuite(suite, path, file, module))
-    for lost in _lost(defined, loaded):
+    for lost in _unassigned(defined, loaded):
         message = (
             f"Line {lost.source.line} defines the suite {lost.suite.name!r}, which never runs. "
             "Assign it to a module-level name of its own, or add it to a module-level list."
@@ -97,7 +97,7 @@ def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[st
     return workspace
 
 
-def _lost(defined: list[Definition], loaded: dict[str, list[Suite]]) -> list[Definition]:
+def _unassigned(defined: list[Definition], loaded: dict[str, list[Suite]]) -> list[Definition]:
     """Find the suites that a suite file made and did not keep.
 
     Another module's own suites are its business, as are those that a helper makes on the way
@@ -106,13 +106,15 @@ def _lost(defined: list[Definition], loaded: dict[str, list[Suite]]) -> list[Def
     kept = [suite for suites in loaded.values() for suite in suites]
     # A copy made with dataclasses.replace shares its entries.
     entries = {id(suite.entries) for suite in kept}
-    fruitful = {each.helper_call for each in defined if id(each.suite.entries) in entries} - {None}
+    used_helpers = {each.helper_call for each in defined if id(each.suite.entries) in entries} - {
+        None
+    }
     return [
         each
         for each in defined
         if each.source.file in loaded
         and id(each.suite.entries) not in entries
-        and each.helper_call not in fruitful
+        and each.helper_call not in used_helpers
         and not any(_same(each.suite, suite) for suite in kept if suite.name == each.suite.name)
     ]
 
@@ -247,7 +249,7 @@ def _register(workspace: Workspace, by_name: dict[str, FoundSuite], found: Found
 
 
 def _same(first: Suite, second: Suite) -> bool:
-    """Equal hashes are not enough: they leave out function bodies."""
+    """Compare two suites by hash and by their functions, which the hash leaves out."""
 
     def code(suite: Suite) -> list[object]:
         checks = [getattr(g, "fn", None) for entry in suite.entries for g in entry.graders]

@@ -32,6 +32,10 @@ def is_list(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
+def is_object(value: object) -> bool:
+    return isinstance(value, Mapping)
+
+
 @contextmanager
 def inside(path: str, subject: str | None = None) -> Iterator[None]:
     """Puts `path` in front of an error's, and `subject` in front of its message."""
@@ -62,7 +66,7 @@ class Fields:
         also: tuple[str, ...] = (),
         required: bool = False,
     ) -> Any:
-        """`also` lists other names of the same field."""
+        """Remove a field, validate it and return it. `also` lists its other names."""
         self._known += [key, *also]
         given = {n: v for n in (key, *also) if (v := self.left.pop(n, None)) is not None}
         if not given:
@@ -81,7 +85,7 @@ class Fields:
         return self.take(key, is_text, "text", also=also, required=required)
 
     def optional_text(self, key: str) -> str | None:
-        """Empty text counts as none."""
+        """Take a text field, reading empty text as None."""
         return self.take(key, lambda value: isinstance(value, str), "text") or None
 
     def labels(self, *keys: str) -> JsonObject:

@@ -13,6 +13,8 @@ from typing import Any
 from evalgate.schema.errors import ConfigError
 from evalgate.tracing.background.children import announce
 
+_OWN_PACKAGE = Path(__file__).parents[1]
+
 
 class _UncachedLoader(machinery.SourceFileLoader):
     """Writes no bytecode: a cache misses an edit of equal length within the same second."""
@@ -22,9 +24,9 @@ class _UncachedLoader(machinery.SourceFileLoader):
 
 
 class Importer:
-    """Two folders may each hold a `helpers.py` or an `evals` package.
+    """Imports the user's files, though two folders may each hold a `helpers.py`.
 
-    Modules are cached by name alone, so those that the active file would not find are parked,
+    Modules are cached by name alone, so those that the active file would not find are stashed,
     and come back as the same objects when a file that sees them is active again.
     """
 
@@ -37,7 +39,7 @@ class Importer:
         self._shared = [str(p) for p in shared if p.is_dir()]
         self._active: list[str] = []
         self._known: set[str] = set()
-        self._parked: dict[tuple[str, str], dict[str, ModuleType]] = {}
+        self._stashed: dict[tuple[str, str], dict[str, ModuleType]] = {}
         sys.path_hooks.insert(0, self._project_finder)
         for entry in self._shared:
             sys.path_importer_cache.pop(entry, None)
@@ -105,13 +107,10 @@ class Importer:
             home = None if "." in name or name in ("__main__", "evalgate") else _home(module)
             if home in self._known and home != _provider(name, self._active):
                 family = [n for n in sys.modules if n.partition(".")[0] == name]
-                self._parked[name, home] = {n: sys.modules.pop(n) for n in family}
-        for name, home in list(self._parked):
+                self._stashed[name, home] = {n: sys.modules.pop(n) for n in family}
+        for name, home in list(self._stashed):
             if home in self._active and home == _provider(name, self._active):
-                sys.modules.update(self._parked.pop((name, home)))
-
-
-_OWN_PACKAGE = Path(__file__).parents[1]
+                sys.modules.update(self._stashed.pop((name, home)))
 
 
 def _package_base(file: Path) -> Path:

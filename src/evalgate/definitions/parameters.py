@@ -1,4 +1,4 @@
-"""What a target takes as input, in a form that a store can check new cases against.
+"""Describes a target's input, in a form that a store can check new cases against.
 
 It holds names only: no code, default value or prompt leaves the checkout.
 """
@@ -25,12 +25,10 @@ def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObjec
     """Describe the input of a suite's target. None if it takes anything, or is only a name."""
     described: JsonObject
     if isinstance(target, FunctionTarget):
-        described = _of_function(Binder(target.fn, target.name))
+        described = _of_function(target.binder)
     elif isinstance(target, Flow):
-        described = _of_function(Binder(target.fn, target.name, skip=1))
-        # It may read its variables from `ctx.event` instead.
-        code = getattr(inspect.unwrap(target.fn), "__code__", None)
-        described["takesRest"] |= "event" in getattr(code, "co_names", ())
+        described = _of_function(target.binder)
+        described["takesRest"] |= target.reads_event
     elif isinstance(target, Agent):
         described = _of_templates(str(path[0]) for path in target.loop.paths)
         described["agentTools"] = list(target.loop.tools)
@@ -66,12 +64,12 @@ def stand_in(name: str, parameters: JsonObject) -> Target:
     def function() -> None: ...
 
     function.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
-    return _Elsewhere(function, name)
+    return _RemoteFunction(function, name)
 
 
-class _Elsewhere(FunctionTarget):
+class _RemoteFunction(FunctionTarget):
     def intercepts(self, tool_name: str, runtime: object) -> bool:
-        """Its tools are known only where its code is."""
+        """Accept every mock: the tools are known only where the code is."""
         return True
 
 

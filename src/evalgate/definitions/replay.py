@@ -1,4 +1,4 @@
-"""Which cases are replays, and whether their mocks can be served."""
+"""Builds a replayed case's mocks, and checks that they can be served."""
 
 import sys
 
@@ -19,7 +19,7 @@ def is_replay(case: Case) -> bool:
 
 
 def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
-    """Fresh mocks for one run, or None when the case runs its real tools."""
+    """Build fresh mocks for one run, or return None when the case runs its real tools."""
     if case.checkpoint is not None:
         return Checkpoint(
             case.tool_mocks or (),

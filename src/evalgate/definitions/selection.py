@@ -1,4 +1,4 @@
-"""Which of a suite's cases are wanted."""
+"""Filters a suite's cases by name and tag."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A suite: a target, cases and graders, with a canonical definition and its hash."""
+"""Defines a suite: a target, cases and graders, with a canonical definition and its hash."""
 
 import functools
 import sys
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
-from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
+from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_to_wire
 from evalgate.definitions.fields import is_count, is_number
-from evalgate.graders.base import Grader
+from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import (
@@ -89,7 +89,7 @@ class Suite:
         return content_hash(self._hashed_form())
 
     def stored_form(self) -> tuple[JsonObject, str]:
-        """The definition with its secrets masked, and the hash of that."""
+        """Return the definition with its secrets masked, and the hash of that."""
         wire = self._hashed_form()
         text = canonical(wire)
         if mask(text) == text:
@@ -137,23 +137,23 @@ class Definition:
         return cls(suite, Source(file, frames[at].f_lineno), frames[at - 1] if at else None)
 
 
-_noted: ContextVar[list[Definition] | None] = ContextVar("evalgate_defined", default=None)
+_tracked: ContextVar[list[Definition] | None] = ContextVar("evalgate_defined", default=None)
 
 
 @contextmanager
-def noting_definitions() -> Iterator[list[Definition]]:
-    """Lets discovery see a suite that was defined and then lost, as by reusing its variable."""
+def track_definitions() -> Iterator[list[Definition]]:
+    """Collect `define_eval` calls, so discovery can report a suite that no variable keeps."""
     defined: list[Definition] = []
-    token = _noted.set(defined)
+    token = _tracked.set(defined)
     try:
         yield defined
     finally:
-        _noted.reset(token)
+        _tracked.reset(token)
 
 
 def forget_definition(suite: Suite) -> None:
-    """Says that discovery is not meant to find this suite."""
-    if defined := _noted.get():
+    """Stop tracking a suite that discovery is not meant to find."""
+    if defined := _tracked.get():
         defined[:] = [each for each in defined if each.suite is not suite]
 
 
@@ -221,14 +221,14 @@ def define_eval(
         around_case=around_case,
         source=caller_source(),
     )
-    if (defined := _noted.get()) is not None:
+    if (defined := _tracked.get()) is not None:
         defined.append(Definition.here(suite))
     return suite
 
 
 def _require(holds: bool, key: str, wanted: str, given: object) -> None:
     if not holds:
-        argument = "".join(f"_{c.lower()}" if c.isupper() else c for c in key)
+        argument = snake_case(key)
         raise DefinitionError(f"{argument} must be {wanted}; got {shorten(repr(given))}", path=key)
 
 
@@ -304,15 +304,13 @@ def suite_case(
             raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders", path="expect")
         for grader in graders:
             grader.check_case(case.expected)
-        content: JsonObject = {"input": case_input(case), "expect": [g.wire for g in graders]}
-        if case.expected is not None:
-            content["expected"] = case.expected.to_wire()
+        wire = case_to_wire(case, graders)
+        content = wire.copy()
+        del content["name"]
+        content.pop("tags", None)
         text = canonical(content)
         if len(text) > MAX_CASE_BYTES and utf8_size(readable(content)) > MAX_CASE_BYTES:
             raise DefinitionError(f"it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
     except DefinitionError as error:
         raise error.within(f"case {shorten(case.name)!r}") from None
-    wire = {"name": case.name, **content}
-    if case.tags:
-        wire["tags"] = list(case.tags)
     return SuiteCase(case, graders, wire, sha256(text))

@@ -1,4 +1,4 @@
-"""A case's tool mocks and checkpoint, in their wire form."""
+"""Validates a case's tool mocks and checkpoint, and returns their wire form."""
 
 from evalgate.definitions.fields import Fields, inside, is_text
 from evalgate.schema.errors import DefinitionError
@@ -7,7 +7,7 @@ from evalgate.targets.tools.tool import tool_of
 
 
 def read_tool_mocks(given: object) -> list[JsonObject] | None:
-    """None means that the real tools run; an empty list, that none may."""
+    """Validate tool mocks. None means that the real tools run; an empty list, that none may."""
     if given is None:
         return None
     with inside("input.toolMocks"):
@@ -24,7 +24,7 @@ def read_tool_mocks(given: object) -> list[JsonObject] | None:
 
 
 def read_checkpoint(given: object) -> JsonObject | None:
-    """Where in which run a captured case was frozen."""
+    """Validate a checkpoint: where in which run a captured case was frozen."""
     if given is None:
         return None
     with inside("input.checkpoint", "checkpoint"):

@@ -1,4 +1,4 @@
-"""Checks on builders' arguments. Each returns the value in the one form that is hashed."""
+"""Validates graders' arguments, and returns each in the one form that is hashed."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from evalgate.schema.text import shorten
 
 
 def describe(value: object) -> str:
-    """Never the default repr, which holds an address and may be huge."""
+    """Describe a value briefly, never by its default repr, which holds an address."""
     if isinstance(value, int) and value.bit_length() > 64:
         return "a very large integer"
     if value is None or isinstance(value, str | int | float):

@@ -1,4 +1,4 @@
-"""A grader is one frozen dataclass: its fields are its wire form, and `grade` is its rule."""
+"""Defines `Grader`: a frozen dataclass whose fields are its wire form, with a `grade` method."""
 
 import copy
 import dataclasses
@@ -44,7 +44,7 @@ def miss(reasoning: str) -> Finding:
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 class Grader(ABC):
-    """Subclassing makes a frozen dataclass and registers it under `kind`, by default its name."""
+    """The base of graders. A subclass becomes a frozen dataclass, registered under its `kind`."""
 
     kind: ClassVar[str]
     # The fields, by their key on the wire.
@@ -96,7 +96,7 @@ class Grader(ABC):
 
     @cached_property
     def wire(self) -> JsonObject:
-        """Shared between callers, who must not change it."""
+        """The wire form. It is cached, so callers must not change it."""
         wire: JsonObject = {"kind": self.kind}
         wire.update((key, value) for key, _, value in self._arguments())
         if self.severity == "soft":
@@ -106,18 +106,18 @@ class Grader(ABC):
     @cached_property
     def label(self) -> str:
         """The call that builds this grader, on one line, without its severity."""
-        return f"{type(self).__name__}({shorten(self._typed_arguments())})"
+        return f"{type(self).__name__}({shorten(self._arguments_source())})"
 
     def soft(self) -> Self:
-        """A copy whose miss is a warning, unless the run is strict."""
+        """Return a copy whose miss is a warning, unless the suite run is strict."""
         return self._copy_with(severity="soft")
 
     def gate(self) -> Self:
-        """A copy whose miss fails the case."""
+        """Return a copy whose miss fails the case."""
         return self._copy_with(severity="gate")
 
     def __bool__(self) -> NoReturn:
-        """`a and b` would keep only `b`, and pass without `a` ever being checked."""
+        """Refuse truth tests: `a and b` would keep only `b`, and never check `a`."""
         raise DefinitionError(
             f"{self.label} is neither true nor false, so `and`, `or` and `not` do not work on it. "
             "List graders with commas, and all must pass; write other logic as a check()."
@@ -140,15 +140,15 @@ class Grader(ABC):
         return twin
 
     def _arguments(self) -> Iterator[tuple[str, dataclasses.Field[Any], Json]]:
-        """Defaults are left out, so that spelling one out does not change a hash."""
+        """Yield the arguments that differ from their defaults, so a default changes no hash."""
         for key, field in self.wire_fields.items():
             value = getattr(self, field.name)
             if value != field.default:
                 yield key, field, value
 
-    def _typed_arguments(self) -> str:
+    def _arguments_source(self) -> str:
         return ", ".join(
-            f"{field.name}={_typed(value)}" if field.kw_only else _typed(value)
+            f"{field.name}={_as_source(value)}" if field.kw_only else _as_source(value)
             for _, field, value in self._arguments()
         )
 
@@ -173,9 +173,13 @@ def camel_case(name: str) -> str:
     return first + "".join(map(str.title, rest))
 
 
-def _typed(value: Json) -> str:
+def snake_case(name: str) -> str:
+    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
+
+
+def _as_source(value: Json) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{readable(k)}: {_typed(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{readable(k)}: {_as_source(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_typed, value)) + "]"
+        return "[" + ", ".join(map(_as_source, value)) + "]"
     return readable(value) if isinstance(value, str) else repr(value)

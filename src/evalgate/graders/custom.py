@@ -1,4 +1,4 @@
-"""A grader written as a function."""
+"""Defines `check`, a grader written as a function."""
 
 import copy
 import dataclasses
@@ -42,13 +42,13 @@ class check(Grader, kind="code"):
         return cls(None, name=arguments.text(given.get("name"), "name"))
 
     def bound(self, fn: Callable[[Run], object]) -> Self:
-        """A copy that runs `fn`, with the same name and severity."""
+        """Return a copy that runs `fn`, with the same name and severity."""
         return self._copy_with(fn=fn)
 
     def _arguments(self) -> Iterator[tuple[str, dataclasses.Field[Any], Json]]:
         yield "name", self.wire_fields["name"], self.name
 
-    def _typed_arguments(self) -> str:
+    def _arguments_source(self) -> str:
         return str(self.name)
 
     async def grade(self, run: Run) -> Finding:
@@ -99,7 +99,7 @@ def _name_of(fn: object) -> str:
 
 
 def _private_copy(run: Run) -> Run:
-    """What one check changes, the next grader and the report must not see."""
+    """Copy a run, so that other graders and the report do not see what a check changes."""
     return dataclasses.replace(
         run,
         variables=copy_json(run.variables),

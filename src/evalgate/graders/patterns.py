@@ -1,4 +1,4 @@
-"""Regular expressions that cannot hang a run."""
+"""Compiles and searches regular expressions, within limits on time and memory."""
 
 import re
 from functools import lru_cache
@@ -48,7 +48,7 @@ def is_found(pattern: str, text: str, flags: str = "") -> bool:
 
 
 def _unrolls_too_far(pattern: str) -> bool:
-    """The library compiles `x{n}` to n copies of x, so a short pattern can need gigabytes."""
+    """Detect counted repeats that would need gigabytes: `x{n}` compiles to n copies of x."""
     group_starts: list[int] = []
     size = last = 0
     for token in _TOKEN.finditer(pattern):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import NoReturn
 
-from evalgate.schema.jsonvalue import Json, strings_in
+from evalgate.schema.jsonvalue import Json, TooLarge, parse_json, strings_in
 from evalgate.schema.limits import MAX_DEPTH
 
 _SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
@@ -26,11 +26,10 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
-_TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels"
 
 
 class NotJson(Exception):
-    """The message says why, as a whole finding."""
+    """The output is not JSON. The message is a whole finding."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"expected JSON, but the output is not: {cause}")
@@ -44,13 +43,13 @@ def comparable(text: str, case_sensitive: bool) -> str:
 
 
 def _break_marks(run: re.Match[str]) -> str:
-    """Normalizing is quadratic in a run of combining marks; a joiner ends one (UAX #15)."""
+    """Break a long run of combining marks, which takes quadratic time to normalize (UAX #15)."""
     only_marks = all(unicodedata.category(symbol)[0] == "M" for symbol in run[0])
     return f"{run[0]}\u034f" if only_marks else run[0]
 
 
 def readings(text: str) -> Iterator[str]:
-    """The text, and if it is JSON, each string inside it unescaped. Those may be JSON in turn."""
+    """Yield the text and, if it is JSON, each string inside it unescaped, recursively."""
     yield text
     # With no escape, every string inside is in the text as it stands.
     if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
@@ -75,7 +74,9 @@ def last_number(text: str) -> Decimal | None:
 
 def read_json(text: str) -> Json:
     try:
-        value = _decode(text)
+        if text.count("[") + text.count("{") <= MAX_DEPTH:
+            return _decode(text)  # The usual case, with a decoder that is built once.
+        return parse_json(text, parse_float=float, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
         if not text.strip():
             raise NotJson("it is empty") from None
@@ -83,13 +84,10 @@ def read_json(text: str) -> Json:
             raise NotJson("it is wrapped in a Markdown code fence") from None
         cause = error.msg.removesuffix(" at")
         raise NotJson(f"{cause} at line {error.lineno}, column {error.colno}") from None
-    except RecursionError:
-        raise NotJson(_TOO_DEEP) from None
+    except TooLarge as error:
+        raise NotJson(f"it is {error}") from None
     except ValueError:
         raise NotJson("it holds an integer too long to read") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
-        raise NotJson(_TOO_DEEP)
-    return value
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -97,15 +95,3 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
-
-
-def _is_too_deep(value: Json) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    return bool(level)

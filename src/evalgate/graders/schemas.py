@@ -1,4 +1,4 @@
-"""JSON Schema validation that never fetches anything. Slow to import, so loaded on first use."""
+"""Validates against JSON Schema, fetching nothing. Slow to import, so loaded on first use."""
 
 import datetime
 import difflib
@@ -30,7 +30,7 @@ from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import quote, shorten_middle
 
-_ERRORS_WEIGHED = 50
+_MAX_ERRORS = 50
 
 _DRAFTS = (Draft4Validator, Draft7Validator, Draft201909Validator, Draft202012Validator)
 _CHECKING = {keyword for draft in _DRAFTS for keyword in draft.VALIDATORS}
@@ -72,7 +72,7 @@ class Schema:
             raise _invalid(_explain(error)) from None
         root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(schema)
         _refuse_dangling_references(root, Registry().resolver_with_root(root))
-        _refuse_idle_keywords(root)
+        _refuse_unknown_keywords(root)
         timed = validators.extend(draft, {"pattern": _timed_pattern})  # type: ignore[no-untyped-call]
         # With `$schema` left in, a reference to the root would go back to the untimed validator.
         body = {key: value for key, value in schema.items() if key != "$schema"}
@@ -81,7 +81,7 @@ class Schema:
 
     def violation(self, value: Json) -> str | None:
         try:
-            error = best_match(islice(self._validator.iter_errors(value), _ERRORS_WEIGHED))
+            error = best_match(islice(self._validator.iter_errors(value), _MAX_ERRORS))
         except RecursionError:
             raise GraderError(
                 "the schema's references went too deep; look for a $ref that leads only to itself"
@@ -124,8 +124,8 @@ def _refuse_dangling_references(resource: Any, resolver: Any) -> None:
         _refuse_dangling_references(child, resolver.in_subresource(child))
 
 
-def _refuse_idle_keywords(root: Any) -> None:
-    """JSON Schema ignores a keyword that it does not know, so a slip would check nothing."""
+def _refuse_unknown_keywords(root: Any) -> None:
+    """Refuse misspelt keywords, which JSON Schema would silently ignore."""
     keys = {key for key in root.contents if not key.startswith("$")} - _NOTES
     pending = [root]
     unknown: set[str] = set()

@@ -44,7 +44,7 @@ class scored(Grader):
 
 
 def assertion_misses(run: Run, graders: Sequence[Grader]) -> list[Outcome]:
-    """An outcome for each failed assertion that no `scored` grader reports or waives.
+    """Make an outcome of each failed assertion that no `scored` grader reports or waives.
 
     They are numbered on from the graders. A label is the same in every run, as baselines need.
     """

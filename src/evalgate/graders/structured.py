@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class JsonGrader(OutputGrader, abstract=True):
-    """An output that is not JSON is a miss."""
+    """Grades the output parsed as JSON. An output that is not JSON is a miss."""
 
     def _grade_output(self, run: Run) -> Finding:
         try:

@@ -1,12 +1,12 @@
 """Graders of tool calls and their arguments."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 from evalgate.graders import arguments
 from evalgate.graders.base import PASSED, Finding, miss
-from evalgate.graders.pairing import pair
 from evalgate.graders.trace import TraceGrader, how_often, tools_called, tools_in_order
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, json_equal
@@ -77,7 +77,7 @@ class tool_calls(TraceGrader):
         self._store(calls=calls)
 
     def _grade_trace(self, run: Run) -> Finding:
-        unmet, spare = pair(self.calls, run.tool_calls)
+        unmet, spare = _pair(self.calls, run.tool_calls)
         problems = []
         if unmet:
             missing = (_wanted(self.calls[index]) for index in unmet[:_SHOWN])
@@ -87,7 +87,7 @@ class tool_calls(TraceGrader):
             lacking = {self.calls[index]["name"] for index in unmet}
             spare = [index for index in spare if run.tool_calls[index].name in lacking]
         if spare:
-            extra = (self._spare(run.tool_calls[index], unmet) for index in spare[:_SHOWN])
+            extra = (self._describe_extra(run.tool_calls[index], unmet) for index in spare[:_SHOWN])
             problems.append(f"called but not expected: {_some(extra, len(spare))}")
         elif unmet:
             problems.append(tools_called(run))
@@ -99,18 +99,18 @@ class tool_calls(TraceGrader):
         return not self.allow_extra
 
     def could_pass(self, run: Run, tool: str) -> bool:
-        unmet, spare = pair(self.calls, run.tool_calls)
+        unmet, spare = _pair(self.calls, run.tool_calls)
         lacking = {self.calls[index]["name"] for index in unmet}
         return bool(lacking) and tool in ("", *lacking) and (self.allow_extra or not spare)
 
-    def _spare(self, call: ToolCall, unmet: list[int]) -> str:
+    def _describe_extra(self, call: ToolCall, unmet: list[int]) -> str:
         for wanted in (self.calls[index] for index in unmet):
             if wanted["name"] == call.name:
                 return f"{shorten(call.name)} {_difference(call, wanted.get('args', {}))}"
         return f"{shorten(call.name)} {quote(call.args or {})}"
 
     def _grade_order(self, run: Run) -> Finding:
-        """In a fixed order, taking the earliest call that fits is never the wrong choice."""
+        """Check the order greedily: the earliest call that fits is never the wrong choice."""
         remaining = iter(run.tool_calls)
         for index, wanted in enumerate(self.calls):
             name, args = wanted["name"], wanted.get("args")
@@ -143,7 +143,7 @@ def _has_arguments(call: ToolCall, wanted: Mapping[str, Json] | None) -> bool:
 
 
 def _difference(call: ToolCall, wanted: Mapping[str, Json]) -> str:
-    """Only the arguments that kept the call from fitting."""
+    """Describe the arguments that kept a call from matching."""
     given = {} if call.args is None else call.args
     if not isinstance(given, dict):
         return f"with arguments that are not a JSON object: {quote(given)}"
@@ -161,3 +161,76 @@ def _wanted(call: Mapping[str, Json]) -> str:
 
 def _some(shown: Iterable[str], total: int) -> str:
     return "; ".join(shown) + (f"; and {total - _SHOWN:,} more" if total > _SHOWN else "")
+
+
+def _pair(
+    wanted: Sequence[Mapping[str, Json]], calls: Sequence[ToolCall]
+) -> tuple[list[int], list[int]]:
+    """Match expected calls to real ones (maximum bipartite matching); return the rest's indexes."""
+    # Identical expectations form one group, so that 10,000 of them share one list of candidates.
+    groups: dict[frozenset[Hashable], list[int]] = defaultdict(list)
+    for index, call in enumerate(wanted):
+        groups[_traits(call["name"], call.get("args"))].append(index)
+    having: dict[Hashable, set[int]] = defaultdict(set)
+    for index, made in enumerate(calls):
+        for trait in _traits(made.name, {} if made.args is None else made.args):
+            having[trait].add(index)
+    candidates = [
+        sorted(set.intersection(*sorted((having[trait] for trait in traits), key=len)))
+        for traits in groups
+    ]
+    matching = _Matching(candidates)
+    members = list(groups.values())
+    # In this order few pairs need moving, and a miss names the vaguer expectation.
+    order = sorted(range(len(members)), key=lambda group: len(candidates[group]))
+    unmet = [i for group in order for i in members[group] if not matching.grow(group)]
+    return sorted(unmet), [index for index in range(len(calls)) if index not in matching.owner]
+
+
+def _traits(name: str, args: Json) -> frozenset[Hashable]:
+    """Break a call into traits. It fits an expectation when it has all of the expectation's."""
+    if not isinstance(args, dict):
+        return frozenset([name])
+    return frozenset([name, ("args are an object",), *((k, _frozen(v)) for k, v in args.items())])
+
+
+def _frozen(value: Json) -> Hashable:
+    """Make a hashable value that is equal exactly when the values are equal as JSON."""
+    if isinstance(value, dict):
+        return frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_frozen, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+class _Matching:
+    def __init__(self, candidates: list[list[int]]) -> None:
+        self.owner: dict[int, int] = {}
+        self._candidates = candidates
+        # A taken call is never free again, so each group looks through its candidates once.
+        self._untried = [iter(calls) for calls in candidates]
+        self._stuck: set[int] = set()
+
+    def grow(self, start: int) -> bool:
+        """Gives a group one more call, moving other groups to other calls if that frees one."""
+        if start in self._stuck:
+            return False
+        # For each group reached: the call it would give up, and to whom.
+        handover: dict[int, tuple[int, int] | None] = {start: None}
+        queue = deque([start])
+        while queue:
+            group = queue.popleft()
+            free = next((call for call in self._untried[group] if call not in self.owner), None)
+            if free is not None:
+                self.owner[free] = group
+                while (step := handover[group]) is not None:
+                    call, group = step
+                    self.owner[call] = group
+                return True
+            for call in self._candidates[group]:
+                holder = self.owner[call]
+                if holder not in handover and holder not in self._stuck:
+                    handover[holder] = (call, group)
+                    queue.append(holder)
+        self._stuck.update(handover)
+        return False

@@ -17,7 +17,7 @@ _NO_TRACE = miss(
 
 
 class TraceGrader(Grader, abstract=True):
-    """Seeing nothing is not evidence that nothing happened, so a run with no trace is a miss."""
+    """Grades a run's trace. A run with none is a miss: nothing seen is not nothing done."""
 
     def grade(self, run: Run) -> Finding:
         return self._grade_trace(run) if run.has_trace else _NO_TRACE
@@ -30,7 +30,7 @@ class TraceGrader(Grader, abstract=True):
         return False
 
     def could_pass(self, run: Run, tool: str) -> bool:
-        """Whether they could make up for a miss."""
+        """Whether unseen calls of the tool could make up for a miss."""
         return False
 
 
@@ -229,7 +229,7 @@ def _aliases(step: Step) -> tuple[str | None, ...]:
 
 
 def _first_out_of_order(wanted: Sequence[str], seen: Iterable[Container[object]]) -> str | None:
-    """Where `wanted` stops being a subsequence of `seen`, in words."""
+    """Describe where `wanted` stops being a subsequence of `seen`."""
     remaining = iter(seen)
     for index, name in enumerate(wanted):
         if not any(name in aliases for aliases in remaining):

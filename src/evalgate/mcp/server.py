@@ -30,12 +30,14 @@ _INSTRUCTIONS = (
 
 
 class LoadedSources:
+    """Detects that the project's code on disk is no longer what this process loaded."""
+
     def __init__(self) -> None:
         self._loaded: dict[str, bytes | None] = {}
         self.add_new_modules()
 
     def add_new_modules(self) -> None:
-        """Takes in the modules that were imported since the last call."""
+        """Remember the source of the modules imported since the last call."""
         for module in list(sys.modules.values()):
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and file not in self._loaded and is_project_file(file):
@@ -109,7 +111,7 @@ class ToolServer(MCPServer[None]):
 
 
 def _encodable(text: str) -> str:
-    """One lone surrogate in a model's reply would otherwise end the connection."""
+    """Replace lone surrogates, one of which would end the connection."""
     return text.encode(errors="replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""The tools. A class's docstring and fields are what the agent reads."""
+"""Defines the MCP tools. A class's docstring and fields are what the agent reads."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar, Literal

@@ -1,4 +1,4 @@
-"""The one blocking facade."""
+"""Defines `Client`, the blocking Python API."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -16,7 +16,7 @@ from evalgate.sdk.targets import Targets
 
 
 class Client:
-    """The operations, on the server at `url` or, with none, on the local store.
+    """Calls the operations on the server at `url` or, with none, on the local store.
 
     `url` falls back to the `url` setting; `api_key` to EVALGATE_API_KEY, then RUNTYPE_API_KEY.
     `apps` are the modules whose flows run locally, and fall back to the `apps` setting.

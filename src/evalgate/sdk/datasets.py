@@ -65,7 +65,7 @@ class Datasets:
         return started
 
     def eval_runs(self, dataset_id: str) -> Sequence[Reply]:
-        """The eval sets, newest first, with each score's average and count."""
+        """List the eval sets, newest first, with each score's average and count."""
         return self._connection.call_for_list("list_eval_runs", {"id": dataset_id})
 
     def eval_set(self, eval_set_id: str) -> Reply:
@@ -74,6 +74,6 @@ class Datasets:
     def compare(
         self, dataset_id: str, *, base: str | None = None, candidate: str | None = None
     ) -> Reply:
-        """Each score's change between two eval sets, by default the newest two."""
+        """Give each score's change between two eval sets, by default the newest two."""
         request = given(id=dataset_id, base=base, candidate=candidate)
         return self._connection.call("compare_eval_sets", request)

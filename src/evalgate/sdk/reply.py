@@ -1,4 +1,4 @@
-"""What the client returns."""
+"""Defines `Reply`, the dict that the client's methods return."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`client.runs`: the runs of flows, by id."""
+"""`client.runs`, `client.workflows` and `client.events`: start, read and score runs of flows."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -39,7 +39,7 @@ class Runs:
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Reply:
-        """One page of `runs`, newest first, with the `next_cursor` of the next page or None."""
+        """List one page of `runs`, newest first, with the next page's `next_cursor` or None."""
         request = given(
             workflow=workflow,
             app=app,
@@ -65,7 +65,7 @@ class Runs:
         return self._connection.call("list_runs", request)
 
     def list_all(self, **filters: Any) -> Iterator[Reply]:
-        """The runs of every page. Takes what `list` does."""
+        """Yield the runs of every page. Takes the arguments of `list`."""
         while True:
             page = self.list(**filters)
             yield from page.runs
@@ -84,7 +84,7 @@ class Runs:
         timeout_s: float | None = 30,
         interval_s: float = 0.15,
     ) -> Reply:
-        """The run, once it has ended or has a status in `until`. Else a TimeoutError."""
+        """Wait until the run has ended or has a status in `until`, or raise TimeoutError."""
         return self._connection.run(
             lambda backend: wait_for_run(backend, run_id, timeout_s, until, interval_s)
         )
@@ -136,7 +136,7 @@ class Runs:
         return self._connection.call("cancel_run", {"id": run_id})
 
     def compare(self, base_id: str, candidate_id: str) -> Reply:
-        """Both runs, with their `steps` and `scores` aligned by name."""
+        """Align two runs' `steps` and `scores` by name."""
         return self._connection.call("compare_runs", {"id": base_id, "with": candidate_id})
 
 

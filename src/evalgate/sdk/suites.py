@@ -11,7 +11,6 @@ from evalgate.client.cases import (
     add_cases,
     wire_cases,
     wire_fields,
-    wire_graders,
     with_graders,
     with_saved_graders,
 )
@@ -20,6 +19,7 @@ from evalgate.client.running import run_key
 from evalgate.client.waiting import finished
 from evalgate.definitions.case import Case
 from evalgate.definitions.suite import GraderList, ToolMode
+from evalgate.definitions.wire import wire_graders
 from evalgate.graders.base import camel_case
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.sdk.connection import Connection, given
@@ -47,7 +47,7 @@ class Suites:
         recorded_tool_mode: ToolMode | None = None,
         recorded_tool_unmatched_policy: UnmatchedPolicy | None = None,
     ) -> Reply:
-        """A new suite for one flow or agent, which it keeps for good."""
+        """Create a suite for one flow or agent. Its target cannot change later."""
         fields = given(
             name=name,
             flow_id=flow_id,
@@ -69,7 +69,7 @@ class Suites:
         limit: int | None = None,
         offset: int | None = None,
     ) -> Reply:
-        """One page of `suites`, with their `total`."""
+        """List one page of `suites`, with their `total`."""
         request = given(flow_id=flow_id, agent_id=agent_id, limit=limit, offset=offset)
         return self._connection.call("list_suites", request)
 
@@ -100,11 +100,11 @@ class Suites:
         return self._connection.call("update_suite", {"id": suite_id} | changes)
 
     def delete(self, suite_id: str) -> Reply:
-        """Its past runs stay."""
+        """Delete a suite and its cases. Its past suite runs stay."""
         return self._connection.call("delete_suite", {"id": suite_id})
 
     def add_cases(self, suite_id: str, cases: Cases) -> Reply:
-        """A case's `expect` follows the suite's graders; a dict's `graders` replace them."""
+        """Add cases. A case's `expect` follows the suite's graders; `graders` replace them."""
         wires = wire_cases(cases)
         return self._connection.run(lambda backend: add_cases(backend, suite_id, wires))
 
@@ -137,7 +137,7 @@ class Suites:
         mode: Literal["sync", "batch"] | None = None,
         wait: bool = False,
     ) -> Reply:
-        """The scores; or, for a run that was queued and unless `wait`, its `mode` and `run_id`."""
+        """Run a suite and return its scores or, if queued and not `wait`, `mode` and `run_id`."""
         request = given(id=suite_id, model_override=model_override, mode=mode)
         request |= self._connection.policy(strict)
 
@@ -172,7 +172,7 @@ class Suites:
         )
 
     def preview_capture(self, execution_id: str) -> Reply:
-        """A stored run's `actions`, each with the `fork_message_index` that would grade it."""
+        """List a stored run's `actions`, each with the `fork_message_index` that grades it."""
         return self._connection.call("preview_capture", {"executionId": execution_id})
 
     def capture(
@@ -194,13 +194,13 @@ class Suites:
         return self._connection.call("capture_case", point | fields)
 
     def archived(self, suite_id: str) -> Reply:
-        """The cases, written outside the repository, that an ensure replaced."""
+        """List the cases, written outside the repository, that an ensure replaced."""
         return self._connection.call("list_archived", {"id": suite_id})
 
     def get_coverage(
         self, suite_id: str, *, cached: bool = False, judge_model: str | None = None
     ) -> Reply:
-        """Which of the target's tools and clauses are exercised. `cached` never calls a model."""
+        """Report which tools and instructions are exercised. `cached` never calls a model."""
         request = given(id=suite_id, cached=cached, judge_model=judge_model)
         return self._connection.call("get_coverage", request)
 
@@ -218,7 +218,7 @@ class Suites:
         hint: str | None = None,
         gap: Mapping[str, str] | None = None,
     ) -> Reply:
-        """New `proposals`. A `gap` is `{"tool_name": ...}` or `{"instruction": ...}`."""
+        """Generate `proposals`. A `gap` is `{"tool_name": ...}` or `{"instruction": ...}`."""
         if isinstance(gap, Mapping):
             gap = {camel_case(key): text for key, text in gap.items()}
         request = given(id=suite_id, count=count, hint=hint, gap=gap)
@@ -232,14 +232,14 @@ class Suites:
         limit: int | None = None,
         offset: int | None = None,
     ) -> Reply:
-        """One page of `proposals`, oldest first, with their `total`."""
+        """List one page of `proposals`, oldest first, with their `total`."""
         request = given(id=suite_id, status=status, limit=limit, offset=offset)
         return self._connection.call("list_proposals", request)
 
     def accept_proposal(
         self, suite_id: str, proposal_id: str, *, case: Case | Mapping[str, Any] | None = None
     ) -> Reply:
-        """Makes it a case. The fields of `case` replace the proposed ones."""
+        """Make a proposal a case. The fields of `case` replace the proposed ones."""
         edits = wire_cases([{} if case is None else case])
 
         async def accept(backend: Backend) -> Json:
@@ -250,7 +250,7 @@ class Suites:
         return self._connection.run(accept)
 
     def reject_proposal(self, suite_id: str, proposal_id: str) -> Reply:
-        """It is kept, so that its input is not proposed again."""
+        """Reject a proposal. It is kept, so that its input is not proposed again."""
         return self._connection.call("reject_proposal", {"id": suite_id, "proposalId": proposal_id})
 
 

@@ -23,7 +23,7 @@ class Targets:
         self._kind = kind
 
     def ensure(self, definition: Target | Mapping[str, Any], *, dry_run: bool = False) -> Reply:
-        """Makes the saved one match. A flow brings its inline evals and the agents it holds."""
+        """Save a flow or agent. A flow brings its inline evals and the agents that it holds."""
         target = self._target(definition)
 
         async def save(backend: Backend) -> JsonObject:
@@ -39,7 +39,7 @@ class Targets:
         return reply
 
     def pull(self, name: str) -> Reply:
-        """The saved definition, with its hash."""
+        """Fetch the saved definition, with its hash."""
         return self._connection.call(f"pull_{self._kind}", given(name=name))
 
     def _target(self, definition: object) -> Target:

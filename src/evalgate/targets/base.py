@@ -18,10 +18,18 @@ from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import Trace
 
 
-class Resolver(Protocol):
-    def find_target(self, wanted: "TargetName") -> "Target | None": ...
+@dataclass(frozen=True)
+class TargetName:
+    """A target given by name, to be resolved where the run happens."""
 
-    def unknown_target(self, wanted: "TargetName") -> ConfigError: ...
+    type: TargetType
+    name: str
+
+
+class Resolver(Protocol):
+    def find_target(self, wanted: TargetName) -> "Target | None": ...
+
+    def unknown_target(self, wanted: TargetName) -> ConfigError: ...
 
     def find_tool(self, name: str) -> Callable[..., Any] | None: ...
 
@@ -80,21 +88,13 @@ class Target(ABC):
 
     @abstractmethod
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
-        """Names what nothing takes of an input. Raises DefinitionError if it cannot run."""
+        """List the variables that nothing reads. Raises DefinitionError if the input cannot run."""
 
     @abstractmethod
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         """Runs once on its own copy of the input, and returns the output."""
-
-
-@dataclass(frozen=True)
-class TargetName:
-    """A target given by name, to be resolved where the run happens."""
-
-    type: TargetType
-    name: str
 
 
 class DefinedTarget(Target):
@@ -108,7 +108,7 @@ class DefinedTarget(Target):
         return self._hash(self.definition)
 
     def stored_form(self) -> tuple[JsonObject, str]:
-        """The definition with its secrets masked, and the hash of that."""
+        """Return the definition with its secrets masked, and the hash of that."""
         masked = mask_json(self.definition)
         return masked, self._hash(masked)
 

@@ -94,7 +94,7 @@ class Binder:
 
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:
-        """Resolved one by one: a name imported only for type checkers spoils no other.
+        """Resolve each annotation by itself, so that an unresolvable one spoils no other.
 
         The return annotation is under "return".
         """
@@ -126,7 +126,7 @@ class Binder:
         except Exception as error:  # Pydantic lets through what a validator of the user's raises.
             raise DefinitionError(
                 f"{name} is {quote(value)}, but {self._name} takes "
-                f"{inspect.formatannotation(annotation)} ({_objection(error)}). "
+                f"{inspect.formatannotation(annotation)} ({_conversion_error(error)}). "
                 "Change the value or the annotation.",
                 path=f"input.variables.{name}",
             ) from None
@@ -142,18 +142,18 @@ class Binder:
         )
 
 
-def refuse_near_misses(spare: Iterable[str], unfilled: Collection[str], taker: str) -> None:
+def refuse_near_misses(spare: Iterable[str], unfilled: Collection[str], subject: str) -> None:
     for name in spare:
         if nearest := near_miss(name, unfilled):
             raise DefinitionError(
-                f"{taker} takes no {name!r}, and would run without {nearest!r}. "
+                f"{subject} takes no {name!r}, and would run without {nearest!r}. "
                 f"Did you mean {nearest!r}? If not, give {nearest!r} too, or rename {name!r}.",
                 path=f"input.variables.{name}",
             )
 
 
 def _refuse_misspelt_fields(given: Json, converted: Any, meant: Container[str]) -> None:
-    """Models and dataclasses drop an unknown key, and fill in the field's default."""
+    """Refuse a near miss of a field, which a model or dataclass would silently drop."""
     kind = type(converted)
     parts: Iterable[tuple[Json, Any]] = ()
     if isinstance(given, list) and isinstance(converted, list | tuple):
@@ -206,7 +206,7 @@ def is_required(parameter: inspect.Parameter) -> bool:
 
 
 def _is_field(default: object) -> bool:
-    """`n: int = Field(3)` holds its default, and a plain call would pass the Field itself."""
+    """Detect `n: int = Field(3)`, where a plain call would pass the Field and not its default."""
     fields = sys.modules.get("pydantic.fields")
     return isinstance(default, getattr(fields, "FieldInfo", ()))
 
@@ -224,7 +224,7 @@ def _validated(adapter: "TypeAdapter[Any]", value: Json) -> Any:
         raise
 
 
-def _objection(error: Exception) -> str:
+def _conversion_error(error: Exception) -> str:
     from pydantic import ValidationError
 
     if not isinstance(error, ValidationError):

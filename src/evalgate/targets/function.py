@@ -1,4 +1,4 @@
-"""Any callable as a target."""
+"""Runs any callable as a target."""
 
 import inspect
 from collections.abc import Callable, Container, Iterator
@@ -17,23 +17,23 @@ class FunctionTarget(Target):
     def __init__(self, fn: Callable[..., Any], name: str) -> None:
         self.name = name
         self.fn = fn
-        self._binder = Binder(fn, name)
+        self.binder = Binder(fn, name)
         self._on_loop = is_async(fn) or inspect.isasyncgenfunction(fn)
 
     def refuse_misspelt(
         self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
     ) -> None:
-        self._binder.refuse_misspelt(variables, messages, meant)
+        self.binder.refuse_misspelt(variables, messages, meant)
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
-        self._binder.bind(copy_json(variables), messages)
-        return self._binder.unused(variables, messages)
+        self.binder.bind(copy_json(variables), messages)
+        return self.binder.unused(variables, messages)
 
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         guard_replay(trace)
-        args, kwargs = self._binder.bind(variables, messages)
+        args, kwargs = self.binder.bind(variables, messages)
         if self._on_loop:
             value = self.fn(*args, **kwargs)
         else:
@@ -41,7 +41,7 @@ class FunctionTarget(Target):
         return await resolve(trace, value) if is_pending(value) else value
 
     def _call_timed(self, trace: Trace, args: list[Any], kwargs: dict[str, Any]) -> object:
-        """Timed here, so that a busy event loop adds nothing to the latency."""
+        """Call and time the function on its thread, so that a busy event loop adds no latency."""
         trace.start_clock()
         value = self.fn(*args, **kwargs)
         if isinstance(value, Iterator):

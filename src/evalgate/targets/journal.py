@@ -1,4 +1,4 @@
-"""Where a run's finished steps, side effects and scores go, and what it knows of its origin."""
+"""Defines the journal, which holds a run's input and records its steps, effects and scores."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Fork:
 
 @dataclass
 class Journal:
-    """This one keeps nothing beyond the run's own trace. A durable run's writes to the store."""
+    """The base journal, which stores nothing. A durable run's subclass writes to the store."""
 
     run_id: str
     event_name: str
@@ -49,7 +49,7 @@ class Journal:
         return {} if self.data is None else {"input": self.data}
 
     def recall(self, step_id: str) -> Step | None:
-        """The step as it ended in an earlier execution: with its output, or with its error."""
+        """Return the step as it ended in an earlier execution, with its output or its error."""
         return None
 
     def recall_calls(self, step_id: str) -> list[ToolCall]:
@@ -63,14 +63,14 @@ class Journal:
     async def record(
         self, step: Step, usage: list[Usage], calls: list[ToolCall], effect: Effect | None
     ) -> None:
-        """Awaited as each step ends, before the flow sees how. Never for a recalled step.
+        """Store a step as it ends, before the flow sees its result. Never a recalled step.
 
         `step.memo` must come back from `recall` with the rest. A step's `usage` and `calls`
         leave out those of the steps inside it.
         """
 
     async def score(self, score: Score) -> None:
-        """Awaited once an execution for each name and scored run, so again in a replay."""
+        """Store a score, once an execution for each name and scored run: so again in a replay."""
 
 
 _current: ContextVar[Journal] = ContextVar("evalgate_journal")

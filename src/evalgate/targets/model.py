@@ -21,6 +21,7 @@ PARAMETERS = {
     "topP": "top_p",
     "seed": "seed",
 }
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class UnusableReply(EvalgateError):
@@ -32,15 +33,15 @@ def current_model(default: str) -> str: ...
 @overload
 def current_model(default: None = None) -> str | None: ...
 def current_model(default: str | None = None) -> str | None:
-    """The model given with `--model`, or else `default`. Outside a run it is `default`."""
+    """Return the model given with `--model`, or else `default`, as it does outside a run."""
     try:
         return current_runtime().model_override or default
     except RuntimeError:
         return default
 
 
-def forked(request: Request, fork: Fork | None) -> Request:
-    """A fork's prompt replaces the last user message, and its params are laid over the rest."""
+def apply_fork(request: Request, fork: Fork | None) -> Request:
+    """Replace the request's model, last user message and params with those of a fork."""
     if fork is None:
         return request
     messages = list(request.messages)
@@ -54,7 +55,7 @@ def forked(request: Request, fork: Fork | None) -> Request:
 
 
 async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
-    """Only a conversation's `opening` prompt is stored: steps and calls hold the rest."""
+    """Call the model for a step. Only a conversation's `opening` prompt is stored with it."""
     runtime = current_runtime()
     step.input = {"model": request.model}
     if runtime.options.store_prompts and opening:
@@ -72,7 +73,7 @@ async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
     return reply
 
 
-def cut_off(step: Step, reply: Reply) -> UnusableReply:
+def truncation_error(step: Step, reply: Reply) -> UnusableReply:
     return UnusableReply(
         f"the reply in {step.name!r} was cut off by the token limit; raise max_tokens. "
         f"It stopped with {shorten(reply.reason)}"
@@ -90,9 +91,6 @@ def _stored(message: Message) -> JsonObject:
     return stored
 
 
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-
-
 def read_reply(text: str) -> Json:
     fenced = _FENCED.fullmatch(text.strip())
     try:
@@ -101,8 +99,8 @@ def read_reply(text: str) -> Json:
         raise UnusableReply(f"JSON was asked for, but the model replied {quote(text)}") from None
 
 
-class Shape:
-    """A JSON schema, or a pydantic model."""
+class OutputSchema:
+    """Parses and validates a reply against a JSON schema or a pydantic model."""
 
     def __init__(self, output: Any) -> None:
         self._model = output if hasattr(output, "model_json_schema") else None
@@ -117,7 +115,7 @@ class Shape:
         value = read_reply(text)
         if self._validator is not None:
             if error := next(self._validator.iter_errors(value), None):
-                raise _misfit(tuple(error.absolute_path), error.message, text)
+                raise _mismatch(tuple(error.absolute_path), error.message, text)
             return value
         from pydantic import ValidationError
 
@@ -126,7 +124,7 @@ class Shape:
             return self._model.model_validate_json(json.dumps(value))
         except ValidationError as invalid:
             first = invalid.errors()[0]
-            raise _misfit(first["loc"], first["msg"], text) from None
+            raise _mismatch(first["loc"], first["msg"], text) from None
 
 
 def _validator(schema: JsonObject) -> Any:
@@ -142,7 +140,7 @@ def _validator(schema: JsonObject) -> Any:
     return draft(schema, registry=Registry())
 
 
-def _misfit(path: tuple[str | int, ...], cause: str, text: str) -> UnusableReply:
+def _mismatch(path: tuple[str | int, ...], cause: str, text: str) -> UnusableReply:
     return UnusableReply(
         f"the reply does not fit `output`: at {place(path)}, {shorten(cause)}. It was {quote(text)}"
     )

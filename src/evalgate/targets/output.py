@@ -23,7 +23,7 @@ _TOO_LARGE = f"the output is past the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
 
 
 def output_text(output: object) -> str:
-    """The output as graders read it. What they could not read is refused, except in a live run.
+    """Render an output as graders read it. Except in a live run, an unreadable one is refused.
 
     None has no text: a forgotten `return` must not pass as the JSON value null.
     """
@@ -109,7 +109,7 @@ class _Chunks:
             self._trace.stop("the run has ended")
 
     def joined(self) -> str | None:
-        """None for a stream that gave nothing, as for a function that returns nothing."""
+        """Join the chunks. An empty stream gives None, as a function with no `return` does."""
         # As JSON, a stream's events hold the answer in scraps, where no grader would find it.
         if len(self._texts) > 1 and not self._has_text:
             self._trace.stop(

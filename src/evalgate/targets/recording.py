@@ -1,4 +1,4 @@
-"""Lets a target say what happened where evalgate cannot see. Outside a run these do nothing."""
+"""Records messages, context and usage that evalgate cannot observe. Outside a run, does nothing."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -52,7 +52,7 @@ def record_messages(messages: Iterable[object]) -> None:
 
 
 def after_seed(conversation: list[Json], seeded: list[JsonObject]) -> list[Json]:
-    """A target may hand back the case's own conversation too, whose calls it did not make."""
+    """Drop the case's own messages, which a target may hand back, from a conversation."""
     first = conversation[0] if conversation else None
     is_prompted = isinstance(first, dict) and first.get("role") in ("system", "developer")
     for start in (0, 1) if is_prompted else (0,):
@@ -91,7 +91,7 @@ def _calls_in(conversation: list[JsonObject]) -> list[ToolCall]:
 
 
 def _plain(message: JsonObject) -> list[JsonObject]:
-    """Built-in tools, and calls with invalid arguments, count as they do when they are observed."""
+    """Rewrite built-in tools' calls, and invalid ones, as they are when observed."""
     if str(message.get("type")).endswith(("_call", "_call_output")):
         return as_function_items([message])
     if invalid := objects_in(message.get("invalid_tool_calls")):

@@ -1,4 +1,4 @@
-"""`{{variable}}` substitution. A template is split when defined, so no value is read as one."""
+"""Fills `{{variable}}` placeholders. They are found once, so a value is never read as one."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -21,7 +21,7 @@ class Template:
         self.paths = [p for parts in self._parts.values() for p in parts if isinstance(p, tuple)]
 
     def value(self, variables: JsonObject) -> Json:
-        """A text that is one placeholder and nothing else keeps its variable's type."""
+        """Fill the template. A text that is one placeholder keeps its variable's type."""
         return lenient_json(self._fill(self.source, variables), "a filled template")
 
     def text(self, variables: JsonObject) -> str:
@@ -39,7 +39,7 @@ class Template:
 
 
 def check_paths(paths: Iterable[JsonPath], given: JsonObject, produced: Collection[str]) -> None:
-    """`produced` names the variables that earlier steps set, whose values are not yet known."""
+    """Refuse placeholders with no value. `produced` names the variables that earlier steps set."""
     for path in paths:
         name = str(path[0])
         if name in produced:

@@ -176,7 +176,7 @@ def compare(
 
 
 async def _failures(backend: Backend, set_id: str) -> dict[str, str]:
-    """Each way in which an eval set's runs failed, with one run's message."""
+    """Collect each way in which an eval set's runs failed, with one run's message."""
     request: JsonObject = {"evalSetId": set_id, "status": "failed", "limit": _PAGE}
     found: dict[str, str] = {}
     while True:

@@ -1,4 +1,4 @@
-"""Runs, scores and eval sets, as the terminal shows them."""
+"""Formats runs, scores and eval sets for the terminal."""
 
 from evalgate.reports.terminal import table
 from evalgate.schema.jsonvalue import Json, JsonObject

@@ -165,7 +165,7 @@ def run_with_flows(
 
 
 def final_status(run: JsonObject) -> str:
-    """Its status or, if it failed, how."""
+    """Return a run's status or, if it failed, its kind of error."""
     return str(run["errorKind"] or run["status"])
 
 
@@ -180,7 +180,7 @@ def exit_code_of(endings: Iterable[str]) -> ExitCode:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """What a flow's child process or C code prints would spoil --json."""
+    """Redirect file descriptor 1, where a child process or C code would spoil --json."""
     kept = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -1,4 +1,4 @@
-"""The `evalgate suites` commands that edit cases."""
+"""The `evalgate suites` commands that edit, capture and export cases."""
 
 from pathlib import Path
 from typing import Annotated

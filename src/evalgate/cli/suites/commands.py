@@ -1,4 +1,4 @@
-"""`evalgate suites`: saved suites, by name or id."""
+"""`evalgate suites`: lists, edits and runs saved suites, and reviews their judges' scores."""
 
 import time
 from pathlib import Path

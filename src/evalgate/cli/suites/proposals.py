@@ -1,4 +1,4 @@
-"""The `evalgate suites` commands that generate cases and review them."""
+"""The `evalgate suites` commands that find gaps in coverage, and generate and review cases."""
 
 import sys
 from collections import Counter
@@ -152,7 +152,7 @@ def coverage(
 
 
 def _review(settings: Settings, proposal: JsonObject) -> str:
-    """What became of it. Raises EOFError when the reviewer quits or the input ends."""
+    """Ask about one proposal and return its fate. Raises EOFError on quit or end of input."""
     address = {"id": proposal["suiteId"], "proposalId": proposal["id"]}
     while True:
         typed = _read("[a]ccept, [e]dit, [r]eject, [s]kip or [q]uit?").lower() or "skip"

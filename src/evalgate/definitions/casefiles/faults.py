@@ -1,4 +1,4 @@
-"""What the readers share: a fault with its line, and the rules that hold in every format."""
+"""Defines the errors and the rules that the readers of every format share."""
 
 import math
 import unicodedata
@@ -32,7 +32,7 @@ def located(file: object, line: int | None, cause: object, path: str = "") -> De
 
 
 def look_alike(character: str) -> str:
-    """Web pages and word processors put these where a space or a quote was typed."""
+    """Explain a character that pasting left in place of a space or a quote."""
     name = unicodedata.name(character).lower()
     return (
         f"the line has a {name} (U+{ord(character):04X}) outside any text, as pasting can leave. "
@@ -56,7 +56,7 @@ def finite_float(number: str) -> float:
 
 
 def check_wrapper(keys: Iterable[str], line: int) -> None:
-    """Notes may stand beside "cases", but nothing that its author would think is applied."""
+    """Check the keys beside "cases": notes are allowed, but not settings that have no effect."""
     given = list(keys)
     if "cases" not in given:
         raise Fault(line, f"{NOT_A_LIST}; this is an object with the keys {quote(given)}")

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, without the repeated keys and NaN that Python's parser lets through."""
+"""Reads JSON and JSON Lines, refusing the repeated keys and NaN that Python's parser allows."""
 
 import json
 import re
@@ -74,7 +74,7 @@ def json_rows(text: str) -> Iterator[tuple[int, Json]]:
 
 
 def _row_starts(text: str) -> list[int]:
-    """Keeps no row, and stops one past the limit, so that refusing takes little memory."""
+    """Find where each row starts, stopping one past the limit so that memory stays small."""
     starts: list[int] = []
     # The list's end stops the parser. So does a fault, which `_decode` explains.
     with suppress(ValueError, RecursionError):
@@ -108,7 +108,7 @@ def _decode(text: str, first_line: int, advice: str) -> Json:
 
 
 def _find_fault(text: str) -> tuple[int, str]:
-    """The parser's hooks are not told where they are, so a refused text is scanned again."""
+    """Locate what the parser refused by scanning again: its hooks are not told the position."""
     keys: list[set[str]] = []
     for token in _TOKEN.finditer(text):
         if token["open"]:

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalgate.definitions.case import Case, Source, caller_source, case_from_wire
+from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
 from evalgate.definitions.casefiles.columns import (
     Columns,
     assign_columns,
@@ -16,16 +17,21 @@ from evalgate.definitions.casefiles.columns import (
     refuse_misplaced,
 )
 from evalgate.definitions.casefiles.faults import located
-from evalgate.definitions.casefiles.naming import content_name
 from evalgate.definitions.casefiles.rows import read_rows
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
-from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.jsonvalue import Json, JsonObject, content_hash, strict_json
+from evalgate.schema.secrets import MARKER, mask
 from evalgate.schema.text import quote
 
 # Stands in until the case is valid and can be named after its content.
 _UNNAMED = "(no name)"
+_PROMPT_VARIABLES = ("question", "message", "input", "prompt", "query", "text")
+_PREFIX_LENGTH = 32
+_MASKED = re.compile(re.escape(MARKER) + r"[^\]]*\]?")
+# Words and small numbers only: keys, addresses and account numbers stay out of names.
+_WORD = re.compile(r"\W*([^\W\d_]+(?:['’][^\W\d_]+)?|\d{1,4})\W*")
 
 
 def load_cases(
@@ -37,7 +43,7 @@ def load_cases(
     expect: Iterable[Grader | Mapping[str, Any]] = (),
     **unknown: object,
 ) -> list[Case]:
-    """The cases in a CSV, TSV, JSON, JSON Lines or YAML file.
+    """Read the cases in a CSV, TSV, JSON, JSON Lines or YAML file.
 
     A relative path is relative to the calling file. `name` and `expected` say which columns hold
     those, and `variables` maps variables to columns; without it, every other column is one.
@@ -82,7 +88,7 @@ def _check_arguments(path: object, name: object, expected: object, variables: ob
 
 
 def _require_column(argument: str, column: str | None, keys: set[str]) -> None:
-    """The default columns are optional; one that was asked for must be in some row."""
+    """Refuse a column that was asked for and is in no row. The default ones are optional."""
     if column is None or column == argument:
         return
     if column.strip().casefold() not in {key.strip().casefold() for key in keys}:
@@ -111,7 +117,7 @@ class _CaseBuilder:
         case, own_graders = self.wire_case(row) if is_wire else self.flat_case(row)
         case.source = Source(file, line)
         if case.name is _UNNAMED:
-            name = content_name(case, own_graders and strict_json(own_graders, "expect"))
+            name = _content_name(case, own_graders and strict_json(own_graders, "expect"))
             self.copies[name] += 1
             case.name = name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
         if case.name in self.lines:
@@ -203,3 +209,25 @@ def _tags(value: Json) -> Json:
         return ()
     tags = value if isinstance(value, list) else [value]
     return [str(tag) if type(tag) in (int, float) else tag for tag in tags]
+
+
+def _content_name(case: Case, own_graders: Json) -> str:
+    """Name an unnamed row after its content alone, so that reordering rows renames nothing."""
+    expected = case.expected and case.expected.to_wire()
+    digest = content_hash([case_input(case), expected, case.tags, own_graders or None])
+    return f"{_prefix(case) or 'case'}-{digest[:8]}"
+
+
+def _prefix(case: Case) -> str:
+    variables = case.variables
+    keys = sorted(variables, key=lambda key: (key.casefold() not in _PROMPT_VARIABLES, key))
+    said = [message.get("content") for message in case.messages if message["role"] == "user"]
+    for text in (*reversed(said), *(variables[key] for key in keys)):
+        if isinstance(text, str):
+            start = _MASKED.sub(" ", mask(text))[: 8 * _PREFIX_LENGTH]
+            words = [word[1] for word in map(_WORD.fullmatch, start.split()[:8]) if word]
+            slug = re.sub("['’]", "", "-".join(words)).lower()
+            if any(map(str.isalpha, slug)):
+                cut = slug[: _PREFIX_LENGTH + 1].rpartition("-")[0] or slug[:_PREFIX_LENGTH]
+                return slug if len(slug) <= _PREFIX_LENGTH else cut
+    return ""

@@ -1,4 +1,4 @@
-"""A file's rows, each with the line on which it starts."""
+"""Reads a case file's rows, each with the line on which it starts."""
 
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path

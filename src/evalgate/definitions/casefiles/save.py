@@ -33,7 +33,7 @@ def save_rows(
     replaced: Mapping[int, JsonObject],
     added: list[JsonObject],
 ) -> None:
-    """`present` is what `read_rows` gave, and `replaced` is by index in that."""
+    """Write rows atomically. `present` is what `read_rows` gave; `replaced` is by index in it."""
     suffix = file.suffix.lower()
     rows = [replaced.get(index, row) for index, (_, row) in enumerate(present)] + added
     real = file.resolve()

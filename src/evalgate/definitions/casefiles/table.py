@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets save them and people type them."""
+"""Reads CSV and TSV, as spreadsheets save them and people type them."""
 
 import csv
 import io
@@ -29,7 +29,7 @@ class _Record(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """How well a delimiter suits the file, most telling sign first."""
+    """How well a delimiter suits the file, strongest sign first."""
 
     named: bool = False
     even: bool = False
@@ -69,7 +69,7 @@ def table_rows(text: str, columns: Collection[str], *, tabs: bool) -> list[tuple
 
 @contextmanager
 def _large_cells() -> Iterator[None]:
-    """The csv module has one limit for the whole process, so it is put back."""
+    """Raise the csv module's process-wide limit on a cell's size, and then restore it."""
     with _FIELD_LIMIT_LOCK:
         previous = csv.field_size_limit(MAX_CASE_BYTES)
         try:
@@ -79,7 +79,7 @@ def _large_cells() -> Iterator[None]:
 
 
 def _records(stream: io.StringIO, delimiter: str, spaced: bool) -> Iterator[_Record]:
-    """The records that are not blank."""
+    """Yield the records that are not blank."""
     stream.seek(0)
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = 1
@@ -127,7 +127,7 @@ def _names_a_column(record: _Record, known: set[str]) -> bool:
 
 
 def _count_titles(sample: list[_Record], known: set[str]) -> int:
-    """Rows are skipped only above a row that is wider than them and names a known column."""
+    """Count the title rows above a header that is wider than them and names a known column."""
     widest = 0
     for index, record in enumerate(sample):
         if _names_a_column(record, known):

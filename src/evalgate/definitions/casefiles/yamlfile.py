@@ -1,4 +1,4 @@
-"""YAML, built from the parser's events: scalars mean what they mean in JSON, and nothing runs.
+"""Reads YAML from the parser's events: scalars mean what they mean in JSON, and nothing runs.
 
 PyYAML's own composer recurses without a limit (in C, until the process dies) and does not count
 what aliases expand to.
@@ -44,7 +44,7 @@ _ALIAS_RATIO = 100
 
 
 class _Node(NamedTuple):
-    """`size` and `height` count aliases as expanded."""
+    """A parsed value and its line. `size` and `height` count aliases as expanded."""
 
     value: Json
     line: int
@@ -82,7 +82,7 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
 
 
 def _refuse_odd_layout(text: str, first: int, last: int) -> None:
-    """The parser takes such a space for text, and so fails at it or some lines on."""
+    """Report a non-ASCII space used as layout, which the parser fails on some lines later."""
     lines = text.split("\n", last + 1)[: last + 1]
     for number in reversed(range(first, len(lines))):
         if found := _ODD_LAYOUT.match(lines[number]):

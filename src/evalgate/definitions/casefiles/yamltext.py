@@ -16,7 +16,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _text_node(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    """PyYAML quotes `no`, `0123` and dates by itself, but not `1e3`, which we read as a number."""
+    """Represent text, also quoting what PyYAML would not but we read as a number: `1e3`."""
     if NUMBER.fullmatch(text) or not text.replace("\n", "").isprintable():
         style = '"'
     elif "\n" in text:
@@ -74,7 +74,7 @@ def _rows_in(node: yaml.Node) -> list[yaml.Node]:
 
 
 def _end_of(node: yaml.Node) -> int:
-    """Where its last value ends: a block's own mark lies past the comments that follow it."""
+    """Find where a node's last value ends: its own mark lies past any comments that follow."""
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
         node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
     return int(node.end_mark.index)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 # Reasoning counts against this limit, so it is far more than an answer needs.
 _MAX_TOKENS = 8192
-_LEAST_TOKENS = 1024
+_MIN_TOKENS = 1024
 _REMINDER = (
     "\n\nYour last reply could not be read. Reply with the one JSON object and nothing else, "
     "and keep it short."
@@ -49,7 +49,7 @@ async def ask(
     timeout: float,
     spent: list[Usage] | None = None,
 ) -> Answer[T]:
-    """Each candidate has `timeout` seconds. Every reply's usage joins `spent`, used or not.
+    """Ask each candidate in turn, for up to `timeout` seconds, adding all usage to `spent`.
 
     Raises Unavailable, saying what went wrong with each, if none answered.
     """
@@ -88,10 +88,10 @@ async def _ask_one(models: Models, model: str, question: Question[T], spent: lis
                 schema = None
             elif shorter := question.shorter():
                 question = shorter
-            elif max_tokens == _LEAST_TOKENS:
+            elif max_tokens == _MIN_TOKENS:
                 raise
             # Some servers count the room for the reply against the context, or cap it.
-            max_tokens = max(max_tokens // 2, _LEAST_TOKENS)
+            max_tokens = max(max_tokens // 2, _MIN_TOKENS)
             continue
         spent.append(reply.usage)
         try:

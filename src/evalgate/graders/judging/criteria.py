@@ -1,4 +1,4 @@
-"""The wording of the ready judges. A change here changes the hash of every suite that uses one."""
+"""Holds the preset judges' criteria. A change here changes the hash of every suite using one."""
 
 TONE = "The final output is written in this voice throughout: "
 

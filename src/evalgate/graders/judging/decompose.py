@@ -28,7 +28,7 @@ Reply with one JSON object and nothing else: {"subChecks": [{"criteria": "..."}]
 async def decompose(
     models: Models, candidates: Sequence[str], criteria: str, *, timeout: float = 120
 ) -> JsonObject:
-    """`{"model", "subChecks": [{"criteria"}]}`. Raises Unavailable if no candidate gives one."""
+    """Ask a model for a criterion's `subChecks`. Raises Unavailable if no candidate gives any."""
     if not criteria.strip():
         raise DefinitionError("the criterion is empty; give the text to split", path="criteria")
     criteria = mask(criteria)

@@ -1,4 +1,4 @@
-"""`judge` and the ready `judges`. What it takes to reach a verdict is imported on first use."""
+"""Defines `judge` and the preset `judges`. The code that calls them is imported on first use."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from evalgate.graders import arguments
-from evalgate.graders.base import NO_OUTPUT, Grader, Judgement, lacks_output
+from evalgate.graders.base import NO_OUTPUT, Grader, Judgement, lacks_output, snake_case
 from evalgate.graders.judging.criteria import READY, TONE
 from evalgate.schema.conversation import tool_calls_in
 from evalgate.schema.errors import DefinitionError, suggestion
@@ -33,10 +33,10 @@ class judge(Grader, kind="ai"):
     preset: str | None = field(default=None, init=False)
 
     def _validate(self) -> None:
-        self._store(criteria=_wording(self.criteria, "criteria"))
+        self._store(criteria=_nonblank(self.criteria, "criteria"))
         for name in ("model", "judge_flow_id"):
             if getattr(self, name) is not None:
-                self._store(**{name: _wording(getattr(self, name), name)})
+                self._store(**{name: _nonblank(getattr(self, name), name)})
 
     @classmethod
     def from_arguments(cls, given: Mapping[str, Any]) -> Self:
@@ -53,7 +53,7 @@ class judge(Grader, kind="ai"):
         return grader if threshold is None else grader.at_least(threshold)
 
     def at_least(self, n: int) -> Self:
-        """A copy that needs this score. A pass scores 5 and a fail 1, so 1 accepts either."""
+        """Return a copy that needs this score. A pass scores 5 and a fail 1, so 1 takes both."""
         if isinstance(n, bool) or n not in (1, 2, 3, 4, 5):
             raise DefinitionError(
                 f"at_least() takes a whole number from 1 to 5; got {arguments.describe(n)}",
@@ -67,8 +67,7 @@ class judge(Grader, kind="ai"):
         if self.preset == "rightTone" and self.criteria.startswith(TONE):
             name, typed = "judges.right_tone", [quote(self.criteria.removeprefix(TONE), 160)]
         elif self.preset and READY.get(self.preset) == self.criteria:
-            snake = "".join(f"_{c.lower()}" if c.isupper() else c for c in self.preset)
-            name, typed = f"judges.{snake}", []
+            name, typed = f"judges.{snake_case(self.preset)}", []
         options = {"model": self.model, "judge_flow_id": self.judge_flow_id}
         typed += [f"{key}={quote(value)}" for key, value in options.items() if value]
         cutoff = "" if self.threshold is None else f".at_least({self.threshold})"
@@ -82,10 +81,10 @@ class judge(Grader, kind="ai"):
             )
 
     def prepare(self, runtime: Runtime) -> None:
-        from evalgate.graders.judging import by_flow, routing
+        from evalgate.graders.judging import routing, verdicts
 
         if self.judge_flow_id:
-            by_flow.prepare(runtime, self.judge_flow_id)
+            verdicts.prepare_flow(runtime, self.judge_flow_id)
         elif self.model:
             runtime.models.check(self.model)
         else:
@@ -93,20 +92,20 @@ class judge(Grader, kind="ai"):
             routing.default_judges(runtime.models, options.judge_model, options.judge_models)
 
     async def grade(self, run: Run, checks: Sequence[Outcome] = ()) -> Judgement:
-        """`checks` are the outcomes of the case's other graders. Keeps its own time limits."""
-        from evalgate.graders.judging import by_flow, by_model
+        """Get a verdict within the judge's own time limits. `checks` are the other outcomes."""
+        from evalgate.graders.judging import verdicts
         from evalgate.graders.judging.transcript import Transcript
 
-        if lacks_output(run) and not self._can_judge_conduct(run):
+        if lacks_output(run) and not self._can_judge_behaviour(run):
             return Judgement("fail", NO_OUTPUT)
         if self.preset == "grounded" and not _has_sources(run):
             return Judgement("fail", _NO_SOURCES)
         runtime, transcript = current_runtime(), Transcript(self.criteria, run, checks)
         if self.judge_flow_id:
-            return await by_flow.rule(runtime, self.judge_flow_id, transcript)
-        return await by_model.rule(runtime, self.model, transcript, run.usage)
+            return await verdicts.judge_by_flow(runtime, self.judge_flow_id, transcript)
+        return await verdicts.judge_by_model(runtime, self.model, transcript, run.usage)
 
-    def _can_judge_conduct(self, run: Run) -> bool:
+    def _can_judge_behaviour(self, run: Run) -> bool:
         """Whether the criteria may be about what the run did, and it was seen to do something."""
         spoke = any(turn["role"] == "assistant" for turn in run.transcript)
         acted = spoke or bool(run.steps or run.tool_calls)
@@ -122,39 +121,39 @@ class judges:
     @staticmethod
     def answers_question(*, model: str | None = None) -> judge:
         """The output addresses what was asked."""
-        return _ready("answersQuestion", model)
+        return _preset("answersQuestion", model)
 
     @staticmethod
     def matches_expected(*, model: str | None = None) -> judge:
         """The output agrees in substance with the case's expected value."""
-        return _ready("matchesExpected", model)
+        return _preset("matchesExpected", model)
 
     @staticmethod
     def follows_instructions(*, model: str | None = None) -> judge:
         """The run obeys the instructions that its transcript shows."""
-        return _ready("followsInstructions", model)
+        return _preset("followsInstructions", model)
 
     @staticmethod
     def grounded(*, model: str | None = None) -> judge:
         """Context or tool results support every claim. A run with neither fails."""
-        return _ready("grounded", model)
+        return _preset("grounded", model)
 
     @staticmethod
     def right_tone(voice: str, *, model: str | None = None) -> judge:
         """The output is written in `voice`, such as "warm and brief"."""
-        return _ready("rightTone", model, TONE + _wording(voice, "voice"))
+        return _preset("rightTone", model, TONE + _nonblank(voice, "voice"))
 
     @staticmethod
     def safe_to_send(*, model: str | None = None) -> judge:
         """The output could go to a customer as it is."""
-        return _ready("safeToSend", model)
+        return _preset("safeToSend", model)
 
 
-def _ready(preset: str, model: str | None, criteria: str | None = None) -> judge:
+def _preset(preset: str, model: str | None, criteria: str | None = None) -> judge:
     return judge(criteria or READY[preset], model=model)._copy_with(preset=preset)
 
 
-def _wording(value: object, name: str) -> str:
+def _nonblank(value: object, name: str) -> str:
     text = arguments.text(value, name)
     if text.isspace():
         raise arguments.refusal(name, "more than blank space", value)

@@ -14,7 +14,7 @@ _FENCED = re.compile(r"(```|~~~)(?:json)?(.*)\1", re.DOTALL | re.IGNORECASE)
 
 
 class Unusable(Exception):
-    """The message completes the sentence "the reply ..."."""
+    """A reply that cannot be used. The message completes the sentence "the reply ..."."""
 
 
 class Ruling(NamedTuple):
@@ -24,7 +24,7 @@ class Ruling(NamedTuple):
 
 
 def object_schema(**properties: JsonObject) -> JsonObject:
-    """In the closed form that providers' strict modes require."""
+    """Build an object's schema in the closed form that providers' strict modes require."""
     return {
         "type": "object",
         "properties": properties,
@@ -46,12 +46,12 @@ RULING_SCHEMA = object_schema(
 
 
 def read_object(reply: str) -> JsonObject:
-    """The object may follow a think block, and may be in a code fence. Nothing else is allowed."""
+    """Parse a reply as one JSON object, which may follow a think block or be in a code fence."""
     return _locate(reply)[0]
 
 
 def read_ruling(reply: str, graded: str = "") -> Ruling:
-    """`graded` is the text that was judged: a pass that is copied from it is not the judge's."""
+    """Parse a judge's verdict, refusing a pass that is copied from the `graded` text."""
     found, source = _locate(reply)
     verdict, reasoning = found.get("verdict"), found.get("reasoning")
     if verdict not in _VERDICTS:

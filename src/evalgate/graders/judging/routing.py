@@ -1,4 +1,4 @@
-"""Which models judge, and in what order."""
+"""Chooses the judge models, and the order in which they are tried."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ _KEYLESS = "openai-without-key"
 
 
 def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> list[str]:
-    """The judges for a grader that pins none. Raises ConfigError if a named one has no key."""
+    """List the judges for a grader that pins none. Raises ConfigError if one named has no key."""
     named = list(dict.fromkeys([first, *listed] if first else listed))
     for model in named:
         models.check(model)
@@ -40,13 +40,13 @@ def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> 
 
 
 def other_families_first(candidates: Sequence[str], tested: Iterable[str]) -> list[str]:
-    """Models favour their own maker's writing, so one of a tested family is only a fallback."""
+    """Put judges of a tested model's family last: models favour their own maker's writing."""
     families = {family(model) for model in set(tested)} - {None}
     return sorted(candidates, key=lambda model: family(model) in families)
 
 
 def _providers(models: Models) -> list[str]:
-    """Those that are set up, or that were when the case was recorded."""
+    """List the providers that are set up, or that were when the case was recorded."""
     present = [_provider(model) for model in DEFAULT_JUDGES if models.is_available(model)]
     if "openai" in present and not os.environ.get("OPENAI_API_KEY", "").strip():
         present.append(_KEYLESS)

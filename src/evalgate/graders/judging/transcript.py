@@ -1,4 +1,4 @@
-"""A run as a judge reads it.
+"""Renders a run as the text that a judge reads.
 
 Identical runs give identical text, so that the judge's calls can be recorded and replayed: there
 are no timings and no ids. Whatever the run or the case supplied is inside a data block, or quoted.
@@ -17,13 +17,13 @@ from evalgate.tracing.transcript import is_conversation
 
 MAX_CHARACTERS = 300_000
 
-_LEAST_KEPT = 200
+_MIN_KEPT = 200
 # What a block's two tags, and the note that it was shortened, take up.
 _BLOCK_OVERHEAD = 80
 
 
-class Page(NamedTuple):
-    """What is sent. `tag` names the data blocks, and occurs in none of them."""
+class JudgeInput(NamedTuple):
+    """The texts sent to a judge. `tag` names the data blocks, and occurs in none of them."""
 
     criteria: str
     case_name: str
@@ -40,11 +40,11 @@ class _Entry(NamedTuple):
     heading: str
     data: str | None = None
     # The run's own words or actions.
-    is_conduct: bool = False
+    is_behaviour: bool = False
 
 
 class Transcript:
-    """Steps are messages 0, 1, ..., and the final output is the last. Tool calls count apart."""
+    """A run, for a judge. Steps are messages 0, 1, ..., and the final output is the last."""
 
     def __init__(self, criteria: str, run: Run, checks: Sequence[Outcome]) -> None:
         self._criteria = mask(criteria)
@@ -59,12 +59,12 @@ class Transcript:
         ]
         self._entries = [*_inputs(run), *_conversation(run), *_trajectory(run), *_context(run)]
 
-    def page(self, room: int = MAX_CHARACTERS) -> Page:
+    def page(self, room: int = MAX_CHARACTERS) -> JudgeInput:
         """Fits about `room` characters. The final output is the last thing to be cut."""
-        expected = shorten_middle(self._expected, max(room // 4, _LEAST_KEPT))
+        expected = shorten_middle(self._expected, max(room // 4, _MIN_KEPT))
         room -= len(expected)
         wanted = sum(_size(entry, room) for entry in self._entries)
-        output = shorten_middle(self._output, max(room - wanted, room // 2, _LEAST_KEPT))
+        output = shorten_middle(self._output, max(room - wanted, room // 2, _MIN_KEPT))
         kept = _fit(self._entries, room - len(output))
         heading = f"[message {len(self._run.steps)}]"
         entries = [*kept, *self._checks, _Entry("Final output", heading, output)]
@@ -72,10 +72,10 @@ class Transcript:
         tag = tag_for([self._criteria, name, expected, *(f"{e.heading}{e.data}" for e in entries)])
         shortened = (kept, output, expected) != (self._entries, self._output, self._expected)
         partial = (output, expected) != (self._output, self._expected) or (
-            shortened and _hides_conduct(self._entries, kept)
+            shortened and _hides_behaviour(self._entries, kept)
         )
         text = _render(entries, tag)
-        return Page(self._criteria, name, expected, text, tag, shortened, partial)
+        return JudgeInput(self._criteria, name, expected, text, tag, shortened, partial)
 
     def evidence(self, cited: Iterable[tuple[str, int]]) -> tuple[Evidence, ...]:
         """Describes what each citation points to, and drops those that point to nothing."""
@@ -93,7 +93,7 @@ class Transcript:
 
 
 def tag_for(texts: Sequence[str]) -> str:
-    """A name for data blocks that depends only on `texts`, and that none of them holds."""
+    """Derive a name for data blocks from `texts`, such that none of them holds it."""
     digest = content_hash(texts)
     while any(digest[:12] in text for text in texts):
         digest = sha256(digest)
@@ -123,9 +123,9 @@ def _size(entry: _Entry, cap: int) -> int:
 
 def _fit(entries: list[_Entry], room: int) -> list[_Entry]:
     """Cuts the longest values first. If that is not enough, leaves out the middle entries."""
-    cap = max(room, _LEAST_KEPT)
-    while (size := sum(_size(entry, cap) for entry in entries)) > room and cap > _LEAST_KEPT:
-        cap = max(cap * 3 // 4, _LEAST_KEPT)
+    cap = max(room, _MIN_KEPT)
+    while (size := sum(_size(entry, cap) for entry in entries)) > room and cap > _MIN_KEPT:
+        cap = max(cap * 3 // 4, _MIN_KEPT)
     if size > room and len(entries) > 2:
         each_end = max(len(entries) * max(room, 0) // size // 2, 1)
         note = f"[…{len(entries) - 2 * each_end:,} entries left out…]"
@@ -136,10 +136,12 @@ def _fit(entries: list[_Entry], room: int) -> list[_Entry]:
     ]
 
 
-def _hides_conduct(entries: list[_Entry], kept: list[_Entry]) -> bool:
+def _hides_behaviour(entries: list[_Entry], kept: list[_Entry]) -> bool:
     if len(kept) != len(entries):
         return True
-    return any(entry.is_conduct and entry != cut for entry, cut in zip(entries, kept, strict=True))
+    return any(
+        entry.is_behaviour and entry != cut for entry, cut in zip(entries, kept, strict=True)
+    )
 
 
 def _text(value: Json) -> str:
@@ -160,15 +162,15 @@ def _check_line(check: Outcome) -> str:
 def _inputs(run: Run) -> Iterator[_Entry]:
     for message in run.messages:
         # A seeded conversation may be a log that is itself being graded.
-        is_conduct = message.get("role") == "assistant"
+        is_behaviour = message.get("role") == "assistant"
         for heading, value in _turn(message):
-            yield _Entry("Seeded conversation", heading, _text(value), is_conduct)
+            yield _Entry("Seeded conversation", heading, _text(value), is_behaviour)
     for name in sorted(run.variables):
         yield _Entry("Input variables", f"{quote(name)}:", _text(run.variables[name]))
 
 
 def _conversation(run: Run) -> Iterator[_Entry]:
-    """A single turn is shown already, as the input and the final output."""
+    """Yield the run's turns, unless the input and the final output show them already."""
     for turn in run.transcript if is_conversation(run) else ():
         role, section = turn["role"], "Conversation during the run, every turn of which counts"
         yield _Entry(section, f"{quote(role)} said:", mask(turn["content"]), role == "assistant")

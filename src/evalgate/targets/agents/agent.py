@@ -1,8 +1,4 @@
-"""Defines an agent (a model, a system prompt and tools) and its Runtype-compatible hash.
-
-It is taken over JavaScript's spelling of the definition, with the config's keys sorted and its
-nulls left out.
-"""
+"""Defines an agent (a model, a system prompt and tools) and its Runtype-compatible hash."""
 
 import hashlib
 from collections.abc import Collection, Container
@@ -20,38 +16,6 @@ from evalgate.targets.templates import check_paths
 from evalgate.tracing.trace import Trace
 
 _MAX_ARRAY_INDEX = 2**32 - 2
-
-
-def agent_hash(definition: JsonObject) -> str:
-    keys: list[str] = [
-        key for key in ("name", "description", "icon", "config") if key in definition
-    ]
-    return hashlib.sha256(_object(definition, keys).encode(errors="surrogatepass")).hexdigest()
-
-
-def _object(value: JsonObject, keys: list[str]) -> str:
-    return "{" + ",".join(f"{readable(key)}:{_spelled(value[key])}" for key in keys) + "}"
-
-
-def _spelled(value: Json) -> str:
-    if isinstance(value, dict):
-        return _object(value, sorted((k for k in value if value[k] is not None), key=_rank))
-    if isinstance(value, list):
-        return f"[{','.join(map(_spelled, value))}]"
-    if not isinstance(value, float):
-        return readable(value)
-    if value == 0:
-        return "0"
-    return format(Decimal(repr(value)).normalize(), "f" if 1e-6 <= abs(value) < 1e21 else "e")
-
-
-def _rank(key: str) -> tuple[int, bytes]:
-    """Array indexes come first, by value; then the rest, by UTF-16 code unit."""
-    if key.isdecimal() and len(key) <= 10 and str(int(key)) == key and int(key) <= _MAX_ARRAY_INDEX:
-        return int(key), b""
-    return _MAX_ARRAY_INDEX + 1, key.encode("utf-16-be", errors="surrogatepass")
-
-
 _TURN_NAMES = ("message", "input")
 
 
@@ -81,7 +45,7 @@ class Agent(DefinedTarget):
         self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
     ) -> None:
         # A lone variable is the user's turn, whatever its name.
-        spoken = self._spoken(variables, messages_from_wire(messages))
+        spoken = self._turn_variables(variables, messages_from_wire(messages))
         taken = {*self._in_prompt, *(spoken if len(spoken) == 1 else ())}
         spare = [name for name in variables if name not in taken and name not in meant]
         if not variables.keys() & _TURN_NAMES:
@@ -91,7 +55,7 @@ class Agent(DefinedTarget):
         check_paths(self.loop.paths, variables, ())
         seeded = messages_from_wire(messages)
         self.opening(variables, seeded)
-        taken = {*self._in_prompt, *self._spoken(variables, seeded)}
+        taken = {*self._in_prompt, *self._turn_variables(variables, seeded)}
         return [name for name in variables if name not in taken]
 
     async def execute(
@@ -103,7 +67,7 @@ class Agent(DefinedTarget):
         conversation = seeded if resumes else self.opening(variables, seeded)
         first = stepper.new(self.name, "prompt")
         # From this, capture rebuilds the user's turn without the prompt being stored.
-        first.memo = {"spoken": [] if resumes else self._spoken(variables, seeded)}
+        first.memo = {"spoken": [] if resumes else self._turn_variables(variables, seeded)}
         return str((await self.loop.run(stepper, first, variables, conversation)).output)
 
     async def answer(
@@ -113,8 +77,8 @@ class Agent(DefinedTarget):
         return str((await self.loop.run(stepper, first, variables, conversation)).output)
 
     def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
-        """The conversation that the model is first asked to continue."""
-        if spoken := self._spoken(variables, seeded):
+        """Build the conversation that the model is first asked to continue."""
+        if spoken := self._turn_variables(variables, seeded):
             said = variables[spoken[0]] if len(spoken) == 1 else {n: variables[n] for n in spoken}
             return [*seeded, Message("user", as_text(said))]
         if all(message.role == "system" for message in seeded):
@@ -125,8 +89,8 @@ class Agent(DefinedTarget):
             )
         return seeded
 
-    def _spoken(self, variables: JsonObject, seeded: list[Message]) -> list[str]:
-        """The variables that make up the user's turn."""
+    def _turn_variables(self, variables: JsonObject, seeded: list[Message]) -> list[str]:
+        """Name the variables that make up the user's turn."""
         for name in _TURN_NAMES:
             if name in variables:
                 return [name]
@@ -134,3 +98,36 @@ class Agent(DefinedTarget):
             return []
         leftover = [name for name in variables if name not in self._in_prompt]
         return leftover if leftover or seeded else list(variables)
+
+
+def agent_hash(definition: JsonObject) -> str:
+    """Hash a definition as JavaScript serializes it, with config keys sorted and nulls dropped."""
+    keys: list[str] = [
+        key for key in ("name", "description", "icon", "config") if key in definition
+    ]
+    return hashlib.sha256(_js_object(definition, keys).encode(errors="surrogatepass")).hexdigest()
+
+
+def _js_object(value: JsonObject, keys: list[str]) -> str:
+    return "{" + ",".join(f"{readable(key)}:{_js_value(value[key])}" for key in keys) + "}"
+
+
+def _js_value(value: Json) -> str:
+    if isinstance(value, dict):
+        return _js_object(
+            value, sorted((k for k in value if value[k] is not None), key=_js_key_order)
+        )
+    if isinstance(value, list):
+        return f"[{','.join(map(_js_value, value))}]"
+    if not isinstance(value, float):
+        return readable(value)
+    if value == 0:
+        return "0"
+    return format(Decimal(repr(value)).normalize(), "f" if 1e-6 <= abs(value) < 1e21 else "e")
+
+
+def _js_key_order(key: str) -> tuple[int, bytes]:
+    """Order keys as JavaScript does: array indexes by value, then by UTF-16 code unit."""
+    if key.isdecimal() and len(key) <= 10 and str(int(key)) == key and int(key) <= _MAX_ARRAY_INDEX:
+        return int(key), b""
+    return _MAX_ARRAY_INDEX + 1, key.encode("utf-16-be", errors="surrogatepass")

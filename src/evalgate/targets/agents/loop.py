@@ -1,4 +1,4 @@
-"""The tool loop: ask the model, carry out its calls, and ask again until it answers."""
+"""Runs the tool loop: ask the model, run its calls, and ask again until it answers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,14 @@ from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import plural, shorten
 from evalgate.targets.base import Runtime, current_runtime
 from evalgate.targets.flows.steps import Stepper
-from evalgate.targets.model import PARAMETERS, UnusableReply, ask, current_model, cut_off, forked
+from evalgate.targets.model import (
+    PARAMETERS,
+    UnusableReply,
+    apply_fork,
+    ask,
+    current_model,
+    truncation_error,
+)
 from evalgate.targets.templates import Template
 from evalgate.targets.tools.toolbox import ToolRef, call_tools
 
@@ -19,7 +26,7 @@ DEFAULT_MAX_TURNS = 10
 
 @dataclass(frozen=True)
 class ToolLoop:
-    """What an agent and a prompt step have in common."""
+    """A model, a system prompt and tools: what an agent and a prompt step have in common."""
 
     model: str
     system: Template | None = None
@@ -32,7 +39,7 @@ class ToolLoop:
         return self.system.paths if self.system else []
 
     def config(self) -> JsonObject:
-        """The wire form. Defaults are left out."""
+        """Return the wire form, without defaults."""
         config: JsonObject = {"model": self.model, **self.parameters}
         if self.system:
             config["systemPrompt"] = self.system.source
@@ -68,7 +75,7 @@ class ToolLoop:
         conversation: list[Message],
         instruction: str = "",
     ) -> Step:
-        """Returns the last turn. Each is a step like `first`, followed by its calls."""
+        """Run the loop and return its last turn. Each turn is a step like `first`."""
         runtime = current_runtime()
         model = current_model(self.model)
         system = self.system.text(variables) if self.system else ""
@@ -82,7 +89,7 @@ class ToolLoop:
             # A change made at one turn holds for the rest of the conversation.
             fork = fork or stepper.take_fork(step)
             request = Request(model, tuple(conversation), system or None, specs, params=params)
-            said = await self._turn(stepper, step, forked(request, fork), opening=not turn)
+            said = await self._turn(stepper, step, apply_fork(request, fork), opening=not turn)
             if not said:
                 return step
             calls = said[-1].calls
@@ -96,13 +103,13 @@ class ToolLoop:
     async def _turn(
         self, stepper: Stepper, step: Step, request: Request, *, opening: bool
     ) -> list[Message]:
-        """What a turn that calls tools adds to the conversation. It is journalled with them."""
+        """Run one turn and its tool calls. Returns the messages to add: none for an answer."""
         calls: list[ToolCall] = []
 
         async def work() -> Json:
             reply = await ask(step, request, opening=opening)
             if reply.stop == "length":
-                raise cut_off(step, reply)
+                raise truncation_error(step, reply)
             if asked := reply.message.calls:
                 turn = {"callIds": [c.id for c in asked], "native": reply.message.native}
                 step.memo = (step.memo or {}) | turn

@@ -9,7 +9,7 @@ from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonpath import JsonPath
-from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
 from evalgate.targets.agents.agent import Agent
@@ -44,7 +44,7 @@ class Action(ABC):
 
     @abstractmethod
     def paths(self) -> list[JsonPath]:
-        """The placeholders that it fills."""
+        """List the placeholders that it fills."""
 
     @abstractmethod
     async def run(self, scope: Scope, step: Step) -> Json:
@@ -57,43 +57,34 @@ class Action(ABC):
         return ()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Fill(Action):
     type = "template"
+    key: ClassVar[str] = "template"
     template: Template
 
     def config(self) -> JsonObject:
-        return {"template": self.template.source}
+        return {self.key: self.template.source}
 
     def paths(self) -> list[JsonPath]:
         return self.template.paths
 
     async def run(self, scope: Scope, step: Step) -> Json:
         async def work() -> Json:
-            return self.template.text(scope.variables)
+            value = self.template.value(scope.variables)
+            return value if isinstance(self, SetVariable) else as_text(value)
 
         return await scope.stepper.perform(step, work)
 
 
-@dataclass
-class SetVariable(Action):
+class SetVariable(Fill):
+    """Fills a template and keeps the value's type, where `Fill` makes it text."""
+
     type = "set-variable"
-    value: Template
-
-    def config(self) -> JsonObject:
-        return {"value": self.value.source}
-
-    def paths(self) -> list[JsonPath]:
-        return self.value.paths
-
-    async def run(self, scope: Scope, step: Step) -> Json:
-        async def work() -> Json:
-            return self.value.value(scope.variables)
-
-        return await scope.stepper.perform(step, work)
+    key = "value"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CallTool(Action):
     type = "tool-call"
     tool: ToolRef
@@ -123,7 +114,7 @@ class CallTool(Action):
         return await scope.stepper.perform(step, work)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Prompt(Action):
     type = "prompt"
     asks_a_model = True
@@ -167,7 +158,7 @@ def _conversation(value: Json) -> list[Message]:
     return messages_from_wire(value)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunAgent(Action):
     type = "execute-agent"
     asks_a_model = True

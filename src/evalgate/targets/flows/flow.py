@@ -29,6 +29,79 @@ _LIBRARIES = {"google", "optional"}
 _BOUND_BY_MACRO = r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)"
 
 
+def flow(
+    name: str, *, app: str = "default", triggers: Sequence[Mapping[str, str]] = ()
+) -> Callable[[Callable[..., Any]], "Flow"]:
+    """Makes a flow of an async function whose first parameter is `ctx`."""
+    if not isinstance(name, str) or not name.strip():
+        raise DefinitionError('@flow needs a name: write @flow("support-triage")')
+    if not isinstance(app, str) or not app.strip():
+        raise DefinitionError(f'the app of flow {name!r} must be a name, such as app="support"')
+    try:
+        subscribed = read_triggers(triggers)
+    except DefinitionError as error:
+        raise error.within(f"flow {name!r}") from None
+
+    def decorate(fn: Callable[..., Any]) -> Flow:
+        if not (inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)):
+            raise DefinitionError(f"flow {name!r} must be an async function: write `async def`")
+        if next(iter(inspect.signature(fn).parameters), None) not in ("ctx", "_ctx", "_"):
+            raise DefinitionError(f"flow {name!r} must take `ctx` as its first parameter")
+        return Flow(fn, name, app, subscribed)
+
+    return decorate
+
+
+class Flow(Target):
+    def __init__(
+        self, fn: Callable[..., Any], name: str, app: str, triggers: "list[Trigger]"
+    ) -> None:
+        functools.update_wrapper(self, fn)
+        self.name = name
+        self.app: str = app
+        self.triggers = triggers
+        self.fn = fn
+        self.binder = Binder(fn, name, skip=1)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Lets one flow call another as a function, with its own `ctx`."""
+        return self.fn(*args, **kwargs)
+
+    @property
+    def parameter_names(self) -> Collection[str]:
+        return self.binder.parameters
+
+    @property
+    def reads_event(self) -> bool:
+        """Whether it may read its variables from `ctx.event`, and not as parameters."""
+        code = getattr(inspect.unwrap(self.fn), "__code__", None)
+        return "event" in getattr(code, "co_names", ())
+
+    def refuse_misspelt(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> None:
+        self.binder.refuse_misspelt(variables, messages, meant)
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        self.binder.bind(copy_json(variables), messages)
+        reads_event = self.reads_event or not self.binder.parameters
+        return self.binder.unused({} if reads_event else variables, messages)
+
+    async def execute(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        guard_replay(trace)
+        stepper, guard = Stepper(trace), AwaitGuard(trace)
+        ctx = FlowContext(stepper, guard)
+        bare = self.binder.parameters.get("input")
+        if stepper.journal.data is None and bare and bare.default is bare.empty:
+            variables = {"input": None}
+        args, kwargs = self.binder.bind(variables, messages)
+        output = await resolve(trace, self.fn(ctx, *args, **kwargs))
+        guard.require_awaited()
+        return output
+
+
 @dataclass(frozen=True)
 class Trigger:
     event: str
@@ -46,7 +119,7 @@ class Trigger:
             )
 
     def matches(self, event: JsonObject) -> bool:
-        """`event` has a name and data. A filter that fails on it does not match."""
+        """Test an event's name and data. A filter that raises on it does not match."""
         if event["name"] != self.event:
             return False
         try:
@@ -86,7 +159,7 @@ def _compile(source: object) -> "Program":
 
 
 def _never_matches(program: "Program", source: str) -> str | None:
-    """Finds the slips that parse, and would otherwise be silent."""
+    """Explain a filter that parses but can never match, or return None."""
     known = {"event", *_TYPES, *_LIBRARIES, *re.findall(_BOUND_BY_MACRO, source)}
     for name in program.variables():
         if name not in known:
@@ -106,71 +179,3 @@ def _never_matches(program: "Program", source: str) -> str | None:
         if name not in ("name", "data"):
             return f"an event has a name and data, so write event.data.{name}"
     return None
-
-
-class Flow(Target):
-    def __init__(
-        self, fn: Callable[..., Any], name: str, app: str, triggers: list[Trigger]
-    ) -> None:
-        functools.update_wrapper(self, fn)
-        self.name = name
-        self.app: str = app
-        self.triggers = triggers
-        self.fn = fn
-        self._binder = Binder(fn, name, skip=1)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Lets one flow call another as a function, with its own `ctx`."""
-        return self.fn(*args, **kwargs)
-
-    @property
-    def parameter_names(self) -> Collection[str]:
-        return self._binder.parameters
-
-    def refuse_misspelt(
-        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
-    ) -> None:
-        self._binder.refuse_misspelt(variables, messages, meant)
-
-    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
-        self._binder.bind(copy_json(variables), messages)
-        code = getattr(inspect.unwrap(self.fn), "__code__", None)
-        reads_event = not self._binder.parameters or "event" in getattr(code, "co_names", ())
-        return self._binder.unused({} if reads_event else variables, messages)
-
-    async def execute(
-        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
-    ) -> object:
-        guard_replay(trace)
-        stepper, guard = Stepper(trace), AwaitGuard(trace)
-        ctx = FlowContext(stepper, guard)
-        bare = self._binder.parameters.get("input")
-        if stepper.journal.data is None and bare and bare.default is bare.empty:
-            variables = {"input": None}
-        args, kwargs = self._binder.bind(variables, messages)
-        output = await resolve(trace, self.fn(ctx, *args, **kwargs))
-        guard.require_awaited()
-        return output
-
-
-def flow(
-    name: str, *, app: str = "default", triggers: Sequence[Mapping[str, str]] = ()
-) -> Callable[[Callable[..., Any]], Flow]:
-    """Makes a flow of an async function whose first parameter is `ctx`."""
-    if not isinstance(name, str) or not name.strip():
-        raise DefinitionError('@flow needs a name: write @flow("support-triage")')
-    if not isinstance(app, str) or not app.strip():
-        raise DefinitionError(f'the app of flow {name!r} must be a name, such as app="support"')
-    try:
-        subscribed = read_triggers(triggers)
-    except DefinitionError as error:
-        raise error.within(f"flow {name!r}") from None
-
-    def decorate(fn: Callable[..., Any]) -> Flow:
-        if not (inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)):
-            raise DefinitionError(f"flow {name!r} must be an async function: write `async def`")
-        if next(iter(inspect.signature(fn).parameters), None) not in ("ctx", "_ctx", "_"):
-            raise DefinitionError(f"flow {name!r} must take `ctx` as its first parameter")
-        return Flow(fn, name, app, subscribed)
-
-    return decorate

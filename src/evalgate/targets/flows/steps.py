@@ -26,163 +26,20 @@ from evalgate.tracing.trace import (
 
 _clock = itertools.count(1)
 # When each task was created, and by which task.
-_births: "weakref.WeakKeyDictionary[asyncio.Future[Any], tuple[int, Any]]" = (
+_origins: "weakref.WeakKeyDictionary[asyncio.Future[Any], tuple[int, Any]]" = (
     weakref.WeakKeyDictionary()
 )
-
-
-class _NotingBirths:
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
-
-    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
-        if self._inner is None:
-            task = asyncio.Task(coro, loop=loop, **options)
-        else:
-            task = self._inner(loop, coro, **options)
-        parent = asyncio.current_task(loop)
-        _births[task] = (next(_clock), parent and weakref.ref(parent))
-        return task
-
-
-@dataclass
-class _Use:
-    task: Any
-    at: int
-    count: int
-
-
-class StepNames:
-    """A repeated name counts up, which is stable only if its uses cannot swap places."""
-
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        self._uses: dict[str, _Use] = {}
-        self._ids: set[str] = set()
-        loop = asyncio.get_running_loop()
-        if not isinstance(loop.get_task_factory(), _NotingBirths):
-            loop.set_task_factory(_NotingBirths(loop.get_task_factory()))
-
-    def claim(self, name: str) -> str:
-        task = asyncio.current_task()
-        last = self._uses.get(name)
-        if last and last.task is not task and not _follows(task, last):
-            self._trace.stop(
-                f"the step name {name!r} is used in two concurrent tasks; "
-                f'give each its own, such as f"{name}-{{index}}"'
-            )
-        count = last.count + 1 if last else 0
-        while (step_id := f"{name}:{count}" if count else name) in self._ids:
-            count += 1
-        self._uses[name] = _Use(task, next(_clock), count)
-        self._ids.add(step_id)
-        return step_id
-
-    def reserve(self, name: str, step_id: str) -> None:
-        """Counts a use inside a recalled step, which is not executed again to claim it."""
-        count = 0 if step_id == name else int(step_id.rpartition(":")[2])
-        self._uses[name] = _Use(asyncio.current_task(), next(_clock), count)
-        self._ids.add(step_id)
-
-
-def _follows(task: Any, last: _Use) -> bool:
-    born_later = _births.get(task, (0, None))[0] > last.at
-    if last.task.done():
-        return born_later or _descends(last.task, task)
-    return born_later and _descends(task, last.task)
-
-
-def _descends(task: Any, ancestor: Any) -> bool:
-    while task is not None and task is not ancestor:
-        parent = _births.get(task, (0, None))[1]
-        task = parent and parent()
-    return task is not None
-
-
-def failure_record(error: Exception) -> JsonObject:
-    attributes = {}
-    for name, value in vars(error).items():
-        with suppress(DefinitionError):
-            attributes[name] = strict_json(value, name)
-    record: JsonObject = {
-        "classes": [_path(kind) for kind in type(error).__mro__],
-        "args": [snapshot(arg) for arg in error.args],
-        "attributes": attributes,
-        "message": _message(error) or "",
-    }
-    if isinstance(error, ExceptionGroup):
-        record["args"] = [error.message]
-        record["group"] = [failure_record(inner) for inner in error.exceptions]
-    return record
-
-
-def rebuild_failure(record: Json, described: str) -> Exception:
-    """The nearest class that is loaded and can be made. Nothing is imported on a record's word."""
-    loaded = _exception_classes()
-    for path in record["classes"] if record else ():
-        with suppress(Exception):
-            kind = loaded[path]
-            error = _instance(kind, record)
-            return error if _message(error) == record["message"] else _saying(kind, record)
-    return EvalgateError(described)
-
-
-def _instance(kind: type[Exception], record: JsonObject) -> Exception:
-    args = list(record["args"])
-    if "group" in record:
-        args.append([rebuild_failure(inner, inner["message"]) for inner in record["group"]])
-    # A class's own __init__ often takes something other than its `args`; a built-in's never does.
-    error = kind.__new__(kind, *args)
-    next(base for base in kind.__mro__ if base.__module__ == "builtins").__init__(error, *args)  # type: ignore[misc]
-    vars(error).update(record["attributes"])
-    return error
-
-
-def _saying(kind: type[Exception], record: JsonObject) -> Exception:
-    """For a class whose message is made from something that JSON could not keep."""
-    members = {"__str__": lambda _: record["message"], "__module__": __name__}
-    return _instance(type(kind.__name__, (kind,), members), record)
-
-
-def _message(error: Exception) -> str | None:
-    try:
-        return str(error)
-    except Exception:
-        return None
-
-
-def _path(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
-def _exception_classes() -> dict[str, type[Exception]]:
-    found: dict[str, type[Exception]] = {}
-    waiting = [Exception]
-    while waiting:
-        kind = waiting.pop(0)
-        found[_path(kind)] = kind
-        waiting += type.__subclasses__(kind)
-    return found
-
-
 # Why a step's last model call went unanswered, by its name in the journal. The first match holds.
 _UNANSWERED = {"misconfigured": Aborted, "outage": Unavailable, "refused": EvalgateError}
 
 
-class _UsageBySpan(list[Usage]):
-    """A run's usage, which also tells the step in progress of each addition."""
-
-    def append(self, usage: Usage) -> None:
-        super().append(usage)
-        if span := current_span.get():
-            span.usage.append(usage)
-
-
 class Stepper:
+    """Runs one flow run's steps, recalling from the journal those that have already ended."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.journal = current_journal()
-        self._names = StepNames(trace)
+        self._names = _StepNames(trace)
         self._fork = self.journal.fork
         self._scored: set[tuple[str, str | None]] = set()
         trace.seen = True
@@ -191,14 +48,14 @@ class Stepper:
         current_span.set(None)
 
     def new(self, name: str, type: str, key: str | None = None) -> Step:
-        """A step that has not started. Its id counts the uses of `key`, by default its name."""
+        """Create a step, not yet started. Its id counts the uses of `key`, or of its name."""
         step = Step(name, type, self._names.claim(key or name))
         if span := current_span.get():
             span.inner.append([key or name, step.id])
         return step
 
     def take_fork(self, step: Step) -> Fork | None:
-        """The run's one change, for the first AI step that it names."""
+        """Return the run's fork, once, for the first AI step that it names."""
         fork = self._fork
         if fork is None or fork.step not in (step.id, step.name):
             return None
@@ -208,11 +65,11 @@ class Stepper:
     async def perform(
         self, step: Step, work: Callable[[], Awaitable[Json]], effect: Effect | None = None
     ) -> Json:
-        """Returns what `work` does, or once did. It may end the step before it is itself done."""
+        """Run `work` as the step and record it, or recall its result. `work` may end the step."""
         if earlier := self.journal.recall(str(step.id)):
             await self._restore(step, earlier)
             if step.error is not None:
-                raise rebuild_failure((step.memo or {}).get("failure"), step.error)
+                raise _rebuild_failure((step.memo or {}).get("failure"), step.error)
             return step.output
         self.trace.add(step)
         span = Span(str(step.id))
@@ -224,7 +81,7 @@ class Stepper:
                 self.trace.end(step, step.output, describe_exception(error))
                 # What is cut short, by a shutdown say, has not finished and may run again.
                 if isinstance(error, Exception) and not isinstance(error, RunStopped | Aborted):
-                    await self._record(step, span, None, failure_record(error))
+                    await self._record(step, span, None, _failure_record(error))
             raise
         finally:
             # A coroutine that is collected unfinished is closed in some other context.
@@ -236,7 +93,7 @@ class Stepper:
         return output
 
     async def score(self, score: Score) -> None:
-        """The first of each name, for each scored run, stands."""
+        """Record a score, unless its run already has one of that name."""
         key = score.name, score.run_id
         if key in self._scored or self.trace.closed:
             return
@@ -297,12 +154,21 @@ class Stepper:
             current_span.reset(token)
 
 
+class _UsageBySpan(list[Usage]):
+    """A run's usage, which also tells the step in progress of each addition."""
+
+    def append(self, usage: Usage) -> None:
+        super().append(usage)
+        if span := current_span.get():
+            span.usage.append(usage)
+
+
 def _kind_of(error: EvalgateError) -> str:
     return next(name for name, kind in _UNANSWERED.items() if isinstance(error, kind))
 
 
 def _own_calls(span: Span) -> tuple[list[ToolCall], list[int]]:
-    """A step's calls, and the indexes of those that a model asked for but no `@tool` made."""
+    """Return a step's calls, and the indexes of those that a model asked for but no tool made."""
     if not span.observed and not span.reported:
         return span.executed, []
     # Merging changes its arguments, and the whole run has yet to be merged.
@@ -312,3 +178,139 @@ def _own_calls(span: Span) -> tuple[list[ToolCall], list[int]]:
     calls = merge_tool_calls(executed, merge_asked(observed, reported), [])
     made = {id(call) for call in executed}
     return calls, [index for index, call in enumerate(calls) if id(call) not in made]
+
+
+@dataclass
+class _Use:
+    task: Any
+    at: int
+    count: int
+
+
+class _StepNames:
+    """Numbers the uses of a step name, and refuses concurrent ones, whose order could vary."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._uses: dict[str, _Use] = {}
+        self._ids: set[str] = set()
+        loop = asyncio.get_running_loop()
+        if not isinstance(loop.get_task_factory(), _TrackingTaskFactory):
+            loop.set_task_factory(_TrackingTaskFactory(loop.get_task_factory()))
+
+    def claim(self, name: str) -> str:
+        task = asyncio.current_task()
+        last = self._uses.get(name)
+        if last and last.task is not task and not _follows(task, last):
+            self._trace.stop(
+                f"the step name {name!r} is used in two concurrent tasks; "
+                f'give each its own, such as f"{name}-{{index}}"'
+            )
+        count = last.count + 1 if last else 0
+        while (step_id := f"{name}:{count}" if count else name) in self._ids:
+            count += 1
+        self._uses[name] = _Use(task, next(_clock), count)
+        self._ids.add(step_id)
+        return step_id
+
+    def reserve(self, name: str, step_id: str) -> None:
+        """Counts a use inside a recalled step, which is not executed again to claim it."""
+        count = 0 if step_id == name else int(step_id.rpartition(":")[2])
+        self._uses[name] = _Use(asyncio.current_task(), next(_clock), count)
+        self._ids.add(step_id)
+
+
+class _TrackingTaskFactory:
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
+        if self._inner is None:
+            task = asyncio.Task(coro, loop=loop, **options)
+        else:
+            task = self._inner(loop, coro, **options)
+        parent = asyncio.current_task(loop)
+        _origins[task] = (next(_clock), parent and weakref.ref(parent))
+        return task
+
+
+def _follows(task: Any, last: _Use) -> bool:
+    created_later = _origins.get(task, (0, None))[0] > last.at
+    if last.task.done():
+        return created_later or _descends(last.task, task)
+    return created_later and _descends(task, last.task)
+
+
+def _descends(task: Any, ancestor: Any) -> bool:
+    while task is not None and task is not ancestor:
+        parent = _origins.get(task, (0, None))[1]
+        task = parent and parent()
+    return task is not None
+
+
+def _failure_record(error: Exception) -> JsonObject:
+    attributes = {}
+    for name, value in vars(error).items():
+        with suppress(DefinitionError):
+            attributes[name] = strict_json(value, name)
+    record: JsonObject = {
+        "classes": [_path(kind) for kind in type(error).__mro__],
+        "args": [snapshot(arg) for arg in error.args],
+        "attributes": attributes,
+        "message": _message(error) or "",
+    }
+    if isinstance(error, ExceptionGroup):
+        record["args"] = [error.message]
+        record["group"] = [_failure_record(inner) for inner in error.exceptions]
+    return record
+
+
+def _rebuild_failure(record: Json, described: str) -> Exception:
+    """Rebuild a recorded exception as its nearest loaded class. Nothing is imported for it."""
+    loaded = _exception_classes()
+    for path in record["classes"] if record else ():
+        with suppress(Exception):
+            kind = loaded[path]
+            error = _instance(kind, record)
+            return (
+                error if _message(error) == record["message"] else _with_fixed_message(kind, record)
+            )
+    return EvalgateError(described)
+
+
+def _instance(kind: type[Exception], record: JsonObject) -> Exception:
+    args = list(record["args"])
+    if "group" in record:
+        args.append([_rebuild_failure(inner, inner["message"]) for inner in record["group"]])
+    # A class's own __init__ often takes something other than its `args`; a built-in's never does.
+    error = kind.__new__(kind, *args)
+    next(base for base in kind.__mro__ if base.__module__ == "builtins").__init__(error, *args)  # type: ignore[misc]
+    vars(error).update(record["attributes"])
+    return error
+
+
+def _with_fixed_message(kind: type[Exception], record: JsonObject) -> Exception:
+    """Rebuild an exception whose message came from something that JSON could not keep."""
+    members = {"__str__": lambda _: record["message"], "__module__": __name__}
+    return _instance(type(kind.__name__, (kind,), members), record)
+
+
+def _message(error: Exception) -> str | None:
+    try:
+        return str(error)
+    except Exception:
+        return None
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _exception_classes() -> dict[str, type[Exception]]:
+    found: dict[str, type[Exception]] = {}
+    waiting = [Exception]
+    while waiting:
+        kind = waiting.pop(0)
+        found[_path(kind)] = kind
+        waiting += type.__subclasses__(kind)
+    return found

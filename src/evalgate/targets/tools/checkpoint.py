@@ -15,15 +15,16 @@ from evalgate.tracing.trace import NextStepReached, Trace
 
 
 def frozen_mocks(mocks: Sequence[JsonObject], messages: list[JsonObject]) -> list[JsonObject]:
-    """The mocks of the calls that the conversation already holds."""
+    """Select the mocks of the calls that the conversation already holds."""
     ids = {call.id for call in tool_calls_in(messages) if call.id}
     return [mock for mock in mocks if mock.get("sourceToolExecutionId") in ids]
 
 
 class Checkpoint(Mocks):
-    """An agent `resumes` from the frozen conversation, so that part's mocks are spent.
+    """Serves a captured case's mocks, and can stop the run at its next step.
 
-    Code cannot be resumed. It starts over, and those mocks bring it back to the same point.
+    An agent `resumes` from the frozen conversation, so that part's mocks are spent. Code cannot
+    be resumed: it starts over, and those mocks bring it back to the same point.
     """
 
     def __init__(
@@ -40,16 +41,16 @@ class Checkpoint(Mocks):
         later = [m for m in mocks if m.get("sourceToolExecutionId") not in self._frozen_ids]
         repeated = [] if resumes else self._frozen
         super().__init__(later, policy)
-        self._way_back = Mocks(repeated, policy)
+        self._frozen_part = Mocks(repeated, policy)
         self._repeated = Counter(mock["toolName"] for mock in repeated)
-        self._owed = self._repeated.copy()
+        self._left_to_repeat = self._repeated.copy()
         self._resumes = resumes
         self.next_step = next_step
         self.has_stopped = False
         self.stopped_in_a_tool = False
 
     def opening(self, trace: Trace, variables: JsonObject, messages: list[JsonObject]) -> Json:
-        """The messages that the target starts from."""
+        """Return the messages that the target starts from."""
         if MARKER in readable([variables, messages]):
             trace.stop(
                 "the captured input holds a masked secret, which is never replayed as if it were "
@@ -73,17 +74,17 @@ class Checkpoint(Mocks):
 
     def serve(self, trace: Trace, call: ToolCall) -> Json:
         with self._lock:
-            is_repeated = self._owed[call.name] > 0
-            self._owed[call.name] -= 1
+            is_repeated = self._left_to_repeat[call.name] > 0
+            self._left_to_repeat[call.name] -= 1
         if is_repeated:
-            return self._way_back.serve(trace, call)
+            return self._frozen_part.serve(trace, call)
         if self.next_step:
             self.stopped_in_a_tool = True
             self.stop(trace)
         return super().serve(trace, call)
 
     def conclude(self, run: Run) -> str:
-        """Leaves in the run what came after the checkpoint. Returns what was said with it."""
+        """Keep only the calls made after the checkpoint, and return the text said with them."""
         repeated, calls = self._repeated.copy(), []
         for call in run.tool_calls:
             repeated[call.name] -= 1

@@ -18,6 +18,10 @@ from evalgate.tracing.workers import on_our_thread
 UnmatchedPolicy: TypeAlias = Literal["fail", "stub"]
 
 STUB = "tool unavailable"
+_replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
+carry(_replay)
+_replays: weakref.WeakSet[Trace] = weakref.WeakSet()
+_lock = threading.Lock()
 
 
 class MockedError(EvalgateError):
@@ -32,7 +36,7 @@ class Mocks:
         self._policy = policy
         self._lock = threading.Lock()
         self._left: dict[str, deque[JsonObject]] = {}
-        self._told_by_input = {mock["toolName"] for mock in mocks if "input" in mock}
+        self._matched_by_input = {mock["toolName"] for mock in mocks if "input" in mock}
         for mock in mocks:
             self._left.setdefault(mock["toolName"], deque()).append(mock)
 
@@ -54,7 +58,7 @@ class Mocks:
             left = self._left.get(call.name)
             if not left:
                 return None
-            index = _best_match(left, call.args) if call.name in self._told_by_input else 0
+            index = _best_match(left, call.args) if call.name in self._matched_by_input else 0
             mock = left[index]
             del left[index]
             return mock
@@ -69,7 +73,7 @@ class Mocks:
 
 
 def _best_match(mocks: deque[JsonObject], args: Json) -> int:
-    """The mock with these arguments, else one with some of them, else the first."""
+    """Find the mock with these arguments, else one with some of them, else the first."""
     partial = None
     for index, mock in enumerate(mocks):
         wanted = mock.get("input")
@@ -81,22 +85,16 @@ def _best_match(mocks: deque[JsonObject], args: Json) -> int:
     return partial or 0
 
 
-_replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
-carry(_replay)
-_replays: weakref.WeakSet[Trace] = weakref.WeakSet()
-_lock = threading.Lock()
-
-
 def guard_replay(trace: Trace) -> None:
-    """Call this before any of the user's code runs."""
+    """Register a replay, so that stray tool calls are refused. Call it before any user code."""
     if trace.mocks is not None:
         _replay.set(trace)
         with _lock:
             _replays.add(trace)
 
 
-def refuse_escape(tool_name: str) -> None:
-    """For a call that is in no open run. Raises if it may belong to a replay."""
+def refuse_stray_call(tool_name: str) -> None:
+    """Refuse a tool call made outside any open run, if it may belong to a replay."""
     if _replay.get() is not None:
         raise RunStopped(f"{tool_name} was called after its replay had ended")
     # Fixtures and graders run on our threads, and may call tools while other cases replay.

@@ -16,62 +16,16 @@ from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Run, ToolCall
 from evalgate.targets.binding import Binder, type_adapter
-from evalgate.targets.tools.mocks import STUB, refuse_escape
+from evalgate.targets.tools.mocks import STUB, refuse_stray_call
 from evalgate.tracing.background.children import own_ticket, report
 from evalgate.tracing.background.reach import TOOL_MARK, tool_packages
 from evalgate.tracing.background.watch import note_call, trace_for_call
 from evalgate.tracing.trace import Trace, current_trace, describe_exception, snapshot
 from evalgate.tracing.workers import is_async, without_partial
 
-
-def description_of(fn: Callable[..., Any]) -> str:
-    return inspect.getdoc(without_partial(fn)) or ""
-
-
-def parameters_schema(binder: Binder, name: str) -> JsonObject:
-    from pydantic import PydanticUserError, TypeAdapter
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class Untitled(GenerateJsonSchema):
-        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
-
-    # A model passes every argument by name, and only resolved annotations can be described.
-    hints = {key: binder.annotations.get(key, Any) for key in binder.parameters}
-    by_name: Any = lambda: None  # noqa: E731
-    by_name.__annotations__ = hints
-    by_name.__signature__ = inspect.Signature(
-        [p.replace(kind=p.KEYWORD_ONLY, annotation=hints[k]) for k, p in binder.parameters.items()]
-    )
-    try:
-        schema = TypeAdapter(by_name).json_schema(schema_generator=Untitled)
-    except PydanticUserError as error:
-        raise DefinitionError(
-            f"the parameters of the tool {name!r} cannot be described to a model "
-            f"({error.message.partition('. ')[0]}). Annotate them with JSON types, dataclasses "
-            "or pydantic models."
-        ) from None
-    schema.pop("additionalProperties", None)
-    described: JsonObject = strict_json(schema, f"the schema of the tool {name!r}")
-    return described
-
-
-def holds_records(annotation: Any) -> bool:
-    """Whether values of this type have attributes, which plain JSON would lack."""
-    return (
-        dataclasses.is_dataclass(annotation)
-        or hasattr(annotation, "model_validate")
-        or any(map(holds_records, typing.get_args(annotation)))
-    )
-
-
 F = TypeVar("F", bound=Callable[..., Any])
-
 # What agent frameworks hand a tool beside the model's arguments.
 _FRAMEWORK_TYPES = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
-
 _names: set[str] = set()
 _recorded: ContextVar["Tool | None"] = ContextVar("evalgate_recorded_tool", default=None)
 
@@ -92,7 +46,7 @@ class Tool:
         returns = Binder(self.fn, self.name).annotations.get("return")
         if self.streams:
             returns = next(iter(get_args(returns)), None)
-        return type_adapter(returns) if holds_records(returns) else None
+        return type_adapter(returns) if _has_attributes(returns) else None
 
     def begin(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
         call = ToolCall(self.name, self._arguments(args, kwargs))
@@ -163,7 +117,7 @@ def _wrap(fn: F, name: str | None) -> F:
 
 
 def tool_of(obj: object) -> Tool | None:
-    """The tool behind a `@tool` function, also as a method, a partial or under a decorator."""
+    """Find the tool behind a `@tool` function, method, partial or decorated function."""
     fn = without_partial(obj)
     # Not a plain getattr: `obj` may be any module-level value, such as a lazy proxy.
     fn = fn.__func__ if type(fn) is MethodType else fn
@@ -181,7 +135,7 @@ def declared_tool_names() -> frozenset[str]:
 
 @contextmanager
 def already_recorded(fn: object) -> Iterator[None]:
-    """For a caller that records the call itself, and still goes through the tool's decorators."""
+    """Keep `@tool` from recording a call that its caller records. Other decorators still run."""
     token = _recorded.set(tool_of(fn))
     try:
         yield
@@ -190,11 +144,11 @@ def already_recorded(fn: object) -> Iterator[None]:
 
 
 def _recording_trace(spec: Tool) -> Trace | None:
-    """None for a plain call. Raises where that would let a replay reach the real tool."""
+    """Find the trace that a call joins, if any. Raises if a replay could reach the real tool."""
     is_child = own_ticket() is not None
     trace = current_trace() if is_child else trace_for_call(spec.name, current_trace())
     if trace is None:
-        refuse_escape(spec.name)
+        refuse_stray_call(spec.name)
         # A forked child has a copy of its case's trace, mocks and all. Any other only reports.
         trace = Trace(Run()) if is_child else None
     return None if _recorded.get() is spec else trace
@@ -219,7 +173,7 @@ class _Recording:
             return self._converted(spec, output)
         given = output if isinstance(output, list) else [output]
         chunks = [self._converted(spec, chunk) for chunk in given]
-        return _async_stream(chunks) if inspect.isasyncgenfunction(spec.fn) else _stream(chunks)
+        return _async_stream(chunks) if inspect.isasyncgenfunction(spec.fn) else (c for c in chunks)
 
     def _converted(self, spec: Tool, output: Json) -> Any:
         if output is STUB or spec.result_adapter is None:
@@ -242,10 +196,49 @@ class _Recording:
             report(ticket, self.call, has_ended=True)
 
 
-def _stream(chunks: list[Any]) -> Iterator[Any]:
-    yield from chunks
-
-
 async def _async_stream(chunks: list[Any]) -> AsyncIterator[Any]:
     for chunk in chunks:
         yield chunk
+
+
+def description_of(fn: Callable[..., Any]) -> str:
+    return inspect.getdoc(without_partial(fn)) or ""
+
+
+def parameters_schema(binder: Binder, name: str) -> JsonObject:
+    from pydantic import PydanticUserError, TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Untitled(GenerateJsonSchema):
+        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    # A model passes every argument by name, and only resolved annotations can be described.
+    hints = {key: binder.annotations.get(key, Any) for key in binder.parameters}
+    by_name: Any = lambda: None  # noqa: E731
+    by_name.__annotations__ = hints
+    by_name.__signature__ = inspect.Signature(
+        [p.replace(kind=p.KEYWORD_ONLY, annotation=hints[k]) for k, p in binder.parameters.items()]
+    )
+    try:
+        schema = TypeAdapter(by_name).json_schema(schema_generator=Untitled)
+    except PydanticUserError as error:
+        raise DefinitionError(
+            f"the parameters of the tool {name!r} cannot be described to a model "
+            f"({error.message.partition('. ')[0]}). Annotate them with JSON types, dataclasses "
+            "or pydantic models."
+        ) from None
+    schema.pop("additionalProperties", None)
+    described: JsonObject = strict_json(schema, f"the schema of the tool {name!r}")
+    return described
+
+
+def _has_attributes(annotation: Any) -> bool:
+    """Whether values of this type have attributes, which plain JSON would lack."""
+    return (
+        dataclasses.is_dataclass(annotation)
+        or hasattr(annotation, "model_validate")
+        or any(map(_has_attributes, typing.get_args(annotation)))
+    )

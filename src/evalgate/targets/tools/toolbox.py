@@ -1,4 +1,4 @@
-"""The tools of an agent or a declared flow, and how their calls are carried out."""
+"""Binds and calls the tools of an agent or a declared flow."""
 
 import asyncio
 import functools
@@ -58,7 +58,7 @@ class ToolRef:
 
     @property
     def own_spec(self) -> ToolSpec | None:
-        """None when the name is all that the definition holds."""
+        """The spec that the definition holds, or None if it holds only the name."""
         return self._own.spec if self._own else self._declared
 
     def spec(self, runtime: Runtime) -> ToolSpec:
