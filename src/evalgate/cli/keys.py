@@ -11,10 +11,10 @@ from evalgate.cli.options import Cwd, Db
 from evalgate.cli.output import echo, echo_error
 from evalgate.pipeline.settings import load_settings
 from evalgate.reports.terminal import table
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.operation import SCOPES
 
 if TYPE_CHECKING:
+    from evalgate.store.accounts import ApiKey
     from evalgate.store.database import Store
 
 commands = typer.Typer(help="Create, list and revoke a server's API keys.", no_args_is_help=True)
@@ -47,10 +47,10 @@ def create(
 @commands.command("list")
 def list_(db: Db = None, cwd: Cwd = None) -> None:
     """List the keys, oldest first."""
-    from evalgate.service.accounts.keys import list_keys
+    from evalgate.service.accounts.keys import all_keys
 
     with closing(_open_store(cwd, db)) as store:
-        keys = list_keys(store)
+        keys = all_keys(store)
     headers = ("ID", "ENDS IN", "ACCOUNT", "CREATED", "STATUS", "DAILY LIMIT", "SCOPES")
     none = f"{store.label} has no keys. `evalgate keys create` makes one."
     echo(table(headers, map(_row, keys)) if keys else none)
@@ -79,13 +79,8 @@ def _open_store(cwd: Path | None, db: str | None) -> "Store":
     return store
 
 
-def _row(key: JsonObject) -> list[object]:
-    return [
-        key["id"],
-        key["ending"],
-        key["account"],
-        f"{datetime.fromtimestamp(key['createdAt']):%Y-%m-%d %H:%M}",
-        "revoked" if key["revoked"] else "active",
-        "none" if key["dailyLimit"] is None else key["dailyLimit"],
-        ",".join(key["scopes"]),
-    ]
+def _row(key: "ApiKey") -> list[object]:
+    created = f"{datetime.fromtimestamp(key.created_at):%Y-%m-%d %H:%M}"
+    status = "active" if key.revoked_at is None else "revoked"
+    limit = "none" if key.daily_limit is None else key.daily_limit
+    return [key.id, key.ending, key.account, created, status, limit, ",".join(key.scopes)]

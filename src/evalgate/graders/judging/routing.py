@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from evalgate.llm.gateway import Models
 from evalgate.llm.meter import current_meter
 from evalgate.llm.names import DEFAULT_JUDGES, family, parse_model
-from evalgate.llm.providers import ADAPTERS
+from evalgate.llm.providers import PROVIDERS
 from evalgate.schema.errors import ConfigError
 
 NAME_A_JUDGE = "Name the judge with --judge-model, or with judge_models under [tool.evalgate]."
@@ -29,8 +29,8 @@ def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> 
     if found := named + [m for m in reachable if _provider(m) not in taken] or reachable:
         return found
     for model in DEFAULT_JUDGES:
-        adapter = ADAPTERS[_provider(model)]
-        if any(os.environ.get(v, "").strip() for v in (adapter.key_variable, adapter.url_variable)):
+        entry = PROVIDERS[_provider(model)]
+        if any(os.environ.get(v, "").strip() for v in (entry.key_variable, entry.url_variable)):
             models.check(model)  # Says what is wrong with a provider that is half set up.
     raise ConfigError(
         "a judge needs a model, and no provider is set up. Set OPENAI_API_KEY, ANTHROPIC_API_KEY "
