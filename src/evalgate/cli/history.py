@@ -1,4 +1,4 @@
-"""`evalgate history` and `evalgate show`: stored runs, read back."""
+"""`evalgate history` and `evalgate show`: lists and shows stored suite runs."""
 
 import dataclasses
 import textwrap
@@ -13,9 +13,9 @@ from evalgate.cli.options import Cwd, Db, Url
 from evalgate.cli.output import STDOUT, echo
 from evalgate.cli.rerun import grading_flags
 from evalgate.client.backend import Backend
-from evalgate.gate.verdict import Policy, attempt_status, decide, policy_for
+from evalgate.gate.verdict import Policy, attempt_status, decide, decide_suite
 from evalgate.pipeline.settings import load_settings
-from evalgate.pipeline.stored import results_of
+from evalgate.pipeline.stored import as_decided
 from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
 from evalgate.reports.spend import spend_line
@@ -86,7 +86,7 @@ def show(
         if not keyword:
             _show_verdict(run)
             return
-        policy = policy_for(results_of(run).suites[0].cases, Policy.of_stored(run))
+        policy = decide_suite(as_decided(run).suites[0], Policy.of_stored(run)).policy
         for name in dict.fromkeys(n for text in keyword for n in _matching_cases(run, text)):
             results = (await backend.call("get_case_results", {"runId": run_id, "case": name}))[
                 "results"
@@ -118,7 +118,7 @@ def _local_time(timestamp: str) -> str:
 
 
 def _show_verdict(run: JsonObject) -> None:
-    results = results_of(run)
+    results = as_decided(run)
     if run["finishedAt"] is None:
         results.problems.append(Problem(_NOT_ENDED[run["status"]], exit_code=ExitCode.UNDECIDED))
     else:

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeAlias
 
 from evalgate.gate.abstentions import policy_for
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
@@ -14,7 +13,7 @@ from evalgate.gate.regression import apply_rule, strictness_clash, weigh
 from evalgate.gate.removal import gone_cases, removals
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import CaseResult, Problem, Results, SuiteResult
+from evalgate.schema.results import CaseResult, Problem, Results, SuiteResult, SuiteStatus
 from evalgate.schema.text import shorten
 
 __all__ = [
@@ -31,8 +30,6 @@ __all__ = [
     "decide_suite",
     "policy_for",
 ]
-
-SuiteStatus: TypeAlias = Literal["passed", "failed", "undecided"]
 
 _PRECEDENCE = (
     ExitCode.INTERRUPTED,
@@ -116,9 +113,20 @@ class Verdict:
 
 def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
     """Decides a suite on its own, as it is stored. Only `decide` looks at the baseline."""
-    policy = policy_for(suite.cases, policy)
+    stored = suite.stored_verdict
+    if stored is None:
+        policy = policy_for(suite.cases, policy)
+    elif stored.why_verdicts:
+        policy = replace(policy, require_verdicts=True, why_verdicts=stored.why_verdicts)
     cases = _decide_cases(suite, policy)
-    status = _apply_min_score(cases, suite.min_score)
+    if stored is None:
+        status = _apply_min_score(cases, suite.min_score)
+    else:
+        status = stored.status
+        for case, case_status in zip(cases, stored.case_statuses, strict=True):
+            case.status = case_status
+        if status != "passed":
+            _apply_min_score(cases, suite.min_score)
     for case in cases:
         if case.status != "passed" and not case.blocking:
             case.excuse = f"within min_score {suite.min_score:g}"

@@ -8,7 +8,7 @@ from evalgate.gate.regression import strictness_clash
 from evalgate.gate.verdict import Baseline
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.settings import Settings
-from evalgate.pipeline.stored import results_of
+from evalgate.pipeline.stored import as_decided
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
@@ -53,7 +53,7 @@ async def _fetch(settings: Settings, run_id: str) -> JsonObject:
 
 
 def _from_stored_run(run_id: str, run: JsonObject) -> Baseline:
-    results = results_of(run)
+    results = as_decided(run)
     if run["finishedAt"] is None or not _ran_every_case(results):
         raise ConfigError(
             f"The baseline {run_id} is incomplete: that run is still going, or was stopped before "

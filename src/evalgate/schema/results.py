@@ -32,6 +32,7 @@ from evalgate.schema.text import shorten_middle
 
 Severity: TypeAlias = Literal["gate", "soft"]
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
+SuiteStatus: TypeAlias = Literal["passed", "failed", "undecided"]
 TargetType: TypeAlias = Literal["flow", "agent"]
 EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
 JudgeVerdict: TypeAlias = Literal["pass", "fail", "insufficient_evidence"]
@@ -287,6 +288,16 @@ class CaseResult:
     added: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class StoredVerdict:
+    """What a suite run was decided as when it closed. It stands, even if the rules have changed."""
+
+    status: SuiteStatus
+    case_statuses: list[Status]
+    # As `Policy.why_verdicts`.
+    why_verdicts: str | None
+
+
 @dataclass(slots=True)
 class SuiteResult:
     name: str
@@ -302,6 +313,7 @@ class SuiteResult:
     repeats: Repeats = 1
     # None means all of them.
     min_passes: Repeats | None = None
+    stored_verdict: Annotated[StoredVerdict | None, LOCAL] = None
 
     @property
     def replayed_calls(self) -> int:
