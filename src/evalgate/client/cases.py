@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from evalgate.client.backend import Backend
 from evalgate.definitions.case import Case, case_to_wire
 from evalgate.definitions.fields import inside
-from evalgate.definitions.wire import wire_graders as wire_graders
+from evalgate.definitions.wire import wire_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, strict_json
 from evalgate.schema.run import Expected

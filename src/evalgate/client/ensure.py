@@ -1,4 +1,4 @@
-"""Hash-first ensure: the definition is sent only when the backend does not have it."""
+"""Ensures a suite, sending its definition only if the backend lacks it."""
 
 from contextlib import suppress
 
@@ -8,6 +8,7 @@ from evalgate.definitions.parameters import parameters_of
 from evalgate.definitions.suite import Suite
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.suites.plain_requests import EnsureSuite
 from evalgate.targets.base import Target, TargetName
 
 
@@ -30,14 +31,15 @@ async def ensure_suite(
     if external is None:
         external = not isinstance(suite.target, TargetName)
     # The definition's name rather than the suite's, because it is masked.
-    probe = {"name": definition["name"], "contentHash": digest, "external": external}
-    probe["addedCases"] = "archive" if replace_all else "keep"
+    request = EnsureSuite(definition["name"], digest, external=external)
+    request.added_cases = "archive" if replace_all else "keep"
+    request.dry_run, request.detail = dry_run or None, detail or None
     if catalog is not None or isinstance(suite.target, Target):
-        probe["parameters"] = parameters_of(suite, _target(suite, catalog))
-    probe |= {key: True for key, asked in (("dryRun", dry_run), ("detail", detail)) if asked}
-    reply: JsonObject = await backend.call("ensure_suite", probe, trusted=True)
+        request.parameters = parameters_of(suite, _target(suite, catalog))
+    reply: JsonObject = await backend.call("ensure_suite", request)
     if reply["result"] == "definitionRequired":
-        reply = await backend.call("ensure_suite", probe | {"definition": definition}, trusted=True)
+        request.definition = definition
+        reply = await backend.call("ensure_suite", request)
     return reply
 
 

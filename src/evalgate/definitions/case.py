@@ -123,9 +123,14 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
 
 
 def case_input(case: Case) -> JsonObject:
-    given = {"variables": case.variables, "messages": case.messages, "checkpoint": case.checkpoint}
-    wire = {key: value for key, value in given.items() if value}
-    return wire if case.tool_mocks is None else wire | {"toolMocks": case.tool_mocks}
+    wire: JsonObject = {"variables": case.variables} if case.variables else {}
+    if case.messages:
+        wire["messages"] = case.messages
+    if case.checkpoint:
+        wire["checkpoint"] = case.checkpoint
+    if case.tool_mocks is not None:
+        wire["toolMocks"] = case.tool_mocks
+    return wire
 
 
 def _refuse_loose_variables(given: Mapping[str, Any]) -> None:

@@ -1,14 +1,38 @@
 """Queries proposals, and the cached clauses of targets' instructions."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
+from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, new_id
+from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.authoring import inventories, matrix_cursors, proposals
+
+
+class ProposalRow(NamedTuple):
+    id: str
+    suite_id: str
+    status: str
+    source: str
+    accepted_case_id: str | None
+    created_at: float
+    resolved_at: float | None
+    resolved_by: str | None
+    rationale: str
+    source_refs: dict[str, str]
+    graders: list[JsonObject]
+    proposed_case: JsonObject
+
+
+class Clause(TypedDict):
+    clause: str
+    polarity: str
+
+
+_PROPOSALS = select_fields(ProposalRow, proposals)
 
 
 def count_since(connection: Connection, suite_id: str, moment: float) -> int:
@@ -23,7 +47,7 @@ def input_keys(connection: Connection, suite_id: str) -> set[str]:
 
 def insert_proposals(
     connection: Connection, suite_id: str, values: list[JsonObject]
-) -> Sequence[Row[Any]]:
+) -> list[ProposalRow]:
     if not values:
         return []
     first = count_since(connection, suite_id, 0)
@@ -38,30 +62,28 @@ def insert_proposals(
 
 def page_of_proposals(
     connection: Connection, suite_id: str, status: str | None, limit: int, offset: int
-) -> tuple[Sequence[Row[Any]], int]:
-    """Oldest first, and how many there are in all."""
+) -> tuple[list[ProposalRow], int]:
+    """Return a page of proposals, oldest first, and their total."""
     chosen = [proposals.c.suite_id == suite_id]
     if status:
         chosen.append(proposals.c.status == status)
-    query = select(proposals).where(*chosen).order_by(proposals.c.position)
+    query = _PROPOSALS.where(*chosen).order_by(proposals.c.position)
     total = connection.execute(select(func.count()).where(*chosen)).scalar_one()
-    return connection.execute(query.limit(limit).offset(offset)).all(), total
+    return fetch_all(connection, ProposalRow, query.limit(limit).offset(offset)), total
 
 
-def proposal_by_id(connection: Connection, suite_id: str, proposal_id: str) -> Row[Any] | None:
-    query = select(proposals).where(
-        proposals.c.suite_id == suite_id, equals(proposals.c.id, proposal_id)
-    )
-    return connection.execute(query).first()
+def proposal_by_id(connection: Connection, suite_id: str, proposal_id: str) -> ProposalRow | None:
+    query = _PROPOSALS.where(proposals.c.suite_id == suite_id, equals(proposals.c.id, proposal_id))
+    return fetch_one(connection, ProposalRow, query)
 
 
 def resolve(
     connection: Connection, proposal_id: str, status: str, by: str, case_id: str | None = None
-) -> Row[Any]:
+) -> ProposalRow:
     chosen = proposals.c.id == proposal_id
     values = {"status": status, "resolved_by": by, "accepted_case_id": case_id}
     connection.execute(proposals.update().where(chosen), values | {"resolved_at": time.time()})
-    return connection.execute(select(proposals).where(chosen)).one()
+    return ProposalRow._make(connection.execute(_PROPOSALS.where(chosen)).one())
 
 
 def matrix_cursor(connection: Connection, suite_id: str) -> int:
@@ -75,7 +97,7 @@ def move_matrix_cursor(connection: Connection, suite_id: str, position: int) -> 
     connection.execute(matrix_cursors.insert(), {"suite_id": suite_id, "position": position})
 
 
-def saved_clauses(connection: Connection, account: str, digest: str) -> list[JsonObject] | None:
+def saved_clauses(connection: Connection, account: str, digest: str) -> list[Clause] | None:
     query = select(inventories.c.clauses).where(
         inventories.c.account == account, inventories.c.content_hash == digest
     )
@@ -83,9 +105,9 @@ def saved_clauses(connection: Connection, account: str, digest: str) -> list[Jso
 
 
 def keep_clauses(
-    connection: Connection, account: str, digest: str, clauses: list[JsonObject]
-) -> list[JsonObject]:
-    """Returns those that are saved: of two concurrent passes, the first one's."""
+    connection: Connection, account: str, digest: str, clauses: list[Clause]
+) -> list[Clause]:
+    """Cache clauses and return them, or return those that a concurrent call cached first."""
     if (earlier := saved_clauses(connection, account, digest)) is not None:
         return earlier
     row = {"account": account, "content_hash": digest, "clauses": clauses}

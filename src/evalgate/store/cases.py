@@ -1,10 +1,11 @@
-"""Queries on a suite's cases, on what they displaced, and on its archive."""
+"""Queries a suite's cases, the ensured cases that they displaced, and its archive."""
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Integer, Row, bindparam, cast, func, select
+from sqlalchemy import Connection, Integer, Select, bindparam, cast, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, json_has_text, name_key, new_id
@@ -23,19 +24,40 @@ class EnsuredCase(NamedTuple):
     definition: JsonObject
 
 
-class Draft(NamedTuple):
-    """A case that is written by id."""
+@dataclass
+class Draft:
+    """The content of a case that is written by id."""
 
     definition: JsonObject
-    inherits: bool
-    enabled: bool
-    origin: str
-    notes: str | None
+    inherits: bool = True
+    enabled: bool = True
+    origin: str = "manual"
+    notes: str | None = None
 
 
-def all_cases(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
-    query = select(cases).where(cases.c.suite_id == suite_id)
-    return connection.execute(query.order_by(cases.c.position)).all()
+@dataclass(kw_only=True)
+class CaseRow(Draft):
+    """A current or an archived case. The defaults stand for the columns that its table lacks."""
+
+    id: str
+    suite_id: str
+    position: int
+    name: str
+    created_at: float
+    updated_at: float
+    ensured_hash: str | None = None
+    archived_at: float = 0
+    taken_over: str | None = None
+
+
+class CaseOutline(NamedTuple):
+    id: str
+    position: int
+    ensured_hash: str | None
+
+
+def all_cases(connection: Connection, suite_id: str) -> list[CaseRow]:
+    return _fetch(connection, _cases_of(suite_id))
 
 
 def page_of_cases(
@@ -45,8 +67,8 @@ def page_of_cases(
     search: str | None,
     limit: int,
     offset: int,
-) -> tuple[Sequence[Row[Any]], int]:
-    """And how many there are in all. The archive is listed newest first."""
+) -> tuple[list[CaseRow], int]:
+    """Return a page of cases and their total. The archive is listed newest first."""
     table = archived_cases if state == "archived" else cases
     chosen = [table.c.suite_id == suite_id]
     if state in ("enabled", "disabled"):
@@ -58,33 +80,31 @@ def page_of_cases(
     newest = [table.c.archived_at.desc()] if state == "archived" else []
     query = select(table).where(*chosen).order_by(*newest, table.c.position)
     total = connection.execute(select(func.count()).where(*chosen)).scalar_one()
-    return connection.execute(query.limit(limit).offset(offset)).all(), total
+    return _fetch(connection, query.limit(limit).offset(offset)), total
 
 
-def touched_cases(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
-    query = select(cases).where(cases.c.suite_id == suite_id, cases.c.ensured_hash.is_(None))
-    return connection.execute(query.order_by(cases.c.position)).all()
+def touched_cases(connection: Connection, suite_id: str) -> list[CaseRow]:
+    return _fetch(connection, _cases_of(suite_id).where(cases.c.ensured_hash.is_(None)))
 
 
-def case_outlines(connection: Connection, suite_id: str) -> dict[str, Row[Any]]:
-    """By name, in order, and without their content."""
-    query = select(cases.c.name, cases.c.id, cases.c.position, cases.c.ensured_hash)
-    rows = connection.execute(query.where(cases.c.suite_id == suite_id).order_by(cases.c.position))
-    return {row.name: row for row in rows}
+def case_outlines(connection: Connection, suite_id: str) -> dict[str, CaseOutline]:
+    """List the cases by name, in order, without reading their content."""
+    query = _cases_of(suite_id).with_only_columns(*cases.c["name", *CaseOutline._fields])
+    return {name: CaseOutline(*rest) for name, *rest in connection.execute(query)}
 
 
-def case_by_id(connection: Connection, suite_id: str, case_id: str) -> Row[Any] | None:
-    query = select(cases).where(cases.c.suite_id == suite_id, equals(cases.c.id, case_id))
-    return connection.execute(query).first()
+def case_by_id(connection: Connection, suite_id: str, case_id: str) -> CaseRow | None:
+    query = _cases_of(suite_id).where(equals(cases.c.id, case_id))
+    return next(iter(_fetch(connection, query)), None)
 
 
-def case_named(connection: Connection, suite_id: str, name: str) -> Row[Any] | None:
-    query = select(cases).where(cases.c.suite_id == suite_id, cases.c.name_key == name_key(name))
-    return connection.execute(query).first()
+def case_named(connection: Connection, suite_id: str, name: str) -> CaseRow | None:
+    query = _cases_of(suite_id).where(cases.c.name_key == name_key(name))
+    return next(iter(_fetch(connection, query)), None)
 
 
 def case_counts(connection: Connection, suite_ids: list[str]) -> dict[str, tuple[int, int]]:
-    """How many cases each suite has, and how many of them are enabled."""
+    """Count each suite's cases, and those of them that are enabled."""
     query = (
         select(cases.c.suite_id, func.count(), func.sum(cast(cases.c.enabled, Integer)))
         .where(cases.c.suite_id.in_(suite_ids))
@@ -121,7 +141,8 @@ def replace_cases(
         row = {**case._asdict(), "position": position, "enabled": True, "updated_at": now}
         saved = unclaimed.pop(case.name, None)
         if saved is None:
-            added.append(row | _new_row(suite_id, case.name, now) | {"origin": "manual"})
+            row |= {"name_key": name_key(case.name), "origin": "manual"}
+            added.append(row | _new_row(suite_id, now))
         elif rewrite or saved.ensured_hash != case.ensured_hash:
             changed.append(row | {"case_id": saved.id})
         elif saved.position != position:
@@ -139,43 +160,36 @@ def replace_cases(
     connection.execute(displaced_cases.delete().where(displaced_cases.c.suite_id == suite_id))
 
 
-def append_cases(connection: Connection, suite_id: str, drafts: list[Draft]) -> Sequence[Row[Any]]:
+def append_cases(connection: Connection, suite_id: str, drafts: Sequence[Draft]) -> list[CaseRow]:
     if not drafts:
         return []
     own = cases.c.suite_id == suite_id
     after_last = select(func.coalesce(func.max(cases.c.position) + 1, 0)).where(own)
     first, now = connection.execute(after_last).scalar_one(), time.time()
     rows = [
-        draft._asdict()
-        | _new_row(suite_id, draft.definition["name"], now)
-        | {"position": position, "updated_at": now}
+        _content(draft, now) | _new_row(suite_id, now) | {"position": position}
         for position, draft in enumerate(drafts, first)
     ]
     connection.execute(cases.insert(), rows)
     _mark_touched(connection, suite_id)
-    appended = select(cases).where(own, cases.c.position >= first)
-    return connection.execute(appended.order_by(cases.c.position)).all()
+    return _fetch(connection, _cases_of(suite_id).where(cases.c.position >= first))
 
 
-def rewrite_case(connection: Connection, case: Row[Any], draft: Draft) -> Row[Any]:
+def rewrite_case(connection: Connection, case: CaseRow, draft: Draft) -> CaseRow:
     _displace(connection, case)
-    name = draft.definition["name"]
-    values = {"name": name, "name_key": name_key(name), "ensured_hash": None}
     chosen = cases.c.id == case.id
-    connection.execute(
-        cases.update().where(chosen), draft._asdict() | values | {"updated_at": time.time()}
-    )
-    return connection.execute(select(cases).where(chosen)).one()
+    connection.execute(cases.update().where(chosen), _content(draft, time.time()))
+    return _fetch(connection, select(cases).where(chosen))[0]
 
 
-def delete_case(connection: Connection, case: Row[Any]) -> None:
+def delete_case(connection: Connection, case: CaseRow) -> None:
     _displace(connection, case)
     connection.execute(cases.delete().where(cases.c.id == case.id))
-    held = taken_over(connection, case.suite_id)
-    release(connection, [each for each in held if each.name == case.name], in_repo=[case.name])
+    namesakes = [each for each in taken_over(connection, case.suite_id) if each.name == case.name]
+    release(connection, namesakes, in_repo=[case.name])
 
 
-def archive(connection: Connection, replaced: Sequence[Row[Any]], how: str | None = None) -> None:
+def archive(connection: Connection, replaced: list[CaseRow], how: str | None = None) -> None:
     """Copy cases to the archive. `how` says that the repo took them over."""
     marks = {"archived_at": time.time(), "taken_over": how}
     copied = [column.name for column in archived_cases.c if column.name in cases.c]
@@ -187,45 +201,57 @@ def archive(connection: Connection, replaced: Sequence[Row[Any]], how: str | Non
         connection.execute(archived_cases.insert(), rows)
 
 
-def archived(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
-    """Oldest first."""
+def archived(connection: Connection, suite_id: str) -> list[CaseRow]:
+    """List the archive, oldest first."""
     query = select(archived_cases).where(archived_cases.c.suite_id == suite_id, _IS_SHOWN)
     order = (archived_cases.c.archived_at, archived_cases.c.position)
-    return connection.execute(query.order_by(*order)).all()
+    return _fetch(connection, query.order_by(*order))
 
 
-def taken_over(connection: Connection, suite_id: str) -> Sequence[Row[Any]]:
-    """The added cases that wait in the archive while a repo case has their name."""
+def taken_over(connection: Connection, suite_id: str) -> list[CaseRow]:
+    """List the added cases that wait in the archive while a repo case has their name."""
     chosen = archived_cases.c.suite_id == suite_id, archived_cases.c.taken_over.is_not(None)
     query = select(archived_cases).where(*chosen).order_by(archived_cases.c.position)
-    return connection.execute(query).all()
+    return _fetch(connection, query)
 
 
-def release(connection: Connection, held: Sequence[Row[Any]], in_repo: Collection[str]) -> None:
+def release(connection: Connection, taken: list[CaseRow], in_repo: Collection[str]) -> None:
     """Make taken-over cases plain archived ones, less those that the repo has a copy of."""
-    unarchive(connection, [c for c in held if c.taken_over == COPIED and c.name in in_repo])
-    if held:
+    unarchive(connection, [c for c in taken if c.taken_over == COPIED and c.name in in_repo])
+    if taken:
         statement = archived_cases.update().where(archived_cases.c.id == bindparam("case_id"))
-        connection.execute(statement, [{"case_id": c.id, "taken_over": None} for c in held])
+        connection.execute(statement, [{"case_id": c.id, "taken_over": None} for c in taken])
 
 
-def unarchive(connection: Connection, restored: Sequence[Row[Any]]) -> None:
+def unarchive(connection: Connection, restored: list[CaseRow]) -> None:
     if restored:
         statement = archived_cases.delete().where(archived_cases.c.id == bindparam("case_id"))
         connection.execute(statement, [{"case_id": case.id} for case in restored])
 
 
-def _new_row(suite_id: str, name: str, now: float) -> JsonObject:
-    return {
-        "id": new_id("case"),
-        "suite_id": suite_id,
-        "name": name,
-        "name_key": name_key(name),
-        "created_at": now,
-    }
+def _cases_of(suite_id: str) -> Select[Any]:
+    return select(cases).where(cases.c.suite_id == suite_id).order_by(cases.c.position)
 
 
-def _displace(connection: Connection, case: Row[Any]) -> None:
+def _fetch(connection: Connection, query: Select[Any]) -> list[CaseRow]:
+    columns = [column for column in query.selected_columns if column.name != "name_key"]
+    rows = connection.execute(query.with_only_columns(*columns))
+    names = list(rows.keys())
+    return [CaseRow(**dict(zip(names, row, strict=True))) for row in rows]
+
+
+def _content(draft: Draft, now: float) -> JsonObject:
+    name = draft.definition["name"]
+    given: JsonObject = {key: getattr(draft, key) for key in Draft.__match_args__}
+    given |= {"name": name, "name_key": name_key(name)}
+    return given | {"ensured_hash": None, "updated_at": now}
+
+
+def _new_row(suite_id: str, now: float) -> JsonObject:
+    return {"id": new_id("case"), "suite_id": suite_id, "created_at": now}
+
+
+def _displace(connection: Connection, case: CaseRow) -> None:
     if case.ensured_hash is not None:
         row = {column.name: getattr(case, column.name) for column in displaced_cases.c}
         connection.execute(displaced_cases.insert(), row)

@@ -1,24 +1,46 @@
-"""Queries on suites."""
+"""Queries suites."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, name_key, new_id
+from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.suites import suites
 
 
-def suite_named(connection: Connection, account: str, name: str) -> Row[Any] | None:
-    query = select(suites).where(suites.c.account == account, suites.c.name_key == name_key(name))
-    return connection.execute(query).first()
+class SuiteRow(NamedTuple):
+    id: str
+    account: str
+    name: str
+    target_id: str
+    content_hash: str | None
+    external: bool
+    cases_touched: bool
+    is_default: bool
+    baseline_run_id: str | None
+    last_modified_source: str
+    created_at: float
+    updated_at: float
+    description: str | None
+    ensured_graders: list[JsonObject] | None
+    definition: JsonObject
+    parameters: JsonObject | None
 
 
-def suite_by_id(connection: Connection, account: str, suite_id: str) -> Row[Any] | None:
-    query = select(suites).where(suites.c.account == account, equals(suites.c.id, suite_id))
-    return connection.execute(query).first()
+_SUITES = select_fields(SuiteRow, suites)
+
+
+def suite_named(connection: Connection, account: str, name: str) -> SuiteRow | None:
+    query = _SUITES.where(suites.c.account == account, suites.c.name_key == name_key(name))
+    return fetch_one(connection, SuiteRow, query)
+
+
+def suite_by_id(connection: Connection, account: str, suite_id: str) -> SuiteRow | None:
+    query = _SUITES.where(suites.c.account == account, equals(suites.c.id, suite_id))
+    return fetch_one(connection, SuiteRow, query)
 
 
 def page_of_suites(
@@ -28,15 +50,15 @@ def page_of_suites(
     target_ids: list[str],
     limit: int,
     offset: int,
-) -> tuple[Sequence[Row[Any]], int]:
-    """Newest first, and how many there are in all."""
+) -> tuple[list[SuiteRow], int]:
+    """Return a page of suites, newest first, and their total."""
     chosen = [suites.c.account == account]
     chosen += [equals(suites.c.target_id, each) for each in target_ids]
     if name is not None:
         chosen.append(suites.c.name_key == name_key(name))
-    query = select(suites).where(*chosen).order_by(suites.c.created_at.desc(), suites.c.id)
-    total = connection.execute(select(func.count()).select_from(suites).where(*chosen))
-    return connection.execute(query.limit(limit).offset(offset)).all(), total.scalar_one()
+    query = _SUITES.where(*chosen).order_by(suites.c.created_at.desc(), suites.c.id)
+    total = connection.execute(select(func.count()).where(*chosen)).scalar_one()
+    return fetch_all(connection, SuiteRow, query.limit(limit).offset(offset)), total
 
 
 def insert_suite(connection: Connection, account: str, values: JsonObject) -> str:

@@ -1,20 +1,38 @@
-"""Queries on saved flows and agents. Every version is kept, by its hash."""
+"""Queries saved flows and agents. Every version is kept, by its hash."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, name_key, new_id
+from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.suites import target_versions, targets
 
-_WITH_CURRENT_VERSION = select(
-    targets,
-    target_versions.c.id.label("version_id"),
-    target_versions.c.provenance,
-    target_versions.c.definition,
+
+class TargetRow(NamedTuple):
+    """A target with its current version, which it lacks until it is ensured."""
+
+    id: str
+    type: str
+    name: str
+    content_hash: str | None
+    updated_at: float
+    version_id: str | None
+    provenance: JsonObject | None
+    definition: JsonObject | None
+
+
+class VersionRow(NamedTuple):
+    id: str
+    content_hash: str
+    definition: JsonObject
+
+
+_TARGETS = select(
+    *targets.c["id", "type", "name", "content_hash", "updated_at"],
+    *target_versions.c["id", "provenance", "definition"],
 ).outerjoin(
     target_versions,
     (target_versions.c.target_id == targets.c.id)
@@ -22,38 +40,34 @@ _WITH_CURRENT_VERSION = select(
 )
 
 
-def target_named(connection: Connection, account: str, kind: str, name: str) -> Row[Any] | None:
-    query = _WITH_CURRENT_VERSION.where(
-        targets.c.account == account, targets.c.type == kind, targets.c.name_key == name_key(name)
-    )
-    return connection.execute(query).first()
+def all_targets(
+    connection: Connection, account: str, *conditions: ColumnElement[bool]
+) -> list[TargetRow]:
+    query = _TARGETS.where(targets.c.account == account, *conditions).order_by(targets.c.id)
+    return fetch_all(connection, TargetRow, query)
 
 
-def target_by_id(
-    connection: Connection, account: str, kind: str, target_id: str
-) -> Row[Any] | None:
-    query = select(targets).where(
-        targets.c.account == account, targets.c.type == kind, equals(targets.c.id, target_id)
-    )
-    return connection.execute(query).first()
+def target_named(connection: Connection, account: str, kind: str, name: str) -> TargetRow | None:
+    chosen = targets.c.type == kind, targets.c.name_key == name_key(name)
+    return next(iter(all_targets(connection, account, *chosen)), None)
 
 
-def all_targets(connection: Connection, account: str) -> Sequence[Row[Any]]:
-    query = _WITH_CURRENT_VERSION.where(targets.c.account == account)
-    return connection.execute(query.order_by(targets.c.id)).all()
+def target_by_id(connection: Connection, account: str, kind: str, given: str) -> TargetRow | None:
+    chosen = targets.c.type == kind, equals(targets.c.id, given)
+    return next(iter(all_targets(connection, account, *chosen)), None)
 
 
-def version_by_hash(connection: Connection, target_id: str, digest: str) -> Row[Any] | None:
-    query = select(target_versions).where(
+def version_by_hash(connection: Connection, target_id: str, digest: str) -> VersionRow | None:
+    query = select_fields(VersionRow, target_versions).where(
         target_versions.c.target_id == target_id, equals(target_versions.c.content_hash, digest)
     )
-    return connection.execute(query).first()
+    return fetch_one(connection, VersionRow, query)
 
 
 def register_target(connection: Connection, account: str, kind: str, name: str) -> str:
-    """The target's id, which is made if the name is new."""
+    """Return the target's id, adding the target if its name is new."""
     if saved := target_named(connection, account, kind, name):
-        return str(saved.id)
+        return saved.id
     target_id = new_id(kind)
     row = {"id": target_id, "account": account, "type": kind, "updated_at": time.time()}
     connection.execute(targets.insert(), row | {"name": name, "name_key": name_key(name)})
@@ -66,14 +80,11 @@ def make_current(
     digest: str,
     definition: JsonObject,
     provenance: JsonObject,
-) -> str:
-    """Returns the version's id."""
-    known = version_by_hash(connection, target_id, digest)
-    version_id = known.id if known else new_id("version")
-    if not known:
-        row = {"id": version_id, "target_id": target_id, "content_hash": digest}
+) -> None:
+    """Make a version the current one, saving it if it is new."""
+    if not version_by_hash(connection, target_id, digest):
+        row = {"id": new_id("version"), "target_id": target_id, "content_hash": digest}
         content = {"provenance": provenance, "definition": definition}
         connection.execute(target_versions.insert(), row | content)
     values = {"content_hash": digest, "updated_at": time.time()}
     connection.execute(targets.update().where(targets.c.id == target_id), values)
-    return version_id

@@ -1,4 +1,4 @@
-"""Generated cases and their review, through each door."""
+"""Generated cases and their review, through each entry point."""
 
 import asyncio
 import json
@@ -139,6 +139,20 @@ def test_a_flow_gets_its_variables_and_the_suite_its_expected_value(host, provid
     [proposal] = host("generate_cases", count=2)["proposals"]
     assert proposal["proposedCase"]["input"] == {"variables": {"order": {"id": 7}, "note": "x"}}
     assert proposal["proposedCase"]["expected"] == {"text": "7 x"}
+
+
+def test_a_proposal_that_cannot_run_is_not_accepted(host):
+    [proposal] = host("generate_cases", count=1)["proposals"]
+    needs_shop = define_agent(name="support", model="openai:gpt-4o", system_prompt="At {{shop}}.")
+    host.call("ensure_agent", name="support", definition=needs_shop.definition)
+    with pytest.raises(Invalid, match=r"cannot run.*shop"):
+        host("accept_proposal", proposalId=proposal["id"])
+    assert host("get_proposal", proposalId=proposal["id"]) == proposal
+    assert host("get_suite")["caseCount"] == 1
+
+    mended = {"input": {"variables": {"shop": "Acme", "message": "Hi"}}}
+    accepted = host("accept_proposal", proposalId=proposal["id"], case=mended)
+    assert accepted["case"]["input"] == mended["input"]
 
 
 def test_a_proposal_is_accepted_once(host):

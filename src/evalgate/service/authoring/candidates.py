@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from evalgate.definitions.wire import wire_graders
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, canonical, content_hash
 from evalgate.schema.text import shorten
 from evalgate.service.authoring.inventory import Outline
-from evalgate.service.authoring.proposals import as_draft
-from evalgate.service.suites.validation import check_gradable, edited, read_graders
+from evalgate.service.suites.validation import check_gradable, edited
+from evalgate.store.cases import Draft
 from evalgate.targets.base import Target
 
 CATEGORIES = {
@@ -40,7 +41,7 @@ class Cell(NamedTuple):
 
 
 def cells(first: int, count: int) -> list[Cell]:
-    """Along the diagonal, so that even a few cells differ in both category and persona."""
+    """Pick cells along the diagonal, so that even a few differ in both category and persona."""
     categories = list(CATEGORIES)
     return [
         Cell(categories[index % len(categories)], PERSONAS[index % len(PERSONAS)])
@@ -71,7 +72,7 @@ class Brief:
     # A few of the inputs that the suite or its queue already has.
     examples: list[JsonObject]
     hint: str
-    gap: JsonObject
+    gap: dict[str, str]
 
     @cached_property
     def tool_names(self) -> list[str]:
@@ -96,7 +97,7 @@ class Brief:
 
 
 def read_candidate(brief: Brief, cell: Cell, drafted: JsonObject) -> Candidate | None:
-    """None for a draft that could not be run or graded."""
+    """Validate a case that a model drafted. None if it could not be run or graded."""
     try:
         case = {
             "name": shorten(" ".join(drafted["name"].split()), 80) or cell.category,
@@ -104,7 +105,7 @@ def read_candidate(brief: Brief, cell: Cell, drafted: JsonObject) -> Candidate |
             "expected": drafted["expected"].strip() or None if brief.needs_expected else None,
         }
         graders = _graders(brief, drafted["criteria"], drafted["check"])
-        draft = edited(as_draft(case, graders), {})
+        draft = edited(Draft(case | {"expect": graders}))
         check_gradable([draft], brief.suite_graders, "expected")
     except DefinitionError:
         return None
@@ -113,7 +114,7 @@ def read_candidate(brief: Brief, cell: Cell, drafted: JsonObject) -> Candidate |
 
 
 def input_key(case: JsonObject) -> str:
-    """The same for inputs that say the same, in a variable or a message, in any case or spacing."""
+    """Hash what an input says, whether in variables or messages, ignoring case and spacing."""
     given = case.get("input", {})
     said = [message.get("content") for message in given.get("messages", ())]
     said += [value for _, value in sorted(given.get("variables", {}).items())]
@@ -142,7 +143,7 @@ def _structured(value: Json) -> Json:
 
 
 def _graders(brief: Brief, criteria: str, check: JsonObject) -> list[JsonObject]:
-    """A model gives only a kind and a text, so it cannot choose code, a flow or a judge."""
+    """Build graders from a kind and a text, so a model cannot choose code, a flow or a judge."""
     graders: list[JsonObject] = []
     kind, value = check["kind"], check["value"].strip()
     if kind != NO_CHECK:
@@ -161,4 +162,4 @@ def _graders(brief: Brief, criteria: str, check: JsonObject) -> list[JsonObject]
         graders.append({"kind": "ai", "criteria": criteria})
     if not graders:
         raise DefinitionError("nothing says what passing looks like")
-    return read_graders(graders)
+    return wire_graders(graders)

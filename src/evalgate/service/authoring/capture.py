@@ -1,32 +1,31 @@
 """Saves a stored run as a case, by rebuilding its conversation. Nothing is executed."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.schema.conversation import content_text, tool_calls_in, tool_events
 from evalgate.schema.frozen import captured_id, is_captured_id, user_turn
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
-from evalgate.schema.run import ToolCall
+from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote, shorten
+from evalgate.service.authoring.requests import Capture, Preview
 from evalgate.service.context import Caller, Service
 from evalgate.service.suites.cases import append, free_name
-from evalgate.service.suites.saved import (
-    case_reply,
-    definitions_lock,
-    find_suite,
-    invalid,
-    suite_graders,
-)
+from evalgate.service.suites.requests import NewCase
+from evalgate.service.suites.saved import SavedCase, case_reply, invalid, open_suite, suite_graders
 from evalgate.service.suites.validation import check_gradable, check_runnable, read_cases
-from evalgate.store import run_search as run_reads
 from evalgate.store import suite_runs, targets
+from evalgate.store.journal import read_journal
+from evalgate.store.lifecycle import StoredRun
+from evalgate.store.run_search import listed_run
 from evalgate.store.runs import UNFINISHED
+from evalgate.store.suites import SuiteRow
 from evalgate.tracing.trace import is_unrecorded
 
 _MAX_OUTPUT_CHARACTERS = 1_000_000
@@ -55,7 +54,7 @@ class Conversation:
         return not is_cut and MARKER not in readable([self.variables, self.messages])
 
     def forks(self) -> list[int]:
-        """Where it is the agent's turn, with no call left unanswered."""
+        """List the indexes where it is the agent's turn, with no call left unanswered."""
         found, open_calls = {*self.actions, self.default_fork}, 0
         for index, message in enumerate(self.messages, 1):
             open_calls += sum(1 if isinstance(e, ToolCall) else -1 for e in tool_events(message))
@@ -64,115 +63,32 @@ class Conversation:
         return sorted(found)
 
 
-def rebuild(run: Row[Any], journal: Sequence[Row[Any]]) -> Conversation:
-    given = run.detail.get("input") or {}
-    variables, seed = given.get("variables"), given.get("messages") or []
-    if not isinstance(variables, dict):
-        # A live run's input may be any JSON, which its flow took as `input`.
-        variables = {} if variables is None else {"input": variables}
-    steps = [row.detail for row in journal if not row.is_tool_call]
-    calls = [row.detail for row in journal if row.is_tool_call]
-    # The built-in agent notes which variables it made the user's turn of.
-    spoken = (steps[0].get("memo") or {}).get("spoken") if steps else None
-    is_agent = isinstance(spoken, list) and all(isinstance(name, str) for name in spoken)
-    if not is_agent:
-        _require_interceptable(run.id, calls, steps)
-    messages = [_with_text(message) for message in seed]
-    if is_agent or not seed:
-        messages += user_turn(variables, spoken if is_agent else None)
-    actions = {}
-    for index, call, said in _actions(steps, calls):
-        mock = _mock(captured_id(run.id, index), call)
-        actions[len(messages)] = mock
-        messages += _exchange(mock, said)
-    inherited = [
-        _mock(str(call.id), {"name": call.name, "args": call.args, **_ending(call)})
-        for call in tool_calls_in(seed)
-        if is_captured_id(call.id)
-    ]
-    return Conversation(variables, messages, actions, inherited)
+class CapturedAction(TypedDict):
+    forkMessageIndex: int
+    toolName: str
+    input: Json
+    isError: bool
+    truncated: bool
 
 
-def _require_interceptable(run_id: str, calls: list[JsonObject], steps: list[JsonObject]) -> None:
-    if not calls and not any(step["type"] == "prompt" for step in steps):
-        raise Invalid(
-            f"the run {run_id} is not an agent's: it has no tool call and no model step. "
-            "Add its input as a case with `evalgate suites add-cases`.",
-            "NOT_AN_AGENT_RUN",
-        )
-    for call in calls:
-        if call["durationMs"] is None and _has_result(call):
-            raise Invalid(
-                f"the call to {quote(call['name'])} was only reported, so a replay could not keep "
-                "the real tool from running. Mark it with @tool, and capture a new run.",
-                "NOT_AN_AGENT_RUN",
-            )
+class CapturePreview(TypedDict):
+    executionId: str
+    actions: list[CapturedAction]
+    defaultForkMessageIndex: int
+    messageCount: int
+    replayable: bool
 
 
-def _actions(
-    steps: list[JsonObject], calls: list[JsonObject]
-) -> Iterator[tuple[int, JsonObject, str]]:
-    """Each call with what the model said before it, less the calls that tools made themselves."""
-    turns = {
-        str(step["id"]): step
-        for step in steps
-        if isinstance((step.get("memo") or {}).get("callIds"), list)
-    }
-    seen: Counter[str] = Counter()
-    for index, call in enumerate(calls):
-        step_id = str(call.get("step"))
-        turn = turns.get(step_id)
-        seen[step_id] += 1
-        if turn is None:
-            yield index, call, ""
-        elif seen[step_id] <= len(turn["memo"]["callIds"]):
-            yield index, call, content_text(turn["output"]) if seen[step_id] == 1 else ""
+class CapturedCase(TypedDict):
+    case: SavedCase
+    replayable: bool
 
 
-def _mock(call_id: str, call: JsonObject) -> JsonObject:
-    failed = call["error"] is not None
-    output: Json = call["error"] if failed else call["output"]
-    mock = {"toolName": call["name"], "input": call["args"], "output": output}
-    if failed:
-        mock["isError"] = True
-    text = output if isinstance(output, str) else readable(output)
-    if len(text) > _MAX_OUTPUT_CHARACTERS:
-        mock |= {"output": text[:_MAX_OUTPUT_CHARACTERS], "truncated": True}
-    elif is_unrecorded(output) or (call["durationMs"] is None and not _has_result(call)):
-        mock["truncated"] = True
-    return mock | {"sourceToolExecutionId": call_id}
-
-
-def _ending(call: ToolCall) -> JsonObject:
-    return {"output": call.output, "error": call.error, "durationMs": 0}
-
-
-def _has_result(call: JsonObject) -> bool:
-    return call["output"] is not None or call["error"] is not None
-
-
-def _exchange(mock: JsonObject, said: str) -> list[JsonObject]:
-    naming = {"toolCallId": mock["sourceToolExecutionId"], "toolName": mock["toolName"]}
-    result = naming | {"result": mock["output"]} | ({"isError": True} if "isError" in mock else {})
-    return [
-        {"role": "assistant", "content": said, "toolCalls": [naming | {"args": mock["input"]}]},
-        {"role": "tool", "content": "", "toolResults": [result]},
-    ]
-
-
-def _with_text(message: JsonObject) -> JsonObject:
-    """On the wire a message's content is never null."""
-    return message | {"content": ""} if message.get("content") is None else message
-
-
-_GIVEN = ("expected", "graders", "notes")
-
-
-def preview_capture(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+def preview_capture(service: Service, caller: Caller, request: Preview) -> CapturePreview:
     with service.store.read() as connection:
-        conversation = _conversation(connection, _finished_run(connection, caller, request))
+        conversation = _rebuild(connection, _finished_run(connection, caller, request.execution_id))
     return {
-        "executionId": request["executionId"],
+        "executionId": request.execution_id,
         "actions": [
             {
                 "forkMessageIndex": index,
@@ -189,25 +105,28 @@ def preview_capture(service: Service, caller: Caller, request: JsonObject) -> Js
     }
 
 
-def capture_case(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    run_id = request["executionId"]
-    with service.store.write(definitions_lock(caller.account)) as connection:
-        suite = find_suite(connection, caller.account, request["id"])
-        run = _finished_run(connection, caller, request)
-        conversation = _conversation(connection, run)
+def capture_case(service: Service, caller: Caller, request: Capture) -> CapturedCase:
+    run_id = request.execution_id
+    with open_suite(service, caller, request.id, write=True) as (connection, suite):
+        run = _finished_run(connection, caller, run_id)
+        conversation = _rebuild(connection, run)
         _require_same_target(connection, suite, run)
-        fork = _fork(conversation, request.get("forkMessageIndex"))
-        name = request.get("name") or free_name(connection, suite.id, f"Saved from run {run_id}")
-        fields = {key: request[key] for key in _GIVEN if key in request} | {
-            "name": name,
-            "origin": "saved_from_run",
-            "input": {
-                "variables": conversation.variables,
-                "messages": conversation.messages[:fork],
-                "toolMocks": conversation.mocks,
-                "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run_id},
-            },
+        fork = _fork(conversation, request.fork_message_index)
+        name = request.name or free_name(connection, suite.id, f"Saved from run {run_id}")
+        given = {
+            "variables": conversation.variables,
+            "messages": conversation.messages[:fork],
+            "toolMocks": conversation.mocks,
+            "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run_id},
         }
+        fields = NewCase.model_construct(
+            name=name,
+            origin="saved_from_run",
+            input=given,
+            expected=request.expected,
+            graders=request.graders,
+            notes=request.notes,
+        )
         drafts, shared = read_cases([fields]), suite_graders(suite)
         check_gradable(drafts, shared, "expected")
         check_runnable(service, connection, suite, drafts, "")
@@ -215,9 +134,8 @@ def capture_case(service: Service, caller: Caller, request: JsonObject) -> JsonO
     return {"case": case_reply(case, shared), "replayable": conversation.replayable}
 
 
-def _finished_run(connection: Connection, caller: Caller, request: JsonObject) -> Row[Any]:
-    run_id = request["executionId"]
-    run = run_reads.run_by_id(connection, caller.account, run_id)
+def _finished_run(connection: Connection, caller: Caller, run_id: str) -> StoredRun:
+    run = listed_run(connection, caller.account, run_id)
     if run is None:
         raise NotFound(
             f"there is no execution {quote(run_id)}. It is the id of one case's run, not the "
@@ -231,11 +149,7 @@ def _finished_run(connection: Connection, caller: Caller, request: JsonObject) -
     return run
 
 
-def _conversation(connection: Connection, run: Row[Any]) -> Conversation:
-    return rebuild(run, run_reads.steps_of(connection, run.id))
-
-
-def _require_same_target(connection: Connection, suite: Row[Any], run: Row[Any]) -> None:
+def _require_same_target(connection: Connection, suite: SuiteRow, run: StoredRun) -> None:
     ((kind, name),) = suite.definition["target"].items()
     by_id = targets.target_by_id(connection, suite.account, kind, name)
     if run.target_name in (name, by_id and by_id.name):
@@ -244,7 +158,7 @@ def _require_same_target(connection: Connection, suite: Row[Any], run: Row[Any])
     made_by = run.suite_run_id and suite_runs.suite_run_by_id(
         connection, suite.account, run.suite_run_id
     )
-    if not made_by or made_by["suite_id"] != suite.id:
+    if not made_by or made_by.suite_id != suite.id:
         raise invalid(
             "executionId",
             f"{run.id} is a run of {quote(run.target_name)}, and the suite {quote(suite.name)} "
@@ -261,3 +175,97 @@ def _fork(conversation: Conversation, wanted: int | None) -> int:
             "forkMessageIndex", f"it is not the agent's turn there. Choose from: {choices}"
         )
     return wanted
+
+
+def _rebuild(connection: Connection, run: StoredRun) -> Conversation:
+    spans = [entry.span for entry in read_journal(connection, run.id)]
+    variables: Json = run.detail.input.variables
+    seed = run.detail.input.messages
+    if not isinstance(variables, dict):
+        # A live run's input may be any JSON, which its flow took as `input`.
+        variables = {} if variables is None else {"input": variables}
+    steps = [span for span in spans if isinstance(span, Step)]
+    calls = [span for span in spans if isinstance(span, ToolCall)]
+    # The built-in agent notes which variables it made the user's turn of.
+    spoken = (steps[0].memo or {}).get("spoken") if steps else None
+    is_agent = isinstance(spoken, list) and all(isinstance(name, str) for name in spoken)
+    if not is_agent:
+        _require_interceptable(run.id, calls, steps)
+    messages = [_with_text(message) for message in seed]
+    if is_agent or not seed:
+        messages += user_turn(variables, spoken if is_agent else None)
+    actions = {}
+    for index, call, said in _actions(steps, calls):
+        mock = _mock(captured_id(run.id, index), call)
+        actions[len(messages)] = mock
+        messages += _exchange(mock, said)
+    inherited = [
+        _mock(str(call.id), replace(call, duration_ms=0))
+        for call in tool_calls_in(seed)
+        if is_captured_id(call.id)
+    ]
+    return Conversation(variables, messages, actions, inherited)
+
+
+def _require_interceptable(run_id: str, calls: list[ToolCall], steps: list[Step]) -> None:
+    if not calls and not any(step.type == "prompt" for step in steps):
+        raise Invalid(
+            f"the run {run_id} is not an agent's: it has no tool call and no model step. "
+            "Add its input as a case with `evalgate suites add-cases`.",
+            "NOT_AN_AGENT_RUN",
+        )
+    for call in calls:
+        if call.duration_ms is None and _has_result(call):
+            raise Invalid(
+                f"the call to {quote(call.name)} was only reported, so a replay could not keep "
+                "the real tool from running. Mark it with @tool, and capture a new run.",
+                "NOT_AN_AGENT_RUN",
+            )
+
+
+def _actions(steps: list[Step], calls: list[ToolCall]) -> Iterator[tuple[int, ToolCall, str]]:
+    """Yield each call with what the model said before it, skipping calls that tools made."""
+    turns = {
+        str(step.id): step for step in steps if isinstance((step.memo or {}).get("callIds"), list)
+    }
+    seen: Counter[str] = Counter()
+    for index, call in enumerate(calls):
+        step_id = str(call.step)
+        turn = turns.get(step_id)
+        seen[step_id] += 1
+        if turn is None:
+            yield index, call, ""
+        elif seen[step_id] <= len((turn.memo or {})["callIds"]):
+            yield index, call, content_text(turn.output) if seen[step_id] == 1 else ""
+
+
+def _mock(call_id: str, call: ToolCall) -> JsonObject:
+    failed = call.error is not None
+    output: Json = call.error if failed else call.output
+    mock = {"toolName": call.name, "input": call.args, "output": output}
+    if failed:
+        mock["isError"] = True
+    text = output if isinstance(output, str) else readable(output)
+    if len(text) > _MAX_OUTPUT_CHARACTERS:
+        mock |= {"output": text[:_MAX_OUTPUT_CHARACTERS], "truncated": True}
+    elif is_unrecorded(output) or (call.duration_ms is None and not _has_result(call)):
+        mock["truncated"] = True
+    return mock | {"sourceToolExecutionId": call_id}
+
+
+def _has_result(call: ToolCall) -> bool:
+    return call.output is not None or call.error is not None
+
+
+def _exchange(mock: JsonObject, said: str) -> list[JsonObject]:
+    naming = {"toolCallId": mock["sourceToolExecutionId"], "toolName": mock["toolName"]}
+    result = naming | {"result": mock["output"]} | ({"isError": True} if "isError" in mock else {})
+    return [
+        {"role": "assistant", "content": said, "toolCalls": [naming | {"args": mock["input"]}]},
+        {"role": "tool", "content": "", "toolResults": [result]},
+    ]
+
+
+def _with_text(message: JsonObject) -> JsonObject:
+    """Replace null content, which the wire does not allow, with empty text."""
+    return message | {"content": ""} if message.get("content") is None else message

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
-from evalgate.definitions.agent import agent_from_wire
-from evalgate.definitions.flow import flow_from_wire
 from evalgate.graders.judging.asking import ask
 from evalgate.graders.judging.routing import default_judges
 from evalgate.llm.gateway import Models
@@ -28,9 +27,15 @@ from evalgate.service.authoring.candidates import (
 )
 from evalgate.service.authoring.inventory import target_outline
 from evalgate.service.authoring.prompts import draft_question, review_question
-from evalgate.service.authoring.proposals import proposal_reply
+from evalgate.service.authoring.proposals import Proposal, proposal_reply
+from evalgate.service.authoring.requests import Generate
 from evalgate.service.context import Caller, Service
-from evalgate.service.suites.saved import definitions_lock, find_suite, invalid, suite_graders
+from evalgate.service.suites.saved import (
+    invalid,
+    open_suite,
+    suite_graders,
+)
+from evalgate.service.suites.targets import target_from_wire
 from evalgate.store import authoring as proposals
 from evalgate.store import cases
 from evalgate.store.columns import new_id
@@ -43,7 +48,16 @@ _EXAMPLES = 8
 _TIMEOUT_SECONDS = 300
 
 
-class _Order(NamedTuple):
+class GeneratedProposals(TypedDict):
+    proposals: list[Proposal]
+    model: str
+    generatedCount: int
+    droppedCount: int
+    duplicateCount: int
+    overLimitCount: int
+
+
+class _Plan(NamedTuple):
     suite_id: str
     brief: Brief
     first_cell: int
@@ -54,48 +68,45 @@ class _Order(NamedTuple):
 
 class _Batch(NamedTuple):
     model: str
-    survivors: list[Candidate]
+    valid: list[Candidate]
 
 
-async def generate_cases(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    order = await asyncio.to_thread(_read_order, service, caller, request)
+async def generate_cases(service: Service, caller: Caller, request: Generate) -> GeneratedProposals:
+    plan = await asyncio.to_thread(_plan, service, caller, request)
     options = service.options
     try:
         judges = default_judges(service.models, options.judge_model, options.judge_models)
     except EvalgateError as error:
         raise _refusal(error) from None
     async with quota.counted(service.store, caller, new_id("slot")):
-        batches = await _draft_all(service.models, judges, order)
-        return await asyncio.to_thread(_save, service, caller, order, batches)
+        batches = await _draft_all(service.models, judges, plan)
+        return await asyncio.to_thread(_save, service, caller, plan, batches)
 
 
-def _read_order(service: Service, caller: Caller, request: JsonObject) -> _Order:
-    gap = {key: text for key, text in (request.get("gap") or {}).items() if text is not None}
-    with service.store.read() as connection:
-        suite = find_suite(connection, caller.account, request["id"])
-        outline = target_outline(service, connection, caller.account, suite.id)
+def _plan(service: Service, caller: Caller, request: Generate) -> _Plan:
+    gap = request.gap.model_dump(by_alias=True, exclude_none=True) if request.gap else {}
+    with open_suite(service, caller, request.id) as (connection, suite):
+        outline = target_outline(service, connection, suite)
         room = _room(connection, suite.id)
         first_cell = proposals.matrix_cursor(connection, suite.id)
         known = [case.definition for case in cases.all_cases(connection, suite.id)[:_EXAMPLES]]
         latest = max(proposals.count_since(connection, suite.id, 0) - _EXAMPLES, 0)
         earlier, _ = proposals.page_of_proposals(connection, suite.id, None, _EXAMPLES, latest)
-    if outline.definition is None:
-        raise outline.undefined()
-    target = (agent_from_wire if outline.type == "agent" else flow_from_wire)(outline.definition)
+    target = target_from_wire(outline.type, outline.definition)
     examples = [case.get("input", {}) for case in known + [row.proposed_case for row in earlier]]
-    brief = Brief(outline, target, suite_graders(suite), examples, request.get("hint") or "", gap)
+    brief = Brief(outline, target, suite_graders(suite), examples, request.hint or "", gap)
     if (tool := gap.get("toolName")) and tool not in brief.tool_names:
         nearest = suggestion(tool, brief.tool_names)
         raise invalid("gap.toolName", f"{quote(outline.name)} has no tool {quote(tool)}. {nearest}")
-    wanted = request.get("count") or (_DEFAULT_GAP_COUNT if gap else _DEFAULT_COUNT)
-    return _Order(suite.id, brief, first_cell, wanted, min(wanted, room))
+    wanted = request.count or (_DEFAULT_GAP_COUNT if gap else _DEFAULT_COUNT)
+    return _Plan(suite.id, brief, first_cell, wanted, min(wanted, room))
 
 
-async def _draft_all(models: Models, judges: Sequence[str], order: _Order) -> list[_Batch]:
-    assigned = cells(order.first_cell, order.allowed)
+async def _draft_all(models: Models, judges: Sequence[str], plan: _Plan) -> list[_Batch]:
+    assigned = cells(plan.first_cell, plan.allowed)
     tasks = [
         asyncio.create_task(
-            _draft(models, judges, order.brief, assigned[start : start + _CASES_A_QUESTION])
+            _draft(models, judges, plan.brief, assigned[start : start + _CASES_A_QUESTION])
         )
         for start in range(0, len(assigned), _CASES_A_QUESTION)
     ]
@@ -124,32 +135,33 @@ async def _draft(
     return _Batch(model, [each for each, kept in zip(candidates, gradeable, strict=True) if kept])
 
 
-def _save(service: Service, caller: Caller, order: _Order, batches: list[_Batch]) -> JsonObject:
-    survivors = [candidate for batch in batches for candidate in batch.survivors]
-    with service.store.write(definitions_lock(caller.account)) as connection:
-        suite = find_suite(connection, caller.account, order.suite_id)
+def _save(
+    service: Service, caller: Caller, plan: _Plan, batches: list[_Batch]
+) -> GeneratedProposals:
+    valid = [candidate for batch in batches for candidate in batch.valid]
+    with open_suite(service, caller, plan.suite_id, write=True) as (connection, suite):
         # Asked again under the lock: other calls may have stored theirs while the model wrote.
         room = _room(connection, suite.id)
         seen = proposals.input_keys(connection, suite.id)
         seen.update(input_key(case.definition) for case in cases.all_cases(connection, suite.id))
         fresh = []
-        for candidate in survivors:
+        for candidate in valid:
             if (key := input_key(candidate.case)) not in seen:
                 seen.add(key)
-                fresh.append(_row(candidate, order.brief.gap) | {"input_key": key})
+                fresh.append(_row(candidate, plan.brief.gap) | {"input_key": key})
         rows = proposals.insert_proposals(connection, suite.id, fresh[:room])
-        proposals.move_matrix_cursor(connection, suite.id, order.first_cell + order.allowed)
+        proposals.move_matrix_cursor(connection, suite.id, plan.first_cell + plan.allowed)
     return {
         "proposals": [proposal_reply(row) for row in rows],
         "model": batches[0].model,
-        "generatedCount": order.allowed,
-        "droppedCount": order.allowed - len(survivors),
-        "duplicateCount": len(survivors) - len(fresh),
-        "overLimitCount": order.wanted - order.allowed + len(fresh) - len(rows),
+        "generatedCount": plan.allowed,
+        "droppedCount": plan.allowed - len(valid),
+        "duplicateCount": len(valid) - len(fresh),
+        "overLimitCount": plan.wanted - plan.allowed + len(fresh) - len(rows),
     }
 
 
-def _row(candidate: Candidate, gap: JsonObject) -> JsonObject:
+def _row(candidate: Candidate, gap: dict[str, str]) -> JsonObject:
     category, persona = candidate.cell
     return {
         "source": "coverage_gap" if gap else "definition",
@@ -161,7 +173,7 @@ def _row(candidate: Candidate, gap: JsonObject) -> JsonObject:
 
 
 def _room(connection: Connection, suite_id: str) -> int:
-    """How many more proposals the suite takes today. Raises LimitReached for none."""
+    """Count the proposals that the suite may still take today. Raise LimitReached for none."""
     room = _DAILY_CAP - proposals.count_since(connection, suite_id, time.time() - _SECONDS_A_DAY)
     if room <= 0:
         raise LimitReached(

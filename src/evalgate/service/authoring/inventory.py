@@ -1,12 +1,10 @@
-"""What a suite's target is made of: its tools, its instructions and its variables."""
+"""Lists the tools, instructions and variables of a suite's target."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from evalgate.definitions.agent import agent_from_wire
-from evalgate.definitions.flow import flow_from_wire
 from evalgate.definitions.suite import Suite
 from evalgate.llm.exchange import ToolSpec
 from evalgate.schema.errors import ConfigError
@@ -16,8 +14,9 @@ from evalgate.schema.results import TargetType
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
-from evalgate.service.suites.saved import find_suite
+from evalgate.service.suites.targets import target_from_wire
 from evalgate.store import targets
+from evalgate.store.suites import SuiteRow
 from evalgate.targets.agents.agent import Agent
 from evalgate.targets.agents.loop import ToolLoop
 from evalgate.targets.base import Target, TargetName
@@ -27,50 +26,36 @@ from evalgate.targets.tools.toolbox import Implementation, ToolRef
 
 @dataclass(frozen=True)
 class Outline:
-    """Secrets are masked throughout."""
+    """The parts of a defined flow or agent, with secrets masked."""
 
     name: str
     type: TargetType
-    # None for a target that is code, or is neither saved nor loaded. The rest is then empty.
-    definition: JsonObject | None = None
-    definition_hash: str = ""
+    definition: JsonObject
+    definition_hash: str
     # Each {"name", "description", "parameters"}.
-    tools: list[JsonObject] = field(default_factory=list)
-    instructions: str = ""
+    tools: list[JsonObject]
+    instructions: str
     # Those that a case must give.
-    variables: list[str] = field(default_factory=list)
-
-    def undefined(self) -> Invalid:
-        """The refusal of an operation that needs the definition, when there is none."""
-        return Invalid(
-            f"the {self.type} {quote(self.name)} has no definition here to read tools and "
-            f"instructions from. If it is made by define_{self.type}, run "
-            f"`evalgate {self.type}s ensure`, or load its module with --app. A function, "
-            "a @flow or an http_target has no definition.",
-            "NO_DEFINITION",
-        )
+    variables: list[str]
 
 
-def target_outline(
-    service: Service, connection: Connection, account: str, suite_id: str
-) -> Outline:
-    """Of the definition that the suite would run: the code's if it is external, else the saved."""
-    suite = find_suite(connection, account, suite_id)
+def target_outline(service: Service, connection: Connection, suite: SuiteRow) -> Outline:
+    """Outline the target that the suite would run: the code's if it is external, else the saved."""
     kind: TargetType = "agent" if suite.target_id.startswith("agent") else "flow"
-    row = targets.target_by_id(connection, account, kind, suite.target_id)
+    row = targets.target_by_id(connection, suite.account, kind, suite.target_id)
     assert row is not None
-    finder = _Finder(service, connection, account, suite.external)
+    finder = _Finder(service, connection, suite.account, suite.external)
+    parts = _Parts(finder)
     try:
         target = finder.find(TargetName(kind, row.name), suite.name)
-        if not isinstance(target, Agent | DeclaredFlow):
-            return Outline(row.name, kind)
-        parts = _Parts(finder)
         if isinstance(target, Agent):
             parts.add_agent(target, has_message=False)
-        else:
+        elif isinstance(target, DeclaredFlow):
             parts.add_flow(target)
     except ConfigError as error:
         raise Invalid(mask(str(error))) from None
+    if not isinstance(target, Agent | DeclaredFlow):
+        raise _no_definition(kind, row.name)
     tools = [
         {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
         for spec in parts.tools.values()
@@ -78,6 +63,15 @@ def target_outline(
     instructions = mask("\n\n".join(dict.fromkeys(parts.prompts)))
     variables = mask_json(list(dict.fromkeys(parts.variables)))
     return Outline(row.name, kind, *target.stored_form(), mask_json(tools), instructions, variables)
+
+
+def _no_definition(kind: str, name: str) -> Invalid:
+    return Invalid(
+        f"the {kind} {quote(name)} has no definition here to read tools and instructions from. "
+        f"If it is made by define_{kind}, run `evalgate {kind}s ensure`, or load its module with "
+        "--app. A function, a @flow or an http_target has no definition.",
+        "NO_DEFINITION",
+    )
 
 
 @dataclass(frozen=True)
@@ -94,11 +88,11 @@ class _Finder:
 
     def _saved(self, wanted: TargetName) -> Target | None:
         where = self.connection, self.account, wanted.type
-        by_id = targets.target_by_id(*where, wanted.name)
-        saved = targets.target_named(*where, by_id.name if by_id else wanted.name)
+        name = wanted.name
+        saved = targets.target_by_id(*where, name) or targets.target_named(*where, name)
         if saved is None or not saved.definition or saved.definition.get("external"):
             return None
-        return (agent_from_wire if wanted.type == "agent" else flow_from_wire)(saved.definition)
+        return target_from_wire(wanted.type, saved.definition)
 
     def _loaded(self, wanted: TargetName, suite_name: str | None) -> Target | None:
         # A target written inside `define_eval(...)` has no module-level name of its own.
@@ -148,7 +142,7 @@ class _Parts:
     def _agent(self, action: RunAgent) -> Agent:
         found = action.agent or self._finder.find(TargetName("agent", action.name))
         if not isinstance(found, Agent):
-            raise Outline(action.name, "agent").undefined()
+            raise _no_definition("agent", action.name)
         return found
 
     def _add_loop(self, loop: ToolLoop) -> None:

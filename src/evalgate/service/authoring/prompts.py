@@ -1,4 +1,4 @@
-"""The two questions put to a model: to draft cases, and whether they can be graded."""
+"""Builds the prompts that draft cases, and that ask whether they can be graded."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -94,7 +94,7 @@ def _question(
     read: Callable[[JsonObject], T],
     room: int = _MOST_ROOM,
 ) -> Question[list[T]]:
-    """A key for each case, since providers enforce required keys and not the length of a list."""
+    """Ask for a key for each case: providers enforce required keys, but not a list's length."""
     keys = [f"case{number}" for number in range(1, count + 1)]
     texts = {title: shorten_middle(text, room) for title, text in sections.items() if text}
     tag = tag_for(list(texts.values()))
@@ -140,7 +140,7 @@ def _text(limit: int) -> JsonObject:
 
 
 def _outline(schema: JsonObject) -> Json:
-    """The shape in words, for a provider that takes no schema."""
+    """Describe a schema in words, for a provider that takes no schema."""
     if schema["type"] == "object":
         return {name: _outline(field) for name, field in schema["properties"].items()}
     return f"<{' | '.join(schema.get('enum', [schema['type']]))}>"

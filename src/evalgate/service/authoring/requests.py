@@ -1,11 +1,12 @@
-"""Defines the requests for capture, coverage and proposals."""
+"""Defines the requests for capture, coverage, criteria and proposals."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.suites.requests import CaseFields, Name, Object, Prose, SuiteId
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.request import Id, Request
+from evalgate.service.suites.requests import EditedCase, Name, Paged, Prose, SuiteId
 from evalgate.service.suites.saved import invalid
 
 
@@ -13,18 +14,23 @@ class Preview(Request):
     execution_id: Id
 
 
-class Capture(Preview):
-    id: Id
+class Capture(SuiteId, Preview):
     fork_message_index: Annotated[int, Field(ge=0, strict=True)] | None = None
     name: Name | None = None
     notes: Prose | None = None
     expected: Any = None
-    graders: list[Object] | None = Field(None, description="Replace the suite's; null inherits.")
+    graders: list[JsonObject] | None = Field(
+        None, description="Replace the suite's; null inherits."
+    )
 
 
-class GetCoverage(Request):
-    id: Id
+class GetCoverage(SuiteId):
     cached: bool | None = None
+    judge_model: Id | None = None
+
+
+class Decompose(Request):
+    criteria: Annotated[str, Field(max_length=100_000, pattern=r"\S")]
     judge_model: Id | None = None
 
 
@@ -48,18 +54,12 @@ class Generate(SuiteId):
     gap: Gap | None = None
 
 
-class ListProposals(SuiteId):
+class ListProposals(Paged, SuiteId):
     status: Literal["proposed", "accepted", "edited_accepted", "rejected"] | None = None
-    limit: Limit | None = None
-    offset: Offset | None = None
 
 
 class ProposalId(SuiteId):
     proposal_id: Id
-
-
-class EditedCase(CaseFields):
-    name: Name | None = None
 
 
 class Accept(ProposalId):

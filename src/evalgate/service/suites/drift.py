@@ -1,26 +1,40 @@
-"""How a saved suite's cases differ from those that were last ensured."""
+"""Reports how a saved suite's cases differ from those that were last ensured."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.service.context import Caller, Service
-from evalgate.service.suites.saved import find_suite, full_case, suite_graders
+from evalgate.service.suites.plain_requests import GetDrift
+from evalgate.service.suites.saved import full_case, open_suite, suite_graders
 from evalgate.store import cases
+from evalgate.store.cases import CaseRow
+from evalgate.store.suites import SuiteRow
+
+
+class CaseDrift(TypedDict):
+    name: str
+    change: str
+
+
+class SuiteDrift(TypedDict):
+    contentHash: str | None
+    drift: list[CaseDrift]
+    cases: list[JsonObject]
 
 
 class Edits(NamedTuple):
-    changes: list[JsonObject]
+    changes: list[CaseDrift]
     # The cases whose content did not come from the repo, enabled or not.
-    authored: list[Row[Any]]
+    authored: list[CaseRow]
     # Those of them that stand in the place of no repo case.
-    added: list[Row[Any]]
+    added: list[CaseRow]
 
 
-def get_drift(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    with service.store.read() as connection:
-        suite = find_suite(connection, caller.account, request["id"])
+def get_drift(service: Service, caller: Caller, request: GetDrift) -> SuiteDrift:
+    with open_suite(service, caller, request.id) as (connection, suite):
         changes, authored, _ = edits_of(connection, suite)
     shared = suite_graders(suite)
     return {
@@ -30,10 +44,10 @@ def get_drift(service: Service, caller: Caller, request: JsonObject) -> JsonObje
     }
 
 
-def edits_of(connection: Connection, suite: Row[Any]) -> Edits:
+def edits_of(connection: Connection, suite: SuiteRow) -> Edits:
     if not suite.cases_touched:
         return Edits([], [], [])
-    touched = list(cases.touched_cases(connection, suite.id))
+    touched = cases.touched_cases(connection, suite.id)
     if suite.ensured_graders is None:
         # It is in no repo, so there is nothing to drift from.
         return Edits([], touched, touched)

@@ -3,90 +3,45 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
+from typing_extensions import TypedDict
 
-from evalgate.definitions.wire import suite_from_wire
-from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_CASES
-from evalgate.schema.refusals import Invalid
 from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.suites.saved import invalid
+from evalgate.service.suites.plain_requests import not_blank
+from evalgate.service.suites.saved import invalid, require_hash_or_definition
 
-
-def _not_blank(name: str) -> str:
-    if not name.strip():
-        raise ValueError("a name cannot be blank")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_not_blank)]
+Name = Annotated[str, AfterValidator(not_blank)]
 Prose = Annotated[str, Field(max_length=100_000)]
-Object = dict[str, Any]
 
 
 class Pull(Request):
     name: Name
 
 
-class Ensure(Request):
-    name: Name
-    content_hash: Id | None = None
-    definition: Object | None = None
-    dry_run: StrictBool | None = None
-
-    @model_validator(mode="after")
-    def _says_what_is_wanted(self) -> Self:
-        if self.content_hash is None and self.definition is None:
-            raise invalid("contentHash", "send a contentHash to probe, or the definition")
-        return self
+class OffsetPage(TypedDict):
+    count: int
+    total: int
+    limit: int
+    offset: int
 
 
-class Parameter(Request):
-    name: str
-    required: StrictBool
-    type: Literal["bool", "int", "float", "str", "list", "dict"] | None = None
+class Paged(Request):
+    limit: Limit | None = None
+    offset: Offset | None = None
+
+    @property
+    def window(self) -> tuple[int, int]:
+        return self.limit or 50, self.offset or 0
+
+    def page(self, count: int, total: int) -> OffsetPage:
+        return {"count": count, "total": total, "limit": self.window[0], "offset": self.window[1]}
 
 
-class Parameters(Request):
-    named: Annotated[list[Parameter], Field(max_length=10_000)]
-    takes_rest: StrictBool
-    variables: list[str] | None = None
-    agent_tools: Annotated[list[str], Field(max_length=10_000)] | None = None
-
-
-class EnsureSuite(Ensure):
-    external: StrictBool | None = None
-    parameters: Parameters | None = None
-    added_cases: Literal["keep", "archive"] | None = None
-    detail: StrictBool | None = None
-
-    @model_validator(mode="after")
-    def _in_stored_form(self) -> Self:
-        if self.definition is None:
-            return self
-        definition, target = dict(self.definition), self.definition.get("target")
-        if isinstance(target, dict) and "external" in target:
-            definition["target"] = {key: name for key, name in target.items() if key != "external"}
-            if not isinstance(target["external"], bool | None):
-                raise invalid("definition.target.external", "must be true or false")
-            if self.external is None:
-                self.external = target["external"]
-        if definition.get("name") is None:
-            definition["name"] = self.name
-        try:
-            self.definition, _ = suite_from_wire(definition).stored_form()
-        except DefinitionError as error:
-            # Pydantic would take it for any ValueError, and lose its path.
-            detail = {"path": error.within("", "definition").path, "message": str(error)}
-            raise Invalid(str(error), details=[detail]) from None
-        return self
-
-
-class ListSuites(Request):
+class ListSuites(Paged):
     name: str | None = None
     flow_id: Id | None = None
     agent_id: Id | None = None
-    limit: Limit | None = None
-    offset: Offset | None = None
 
 
 class SuiteId(Request):
@@ -97,30 +52,32 @@ class CaseId(SuiteId):
     case_id: Id
 
 
-class ListCases(SuiteId):
+class ListCases(Paged, SuiteId):
     search: Annotated[str, Field(max_length=1000)] | None = None
     state: Literal["enabled", "disabled", "archived"] | None = None
-    limit: Limit | None = None
-    offset: Offset | None = None
 
 
-class CaseFields(Request):
-    input: Object | None = None
+class EditedCase(Request):
+    name: Name | None = None
+    input: JsonObject | None = None
     expected: Any = None
-    graders: list[Object] | None = Field(None, description="Replace the suite's; null inherits.")
+    graders: list[JsonObject] | None = Field(
+        None, description="Replace the suite's; null inherits."
+    )
     tags: list[str] | None = None
     enabled: StrictBool | None = None
     notes: Prose | None = None
 
 
-class NewCase(CaseFields):
+class NewCase(EditedCase):
     name: Name
     origin: Literal["manual", "saved_from_run", "generated", "imported", "fpo"] | None = None
 
 
 class SuiteFields(Request):
+    name: Name | None = None
     description: Prose | None = None
-    graders: list[Object] | None = None
+    graders: list[JsonObject] | None = None
     is_default: StrictBool | None = None
     recorded_tool_mode: Literal["next_step", "continue"] | None = None
     recorded_tool_unmatched_policy: Literal["fail", "stub"] | None = None
@@ -140,7 +97,6 @@ class CreateSuite(SuiteFields):
 
 
 class UpdateSuite(SuiteId, SuiteFields):
-    name: Name | None = None
     baseline_batch_execution_id: Id | None = None
 
     @model_validator(mode="before")
@@ -156,12 +112,17 @@ class AddCases(SuiteId):
     cases: list[NewCase] = Field(min_length=1, max_length=MAX_CASES)
 
 
-class UpdateCase(CaseId, CaseFields):
-    name: Name | None = None
+class UpdateCase(EditedCase, CaseId):
+    pass
 
 
 class RestoreCases(SuiteId):
     names: Annotated[list[str], Field(max_length=MAX_CASES)] | None = None
+
+
+class ExportCases(SuiteId):
+    all: bool | None = None
+    archived: bool | None = None
 
 
 class Provenance(Request):
@@ -173,13 +134,21 @@ class Deploy(Request):
     alias: Literal["live"]
 
 
-class EnsureFlow(Ensure):
+class EnsureFlow(Pull):
     """What is ensured is live at once and has no other writer, whatever the last two say."""
 
+    content_hash: Id | None = None
+    definition: JsonObject | None = None
+    dry_run: StrictBool | None = None
     expected_remote_hash: Id | None = None
     version: Provenance | None = None
     on_conflict: Literal["error", "overwrite"] | None = None
     release: Literal["none", "publish"] | None = None
+
+    @model_validator(mode="after")
+    def _says_what_is_wanted(self) -> Self:
+        require_hash_or_definition(self.content_hash, self.definition)
+        return self
 
 
 class EnsureAgent(EnsureFlow):
@@ -190,12 +159,3 @@ class EnsureAgent(EnsureFlow):
         if self.deploy and self.release:
             raise invalid("deploy", "send either release or deploy, not both")
         return self
-
-
-class ListTargets(Request):
-    pass
-
-
-class ExportCases(SuiteId):
-    all: bool | None = None
-    archived: bool | None = None

@@ -1,22 +1,27 @@
-"""What the operations on saved suites share: finding one, and reading its rows as wire forms."""
+"""Finds a saved suite, and converts its rows to their wire forms."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.text import quote
+from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.store import suites
+from evalgate.store.cases import CaseRow
+from evalgate.store.suites import SuiteRow
 
 
 def definitions_lock(account: str) -> str:
-    """One for all of an account's suites and targets, since a write may find one by name or id."""
+    """Name the lock on all of an account's suites and targets: writes find them by name or id."""
     return f"definitions {account}"
 
 
-def find_suite(connection: Connection, account: str, suite_id: str) -> Row[Any]:
+def find_suite(connection: Connection, account: str, suite_id: str) -> SuiteRow:
     suite = suites.suite_by_id(connection, account, suite_id)
     if suite is None:
         raise NotFound(
@@ -25,20 +30,29 @@ def find_suite(connection: Connection, account: str, suite_id: str) -> Row[Any]:
     return suite
 
 
-def suite_graders(suite: Row[Any]) -> list[JsonObject]:
+@contextmanager
+def open_suite(
+    service: Service, caller: Caller, suite_id: str, *, write: bool = False
+) -> Iterator[tuple[Connection, SuiteRow]]:
+    """Open a transaction, and find one of the caller's suites in it."""
+    store = service.store
+    with store.write(definitions_lock(caller.account)) if write else store.read() as connection:
+        yield connection, find_suite(connection, caller.account, suite_id)
+
+
+def suite_graders(suite: SuiteRow) -> list[JsonObject]:
     return list(suite.definition.get("graders", ()))
 
 
-def full_case(case: Row[Any], shared: list[JsonObject]) -> JsonObject:
-    """The case in definition form, in a suite whose graders are `shared`."""
-    definition: JsonObject = case.definition
+def full_case(case: CaseRow, shared: list[JsonObject]) -> JsonObject:
+    """Return the case in wire form, in a suite whose graders are `shared`."""
     if case.inherits and shared:
-        return definition | {"expect": shared + definition["expect"]}
-    return definition
+        return case.definition | {"expect": shared + case.definition["expect"]}
+    return case.definition
 
 
-def own_graders(case: Row[Any], shared: list[JsonObject]) -> list[JsonObject]:
-    """What the case must list in a repo, where the suite's graders always come first."""
+def own_graders(case: CaseRow, shared: list[JsonObject]) -> list[JsonObject]:
+    """Return the graders that the case lists in a repo, where the suite's always come first."""
     own: list[JsonObject] = list(case.definition["expect"])
     for grader in () if case.inherits else map(canonical, shared):
         if grader in (listed := [canonical(each) for each in own]):
@@ -46,7 +60,22 @@ def own_graders(case: Row[Any], shared: list[JsonObject]) -> list[JsonObject]:
     return own
 
 
-def case_reply(case: Row[Any], shared: list[JsonObject]) -> JsonObject:
+class SavedCase(TypedDict):
+    id: str
+    suiteId: str
+    name: str
+    input: JsonObject
+    expected: JsonObject | None
+    graders: list[JsonObject] | None
+    tags: list[str]
+    enabled: bool
+    origin: str
+    notes: str | None
+    createdAt: str
+    updatedAt: str
+
+
+def case_reply(case: CaseRow, shared: list[JsonObject]) -> SavedCase:
     only_inherited = case.inherits and not case.definition["expect"]
     return {
         "id": case.id,
@@ -74,6 +103,11 @@ def differing_keys(before: JsonObject, after: JsonObject) -> list[str]:
 
 def invalid(path: str, message: str) -> Invalid:
     return Invalid(f"{path}: {message}", details=[{"path": path, "message": message}])
+
+
+def require_hash_or_definition(digest: str | None, definition: JsonObject | None) -> None:
+    if digest is None and definition is None:
+        raise invalid("contentHash", "send a contentHash to probe, or the definition")
 
 
 def check_same_name(name: str, definition: JsonObject) -> None:

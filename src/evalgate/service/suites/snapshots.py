@@ -1,12 +1,15 @@
-"""What a run needs of the saved suites and targets, as they are at one moment."""
+"""Reads what a suite run needs of the saved suites and targets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.service.context import Caller, Service
 from evalgate.service.suites.drift import edits_of
+from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.service.suites.saved import find_suite, full_case, suite_graders
 from evalgate.store import cases, targets
 
@@ -26,7 +29,7 @@ class Snapshot:
 
 
 def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snapshot:
-    """Atomic in a read transaction, or in a write one that holds `definitions_lock`."""
+    """Read a suite. It is atomic in a read transaction, or under `definitions_lock`."""
     suite = find_suite(connection, account, suite_id)
     shared = suite_graders(suite)
     enabled = [case for case in cases.all_cases(connection, suite.id) if case.enabled]
@@ -37,18 +40,35 @@ def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snaps
         suite.target_id,
         suite.definition | {"cases": [full_case(case, shared) for case in enabled]},
         {case.name: case.id for case in enabled},
-        edits.changes,
+        [dict(change) for change in edits.changes],
         {case.name for case in edits.authored},
     )
 
 
+class SavedTarget(TypedDict):
+    type: str
+    id: str
+    name: str
+    contentHash: str | None
+    definition: JsonObject | None
+
+
+class SavedTargets(TypedDict):
+    targets: list[SavedTarget]
+
+
+def list_targets(service: Service, caller: Caller, request: ListTargets) -> SavedTargets:
+    with service.store.read() as connection:
+        return {"targets": saved_targets(connection, caller.account)}
+
+
 def saved_targets(
     connection: Connection, account: str, pins: Mapping[str, str] | None = None
-) -> list[JsonObject]:
-    """`pins` maps such as "flow:triage" to the hash of the version wanted, if it is saved."""
-    listed = []
+) -> list[SavedTarget]:
+    """List the targets. `pins` maps such as "flow:triage" to the hash of the version wanted."""
+    listed: list[SavedTarget] = []
     for target in targets.all_targets(connection, account):
-        pin = pins and pins.get(f"{target.type}:{target.name}")
+        pin = (pins or {}).get(f"{target.type}:{target.name}")
         version = (pin and targets.version_by_hash(connection, target.id, pin)) or target
         listed.append(
             {

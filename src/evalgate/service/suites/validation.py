@@ -1,103 +1,80 @@
 """Validates the cases that are written by id, and puts them in their stored form."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
-from evalgate.definitions.case import case_from_wire, case_input
+from evalgate.definitions.case import case_from_wire, case_to_wire
 from evalgate.definitions.fields import inside
 from evalgate.definitions.parameters import stand_in
 from evalgate.definitions.replay import check_mocks
-from evalgate.definitions.wire import saved_suite
-from evalgate.graders.base import Grader
+from evalgate.definitions.wire import saved_suite, wire_graders
 from evalgate.graders.parse import as_graders
 from evalgate.runner.plan import make_runtime
 from evalgate.schema.errors import ConfigError, DefinitionError
-from evalgate.schema.jsonvalue import Json, JsonObject, readable, utf8_size
+from evalgate.schema.jsonvalue import JsonObject, readable, utf8_size
 from evalgate.schema.limits import MAX_CASE_BYTES, MAX_GRADERS, MIB
 from evalgate.schema.run import Expected
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import shorten
 from evalgate.service.context import Service
+from evalgate.service.suites.requests import EditedCase, NewCase
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store.cases import Draft
+from evalgate.store.suites import SuiteRow
 from evalgate.targets.base import TargetName
 
-_CONTENT = ("name", "input", "expected", "tags")
-_BLANK = Draft({"expect": []}, inherits=True, enabled=True, origin="manual", notes=None)
+_CONTENT = ("input", "expected", "tags")
+_NO_EDITS = EditedCase.model_construct()
+_TAKES_ANYTHING = {"named": [], "takesRest": True}
 
 
-def read_graders(given: Json) -> list[JsonObject]:
-    return [mask_json(grader.wire) for grader in as_graders(given, "graders")]
-
-
-def read_cases(given: Iterable[JsonObject]) -> list[Draft]:
+def read_cases(given: Iterable[NewCase]) -> list[Draft]:
     drafts = []
-    for index, fields in enumerate(given):
+    for index, case in enumerate(given):
         with inside(f"cases[{index}]"):
-            drafts.append(edited(_BLANK, fields))
+            drafts.append(edited(Draft({"expect": []}, origin=case.origin or "manual"), case))
     return drafts
 
 
-def draft_of(case: Row[Any]) -> Draft:
-    return Draft(case.definition, case.inherits, case.enabled, case.origin, case.notes)
-
-
-def edited(draft: Draft, fields: JsonObject) -> Draft:
-    """What is not given stays. Null clears a field, except those that every case has."""
-    content = {key: fields.get(key, draft.definition.get(key)) for key in _CONTENT}
-    if content["name"] is None:
-        content["name"] = draft.definition["name"]
-    case = case_from_wire(content)
-    definition: JsonObject = {"name": case.name, "input": case_input(case)}
-    if case.expected is not None:
-        definition["expected"] = case.expected.to_wire()
-    if case.tags:
-        definition["tags"] = list(case.tags)
-    own, inherits = draft.definition["expect"], draft.inherits
-    if "graders" in fields:
-        own, inherits = read_graders(fields["graders"]), fields["graders"] is None
-    definition = mask_json(definition) | {"expect": own}
+def edited(draft: Draft, edits: EditedCase = _NO_EDITS) -> Draft:
+    """Apply edits, validate and mask. Null clears a field, except those that every case has."""
+    given, saved = edits.model_fields_set, draft.definition
+    content = {key: getattr(edits, key) if key in given else saved.get(key) for key in _CONTENT}
+    case = case_from_wire(content | {"name": edits.name or saved["name"]})
+    own, inherits = saved["expect"], draft.inherits
+    if "graders" in given:
+        own, inherits = wire_graders(edits.graders), edits.graders is None
+    definition = mask_json(case_to_wire(case, ())) | {"expect": own}
     if utf8_size(readable(definition)) > MAX_CASE_BYTES:
         raise DefinitionError(
             f"case {shorten(case.name)!r} is past the limit of {MAX_CASE_BYTES // MIB} MiB",
             path="input",
         )
-    return Draft(
-        definition,
-        inherits,
-        draft.enabled if fields.get("enabled") is None else fields["enabled"],
-        fields.get("origin") or draft.origin,
-        mask_json(fields.get("notes", draft.notes)),
-    )
+    enabled = draft.enabled if edits.enabled is None else edits.enabled
+    notes = edits.notes if "notes" in given else draft.notes
+    return Draft(definition, inherits, enabled, draft.origin, mask_json(notes))
 
 
 def check_gradable(drafts: Sequence[Draft], shared: list[JsonObject], path: str) -> None:
-    """Refuses a case that would stop its suite from running. `path` may hold `{index}`."""
+    """Refuse a case that would stop its suite from running. `path` may hold `{index}`."""
     inherited = as_graders(shared, "graders")
     for index, draft in enumerate(drafts):
         try:
-            _check_graders(draft, inherited if draft.inherits else ())
+            own = as_graders(draft.definition["expect"], "graders")
+            graders = inherited + own if draft.inherits else own
+            if len(graders) > MAX_GRADERS:
+                raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders")
+            parts = draft.definition.get("expected")
+            for grader in graders:
+                grader.check_case(Expected(**parts) if parts else None)
         except DefinitionError as error:
             message = f"case {shorten(draft.definition['name'])!r}: {error}"
             raise DefinitionError(message, path=path.format(index=index)) from None
 
 
-def _check_graders(draft: Draft, inherited: tuple[Grader, ...]) -> None:
-    graders = inherited + as_graders(draft.definition["expect"], "graders")
-    if len(graders) > MAX_GRADERS:
-        raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders")
-    parts = draft.definition.get("expected")
-    for grader in graders:
-        grader.check_case(Expected(**parts) if parts else None)
-
-
-_TAKES_ANYTHING = {"named": [], "takesRest": True}
-
-
 def check_runnable(
-    service: Service, connection: Connection, suite: Row[Any], drafts: Sequence[Draft], path: str
+    service: Service, connection: Connection, suite: SuiteRow, drafts: Sequence[Draft], path: str
 ) -> None:
     """Check the enabled drafts as a run would. `path` locates each, and may hold `{index}`.
 
