@@ -33,7 +33,7 @@ def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObjec
         described = _of_templates(str(path[0]) for path in target.loop.paths)
         described["agentTools"] = list(target.loop.tools)
     elif isinstance(target, DeclaredFlow):
-        described = _of_templates(_flow_variables(target))
+        described = _of_templates(n for n in target.input_names() if n != "messages")
     else:
         return None
     # A name that the repository uses is no misspelling: a check or a fixture may read it.
@@ -85,15 +85,6 @@ def _of_function(binder: Binder) -> JsonObject:
 def _of_templates(names: Iterable[str]) -> JsonObject:
     named = [{"name": name, "required": True, "type": None} for name in dict.fromkeys(names)]
     return {"named": named, "takesRest": True}
-
-
-def _flow_variables(flow: DeclaredFlow) -> list[str]:
-    needed, produced = [], {"messages"}
-    for step in (step for step in flow.steps if step.enabled):
-        needed += [str(path[0]) for path in step.action.paths() if path[0] not in produced]
-        if step.variable:
-            produced.add(step.variable)
-    return needed
 
 
 def _is_parameter_name(name: str) -> bool:

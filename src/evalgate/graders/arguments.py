@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 from evalgate.graders.base import camel_case
 from evalgate.schema.errors import DefinitionError
@@ -79,10 +80,19 @@ def names(value: object, name: str) -> list[str]:
     return [text(item, f"{name}[{index}]") for index, item in enumerate(items)]
 
 
-def tool_arguments(value: object) -> JsonObject | None:
+def tool_arguments(value: object, name: str = "args") -> JsonObject | None:
     if value is None:
         return None
     if not isinstance(value, Mapping):
-        raise refusal("args", 'a dict, such as {"order_id": "1002"}', value)
-    plain: JsonObject = json_value(value, "args")
+        raise refusal(name, 'a dict, such as {"order_id": "1002"}', value)
+    plain: JsonObject = json_value(value, name)
     return plain
+
+
+# Types for a grader's fields. Each value other than the default goes through the validator.
+Text = Annotated[str, text]
+Flag = Annotated[bool, flag]
+Amount = Annotated[float, amount]
+Count = Annotated[int, count]
+OptionalCount = Annotated[int | None, count]
+Names = Annotated[Sequence[str], names]

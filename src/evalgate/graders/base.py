@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform
 
@@ -49,6 +49,8 @@ class Grader(ABC):
     kind: ClassVar[str]
     # The fields, by their key on the wire.
     wire_fields: ClassVar[dict[str, dataclasses.Field[Any]]] = {}
+    # The validator of each field that is declared as `Annotated[type, validator]`.
+    _validators: ClassVar[list[tuple[dataclasses.Field[Any], Callable[[Any, str], object]]]]
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     severity: Severity = "gate"
@@ -56,7 +58,9 @@ class Grader(ABC):
     def __init_subclass__(cls, *, kind: str = "", abstract: bool = False) -> None:
         # Each generated method is compiled at import, so only the needed ones are.
         dataclasses.dataclass(frozen=True, repr=False, eq=False, match_args=False)(cls)
-        cls.wire_fields = {camel_case(field.name): field for field in dataclasses.fields(cls)}
+        fields = dataclasses.fields(cls)
+        cls.wire_fields = {camel_case(field.name): field for field in fields}
+        cls._validators = [(f, v) for f in fields for v in getattr(f.type, "__metadata__", ())]
         if not abstract:
             cls.kind = kind or cls.__name__
             KINDS[cls.kind] = cls
@@ -70,7 +74,11 @@ class Grader(ABC):
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        values = self.__dict__
         try:
+            for field, validator in self._validators:
+                if (value := values[field.name]) is not field.default:
+                    values[field.name] = validator(value, field.name)
             self._validate()
         except DefinitionError as error:
             raise error.within(f"{type(self).__name__}()") from None
@@ -127,7 +135,7 @@ class Grader(ABC):
         return f"{self.label}.soft()" if self.severity == "soft" else self.label
 
     def _validate(self) -> None:  # noqa: B027
-        """Refuses bad arguments, and stores the others in their one canonical form."""
+        """Check what the fields' own validators cannot, such as how two arguments combine."""
 
     def _store(self, **values: object) -> None:
         self.__dict__.update(values)

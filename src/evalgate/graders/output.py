@@ -4,8 +4,10 @@ import decimal
 from dataclasses import KW_ONLY
 from decimal import Decimal
 from functools import cached_property
+from typing import Annotated
 
 from evalgate.graders import arguments
+from evalgate.graders.arguments import Amount, Flag, OptionalCount, Text
 from evalgate.graders.base import PASSED, Finding, Grader, OutputGrader, miss
 from evalgate.graders.patterns import FLAGS, compile_pattern, is_found
 from evalgate.graders.reading import NotJson, comparable, last_number, read_json, readings
@@ -21,13 +23,9 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=deci
 class TextSearch(OutputGrader, abstract=True):
     """Looks for text in the output and in the strings inside it, all Unicode-normalized."""
 
-    value: str
+    value: Text
     _: KW_ONLY
-    case_sensitive: bool = False
-
-    def _validate(self) -> None:
-        self._store(value=arguments.text(self.value, "value"))
-        arguments.flag(self.case_sensitive, "case_sensitive")
+    case_sensitive: Flag = False
 
     def _is_in(self, output: str, case_sensitive: bool) -> bool:
         wanted = comparable(self.value, case_sensitive)
@@ -59,10 +57,7 @@ class matches_expected(OutputGrader):
     """Passes when the output equals the case's expected text, or its expected JSON value."""
 
     _: KW_ONLY
-    case_sensitive: bool = False
-
-    def _validate(self) -> None:
-        arguments.flag(self.case_sensitive, "case_sensitive")
+    case_sensitive: Flag = False
 
     def check_case(self, expected: Expected | None) -> None:
         self._usable(expected)
@@ -112,15 +107,13 @@ def _grade_json(run: Run, wanted: Json) -> Finding:
 class regex(OutputGrader):
     """Passes when the pattern is found in the output. Flags are letters from "imsx"."""
 
-    pattern: str
+    pattern: Text
     flags: str = ""
 
     def _validate(self) -> None:
         if not isinstance(self.flags, str) or not set(self.flags) <= set(FLAGS):
             raise arguments.refusal("flags", f'letters from "{FLAGS}", such as "i"', self.flags)
-        self._store(
-            pattern=arguments.text(self.pattern, "pattern"), flags="".join(sorted(set(self.flags)))
-        )
+        self._store(flags="".join(sorted(set(self.flags))))
         compile_pattern(self.pattern, self.flags)
 
     def _grade_output(self, run: Run) -> Finding:
@@ -132,14 +125,9 @@ class regex(OutputGrader):
 class numeric(OutputGrader):
     """Passes when the output's last number equals `value`, or else the last one in `expected`."""
 
-    value: float | None = None
+    value: Annotated[float | None, arguments.number] = None
     _: KW_ONLY
-    tolerance: float = 0
-
-    def _validate(self) -> None:
-        if self.value is not None:
-            self._store(value=arguments.number(self.value, "value"))
-        self._store(tolerance=arguments.amount(self.tolerance, "tolerance"))
+    tolerance: Amount = 0
 
     @cached_property
     def _margin(self) -> Decimal:
@@ -181,14 +169,11 @@ class length(OutputGrader):
     """Passes when the output's length in characters is within the bounds, inclusive."""
 
     _: KW_ONLY
-    min_chars: int | None = None
-    max_chars: int | None = None
+    min_chars: OptionalCount = None
+    max_chars: OptionalCount = None
 
     def _validate(self) -> None:
-        if self.min_chars is not None:
-            self._store(min_chars=arguments.count(self.min_chars, "min_chars") or None)
-        if self.max_chars is not None:
-            self._store(max_chars=arguments.count(self.max_chars, "max_chars"))
+        self._store(min_chars=self.min_chars or None)
         if self.max_chars is None:
             if self.min_chars is None:
                 raise DefinitionError("any output would pass; give min_chars above 0, or max_chars")
@@ -211,10 +196,7 @@ class length(OutputGrader):
 class latency(Grader):
     """Passes when the target took no longer than `max_ms` milliseconds."""
 
-    max_ms: float
-
-    def _validate(self) -> None:
-        self._store(max_ms=arguments.amount(self.max_ms, "max_ms"))
+    max_ms: Amount
 
     def grade(self, run: Run) -> Finding:
         if run.duration_ms <= self.max_ms:

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Annotated
 
 from evalgate.graders import arguments
+from evalgate.graders.arguments import Text
 from evalgate.graders.base import PASSED, Finding, Grader, miss
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.results import Outcome, Severity
@@ -16,13 +18,9 @@ from evalgate.schema.text import quote, shorten, shorten_middle
 class scored(Grader):
     """Passes when the run recorded this score on itself, with a value of `at_least` or more."""
 
-    name: str
+    name: Text
     _: KW_ONLY
-    at_least: float = 1
-
-    def _validate(self) -> None:
-        arguments.text(self.name, "name")
-        self._store(at_least=arguments.number(self.at_least, "at_least"))
+    at_least: Annotated[float, arguments.number] = 1
 
     def grade(self, run: Run) -> Finding:
         own = {score.name: score for score in run.scores if score.run_id is None}

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from evalgate.graders import arguments
+from evalgate.graders.arguments import Flag, Text
 from evalgate.graders.base import PASSED, Finding, OutputGrader, miss
 from evalgate.graders.reading import NotJson, read_json
 from evalgate.schema.errors import DefinitionError
@@ -52,21 +53,17 @@ class json_field(JsonGrader):
     With `exists=False`, passes when the output is JSON and lacks the field.
     """
 
-    path: str
+    path: Text
     _: KW_ONLY
-    equals: Json = ...
-    exists: bool = True
+    equals: Annotated[Json, arguments.json_value] = ...
+    exists: Flag = True
 
     def _validate(self) -> None:
-        self._store(path=arguments.text(self.path, "path"))
         parse_path(self.path)
-        arguments.flag(self.exists, "exists")
-        if self.equals is not ...:
-            if not self.exists:
-                raise DefinitionError(
-                    "a field cannot both equal a value and not exist; drop one", path="exists"
-                )
-            self._store(equals=arguments.json_value(self.equals, "equals"))
+        if self.equals is not ... and not self.exists:
+            raise DefinitionError(
+                "a field cannot both equal a value and not exist; drop one", path="exists"
+            )
 
     @cached_property
     def _parts(self) -> JsonPath:

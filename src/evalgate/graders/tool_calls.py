@@ -3,9 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Annotated, Any
 
 from evalgate.graders import arguments
+from evalgate.graders.arguments import Flag, OptionalCount, Text
 from evalgate.graders.base import PASSED, Finding, miss
 from evalgate.graders.trace import TraceGrader, how_often, tools_called, tools_in_order
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -20,17 +21,10 @@ _EXAMPLE = '{"name": "search", "args": {"query": "refunds"}}'
 class called_tool(TraceGrader):
     """Passes when the tool was called with every key of `args`; exactly `times` times, if given."""
 
-    name: str
+    name: Text
     _: KW_ONLY
-    args: Mapping[str, Any] | None = None
-    times: int | None = None
-
-    def _validate(self) -> None:
-        self._store(
-            name=arguments.text(self.name, "name"), args=arguments.tool_arguments(self.args)
-        )
-        if self.times is not None:
-            self._store(times=arguments.count(self.times, "times"))
+    args: Annotated[Mapping[str, Any] | None, arguments.tool_arguments] = None
+    times: OptionalCount = None
 
     def _grade_trace(self, run: Run) -> Finding:
         named = [call for call in run.tool_calls if call.name == self.name]
@@ -62,12 +56,10 @@ class tool_calls(TraceGrader):
 
     calls: Sequence[Mapping[str, Any]]
     _: KW_ONLY
-    ordered: bool = False
-    allow_extra: bool = False
+    ordered: Flag = False
+    allow_extra: Flag = False
 
     def _validate(self) -> None:
-        arguments.flag(self.ordered, "ordered")
-        arguments.flag(self.allow_extra, "allow_extra")
         calls = []
         for index, call in enumerate(arguments.sequence(self.calls, "calls", f"[{_EXAMPLE}]")):
             try:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
-from evalgate.graders import arguments
+from evalgate.graders.arguments import Amount, Count, Names, Text
 from evalgate.graders.base import PASSED, Finding, Grader, miss
 from evalgate.schema.run import Run, Step
 from evalgate.schema.text import plural, quote, shorten, shorten_middle
@@ -37,10 +37,7 @@ class TraceGrader(Grader, abstract=True):
 class not_called_tool(TraceGrader):
     """Passes when the tool was never called."""
 
-    name: str
-
-    def _validate(self) -> None:
-        self._store(name=arguments.text(self.name, "name"))
+    name: Text
 
     def _grade_trace(self, run: Run) -> Finding:
         made = sum(call.name == self.name for call in run.tool_calls)
@@ -69,10 +66,7 @@ class used_no_tools(TraceGrader):
 class max_tool_calls(TraceGrader):
     """Passes when there were at most `n` tool calls."""
 
-    n: int
-
-    def _validate(self) -> None:
-        self._store(n=arguments.count(self.n, "n"))
+    n: Count
 
     def _grade_trace(self, run: Run) -> Finding:
         if len(run.tool_calls) <= self.n:
@@ -86,10 +80,7 @@ class max_tool_calls(TraceGrader):
 class tool_order(TraceGrader):
     """Passes when the tools were started in this order. Other calls may come between them."""
 
-    names: Sequence[str]
-
-    def _validate(self) -> None:
-        self._store(names=arguments.names(self.names, "names"))
+    names: Names
 
     def _grade_trace(self, run: Run) -> Finding:
         lacking = _first_out_of_order(self.names, ((call.name,) for call in run.tool_calls))
@@ -104,10 +95,7 @@ class tool_order(TraceGrader):
 class ran_step(TraceGrader):
     """Passes when a step with this name, id or type ran."""
 
-    step: str
-
-    def _validate(self) -> None:
-        self._store(step=arguments.text(self.step, "step"))
+    step: Text
 
     def _grade_trace(self, run: Run) -> Finding:
         if any(self.step in _aliases(step) for step in run.steps):
@@ -118,10 +106,7 @@ class ran_step(TraceGrader):
 class step_order(TraceGrader):
     """Passes when the steps were started in this order. Others may come between them."""
 
-    steps: Sequence[str]
-
-    def _validate(self) -> None:
-        self._store(steps=arguments.names(self.steps, "steps"))
+    steps: Names
 
     def _grade_trace(self, run: Run) -> Finding:
         lacking = _first_out_of_order(self.steps, map(_aliases, run.steps))
@@ -143,10 +128,7 @@ class completed(TraceGrader):
 class max_tokens(Grader):
     """Passes when the run is known to have used at most `n` tokens, input and output together."""
 
-    n: int
-
-    def _validate(self) -> None:
-        self._store(n=arguments.count(self.n, "n"))
+    n: Count
 
     def grade(self, run: Run) -> Finding:
         used = run.tokens
@@ -159,10 +141,7 @@ class max_tokens(Grader):
 class cost(Grader):
     """Passes when the target's model calls are known to have cost at most `max_usd` dollars."""
 
-    max_usd: float
-
-    def _validate(self) -> None:
-        self._store(max_usd=arguments.amount(self.max_usd, "max_usd"))
+    max_usd: Amount
 
     def grade(self, run: Run) -> Finding:
         spent = run.cost_usd

@@ -1,29 +1,23 @@
-"""Turns a file's rows into cases."""
+"""Turns a file's rows into cases: decides what each column is for, and names unnamed rows."""
 
 import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
-from evalgate.definitions.casefiles.columns import (
-    Columns,
-    assign_columns,
-    find_column,
-    missing_column,
-    refuse_misplaced,
-)
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.rows import read_rows
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
-from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, content_hash, strict_json
 from evalgate.schema.secrets import MARKER, mask
-from evalgate.schema.text import quote
+from evalgate.schema.text import quote, shorten
 
 # Stands in until the case is valid and can be named after its content.
 _UNNAMED = "(no name)"
@@ -32,6 +26,8 @@ _PREFIX_LENGTH = 32
 _MASKED = re.compile(re.escape(MARKER) + r"[^\]]*\]?")
 # Words and small numbers only: keys, addresses and account numbers stay out of names.
 _WORD = re.compile(r"\W*([^\W\d_]+(?:['’][^\W\d_]+)?|\d{1,4})\W*")
+_REAL_WORDS = ("expert", "except")
+_GRADER_LISTS = ("graders", "assert", "asserts", "assertions", "checks", "expectations")
 
 
 def load_cases(
@@ -92,7 +88,19 @@ def _require_column(argument: str, column: str | None, keys: set[str]) -> None:
     if column is None or column == argument:
         return
     if column.strip().casefold() not in {key.strip().casefold() for key in keys}:
-        raise missing_column(argument, column, keys)
+        raise _missing_column(argument, column, keys)
+
+
+class _Columns(NamedTuple):
+    """A row's own spelling of each column that has a role."""
+
+    name: str | None
+    expected: str | None
+    tags: str | None
+    expect: str | None
+    messages: str | None
+    tool_mocks: str | None
+    variables: dict[str, str]
 
 
 class _CaseBuilder:
@@ -108,7 +116,7 @@ class _CaseBuilder:
         self.variables = variables
         self.graders = tuple(graders)
         self.mapped = set((variables or {}).values())
-        self.layouts: dict[tuple[str, ...], Columns] = {}
+        self.layouts: dict[tuple[str, ...], _Columns] = {}
         self.lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
 
@@ -131,7 +139,7 @@ class _CaseBuilder:
     def wire_case(self, row: JsonObject) -> tuple[Case, Json]:
         wire = dict(row)
         for key, wanted in (("name", self.name), ("expected", self.expected)):
-            if column := find_column(wanted, row):
+            if column := _find_column(wanted, row):
                 wire[key] = wire.pop(column)
         # This shape is exact, so that an exported name comes back with its spaces.
         if not (isinstance(wire.get("name"), str) and wire["name"].strip()):
@@ -143,9 +151,9 @@ class _CaseBuilder:
     def flat_case(self, row: JsonObject) -> tuple[Case, Json]:
         keys = tuple(row)
         if keys not in self.layouts:
-            self.layouts[keys] = assign_columns(row, self.name, self.expected, self.variables)
+            self.layouts[keys] = _assign_columns(row, self.name, self.expected, self.variables)
         columns = self.layouts[keys]
-        refuse_misplaced(
+        _refuse_misplaced(
             row, (columns.expected, columns.tool_mocks, columns.messages, *self.mapped)
         )
         variables = {variable: row[column] for variable, column in columns.variables.items()}
@@ -209,6 +217,84 @@ def _tags(value: Json) -> Json:
         return ()
     tags = value if isinstance(value, list) else [value]
     return [str(tag) if type(tag) in (int, float) else tag for tag in tags]
+
+
+def _find_column(wanted: str | None, keys: Collection[str]) -> str | None:
+    if wanted is None:
+        return None
+    folded = wanted.strip().casefold()
+    found = [key for key in keys if key.strip().casefold() == folded]
+    if len(found) > 1:
+        raise DefinitionError(f"{found[0]!r} and {found[1]!r} are the same column. Rename one.")
+    return found[0] if found else None
+
+
+def _missing_column(argument: str, wanted: str, keys: Collection[str]) -> DefinitionError:
+    hint = suggestion(wanted, (shorten(key, 60) for key in keys))
+    return DefinitionError(f"{argument}= names the column {wanted!r}, which is not there. {hint}")
+
+
+def _assign_columns(
+    keys: Collection[str], name: str | None, expected: str | None, mapped: Mapping[str, str] | None
+) -> _Columns:
+    variables: dict[str, str] = {}
+    for variable, wanted in (mapped or {}).items():
+        column = wanted if wanted in keys else _find_column(wanted, keys)
+        if column is None:
+            raise _missing_column("variables", wanted, keys)
+        variables[variable] = column
+    name, expected = _find_column(name, keys), _find_column(expected, keys)
+    claimed = {name, expected, *variables.values()}
+    free = [key for key in keys if key not in claimed]
+    tags, expect, messages = (_find_column(role, free) for role in ("tags", "expect", "messages"))
+    mocks = _find_column("toolMocks", free) or _find_column("tool_mocks", free)
+    rest = [key for key in free if key not in (tags, expect, messages, mocks)]
+    for key in rest:
+        if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
+            raise _near_miss(key, meant)
+    if mapped is None:
+        variables = {key: key for key in rest}
+    return _Columns(name, expected, tags, expect, messages, mocks, variables)
+
+
+def _refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
+    """Refuses graders, mocks, messages and variables under a key where they would be mere data."""
+    for key, value in row.items():
+        if isinstance(value, str) or key in claimed:
+            continue
+        if key == "variables" and isinstance(value, dict):
+            raise DefinitionError(
+                "'variables' belongs inside \"input\": {...}; or write each one as a key of the row"
+            )
+        if key.casefold() in _GRADER_LISTS and _is_list_with(value, "kind"):
+            raise _near_miss(key, "expect")
+        if "mock" in key.casefold() and _is_list_with(value, "toolName"):
+            raise _near_miss(key, "toolMocks")
+        if _is_list_with(value, "role") and _misspelling_of(key, ("messages",)):
+            raise _near_miss(key, "messages")
+
+
+def _is_list_with(value: Json, key: str) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) and key in item for item in value)
+
+
+def _near_miss(key: str, meant: str) -> DefinitionError:
+    return DefinitionError(
+        f"unknown key {key!r}. Did you mean {meant!r}? If it is a variable, list it in variables=.",
+        path=key,
+    )
+
+
+@lru_cache(maxsize=256)
+def _misspelling_of(key: str, words: tuple[str, ...]) -> str | None:
+    """The word that `key` is about one keystroke away from."""
+    typed = key.strip().casefold()
+    near = [word for word in words if abs(len(word) - len(typed)) <= 1]
+    if not near or not typed.isalpha() or typed in words or typed in _REAL_WORDS:
+        return None
+    import difflib
+
+    return next(iter(difflib.get_close_matches(typed, near, n=1, cutoff=0.83)), None)
 
 
 def _content_name(case: Case, own_graders: Json) -> str:

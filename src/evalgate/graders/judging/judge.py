@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from evalgate.graders import arguments
 from evalgate.graders.base import NO_OUTPUT, Grader, Judgement, lacks_output, snake_case
@@ -22,21 +22,22 @@ _NO_SOURCES = (
 )
 
 
+def _nonblank(value: object, name: str) -> str:
+    text = arguments.text(value, name)
+    if text.isspace():
+        raise arguments.refusal(name, "more than blank space", value)
+    return text
+
+
 class judge(Grader, kind="ai"):
     """Passes when a model, or the flow `judge_flow_id`, finds that the run meets `criteria`."""
 
-    criteria: str
+    criteria: Annotated[str, _nonblank]
     _: KW_ONLY
-    model: str | None = None
-    judge_flow_id: str | None = None
+    model: Annotated[str | None, _nonblank] = None
+    judge_flow_id: Annotated[str | None, _nonblank] = None
     threshold: int | None = field(default=None, init=False)
     preset: str | None = field(default=None, init=False)
-
-    def _validate(self) -> None:
-        self._store(criteria=_nonblank(self.criteria, "criteria"))
-        for name in ("model", "judge_flow_id"):
-            if getattr(self, name) is not None:
-                self._store(**{name: _nonblank(getattr(self, name), name)})
 
     @classmethod
     def from_arguments(cls, given: Mapping[str, Any]) -> Self:
@@ -151,13 +152,6 @@ class judges:
 
 def _preset(preset: str, model: str | None, criteria: str | None = None) -> judge:
     return judge(criteria or READY[preset], model=model)._copy_with(preset=preset)
-
-
-def _nonblank(value: object, name: str) -> str:
-    text = arguments.text(value, name)
-    if text.isspace():
-        raise arguments.refusal(name, "more than blank space", value)
-    return text
 
 
 def _has_sources(run: Run) -> bool:

@@ -1,7 +1,7 @@
 """Runs a declared flow: steps that are data, and pass values on as variables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -242,17 +242,18 @@ class DeclaredFlow(DefinedTarget):
     def tool_names(self, runtime: Runtime) -> Collection[str]:
         return {name for step in self._enabled for name in step.action.tool_names(runtime)}
 
+    def input_names(self) -> Iterator[str]:
+        """Yield each variable that a step reads before any step has set it."""
+        produced: set[str | None] = set()
+        for step in self._enabled:
+            yield from (str(path[0]) for path in step.action.paths() if path[0] not in produced)
+            produced.add(step.variable)
+
     def refuse_misspelt(
         self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
     ) -> None:
-        filled = {*variables, *(["messages"] if messages else ())}
-        read: set[str] = set()
-        unfilled: set[str] = set()
-        for step in self._enabled:
-            read.update(str(path[0]) for path in step.action.paths())
-            unfilled |= read - filled
-            if step.variable:
-                filled.add(step.variable)
+        read = {path[0] for step in self._enabled for path in step.action.paths()}
+        unfilled = set(self.input_names()) - {*variables, *(["messages"] if messages else ())}
         spare = {n: value for n, value in variables.items() if n not in read and n not in meant}
         refuse_near_misses(spare, unfilled, f"the flow {self.name!r}")
         for action in (step.action for step in self._enabled):
