@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
+from dataclasses import replace
 
 import pytest
 
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.settings import load_settings
-from evalgate.schema.codec import result_record
+from evalgate.schema.codec import encode
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run
 
@@ -20,9 +21,15 @@ def definition(*names, name="flow:bot", **settings):
     return {"name": name, "target": {"flow": "bot"}, "cases": cases, **settings}
 
 
+def record(run, summary, repeat=0):
+    """The JSON that a client sends for a run, with a summary made up by the test."""
+    known = {"id": run.id, "case": run.case_name, "started_at": run.started_at}
+    return encode(replace(summary, repeat=repeat, **known).with_detail(run))
+
+
 def result(case, *, passed=True, severity="gate", repeat=0, **run):
     outcome = Outcome(0, "contains", 'contains("hi")', severity, passed, "" if passed else "no hi")
-    return result_record(Run(case_name=case, **run), RunResult([outcome]), repeat)
+    return record(Run(case_name=case, **run), RunResult([outcome]), repeat)
 
 
 def cases_for(results, **fields):

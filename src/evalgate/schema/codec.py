@@ -82,14 +82,14 @@ def _object_reader(cls: Any) -> Callable[[JsonObject], Any]:
     build = getattr(cls, "from_fields", cls)
     fields = json_fields(cls)
     names = {field.key: field.name for field in fields}
-    nulls = {field.name: None for field in fields if not field.has_default}
-    nested = [(field.name, reader) for field in fields if (reader := _reader(field.hint))]
+    nulls: JsonObject = {field.name: None for field in fields if not field.has_default}
+    readers = {field.key: reader for field in fields if (reader := _reader(field.hint))}
 
     def read(stored: JsonObject) -> object:
-        values = nulls | {names[k]: v for k, v in stored.items() if v is not None and k in names}
-        for name, reader in nested:
-            if values.get(name) is not None:
-                values[name] = reader(values[name])
+        values = nulls.copy()
+        for key, value in stored.items():
+            if value is not None and key in names:
+                values[names[key]] = readers[key](value) if key in readers else value
         return build(**values)
 
     return read

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from evalgate.schema.errors import ExitCode
@@ -223,7 +224,9 @@ class RunResult:
 
     def with_detail(self, run: Run) -> Self:
         """A copy with the run's detail, to store or send. This record stays small."""
-        return replace(self, detail=RunDetail.of(run))
+        copy = type(self)(*_every_field(self))
+        copy.detail = RunDetail.of(run)
+        return copy
 
     def to_run(self) -> Run:
         """The run as graders saw it. Without a detail, its output is the excerpt."""
@@ -270,7 +273,9 @@ class RunResult:
         return self
 
 
-_DETAIL_FIELDS = frozenset(RunDetail.__dataclass_fields__)
+_DETAIL_FIELDS = frozenset(each.name for each in fields(RunDetail))
+# Several times quicker than `dataclasses.replace`.
+_every_field = attrgetter(*(each.name for each in fields(RunResult)))
 
 
 @dataclass(slots=True)
