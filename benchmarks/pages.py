@@ -20,7 +20,7 @@ import httpx
 
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.settings import load_settings
-from evalgate.schema.codec import result_record
+from evalgate.schema.codec import encode
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run, Step
 from evalgate.service.accounts.keys import create_key
@@ -38,8 +38,9 @@ def record_with(*, passed: bool) -> dict:
     reasoning = "" if passed else '"42" is not in the output'
     outcome = Outcome(0, "contains", 'contains("42")', "gate", passed, reasoning)
     step = Step(name="solve", type="prompt", id="solve", output=output, duration_ms=40.0)
-    run = Run(case_name="", variables={"question": "6 times 7?"}, output=output, steps=[step])
-    return result_record(run, RunResult([outcome], output_excerpt=output, duration_ms=42.0))
+    run = Run(case_name="any", variables={"question": "6 times 7?"}, output=output, steps=[step])
+    result = RunResult([outcome], output, duration_ms=42.0, id=run.id, case=run.case_name)
+    return encode(result.with_detail(run))
 
 
 def results(names: list[str], number: int) -> list[dict]:
@@ -62,7 +63,7 @@ async def fill(folder: Path, db: str, cases: int) -> None:
     backend = make_backend(load_settings(folder, db=db))
 
     async def call(operation: str, **request: object) -> dict:
-        return await backend.call(operation, request, trusted=True)
+        return await backend.call(operation, request)
 
     names = [f"case {index}" for index in range(cases)]
     case = {"input": {}, "expect": [{"kind": "contains", "value": "42"}]}
