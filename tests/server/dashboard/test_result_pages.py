@@ -3,10 +3,9 @@
 import re
 
 import pytest
-from support import stored
 from support.browser import sign_in
 from support.dashboard import signed_in, token_of
-from support.stored import Blocking, cases_for, result
+from support.stored import Blocking, cases_for, record, result
 
 from evalgate.schema.results import Evidence, Outcome, RunResult
 from evalgate.schema.run import Expected, Run, Step, ToolCall
@@ -72,7 +71,7 @@ def judged():
         Evidence("message", 2, "the final output"),
     ]
     outcome = Outcome(0, "ai", "judge", "gate", False, "Wrong order", False, "fail", cited)
-    return stored.record(run, RunResult([outcome]))
+    return record(run, RunResult([outcome]))
 
 
 def test_an_evidence_chip_opens_what_it_cites(page, server, stored):
