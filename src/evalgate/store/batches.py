@@ -1,4 +1,4 @@
-"""Queries on the work that queued runs still owe."""
+"""Queries on the chunks that queued suite runs have yet to run."""
 
 from sqlalchemy import ColumnElement, Connection, select
 
@@ -17,8 +17,8 @@ def insert_batch(
     connection.execute(chunks.insert(), rows)
 
 
-def owed_chunks(connection: Connection, run_id: str | None = None) -> list[JsonObject]:
-    """Of one run, or of every account's, oldest first."""
+def pending_chunks(connection: Connection, run_id: str | None = None) -> list[JsonObject]:
+    """List the job payloads of one suite run, or of every account's, oldest first."""
     query = select(suite_runs.c.account, suite_runs.c.id, chunks.c.position).join(
         chunks, chunks.c.suite_run_id == suite_runs.c.id
     )
@@ -28,10 +28,13 @@ def owed_chunks(connection: Connection, run_id: str | None = None) -> list[JsonO
     return [{"account": account, "runId": id_, "chunk": chunk} for account, id_, chunk in rows]
 
 
+owed_chunks = pending_chunks
+
+
 def read_chunk(
     connection: Connection, run_id: str, position: int
 ) -> tuple[JsonObject, list[JsonObject]] | None:
-    """The run's setup and the chunk's cases, unless the chunk is done."""
+    """Read the suite run's setup and the chunk's cases, unless the chunk is done."""
     query = select(batches.c.setup, chunks.c.cases).join_from(batches, chunks)
     row = connection.execute(query.where(_chunk(run_id, position))).first()
     return None if row is None else (row.setup, row.cases)

@@ -1,15 +1,23 @@
-"""Queries on runs, with their steps and outcomes. They take and give result records."""
+"""Stores and reads the runs of a suite run, with their steps and outcomes."""
 
+import json
 import time
 from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
+from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Text, func, select, type_coerce
 
+from evalgate.schema.codec import encode, restore
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import Outcome, RunResult
 from evalgate.store.columns import insert_many, name_key, new_id
-from evalgate.store.scores import insert_scores, score_row
+from evalgate.store.scores import StoredScore, add_scores, new_score
 from evalgate.store.suite_runs import SuiteRun
 from evalgate.store.tables.runs import outcomes, runs, steps
+
+T = TypeVar("T")
 
 QUEUED = "queued"
 RUNNING = "running"
@@ -18,33 +26,35 @@ FAILED = "failed"
 CANCELLED = "cancelled"
 UNFINISHED = (QUEUED, RUNNING)
 
-# What only a look at one case needs. The fields in neither list are the run's summary.
-_DETAIL = ("input", "expected", "output", "outputIsJson", "context", "hasTrace", "usage")
-_NOT_SUMMARY = frozenset((*_DETAIL, "steps", "toolCalls", "outcomes", "id", "app", "scores"))
+# The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
+_SUMMARY = frozenset(encode(RunResult())) - {"outcomes"} | {"nextStepToolCalls"}
+_STORED_APART = frozenset(("steps", "toolCalls", "outcomes", "id", "app", "scores"))
+# Past this many, naming the cases is no quicker than reading them all.
+_MOST_NAMED = 5000
+
+
+def stored_repeats(
+    connection: Connection, suite_run_id: str, cases: Collection[str]
+) -> set[tuple[str, int]]:
+    """Find the case and repeat of each stored run of these cases."""
+    names = {name_key(name): name for name in cases}
+    query = select(runs.c.case_key, runs.c.repeat).where(
+        runs.c.suite_run_id == suite_run_id, runs.c.case_key.in_(names)
+    )
+    return {(names[key], repeat) for key, repeat in connection.execute(query)}
 
 
 def unstored(
     connection: Connection, suite_run_id: str, records: list[JsonObject]
 ) -> list[JsonObject]:
-    """The first record of each case and repeat that has no run yet."""
-    keys = [name_key(record["case"]) for record in records]
-    query = select(runs.c.case_key, runs.c.repeat).where(
-        runs.c.suite_run_id == suite_run_id, runs.c.case_key.in_(set(keys))
-    )
-    seen = {(key, repeat) for key, repeat in connection.execute(query)}
-    fresh = []
-    for key, record in zip(keys, records, strict=True):
-        if (key, record["repeat"]) not in seen:
-            seen.add((key, record["repeat"]))
-            fresh.append(record)
-    return fresh
+    seen = stored_repeats(connection, suite_run_id, [record["case"] for record in records])
+    return [record for record in records if (record["case"], record["repeat"]) not in seen]
 
 
-def insert_runs(connection: Connection, suite_run: SuiteRun, records: list[JsonObject]) -> None:
-    """A suite's runs arrive finished, and are shadow runs."""
-    account = suite_run.account
+def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
+    """Store results, each with its detail, as finished shadow runs."""
     shared = {
-        "account": account,
+        "account": suite_run.account,
         "target_name": suite_run.target_name,
         "name_key": name_key(suite_run.target_name),
         "suite_run_id": suite_run.id,
@@ -56,38 +66,29 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, records: list[JsonO
         "origin": {},
     }
     run_rows: list[JsonObject] = []
-    journal_rows: list[JsonObject] = []
+    step_rows: list[JsonObject] = []
     outcome_rows: list[JsonObject] = []
-    score_rows: list[JsonObject] = []
+    scores: list[StoredScore] = []
     alike: dict[tuple[object, ...], JsonObject] = {}
-    for run_id, record in zip(_free_ids(connection, records), records, strict=True):
-        run_rows.append(shared | _run_row(run_id, record))
-        journal_rows += step_rows(run_id, record)
+    for run_id, result in zip(_free_ids(connection, results), results, strict=True):
+        record = encode(result)
+        run_rows.append(shared | _run_row(run_id, result, record))
+        step_rows += _step_rows(run_id, record)
         outcome_rows += [
-            {
-                "run_id": run_id,
-                "grader_index": outcome["graderIndex"],
-                "detail": _shared(outcome, alike),
-            }
-            for outcome in record["outcomes"]
+            {"run_id": run_id, "grader_index": each["graderIndex"], "detail": _shared(each, alike)}
+            for each in record["outcomes"]
         ]
-        for score in record.get("scores") or ():
-            is_own = score.get("runId") in (None, record.get("id"))
-            scored, scorer = (run_id, None) if is_own else (score["runId"], suite_run.target_name)
-            score_rows.append(score_row(account, scored, score, scorer=scorer, once=True))
-    for table, rows in ((runs, run_rows), (steps, journal_rows), (outcomes, outcome_rows)):
+        for score in result.detail.scores if result.detail else ():
+            if score.run_id is None or score.run_id == result.id:
+                scores.append(new_score(run_id, score))
+            else:
+                scores.append(new_score(score.run_id, score, scorer=suite_run.target_name))
+    for table, rows in ((runs, run_rows), (steps, step_rows), (outcomes, outcome_rows)):
         insert_many(connection, table, rows)
-    if score_rows:
-        known = own_run_ids(connection, account, {row["run_id"] for row in score_rows})
-        insert_scores(connection, [row for row in score_rows if row["run_id"] in known])
-
-
-def _shared(outcome: JsonObject, alike: dict[tuple[object, ...], JsonObject]) -> JsonObject:
-    """One object for equal outcomes: a check passes in the same words for every case."""
-    try:
-        return alike.setdefault(tuple(outcome.items()), outcome)
-    except TypeError:  # A judge's holds lists, and is seldom repeated.
-        return outcome
+    if scores:
+        known = own_run_ids(connection, suite_run.account, {score.run_id for score in scores})
+        kept = [score for score in scores if score.run_id in known]
+        add_scores(connection, suite_run.account, kept, once=True)
 
 
 def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]:
@@ -95,20 +96,15 @@ def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]
     return {run_id for run_id, owner in connection.execute(query) if owner == account}
 
 
-def _is_id(text: str) -> bool:
-    """Whether it could be one, and so is safe to send to either database."""
-    return text.isascii() and text.isprintable() and len(text) <= 200
-
-
 def record_columns(record: JsonObject) -> JsonObject:
-    return {
-        "summary": {key: value for key, value in record.items() if key not in _NOT_SUMMARY},
-        "detail": {key: record[key] for key in _DETAIL},
-    }
-
-
-def ending(record: JsonObject) -> str:
-    return SUCCEEDED if record["error"] is None and record["undecided"] is None else FAILED
+    """Split a run's JSON record into the columns `summary` and `detail`."""
+    summary, detail = {}, {}
+    for key, value in record.items():
+        if key in _SUMMARY:
+            summary[key] = value
+        elif key not in _STORED_APART:
+            detail[key] = value
+    return {"summary": summary, "detail": detail}
 
 
 def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> None:
@@ -118,48 +114,124 @@ def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> No
         connection.execute(runs.update().where(runs.c.id == run_id).values(summary=amended))
 
 
-def run_summaries(connection: Connection, suite_run_id: str) -> dict[str, JsonObject]:
-    """Every run of a suite run by id, with its outcomes and no input, output or journal."""
-    return _summaries(connection, runs.c.suite_run_id == suite_run_id)
-
-
 def count_finished_cases(connection: Connection, suite_run_id: str, repeats: int) -> int:
     cases = select(runs.c.case_key).where(runs.c.suite_run_id == suite_run_id)
     finished = cases.group_by(runs.c.case_key).having(func.count() >= repeats)
     return connection.execute(select(func.count()).select_from(finished.subquery())).scalar_one()
 
 
-def whole_runs(
-    connection: Connection, suite_run_id: str, case_name: str | None = None
-) -> dict[str, JsonObject]:
-    """The runs of one case, or of all, by id."""
+def run_results(
+    connection: Connection, suite_run_id: str, cases: Collection[str] | None = None
+) -> defaultdict[str, list[RunResult]]:
+    """Read runs without their details, by case and in the order of their repeats.
+
+    Given `cases`, the runs of other cases may be left out.
+    """
+    chosen, found = _of_cases(suite_run_id, cases), defaultdict(list)
+    graded = _outcomes(connection, chosen, _outcome)
+    for run_id, summary in _summaries(connection, chosen):
+        result = restore(RunResult, summary)
+        result.id, result.outcomes = run_id, graded[run_id]
+        found[result.case].append(result)
+    return found
+
+
+def run_records(
+    connection: Connection, suite_run_id: str, case: str | None = None, *, whole: bool = False
+) -> defaultdict[str, list[JsonObject]]:
+    """Read runs as `run_results` does, but left in JSON, for a reply to pass on."""
+    chosen = _of_cases(suite_run_id, None if case is None else [case])
+    graded, found = _outcomes(connection, chosen, json.loads), defaultdict(list)
+    records: dict[str, JsonObject] = {}
+    for run_id, summary in _summaries(connection, chosen):
+        records[run_id] = summary | {"id": run_id, "outcomes": graded[run_id]}
+        found[summary["case"]].append(records[run_id])
+    if whole:
+        for run_id, detail in connection.execute(select(runs.c.id, runs.c.detail).where(chosen)):
+            records[run_id].update(detail, steps=[], toolCalls=[])
+        journal = select(steps).join(runs).where(chosen).order_by(steps.c.position)
+        for step in connection.execute(journal):
+            records[step.run_id]["toolCalls" if step.is_tool_call else "steps"].append(step.detail)
+    return found
+
+
+def whole_output(connection: Connection, run_id: str) -> str:
+    query = select(runs.c.detail).where(runs.c.id == run_id)
+    output: str = connection.execute(query).scalar_one()["output"]
+    return output
+
+
+def cases_that_mention(
+    connection: Connection, suite_run_id: str, words: str, with_misses: Collection[str]
+) -> set[str]:
+    """Search excerpts, errors and the reasons of misses, for `words` that are case-folded."""
+
+    def is_in(*texts: str | None) -> bool:
+        return any(text and words in text.casefold() for text in texts)
+
+    def is_in_miss(stored: str) -> bool:
+        outcome = _outcome(stored)
+        is_miss = outcome.crashed or outcome.abstained or not outcome.passed
+        return is_miss and is_in(outcome.label, outcome.reasoning)
+
+    missed = _outcomes(connection, _of_cases(suite_run_id, with_misses), is_in_miss)
+    as_stored, found = json.dumps(words)[1:-1], set()
+    query = select(runs.c.id, type_coerce(runs.c.summary, Text)).where(_of_cases(suite_run_id))
+    for run_id, stored in connection.execute(query).all():
+        in_miss = any(missed.get(run_id, ()))
+        # Parsing is the cost. Only text beyond ASCII folds in ways that its JSON does not show.
+        if in_miss or "\\u" in stored or as_stored in stored.lower():
+            summary = json.loads(stored)
+            if in_miss or is_in(summary["outputExcerpt"], summary["error"], summary["undecided"]):
+                found.add(summary["case"])
+    return found
+
+
+def _of_cases(suite_run_id: str, cases: Collection[str] | None = None) -> ColumnElement[bool]:
     chosen = runs.c.suite_run_id == suite_run_id
-    if case_name is not None:
-        chosen &= runs.c.case_key == name_key(case_name)
-    records = _summaries(connection, chosen)
-    for run_id, detail in connection.execute(select(runs.c.id, runs.c.detail).where(chosen)):
-        records[run_id].update(detail, steps=[], toolCalls=[])
-    journal = select(steps).join(runs).where(chosen).order_by(steps.c.position)
-    for step in connection.execute(journal):
-        records[step.run_id]["toolCalls" if step.is_tool_call else "steps"].append(step.detail)
-    return records
+    if cases is not None and len(cases) <= _MOST_NAMED:
+        chosen &= runs.c.case_key.in_([name_key(case) for case in cases])
+    return chosen
 
 
-def _summaries(connection: Connection, chosen: ColumnElement[bool]) -> dict[str, JsonObject]:
-    graded = defaultdict(list)
-    query = select(outcomes.c.run_id, outcomes.c.detail).join(runs).where(chosen)
-    for run_id, outcome in connection.execute(query.order_by(outcomes.c.grader_index)):
-        graded[run_id].append(outcome)
-    query = select(runs.c.id, runs.c.summary).where(chosen).order_by(runs.c.repeat)
-    return {
-        run_id: summary | {"id": run_id, "outcomes": graded[run_id]}
-        for run_id, summary in connection.execute(query)
-    }
+def _summaries(
+    connection: Connection, chosen: ColumnElement[bool]
+) -> Iterator[tuple[str, JsonObject]]:
+    query = select(runs.c.id, runs.c.summary).where(chosen).order_by(runs.c.case_key, runs.c.repeat)
+    return ((run_id, summary) for run_id, summary in connection.execute(query).all())
 
 
-def _free_ids(connection: Connection, records: list[JsonObject]) -> list[str]:
-    """Each record's own id, unless it has none or that is another run's."""
-    wanted = [record.get("id") or "" for record in records]
+def _outcomes(
+    connection: Connection, chosen: ColumnElement[bool], read: Callable[[str], T]
+) -> defaultdict[str, list[T]]:
+    """Read outcomes by run id. Equal ones, which are most, are parsed once and shared."""
+    query = select(outcomes.c.run_id, type_coerce(outcomes.c.detail, Text)).join(runs).where(chosen)
+    read_once, found = cache(read), defaultdict(list)
+    for run_id, stored in connection.execute(query.order_by(outcomes.c.grader_index)).all():
+        found[run_id].append(read_once(stored))
+    return found
+
+
+def _outcome(stored: str) -> Outcome:
+    return restore(Outcome, json.loads(stored))
+
+
+def _shared(outcome: JsonObject, alike: dict[tuple[object, ...], JsonObject]) -> JsonObject:
+    """Use one object for equal outcomes, which `insert_many` then encodes once."""
+    try:
+        return alike.setdefault(tuple(outcome.items()), outcome)
+    except TypeError:  # A judge's holds lists, and is seldom repeated.
+        return outcome
+
+
+def _is_id(text: str) -> bool:
+    """Whether it could be one, and so is safe to send to either database."""
+    return text.isascii() and text.isprintable() and len(text) <= 200
+
+
+def _free_ids(connection: Connection, results: list[RunResult]) -> list[str]:
+    """Give each result its own id, unless it has none or that is another run's."""
+    wanted = [result.id for result in results]
     query = select(runs.c.id).where(runs.c.id.in_([*filter(_is_id, wanted)]))
     taken = {"", *connection.scalars(query)}
     ids = []
@@ -169,30 +241,30 @@ def _free_ids(connection: Connection, records: list[JsonObject]) -> list[str]:
     return ids
 
 
-def _run_row(run_id: str, record: JsonObject) -> JsonObject:
+def _run_row(run_id: str, result: RunResult, record: JsonObject) -> JsonObject:
     return {
         "id": run_id,
-        "app": record.get("app") or "default",
-        "case_key": name_key(record["case"]),
-        "repeat": record["repeat"],
-        "status": ending(record),
-        "started_at": record["startedAt"],
-        "ended_at": record["startedAt"] + (record["durationMs"] or 0) / 1000,
+        "app": record["app"] or "default",
+        "case_key": name_key(result.case),
+        "repeat": result.repeat,
+        "status": SUCCEEDED if result.error is None and result.undecided is None else FAILED,
+        "started_at": result.started_at,
+        "ended_at": result.started_at + result.duration_ms / 1000,
         **record_columns(record),
     }
 
 
-def step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:
+def _step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:
     journal = [(step, False) for step in record["steps"]]
     journal += [(call, True) for call in record["toolCalls"]]
     journal.sort(key=lambda entry: entry[0]["position"])
     return [
         {
             "run_id": run_id,
-            "position": position,
-            "is_tool_call": is_tool_call,
+            "position": at,
+            "is_tool_call": is_call,
             "name": span["name"],
             "detail": span,
         }
-        for position, (span, is_tool_call) in enumerate(journal)
+        for at, (span, is_call) in enumerate(journal)
     ]

@@ -40,7 +40,7 @@ _IN_PHASE: dict[Phase, ColumnElement[bool]] = {
 
 @dataclass(kw_only=True)
 class SuiteRun:
-    """A row of `suite_runs`, whose columns say what the fields mean."""
+    """A row of `suite_runs`. The table's definition explains the fields."""
 
     id: str
     account: str
@@ -74,6 +74,9 @@ class SuiteRun:
     cost_usd: float | None = None
     judge_cost_usd: float | None = None
     latency_ms: float | None = None
+    cost_is_partial: bool = False
+    judge_cost_is_partial: bool = False
+    why_verdicts: str | None = None
 
     @property
     def is_open(self) -> bool:

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 from support.stored import Blocking, cases_for, result
+from support.stored import record as result_record
 
-from evalgate.schema.codec import result_record
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Run

@@ -1,11 +1,13 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support.stored import Blocking, cases_for, definition, result
+from support.stored import record as result_record
 
-from evalgate.schema.codec import attempt_from_record, result_record
+from evalgate.schema.codec import restore
 from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
@@ -40,9 +42,8 @@ def test_any_text_reads_back_as_written(backend):
         # An outcome gains the defaults of a judge's fields, and is compared below.
         in_columns = {key: record[key] for key in ("id", "app", "scores")}
         assert stored | in_columns == record | {"outcomes": stored["outcomes"]}
-        assert (
-            attempt_from_record(backend.get_run(runId=run_id)["cases"][0]["attempts"][0]) == attempt
-        )
+        read = restore(RunResult, backend.get_run(runId=run_id)["cases"][0]["attempts"][0])
+        assert read == replace(restore(RunResult, record), detail=None)
         assert backend.history(suite=text, limit=1)["runs"][0]["name"] == text
 
     check()

@@ -1,173 +1,210 @@
-"""What changed between two stored suite runs, paired as the gate pairs a run with its baseline."""
+"""Compares two stored suite runs, pairing their cases as the gate does with a baseline."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
+from typing import get_args
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
+from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.comparison import Comparison, Pair, compare_cases, least_p_of
 from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.policy import Policy
 from evalgate.gate.regression import weigh
-from evalgate.gate.verdict import CaseVerdict, Policy
-from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import CaseResult
+from evalgate.schema.results import RunResult
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.cases import ListedCase, case_reply, listed_cases, read_attempts
-from evalgate.service.suite_runs.replies import find_run, summary
-from evalgate.store import grades
+from evalgate.service.suite_runs.cases import SuiteRunCase, case_reply
+from evalgate.service.suite_runs.decisions import case_result, read_decision
+from evalgate.service.suite_runs.replies import SuiteRunSummary, find_run, summary
+from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
+from evalgate.store import runs
 from evalgate.store.suite_runs import SuiteRun
-from evalgate.store.tallies import tallies_of
 
 _PAGE = 20
-_GATE_CHANGES = ("regressed", "fixed", "edited", "added", "removed")
 
 
-def compare_suite_runs(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+class ComparedCaseSide(SuiteRunCase):
+    output: str | None
+
+
+class ComparedCase(TypedDict):
+    name: str
+    change: CaseChange
+    base: ComparedCaseSide | None
+    head: ComparedCaseSide | None
+
+
+class SuiteRunDifferences(TypedDict):
+    regressed: list[str]
+    fixed: list[str]
+    edited: list[str]
+    added: list[str]
+    removed: list[str]
+    worse: int
+    better: int
+    pValue: float
+    # Before and after.
+    costUsd: list[float] | None
+    meanDurationMs: list[float] | None
+
+
+class SuiteRunComparison(TypedDict):
+    base: SuiteRunSummary
+    head: SuiteRunSummary
+    comparison: SuiteRunDifferences
+    explanation: str | None
+    sharedCases: int
+    counts: dict[CaseChange, int]
+    total: int
+    cases: list[ComparedCase]
+
+
+class _Side:
+    """One of the two suite runs. A case's runs are read only when they are needed."""
+
+    def __init__(self, connection: Connection, suite_run: SuiteRun) -> None:
+        self._connection, self.suite_run = connection, suite_run
+        self.decision = read_decision(connection, suite_run)
+        self.cases = dict(zip(self.decision.tally.names, self.decision.cases(), strict=True))
+        self._results: dict[str, list[RunResult]] = {}
+
+    def read(self, names: Collection[str]) -> None:
+        if unread := {name for name in names if name in self.cases} - self._results.keys():
+            self._results |= runs.run_results(self._connection, self.suite_run.id, unread)
+
+    def verdict(self, name: str) -> CaseVerdict:
+        """The stored verdict in the gate's form, with the case's runs if they have been read."""
+        case = self.cases[name]
+        result = case_result(case.selected, self._results.get(name, []))
+        counts = case.passes, case.failures, self.decision.repeats_of(case)
+        unjudged = case.reasons.unjudged
+        return CaseVerdict(result, case.status, None, [], [], *counts, unjudged=unjudged)
+
+    def spending(self, names: set[str]) -> tuple[float | None, float]:
+        """Compute the USD to run the named cases once, and their mean milliseconds.
+
+        They are usually nearly all, so the others are read and taken off the totals.
+        """
+        self.read(others := self.cases.keys() - names)
+        attempts = [attempt for name in others for attempt in self._results.get(name, ())]
+        cost, repeats = self.decision.cost_usd, self.suite_run.repeats
+        if cost is not None:
+            cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts), 0.0) / repeats
+        mean = self.decision.closed.latency_ms or 0.0
+        excess = sum(each.duration_ms - mean for each in attempts if each.duration_ms)
+        return cost, max(mean - excess / (len(names) * repeats), 0.0)
+
+    def reply(self, name: str) -> ComparedCaseSide | None:
+        if (case := self.cases.get(name)) is None:
+            return None
+        results, at = self._results.get(name, []), case.reasons.shown
+        output = None if at is None else runs.whole_output(self._connection, results[at].id)
+        return {**case_reply(self.suite_run, self.decision, case, results), "output": output}
+
+
+def compare_suite_runs(
+    service: Service, caller: Caller, request: CompareSuiteRuns
+) -> SuiteRunComparison:
     with service.store.read() as connection:
-        runs = [find_run(connection, caller.account, request[key]) for key in ("base", "runId")]
-        base, head = map(summary, runs)
-        steady = _steady_positions(connection, runs)
-        before, after = (_by_name(connection, run, lambda name: name not in steady) for run in runs)
-        comparison = _compare(connection, runs, before, after, steady)
-        changes = {change: getattr(comparison, change) for change in _GATE_CHANGES}
-        changed = {name for names in changes.values() for name in names}
-        changes |= {"undecided": [], "unchanged": []}
-        for name, earlier in comparison.before.items():
-            if name not in changed:
-                unsure = "undecided" in (earlier.status, after[name].verdict.status)
-                changes["undecided" if unsure else "unchanged"].append(name)
-        positions = steady | {name: after[name].position for name in changes["unchanged"]}
-        changes["unchanged"] = sorted(positions, key=positions.__getitem__)
-        wanted = [request["change"]] if request.get("change") else [*_GATE_CHANGES, "undecided"]
-        listed = [(change, name) for change in wanted for name in changes[change]]
-        start = request.get("offset") or 0
-        shown = listed[start : start + (request.get("limit") or _PAGE)]
-        for run, side in zip(runs, (before, after), strict=True):
-            if unlisted := {name for _, name in shown if name in steady}:
-                side |= _by_name(connection, run, unlisted.__contains__)
-            read_attempts(connection, run, (side[name] for _, name in shown if name in side))
-        cases = [
-            {
-                "name": name,
-                "change": change,
-                "base": _side(connection, base["runId"], before.get(name)),
-                "head": _side(connection, head["runId"], after.get(name)),
-            }
-            for change, name in shown
-        ]
-    return {
-        "base": base,
-        "head": head,
-        "comparison": {
-            **{change: changes[change] for change in _GATE_CHANGES},
-            "worse": comparison.worse,
-            "better": comparison.better,
-            "pValue": comparison.p_value,
-            "costUsd": comparison.cost and list(comparison.cost),
-            "meanDurationMs": comparison.latency and list(comparison.latency),
-        },
-        "explanation": _explanation(comparison),
-        "sharedCases": len(comparison.before) + len(steady),
-        "counts": {change: len(names) for change, names in changes.items()},
-        "total": len(listed),
-        "cases": cases,
-    }
-
-
-def _steady_positions(connection: Connection, runs: list[SuiteRun]) -> dict[str, int]:
-    """The unedited cases that passed every repeat of both runs, and their places in the head.
-
-    They are usually nearly all, and are only counted.
-    """
-    if not all(run.finished_at for run in runs):
-        return {}
-    tallies = tallies_of(connection, [run.id for run in runs])
-    sides = []
-    for run in runs:
-        tally = tallies[run.id]
-        rows = zip(tally.names, tally.fingerprints, tally.statuses, tally.passes, strict=True)
-        clean = "passed", run.repeats
-        sides.append(
-            {name: mark for name, mark, status, passes in rows if (status, passes) == clean}
+        base, head = (
+            _Side(connection, find_run(connection, caller.account, suite_run_id))
+            for suite_run_id in (request.base, request.run_id)
         )
-    base, head = sides
-    return {
-        name: position
-        for position, name in enumerate(tallies[runs[1].id].names)
-        if name in base and name in head and base[name] == head[name]
-    }
+        steady = _steady(base, head)
+        found = _compare(base, head, steady)
+        changes = _changes(found, head, steady)
+        wanted = [request.change] if request.change else [c for c in changes if c != "unchanged"]
+        listed = [(change, name) for change in wanted for name in changes[change]]
+        shown = listed[request.offset or 0 :][: request.limit or _PAGE]
+        for side in (base, head):
+            side.read([name for _, name in shown])
+        return {
+            "base": summary(base.suite_run),
+            "head": summary(head.suite_run),
+            "comparison": {
+                "regressed": found.regressed,
+                "fixed": found.fixed,
+                "edited": found.edited,
+                "added": found.added,
+                "removed": found.removed,
+                "worse": found.worse,
+                "better": found.better,
+                "pValue": found.p_value,
+                "costUsd": list(found.cost) if found.cost else None,
+                "meanDurationMs": list(found.latency) if found.latency else None,
+            },
+            "explanation": _explanation(found),
+            "sharedCases": len(found.before) + len(steady),
+            "counts": {change: len(names) for change, names in changes.items()},
+            "total": len(listed),
+            "cases": [
+                {"name": name, "change": change, "base": base.reply(name), "head": head.reply(name)}
+                for change, name in shown
+            ],
+        }
 
 
-def _by_name(
-    connection: Connection, run: SuiteRun, wanted: Callable[[str], bool]
-) -> dict[str, ListedCase]:
-    return {case.verdict.result.name: case for case in listed_cases(connection, run, wanted)}
-
-
-def _compare(
-    connection: Connection,
-    runs: list[SuiteRun],
-    before: dict[str, ListedCase],
-    after: dict[str, ListedCase],
-    steady: Collection[str],
-) -> Comparison:
-    # Only its attempts show how a case missed, and whether a judge abstained on it.
-    shared = [(name, before[name].verdict, after[name].verdict) for name in after if name in before]
-    repeated = any(run.repeats > 1 for run in runs)
-    telling = {name for name, old, new in shared if repeated or (old.missed and new.missed)}
-    finished = all(run.finished_at for run in runs)
-    sides = list(zip(runs, (before, after), strict=True))
-    for run, side in sides:
-        wanted = telling | grades.cases_that_may_warn(connection, run.id) if finished else side
-        read_attempts(connection, run, (case for name, case in side.items() if name in wanted))
-    comparison = compare_cases(
-        [case.verdict for case in after.values()],
-        [case.verdict for case in before.values()],
-        is_selected=lambda _: True,
+def _steady(base: _Side, head: _Side) -> set[str]:
+    """Find the unedited cases that passed every repeat on both sides. They are usually most."""
+    before, after = (
+        {
+            (name, case.selected["fingerprint"])
+            for name, case in side.cases.items()
+            if case.status == "passed" and case.passes == side.suite_run.repeats
+        }
+        for side in (base, head)
     )
-    weigh([comparison], Policy.of_stored(summary(runs[1])))
-    if finished:
-        comparison.cost = comparison.latency = None
-        decided = {pair.after.result.name for pair in comparison.pairs if _is_decided(pair)}
-        if decided := decided.union(steady):
-            old, new = (_spending(connection, run, side, decided) for run, side in sides)
-            comparison.latency = old[1], new[1]
-            if old[0] is not None and new[0] is not None:
-                comparison.cost = old[0], new[0]
-    comparison.pairs += [Pair(*map(_all_passed, runs))] * len(steady)
-    return comparison
+    return {name for name, _ in before & after}
 
 
-def _all_passed(run: SuiteRun) -> CaseVerdict:
-    repeats = run.repeats
-    return CaseVerdict(CaseResult("", ""), "passed", None, [], [], passes=repeats, repeats=repeats)
+def _compare(base: _Side, head: _Side, steady: set[str]) -> Comparison:
+    """Apply the gate's rules. Steady cases change no finding, and join only for the counts."""
+    repeated = base.suite_run.repeats > 1 or head.suite_run.repeats > 1
+    # Only its runs show how a case missed, and whether a judge abstained on it.
+    needed = [
+        name
+        for name in (base.cases.keys() & head.cases.keys()) - steady
+        if repeated
+        or head.cases[name].reasons.unjudged
+        or (base.cases[name].failures and head.cases[name].failures)
+    ]
+    base.read(needed)
+    head.read(needed)
+    before, after = ([s.verdict(n) for n in s.cases if n not in steady] for s in (base, head))
+    found = compare_cases(after, before, is_selected=lambda _: True)
+    weigh([found], Policy(head.suite_run.strict, head.suite_run.require_verdicts))
+    found.cost = found.latency = None
+    if decided := steady.union(p.after.result.name for p in found.pairs if _is_decided(p)):
+        (old_cost, old_time), (new_cost, new_time) = base.spending(decided), head.spending(decided)
+        found.latency = old_time, new_time
+        if old_cost is not None and new_cost is not None:
+            found.cost = old_cost, new_cost
+    found.pairs += [Pair(base.verdict(name), head.verdict(name)) for name in steady]
+    return found
 
 
 def _is_decided(pair: Pair) -> bool:
-    old, new = pair
-    return old.passes + old.failures == old.repeats and new.passes + new.failures == new.repeats
+    return all(case.passes + case.failures == case.repeats for case in pair)
 
 
-def _spending(
-    connection: Connection, run: SuiteRun, cases: dict[str, ListedCase], names: set[str]
-) -> tuple[float | None, float]:
-    """USD to run the named cases once, and their mean milliseconds.
-
-    They are usually nearly all, so the others are read and taken off the run's totals.
-    """
-    others = [case for name, case in cases.items() if name not in names]
-    read_attempts(connection, run, others)
-    attempts = [attempt for case in others for attempt in case.verdict.result.attempts]
-    cost = grades.whole_cost(connection, run, "cost_usd")
-    if cost is not None:
-        cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts), 0.0) / run.repeats
-    mean = run.latency_ms or 0.0
-    excess = sum(each.duration_ms - mean for each in attempts if each.duration_ms)
-    return cost, max(mean - excess / (len(names) * run.repeats), 0.0)
+def _changes(found: Comparison, head: _Side, steady: set[str]) -> dict[CaseChange, list[str]]:
+    gated = [found.regressed, found.fixed, found.edited, found.added, found.removed]
+    changed = {name for names in gated for name in names}
+    rest = [name for name in head.cases if name not in changed]
+    undecided = [
+        name
+        for name in rest
+        if name not in steady
+        and "undecided" in (found.before[name].status, head.cases[name].status)
+    ]
+    changed.update(undecided)
+    unchanged = [name for name in rest if name not in changed]
+    return dict(zip(get_args(CaseChange), [*gated, undecided, unchanged], strict=True))
 
 
 def _explanation(comparison: Comparison) -> str | None:
-    """Whether the change may be chance, as the rule `significant` would judge this suite alone."""
+    """Say whether the change may be chance, as the rule `significant` would for one suite."""
     if not comparison.pairs:
         return None
     policy = Policy(regression="significant")
@@ -175,13 +212,3 @@ def _explanation(comparison: Comparison) -> str | None:
     tested = replace(comparison, rule="significant", tested_suites=1, significant=significant)
     tested.too_small = least_p_of(comparison.pairs) >= policy.alpha
     return comparison_sentence(tested, policy)
-
-
-def _side(connection: Connection, run_id: str, case: ListedCase | None) -> JsonObject | None:
-    if case is None:
-        return None
-    reply = case_reply(case)
-    repeat = reply["repeat"]
-    if repeat is None:
-        return reply | {"output": None}
-    return reply | {"output": grades.whole_output(connection, run_id, reply["name"], repeat)}

@@ -1,33 +1,30 @@
-"""The life of a stored suite run, wherever its cases are run: begun, added to, closed."""
+"""Begins, adds to and closes a stored suite run, wherever its cases run."""
 
-import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
-from evalgate.gate.verdict import SuiteVerdict
 from evalgate.runner.plan import min_passes_for
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
-from evalgate.schema.results import TargetType
+from evalgate.schema.results import RunResult, TargetType
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
-from evalgate.service.suite_runs.replies import decide, find_run, full_record, scored, with_cases
-from evalgate.store import batches, grades, runs, suite_runs, tallies
+from evalgate.service.suite_runs.decisions import decide
+from evalgate.service.suite_runs.replies import find_run
+from evalgate.store import batches, runs, suite_runs, tallies
 from evalgate.store.cases import case_counts
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import Mode, Notes, SelectedCase, SuiteRun
-
-# Enough of a hash to notice that a case was edited.
-_FINGERPRINT_KEPT = 12
 
 
 class SuiteRunOptions(Protocol):
@@ -111,15 +108,21 @@ def begin(
     cases: list[SelectedCase],
     notes: Notes,
 ) -> None:
-    """The transaction must lock `quota.subject`."""
+    """Store a new suite run. The transaction must lock `quota.subject`."""
     quota.reserve(connection, caller, suite_run.id)
     ((_, enabled),) = case_counts(connection, [suite_run.suite_id]).values()
     suite_runs.insert_suite_run(connection, replace(suite_run, suite_cases=enabled), cases, notes)
 
 
-def store_results(connection: Connection, suite_run: SuiteRun, results: list[JsonObject]) -> None:
-    """The first result of a case and repeat stands, so sending it again does no harm."""
-    fresh = runs.unstored(connection, suite_run.id, results)
+def store_results(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
+    """Store the first result of each case and repeat, so that sending one again does no harm."""
+    results = [restore(RunResult, r) if isinstance(r, dict) else r for r in results]
+    seen = runs.stored_repeats(connection, suite_run.id, {result.case for result in results})
+    fresh = []
+    for result in results:
+        if (key := (result.case, result.repeat)) not in seen:
+            seen.add(key)
+            fresh.append(result)
     if fresh and not suite_run.is_open:
         raise Conflict(f"the run {suite_run.id} is finished, and takes no more results")
     runs.insert_runs(connection, suite_run, fresh)
@@ -130,42 +133,30 @@ def add_warnings(connection: Connection, suite_run_id: str, warnings: Sequence[s
     suite_runs.add_warnings(connection, suite_run_id, [mask(warning) for warning in warnings])
 
 
-def virtual_reply(
-    suite_run: SuiteRun,
-    cases: list[SelectedCase],
-    results: list[JsonObject],
-    notes: Notes,
-    *,
-    detail: bool,
-) -> JsonObject:
-    """Decide a suite run that is not stored, and build its reply, which has no ids."""
-    closed = replace(suite_run, **_columns_of(decide(with_cases(suite_run, cases, results))))
-    record = full_record(closed, cases, (result | {"id": None} for result in results), notes)
-    return scored(record | {"runId": None}, detail=detail)
-
-
 def close(
     connection: Connection, suite_run: SuiteRun, problem: EvalgateError | None = None
 ) -> SuiteRun:
-    """Decides the run, once. One that a `problem` cut short never passes, and is not counted."""
+    """Decide an open suite run and store the verdict.
+
+    One that a `problem` cut short never passes, and does not count against a key's limit.
+    """
     if not suite_run.is_open:
         return suite_run
-    run_id = suite_run.id
-    selected = suite_runs.selected_cases(connection, run_id)
-    results = list(grades.deciding_summaries(connection, run_id))
-    verdict = decide(with_cases(suite_run, selected, results))
-    columns = _columns_of(verdict)
-    tallies.replace_tally(connection, run_id, _tally_of(verdict))
+    results = runs.run_results(connection, suite_run.id)
+    decision = decide(suite_run, suite_runs.selected_cases(connection, suite_run.id), results)
+    tallies.replace_tally(connection, suite_run.id, decision.tally, decision.reasons)
+    closed = decision.closed
     if problem is not None:
-        quota.release(connection, run_id)
-    if problem := problem or _stray_results(selected, results):
-        columns.update(problem=mask(str(problem)), problem_code=int(problem.exit_code))
-        if columns["status"] == "passed":
-            columns["status"] = "undecided"
-    suite_runs.update_suite_run(connection, run_id, **columns)
+        quota.release(connection, suite_run.id)
+    if problem := problem or _stray_results(results.keys() - decision.tally.names):
+        closed.problem, closed.problem_code = mask(str(problem)), int(problem.exit_code)
+        if closed.status == "passed":
+            closed.status = "undecided"
+    changed = {key: value for key, value in vars(closed).items() if value != vars(suite_run)[key]}
+    suite_runs.update_suite_run(connection, suite_run.id, **changed)
     if suite_run.mode == "batch":
-        batches.delete_batch(connection, run_id)
-    return replace(suite_run, **columns)
+        batches.delete_batch(connection, suite_run.id)
+    return closed
 
 
 def finish(
@@ -175,45 +166,13 @@ def finish(
         return close(connection, find_run(connection, account, run_id), problem)
 
 
-def _stray_results(selected: list[SelectedCase], results: list[JsonObject]) -> ConfigError | None:
-    """Found at the close, since each upload would otherwise read every case of the run."""
-    strays = {result["case"] for result in results} - {case["name"] for case in selected}
-    if not strays:
+def _stray_results(cases: Collection[str]) -> ConfigError | None:
+    """Checked at the close, since each upload would otherwise read every selected case."""
+    if not cases:
         return None
     return ConfigError(
-        f"results were sent for cases that the run does not have: {quote(sorted(strays), 400)}. "
+        f"results were sent for cases that the run does not have: {quote(sorted(cases), 400)}. "
         "Check their names, or list them in `cases` when the run begins."
-    )
-
-
-def _columns_of(verdict: SuiteVerdict) -> JsonObject:
-    attempts = [attempt for case in verdict.result.cases for attempt in case.attempts]
-    # An attempt that never started has a time of zero.
-    times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms]
-    return {
-        "status": verdict.status,
-        "score": verdict.score,
-        "passed_cases": verdict.passed_cases,
-        "finished_at": time.time(),
-        "cost_usd": _total(attempt.cost_usd for attempt in attempts),
-        "judge_cost_usd": _total(attempt.judge_cost_usd for attempt in attempts),
-        "latency_ms": _total(taken / len(times) for taken in times),
-    }
-
-
-def _total(amounts: Iterable[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return total if known and math.isfinite(total := sum(known)) else None
-
-
-def _tally_of(verdict: SuiteVerdict) -> tallies.Tally:
-    cases = verdict.cases
-    return tallies.Tally(
-        names=[case.result.name for case in cases],
-        fingerprints=[case.result.fingerprint[-_FINGERPRINT_KEPT:] for case in cases],
-        statuses=[case.status for case in cases],
-        passes=[case.passes for case in cases],
-        failures=[case.failures for case in cases],
     )
 
 
@@ -251,5 +210,5 @@ def earlier_try(
     )
 
 
-def closing_columns(record: JsonObject) -> JsonObject:
-    return _columns_of(decide(record))
+def closing_columns(_: object) -> JsonObject:
+    return {}

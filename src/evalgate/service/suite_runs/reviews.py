@@ -1,63 +1,78 @@
-"""A stored run's scores, and people's reviews of those that a judge gave."""
+"""Lists a suite run's scores, and records people's reviews of those that a judge gave."""
 
 import re
+from collections.abc import Iterable
+from itertools import chain
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.replies import find_run, name_saved_cases, scored, stored_record
-from evalgate.store import runs
-from evalgate.store import scores as reviews
+from evalgate.service.suite_runs.decisions import read_decision
+from evalgate.service.suite_runs.replies import find_run, headline
+from evalgate.service.suite_runs.requests import OneRun, Review
+from evalgate.service.vendors.runtype import SuiteRunScores, name_saved_cases, scores_reply
+from evalgate.store import grades, runs, suite_runs
 
 # A run's id and a grader's index, which identify an outcome for good.
 _SCORE_ID = re.compile(r"score_([0-9a-f]+)_(0|[1-9][0-9]{0,3})")
 
 
-def get_scores(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+def get_scores(service: Service, caller: Caller, request: OneRun) -> SuiteRunScores:
     with service.store.read() as connection:
-        suite_run = find_run(connection, caller.account, request["runId"])
+        suite_run = find_run(connection, caller.account, request.run_id)
+        notes = suite_runs.notes_of(connection, suite_run.id)
         # Clients poll a batch until it has cases, so it shows none before it has them all.
-        withheld = suite_run.mode == "batch" and suite_run.is_open
-        results = {} if withheld else runs.run_summaries(connection, suite_run.id)
-        add_reviews(connection, suite_run.id, results)
-        record = stored_record(connection, suite_run, results.values())
-        name_saved_cases(connection, suite_run, record["cases"])
+        if suite_run.mode == "batch" and suite_run.is_open:
+            return {**headline(suite_run), **notes, "passedCases": 0, "cases": []}
+        decision = read_decision(connection, suite_run)
+        name_saved_cases(connection, suite_run, decision.selected)
+        records = runs.run_records(connection, suite_run.id)
+        add_reviews(connection, suite_run.id, chain(*records.values()))
+    reply = scores_reply(suite_run, decision, records, notes)
     if suite_run.is_open:
-        record["cases"] = [case for case in record["cases"] if case["attempts"]]
-        record["passedCases"] = sum(case["passed"] for case in record["cases"])
-    return scored(record)
+        reply["cases"] = [case for case in reply["cases"] if case["name"] in records]
+        reply["passedCases"] = decision.closed.passed_cases
+    return reply
 
 
-def add_reviews(connection: Connection, suite_run_id: str, results: dict[str, JsonObject]) -> None:
-    """Gives each outcome of these runs, by id, its `scoreId` and `humanVerdict`."""
-    reviewed = reviews.reviews_of(connection, suite_run_id)
-    for run_id, result in results.items():
-        for outcome in result["outcomes"]:
+def add_reviews(connection: Connection, suite_run_id: str, records: Iterable[JsonObject]) -> None:
+    """Give each outcome of these runs its `scoreId` and `humanVerdict`."""
+    reviewed = grades.reviews_of(connection, suite_run_id)
+    for record in records:
+        run_id, graded = record["id"], record["outcomes"]
+        for at, outcome in enumerate(graded):
             index = outcome["graderIndex"]
-            outcome["scoreId"] = f"score_{run_id.removeprefix('run_')}_{index}"
-            outcome["humanVerdict"] = reviewed.get((run_id, index))
+            graded[at] = outcome | {
+                "scoreId": f"score_{run_id.removeprefix('run_')}_{index}",
+                "humanVerdict": reviewed.get((run_id, index)),
+            }
 
 
-def review_score(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    score_id, verdict = request["scoreId"], request["verdict"]
+class ReviewedScore(TypedDict):
+    scoreId: str
+    humanVerdict: grades.HumanVerdict | None
+
+
+def review_score(service: Service, caller: Caller, request: Review) -> ReviewedScore:
+    score_id = request.score_id
     missing = NotFound(
         f"there is no score {quote(score_id)}. GET /v1/eval/runs/{{runId}}/scores lists a run's."
     )
     if not (parts := _SCORE_ID.fullmatch(score_id)):
         raise missing
-    outcome = f"run_{parts[1]}", int(parts[2])
     with service.store.write(score_id) as connection:
-        found = reviews.find_outcome(connection, caller.account, *outcome)
+        found = grades.find_grade(connection, caller.account, f"run_{parts[1]}", int(parts[2]))
         if found is None:
             raise missing
-        if found.detail["kind"] != "ai":
+        if found.kind != "ai":
             raise Invalid(
                 f"only a judge's score can be reviewed, and this one is from the check "
-                f"{quote(found.detail['kind'])}, whose verdict is deterministic",
+                f"{quote(found.kind)}, whose verdict is deterministic",
                 "SCORE_NOT_REVIEWABLE",
             )
-        reviews.replace_review(connection, caller.account, found.suite_id, outcome, verdict)
-    return {"scoreId": score_id, "humanVerdict": verdict}
+        grades.replace_review(connection, caller.account, found, request.verdict)
+    return {"scoreId": score_id, "humanVerdict": request.verdict}

@@ -1,45 +1,44 @@
-"""Reports suites' scores over time, and a suite's cases by its latest runs."""
+"""Reports suites' scores over time, and a suite's cases by its latest suite runs."""
 
 from itertools import compress, groupby, pairwise, starmap
 from operator import ne
 
+from typing_extensions import TypedDict
+
 from evalgate.gate.statistics import wilson_interval
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import Status
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.replies import progress
+from evalgate.service.suite_runs.replies import SuiteRunProgress, progress
+from evalgate.service.suite_runs.requests import PageOfSuite
+from evalgate.service.suites.requests import ListSuites, OffsetPage
 from evalgate.service.suites.saved import find_suite
-from evalgate.service.suites.suites import list_suites
+from evalgate.service.suites.suites import SuiteSummary, list_suites
 from evalgate.store.suite_runs import SuiteRun, newest_suite_runs
 from evalgate.store.tallies import Tally, tallies_of
 
 _RUNS_OF_A_LISTED_SUITE = 20
+_RUNS_OF_A_GRID = 12
 _PAGE_SIZE = 50
+# One change of result is a regression or a fix.
+_FLIPS_OF_A_FLAKY_CASE = 3
 
 
-def list_trends(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    """A page of suites, each with its latest `runs`, newest first."""
-    page = list_suites(service, caller, request)
-    with service.store.read() as connection:
-        for suite in page["suites"]:
-            newest = newest_suite_runs(
-                connection, caller.account, _RUNS_OF_A_LISTED_SUITE, suite_id=suite["id"]
-            )
-            suite["runs"] = [trend_point(suite_run) for suite_run in newest]
-    return page
+class TrendPoint(SuiteRunProgress):
+    interval: list[float] | None
+    suiteCases: int | None
+    filtered: bool
+    minScore: float
+    repeats: int
+    modelOverride: str | None
+    costUsd: float | None
+    judgeCostUsd: float | None
+    latencyMs: float | None
 
 
-def get_trend(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    """Newest first."""
-    limit, offset = request.get("limit") or _PAGE_SIZE, request.get("offset") or 0
-    with service.store.read() as connection:
-        suite = find_suite(connection, caller.account, request["id"])
-        newest = newest_suite_runs(connection, caller.account, limit + 1, offset, suite_id=suite.id)
-    return {"runs": [trend_point(run) for run in newest[:limit]], "hasMore": len(newest) > limit}
-
-
-def trend_point(suite_run: SuiteRun) -> JsonObject:
+def _point(suite_run: SuiteRun) -> TrendPoint:
     passed, total = suite_run.passed_cases, suite_run.total_cases
-    return progress(suite_run) | {
+    return {
+        **progress(suite_run),
         "interval": None if passed is None else list(wilson_interval(passed, total)),
         "suiteCases": suite_run.suite_cases,
         "filtered": total < (suite_run.suite_cases or 0),
@@ -52,23 +51,73 @@ def trend_point(suite_run: SuiteRun) -> JsonObject:
     }
 
 
-_RUNS = 12
-# One change of result is a regression or a fix.
-_FLIPS_OF_A_FLAKY_CASE = 3
+class SuiteTrend(SuiteSummary):
+    runs: list[TrendPoint]
 
 
-def get_case_grid(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    """Runs, and each case's `results`, are oldest first. A case left out of a run has a null."""
-    limit, offset = request.get("limit") or _PAGE_SIZE, request.get("offset") or 0
+class SuiteTrendPage(OffsetPage):
+    suites: list[SuiteTrend]
+
+
+def list_trends(service: Service, caller: Caller, request: ListSuites) -> SuiteTrendPage:
+    """List a page of suites, each with its latest suite runs, newest first."""
+    page = list_suites(service, caller, request)
+    suites: list[SuiteTrend] = []
     with service.store.read() as connection:
-        suite = find_suite(connection, caller.account, request["id"])
-        newest = newest_suite_runs(connection, caller.account, _RUNS, suite_id=suite.id)
-        tallies = tallies_of(connection, [run.id for run in newest])
-    closed = [run for run in reversed(newest) if run.id in tallies]
-    grid = _Grid([tallies[run.id] for run in closed])
+        for suite in page["suites"]:
+            newest = newest_suite_runs(
+                connection, caller.account, _RUNS_OF_A_LISTED_SUITE, suite_id=suite["id"]
+            )
+            suites.append({**suite, "runs": [_point(suite_run) for suite_run in newest]})
+    return {**page, "suites": suites}
+
+
+class Trend(TypedDict):
+    runs: list[TrendPoint]
+    hasMore: bool
+
+
+def get_trend(service: Service, caller: Caller, request: PageOfSuite) -> Trend:
+    """List a page of a suite's suite runs, newest first."""
+    limit, offset = request.limit or _PAGE_SIZE, request.offset or 0
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request.id)
+        newest = newest_suite_runs(connection, caller.account, limit + 1, offset, suite_id=suite.id)
+    return {"runs": [_point(each) for each in newest[:limit]], "hasMore": len(newest) > limit}
+
+
+class GridCell(TypedDict):
+    status: Status
+    passes: int
+    failures: int
+
+
+class GridRow(TypedDict):
+    name: str
+    flaky: bool
+    # Null where a suite run left the case out.
+    results: list[GridCell | None]
+
+
+class CaseGrid(TypedDict):
+    runs: list[TrendPoint]
+    cases: list[GridRow]
+    total: int
+    flakyCases: int
+
+
+def get_case_grid(service: Service, caller: Caller, request: PageOfSuite) -> CaseGrid:
+    """Tabulate a suite's cases by its latest closed suite runs, oldest first."""
+    limit, offset = request.limit or _PAGE_SIZE, request.offset or 0
+    with service.store.read() as connection:
+        suite = find_suite(connection, caller.account, request.id)
+        newest = newest_suite_runs(connection, caller.account, _RUNS_OF_A_GRID, suite_id=suite.id)
+        tallies = tallies_of(connection, [each.id for each in newest])
+    closed = [each for each in reversed(newest) if each.id in tallies]
+    grid = _Grid([tallies[each.id] for each in closed])
     names = grid.ranked()
     return {
-        "runs": [trend_point(run) for run in closed],
+        "runs": [_point(each) for each in closed],
         "cases": [grid.row(name) for name in names[offset : offset + limit]],
         "total": len(names),
         "flakyCases": len(grid.flaky),
@@ -90,7 +139,7 @@ class _Grid:
         self.flaky = set(filter(self._is_flaky, self._ever_failed))
 
     def ranked(self) -> list[str]:
-        """Flaky, then not passing when last run, then those that have failed before."""
+        """Order the cases: flaky, then not passing when last run, then failed before."""
         return sorted(
             self._latest,
             key=lambda name: (
@@ -100,8 +149,8 @@ class _Grid:
             ),
         )
 
-    def row(self, name: str) -> JsonObject:
-        results = [
+    def row(self, name: str) -> GridRow:
+        results: list[GridCell | None] = [
             None
             if (at := places.get(name)) is None
             else {

@@ -9,6 +9,7 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
+    false,
 )
 
 from evalgate.store.columns import ExactText, JsonText
@@ -19,7 +20,7 @@ suite_runs = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
-    # No foreign key, and its own copy of the name and target: a run outlives its suite.
+    # No foreign key, and its own copy of the name and target: it outlives its suite.
     Column("suite_id", Text, nullable=False),
     Column("name_key", Text, nullable=False),
     Column("name", ExactText, nullable=False),
@@ -49,12 +50,17 @@ suite_runs = Table(
     # Why it was cut short, and the exit code for that.
     Column("problem", ExactText),
     Column("problem_code", Integer),
-    # How many enabled cases its suite had. A run of fewer was filtered.
+    # How many enabled cases its suite had. A suite run of fewer was filtered.
     Column("suite_cases", Integer),
     # Written when it closes: the totals of the known costs, and the mean time of an attempt.
     Column("cost_usd", Double),
     Column("judge_cost_usd", Double),
     Column("latency_ms", Double),
+    # Whether each total leaves out a call whose price is unknown.
+    Column("cost_is_partial", Boolean, nullable=False, server_default=false()),
+    Column("judge_cost_is_partial", Boolean, nullable=False, server_default=false()),
+    # Why it was decided as if verdicts were required, when they were not asked for.
+    Column("why_verdicts", ExactText),
     Index("suite_runs_by_time", "account", "started_at"),
     Index("suite_runs_by_name", "account", "name_key", "started_at"),
     Index("suite_runs_by_suite", "suite_id", "started_at"),
@@ -62,7 +68,7 @@ suite_runs = Table(
     Index("suite_runs_by_key", "account", "idempotency_key", unique=True),
 )
 
-# The cases that a suite run set out to check, in order. Apart, so that finishing a run does not
+# The cases that a suite run set out to check, in order. Apart, so that closing it does not
 # rewrite them.
 selections = Table(
     "selections",
@@ -75,16 +81,18 @@ selections = Table(
     Column("graders", JsonText, nullable=False, server_default="[]"),
 )
 
-# How each case of a closed suite run ended, so that many runs are compared without their results.
+# How each case of a suite run was decided at its close. Pages and replies read this.
 tallies = Table(
     "tallies",
     metadata,
     Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
     # Lists of one length: names, fingerprints, statuses, passes and failures.
     Column("cases", JsonText, nullable=False),
+    # For each case that is no plain pass: its position, and then the fields of `Reasons`.
+    Column("reasons", JsonText, nullable=False, server_default="[]"),
 )
 
-# What a queued run needs besides its cases, as it was when the run began. Gone once it ends.
+# What a queued suite run needs besides its cases, as it was at the start. Deleted at the close.
 batches = Table(
     "batches",
     metadata,
@@ -92,7 +100,7 @@ batches = Table(
     Column("setup", JsonText, nullable=False),
 )
 
-# The cases that a queued run still owes.
+# The cases that a queued suite run has yet to run.
 chunks = Table(
     "chunks",
     metadata,
@@ -129,7 +137,7 @@ runs = Table(
     Column("item_id", Text),
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double),
-    # The job that owes this run, until it ends.
+    # The job that executes this run, until it ends.
     Column("job_key", Text),
     # How often a job has taken it up. Only the latest to do so may write to it.
     Column("attempt", Integer, nullable=False, default=1),

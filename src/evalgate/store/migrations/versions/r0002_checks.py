@@ -1,7 +1,11 @@
-"""What results, added cases and jobs are checked against: graders, parameters, workers' code."""
+"""Adds what results, added cases and jobs are checked against, and suite runs' verdicts."""
+
+import json
+from collections import defaultdict
+from typing import Any
 
 from alembic import op
-from sqlalchemy import Column, Text
+from sqlalchemy import Boolean, Column, Connection, Text, false, text
 
 revision = "0002"
 down_revision = "0001"
@@ -18,3 +22,81 @@ def upgrade() -> None:
         Column("apps_key", Text, nullable=False),
         Column("subscribers", Text, nullable=False),
     )
+    for name in ("cost_is_partial", "judge_cost_is_partial"):
+        op.add_column("suite_runs", Column(name, Boolean, nullable=False, server_default=false()))
+    op.add_column("suite_runs", Column("why_verdicts", Text))
+    op.add_column("tallies", Column("reasons", Text, nullable=False, server_default="[]"))
+    connection = op.get_bind()
+    for (suite_run_id,) in connection.execute(text("SELECT suite_run_id FROM tallies")).all():
+        _fill(connection, suite_run_id)
+
+
+def _fill(connection: Connection, suite_run_id: str) -> None:
+    """Fill a closed suite run's new columns, by the rules of the release that decided it.
+
+    They are written out here so that no later change to the gate alters what it shows.
+    """
+
+    def run(statement: str, **values: object) -> Any:
+        return connection.execute(text(statement), {"id": suite_run_id, **values})
+
+    strict, required, repeats, stored = run(
+        "SELECT strict, require_verdicts, repeats, cases FROM suite_runs "
+        "JOIN tallies ON suite_run_id = id WHERE id = :id"
+    ).one()
+    outcomes, by_case = defaultdict(list), defaultdict(list)
+    for run_id, detail in run(
+        "SELECT run_id, outcomes.detail FROM outcomes JOIN runs ON run_id = id "
+        "WHERE suite_run_id = :id ORDER BY grader_index"
+    ):
+        outcomes[run_id].append(json.loads(detail))
+    for run_id, row in run("SELECT id, summary FROM runs WHERE suite_run_id = :id ORDER BY repeat"):
+        summary = json.loads(row)
+        by_case[summary["case"]].append(_graded(summary, outcomes[run_id], strict, required))
+    tally, reasons = json.loads(stored), []
+    for position, (name, status) in enumerate(zip(tally["names"], tally["statuses"], strict=True)):
+        attempts = by_case[name]
+        statuses = [attempt["status"] for attempt in attempts]
+        alike = [at for at, each in enumerate(statuses) if each == status]
+        # A pass is explained by the run with the most to warn of, and any other by the first.
+        shown = max(alike, key=lambda at: status == "passed" and attempts[at]["rank"], default=None)
+        faults, warnings = ([], []) if shown is None else attempts[shown]["indexes"]
+        if warnings or statuses != ["passed"] * repeats:
+            unjudged = sum(each["status"] == "passed" and each["rank"][0] for each in attempts)
+            reasons.append([position, statuses, shown, faults, warnings, unjudged, None])
+    run(
+        "UPDATE tallies SET reasons = :reasons WHERE suite_run_id = :id",
+        reasons=json.dumps(reasons),
+    )
+    every = [attempt for attempts in by_case.values() for attempt in attempts]
+    run(
+        "UPDATE suite_runs SET cost_is_partial = :own, judge_cost_is_partial = :judge "
+        "WHERE id = :id",
+        own=any(each["model"] is not None and each["costUsd"] is None for each in every),
+        judge=any(each["judgeTokens"] and each["judgeCostUsd"] is None for each in every),
+    )
+
+
+def _graded(
+    summary: dict[str, Any], outcomes: list[dict[str, Any]], strict: bool, required: bool
+) -> dict[str, Any]:
+    """Add to a run's summary its status, its faults and warnings, and its rank among passes."""
+    faults: list[int] = []
+    warnings: list[int] = []
+    missed = unjudged = False
+    for outcome in outcomes:
+        gates, passed = strict or outcome["severity"] == "gate", outcome["passed"]
+        abstained = outcome.get("verdict") == "insufficient_evidence" and not outcome["crashed"]
+        if outcome["crashed"] or abstained or not passed:
+            is_fault = gates and (not abstained or (required and not passed))
+            (faults if is_fault else warnings).append(outcome["graderIndex"])
+            missed |= bool(gates and not abstained and not outcome["crashed"])
+            unjudged |= bool(gates and abstained and not passed)
+    if summary["error"] is not None:
+        status = "errored"
+    elif not missed and (faults or summary["undecided"] is not None):
+        status = "undecided"
+    else:
+        status = "failed" if missed or not outcomes else "passed"
+    rank = unjudged, sum(outcome["crashed"] or not outcome["passed"] for outcome in outcomes)
+    return summary | {"status": status, "indexes": (faults, warnings), "rank": rank}

@@ -1,0 +1,141 @@
+"""Decides a suite run's cases, and reads back how a closed one's were decided."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sqlalchemy import Connection
+
+from evalgate.gate.cases import CaseVerdict, attempt_status
+from evalgate.gate.policy import Policy
+from evalgate.gate.verdict import decide_suite
+from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult
+from evalgate.store import runs, suite_runs, tallies
+from evalgate.store.suite_runs import SelectedCase, SuiteRun
+from evalgate.store.tallies import Reasons, Tally
+
+# Enough of a hash to notice that a case was edited.
+_FINGERPRINT_KEPT = 12
+
+
+@dataclass(slots=True)
+class DecidedCase:
+    position: int
+    selected: SelectedCase
+    status: Status
+    passes: int
+    failures: int
+    reasons: Reasons
+
+    @property
+    def name(self) -> str:
+        return self.selected["name"]
+
+
+@dataclass
+class Decision:
+    """A suite run's verdict. An open one's is what it would be if it closed now."""
+
+    # The row with its status, score and totals.
+    closed: SuiteRun
+    selected: list[SelectedCase]
+    tally: Tally
+    # Of the cases that are no plain pass, by position.
+    reasons: dict[int, Reasons]
+
+    def cases(self) -> list[DecidedCase]:
+        return list(map(self.case_at, range(len(self.selected))))
+
+    def case_at(self, at: int) -> DecidedCase:
+        tally, reasons = self.tally, self.reasons.get(at) or self._plain_pass
+        counts = tally.passes[at], tally.failures[at]
+        return DecidedCase(at, self.selected[at], tally.statuses[at], *counts, reasons)
+
+    @cached_property
+    def _plain_pass(self) -> Reasons:
+        return Reasons(["passed"] * self.closed.repeats)
+
+    def repeats_of(self, case: DecidedCase) -> int:
+        """How many runs were planned, or were sent if those are more."""
+        return max(self.closed.repeats, len(case.reasons.statuses))
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The total, or None if it would leave out a price that is unknown."""
+        return None if self.closed.cost_is_partial else self.closed.cost_usd
+
+    @property
+    def judge_cost_usd(self) -> float | None:
+        return None if self.closed.judge_cost_is_partial else self.closed.judge_cost_usd
+
+
+def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
+    """Read a closed suite run's stored verdict, or decide an open one as far as it has come."""
+    selected = suite_runs.selected_cases(connection, suite_run.id)
+    if suite_run.is_open:
+        return decide(suite_run, selected, runs.run_results(connection, suite_run.id))
+    (tally,) = tallies.tallies_of(connection, [suite_run.id]).values()
+    return Decision(suite_run, selected, tally, tallies.reasons_of(connection, suite_run.id))
+
+
+def decide(
+    suite_run: SuiteRun, selected: list[SelectedCase], results: Mapping[str, list[RunResult]]
+) -> Decision:
+    """Decide a suite run from its runs, which are by case and in the order of their repeats."""
+    cases = [case_result(case, results.get(case["name"], [])) for case in selected]
+    suite = SuiteResult(suite_run.name, suite_run.target_type, cases, min_score=suite_run.min_score)
+    suite.repeats, suite.min_passes = suite_run.repeats, suite_run.min_passes
+    verdict = decide_suite(suite, Policy(suite_run.strict, suite_run.require_verdicts))
+    attempts = [attempt for case in cases for attempt in case.attempts]
+    # A run that never started has a time of zero.
+    times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms]
+    closed = replace(
+        suite_run,
+        status=verdict.status,
+        score=verdict.score,
+        passed_cases=verdict.passed_cases,
+        why_verdicts=verdict.policy.why_verdicts,
+        finished_at=time.time(),
+        cost_usd=_total(each.cost_usd for each in attempts),
+        cost_is_partial=any(a.model is not None and a.cost_usd is None for a in attempts),
+        judge_cost_usd=_total(each.judge_cost_usd for each in attempts),
+        judge_cost_is_partial=any(a.judge_tokens and a.judge_cost_usd is None for a in attempts),
+        latency_ms=_total(taken / len(times) for taken in times),
+    )
+    tally = Tally(
+        names=[case.name for case in cases],
+        fingerprints=[case.fingerprint[-_FINGERPRINT_KEPT:] for case in cases],
+        statuses=[case.status for case in verdict.cases],
+        passes=[case.passes for case in verdict.cases],
+        failures=[case.failures for case in verdict.cases],
+    )
+    reasons = {
+        at: _reasons(case, verdict.policy)
+        for at, case in enumerate(verdict.cases)
+        if case.warnings or not case.passes == case.repeats == suite_run.repeats
+    }
+    return Decision(closed, selected, tally, reasons)
+
+
+def case_result(case: SelectedCase, attempts: list[RunResult]) -> CaseResult:
+    added = case.get("added", False)
+    return CaseResult(case["name"], case["fingerprint"], attempts=attempts, added=added)
+
+
+def _reasons(case: CaseVerdict, policy: Policy) -> Reasons:
+    attempts = case.result.attempts
+    return Reasons(
+        statuses=[attempt_status(attempt, policy) for attempt in attempts],
+        shown=next((at for at, each in enumerate(attempts) if each is case.attempt), None),
+        faults=[outcome.grader_index for outcome in case.faults],
+        warnings=[outcome.grader_index for outcome in case.warnings],
+        unjudged=case.unjudged,
+        note=case.note,
+    )
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return total if known and math.isfinite(total := sum(known)) else None
