@@ -127,11 +127,11 @@ def capture_case(service: Service, caller: Caller, request: Capture) -> Captured
             graders=request.graders,
             notes=request.notes,
         )
-        drafts, shared = read_cases([fields]), suite_graders(suite)
-        check_gradable(drafts, shared, "expected")
+        drafts = read_cases([fields])
+        check_gradable(drafts, suite_graders(suite), "expected")
         check_runnable(service, connection, suite, drafts, "")
         (case,) = append(connection, suite.id, drafts)
-    return {"case": case_reply(case, shared), "replayable": conversation.replayable}
+    return {"case": case_reply(case, suite), "replayable": conversation.replayable}
 
 
 def _finished_run(connection: Connection, caller: Caller, run_id: str) -> StoredRun:

@@ -80,7 +80,7 @@ def accept_proposal(service: Service, caller: Caller, request: Accept) -> Accept
         check_runnable(service, connection, suite, [draft], "case")
         [case] = append(connection, suite.id, [draft])
         resolved = proposals.resolve(connection, proposal.id, status, _reviewer(caller), case.id)
-    return {"proposal": proposal_reply(resolved), "case": case_reply(case, shared)}
+    return {"proposal": proposal_reply(resolved), "case": case_reply(case, suite)}
 
 
 def reject_proposal(service: Service, caller: Caller, request: ProposalId) -> ResolvedProposal:

@@ -46,38 +46,36 @@ def list_cases(service: Service, caller: Caller, request: requests.ListCases) ->
         rows, total = cases.page_of_cases(
             connection, suite.id, request.state, request.search, *request.window
         )
-    shared = suite_graders(suite)
-    return {"cases": [case_reply(case, shared) for case in rows], **request.page(len(rows), total)}
+    return {"cases": [case_reply(case, suite) for case in rows], **request.page(len(rows), total)}
 
 
 def get_case(service: Service, caller: Caller, request: requests.CaseId) -> SavedCase:
     with open_suite(service, caller, request.id) as (connection, suite):
-        return case_reply(_find_case(connection, suite, request.case_id), suite_graders(suite))
+        return case_reply(_find_case(connection, suite, request.case_id), suite)
 
 
 def add_cases(service: Service, caller: Caller, request: requests.AddCases) -> SavedCases:
     drafts = read_cases(request.cases)
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
-        shared = suite_graders(suite)
-        check_gradable(drafts, shared, "cases[{index}].expected")
+        check_gradable(drafts, suite_graders(suite), "cases[{index}].expected")
         check_runnable(service, connection, suite, drafts, "cases[{index}]")
         added = append(connection, suite.id, drafts)
-    return {"cases": [case_reply(case, shared) for case in added]}
+    return {"cases": [case_reply(case, suite) for case in added]}
 
 
 def update_case(service: Service, caller: Caller, request: requests.UpdateCase) -> SavedCase:
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
         case = _find_case(connection, suite, request.case_id)
-        draft, shared = edited(case, request), suite_graders(suite)
+        draft = edited(case, request)
         # A case that cannot run can still be disabled, or given a note.
         is_changed = (draft.definition, draft.inherits) != (case.definition, case.inherits)
         if is_changed or (draft.enabled and not case.enabled):
-            check_gradable([draft], shared, "expected")
+            check_gradable([draft], suite_graders(suite), "expected")
             check_runnable(service, connection, suite, [draft], "")
         name = draft.definition["name"]
         if name != case.name and cases.case_named(connection, suite.id, name):
             raise _name_taken(name, "name")
-        return case_reply(cases.rewrite_case(connection, case, draft), shared)
+        return case_reply(cases.rewrite_case(connection, case, draft), suite)
 
 
 def delete_case(service: Service, caller: Caller, request: requests.CaseId) -> Deleted:
@@ -97,10 +95,9 @@ class ArchivedCases(TypedDict):
 def list_archived(service: Service, caller: Caller, request: requests.SuiteId) -> ArchivedCases:
     with open_suite(service, caller, request.id) as (connection, suite):
         archived = cases.archived(connection, suite.id)
-    shared = suite_graders(suite)
     return {
         "cases": [
-            {**case_reply(case, shared), "archivedAt": timestamp(case.archived_at)}
+            {**case_reply(case, suite), "archivedAt": timestamp(case.archived_at)}
             for case in archived
         ]
     }
@@ -114,9 +111,9 @@ def restore_cases(service: Service, caller: Caller, request: requests.RestoreCas
         for name in names:
             if name not in newest:
                 raise NotFound(f"the suite {quote(suite.name)} has no archived case {quote(name)}")
-        drafts, shared = {name: newest[name] for name in names}, suite_graders(suite)
+        drafts = {name: newest[name] for name in names}
         chosen = list(drafts.values())
-        check_gradable(chosen, shared, "names")
+        check_gradable(chosen, suite_graders(suite), "names")
         check_runnable(service, connection, suite, chosen, "names")
         cases.unarchive(connection, chosen)
         authored = edits_of(connection, suite).authored
@@ -127,7 +124,7 @@ def restore_cases(service: Service, caller: Caller, request: requests.RestoreCas
             if (current := cases.case_named(connection, suite.id, name))
         ]
         restored += append(connection, suite.id, list(drafts.values()))
-    return {"cases": [case_reply(case, shared) for case in restored]}
+    return {"cases": [case_reply(case, suite) for case in restored]}
 
 
 class ExportedCase(TypedDict):

@@ -75,7 +75,7 @@ class SavedCase(TypedDict):
     updatedAt: str
 
 
-def case_reply(case: CaseRow, shared: list[JsonObject]) -> SavedCase:
+def case_reply(case: CaseRow, suite: SuiteRow) -> SavedCase:
     only_inherited = case.inherits and not case.definition["expect"]
     return {
         "id": case.id,
@@ -83,7 +83,7 @@ def case_reply(case: CaseRow, shared: list[JsonObject]) -> SavedCase:
         "name": case.name,
         "input": case.definition.get("input", {}),
         "expected": case.definition.get("expected"),
-        "graders": None if only_inherited else full_case(case, shared)["expect"],
+        "graders": None if only_inherited else full_case(case, suite_graders(suite))["expect"],
         "tags": case.definition.get("tags", []),
         "enabled": case.enabled,
         "origin": case.origin,

@@ -233,10 +233,9 @@ def _check_name_is_free(connection: Connection, account: str, name: str) -> None
 
 
 def _detail(connection: Connection, suite: SuiteRow) -> SuiteDetail:
-    shared = suite_graders(suite)
     return {
         **_summaries(connection, suite.account, [suite])[0],
-        "cases": [case_reply(case, shared) for case in cases.all_cases(connection, suite.id)],
+        "cases": [case_reply(case, suite) for case in cases.all_cases(connection, suite.id)],
         "drift": edits_of(connection, suite).changes,
         "judgeAgreement": judge_agreement(connection, suite.account, suite.id),
     }
