@@ -80,10 +80,6 @@ def until_stopped(
             echo_error("Stopped while loading the apps.")
 
 
-if TYPE_CHECKING:
-    from evalgate.service.context import Service
-
-
 def view(
     db: Db = None,
     apps: Apps = None,

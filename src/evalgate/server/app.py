@@ -16,6 +16,7 @@ from evalgate.schema.version import __version__
 from evalgate.server.bodies import read_object
 from evalgate.server.callers import caller_of
 from evalgate.server.dashboard.access import OneTimeLink
+from evalgate.server.dashboard.routing import in_route_order
 from evalgate.server.dashboard.site import Site
 from evalgate.server.openapi import document
 from evalgate.server.replies import error_reply, reply
@@ -40,8 +41,7 @@ def create_app(service: Service, link: OneTimeLink | None = None) -> Starlette:
     by_path: dict[str, dict[str, str]] = defaultdict(dict)
     for name, operation in OPERATIONS.items():
         by_path[operation.path][operation.method] = name
-    # A fixed segment is tried before a parameter, which would match it too.
-    for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
+    for path in in_route_order(by_path):
         # A flow's name may hold a slash, which is unquoted before routing.
         pattern = path.replace("{name}", "{name:path}")
         app.add_route(pattern, _endpoint(service, by_path[path]), list(by_path[path]))

@@ -3,7 +3,6 @@
 An app that catches one of these failures has only its fallback to show, as after a model's.
 """
 
-import functools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.observing import blame
 from evalgate.schema.errors import Aborted
+from evalgate.tracing.imports import Hook
 from evalgate.tracing.trace import current_trace
 
 _PATHS = re.compile(r"(?P<openai>/(embeddings|moderations))$|:(embedContent|batchEmbedContents)$")
@@ -67,14 +67,13 @@ def watching(httpx: Any, request: Any) -> Iterator[Callable[[Any], Any]]:
         raise
 
 
-def hooks(module: Any) -> Iterator[tuple[type, str, Callable[[Any], Any]]]:
+def hooks(module: Any) -> Iterator[Hook]:
     for name, method in _KEY_CHECKS.items():
         if (client := vars(module).get(name)) and method in vars(client):
             yield client, method, _noting_a_missing_key
 
 
 def _noting_a_missing_key(original: Any) -> Any:
-    @functools.wraps(original)
     def check(*args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)

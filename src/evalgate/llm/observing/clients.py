@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
@@ -13,19 +13,19 @@ from evalgate.llm.observing.auxiliary import watching
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.errors import EvalgateError
+from evalgate.tracing.imports import Hook
 from evalgate.tracing.trace import current_trace
 
 # Set while a call is being sent, so that a transport with a client of its own is not a second call.
 _sending: ContextVar[bool] = ContextVar("evalgate_sending", default=False)
 
 
-def hooks(httpx: Any) -> Iterator[tuple[type, str, Callable[[Any], Any]]]:
+def hooks(httpx: Any) -> Iterator[Hook]:
     yield httpx.Client, "send", functools.partial(_hook, httpx)
     yield httpx.AsyncClient, "send", functools.partial(_async_hook, httpx)
 
 
 def _hook(httpx: Any, original: Any) -> Any:
-    @functools.wraps(original)
     def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         if (relay := _Relay.of(httpx, request)) is None:
             with watching(httpx, request) as answered:
@@ -47,7 +47,6 @@ def _hook(httpx: Any, original: Any) -> Any:
 
 
 def _async_hook(httpx: Any, original: Any) -> Any:
-    @functools.wraps(original)
     async def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         if (relay := _Relay.of(httpx, request)) is None:
             with watching(httpx, request) as answered:

@@ -3,9 +3,8 @@
 Left alone, its async client takes aiohttp whenever that is installed.
 """
 
-import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,12 +13,13 @@ from evalgate.llm.observing import auxiliary
 from evalgate.llm.observing.recognising import ModelRequest, recognise
 from evalgate.schema.errors import Aborted
 from evalgate.schema.run import Usage
+from evalgate.tracing.imports import Hook
 from evalgate.tracing.trace import current_trace
 
 _calling_model: ContextVar[bool] = ContextVar("evalgate_calling_gemini", default=False)
 
 
-def hooks(module: Any) -> Iterator[tuple[type, str, Callable[[Any], Any]]]:
+def hooks(module: Any) -> Iterator[Hook]:
     yield from auxiliary.hooks(module)
     wrappers = {
         "_use_aiohttp": _prefer_httpx,
@@ -36,7 +36,6 @@ def _prefer_httpx(original: Any) -> Any:
 
 
 def _request_hook(original: Any) -> Any:
-    @functools.wraps(original)
     def request_once(client: Any, http_request: Any, *args: Any, **kwargs: Any) -> Any:
         # With a client certificate, it sends through requests.
         if getattr(client, "_use_google_auth_sync", bool)() and (call := _model_call(http_request)):
@@ -47,7 +46,6 @@ def _request_hook(original: Any) -> Any:
 
 
 def _async_request_hook(original: Any) -> Any:
-    @functools.wraps(original)
     async def request_once(client: Any, http_request: Any, *args: Any, **kwargs: Any) -> Any:
         call = _model_call(http_request)
         # A client certificate, or a session of the app's own, cannot be swapped for httpx.

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from starlette.responses import Response
 
@@ -30,6 +30,11 @@ def declared_views() -> dict[str, dict[str, View]]:
     for module in pkgutil.iter_modules(views.__path__):
         importlib.import_module(f"{views.__name__}.{module.name}")
     return _declared
+
+
+def in_route_order(paths: Iterable[str]) -> list[str]:
+    """Sort a fixed segment before a parameter, which would match it too."""
+    return sorted(paths, key=lambda path: ["{" in part for part in path.split("/")])
 
 
 def _declare(method: str, path: str) -> Callable[[View], View]:

@@ -22,7 +22,7 @@ from evalgate.server.dashboard.access import (
 )
 from evalgate.server.dashboard.cookies import clear_secret, keep_secret, read_secret
 from evalgate.server.dashboard.forms import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
-from evalgate.server.dashboard.routing import View, declared_views
+from evalgate.server.dashboard.routing import View, declared_views, in_route_order
 from evalgate.server.dashboard.visit import Visit
 from evalgate.server.replies import routing_error_reply, status_of
 from evalgate.service.context import Service
@@ -55,8 +55,7 @@ class Site:
         app.add_route("/signin", functools.partial(self._answer, self._sign_in), ["GET", "POST"])
         by_path = dict(declared_views())
         by_path["/signout"] = {"POST": self._sign_out}
-        # A fixed segment is tried before a parameter, which would match it too.
-        for path in sorted(by_path, key=lambda path: ["{" in part for part in path.split("/")]):
+        for path in in_route_order(by_path):
             guarded = functools.partial(self._guard, by_path[path])
             app.add_route(path, functools.partial(self._answer, guarded), list(by_path[path]))
 
@@ -141,8 +140,9 @@ class Site:
         }
         if session is None:
             return responses.html("error.html", status, values | {"visit": None})
-        visit = Visit(self._service, request, session)
-        return visit.render("error.html", section="", status=status, **values)
+        response = Visit(self._service, request, session).render("error.html", "", **values)
+        response.status_code = status
+        return response
 
 
 def _is_for_api(request: Request) -> bool:

@@ -7,7 +7,8 @@ from urllib.parse import quote, urlencode
 from starlette.requests import Request
 from starlette.responses import Response
 
-from evalgate.schema.jsonvalue import Json
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.refusals import Refusal
 from evalgate.server.dashboard import responses
 from evalgate.server.dashboard.access import Session, local_path
 from evalgate.server.dashboard.cookies import clear_notice, leave_notice, read_notice
@@ -38,18 +39,23 @@ class Visit:
         return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0
 
     async def call(self, operation: str, /, **fields: Json) -> Json:
-        request = {name: value for name, value in fields.items() if value is not None}
+        """Perform an operation with the fields that are not None."""
+        return await self.send(operation, {k: v for k, v in fields.items() if v is not None})
+
+    async def send(self, operation: str, request: JsonObject) -> Json:
         return await perform(self.service, self.session.caller, operation, request)
 
     def can(self, operation: str) -> bool:
         return self.session.caller.has_any(OPERATIONS[operation].scopes)
 
     def render(
-        self, template: str, /, *, section: str = "", status: int = 200, **values: object
+        self, template: str, section: str, refusal: Refusal | None = None, /, **values: object
     ) -> Response:
+        """Render a page of a section. With a refusal, the page shows it and has its status."""
         notice = read_notice(self.request, self.session.secret)
         frame = {"visit": self, "token": self.session.token, "section": section, "flash": notice}
-        response = responses.html(template, status, values | frame)
+        values = {"problem": refusal and str(refusal)} | values | frame
+        response = responses.html(template, refusal.status if refusal else 200, values)
         if notice:
             clear_notice(self.request, response)
         return response

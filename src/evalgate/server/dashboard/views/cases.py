@@ -9,7 +9,6 @@ from evalgate.server.dashboard.case_form import edits_of, typed_fields
 from evalgate.server.dashboard.routing import action, page
 from evalgate.server.dashboard.views.suites import suite_header
 from evalgate.server.dashboard.visit import Visit
-from evalgate.service.dispatch import perform
 
 _NEW: JsonObject = {"name": "", "input": {"variables": {}}}
 
@@ -26,12 +25,7 @@ async def case_list(visit: Visit) -> Response:
     )
     archive = await visit.call("list_cases", id=suite["id"], state="archived", limit=1)
     return visit.render(
-        "cases.html",
-        section="suites",
-        suite=suite,
-        tab="cases",
-        found=found,
-        archived=archive["total"],
+        "cases.html", "suites", suite=suite, tab="cases", found=found, archived=archive["total"]
     )
 
 
@@ -65,9 +59,7 @@ async def save_case(visit: Visit) -> Response:
         edits = edits_of(case, typed_fields(case, visit.form))
         if not edits:
             return _to_list(visit, "Nothing was changed.")
-        # Not `visit.call`, which leaves out the nulls that clear a field.
-        request = _address(visit) | edits
-        saved = await perform(visit.service, visit.session.caller, "update_case", request)
+        saved = await visit.send("update_case", _address(visit) | edits)
     except (Invalid, Conflict) as refusal:
         return await _form(visit, case, refusal)
     return _to_list(visit, f"Saved {quote(saved['name'], 80)}.")
@@ -104,11 +96,10 @@ def _to_list(visit: Visit, notice: str) -> Response:
 async def _form(visit: Visit, case: JsonObject, refusal: Refusal | None = None) -> Response:
     return visit.render(
         "case_edit.html",
-        section="suites",
-        status=refusal.status if refusal else 200,
+        "suites",
+        refusal,
         suite=await suite_header(visit),
         tab="cases",
         saved="id" in case,
         fields=typed_fields(case, visit.form),
-        problem=refusal and str(refusal),
     )

@@ -30,7 +30,7 @@ async def compare(visit: Visit) -> Response:
         )
     return visit.render(
         "compare.html",
-        section="suites",
+        "suites",
         choices=await _choices(visit, list(chosen.values())),
         found=found,
         comparison=found and _comparison(found["comparison"]),

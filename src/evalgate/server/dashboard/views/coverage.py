@@ -31,10 +31,5 @@ async def _report(visit: Visit, problem: str | None = None) -> Response:
             raise
         report = None
     return visit.render(
-        "coverage.html",
-        section="suites",
-        suite=suite,
-        tab="coverage",
-        report=report,
-        problem=problem,
+        "coverage.html", "suites", suite=suite, tab="coverage", report=report, problem=problem
     )

@@ -13,7 +13,7 @@ async def dataset_list(visit: Visit) -> Response:
     found, offset = await visit.call("list_datasets"), visit.number("offset")
     return visit.render(
         "datasets.html",
-        section="datasets",
+        "datasets",
         datasets=found[offset : offset + _DATASETS],
         offset=offset,
         limit=_DATASETS,
@@ -33,7 +33,7 @@ async def dataset_page(visit: Visit) -> Response:
         comparison = await visit.call("compare_eval_sets", id=dataset["id"], **pair)
     return visit.render(
         "dataset.html",
-        section="datasets",
+        "datasets",
         dataset=dataset,
         comparison=comparison,
         sets=sets[:_SETS],

@@ -101,14 +101,7 @@ async def _queue(visit: Visit, refusal: Refusal | None = None) -> Response:
         offset=visit.number("offset"),
     )
     return visit.render(
-        "proposals.html",
-        section="suites",
-        status=refusal.status if refusal else 200,
-        suite=suite,
-        tab="proposals",
-        shown=shown,
-        found=found,
-        problem=refusal and str(refusal),
+        "proposals.html", "suites", refusal, suite=suite, tab="proposals", shown=shown, found=found
     )
 
 
@@ -116,11 +109,10 @@ async def _form(visit: Visit, refusal: Refusal | None = None) -> Response:
     suite, proposal = await suite_header(visit), await visit.call("get_proposal", **_address(visit))
     return visit.render(
         "proposal_edit.html",
-        section="suites",
-        status=refusal.status if refusal else 200,
+        "suites",
+        refusal,
         suite=suite,
         tab="proposals",
         proposal=proposal,
         fields=typed_fields(_as_case(suite, proposal), visit.form),
-        problem=refusal and str(refusal),
     )

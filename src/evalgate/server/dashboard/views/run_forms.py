@@ -5,7 +5,7 @@ import json
 from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound
+from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
 from evalgate.schema.text import quote
 from evalgate.server.dashboard.routing import action, page
 from evalgate.server.dashboard.visit import Visit
@@ -17,7 +17,7 @@ _LISTED_SUITES = 1000
 
 @page("/runs/{id}/fork")
 async def fork_form(visit: Visit) -> Response:
-    return await _fork_form(visit, typed={"step": visit.query("step")})
+    return await _fork_form(visit, {"step": visit.query("step")})
 
 
 @action("/runs/{id}/fork")
@@ -33,13 +33,13 @@ async def fork(visit: Visit) -> Response:
             params=_params(form.get("params", "")),
         )
     except _CORRECTABLE as refusal:
-        return await _fork_form(visit, typed=form, problem=str(refusal), status=refusal.status)
+        return await _fork_form(visit, form, refusal)
     return visit.redirect(f"/runs/{run['replayOf']}/compare?with={run['id']}")
 
 
 @page("/runs/{id}/capture")
 async def capture_form(visit: Visit) -> Response:
-    return await _capture_form(visit, typed={})
+    return await _capture_form(visit)
 
 
 @action("/runs/{id}/capture")
@@ -56,42 +56,38 @@ async def capture(visit: Visit) -> Response:
             notes=_unless_blank(form.get("notes", "")),
         )
     except _CORRECTABLE as refusal:
-        return await _capture_form(visit, typed=form, problem=str(refusal), status=refusal.status)
+        return await _capture_form(visit, refusal)
     notice = f"Captured the case {quote(captured['case']['name'])}."
     return visit.redirect(f"/suites/{form['suite']}/cases", notice)
 
 
 async def _fork_form(
-    visit: Visit, *, typed: dict[str, str], problem: str | None = None, status: int = 200
+    visit: Visit, typed: dict[str, str], refusal: Refusal | None = None
 ) -> Response:
     run = await visit.call("get_flow_run", id=visit.path["id"])
     steps = await visit.call("list_steps", id=run["id"])
     return visit.render(
         "run_fork.html",
-        section="runs",
-        status=status,
+        "runs",
+        refusal,
         run=run,
         steps=[step for step in steps if step["type"] == "prompt"],
         typed=typed,
-        problem=problem,
     )
 
 
-async def _capture_form(
-    visit: Visit, *, typed: dict[str, str], problem: str | None = None, status: int = 200
-) -> Response:
+async def _capture_form(visit: Visit, refusal: Refusal | None = None) -> Response:
     run = await visit.call("get_flow_run", id=visit.path["id"])
     preview = await visit.call("preview_capture", executionId=run["id"])
     suites = (await visit.call("list_suites", limit=_LISTED_SUITES))["suites"]
     return visit.render(
         "run_capture.html",
-        section="runs",
-        status=status,
+        "runs",
+        refusal,
         run=run,
         preview=preview,
         suites=sorted(suites, key=lambda suite: suite["targetName"] != run["workflowName"]),
-        typed=typed,
-        problem=problem,
+        typed=visit.form,
     )
 
 

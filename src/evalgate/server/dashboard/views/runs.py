@@ -20,29 +20,28 @@ async def table(visit: Visit) -> Response:
     filters = {name: visit.query(name).strip() for name in (*_FILTERS, "replayOf", "evalSetId")}
     chosen = {name: value for name, value in filters.items() if value}
     found: JsonObject = {"runs": [], "nextCursor": None}
-    problem = None
+    refusal = None
     if chosen.keys() & {"minScore", "maxScore"} and "scoreName" not in chosen:
-        problem = "Name the score that the minimum and maximum apply to."
+        refusal = Invalid("Name the score that the minimum and maximum apply to.")
     else:
         try:
             found = await visit.call("list_runs", cursor=visit.query("cursor"), **chosen)
-        except Invalid as refusal:
-            problem = str(refusal)
+        except Invalid as error:
+            refusal = error
     return visit.render(
         "runs.html",
-        section="runs",
-        status=400 if problem else 200,
+        "runs",
+        refusal,
         runs=found["runs"],
         cursor=found["nextCursor"],
         filters=filters,
         statuses=_STATUSES,
-        problem=problem,
     )
 
 
 @page("/runs/{id}")
 async def inspector(visit: Visit) -> Response:
-    return await _inspector(visit, typed={}, problem=None)
+    return await _inspector(visit)
 
 
 @action("/runs/{id}/scores")
@@ -57,7 +56,7 @@ async def add_score(visit: Visit) -> Response:
             **_score_value(form.get("value", "").strip()),
         )
     except Invalid as refusal:
-        return await _inspector(visit, typed=form, problem=str(refusal))
+        return await _inspector(visit, refusal)
     return visit.redirect(f"/runs/{score['runId']}", f"Added the score {quote(score['name'])}.")
 
 
@@ -73,24 +72,23 @@ async def comparison(visit: Visit) -> Response:
         raise Invalid("name the run to compare with: add ?with=RUN_ID to the address.")
     compared = await visit.call("compare_runs", id=visit.path["id"], **{"with": other})
     is_live = any(compared[side]["status"] in UNFINISHED for side in ("base", "candidate"))
-    return visit.render("run_compare.html", section="runs", is_live=is_live, **compared)
+    return visit.render("run_compare.html", "runs", is_live=is_live, **compared)
 
 
-async def _inspector(visit: Visit, *, typed: dict[str, str], problem: str | None) -> Response:
+async def _inspector(visit: Visit, refusal: Invalid | None = None) -> Response:
     run = await visit.call("get_flow_run", id=visit.path["id"])
     forks = await visit.call("list_runs", replayOf=run["id"], limit=_LISTED_FORKS)
     return visit.render(
         "run.html",
-        section="runs",
-        status=400 if problem else 200,
+        "runs",
+        refusal,
         run=run,
         is_live=run["status"] in UNFINISHED,
         journal=await visit.call("get_journal", id=run["id"]),
         scores=await visit.call("list_scores", id=run["id"]),
         forks=forks,
         can_fork=visit.can("fork_run") and await _is_of_a_flow(visit, run),
-        typed=typed,
-        problem=problem,
+        typed=visit.form,
     )
 
 

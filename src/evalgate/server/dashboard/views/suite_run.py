@@ -6,7 +6,6 @@ from starlette.responses import Response
 
 from evalgate.server.dashboard.routing import action, page
 from evalgate.server.dashboard.visit import Visit
-from evalgate.service.dispatch import perform
 
 _PAGE = 50
 
@@ -23,7 +22,7 @@ async def suite_run(visit: Visit) -> Response:
         offset=offset,
         limit=_PAGE,
     )
-    return visit.render("suite_run.html", section="suites", run=run, offset=offset, page_size=_PAGE)
+    return visit.render("suite_run.html", "suites", run=run, offset=offset, page_size=_PAGE)
 
 
 @page("/suite-runs/{id}/case")
@@ -40,7 +39,7 @@ async def case(visit: Visit) -> Response:
     result = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
     return visit.render(
         "suite_run_case.html",
-        section="suites",
+        "suites",
         run=found["run"],
         case=found,
         result=result,
@@ -50,8 +49,8 @@ async def case(visit: Visit) -> Response:
 @action("/suite-runs/{id}/review")
 async def review(visit: Visit) -> Response:
     score_id = visit.form.get("score", "")
-    # Not `visit.call`, which would leave out the null that clears a review.
+    # A null clears the review.
     request = {"scoreId": score_id, "verdict": visit.form.get("verdict") or None}
-    await perform(visit.service, visit.session.caller, "review_score", request)
+    await visit.send("review_score", request)
     query = urlencode({key: visit.form.get(key, "") for key in ("position", "repeat")})
     return visit.redirect(f"/suite-runs/{quote(visit.path['id'], safe='')}/case?{query}#{score_id}")

@@ -39,7 +39,7 @@ async def suites(visit: Visit) -> Response:
         suite["managedInCode"] = _is_managed_in_code(suite)
         suite["scored"] = _latest_scored(suite["runs"])
         suite["sparkline"] = sparkline(suite["runs"])
-    return visit.render("suites.html", section="suites", listed=listed)
+    return visit.render("suites.html", "suites", listed=listed)
 
 
 @page("/suites/{id}")
@@ -51,7 +51,7 @@ async def overview(visit: Visit) -> Response:
     grid = await visit.call("get_case_grid", id=suite["id"], limit=_CASES_A_PAGE, offset=cases_from)
     return visit.render(
         "suite.html",
-        section="suites",
+        "suites",
         tab="overview",
         suite=suite,
         newest=newest,
