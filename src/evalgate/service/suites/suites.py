@@ -9,7 +9,13 @@ from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.replies import judge_agreement, latest_runs, timestamp
+from evalgate.service.suite_runs.replies import (
+    JudgeAgreement,
+    SuiteRunProgress,
+    judge_agreement,
+    latest_runs,
+    timestamp,
+)
 from evalgate.service.suites import requests
 from evalgate.service.suites.cases import Deleted, append
 from evalgate.service.suites.drift import CaseDrift, edits_of
@@ -54,7 +60,7 @@ class SuiteSummary(TypedDict):
     baselineBatchExecutionId: str | None
     caseCount: int
     enabledCaseCount: int
-    latestRun: JsonObject | None
+    latestRun: SuiteRunProgress | None
     lastModifiedSource: str
     createdAt: str
     updatedAt: str
@@ -66,13 +72,13 @@ class SuitePage(requests.OffsetPage):
 
 class SuiteOverview(SuiteSummary):
     file: str | None
-    judgeAgreement: JsonObject
+    judgeAgreement: JudgeAgreement
 
 
 class SuiteDetail(SuiteSummary):
     cases: list[SavedCase]
     drift: list[CaseDrift]
-    judgeAgreement: JsonObject
+    judgeAgreement: JudgeAgreement
 
 
 class PulledSuite(TypedDict):
@@ -108,8 +114,6 @@ def pull_suite(service: Service, caller: Caller, request: requests.Pull) -> Pull
 
 
 def list_suites(service: Service, caller: Caller, request: requests.ListSuites) -> SuitePage:
-    if isinstance(request, dict):
-        request = requests.ListSuites(**request)
     target_ids = [each for each in (request.flow_id, request.agent_id) if each]
     with service.store.read() as connection:
         rows, total = suites.page_of_suites(
@@ -247,7 +251,9 @@ def _summaries(connection: Connection, account: str, rows: list[SuiteRow]) -> li
     return [_summary(suite, *counts[suite.id], latest.get(suite.id)) for suite in rows]
 
 
-def _summary(suite: SuiteRow, total: int, enabled: int, latest: JsonObject | None) -> SuiteSummary:
+def _summary(
+    suite: SuiteRow, total: int, enabled: int, latest: SuiteRunProgress | None
+) -> SuiteSummary:
     settings = _DEFAULTS | suite.definition
     ((kind, target_name),) = settings["target"].items()
     return {
