@@ -30,9 +30,12 @@ class PlannedCase:
 
 
 @dataclass(slots=True)
-class CaseDrift:
+class ReportedDrift:
     name: Text
     change: Literal["added", "edited", "disabled", "deleted"]
+
+
+CaseDrift = ReportedDrift
 
 
 def _named_once(cases: list[PlannedCase]) -> list[PlannedCase]:
@@ -57,7 +60,7 @@ class StartRun:
     idempotency_key: Id | None = None
     min_score: Annotated[float, Limits(ge=0, le=1)] | None = None
     cases: _Cases | None = None
-    drift: list[CaseDrift] | None = None
+    drift: list[ReportedDrift] | None = None
     warnings: list[str] | None = None
 
 
