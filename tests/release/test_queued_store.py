@@ -67,7 +67,7 @@ def test_a_closed_suite_run_shows_what_it_was_decided_as(project, old_store):
     shown = project.cli("show", run_id, "--db", old_store)
     assert shown.code == 0, shown.output
     assert re.findall(r"^[abc] +(\w+)", shown.output, re.M) == ["passed"] * 3
-    assert "undecided" not in shown.output.lower()
+    assert "passed 3 passed, 3 warnings" in shown.output
 
 
 @pytest.mark.slow
