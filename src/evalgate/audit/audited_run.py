@@ -10,12 +10,11 @@ from evalgate.gate.verdict import Policy, attempt_status
 from evalgate.graders.base import Finding, Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
-from evalgate.runner.capture import printed_tail, start_capture
-from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import grade, summarize
+from evalgate.llm.meter import enter_meter
+from evalgate.runner.grading import grade
 from evalgate.runner.missed import withhold
 from evalgate.runner.plan import Plan
-from evalgate.runner.suite import run_target
+from evalgate.runner.suite import in_case, metered, run_target, watch_for
 from evalgate.schema.errors import GraderError, Unavailable
 from evalgate.schema.results import CaseResult, Outcome, RunResult
 from evalgate.schema.run import Run
@@ -77,13 +76,20 @@ class AuditedRun:
     async def run_once(self) -> None:
         """Checks see the broken versions at once, while what the target left is still there."""
 
+        plan, entry = self._plan, self._entry
+
         async def work() -> None:
-            await run_target(self._plan, self._entry, self.run)
+            await run_target(plan, entry, watch_for(plan, entry, self.run), meter)
             self._real.outcomes = await self._grade(self.run, self._checks)
+            self._stop_recording()
             for mutation, run in broken_versions(self.run).items() if self._standing else ():
                 self._broken[mutation] = _Version(run, await self._grade(run, self._checks))
+            enter_meter(meter)
 
-        await self._in_fixture(work)
+        with metered(plan, entry.case.name) as meter:
+            await in_case(plan, entry, self.run, work)
+        if meter and meter.denials:
+            self.run.undecided = str(meter.denials[0])
 
     async def try_output_of(self, donor: Run | None) -> None:
         if donor is not None and self._standing:
@@ -125,7 +131,7 @@ class AuditedRun:
         outcomes = withhold(run, [*self._checks, *self._judges], list(self._real.outcomes))
         run.undecided = suite_fault or run.undecided
         if self._judged or (self._checked and not self._judges) or not self._standing:
-            result.attempts = [summarize(run, outcomes)]
+            result.attempts = [RunResult.of(run, outcomes)]
         mutants = [
             Mutant(mutation, fate_of(version.outcomes, policy), version.outcomes, version.donor)
             for mutation in Mutation
@@ -137,11 +143,10 @@ class AuditedRun:
         return await grade(run, graders, self._plan.runtime.timeout)
 
     async def _in_fixture(self, work: Callable[[], Awaitable[None]]) -> None:
-        printed, fixture = start_capture(), self._plan.suite.around_case
-        case, timeout = self._entry.case, self._plan.runtime.timeout
-        if fixture is None:
-            await work()
-        elif broke := await run_inside("around_case", fixture, (case,), work, timeout):
-            self.run.undecided = broke
-        if printed and not self.run.printed:
-            self.run.printed = printed_tail(printed)
+        self._stop_recording()
+        await in_case(self._plan, self._entry, self.run, work)
+
+    def _stop_recording(self) -> None:
+        """Calls about broken versions keep to the budget, and stay out of the recordings."""
+        if self._plan.metering:
+            self._plan.metering.enter_aftermath()

@@ -70,5 +70,5 @@ def audit(
     except ConfigError as error:
         return finish(Audit(problems=[Problem(str(error))]))
     os.chdir(settings.folder)
-    with EventLoop() as session, routed_output(echo_error):
-        return finish(AuditInvocation(settings, selection, echo).run(session))
+    with EventLoop() as loop, routed_output(echo_error):
+        return finish(AuditInvocation(settings, selection, echo).audit(loop))

@@ -9,7 +9,7 @@ from evalgate.cli.options import Cwd, FirstModel
 from evalgate.cli.output import echo
 from evalgate.graders.judging import decompose as splitting
 from evalgate.graders.judging.routing import default_judges
-from evalgate.pipeline.models import open_models
+from evalgate.pipeline.session import open_session
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.text import one_line
@@ -24,7 +24,7 @@ def decompose(
     settings = load_settings(cwd, judge_model=judge_model)
 
     async def propose() -> JsonObject:
-        models = open_models(settings)
+        models = open_session(settings, metered=False).models
         try:
             candidates = default_judges(models, settings.judge_model, settings.judge_models)
             return await splitting.decompose(models, candidates, text)

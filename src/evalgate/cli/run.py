@@ -169,10 +169,10 @@ def run(
     os.chdir(settings.folder)
     with (
         GitHubActions(STDOUT, settings.folder) as github,
-        EventLoop() as session,
+        EventLoop() as loop,
         routed_output(echo_error),
     ):
-        results = unusable or Invocation(settings, selection, policy, console).run(session)
+        results = unusable or Invocation(settings, selection, policy, console).run(loop)
         verdict = reports.write(results, policy)
         console.show(verdict)
         github.publish(verdict, command)

@@ -3,18 +3,18 @@
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import Json
 
 
 class Backend(Protocol):
-    async def call(self, name: str, request: JsonObject, *, trusted: bool = False) -> Json:
-        """Performs one of `OPERATIONS`. What is sent must be masked already.
+    async def call(self, name: str, request: object) -> Json:
+        """Perform one of `OPERATIONS`. What is sent must be masked already.
 
-        `trusted` lets a backend in this process skip checking what evalgate itself has built.
+        A request is JSON, or an instance of its type, which a local backend does not validate.
         """
 
     def twin(self) -> AbstractAsyncContextManager["Backend"]:
         """The same backend, for the event loop of another thread."""
 
     async def close(self) -> None:
-        """Lets go of connections."""
+        """Close its connections."""

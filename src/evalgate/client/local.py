@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import Json
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform
 
@@ -13,9 +13,9 @@ class LocalBackend:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def call(self, name: str, request: JsonObject, *, trusted: bool = False) -> Json:
+    async def call(self, name: str, request: object, *, trusted: bool = False) -> Json:
         service = self._service
-        reply = await perform(service, Caller(), name, request, trusted=trusted)
+        reply = await perform(service, Caller(), name, request)
         # No worker is there to start the scorers of a suite's runs.
         if name in _END_A_SUITE_RUN and reply.get("runId") and service.catalog.scorers():
             from evalgate.service.runs.events import announce_suite_run
@@ -27,5 +27,5 @@ class LocalBackend:
         return nullcontext(self)
 
     async def close(self) -> None:
-        await self._service.models.close()
+        await self._service.session.close()
         self._service.store.close()

@@ -15,9 +15,13 @@ SUITE_CHANGED = "SUITE_CHANGED"
 _MAX_RACES = 25
 
 
+def new_key() -> str:
+    """Make an idempotency key, with which a request that is sent again is still one suite run."""
+    return os.urandom(16).hex()
+
+
 def run_key() -> JsonObject:
-    """With it, a request that is sent again is still one run."""
-    return {"idempotencyKey": os.urandom(16).hex()}
+    return {"idempotencyKey": new_key()}
 
 
 async def start(backend: Backend, operation: str, request: JsonObject) -> JsonObject:

@@ -1,14 +1,13 @@
 """Opens the backend that the settings name: a server's, or this process's own."""
 
-import functools
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.models import model_options, open_models
+from evalgate.pipeline.session import open_session
 from evalgate.pipeline.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,10 +25,7 @@ def open_service(
         Store(settings.root, settings.db),
         make_queue(lambda: service),
         catalog,
-        open_models(settings),
-        model_options(settings),
-        settings.concurrency,
-        settings.timeout,
+        open_session(settings, metered=False),
     )
     return service
 
@@ -57,15 +53,3 @@ async def open_backend(
         yield backend
     finally:
         await backend.close()
-
-
-def backend_on_demand(settings: Settings, stack: AsyncExitStack) -> Callable[[], Backend]:
-    """Opened when first asked for, and closed with `stack`."""
-
-    @functools.cache
-    def backend() -> Backend:
-        opened = make_backend(settings)
-        stack.push_async_callback(opened.close)
-        return opened
-
-    return backend

@@ -2,27 +2,23 @@
 
 import re
 import time
-from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
+from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy
 from evalgate.llm.names import parse_model
-from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_override
-from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.models import open_metering, open_models
+from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.scorers import run_scorers
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
+from evalgate.runner.session import Session
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
-
-if TYPE_CHECKING:
-    from evalgate.llm.metering import Metering
 
 
 class Invocation:
@@ -35,29 +31,29 @@ class Invocation:
         self._observer = observer
         self._results = Results()
 
-    def run(self, session: EventLoop) -> Results:
-        """Whatever goes wrong is in the results, beside the cases that finished."""
+    def run(self, loop: EventLoop) -> Results:
+        """Run the selected suites. What goes wrong is in the results, beside what finished."""
         started = time.perf_counter()
         settings, results = self._settings, self._results
         try:
             try:
-                metering = open_metering(settings)
-                workspace = discover(
+                planner = Planner(settings, self._policy)
+                workspace = planner.workspace = discover(
                     settings.root, settings.folder, settings.apps, settings.exclude
                 )
                 results.problems += workspace.problems
                 idle = [] if results.problems else self._selection.idle_exclusions(workspace)
                 for warning in idle:
                     self._observer.warn(warning)
-                if not results.problems and not session.interrupted:
-                    session.run(self._plan_and_run(workspace, metering))
+                if not results.problems and not loop.interrupted:
+                    loop.run(self._plan_and_run(workspace, planner))
             finally:
-                session.raising = False
+                loop.raising = False
         except Interrupted:
             pass
         except EvalgateError as error:
             self._note(error)
-        results.interrupted = session.interrupted
+        results.interrupted = loop.interrupted
         results.duration_ms = (time.perf_counter() - started) * 1000
         return results
 
@@ -66,42 +62,44 @@ class Invocation:
         if problem not in self._results.problems:
             self._results.problems.append(problem)
 
-    async def _plan_and_run(self, workspace: Workspace, metering: "Metering | None") -> None:
-        async with AsyncExitStack() as stack:
-            backend = backend_on_demand(self._settings, stack)
-            models = open_models(self._settings, metering)
-            stack.push_async_callback(models.close)
-            details = Details(self._policy) if self._settings.html else None
-            planner = Planner(
-                self._settings, self._policy, models, backend, metering, details, workspace
-            )
+    async def _plan_and_run(self, workspace: Workspace, planner: Planner) -> None:
+        planner.details = Details(self._policy) if self._settings.html else None
+        try:
             jobs = await self._plan(workspace, planner)
-            if self._results.problems:
-                return
-            if metering:
-                from evalgate.pipeline.metering import review, warn_of_unseen_targets
+            if not self._results.problems:
+                await self._run_jobs(workspace, planner.session, jobs)
+        finally:
+            await planner.close()
 
-                warn_of_unseen_targets(self._settings, list(jobs.values()))
-            self._results.suites = [job.result for job in jobs.values()]
-            self._observer.begin(sum(len(s.cases) for s in self._results.suites), self._policy)
-            # One suite at a time: a suite's fixture and its imports are not another's to see.
-            for found, job in jobs.items():
-                workspace.importer.activate(found.path)
-                self._observer.suite_started(job.result)
-                await job.run(self._observer, self._note)
-                self._observer.suite_finished(job.result)
-        if self._settings.model:
-            _require_model_used(list(jobs.values()), self._settings.model)
+    async def _run_jobs(
+        self, workspace: Workspace, session: Session, jobs: dict[FoundSuite, Job]
+    ) -> None:
+        settings, results, metering = self._settings, self._results, session.metering
+        local = [job for job in jobs.values() if isinstance(job, LocalJob)]
         if metering:
-            review(metering, self._settings, self._selection, workspace, jobs, self._results)
-        await run_scorers(
-            self._settings, workspace.catalog, metering, self._results, self._observer
-        )
+            from evalgate.pipeline.metering import require_effect, review_recordings
+
+            require_effect(settings, [job.plan for job in local])
+        results.suites = [job.result for job in jobs.values()]
+        self._observer.begin(sum(len(suite.cases) for suite in results.suites), self._policy)
+        # One suite at a time: a suite's fixture and its imports are not another's to see.
+        for found, job in jobs.items():
+            workspace.importer.activate(found.path)
+            self._observer.suite_started(job.result)
+            await job.run(self._observer, self._note)
+            self._observer.suite_finished(job.result)
+        if settings.model:
+            _require_model_used(list(jobs.values()), settings.model)
+        if metering:
+            review_recordings(metering, settings, self._selection, workspace, local)
+        for job in local:
+            await job.store_warnings()
+        await run_scorers(settings, workspace.catalog, metering, results, self._observer)
 
     async def _converge(
         self, workspace: Workspace, planner: Planner
     ) -> dict[FoundSuite, Converged]:
-        """Filters never narrow what is ensured."""
+        """Ensure every suite, whatever the filters, and return those that they select."""
         chosen = self._selection.suites(workspace)
         self._results.selected = self._selection.coverage(chosen)
         stores = not all(found.suite.virtual for found in chosen)
@@ -119,18 +117,18 @@ class Invocation:
         self._selection.require_matches([converged.entries for converged in suites.values()])
         jobs = {}
         for found, converged in suites.items():
-            if not (entries := self._selection.cases(converged.entries)):
-                continue
-            workspace.importer.activate(found.path)
-            converged.result.file = found.file
-            converged.result.cases = blank_results(workspace, found, entries)
-            catalog = workspace.catalog.seen_from(found.module)
             try:
-                jobs[found] = await planner.job(converged, self._selection.case_filter, catalog)
+                if entries := self._selection.cases(converged.entries):
+                    jobs[found] = await self._job(planner, found, converged, entries)
             except ConfigError as error:
                 message = f"suite {found.suite.name!r}: {error}"
                 self._results.problems.append(Problem(message, found.file))
         return jobs
+
+    async def _job(
+        self, planner: Planner, found: FoundSuite, suite: Converged, entries: Sequence[SuiteCase]
+    ) -> Job:
+        return await planner.job_for(found, suite, entries)
 
 
 def usual_model(job: Job, asked: str) -> str | None:

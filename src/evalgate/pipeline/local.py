@@ -1,21 +1,28 @@
 """A suite whose target runs in this process. Its results go to the backend as they finish."""
 
 import asyncio
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalgate.client.backend import Backend
-from evalgate.client.running import run_key
+from evalgate.client.running import new_key
 from evalgate.graders.base import Grader
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.pipeline.recording import Recorder
 from evalgate.runner.plan import Plan
-from evalgate.runner.suite import Graded, run_plan
+from evalgate.runner.suite import Graded, SuiteRunner
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import RunResult
 from evalgate.schema.secrets import mask, mask_json
+from evalgate.service.suite_runs.uploads import (
+    CaseGrader,
+    FinishRun,
+    PlannedCase,
+    ReportedDrift,
+    StartRun,
+)
 
 
 @dataclass
@@ -25,10 +32,11 @@ class LocalJob(Job):
     backend: Backend | None
     # None unless an HTML report was asked for.
     details: Details | None
+    _stored_warnings: int = 0
 
     @property
     def read_model_override(self) -> bool:
-        return self.plan.runtime.override_was_read
+        return self.plan.used_model_override
 
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
         result = self.result
@@ -36,7 +44,6 @@ class LocalJob(Job):
 
         async def on_graded(graded: Graded) -> None:
             case = result.cases[graded.case_index]
-            case.attempts.append(graded.attempt)
             if self.details:
                 self.details.offer(result, graded)
             if len(case.attempts) == result.repeats:
@@ -44,53 +51,61 @@ class LocalJob(Job):
             if recorder:
                 await recorder.add(graded)
 
-        undecided = None
+        runner = SuiteRunner(self.plan, result, on_graded)
         try:
-            undecided = await run_plan(self.plan, on_graded)
-            for case in result.cases if undecided else ():
-                case.attempts = case.attempts or [RunResult()]
-                for attempt in case.attempts:
-                    attempt.undecided = undecided
+            await runner.run()
         finally:
             try:
                 if recorder:
-                    await asyncio.shield(recorder.finish(undecided))
+                    await asyncio.shield(recorder.finish(runner.fault, result.warnings))
+                    self._stored_warnings = len(result.warnings)
             except EvalgateError as error:
                 note(error)
 
+    async def store_warnings(self) -> None:
+        """Store the warnings that were known only once every suite had run."""
+        result = self.result
+        if self.backend and result.run_id and result.warnings[self._stored_warnings :]:
+            warnings = mask_json(result.warnings)
+            await self.backend.call("finish_run", FinishRun(result.run_id, warnings=warnings))
+
     async def _start_recording(self, backend: Backend) -> Recorder:
         result = self.result
-        request: JsonObject = {
-            **run_key(),
-            "strict": self.policy.strict,
-            "requireVerdicts": self.policy.require_verdicts,
-            "minScore": result.min_score,
-            "repeats": result.repeats,
-            "file": result.file,
-            "drift": result.drift,
-            "cases": [
-                {
-                    "name": mask(case.name),
-                    "fingerprint": case.fingerprint,
-                    "tags": mask_json(list(case.tags)),
-                    "file": case.file,
-                    "line": case.line,
-                    **({"added": True} if case.added else {}),
-                    "graders": [_outline(grader) for grader in entry.graders],
-                }
+        outline = functools.cache(_outline)
+        request = StartRun(
+            "",
+            strict=self.policy.strict,
+            require_verdicts=self.policy.require_verdicts,
+            repeats=result.repeats,
+            file=result.file,
+            idempotency_key=new_key(),
+            min_score=result.min_score,
+            cases=[
+                PlannedCase(
+                    mask(case.name),
+                    case.fingerprint,
+                    [*map(mask, case.tags)],
+                    case.file,
+                    case.line,
+                    case.added,
+                    [*map(outline, entry.graders)],
+                )
                 for case, entry in zip(result.cases, self.plan.entries, strict=True)
             ],
-        }
-        started = await self.on_own_suite(
-            backend, lambda saved: backend.call("start_run", request | saved, trusted=True)
+            drift=[ReportedDrift(each["name"], each["change"]) for each in result.drift],
         )
-        run_id: str = started["runId"]
+
+        async def send(saved: JsonObject) -> JsonObject:
+            request.suite_id, request.content_hash = saved["suiteId"], saved["contentHash"]
+            request.warnings = mask_json(result.warnings) or None
+            started: JsonObject = await backend.call("start_run", request)
+            return started
+
+        run_id: str = (await self.on_own_suite(backend, send))["runId"]
         result.run_id = run_id
         return Recorder(backend, run_id)
 
 
-def _outline(grader: Grader) -> JsonObject:
-    """What the backend holds the grader's outcomes to."""
-    return {
-        key: grader.wire[key] for key in ("kind", "severity", "threshold") if key in grader.wire
-    }
+def _outline(grader: Grader) -> CaseGrader:
+    wire = grader.wire
+    return CaseGrader(wire["kind"], wire.get("severity", "gate"), wire.get("threshold"))

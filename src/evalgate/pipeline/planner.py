@@ -2,36 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.definitions.catalog import Catalog
-from evalgate.definitions.discovery import Workspace
-from evalgate.definitions.selection import CaseFilter
+from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
 from evalgate.gate.verdict import Policy
-from evalgate.llm.gateway import Models
+from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.checkout import Sources, Supplied
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.drift import added_entries
 from evalgate.pipeline.job import Job, archive_notice
 from evalgate.pipeline.local import LocalJob
-from evalgate.pipeline.models import model_options
+from evalgate.pipeline.locations import blank_results
 from evalgate.pipeline.remote import RemoteJob
+from evalgate.pipeline.session import open_session
 from evalgate.pipeline.settings import Settings
-from evalgate.runner.plan import Plan, min_passes_for, plan_suite, repeats_for
-from evalgate.runner.stored import plan_with_stored
+from evalgate.runner.plan import Plan, blank_cases, min_passes_for, repeats_for
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import mask, mask_json
+from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.targets.base import DefinedTarget, TargetName
-
-if TYPE_CHECKING:
-    from evalgate.llm.metering import Metering
 
 _AS_WRITTEN = (
     "the repository's cases ran as they are written: disabling, editing or deleting one in the "
@@ -49,19 +46,38 @@ class Converged:
     content_hash: str | None = None
 
 
-@dataclass
 class Planner:
-    settings: Settings
-    policy: Policy
-    models: Models
-    # Asked only when needed: a virtual run of the repository's own code opens no store.
-    backend: Callable[[], Backend]
-    metering: "Metering | None" = None
-    details: Details | None = None
-    # Where to look for a name that no loaded module defines.
-    workspace: Workspace | None = None
-    # Whether the backend runs a named target whenever that needs none of the checkout's code.
-    prefers_backend: bool = False
+    """Owns the session, and a backend unless it is given one. `close` closes what it owns.
+
+    With `place` "here", every target runs in this process. With "backend", a named target runs
+    there whenever that needs none of the checkout's code.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        policy: Policy,
+        backend: Backend | None = None,
+        place: Literal["here", "backend"] | None = None,
+    ) -> None:
+        self.settings, self.policy, self._place = settings, policy, place
+        self.session = open_session(settings)
+        self.details: Details | None = None
+        # Where to look for a name that no loaded module defines.
+        self.workspace: Workspace | None = None
+        self._backend, self._owns_backend = backend, backend is None
+
+    def backend(self) -> Backend:
+        """Opened on first use: a virtual run of the repository's own code opens no store."""
+        self._backend = self._backend or make_backend(self.settings)
+        return self._backend
+
+    async def close(self) -> None:
+        try:
+            await self.session.close()
+        finally:
+            if self._backend and self._owns_backend:
+                await self._backend.close()
 
     def as_written(self, suite: Suite) -> Converged:
         result = SuiteResult(suite.name, suite.target.type, [], min_score=suite.min_score)
@@ -81,19 +97,31 @@ class Planner:
         converged.entries = (*suite.entries, *added_entries(suite, reply.get("addedCases", [])))
         return converged
 
-    async def job(self, converged: Converged, wanted: CaseFilter, catalog: Catalog) -> Job:
+    async def job_for(
+        self, found: FoundSuite, converged: Converged, entries: Sequence[SuiteCase]
+    ) -> Job:
+        """Plan some cases of a discovered suite, whose results say where each is written."""
+        assert self.workspace
+        self.workspace.importer.activate(found.path)
+        converged.result.file = found.file
+        converged.result.cases = blank_results(self.workspace, found, entries)
+        return await self.job(converged, entries, self.workspace.catalog.seen_from(found.module))
+
+    async def job(
+        self, converged: Converged, entries: Sequence[SuiteCase], catalog: Catalog
+    ) -> Job:
         suite, result = converged.suite, converged.result
+        result.cases = result.cases or blank_cases(entries)
         result.repeats = repeats_for(suite, self.settings.repeats)
         result.min_passes = min_passes_for(suite.min_passes, suite.repeats, result.repeats)
-        entries = wanted.apply(converged.entries)
         drifted = {item["name"] for item in result.drift}
         if drifted and any(not e.added and mask(e.case.name) in drifted for e in entries):
             result.warnings.append(_AS_WRITTEN)
-        if not isinstance(suite.target, TargetName):
+        if self._place == "here" or not isinstance(suite.target, TargetName):
             return await self._local_job(converged, entries, catalog)
         if self.settings.url and self.settings.deployed:
             return self._remote_job(converged, entries, ())
-        if self.settings.url or self.prefers_backend:
+        if self.settings.url or self._place == "backend":
             return await self._named_job(converged, suite.target, entries, catalog)
         return await self._local_job(converged, entries, catalog)
 
@@ -118,7 +146,7 @@ class Planner:
                     f"{own_code} is this checkout's code, so the suite runs here, where: "
                     f"{error} To grade the server's copies instead, pass --deployed."
                 ) from None
-        wanted_here = supplied.code or (has_target and not self.prefers_backend)
+        wanted_here = supplied.code or (has_target and self._place != "backend")
         if wanted_here and self._can_run_here(suite, entries, catalog):
             return await self._local_job(converged, entries, catalog)
         return self._remote_job(converged, entries, supplied.definitions.values())
@@ -138,20 +166,16 @@ class Planner:
         self, converged: Converged, entries: Sequence[SuiteCase], catalog: Catalog
     ) -> LocalJob:
         suite, added = converged.suite, {entry.case.name for entry in entries if entry.added}
-
-        def plan_with(catalog: Catalog) -> Plan:
-            return plan_with_stored(lambda some: self._plan(suite, some, catalog), entries, added)
-
         missed: list[TargetName] = []
         try:
-            plan = plan_with(dataclasses.replace(catalog, missed=missed))
+            plan = self._plan(suite, entries, dataclasses.replace(catalog, missed=missed), added)
         except ConfigError:
             if not missed:
                 raise
         if missed:
-            plan = plan_with(await self._with_saved(catalog, suite, entries))
+            catalog = await self._with_saved(catalog, suite, entries)
+            plan = self._plan(suite, entries, catalog, added)
         converged.result.warnings += plan.warnings
-        plan = dataclasses.replace(plan, metering=self.metering)
         backend = self.backend() if converged.content_hash else None
         shared = (suite, converged.result, self.policy, converged.content_hash)
         return LocalJob(*shared, plan, backend, self.details)
@@ -170,23 +194,26 @@ class Planner:
         return catalog.with_saved(saved)
 
     async def _saved_targets(self) -> list[JsonObject]:
-        reply = await self.backend().call("list_targets", {}, trusted=True)
+        reply = await self.backend().call("list_targets", ListTargets())
         return list(reply["targets"])
 
     @functools.cached_property
     def _sources(self) -> Sources | None:
-        return Sources(self.settings, self.workspace) if self.workspace else None
+        settings = self.settings
+        if self._place == "here":
+            settings = dataclasses.replace(settings, url=None)
+        return Sources(settings, self.workspace) if self.workspace else None
 
-    def _plan(self, suite: Suite, entries: Sequence[SuiteCase], catalog: Catalog) -> Plan:
-        return plan_suite(
-            suite,
-            entries,
-            catalog,
-            self.models,
-            model_options(self.settings),
-            timeout=self._timeout(suite) or DEFAULT_TIMEOUT,
-            concurrency=self.settings.concurrency,
-            repeats=self.settings.repeats,
+    def _plan(
+        self,
+        suite: Suite,
+        entries: Sequence[SuiteCase],
+        catalog: Catalog,
+        stored: Collection[str] = (),
+    ) -> Plan:
+        timeout, repeats = self._timeout(suite), self.settings.repeats
+        return self.session.plan(
+            suite, entries, catalog, stored=stored, timeout=timeout, repeats=repeats
         )
 
     def _timeout(self, suite: Suite) -> float | None:

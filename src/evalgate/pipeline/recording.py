@@ -3,14 +3,16 @@
 import asyncio
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from evalgate.client.backend import Backend
 from evalgate.runner.suite import Graded
-from evalgate.schema.codec import result_record
 from evalgate.schema.errors import EvalgateError, Unavailable
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MIB
+from evalgate.schema.results import RunResult
+from evalgate.schema.secrets import mask
+from evalgate.service.suite_runs.uploads import AddResults, FinishRun
 
 # Past either, cases wait for the store, so that memory does not hold every output.
 _MAX_WAITING = 2000
@@ -22,12 +24,12 @@ _STALL_SECONDS = 5
 
 
 class Recorder:
-    """A store that fails stops no case: the failure is raised by `finish`."""
+    """Uploads a suite run's results. A store that fails stops no case: `finish` raises that."""
 
     def __init__(self, backend: Backend, run_id: str) -> None:
         self._backend = backend
         self._run_id = run_id
-        self._waiting: list[JsonObject] = []
+        self._waiting: list[RunResult] = []
         self._waiting_bytes = 0
         self._due = asyncio.Event()
         self._room = asyncio.Event()
@@ -42,7 +44,7 @@ class Recorder:
         if self._sender.done():
             return
         run = graded.run
-        self._waiting.append(result_record(run, graded.attempt, graded.repeat))
+        self._waiting.append(graded.attempt.with_detail(run))
         self._waiting_bytes += len(run.text) + 1000 * (len(run.steps) + len(run.tool_calls))
         if len(self._waiting) >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
             self._room.clear()
@@ -51,20 +53,20 @@ class Recorder:
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._due.set)
 
-    async def finish(self, undecided: str | None) -> None:
+    async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
         self._closing = True
         self._due.set()
         try:
             await asyncio.shield(self._sender)
             if self._failure:
                 raise self._failure
-            await self._call("finish_run", {"undecided": undecided})
+            request = FinishRun(self._run_id, undecided, [*map(mask, warnings)] or None)
+            await self._call("finish_run", request)
         finally:
             self._ended.set()
 
-    async def _call(self, name: str, request: JsonObject) -> None:
+    async def _call(self, name: str, request: AddResults | FinishRun) -> None:
         """Sends again if time ran out while this process, and not the backend, stood still."""
-        request = {"runId": self._run_id} | request
         loop = asyncio.get_running_loop()
         stalled, looked = False, time.monotonic()
         timer: asyncio.TimerHandle
@@ -79,7 +81,7 @@ class Recorder:
         try:
             while True:
                 try:
-                    await self._backend.call(name, request, trusted=True)
+                    await self._backend.call(name, request)
                     return
                 except Unavailable:
                     look()
@@ -90,13 +92,11 @@ class Recorder:
             timer.cancel()
 
     def _beat(self) -> None:
-        """In a thread, so that a case which blocks the event loop does not look like a death."""
+        """Send heartbeats from a thread, so that a case which blocks the loop stops none."""
 
         async def beat() -> None:
             async with self._backend.twin() as backend:
-                await backend.call(
-                    "add_results", {"runId": self._run_id, "results": []}, trusted=True
-                )
+                await backend.call("add_results", AddResults(self._run_id, []))
 
         while not self._ended.wait(_BEAT_SECONDS):
             # A lost beat loses nothing, and a case's mocks of the network may raise anything.
@@ -113,7 +113,7 @@ class Recorder:
                 self._due.clear()
                 self._room.set()
                 if batch:
-                    await self._call("add_results", {"results": batch})
+                    await self._call("add_results", AddResults(self._run_id, batch))
         except EvalgateError as error:
             self._failure = error
         finally:

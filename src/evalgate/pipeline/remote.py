@@ -7,9 +7,10 @@ from evalgate.client.backend import Backend
 from evalgate.client.running import start
 from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.pipeline.job import Job, Observer
-from evalgate.schema.codec import suite_from_record
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import mask
 
 
@@ -30,7 +31,7 @@ class RemoteJob(Job):
         result.run_id = reply["runId"]
         record = await wait_for_suite_run(self.backend, reply, observer.cases_finished_elsewhere)
         written_at = {mask(case.name): case for case in result.cases}
-        graded = suite_from_record(record)
+        graded = restore(SuiteResult, record)
         for case in graded.cases:
             if here := written_at.get(case.name):
                 case.file, case.line = here.file, here.line

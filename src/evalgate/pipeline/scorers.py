@@ -45,5 +45,5 @@ async def run_scorers(
     except EvalgateError as error:
         observer.warn(f"the scorers did not finish: {error}")
     finally:
-        await service.models.close()
+        await service.session.close()
         service.store.close()

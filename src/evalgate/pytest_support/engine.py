@@ -1,23 +1,18 @@
 """What the suites of one pytest session share: settings, imports, models and the event loop."""
 
-import dataclasses
 import shlex
 from collections.abc import Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from evalgate.definitions.discovery import FoundSuite, discover
-from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy
-from evalgate.pipeline.backends import backend_on_demand
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.local import LocalJob
-from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.models import open_metering, open_models
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.projects import Choose, load_project_settings
 from evalgate.pytest_support.isolation import apart_from_tests, guarding_process
@@ -31,15 +26,9 @@ class Engine:
         elsewhere = [] if settings.folder == Path.cwd() else ["--cwd", str(folder)]
         self.command = shlex.join(["evalgate", "run", *elsewhere])
         self.jobs: list[LocalJob] = []
-        self._session = EventLoop()
-        self._open = AsyncExitStack()
-        metering = open_metering(settings)
-        models = open_models(settings, metering)
-        self._open.push_async_callback(models.close)
-        # Every case runs in this process; the backend is only asked for saved targets.
-        here = dataclasses.replace(settings, virtual=True, url=None)
-        backend = backend_on_demand(settings, self._open)
-        self._planner = Planner(here, self.policy, models, backend, metering)
+        self._loop = EventLoop()
+        # The backend is only asked for saved targets.
+        self._planner = Planner(settings, self.policy, place="here")
         with apart_from_tests(settings), self._interruptible(), guarding_process():
             self.workspace = discover(
                 settings.root, settings.folder, settings.apps, settings.exclude
@@ -50,14 +39,14 @@ class Engine:
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
         """Signals are ours only while suites' code runs, and then end pytest in its own way."""
-        before = self._session.interrupted
+        before = self._loop.interrupted
         try:
-            with self._session:
+            with self._loop:
                 yield
         finally:
-            if not before and self._session.interrupted == ExitCode.TERMINATED:
+            if not before and self._loop.interrupted == ExitCode.TERMINATED:
                 pytest.exit("interrupted by SIGTERM", ExitCode.TERMINATED)
-            if not before and self._session.interrupted:
+            if not before and self._loop.interrupted:
                 raise KeyboardInterrupt
 
     @contextmanager
@@ -71,16 +60,12 @@ class Engine:
 
     def run(self, work: Coroutine[Any, Any, None]) -> None:
         with self._interruptible(), guarding_process():
-            self._session.run(work)
+            self._loop.run(work)
 
     def plan(self, found: FoundSuite, entries: Sequence[SuiteCase]) -> LocalJob:
         async def make_job() -> None:
-            converged = self._planner.as_written(found.suite)
-            converged.entries = entries
-            converged.result.file = found.file
-            converged.result.cases = blank_results(self.workspace, found, entries)
-            catalog = self.workspace.catalog.seen_from(found.module)
-            job = await self._planner.job(converged, CaseFilter(), catalog)
+            written = self._planner.as_written(found.suite)
+            job = await self._planner.job_for(found, written, entries)
             assert isinstance(job, LocalJob)
             self.jobs.append(job)
 
@@ -89,4 +74,4 @@ class Engine:
         return self.jobs[-1]
 
     def close(self) -> None:
-        self.run(self._open.aclose())
+        self.run(self._planner.close())

@@ -16,7 +16,7 @@ from evalgate.pipeline.job import ignoring_model_override
 from evalgate.pipeline.locations import blank_results
 from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.suite_run import SuiteRun
-from evalgate.reports.failure import describe, reason, suite_notes
+from evalgate.reports.failure import describe, reason
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import CaseResult
 from evalgate.schema.text import one_line, printable, shorten
@@ -75,15 +75,23 @@ class SuiteNode(pytest.Collector):
             skippable={item.index for item in selected if item.may_be_skipped},
             stops_early=bool(self.config.getoption("maxfail")),
         )
-        for note in suite_notes(job.result):
+        self._warn()
+
+    def _warn(self) -> None:
+        for note in self.run.result.warnings:
             warn(self.config, note, self.path)
+        self.run.result.warnings.clear()
 
     def setup(self) -> None:
         self._imports.enter_context(self.engine.imports_of(self.found))
 
     def teardown(self) -> None:
         with self._imports:
-            complaint = self.run.leave()
+            try:
+                complaint = self.run.leave()
+            except EvalgateError as error:
+                complaint = str(error)
+        self._warn()
         if complaint:
             heading = one_line(f"UNDECIDED {self.found.file}  {self.name}")
             pytest.fail(f"{heading}\n  {printable(complaint)}", pytrace=False)
@@ -132,8 +140,6 @@ class CaseItem(pytest.Item):
         except EvalgateError as error:
             self.session.shouldstop = "no other case can run after that error"
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
-        while run.result.warnings:
-            warn(self.config, run.result.warnings.pop(0), self._file, self._line, self.nodeid)
         if case.status == "passed" and not case.warnings:
             return
         text = describe(run.result, case, self.parent.engine.command)

@@ -4,20 +4,15 @@ A batch always runs to its end, so no timeout counts down while pytest, or pdb, 
 """
 
 import asyncio
-import contextvars
 import dataclasses
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from itertools import islice
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, decide_case, decide_suite
-from evalgate.pipeline.job import Silence
 from evalgate.pipeline.local import LocalJob
 from evalgate.pytest_support.engine import Engine
-from evalgate.runner.fixtures import run_inside
-from evalgate.schema.errors import EvalgateError
-from evalgate.schema.results import RunResult
-from evalgate.targets.base import enter_runtime
-from evalgate.tracing.threads import threads_join_their_run
+from evalgate.runner.suite import Item, SuiteRunner
+from evalgate.schema.results import RunResult, SuiteResult
 
 _CANCELLED = "the around_suite fixture was cancelled"
 
@@ -28,18 +23,17 @@ class SuiteRun:
     ) -> None:
         """`skippable` cases run only when their own test does."""
         self._engine = engine
-        self._job = job
         self.result = job.result
-        self._bare_suite = dataclasses.replace(job.plan.suite, around_suite=None)
         self._skippable = skippable
         self._stops_early = stops_early
         self._reported: set[int] = set()
         self._settled: dict[int, CaseVerdict] | None = None
         self._suite_failed = False
-        self._holder: asyncio.Task[str | None] | None = None
-        self._leaving = asyncio.Event()
-        # The context variables as around_suite set them. None until it is entered.
-        self._inside: contextvars.Context | None = None
+        self._runner = SuiteRunner(job.plan, job.result)
+        # The runner's task, which waits inside the suite's fixture between batches.
+        self._task: asyncio.Task[SuiteResult] | None = None
+        self._next: list[Item] | None = None
+        self._paused, self._resumed = asyncio.Event(), asyncio.Event()
 
     def verdict(self, index: int) -> CaseVerdict:
         """Runs the case if need be, and as much of the suite as it takes to know if it blocks."""
@@ -49,7 +43,7 @@ class SuiteRun:
             self._settled, self._suite_failed = None, False
         self._reported.add(index)
         if not cases[index].attempts:
-            ahead = 0 if self._stops_early else self._job.plan.concurrency - 1
+            ahead = 0 if self._stops_early else self._runner.plan.concurrency - 1
             self._run([index, *islice(self._waiting(index + 1), ahead)])
         case = self._decide(index)
         case.blocking = case.status != "passed"
@@ -84,7 +78,7 @@ class SuiteRun:
             return decide_suite(scored, self._engine.policy)
 
         waiting = self._waiting(0)
-        size = self._job.plan.concurrency if self._stops_early else None
+        size = self._runner.plan.concurrency if self._stops_early else None
         missed = True
         while batch := list(islice(waiting, size)):
             if missed and not whole and so_far().status == "failed":
@@ -95,67 +89,47 @@ class SuiteRun:
         self._settled = dict(zip(counted, so_far().cases, strict=True))
 
     def _run(self, batch: list[int]) -> None:
-        self._engine.run(self._run_batch(batch))
-
-    async def _run_batch(self, batch: list[int]) -> None:
-        job = self._job
-        cases = [self.result.cases[index] for index in batch]
-        holder = self._holder or await self._enter()
-        if self._inside is None or holder.done():
-            for case in cases:
-                case.attempts = [RunResult(undecided=_complaint(holder))]
-            return
-        entries = [job.plan.entries[index] for index in batch]
-        part = dataclasses.replace(
-            job,
-            plan=dataclasses.replace(job.plan, suite=self._bare_suite, entries=entries),
-            result=dataclasses.replace(self.result, cases=cases),
-        )
-        await asyncio.create_task(part.run(Silence(), _raise), context=self._inside.copy())
-
-    async def _enter(self) -> "asyncio.Task[str | None]":
-        plan = self._job.plan
-        ready = asyncio.Event()
-
-        async def stay() -> None:
-            self._inside = contextvars.copy_context()
-            ready.set()
-            await self._leaving.wait()
-
-        async def hold() -> str | None:
-            enter_runtime(plan.runtime)
-            with threads_join_their_run():
-                if fixture := plan.suite.around_suite:
-                    return await run_inside("around_suite", fixture, (), stay, plan.runtime.timeout)
-                await stay()
-                return None
-
-        holder = self._holder = asyncio.create_task(hold())
-        holder.add_done_callback(lambda _: ready.set())
-        await ready.wait()
-        return holder
+        self._engine.run(self._advance(self._runner.items_of(batch)))
+        if self._task and self._task.done():
+            for case in (self.result.cases[index] for index in batch):
+                case.attempts = case.attempts or [RunResult(undecided=self._fault(self._task))]
 
     def leave(self) -> str | None:
-        """Returns what went wrong, if around_suite raised on the way out."""
-        holder, entered = self._holder, self._inside is not None
-        if holder is None:
+        """Finish the suite. Return what went wrong, if around_suite raised on the way out."""
+        task = self._task
+        if task is None or task.done():
             return None
+        self._engine.run(self._advance(None))
+        # pytest comes back to a suite when a plugin retries its last test.
+        self._task = None
+        return self._fault(task) if task.done() else None
 
-        async def release() -> None:
-            self._leaving.set()
-            if not entered:
-                holder.cancel()
-            await asyncio.wait([holder])
+    def _fault(self, ended: "asyncio.Task[SuiteResult]") -> str | None:
+        return _CANCELLED if ended.cancelled() else self._runner.fault
 
-        self._engine.run(release())
-        self._holder = self._inside = None
-        self._leaving.clear()
-        return _complaint(holder) if entered else None
+    async def _advance(self, items: list[Item] | None) -> None:
+        """Let the runner do one batch, or with None leave the fixture."""
+        self._next = items
+        self._paused.clear()
+        self._resumed.set()
+        if self._task is None:
+            self._task = asyncio.create_task(self._runner.run_batches(self._batches()))
+            self._task.add_done_callback(lambda _: self._paused.set())
+        task = self._task
+        if task.done():
+            return
+        try:
+            await self._paused.wait()
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task])
+            raise
+        if task.done() and not task.cancelled():
+            task.result()
 
-
-def _complaint(holder: "asyncio.Task[str | None]") -> str | None:
-    return _CANCELLED if holder.cancelled() else holder.result()
-
-
-def _raise(error: EvalgateError) -> None:
-    raise error
+    async def _batches(self) -> AsyncIterator[list[Item]]:
+        while self._next is not None:
+            yield self._next
+            self._resumed.clear()
+            self._paused.set()
+            await self._resumed.wait()

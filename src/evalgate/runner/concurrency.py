@@ -10,7 +10,7 @@ _PAUSE_EVERY_SECONDS = 0.02
 
 
 async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
-    """The first failure, or a cancellation, stops every lane and waits for it to clean up."""
+    """The first failure, or a cancellation, stops every task and waits for it to clean up."""
     pending = iter(work)
     guard_tasks(asyncio.get_running_loop())
 
@@ -23,11 +23,12 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
 
-    lanes = [asyncio.create_task(take()) for _ in range(width)]
+    tasks = [asyncio.create_task(take()) for _ in range(width)]
     try:
-        await asyncio.gather(*lanes)
+        await asyncio.gather(*tasks)
     finally:
-        for lane in lanes:
-            if not lane.cancelling():
-                lane.cancel()
-        await asyncio.wait(lanes)
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks)

@@ -37,12 +37,17 @@ def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome])
 
 
 def reads_calls(graders: Sequence[Grader]) -> bool:
-    return any(
-        _reads_calls(grader)
-        if isinstance(grader, check)
-        else isinstance(grader, TraceGrader | judge)
-        for grader in graders
-    )
+    for grader in graders:
+        kind: type = type(grader)
+        if _may_read_calls(kind) and (not isinstance(grader, check) or _reads_calls(grader)):
+            return True
+    return False
+
+
+@functools.cache
+def _may_read_calls(kind: type) -> bool:
+    """Cached: this is asked for every case, and `isinstance` is slow on an abstract class."""
+    return issubclass(kind, TraceGrader | judge | check)
 
 
 def _turns(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:

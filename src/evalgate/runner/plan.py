@@ -1,23 +1,21 @@
-"""Everything that can be found wrong with a suite before any case runs."""
+"""A suite that is ready to run, and the checks that make it so."""
 
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
-from evalgate.definitions.replay import check_mocks, is_replay
+from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.suite import Suite, SuiteCase
-from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
 from evalgate.llm.gateway import Models
 from evalgate.runner.execute import execute
 from evalgate.runner.misspellings import ForbiddenTools, refuse_misspelt_variables
-from evalgate.runner.warnings import suite_warnings
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
 from evalgate.targets.base import ModelOptions, Runtime, Target
@@ -39,7 +37,25 @@ class Plan:
     warnings: list[str]
     forbidden: ForbiddenTools
     checkout: CheckoutGuard
-    metering: "Metering | None" = None
+    metering: "Metering | None"
+    metering_flags: str
+
+    @property
+    def used_model_override(self) -> bool:
+        return self.runtime.options.model is not None and self.runtime.override_was_read
+
+    def blank_result(self) -> SuiteResult:
+        """The suite's result before any case has run."""
+        suite = self.suite
+        return SuiteResult(
+            suite.name,
+            suite.target.type,
+            blank_cases(self.entries),
+            min_score=suite.min_score,
+            warnings=[*self.warnings],
+            repeats=self.repeats,
+            min_passes=min_passes_for(suite.min_passes, suite.repeats, self.repeats),
+        )
 
     def review(self, entry: SuiteCase, run: Run) -> None:
         """Raise Aborted for a fault of the suite that shows only once a case has run."""
@@ -47,27 +63,14 @@ class Plan:
         self.forbidden.check_called(entry, run)
 
 
-def plan_suite(
-    suite: Suite,
-    entries: Sequence[SuiteCase],
-    catalog: Catalog,
-    models: Models,
-    options: ModelOptions,
-    *,
-    timeout: float,
-    concurrency: int,
-    repeats: int | None = None,
-) -> Plan:
-    target = suite.target
-    if not isinstance(target, Target):
-        found = catalog.find_target(target)
-        if found is None:
-            raise catalog.unknown_target(target)
-        target = found
-    runtime = make_runtime(catalog, models, options, timeout)
-    target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
-    if any(_is_unbound(grader) for entry in entries for grader in entry.graders):
-        entries = [_bind_checks(entry, catalog) for entry in entries]
+def blank_cases(entries: Sequence[SuiteCase]) -> list[CaseResult]:
+    return [CaseResult(e.case.name, e.fingerprint, e.case.tags, added=e.added) for e in entries]
+
+
+def check_inputs(
+    suite: Suite, entries: Sequence[SuiteCase], target: Target, runtime: Runtime
+) -> list[str]:
+    """Check each case's variables and mocks. Return the variables that the target ignores."""
     unused: dict[str, None] = {}
     for entry in entries:
         case = entry.case
@@ -77,20 +80,11 @@ def plan_suite(
                 refuse_misspelt_variables(suite, entry, target)
             ignored = target.check_input(case.variables, case.messages)
             # A captured case holds its input twice: as variables, and as a conversation.
-            if case.checkpoint is None:
+            if ignored and case.checkpoint is None:
                 unused.update(dict.fromkeys(ignored))
         except DefinitionError as error:
             raise error.within(f"case {shorten(case.name)!r}") from None
-    graders = {id(grader): grader for entry in entries for grader in entry.graders}
-    for grader in graders.values():
-        grader.prepare(runtime)
-    forbidden = ForbiddenTools(suite, entries, target, runtime)
-    forbidden.check_declared(graders.values())
-    warnings = suite_warnings(suite, entries, graders.values(), target, runtime, [*unused])
-    limit = min(concurrency, suite.concurrency or concurrency)
-    checkout = CheckoutGuard(Path(suite.source.file).parent if suite.source else Path.cwd())
-    repeats = repeats or suite.repeats
-    return Plan(suite, target, entries, runtime, limit, repeats, warnings, forbidden, checkout)
+    return [*unused]
 
 
 def repeats_for(suite: Suite, asked: int | None) -> int:
@@ -119,13 +113,17 @@ def make_runtime(
     return dataclasses.replace(apart, options=options)
 
 
-def _is_unbound(grader: Grader) -> bool:
-    return isinstance(grader, check) and grader.fn is None
-
-
-def _bind_checks(entry: SuiteCase, catalog: Catalog) -> SuiteCase:
-    bound = (
-        catalog.bind_check(grader) if isinstance(grader, check) and grader.fn is None else grader
-        for grader in entry.graders
-    )
-    return dataclasses.replace(entry, graders=tuple(bound))
+def bind_checks(entries: Sequence[SuiteCase], catalog: Catalog) -> Sequence[SuiteCase]:
+    """Give the checks that were saved by name their functions."""
+    distinct = {id(grader): grader for entry in entries for grader in entry.graders}
+    bound = {
+        key: catalog.bind_check(grader)
+        for key, grader in distinct.items()
+        if isinstance(grader, check) and grader.fn is None
+    }
+    if not bound:
+        return entries
+    return [
+        dataclasses.replace(entry, graders=tuple(bound.get(id(g), g) for g in entry.graders))
+        for entry in entries
+    ]

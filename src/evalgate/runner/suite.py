@@ -1,9 +1,9 @@
-"""Runs a plan's cases concurrently, and hands on each graded run as it finishes."""
+"""Runs and grades a planned suite's cases concurrently, and collects their results."""
 
 import asyncio
 import functools
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -14,11 +14,12 @@ from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.concurrency import run_concurrently
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import grade, summarize
+from evalgate.runner.grading import grade
 from evalgate.runner.missed import reads_calls, rests_on_calls, withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
-from evalgate.schema.results import Outcome, RunResult
+from evalgate.runner.warnings import metering_warnings
+from evalgate.schema.results import Outcome, RunResult, SuiteResult
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import learn_secrets
 from evalgate.targets.base import enter_runtime
@@ -31,73 +32,124 @@ if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
 
 _CLAIM_POLL_SECONDS = 0.02
+_UNMETERED = nullcontext()
+
+
+class Item(NamedTuple):
+    """One repeat of one of a plan's cases."""
+
+    case_index: int
+    repeat: int = 0
+    # A finished run, which is graded without running the target.
+    run: Run | None = None
 
 
 class Graded(NamedTuple):
     case_index: int
     run: Run
     attempt: RunResult
-    repeat: int
 
 
 OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
 
 
-async def run_plan(plan: Plan, on_graded: OnGraded) -> str | None:
-    """Returns why every case is undecided, if the suite's fixture raised."""
+class SuiteRunner:
+    """Fills in a suite's result, whose cases are in the plan's order.
 
-    # Graded cases for which a tool may yet be called, oldest first.
-    held: deque[tuple[Watch, Graded]] = deque()
+    `on_graded` gets each whole run as it finishes; the result keeps only its summary.
+    """
 
-    async def hand_on(watch: Watch, graded: Graded) -> None:
-        watch.release()
-        if graded.run.missed_calls:
-            graders, attempt = plan.entries[graded.case_index].graders, graded.attempt
-            attempt.outcomes = withhold(graded.run, graders, attempt.outcomes)
-        await on_graded(graded)
+    def __init__(
+        self, plan: Plan, result: SuiteResult | None = None, on_graded: OnGraded | None = None
+    ) -> None:
+        self.plan = plan
+        self.result = result or plan.blank_result()
+        # Why every case is undecided, if the suite's fixture raised.
+        self.fault: str | None = None
+        self._on_graded = on_graded
+        # Graded runs for which a tool may yet be called, oldest first.
+        self._held: deque[tuple[Watch, Graded]] = deque()
 
-    async def run_one(index: int, entry: SuiteCase, repeat: int, timing: FairTiming | None) -> None:
-        watches: list[Watch] = []
-        run_case = functools.partial(_run_case, plan, watches)
-        with _metered(plan, entry.case.name, repeat) as meter:
-            run, attempt = await (
-                timing.run(entry, meter, run_case) if timing else run_case(entry, meter)
-            )
-        watch, graded = watches[0], Graded(index, run, attempt, repeat)
-        for only_timed in watches[1:]:
-            only_timed.release()
-        if watch.is_final or not rests_on_calls(run, entry.graders, attempt.outcomes):
-            await hand_on(watch, graded)
-        else:
-            held.append((watch, graded))
-        while held and held[0][0].is_final:
-            await hand_on(*held.popleft())
+    def items_of(self, cases: Iterable[int]) -> list[Item]:
+        return [Item(index, repeat) for index in cases for repeat in range(self.plan.repeats)]
 
-    async def run_all() -> None:
-        width = min(plan.concurrency, len(plan.entries) * plan.repeats)
-        timing = FairTiming.for_cases(plan.entries, width)
-        work = (
-            run_one(index, entry, repeat, timing)
-            for index, entry in enumerate(plan.entries)
-            for repeat in range(plan.repeats)
-        )
+    async def run(self, items: Sequence[Item] | None = None) -> SuiteResult:
+        """Run the items, by default every repeat of every case."""
+        chosen = self.items_of(range(len(self.plan.entries))) if items is None else items
+        return await self._in_suite(lambda: self._run_items(chosen))
+
+    async def run_batches(self, batches: AsyncIterable[Sequence[Item]]) -> SuiteResult:
+        """Finish each batch before asking for the next, all inside one entry of the fixture."""
+
+        async def work() -> None:
+            async for items in batches:
+                await self._run_items(items)
+                await last_calls()
+                await self._collect_held()
+
+        return await self._in_suite(work)
+
+    async def _in_suite(self, work: Callable[[], Awaitable[None]]) -> SuiteResult:
+        self.fault = await in_suite(self.plan, work)
+        await self._collect_held()
+        for case in self.result.cases if self.fault else ():
+            case.attempts = case.attempts or [RunResult()]
+            for attempt in case.attempts:
+                attempt.undecided = self.fault
+        self.result.warnings += metering_warnings(self.plan)
+        return self.result
+
+    async def _run_items(self, items: Sequence[Item]) -> None:
+        width = min(self.plan.concurrency, len(items))
+        running = (self.plan.entries[item.case_index] for item in items if item.run is None)
+        timing = FairTiming.for_cases(running, width)
         try:
-            await run_concurrently(work, width)
+            await run_concurrently((self._run_item(item, timing) for item in items), width)
         finally:
             if timing:
                 timing.close()
 
-    broke = await in_suite(plan, run_all)
-    while held:
-        if held[0][0].claims:  # By a case of another suite, on a server.
-            await asyncio.sleep(_CLAIM_POLL_SECONDS)
+    async def _run_item(self, item: Item, timing: FairTiming | None) -> None:
+        plan, held = self.plan, self._held
+        entry = plan.entries[item.case_index]
+        # Two, if the case is run again to be timed.
+        watches: list[Watch] = []
+        with metered(plan, entry.case.name, item.repeat) as meter:
+            if timing and item.run is None:
+                run_case = functools.partial(_run_case, plan, watches, None)
+                run, attempt = await timing.run(entry, meter, run_case)
+            else:
+                run, attempt = await _run_case(plan, watches, item.run, entry, meter)
+        attempt.repeat = item.repeat
+        watch, graded = watches[0], Graded(item.case_index, run, attempt)
+        if len(watches) > 1:
+            watches[1].release()
+        if watch.is_final or not rests_on_calls(run, entry.graders, attempt.outcomes):
+            await self._collect(watch, graded)
         else:
-            await hand_on(*held.popleft())
-    return broke
+            held.append((watch, graded))
+        while held and held[0][0].is_final:
+            await self._collect(*held.popleft())
+
+    async def _collect(self, watch: Watch, graded: Graded) -> None:
+        index, run, attempt = graded
+        watch.release()
+        if run.missed_calls:
+            attempt.outcomes = withhold(run, self.plan.entries[index].graders, attempt.outcomes)
+        self.result.cases[index].attempts.append(attempt)
+        if self._on_graded:
+            await self._on_graded(graded)
+
+    async def _collect_held(self) -> None:
+        while self._held:
+            if self._held[0][0].claims:  # By a case of another suite, on a server.
+                await asyncio.sleep(_CLAIM_POLL_SECONDS)
+            else:
+                await self._collect(*self._held.popleft())
 
 
 async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | None:
-    """Runs `cases` observed, and inside the suite's fixture. Returns what broke, if that did."""
+    """Run `cases` observed, and inside the suite's fixture. Return what broke, if that did."""
 
     async def run_all() -> None:
         learn_secrets()
@@ -110,7 +162,8 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
             if plan.suite.around_suite is None:
                 await run_all()
                 return None
-            with _metered(plan, None, 0) as meter:
+            enter_runtime(plan.runtime)
+            with metered(plan, None) as meter:
                 fixture, timeout = plan.suite.around_suite, plan.runtime.timeout
                 broke = await run_inside("around_suite", fixture, (), run_all, timeout)
                 if meter and meter.denials:
@@ -123,19 +176,28 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
             plan.metering.recording_folder.save_unfinished()
 
 
-async def run_target(plan: Plan, entry: SuiteCase, run: Run, watch: Watch | None = None) -> None:
-    mocks = mocks_for(plan.suite, entry.case, plan.target)
-    watch = watch or Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))
-    await execute(plan.target, run, plan.runtime, mocks, watch=watch)
-    plan.review(entry, run)
+async def in_case(
+    plan: Plan, entry: SuiteCase, run: Run, work: Callable[[], Awaitable[None]]
+) -> None:
+    """Do `work` inside the case's fixture. The run gets what was printed, and a fixture's fault."""
+    printed, fixture = start_capture(), plan.suite.around_case
+    with Aside():
+        if fixture is None:
+            await work()
+        elif broke := await run_inside(
+            "around_case", fixture, (entry.case,), work, plan.runtime.timeout
+        ):
+            run.undecided = broke
+    if printed and not run.printed:
+        run.printed = printed_tail(printed)
 
 
-def _metered(
-    plan: Plan, case: str | None, repeat: int
+def metered(
+    plan: Plan, case: str | None, repeat: int = 0
 ) -> AbstractContextManager["AttemptMeter | None"]:
-    """`case` is None for the suite's fixture."""
+    """Record, replay and budget the model calls of a case, or with None of the suite's fixture."""
     if plan.metering is None:
-        return nullcontext()
+        return _UNMETERED
     return plan.metering.attempt(
         plan.suite.name,
         case,
@@ -145,41 +207,51 @@ def _metered(
     )
 
 
+def watch_for(plan: Plan, entry: SuiteCase, run: Run) -> Watch:
+    return Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))
+
+
+async def run_target(
+    plan: Plan, entry: SuiteCase, watch: Watch, meter: "AttemptMeter | None"
+) -> None:
+    """Run the target on a case, which fills in the watched run."""
+    run, fixture_ms = watch.run, meter.replayed_ms if meter else 0
+    mocks = mocks_for(plan.suite, entry.case, plan.target)
+    await execute(plan.target, run, plan.runtime, mocks, watch=watch)
+    plan.review(entry, run)
+    if meter:
+        meter.raise_if_aborted()
+        run.duration_ms += meter.replayed_ms - fixture_ms
+        if meter.denials:
+            run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
+
+
 async def _run_case(
-    plan: Plan, watches: list[Watch], entry: SuiteCase, meter: "AttemptMeter | None"
+    plan: Plan,
+    watches: list[Watch],
+    finished: Run | None,
+    entry: SuiteCase,
+    meter: "AttemptMeter | None",
 ) -> tuple[Run, RunResult]:
     case = entry.case
-    run = Run(case.name, case.variables, case.messages, case.expected)
-    watch = Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))
+    run = finished or Run(case.name, case.variables, case.messages, case.expected)
+    watch = watch_for(plan, entry, run)
     watches.append(watch)
     if entry.problem:
         run.error = entry.problem
-        return run, summarize(run, [])
+        return run, RunResult.of(run, [])
     outcomes: list[Outcome] = []
-    printed = start_capture()
 
     async def run_and_grade() -> None:
-        fixture_ms = meter.replayed_ms if meter else 0
-        await run_target(plan, entry, run, watch)
-        if meter:
-            meter.raise_if_aborted()
-            run.duration_ms += meter.replayed_ms - fixture_ms
-            if meter.denials:
-                run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
+        if finished is None:
+            await run_target(plan, entry, watch, meter)
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
         plan.checkout.check_new_imports()  # A grader may import too.
 
-    fixture, timeout = plan.suite.around_case, plan.runtime.timeout
-    with Aside():
-        if fixture is None:
-            await run_and_grade()
-        elif broke := await run_inside("around_case", fixture, (case,), run_and_grade, timeout):
-            run.undecided = broke
-    if printed:
-        run.printed = printed_tail(printed)
+    await in_case(plan, entry, run, run_and_grade)
     if meter and meter.denials:
         run.undecided = str(meter.denials[0])
-    attempt = summarize(run, outcomes)
+    attempt = RunResult.of(run, outcomes)
     if meter:
         attempt.replayed_calls = meter.replayed_calls
         meter.ran_to_its_end = not (run.error or run.undecided or any(o.crashed for o in outcomes))

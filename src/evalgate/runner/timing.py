@@ -6,7 +6,7 @@ So a miss that they could explain is measured again, with nothing else running.
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -14,7 +14,7 @@ from evalgate.definitions.suite import SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
 from evalgate.llm.meter import enter_meter
-from evalgate.runner.grading import grade, summarize
+from evalgate.runner.grading import grade
 from evalgate.schema.errors import Aborted
 from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
@@ -28,7 +28,7 @@ RunCase: TypeAlias = Callable[[SuiteCase, "AttemptMeter | None"], Awaitable[tupl
 
 
 class FairTiming:
-    """Shares the process between one suite's cases, and hands it to one when that must be timed."""
+    """Runs a suite's cases side by side, and one alone when its latency must be measured again."""
 
     def __init__(self, concurrency: int) -> None:
         self._lag = LoopLag()
@@ -39,7 +39,7 @@ class FairTiming:
         self._idle = asyncio.Event()
 
     @classmethod
-    def for_cases(cls, entries: Sequence[SuiteCase], concurrency: int) -> "FairTiming | None":
+    def for_cases(cls, entries: Iterable[SuiteCase], concurrency: int) -> "FairTiming | None":
         """None when no case's time is graded, or the cases run one at a time anyway."""
         needed = concurrency > 1 and any(_limits(entry.graders) for entry in entries)
         return cls(concurrency) if needed else None
@@ -55,16 +55,21 @@ class FairTiming:
         if limits and self._second_runs_left <= 0:
             async with self._alone():
                 return await run_case(entry, meter)
+        if self._entrance.locked():  # A case is being timed alone, or waits to be.
+            async with self._entrance:
+                pass
         contention = Contention(self._lag)
         token = current_contention.set(contention if limits else None)
+        self._running += 1
         try:
-            async with self._beside_others():
-                run, attempt = await run_case(entry, meter)
+            run, attempt = await run_case(entry, meter)
         finally:
+            self._running -= 1
+            self._idle.set()
             current_contention.reset(token)
         least_ms = run.duration_ms - contention.lost_ms
-        doubted = {i: g for i, g in limits.items() if least_ms <= g.max_ms < run.duration_ms}
-        if not doubted or run.error or run.undecided:
+        uncertain = [i for i, g in limits.items() if least_ms <= g.max_ms < run.duration_ms]
+        if not uncertain or run.error or run.undecided:
             return run, attempt
 
         self._second_runs_left -= 1
@@ -75,13 +80,13 @@ class FairTiming:
             if (index := outcome.grader_index) in limits:
                 outcome = dataclasses.replace(regraded[index], grader_index=index)
                 outcomes[position] = outcome
-            if failure and index in doubted:
+            if failure and index in uncertain:
                 outcome.crashed = True
                 outcome.reasoning += (
                     f", while other cases held it up, and timing it alone failed: "
                     f"{shorten(failure, 400)}. Use --concurrency 1."
                 )
-        retimed = summarize(run, outcomes)
+        retimed = RunResult.of(run, outcomes)
         retimed.replayed_calls = attempt.replayed_calls
         return run, retimed
 
@@ -103,23 +108,13 @@ class FairTiming:
             return str(error)
         finally:
             enter_meter(meter)
-        if not (meter and meter.is_taped):
+        if not (meter and meter.has_recording):
             run.usage = [*second.usage, *run.usage]
         if failure := second.error or second.undecided:
             return failure
         # A cache may make the second run quicker than the first could have been.
         run.duration_ms = max(second.duration_ms, least_ms)
         return None
-
-    @asynccontextmanager
-    async def _beside_others(self) -> AsyncIterator[None]:
-        async with self._entrance:
-            self._running += 1
-        try:
-            yield
-        finally:
-            self._running -= 1
-            self._idle.set()
 
     @asynccontextmanager
     async def _alone(self) -> AsyncIterator[None]:

@@ -8,9 +8,15 @@ from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.output import contains, matches_expected, not_contains, numeric, regex
 from evalgate.runner.misspellings import forbidden_tool
-from evalgate.schema.text import shorten
+from evalgate.runner.plan import Plan
+from evalgate.schema.text import plural, shorten
 from evalgate.targets.base import Runtime, Target
 from evalgate.targets.function import FunctionTarget
+
+UNMETERED = (
+    "cannot take effect on the model calls that an HTTP target's service makes, which are not "
+    "seen from here"
+)
 
 
 def suite_warnings(
@@ -43,6 +49,33 @@ def suite_warnings(
             f"under next_step the captured {_listed(names)} stops at its first action; "
             "if that is a tool call, text graders see no output. "
             'recorded_tool_mode="continue" runs it to its end'
+        )
+    return warnings
+
+
+def is_unmetered(target: Target) -> bool:
+    """Whether the target's model calls are made where no meter can see them."""
+    from evalgate.targets.http.target import HttpTarget
+
+    return isinstance(target, HttpTarget)
+
+
+def unmetered_warnings(target: Target, flags: str) -> list[str]:
+    if flags and is_unmetered(target):
+        return [f"{flags} {UNMETERED}; only the graders' calls are covered."]
+    return []
+
+
+def metering_warnings(plan: Plan) -> list[str]:
+    """What --record, --replay and --max-cost did not cover, once the suite has run."""
+    metering, name, warnings = plan.metering, plan.suite.name, []
+    if metering and not metering.calls[name] and not is_unmetered(plan.target):
+        warnings.append(f"{plan.metering_flags} had no effect: no model call was seen.")
+    if metering and (count := metering.unreplayable[name]):
+        warnings.append(
+            f"{plural(count, 'run')} cannot be replayed: a model call failed, was cut short or "
+            "had a secret in its reply. Run with --record again, and mend a call that "
+            "always fails: failed calls are not recorded."
         )
     return warnings
 

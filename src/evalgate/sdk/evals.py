@@ -1,5 +1,6 @@
 """`client.evals`."""
 
+import dataclasses
 import sys
 from collections.abc import Mapping
 from types import FunctionType, ModuleType
@@ -8,12 +9,18 @@ from typing import Any, Literal
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_suite
 from evalgate.client.running import start
-from evalgate.client.waiting import finished
+from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
 from evalgate.definitions.wire import suite_from_wire
-from evalgate.schema.errors import ConfigError
+from evalgate.gate.verdict import Policy, decide_suite
+from evalgate.pipeline.job import Silence
+from evalgate.pipeline.settings import Settings
+from evalgate.reports.json_report import suite_report
+from evalgate.schema.codec import restore
+from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import mask_json
 from evalgate.sdk.connection import Connection, given
 from evalgate.sdk.reply import Reply
@@ -65,28 +72,17 @@ class Evals:
             raise ConfigError("run_suite takes exactly one of a suite, suite_id= and definition=")
         chosen = suite or definition
         virtual = virtual or definition is not None
-        policy = self._connection.policy(strict)
-        options = policy | given(virtual=virtual, model_override=model_override)
-        read = None if isinstance(suite, str) or suite_id is not None else _as_suite(chosen)
-
-        async def run(backend: Backend) -> JsonObject:
-            if read is None:
-                request = given(suite_id=suite or suite_id) | options
-                return await finished(backend, await start(backend, "run_eval", request))
-            from evalgate.pipeline.programmatic import run_for_program
-
-            settings = self._connection.settings
-            return await run_for_program(
-                backend,
-                settings,
-                self._catalog_for(read),
-                read,
-                strict=policy["strict"],
-                virtual=virtual,
-                model=model_override,
-            )
-
-        return self._connection.run(run)
+        settings = dataclasses.replace(
+            self._connection.settings, virtual=virtual, model=model_override
+        )
+        policy = Policy(strict or settings.strict, settings.require_verdicts)
+        if isinstance(suite, str) or suite_id is not None:
+            request = given(suite_id=suite or suite_id, virtual=virtual, detail=True)
+            request |= self._connection.policy(strict) | given(model_override=model_override)
+            return self._connection.run(lambda backend: _run_saved(backend, request, policy))
+        read = _as_suite(chosen)
+        catalog = self._catalog_for(read)
+        return self._connection.run(lambda backend: _run(backend, settings, policy, read, catalog))
 
     def get_run_scores(self, run_id: str) -> Reply:
         """A stored run's outcomes, each with the `score_id` that `review_score` takes."""
@@ -113,6 +109,49 @@ class Evals:
         ]
         vars(own).update({str(n): each for n, each in enumerate([*ensured.values(), *members])})
         return Catalog([*self._catalog.modules, own], near=own)
+
+
+async def _run_saved(backend: Backend, request: JsonObject, policy: Policy) -> JsonObject:
+    record = await wait_for_suite_run(backend, await start(backend, "run_eval", request))
+    raise_problem(record)
+    return await _scores(backend, restore(SuiteResult, record), policy, record["modelOverrideUsed"])
+
+
+async def _run(
+    backend: Backend, settings: Settings, policy: Policy, suite: Suite, catalog: Catalog
+) -> JsonObject:
+    from evalgate.pipeline.planner import Planner
+
+    planner = Planner(settings, policy, backend, "backend")
+    failures: list[EvalgateError] = []
+    try:
+        converged = await planner.converge(suite, catalog)
+        job = await planner.job(converged, converged.entries, catalog)
+        await job.run(Silence(), failures.append)
+    finally:
+        await planner.close()
+    if failures:
+        raise failures[0]
+    return await _scores(backend, job.result, policy, job.read_model_override)
+
+
+async def _scores(
+    backend: Backend, result: SuiteResult, policy: Policy, override_used: bool
+) -> JsonObject:
+    """The suite as a JSON report has it, with the ids that the store gave, or None for them."""
+    report = suite_report(decide_suite(result, policy), policy)
+    scores = result.run_id and await backend.call("get_scores", {"runId": result.run_id})
+    stored = {case["name"]: case for case in scores["cases"]} if scores else {}
+    for case in report["cases"]:
+        saved = stored.get(case["name"], {})
+        case.update({key: saved.get(key) for key in ("caseId", "executionId", "nextStepToolCalls")})
+        outcomes = {outcome["graderIndex"]: outcome for outcome in saved.get("outcomes", ())}
+        for outcome in case["outcomes"]:
+            review = outcomes.get(outcome["graderIndex"], {})
+            outcome.update({key: review.get(key) for key in ("scoreId", "humanVerdict")})
+            if outcome["verdict"]:
+                outcome.setdefault("usage", [])
+    return report | {"strict": policy.strict, "modelOverrideUsed": override_used}
 
 
 def _members_of(file: str | None) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.llm.gateway import Models
+from evalgate.runner.session import Session
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.operation import SCOPES
 from evalgate.store.database import Store
@@ -15,6 +16,9 @@ DEFAULT_ACCOUNT = "default"
 
 
 class Queue(Protocol):
+    # Whether `enqueue` performs the job before it returns.
+    inline: bool
+
     async def enqueue(self, job: str, key: str, payload: JsonObject) -> None:
         """Has `service.jobs.perform` do the job, at least once. A key seen before adds nothing."""
 
@@ -27,12 +31,25 @@ class Service:
     queue: Queue
     # The code that this process loaded with --app.
     catalog: Catalog
-    models: Models
-    options: ModelOptions
-    concurrency: int = 8
-    timeout: float | None = None
+    session: Session
     # Whether its jobs go to workers, which may have apps that it has not.
     shares_work: bool = False
+
+    @property
+    def models(self) -> Models:
+        return self.session.models
+
+    @property
+    def options(self) -> ModelOptions:
+        return self.session.options
+
+    @property
+    def concurrency(self) -> int:
+        return self.session.concurrency
+
+    @property
+    def timeout(self) -> float | None:
+        return self.session.timeout
 
 
 @dataclass(frozen=True)

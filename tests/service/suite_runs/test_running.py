@@ -26,6 +26,8 @@ JUDGE = {"kind": "ai", "criteria": "It greets.", "model": "openai:gpt-4o-mini"}
 class HeldQueue:
     """Keeps jobs until the test performs them."""
 
+    inline = False
+
     def __init__(self):
         self.held = {}
 

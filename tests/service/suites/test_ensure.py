@@ -28,7 +28,7 @@ def test_the_claimed_hash_and_name_are_not_believed(backend):
     )
     spelled_out = suite.definition | {"recordedToolMode": "next_step", "virtual": False}
     assert backend.ensure(spelled_out, contentHash="wrong")["contentHash"] == suite.content_hash
-    assert backend.ensure(suite.definition, trusted=True)["result"] == "unchanged"
+    assert backend.ensure(suite.definition)["result"] == "unchanged"
     assert backend.pull_suite(name="flow:bot")["definition"] == suite.definition
     with pytest.raises(Invalid, match="is named"):
         backend.ensure_suite(name="another", definition=suite.definition)

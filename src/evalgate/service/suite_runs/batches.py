@@ -1,47 +1,53 @@
-"""Queued suite runs: saved in chunks, each of which a job runs. The last one closes the run."""
+"""Queued suite runs: saved in chunks, each of which a job runs. The last closes it."""
 
 import asyncio
 import math
 import time
 from contextlib import nullcontext
+from typing import Literal
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from evalgate.definitions.wire import saved_suite
+from evalgate.graders.base import camel_case
 from evalgate.runner.plan import Plan
+from evalgate.runner.suite import Item
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import TargetType
 from evalgate.schema.secrets import mask_json
 from evalgate.service.context import Service
-from evalgate.service.jobs import InlineQueue
-from evalgate.service.leases import beating
+from evalgate.service.leases import heartbeat
 from evalgate.service.suite_runs.lifecycle import close, finish
-from evalgate.service.suite_runs.planning import PLANNED_FROM, plan_request, run_into_store
+from evalgate.service.suite_runs.planning import Overrides, plan_request, run_into_store
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import batches, runs
+from evalgate.store.suite_runs import SuiteRun
 
-# Jobs are dear, so there are few, and each is long enough to keep its lanes busy.
+# Cases are queued in chunks: starting a DBOS workflow takes about 15 ms.
 _MIN_CHUNK_CASES = 100
 _MAX_CHUNKS = 100
 # By then whoever stored a batch has queued it, is running it and has said so, or has died.
 _SILENCE_SECONDS = 8
 
-# A process runs one chunk of a run at a time, or it would multiply the run's concurrency.
+# A process runs one chunk of a suite run at a time, or it would multiply its concurrency.
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 def save(
     connection: Connection,
     run_id: str,
-    request: JsonObject,
+    asked: Overrides,
     definition: JsonObject,
     targets: list[JsonObject],
 ) -> None:
     cases = definition["cases"]
     size = max(_MIN_CHUNK_CASES, math.ceil(len(cases) / _MAX_CHUNKS))
     setup = {
-        "request": {key: mask_json(request.get(key)) for key in PLANNED_FROM},
+        "request": {camel_case(key): mask_json(value) for key, value in vars(asked).items()},
         "definition": definition | {"cases": []},
         "targets": targets,
     }
@@ -49,23 +55,37 @@ def save(
     batches.insert_batch(connection, run_id, setup, parts)
 
 
-async def queue(service: Service, suite_run: JsonObject) -> JsonObject:
-    def owed() -> list[JsonObject]:
-        with service.store.read() as connection:
-            return batches.owed_chunks(connection, suite_run["id"])
+class QueuedSuiteRun(TypedDict):
+    mode: Literal["batch"]
+    status: Literal["queued"]
+    runId: str
+    suiteId: str
+    name: str
+    targetType: TargetType
+    totalCases: int
+    # Empty, false and zero, for clients that read any reply as scores.
+    cases: list[JsonObject]
+    passed: bool
+    passedCases: int
+    score: float
 
-    chunks = await asyncio.to_thread(owed)
-    runs_here = isinstance(service.queue, InlineQueue)
-    with beating(service.store, suite_run["id"]) if runs_here else nullcontext():
+
+async def queue(service: Service, suite_run: SuiteRun) -> QueuedSuiteRun:
+    def pending() -> list[JsonObject]:
+        with service.store.read() as connection:
+            return batches.pending_chunks(connection, suite_run.id)
+
+    chunks = await asyncio.to_thread(pending)
+    with heartbeat(service.store, suite_run.id) if service.queue.inline else nullcontext():
         await _enqueue(service, chunks)
     return {
         "mode": "batch",
         "status": "queued",
-        "runId": suite_run["id"],
-        "suiteId": suite_run["suite_id"],
-        "name": suite_run["name"],
-        "targetType": suite_run["target_type"],
-        "totalCases": suite_run["total_cases"],
+        "runId": suite_run.id,
+        "suiteId": suite_run.suite_id,
+        "name": suite_run.name,
+        "targetType": suite_run.target_type,
+        "totalCases": suite_run.total_cases,
         "cases": [],
         "passed": False,
         "passedCases": 0,
@@ -73,19 +93,22 @@ async def queue(service: Service, suite_run: JsonObject) -> JsonObject:
     }
 
 
-async def enqueue_owed(service: Service) -> None:
-    """Only of silent runs: a process with no worker runs its own, with code that others lack."""
+async def enqueue_pending(service: Service) -> None:
+    """Queue again the chunks of suite runs that have gone silent.
 
-    def owed() -> list[JsonObject]:
+    The others are left alone: a process with no worker runs its own, with code that others lack.
+    """
+
+    def pending() -> list[JsonObject]:
         with service.store.read() as connection:
-            chunks = batches.owed_chunks(connection)
+            chunks = batches.pending_chunks(connection)
             heard = {
-                run_id: find_run(connection, account, run_id)["alive_at"]
+                run_id: find_run(connection, account, run_id).alive_at
                 for account, run_id in {(chunk["account"], chunk["runId"]) for chunk in chunks}
             }
         return [chunk for chunk in chunks if time.time() - heard[chunk["runId"]] > _SILENCE_SECONDS]
 
-    await _enqueue(service, await asyncio.to_thread(owed))
+    await _enqueue(service, await asyncio.to_thread(pending))
 
 
 async def _enqueue(service: Service, chunks: list[JsonObject]) -> None:
@@ -94,15 +117,17 @@ async def _enqueue(service: Service, chunks: list[JsonObject]) -> None:
 
 
 async def run_chunk(service: Service, payload: JsonObject) -> None:
-    """If the store is unavailable the job fails, to be tried again. Other faults end the run."""
+    """Run the repeats of a chunk's cases that are not stored yet.
+
+    If the store is unavailable the job fails, to be tried again. Other faults end the suite run.
+    """
     account, run_id = payload["account"], payload["runId"]
     turn = _turns.setdefault(run_id, asyncio.Lock())
     async with turn:
         try:
-            plan = await asyncio.to_thread(_plan_what_is_left, service, payload)
-            if plan is not None:
-                with beating(service.store, run_id):
-                    await run_into_store(service, account, run_id, plan)
+            if left := await asyncio.to_thread(_plan_what_is_left, service, payload):
+                with heartbeat(service.store, run_id):
+                    await run_into_store(service, account, run_id, *left)
             await asyncio.to_thread(_complete, service, payload)
         except Unavailable:
             raise
@@ -114,28 +139,36 @@ async def run_chunk(service: Service, payload: JsonObject) -> None:
             raise
 
 
-def require_means(service: Service, payload: JsonObject) -> None:
+def check_requirements(service: Service, payload: JsonObject) -> None:
     _plan_what_is_left(service, payload)
 
 
-def _plan_what_is_left(service: Service, payload: JsonObject) -> Plan | None:
+def _plan_what_is_left(service: Service, payload: JsonObject) -> tuple[Plan, list[Item]] | None:
     with service.store.read() as connection:
         chunk = batches.read_chunk(connection, payload["runId"], payload["chunk"])
         if chunk is None:
             return None
         setup, cases = chunk
-        repeats = setup["request"]["repeats"] or setup["definition"].get("repeats", 1)
-        wanted = [{"case": case["name"], "repeat": n} for case in cases for n in range(repeats)]
-        left = {each["case"] for each in runs.unstored(connection, payload["runId"], wanted)}
-    if not left:
+        stored = runs.stored_repeats(connection, payload["runId"], [c["name"] for c in cases])
+    asked = restore(Overrides, setup["request"])
+    items = [
+        Item(index, repeat)
+        for index, case in enumerate(cases)
+        for repeat in range(asked.repeats or setup["definition"].get("repeats", 1))
+        if (case["name"], repeat) not in stored
+    ]
+    if not items:
         return None
-    suite = saved_suite(setup["definition"] | {"cases": [c for c in cases if c["name"] in left]})
-    return plan_request(service, setup["request"], suite, suite.entries, setup["targets"])
+    suite = saved_suite(setup["definition"] | {"cases": cases})
+    return plan_request(service, asked, suite, suite.entries, setup["targets"]), items
 
 
 def _complete(service: Service, payload: JsonObject) -> None:
     run_id = payload["runId"]
     with service.store.write(run_id) as connection:
         batches.delete_chunk(connection, run_id, payload["chunk"])
-        if not batches.owed_chunks(connection, run_id):
+        if not batches.pending_chunks(connection, run_id):
             close(connection, find_run(connection, payload["account"], run_id))
+
+
+enqueue_owed, require_means = enqueue_pending, check_requirements

@@ -4,36 +4,45 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import holds_masked_secret
-from evalgate.runner.plan import Plan, plan_suite, repeats_for
-from evalgate.runner.stored import plan_with_stored
-from evalgate.runner.suite import Graded, run_plan
-from evalgate.schema.codec import result_record
+from evalgate.runner.plan import Plan
+from evalgate.runner.suite import Graded, Item, SuiteRunner
 from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
-from evalgate.schema.secrets import mask, mask_json
+from evalgate.schema.results import RunResult
+from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
 from evalgate.service.suite_runs.lifecycle import store_results
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import suite_runs
+from evalgate.store.suite_runs import SelectedCase
 
-# The fields of a request that `plan_request` reads.
-PLANNED_FROM = ("modelOverride", "judgeModel", "timeout", "concurrency", "repeats")
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a request sets in place of the server's and the suite's own settings."""
+
+    model_override: str | None = None
+    judge_model: str | None = None
+    timeout: float | None = None
+    concurrency: int | None = None
+    repeats: int | None = None
 
 
 def plan_request(
     service: Service,
-    request: JsonObject,
+    asked: Overrides,
     suite: Suite,
     entries: Sequence[SuiteCase],
     targets: list[JsonObject],
     stored: Collection[str] = (),
 ) -> Plan:
-    """Plan a run. `stored` names the cases that are errored by themselves if they cannot run."""
+    """Plan a suite run. `stored` names the cases that error by themselves if unable to run."""
     for entry in entries:
         if not entry.problem and holds_masked_secret(entry.wire):
             raise Invalid(
@@ -41,72 +50,61 @@ def plan_request(
                 "as if it were the original. Keep secrets out of cases.",
                 "MASKED_VALUE",
             )
+    shared = service.session
     options = dataclasses.replace(
-        service.options,
-        model=request.get("modelOverride") or service.options.model,
-        judge_model=request.get("judgeModel") or service.options.judge_model,
+        shared.options,
+        model=asked.model_override or shared.options.model,
+        judge_model=asked.judge_model or shared.options.judge_model,
     )
-
-    def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
-        return plan_suite(
-            suite,
-            chosen,
-            service.catalog.for_requests().with_saved(targets),
-            service.models,
-            options,
-            timeout=request.get("timeout") or service.timeout or suite.timeout,
-            concurrency=min(request.get("concurrency") or service.concurrency, service.concurrency),
-            repeats=repeats_for(suite, request.get("repeats")),
-        )
-
+    concurrency = min(asked.concurrency or shared.concurrency, shared.concurrency)
+    session = dataclasses.replace(shared, options=options, concurrency=concurrency)
+    catalog = service.catalog.for_requests().with_saved(targets)
     try:
-        return plan_with_stored(make_plan, entries, stored)
+        return session.plan(
+            suite, entries, catalog, stored=stored, timeout=asked.timeout, repeats=asked.repeats
+        )
     except (DefinitionError, Unavailable):
         raise
     except EvalgateError as error:
         raise Invalid(mask(str(error))) from None
 
 
-def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> list[JsonObject]:
-    return [
-        {
+def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> list[SelectedCase]:
+    cases = []
+    for entry in entries:
+        case: SelectedCase = {
             "caseId": case_ids.get(entry.case.name),
             "name": mask(entry.case.name),
             "fingerprint": entry.fingerprint,
-            "tags": mask_json(list(entry.case.tags)),
-            **({"added": True} if entry.added else {}),
+            "tags": [*map(mask, entry.case.tags)],
         }
-        for entry in entries
-    ]
+        if entry.added:
+            case["added"] = True
+        cases.append(case)
+    return cases
 
 
-def plan_notes(plan: Plan, drift: list[JsonObject]) -> JsonObject:
-    return {"drift": drift, "warnings": mask_json(plan.warnings)}
-
-
-async def run_into_store(service: Service, account: str, run_id: str, plan: Plan) -> None:
-    """A case's lane moves on once it is stored. Those that finish meanwhile share one write."""
-    waiting: list[JsonObject] = []
+async def run_into_store(
+    service: Service, account: str, run_id: str, plan: Plan, items: Sequence[Item] | None = None
+) -> None:
+    """Store each run before its task takes the next. Runs that finish meanwhile share a write."""
+    waiting: list[RunResult] = []
     writing = asyncio.Lock()
 
-    def write(results: list[JsonObject]) -> None:
+    def write(results: list[RunResult]) -> None:
         with service.store.write(run_id) as connection:
             suite_run = find_run(connection, account, run_id)
             store_results(connection, suite_run, results)
-            used = suite_run["model_override_used"] or override_was_used(plan)
+            used = suite_run.model_override_used or plan.used_model_override
             suite_runs.update_suite_run(
                 connection, run_id, alive_at=time.time(), model_override_used=used
             )
 
     async def on_graded(graded: Graded) -> None:
-        waiting.append(result_record(graded.run, graded.attempt, graded.repeat))
+        waiting.append(graded.attempt.with_detail(graded.run))
         async with writing:
             if results := waiting.copy():
                 waiting.clear()
                 await asyncio.to_thread(write, results)
 
-    await run_plan(plan, on_graded)
-
-
-def override_was_used(plan: Plan) -> bool:
-    return plan.runtime.options.model is not None and plan.runtime.override_was_read
+    await SuiteRunner(plan, on_graded=on_graded).run(items)

@@ -14,8 +14,7 @@ from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import queued_form, saved_suite, stored_case, suite_from_wire
 from evalgate.runner.plan import Plan, min_passes_for
-from evalgate.runner.suite import Graded, run_plan
-from evalgate.schema.codec import attempt_record
+from evalgate.runner.suite import SuiteRunner
 from evalgate.schema.errors import Aborted, DefinitionError, suggestion
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.refusals import Forbidden, Invalid
@@ -23,25 +22,16 @@ from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs import batches
-from evalgate.service.suite_runs import synchronous as sync_runs
-from evalgate.service.suite_runs.lifecycle import (
-    begin,
-    closing_columns,
-    earlier_try,
-    new_suite_run,
-    require_hash,
-)
-from evalgate.service.suite_runs.planning import (
-    case_records,
-    override_was_used,
-    plan_notes,
-    plan_request,
-)
-from evalgate.service.suite_runs.replies import full_record, scored, with_cases
+from evalgate.service.suite_runs import batches, synchronous
+from evalgate.service.suite_runs.lifecycle import already_begun, begin, check_hash, make_suite_run
+from evalgate.service.suite_runs.planning import Overrides, case_records, plan_request
+from evalgate.service.suite_runs.replies import find_run
+from evalgate.service.suite_runs.requests import CaseSelection, Checkout, RunEval, RunSuite
 from evalgate.service.suites.saved import find_suite
 from evalgate.service.suites.snapshots import Snapshot, saved_targets, suite_snapshot
+from evalgate.service.vendors.runtype import ScoredSuiteRun, stored_reply, virtual_reply
 from evalgate.store.cases import case_outlines
+from evalgate.store.suite_runs import Mode, Notes, SelectedCase, SuiteRun
 from evalgate.store.targets import version_by_hash
 
 MAX_SYNC_CASES = 50
@@ -50,136 +40,166 @@ MAX_SYNC_CASES = 50
 @dataclass(frozen=True)
 class _Prepared:
     plan: Plan
-    suite_run: JsonObject
-    cases: list[JsonObject]
-    notes: JsonObject
+    asked: Overrides
+    suite_run: SuiteRun
+    cases: list[SelectedCase]
+    notes: Notes
     definition: JsonObject
     targets: list[JsonObject]
 
 
-async def run_suite(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    return await run_eval(service, caller, request | {"suiteId": request["id"]})
+async def run_suite(
+    service: Service, caller: Caller, request: RunSuite
+) -> ScoredSuiteRun | batches.QueuedSuiteRun:
+    """Run a saved suite."""
+    return await run_eval(
+        service, caller, RunEval.model_construct(suite_id=request.id, **vars(request))
+    )
 
 
-async def run_eval(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
-    if (request.get("suiteId") is None) == (request.get("definition") is None):
+async def run_eval(
+    service: Service, caller: Caller, request: RunEval
+) -> ScoredSuiteRun | batches.QueuedSuiteRun:
+    """Run a saved suite or an inline definition."""
+    if (request.suite_id is None) == (request.definition is None):
         raise DefinitionError("give either suiteId or definition, and not both", path="suiteId")
-    if request.get("checkout") and request.get("suiteId") is None:
+    if request.checkout and request.suite_id is None:
         raise DefinitionError("a checkout is run as a saved suite: give suiteId", path="checkout")
     if not _is_stored(request):
         return await _run_virtual(service, caller, request)
+
+    def look_for_earlier() -> SuiteRun | None:
+        with service.store.read() as connection:
+            return _earlier(connection, caller, request)
+
+    def reply(run_id: str) -> ScoredSuiteRun:
+        with service.store.read() as connection:
+            finished = find_run(connection, caller.account, run_id)
+            return stored_reply(connection, finished, detail=bool(request.detail))
+
     while True:
-        suite_run = await asyncio.to_thread(_earlier, service, caller, request)
+        suite_run = await asyncio.to_thread(look_for_earlier)
         if suite_run is None:
             prepared = await asyncio.to_thread(_prepare, service, caller, request)
             suite_run = prepared.suite_run
             if not await asyncio.to_thread(_begin, service, caller, request, prepared):
                 continue
-            if suite_run["mode"] == "sync":
-                return await sync_runs.run(service, suite_run, prepared.plan, request)
-        if suite_run["mode"] == "batch":
+            if suite_run.mode == "sync":
+                await synchronous.run(service, suite_run, prepared.plan)
+        elif suite_run.mode == "sync" and not await synchronous.join(service.store, suite_run):
+            continue
+        if suite_run.mode == "batch":
             return await batches.queue(service, suite_run)
-        if reply := await sync_runs.join(service, suite_run, request):
-            return reply
+        return await asyncio.to_thread(reply, suite_run.id)
 
 
-def _is_stored(request: JsonObject) -> bool:
-    return request.get("definition") is None and not request.get("virtual")
+def _is_stored(request: RunEval) -> bool:
+    return request.definition is None and not request.virtual
 
 
-def _earlier(service: Service, caller: Caller, request: JsonObject) -> JsonObject | None:
-    with service.store.read() as connection:
-        return earlier_try(connection, caller, request, external=False)
+def _earlier(connection: Connection, caller: Caller, request: RunEval) -> SuiteRun | None:
+    key, suite_id = request.idempotency_key, request.suite_id or ""
+    return already_begun(connection, caller, key, suite_id, external=False)
 
 
-def _begin(service: Service, caller: Caller, request: JsonObject, prepared: _Prepared) -> bool:
-    """False if another try of this request got there first."""
+def _begin(service: Service, caller: Caller, request: RunEval, prepared: _Prepared) -> bool:
+    """Store the suite run. False if another try of this request got there first."""
     suite_run = prepared.suite_run
     with service.store.write(quota.subject(caller.account)) as connection:
-        if earlier_try(connection, caller, request, external=False):
+        if _earlier(connection, caller, request):
             return False
         begin(connection, caller, suite_run, prepared.cases, prepared.notes)
-        if suite_run["mode"] == "batch":
+        if suite_run.mode == "batch":
             cases = [queued_form(entry) for entry in prepared.plan.entries]
             definition = prepared.definition | {"cases": cases}
-            batches.save(connection, suite_run["id"], request, definition, prepared.targets)
+            batches.save(connection, suite_run.id, prepared.asked, definition, prepared.targets)
     return True
 
 
-def _prepare(service: Service, caller: Caller, request: JsonObject) -> _Prepared:
+def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
+    suite_id, checkout, saved = request.suite_id, request.checkout, None
     # One transaction, so that the cases and the targets are those of one moment.
     with service.store.read() as connection:
         targets = _targets(connection, caller, request)
-        suite_id, checkout, saved = request.get("suiteId"), request.get("checkout"), None
         if suite_id and checkout:
             suite, saved = _from_checkout(connection, caller.account, suite_id, checkout)
         elif suite_id:
             saved = suite_snapshot(connection, caller.account, suite_id)
     if saved is None:
-        suite = _inline_suite(request["definition"])
+        suite = _inline_suite(request.definition or {})
         definition: JsonObject = {
             "name": suite.name,
             "target": {suite.target.type: suite.target.name},
         }
     else:
         definition = saved.definition
-        require_hash(request, definition["name"], saved.content_hash)
+        check_hash(request.content_hash, definition["name"], saved.content_hash)
         if saved.external:
             raise _runs_elsewhere()
         if not definition["cases"]:
             raise _nothing_selected("the suite has no enabled case")
         if not checkout:
             suite = saved_suite(definition, saved.authored)
-    entries = _select(suite, request.get("selection") or {})
-    mode = _mode(request, suite, entries)
-    plan = plan_request(service, request, suite, entries, targets, saved.authored if saved else ())
-    suite_run = new_suite_run(
+    entries = _select(suite, request.selection)
+    mode = _mode(request, entries)
+    asked = Overrides(
+        request.model_override,
+        request.judge_model,
+        request.timeout,
+        request.concurrency,
+        request.repeats,
+    )
+    plan = plan_request(service, asked, suite, entries, targets, saved.authored if saved else ())
+    suite_run = make_suite_run(
         caller,
         request,
         mask_json(definition | {"cases": []}),
         mode=mode,
-        min_score=suite.min_score,
-        repeats=plan.repeats,
-        min_passes=min_passes_for(suite.min_passes, suite.repeats, plan.repeats),
         total_cases=len(entries),
-        suite_id=suite_id,
+        suite_id=suite_id or "",
         target_id=saved.target_id if saved else None,
         content_hash=saved.content_hash if saved else suite.content_hash,
+        model_override=request.model_override,
     )
+    suite_run.min_score, suite_run.repeats = suite.min_score, plan.repeats
+    suite_run.min_passes = min_passes_for(suite.min_passes, suite.repeats, plan.repeats)
     cases = case_records(entries, saved.case_ids if saved else {})
-    notes = plan_notes(plan, saved.drift if saved else [])
-    return _Prepared(plan, suite_run, cases, notes, definition, targets)
+    notes: Notes = {"drift": saved.drift if saved else [], "warnings": mask_json(plan.warnings)}
+    return _Prepared(plan, asked, suite_run, cases, notes, definition, targets)
 
 
 def _from_checkout(
-    connection: Connection, account: str, suite_id: str, checkout: JsonObject
+    connection: Connection, account: str, suite_id: str, checkout: Checkout
 ) -> tuple[Suite, Snapshot]:
     """The sender's cases and settings, in place of whatever the saved suite holds by now."""
     saved = find_suite(connection, account, suite_id)
     with inside("checkout"):
-        suite = _inline_suite(mask_json(checkout["definition"]))
+        suite = _inline_suite(mask_json(checkout.definition))
         names, added = {entry.case.name for entry in suite.entries}, []
-        for wire in mask_json(checkout.get("addedCases") or []):
+        for wire in mask_json(checkout.added_cases or []):
             if not isinstance(name := wire.get("name"), str) or name in names:
                 raise DefinitionError("each case needs a name of its own", path="addedCases")
             names.add(name)
             added.append(dataclasses.replace(stored_case(wire), added=True))
     definition, digest = suite.stored_form()
     ids = {name: case.id for name, case in case_outlines(connection, saved.id).items()}
-    drift, authored = checkout.get("drift") or [], {entry.case.name for entry in added}
+    drift = [each.model_dump() for each in checkout.drift or ()]
+    authored = {entry.case.name for entry in added}
     snapshot = Snapshot(digest, False, saved.target_id, definition, ids, drift, authored)
     return dataclasses.replace(suite, entries=(*suite.entries, *added)), snapshot
 
 
-def _targets(connection: Connection, caller: Caller, request: JsonObject) -> list[JsonObject]:
+def _targets(connection: Connection, caller: Caller, request: RunEval) -> list[JsonObject]:
     """The saved flows and agents, with those of the request in their place. Nothing is written."""
-    pins = request.get("targetVersions") or {}
-    listed = {(t["type"], t["name"]): t for t in saved_targets(connection, caller.account, pins)}
-    for index, given in enumerate(request.get("targets") or ()):
-        kind = given["type"]
+    pins = request.target_versions
+    listed: dict[tuple[str, str], JsonObject] = {
+        (t["type"], t["name"]): dict(t) for t in saved_targets(connection, caller.account, pins)
+    }
+    for index, given in enumerate(request.targets or ()):
+        kind = given.type
         with inside(f"targets[{index}].definition"):
             read = flow_from_wire if kind == "flow" else agent_from_wire
-            definition, digest = read(given["definition"]).stored_form()
+            definition, digest = read(given.definition).stored_form()
         name = definition["name"]
         saved = listed.get((kind, name), {"type": kind, "id": None, "name": name})
         known = saved["id"] and version_by_hash(connection, saved["id"], digest)
@@ -210,24 +230,26 @@ def _inline_suite(definition: JsonObject) -> Suite:
         raise error.within("definition", "definition") from None
 
 
-def _select(suite: Suite, selection: JsonObject) -> list[SuiteCase]:
+def _select(suite: Suite, selection: CaseSelection | None) -> list[SuiteCase]:
+    selection = selection or CaseSelection.model_construct()
     enabled = {entry.case.name for entry in suite.entries}
-    for name in selection.get("names") or ():
+    for name in selection.names or ():
         if name not in enabled:
             raise Invalid(
                 f"no enabled case is named {quote(name)}, so it would not be checked. "
                 f"{suggestion(name, enabled)}",
                 "NOTHING_SELECTED",
             )
-    wanted = CaseFilter(*map(selection.get, ("keyword", "tags", "excludeTags", "names")))
+    wanted = CaseFilter(selection.keyword, selection.tags, selection.exclude_tags, selection.names)
     if entries := list(wanted.apply(suite.entries)):
         return entries
-    raise _nothing_selected(f"no enabled case matches {quote(selection)}")
+    asked = selection.model_dump(by_alias=True, exclude_unset=True)
+    raise _nothing_selected(f"no enabled case matches {quote(asked)}")
 
 
-def _mode(request: JsonObject, suite: Suite, entries: list[SuiteCase]) -> str:
+def _mode(request: RunEval, entries: list[SuiteCase]) -> Mode:
     is_large = _is_stored(request) and len(entries) > MAX_SYNC_CASES
-    if (request.get("mode") or ("batch" if is_large else "sync")) == "sync":
+    if (request.mode or ("batch" if is_large else "sync")) == "sync":
         return "sync"
     if not _is_stored(request):
         raise DefinitionError(
@@ -256,25 +278,18 @@ def _runs_elsewhere() -> Invalid:
     )
 
 
-async def _run_virtual(service: Service, caller: Caller, request: JsonObject) -> JsonObject:
+async def _run_virtual(service: Service, caller: Caller, request: RunEval) -> ScoredSuiteRun:
     prepared = await asyncio.to_thread(_prepare, service, caller, request)
-    slot = prepared.suite_run["id"]
-    if caller.daily_limit is not None and request.get("idempotencyKey"):
-        slot = await asyncio.to_thread(content_hash, [caller.key_id, request])
-    results: list[JsonObject] = []
-
-    async def on_graded(graded: Graded) -> None:
-        results.append({"case": mask(graded.run.case_name), **attempt_record(graded.attempt)})
-
+    suite_run = prepared.suite_run
+    slot = suite_run.id
+    if caller.daily_limit is not None and request.idempotency_key:
+        slot = await asyncio.to_thread(content_hash, [caller.key_id, request.model_dump()])
     try:
         async with quota.counted(service.store, caller, slot):
-            await run_plan(prepared.plan, on_graded)
+            result = await SuiteRunner(prepared.plan).run()
     except Aborted as error:
         raise Invalid(mask(str(error))) from None
-    used = override_was_used(prepared.plan)
-    suite_run = prepared.suite_run | {"id": None, "model_override_used": used}
-    suite_run |= closing_columns(with_cases(suite_run, prepared.cases, results))
-    # Nothing was stored, so there is no execution to name.
-    unnamed = (result | {"id": None} for result in results)
-    record = full_record(suite_run, prepared.cases, unnamed, prepared.notes)
-    return scored(record, detail=bool(request.get("detail")))
+    suite_run.model_override_used = prepared.plan.used_model_override
+    runs = (attempt for case in result.cases for attempt in case.attempts)
+    notes, detail = prepared.notes, bool(request.detail)
+    return virtual_reply(suite_run, prepared.cases, runs, notes, detail=detail)

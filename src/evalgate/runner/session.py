@@ -1,0 +1,129 @@
+"""The session: what all the suites of a command, a pytest process, a client or a server share."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.checkouts import CheckoutGuard
+from evalgate.definitions.replay import is_replay
+from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.wire import unrunnable
+from evalgate.llm.gateway import Models
+from evalgate.runner.misspellings import ForbiddenTools
+from evalgate.runner.plan import Plan, bind_checks, check_inputs, make_runtime, repeats_for
+from evalgate.runner.warnings import suite_warnings, unmetered_warnings
+from evalgate.schema.errors import ConfigError, DefinitionError
+from evalgate.targets.base import ModelOptions, Runtime, Target
+
+if TYPE_CHECKING:
+    from evalgate.llm.metering import Metering
+
+
+@dataclass(frozen=True)
+class Session:
+    """The gateway to models, the recordings and budget, and the limits. Every plan is made here."""
+
+    models: Models = field(default_factory=Models)
+    options: ModelOptions = field(default_factory=ModelOptions)
+    concurrency: int = 8
+    # Seconds for a case. None leaves it to the suite.
+    timeout: float | None = None
+    metering: "Metering | None" = None
+    # Those of --record, --replay and --max-cost that are in force, for messages.
+    metering_flags: str = ""
+
+    def plan(
+        self,
+        suite: Suite,
+        entries: Sequence[SuiteCase],
+        catalog: Catalog,
+        *,
+        stored: Collection[str] = (),
+        timeout: float | None = None,
+        repeats: int | None = None,
+    ) -> Plan:
+        """Bind and check a suite's cases, and raise whatever is wrong before any runs.
+
+        `stored` names the cases that were written in the store. One that cannot run stops no other.
+        """
+        seconds = timeout or self.timeout or suite.timeout
+
+        def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
+            runtime = make_runtime(catalog, self.models, self.options, seconds)
+            return self._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
+
+        if stored or any(entry.problem for entry in entries):
+            return _plan_with_stored(make_plan, entries, stored)
+        return make_plan(entries)
+
+    async def close(self) -> None:
+        await self.models.close()
+
+    def _bind(
+        self,
+        suite: Suite,
+        entries: Sequence[SuiteCase],
+        catalog: Catalog,
+        runtime: Runtime,
+        repeats: int,
+    ) -> Plan:
+        target = suite.target
+        if not isinstance(target, Target):
+            found = catalog.find_target(target)
+            if found is None:
+                raise catalog.unknown_target(target)
+            target = found
+        target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
+        entries = bind_checks(entries, catalog)
+        unused = check_inputs(suite, entries, target, runtime)
+        graders = {id(grader): grader for entry in entries for grader in entry.graders}.values()
+        for grader in graders:
+            grader.prepare(runtime)
+        forbidden = ForbiddenTools(suite, entries, target, runtime)
+        forbidden.check_declared(graders)
+        warnings = suite_warnings(suite, entries, graders, target, runtime, unused)
+        return Plan(
+            suite,
+            target,
+            entries,
+            runtime,
+            min(self.concurrency, suite.concurrency or self.concurrency),
+            repeats,
+            warnings + unmetered_warnings(target, self.metering_flags),
+            forbidden,
+            CheckoutGuard(Path(suite.source.file).parent if suite.source else Path.cwd()),
+            self.metering,
+            self.metering_flags,
+        )
+
+
+def _plan_with_stored(
+    make_plan: Callable[[Sequence[SuiteCase]], Plan],
+    entries: Sequence[SuiteCase],
+    stored: Collection[str],
+) -> Plan:
+    # A fault in any other case, or in the suite, is raised as if the stored ones were not there.
+    make_plan([e for e in entries if not e.problem and e.case.name not in stored])
+    try:
+        plan = make_plan([entry for entry in entries if not entry.problem])
+    except ConfigError as error:
+        entries = [_tried_alone(make_plan, e) if e.case.name in stored else e for e in entries]
+        runnable = [entry for entry in entries if not entry.problem]
+        # Such as a judge's key that every case lacks: the set-up is at fault, not the cases.
+        if not runnable and not isinstance(error, DefinitionError):
+            raise
+        plan = make_plan(runnable)
+    bound = iter(plan.entries)
+    return dataclasses.replace(plan, entries=[e if e.problem else next(bound) for e in entries])
+
+
+def _tried_alone(make_plan: Callable[[Sequence[SuiteCase]], Plan], entry: SuiteCase) -> SuiteCase:
+    try:
+        if not entry.problem:
+            make_plan([entry])
+    except ConfigError as error:
+        return unrunnable(entry, str(error))
+    return entry

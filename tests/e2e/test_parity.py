@@ -1,0 +1,315 @@
+"""One set of suites gives the same results however it is run.
+
+To cover a feature, add a row to `SUITES`. To cover a way of running, add a function to `PATHS`.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+from support.project import Project
+from support.provider import MODELS, Fail, Provider, verdict
+
+pytestmark = pytest.mark.slow
+
+APP = f"""
+import contextlib, contextvars
+from evalgate import flow, tool
+
+opened = contextvars.ContextVar("opened", default="")
+
+@contextlib.contextmanager
+def opening(what):
+    token = opened.set(opened.get() + what)
+    yield
+    opened.reset(token)
+
+@tool
+def stock(): raise AssertionError("a replay called the real tool")
+
+@flow("desk")
+async def desk(ctx, ask):
+    if ask == "boom": raise ValueError("boom")
+    if ask == "fixtures": return opened.get()
+    if ask == "stock": return stock()
+    try:
+        return (await ctx.step.ai.generate("draft", model={MODELS["openai"]!r}, prompt=ask)).text
+    except Exception:
+        if ask != "down, and caught": raise
+        return "Paris, at a guess"
+"""
+HEADER = """
+import os
+from desk import desk, opening
+from evalgate import *
+
+MOCKS = [{"toolName": "stock", "output": "7 left"}]
+NAMED = "PARITY_NAMED" in os.environ
+target = {"flow": "desk"} if NAMED else desk
+
+def case(name, ask, *expect, unused={}, **more):
+    return Case(name, variables={"ask": ask, **unused}, expect=expect, **more)
+"""
+PROGRAM = """
+import json, evalgate, parity_eval
+suites = [each for each in vars(parity_eval).values() if isinstance(each, evalgate.Suite)]
+with evalgate.Client() as client:
+    replies = [client.evals.run_suite(suite) for suite in suites]
+    replies.append(client.evals.run_suite(suites[0], virtual=True))
+print(json.dumps(replies))
+"""
+
+
+@dataclass
+class Row:
+    # By name: the arguments of `case`, and the status that it must get.
+    cases: dict
+    # Model calls, the judges' too. Each that is answered uses 15 tokens.
+    answered: int = 0
+    failed: int = 0
+    warnings: list = field(default_factory=list)
+    options: str = ""
+    on_a_server: bool = True
+
+
+SUITES = {
+    "outcomes": Row(
+        {
+            "pass": ('"France", contains("Paris")', "passed"),
+            "miss": ('"France", contains("Rome")', "failed"),
+            "error": ('"boom", no_error()', "errored"),
+            "outage": ('"down", contains("Paris")', "undecided"),
+            "caught": ('"down, and caught", contains("Paris")', "undecided"),
+            "judged": ('"France", judge("It names a city")', "passed"),
+        },
+        answered=4,
+        failed=2,
+    ),
+    "repeats": Row(
+        {"thrice": ('"France", contains("Paris")', "passed")}, answered=3, options="repeats=3"
+    ),
+    "fixtures": Row(
+        {"inside": ('"fixtures", contains("suite,case")', "passed")},
+        options='around_suite=lambda: opening("suite,"), around_case=lambda _: opening("case")',
+        on_a_server=False,
+    ),
+    "replay": Row(
+        {"mocked": ('"stock", contains("7 left"), tool_mocks=MOCKS', "passed")},
+        options='recorded_tool_mode="continue"',
+    ),
+    "warned": Row(
+        {"extra": ('"France", contains("Paris"), unused={"locale": "fr"}', "passed")},
+        answered=1,
+        warnings=["desk has no parameter for 'locale', so it never sees that"],
+    ),
+}
+SPEND = ("tokens", "costUsd", "judgeTokens", "judgeCostUsd")
+LABELS = {"FAIL": "failed", "ERROR": "errored", "UNDECIDED": "undecided"}
+_BLOCK = rf"^({'|'.join(LABELS)}) .* › (\w+)\n((?:  .*\n)*)"
+
+
+def suite_file():
+    lines = [HEADER]
+    for name, row in SUITES.items():
+        cases = ", ".join(f"case({case!r}, {given})" for case, (given, _) in row.cases.items())
+        defined = f"define_eval(name={name!r}, target=target, cases=[{cases}], {row.options})"
+        lines.append(f"{name} = {defined}" + ("" if row.on_a_server else " if not NAMED else None"))
+    return "\n".join(lines)
+
+
+def reply(call):
+    return verdict("pass") if call.is_judge else Fail(503) if "down" in call.text else "Paris"
+
+
+def from_text(name, text):
+    """What a console says of a suite. It names only the cases that did not pass."""
+    statuses = {}
+    for label, first, rest in re.findall(_BLOCK, text, re.MULTILINE):
+        alike = re.findall(r"for the same reason: (.*)", rest)
+        statuses |= dict.fromkeys(", ".join([first, *alike]).split(", "), LABELS[label])
+    known = {warning for row in SUITES.values() for warning in row.warnings}
+    return {
+        "name": name,
+        "cases": [{"name": c, "status": statuses.get(c, "passed")} for c in SUITES[name].cases],
+        "warnings": sorted(warning for warning in known if warning in " ".join(text.split())),
+    }
+
+
+def gate(world, *args, env=None):
+    done = world.project.gate(*args, stored=True, env=env)
+    assert done.code == 1, done.output
+    return done.report["suites"]
+
+
+def shown(world):
+    ids = {suite["name"]: suite["runId"] for suite in world.results("stored")}
+    texts = {name: world.project.cli("show", run_id).stdout for name, run_id in ids.items()}
+    return [from_text(name, text) | {"text": text} for name, text in texts.items()]
+
+
+def under_pytest(world):
+    done = world.project.cli("--evalgate", "--junitxml=pytest.xml", program="pytest")
+    assert done.code == 1, done.output
+    texts = dict.fromkeys(SUITES, "")
+    for test in ElementTree.parse(world.project.root / "pytest.xml").iter("testcase"):
+        texts[test.get("classname").rpartition(".")[2]] += "".join(f"{e.text}\n" for e in test)
+    summary = done.stdout.partition("warnings summary")[2]
+    return [
+        from_text(name, text + (summary if SUITES[name].warnings else ""))
+        for name, text in texts.items()
+    ]
+
+
+def by_client(world, env=None):
+    done = world.project.cli("-c", PROGRAM, program="python", env=env)
+    assert done.code == 0, done.output
+    return json.loads(done.stdout)
+
+
+NAMED = {"PARITY_NAMED": "1"}
+PATHS = {
+    "virtual": lambda world: gate(world, "--virtual"),
+    "stored": gate,
+    "show": shown,
+    "url": lambda world: gate(world, env=world.server),
+    "url-named": lambda world: gate(world, "--deployed", env=world.server | NAMED),
+    "pytest": under_pytest,
+    "client": by_client,
+    "client-named": lambda world: by_client(
+        world, world.server | NAMED | {"EVALGATE_DEPLOYED": "1"}
+    ),
+}
+REPORTS = ("virtual", "stored", "url", "url-named")
+CLIENTS = ("client", "client-named")
+
+
+@pytest.fixture(scope="module")
+def world(module_serve):
+    """Runs each path once, when a test first asks for its results."""
+    project, provider = Project(module_serve.root), Provider()
+    provider.script(reply)
+    project.write("desk.py", APP)
+    project.write("parity_eval.py", suite_file())
+    env = provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"}
+    project.env |= env
+    server = module_serve(apps=["desk"], env=env)
+    found, calls = {}, {}
+
+    def results(path):
+        if path not in found:
+            found[path], before = None, len(provider.calls)
+            found[path] = PATHS[path](world)
+            calls[path] = len(provider.calls) - before
+        assert found[path], f"the path {path} failed in an earlier test"
+        return found[path]
+
+    address = {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    world = SimpleNamespace(project=project, server=address, results=results, calls=calls)
+    yield world
+    provider.close()
+    assert not provider.faults
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_statuses_and_warnings_agree(world, path):
+    suites = world.results(path)
+    wanted = {name for name, row in SUITES.items() if row.on_a_server or "named" not in path}
+    assert {suite["name"] for suite in suites} == wanted
+    for suite in suites:
+        row = SUITES[suite["name"]]
+        statuses = {case["name"]: case["status"] for case in suite["cases"]}
+        assert statuses == {name: status for name, (_, status) in row.cases.items()}
+        assert suite["warnings"] == row.warnings
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if path != "show"])
+def test_the_same_model_calls_are_made(world, path):
+    rows = [SUITES[suite["name"]] for suite in world.results(path)]
+    assert world.calls[path] == sum(row.answered + row.failed for row in rows)
+
+
+@pytest.mark.parametrize("path", [*REPORTS, *CLIENTS])
+def test_spend_agrees(world, path):
+    first = {suite["name"]: suite for suite in world.results("virtual")}
+    for suite in world.results(path):
+        name = suite["name"]
+        assert [suite[key] for key in SPEND] == pytest.approx([first[name][key] for key in SPEND])
+        assert (suite["tokens"] or 0) + (suite["judgeTokens"] or 0) == 15 * SUITES[name].answered
+
+
+def test_show_gives_the_spend(world):
+    for stored, read in zip(world.results("stored"), world.results("show"), strict=True):
+        for tokens in filter(None, (stored["tokens"], stored["judgeTokens"])):
+            assert f"{tokens} tokens" in read["text"]
+
+
+def keys_of(suite):
+    cases = {f"{case['name']}.{key}" for case in suite["cases"] for key in case}
+    outcomes = {
+        f"{case['name']}.outcomes.{key}"
+        for case in suite["cases"]
+        for outcome in case["outcomes"]
+        for key in outcome
+    }
+    return {*suite, *cases, *outcomes}
+
+
+@pytest.mark.parametrize("paths", [REPORTS, CLIENTS], ids=["reports", "clients"])
+def test_keys_agree(world, paths):
+    first = {}
+    for path in paths:
+        for suite in world.results(path):
+            assert keys_of(suite) == first.setdefault(suite["name"], keys_of(suite)), path
+
+
+def test_a_client_gets_the_keys_of_a_report_and_of_the_scores(world):
+    reported = {suite["name"]: keys_of(suite) for suite in world.results("virtual")}
+    scores = {"strict", "modelOverrideUsed", "pass.caseId", "pass.executionId"}
+    scores |= {"pass.nextStepToolCalls", "pass.outcomes.scoreId"}
+    for suite in world.results("client"):
+        assert keys_of(suite) >= reported[suite["name"]]
+        assert suite["name"] != "outcomes" or keys_of(suite) >= scores
+
+
+RECORDED = """
+import contextlib, os, httpx
+from desk import desk
+
+@contextlib.contextmanager
+def warmed_up():
+    asked = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Ready?"}]}
+    httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=asked)
+    yield
+
+asks = define_eval(name="asks", target=desk, around_suite=warmed_up, cases=[
+    Case("city", variables={"ask": "France"}, expect=[contains("Paris")]),
+])
+silent = define_eval(name="silent", target=lambda: "Rome", cases=[Case("a", expect=[regex("^Ro")])])
+"""
+
+
+def test_recordings_are_replayed_on_every_path_that_runs_here(project, provider):
+    provider.script(reply)
+    project.write("desk.py", APP)
+    project.suite(RECORDED, "parity_eval.py")
+    project.env |= provider.env("openai")
+    assert project.gate("--record", "tapes").code == 0
+    assert len(provider.calls) == 2
+    project.env["EVALGATE_REPLAY"] = "tapes"
+
+    stored = project.gate(stored=True)
+    silent = next(suite for suite in stored.report["suites"] if suite["name"] == "silent")
+    others = [
+        project.cli("show", silent["runId"]),
+        project.cli("--evalgate", program="pytest"),
+        project.cli("-c", PROGRAM, program="python"),
+    ]
+    for done in (stored, *others):
+        assert done.code == 0, done.output
+        assert "--replay had no effect: no model call was seen." in done.output
+    audited = project.cli("audit")
+    assert audited.code == 0, audited.output
+    assert len(provider.calls) == 2
