@@ -25,7 +25,7 @@ from evalgate.store.engines import store_url
 RELEASED = Path(__file__).parent / "fixtures" / "v0.1"
 
 
-def restore(path, hook="http://127.0.0.1:9/hook"):
+def restore(path, hook=""):
     script = (RELEASED / "queued_store.sql").read_text(encoding="utf-8")
     with closing(sqlite3.connect(path)) as database:
         database.executescript(re.sub(r"http://127\.0\.0\.1:\d+/hook", hook, script))
@@ -67,7 +67,7 @@ def test_a_closed_suite_run_shows_what_it_was_decided_as(project, old_store):
     shown = project.cli("show", run_id, "--db", old_store)
     assert shown.code == 0, shown.output
     assert re.findall(r"^[abc] +(\w+)", shown.output, re.M) == ["passed"] * 3
-    assert "passed 3 passed, 3 warnings" in shown.output
+    assert "PASSED 3 passed, 3 warnings" in shown.output
 
 
 @pytest.mark.slow
