@@ -1,12 +1,19 @@
 """The OpenAPI document, and the handlers' types from which it is built."""
 
+import functools
+import inspect
 from collections import defaultdict
-from typing import get_origin
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
+import pytest
 from jsonschema import Draft202012Validator
+from support import replies
 
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.server.openapi import document
-from evalgate.service.dispatch import reply_type
+from evalgate.service import dispatch
+from evalgate.service.dispatch import reply_type, request_model
 from evalgate.service.operations import OPERATIONS
 
 # Generated clients name their classes and methods after these.
@@ -77,3 +84,39 @@ def test_the_client_expects_an_array_where_the_handler_returns_one():
 def test_every_schema_is_valid():
     for schema in document()["components"]["schemas"].values():
         Draft202012Validator.check_schema(schema)
+
+
+def is_untyped(hint):
+    if get_origin(hint) in (list, Annotated, Union, UnionType):
+        return any(map(is_untyped, get_args(hint)))
+    return hint in (Any, object, dict, list) or get_origin(hint) is dict
+
+
+def test_no_handler_takes_or_returns_untyped_json():
+    assert all(map(is_untyped, (Json, JsonObject, list[JsonObject], JsonObject | None)))
+    untyped = [n for n in OPERATIONS if is_untyped(request_model(n)) or is_untyped(reply_type(n))]
+    assert untyped == []
+
+
+def test_replies_are_described_field_by_field():
+    schemas = document()["components"]["schemas"]
+
+    def fields(schema):
+        return schemas[schema["$ref"].rpartition("/")[2]]["properties"]
+
+    assert "suites" in fields(reply_schema("list_suites"))
+    # A page is sent as its array alone.
+    assert "workflowName" in fields(reply_schema("list_runs")["items"])
+
+
+def test_the_tests_refuse_a_reply_that_does_not_fit_its_type(backend, monkeypatch):
+    real = inspect.unwrap(dispatch.handler_of("list_suites"))
+    assert backend.list_suites()["suites"] == []
+
+    @functools.wraps(real)
+    def with_an_undeclared_key(*arguments):
+        return real(*arguments) | {"undeclared": 1}
+
+    monkeypatch.setattr(f"{real.__module__}.list_suites", with_an_undeclared_key)
+    with pytest.raises(AssertionError, match=replies.MISMATCH):
+        backend.list_suites()

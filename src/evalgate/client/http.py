@@ -51,7 +51,7 @@ class HttpBackend:
                 "Check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR."
             ) from None
 
-    async def call(self, name: str, request: object, *, trusted: bool = False) -> Json:
+    async def call(self, name: str, request: object) -> Json:
         operation = OPERATIONS[name]
         fields = _fields_of(request)
         prepared = self._prepare(operation, fields, _SLOW_TIMEOUT if name in _SLOW else _TIMEOUT)

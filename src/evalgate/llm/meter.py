@@ -40,9 +40,6 @@ class Meter(Protocol):
     def has_recording(self) -> bool:
         """Whether calls are being recorded or replayed."""
 
-    @property
-    def is_taped(self) -> bool: ...
-
     def providers(self, present: list[str]) -> list[str]:
         """List the providers for default judges: those of the recording, or else `present`."""
 

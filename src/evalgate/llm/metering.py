@@ -112,10 +112,6 @@ class AttemptMeter:
     def has_recording(self) -> bool:
         return self._recording is not None
 
-    @property
-    def is_taped(self) -> bool:
-        return self.has_recording
-
     def again(self) -> "AttemptMeter":
         """Make a meter for running the attempt once more, which serves its recorded calls."""
         if self._recording is None:

@@ -12,13 +12,10 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Forbidden, Invalid
 from evalgate.service.context import Caller, Service
 from evalgate.service.operations import OPERATIONS
-from evalgate.service.untyped import REQUESTS
 
 
-async def perform(
-    service: Service, caller: Caller, name: str, request: object, *, trusted: bool = False
-) -> Json:
-    """Calls the operation's handler, `(service, caller, request) -> reply`, off the loop if sync.
+async def perform(service: Service, caller: Caller, name: str, request: object) -> Json:
+    """Call the operation's handler, `(service, caller, request) -> reply`, off the loop if sync.
 
     A request given as JSON is validated. One that has the handler's own type already is not.
     """
@@ -31,7 +28,7 @@ async def perform(
         )
     handler = handler_of(name)
     try:
-        if isinstance(request, dict) and not (trusted and _takes_json(name)):
+        if isinstance(request, dict):
             request = await asyncio.to_thread(_validated, name, request)
         if inspect.iscoroutinefunction(handler):
             return await handler(service, caller, request)
@@ -44,15 +41,8 @@ def handler_of(name: str) -> Any:
     return getattr(importlib.import_module(OPERATIONS[name].module), name)
 
 
-def _takes_json(name: str) -> bool:
-    return bool(handler_of(name).__annotations__["request"] == JsonObject)
-
-
 @functools.cache
 def request_model(name: str) -> Any:
-    if _takes_json(name):
-        module, _, model = REQUESTS[name].rpartition(".")
-        return getattr(importlib.import_module(f"evalgate.{module}"), model)
     return typing.get_type_hints(handler_of(name))["request"]
 
 
@@ -63,5 +53,4 @@ def reply_type(name: str) -> Any:
 def _validated(name: str, request: JsonObject) -> object:
     from evalgate.service.request import validate
 
-    valid = validate(request_model(name), request)
-    return valid.model_dump(by_alias=True, exclude_unset=True) if _takes_json(name) else valid
+    return validate(request_model(name), request)

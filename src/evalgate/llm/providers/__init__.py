@@ -57,4 +57,3 @@ PROVIDERS = {
         _key_header("x-goog-api-key"),
     ),
 }
-ADAPTERS = PROVIDERS
