@@ -28,8 +28,7 @@ async def perform(service: Service, job: str, payload: JsonObject) -> None:
 def missing_requirement(service: Service, job: str, payload: JsonObject) -> ConfigError | None:
     """Find what this process lacks for the job, such as its flow. Nothing is run or written."""
     try:
-        module = _module_of(job)
-        (getattr(module, "check_requirements", None) or module.require_means)(service, payload)
+        _module_of(job).check_requirements(service, payload)
     except ConfigError as error:
         return error
     except Unavailable:
@@ -49,7 +48,7 @@ async def enqueue_unfinished(service: Service) -> None:
     from evalgate.service.runs import delivery, events, starting
     from evalgate.service.suite_runs import batches, synchronous
 
-    await batches.enqueue_owed(service)
+    await batches.enqueue_pending(service)
     await starting.enqueue_pending(service)
     await delivery.enqueue_pending(service)
     await events.announce_pending(service)

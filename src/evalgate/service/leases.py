@@ -60,6 +60,3 @@ def heartbeat(store: Store, suite_run_id: str) -> Iterator[None]:
         yield
     finally:
         done.set()
-
-
-beating = heartbeat

@@ -1,10 +1,15 @@
-"""Reads query results as named tuples, whose fields mypy can check."""
+"""Runs queries: for named tuples, whose fields mypy can check, and off the event loop."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, Executable, Select, Table, select
 
+from evalgate.store.database import Store
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 R = TypeVar("R", bound=NamedTuple)
 
 
@@ -24,3 +29,21 @@ def fetch_one(
 ) -> R | None:
     found = connection.execute(query, values).first()
     return None if found is None else row._make(found)
+
+
+async def read_in_thread(store: Store, query: Callable[[Connection, *Args], T], *args: *Args) -> T:
+    def read() -> T:
+        with store.read() as connection:
+            return query(connection, *args)
+
+    return await asyncio.to_thread(read)
+
+
+async def write_in_thread(
+    store: Store, subject: str, query: Callable[[Connection, *Args], T], *args: *Args
+) -> T:
+    def write() -> T:
+        with store.write(subject) as connection:
+            return query(connection, *args)
+
+    return await asyncio.to_thread(write)

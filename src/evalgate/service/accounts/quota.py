@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy import Connection
 
+from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.refusals import LimitReached
 from evalgate.schema.text import plural
 from evalgate.service.context import Caller
@@ -51,19 +52,12 @@ def release(connection: Connection, slot_id: str) -> None:
 @asynccontextmanager
 async def counted(store: Store, caller: Caller, slot_id: str) -> AsyncIterator[None]:
     """Count work that stores no run, unless it fails. Without a limit, nothing is written."""
-
-    def take() -> str | None:
-        with store.write(subject(caller.account)) as connection:
-            return reserve(connection, caller, slot_id)
-
-    def give_back(slot: str) -> None:
-        with store.write(subject(caller.account)) as connection:
-            release(connection, slot)
-
-    slot = None if caller.daily_limit is None else await asyncio.to_thread(take)
+    lock, slot = subject(caller.account), None
+    if caller.daily_limit is not None:
+        slot = await write_in_thread(store, lock, reserve, caller, slot_id)
     try:
         yield
     except BaseException:
         if slot:
-            await asyncio.shield(asyncio.to_thread(give_back, slot))
+            await asyncio.shield(write_in_thread(store, lock, release, slot))
         raise

@@ -3,6 +3,11 @@
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
+from evalgate.service.request import Id, Limit, Offset, Request
+
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.limits import MAX_CASES
@@ -10,19 +15,45 @@ from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
-from evalgate.service.datasets.requests import (
-    AddItem,
-    AddItems,
-    CreateDataset,
-    Item,
-    ListItems,
-    OneDataset,
-)
 from evalgate.service.request import Request
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.saved import invalid
 from evalgate.store import datasets
 from evalgate.store.datasets import Dataset, DatasetItem
+
+
+
+class CreateDataset(Request):
+    name: Annotated[Id, Field(pattern=r"\S")]
+    description: Annotated[str, Field(max_length=10_000)] | None = None
+
+
+class OneDataset(Request):
+    id: Id
+
+
+class Item(Request):
+    input: Any
+    expected: Any = None
+    metadata: Any = None
+
+
+class AddItem(Item, OneDataset):
+    pass
+
+
+class AddItems(OneDataset):
+    items: Annotated[list[Item], Field(min_length=1, max_length=MAX_CASES)]
+
+
+class Listing(OneDataset):
+    limit: Limit | None = Field(None, description="Without it, all are listed.")
+    offset: Offset | None = None
+
+
+class ListItems(Listing):
+    # Duraton's client may ask for archived items too. Nothing here archives one.
+    archived: bool | None = None
 
 
 class DatasetReply(TypedDict):

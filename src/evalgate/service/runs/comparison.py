@@ -5,10 +5,14 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
+from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.runs.listing import OneRun
 from evalgate.schema.jsonvalue import json_equal
 from evalgate.service.context import Caller, Service
 from evalgate.service.runs.listing import find_flow_run, step_replies
-from evalgate.service.runs.requests import CompareRuns
 from evalgate.service.runs.scores import ScoreDifference, differences, totals_by_name
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply
 from evalgate.store.scores import score_totals
@@ -16,6 +20,11 @@ from evalgate.store.scores import score_totals
 # Whether it is a tool call, its name, and which of that name it is.
 _Key = tuple[bool, str, int]
 _SIDE_EFFECTS = ("emit", "webhook")
+
+
+
+class CompareRuns(OneRun):
+    candidate: Id = Field(alias="with")
 
 
 class StepPair(TypedDict):

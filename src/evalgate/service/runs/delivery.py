@@ -7,6 +7,7 @@ import logging
 import ssl
 import time
 
+from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.secrets import MARKER, mask, mask_json
@@ -54,7 +55,7 @@ async def send_from_memory(service: Service, row: Delivery, effect: Effect) -> N
     if problem := await _post(row._replace(destination=effect.destination, data=effect.data)):
         _log.warning("The webhook %s of %s was given up on: %s", row.id, row.run_id, problem)
     else:
-        await asyncio.to_thread(_forget, service, row.id)
+        await write_in_thread(service.store, row.id, outbox.delete_delivery, row.id)
 
 
 async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0) -> None:
@@ -64,21 +65,13 @@ async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0
 
 async def enqueue_pending(service: Service, run_id: str | None = None) -> None:
     """Queue what one run has left untried, or else all that is due."""
-
-    def pending() -> dict[str, int]:
-        with service.store.read() as connection:
-            return outbox.pending_deliveries(connection, run_id)
-
-    for delivery_id, attempts in (await asyncio.to_thread(pending)).items():
+    pending = await read_in_thread(service.store, outbox.pending_deliveries, run_id)
+    for delivery_id, attempts in pending.items():
         await enqueue_delivery(service, delivery_id, attempts)
 
 
 async def deliver(service: Service, payload: JsonObject) -> None:
-    def read() -> Delivery | None:
-        with service.store.read() as connection:
-            return outbox.delivery_by_id(connection, payload["id"])
-
-    delivery = await asyncio.to_thread(read)
+    delivery = await read_in_thread(service.store, outbox.delivery_by_id, payload["id"])
     if delivery is None or delivery.attempts != payload["attempts"]:
         return
     if delivery.kind == "event":
@@ -86,7 +79,7 @@ async def deliver(service: Service, payload: JsonObject) -> None:
     elif problem := await _post(delivery):
         await asyncio.to_thread(_postpone, service, delivery, problem)
     else:
-        await asyncio.to_thread(_forget, service, delivery.id)
+        await write_in_thread(service.store, delivery.id, outbox.delete_delivery, delivery.id)
 
 
 def check_requirements(service: Service, payload: JsonObject) -> None:
@@ -156,6 +149,3 @@ def _postpone(service: Service, delivery: Delivery, problem: str) -> None:
     _log.warning("The webhook %s of %s %s: %s", delivery.id, delivery.run_id, fate, problem)
 
 
-def _forget(service: Service, delivery_id: str) -> None:
-    with service.store.write(delivery_id) as connection:
-        outbox.delete_delivery(connection, delivery_id)

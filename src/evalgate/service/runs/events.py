@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
@@ -53,11 +54,8 @@ async def announce(service: Service, ids: Sequence[str]) -> list[str]:
 
 
 async def announce_suite_run(service: Service, suite_run_id: str) -> list[str]:
-    def pending() -> list[str]:
-        with service.store.read() as connection:
-            return announcements.unannounced_of_suite_run(connection, suite_run_id)
-
-    return await announce(service, await asyncio.to_thread(pending))
+    ids = await read_in_thread(service.store, announcements.unannounced_of_suite_run, suite_run_id)
+    return await announce(service, ids)
 
 
 async def announce_pending(service: Service) -> None:

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.runner.execute import execute
 from evalgate.runner.plan import make_runtime
 from evalgate.schema.errors import ConfigError, Unavailable
@@ -24,8 +25,7 @@ from evalgate.store.runs import (
     FAILED,
     RUNNING,
     SUCCEEDED,
-    UNFINISHED,
-)
+    UNFINISHED)
 from evalgate.targets.base import Runtime, Target
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
@@ -49,7 +49,7 @@ class _Job:
         self._bound: tuple[Target, Runtime] | None = None
 
     async def perform(self) -> None:
-        ids = await asyncio.to_thread(self._unfinished)
+        ids = await read_in_thread(self.service.store, lifecycle.runs_of_job, self.key)
         self._tasks = {run_id: asyncio.create_task(self._run(run_id)) for run_id in ids}
         watching = asyncio.create_task(self._stop_the_cancelled())
         try:
@@ -63,15 +63,11 @@ class _Job:
             if isinstance(error, Exception):
                 raise error
 
-    def _unfinished(self) -> list[str]:
-        with self.service.store.read() as connection:
-            return lifecycle.runs_of_job(connection, self.key)
-
     async def _stop_the_cancelled(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with suppress(Unavailable):
-                unfinished = await asyncio.to_thread(self._unfinished)
+                unfinished = await read_in_thread(self.service.store, lifecycle.runs_of_job, self.key)
                 for run_id in self._executing.difference(unfinished):
                     self._tasks[run_id].cancel()
 

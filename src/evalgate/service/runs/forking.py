@@ -4,6 +4,12 @@ import asyncio
 
 from sqlalchemy import Connection
 
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
+from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.runs.listing import OneRun
+from evalgate.service.runs.triggering import Name
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid
@@ -20,7 +26,6 @@ from evalgate.service.runs.journal import (
     stored_expectation,
 )
 from evalgate.service.runs.listing import find_flow_run, get_flow_run
-from evalgate.service.runs.requests import Fork, OneRun
 from evalgate.service.runs.starting import Start, create_runs, launch, require_flow
 from evalgate.service.runs.triggering import refuse_misspelt_input, runnable
 from evalgate.service.suite_runs.replies import find_run
@@ -32,6 +37,14 @@ from evalgate.store.lifecycle import StoredRun
 from evalgate.store.runs import UNFINISHED
 
 _AI_STEP = "prompt"
+
+
+
+class Fork(OneRun):
+    step: Name
+    model: Name | None = None
+    prompt: str | None = None
+    params: dict[str, Any] | None = None
 
 
 async def fork_run(service: Service, caller: Caller, request: Fork) -> RunReply:

@@ -89,7 +89,7 @@ class StoredJournal(Journal):
         if effect and pending and pending.due_at is None:
             await delivery.send_from_memory(self._service, pending, effect)
         # The inline queue delivers once the run has ended, so as not to hold it up.
-        elif pending and not isinstance(self._service.queue, InlineQueue):
+        elif pending and not self._service.queue.inline:
             try:
                 await delivery.enqueue_delivery(self._service, pending.id)
             except Unavailable as error:

@@ -7,29 +7,54 @@ from typing import Annotated
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
+from evalgate.store import run_search
+from evalgate.store.run_search import NUMERIC_SORTS, ListedRun, Place, Status, TriggerKind
+from evalgate.service.request import Id, Limit, Offset, Request
 from evalgate.schema.codec import Wire
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
-from evalgate.service.runs.requests import ListRuns, OneRun
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply, step_reply
 from evalgate.store.journal import journal_rows, read_journal
-from evalgate.store.run_search import (
-    NUMERIC_SORTS,
-    ListedRun,
-    Place,
-    find_runs,
-    listed_run,
-    listed_runs,
-)
 from evalgate.store.suite_runs import suite_run_by_id
 
 _DEFAULT_LIMIT = 50
 # A page of runs that are each at the limit on size would not fit in memory.
 _MAX_LISTED_CHARACTERS = 64 * 1024
+
+
+
+class OneRun(Request):
+    id: Id
+
+
+class ListRuns(Request):
+    workflow: str | None = None
+    app: str | None = None
+    status: Status | None = None
+    run_type: TriggerKind | None = None
+    event_id: Id | None = None
+    session: Id | None = None
+    replay_of: Id | None = None
+    eval_set_id: Id | None = None
+    suite_run_id: Id | None = None
+    shadow: bool | None = None
+    score_name: str | None = None
+    min_score: float | None = None
+    max_score: float | None = None
+    since: datetime | None = None
+    q: Annotated[str, Field(max_length=1000)] | None = None
+    deep: bool | None = None
+    sort: Literal["started", "workflow", "status", "app", "duration"] | None = None
+    dir: Literal["asc", "desc"] | None = None
+    limit: Limit | None = None
+    cursor: Annotated[str, Field(max_length=4000)] | None = None
 
 
 class RunPage(TypedDict):
@@ -49,11 +74,11 @@ def list_runs(service: Service, caller: Caller, request: ListRuns) -> RunPage:
     limit = request.limit or _DEFAULT_LIMIT
     after = _read_cursor(request.cursor, sort, direction) if request.cursor else None
     with service.store.read() as connection:
-        places = find_runs(
+        places = run_search.find_runs(
             connection, caller.account, request, sort, direction == "desc", after, limit + 1
         )
         ids = [place.id for place in places[:limit]]
-        runs = listed_runs(connection, ids, _MAX_LISTED_CHARACTERS)
+        runs = run_search.listed_runs(connection, ids, _MAX_LISTED_CHARACTERS)
     cursor = _cursor(sort, direction, places[limit - 1]) if len(places) > limit else None
     return {"runs": [run_reply(run) for run in runs], "nextCursor": cursor}
 
@@ -80,7 +105,7 @@ def get_journal(service: Service, caller: Caller, request: OneRun) -> JournalRep
 
 
 def find_flow_run(connection: Connection, account: str, run_id: str) -> ListedRun:
-    run = listed_run(connection, account, run_id)
+    run = run_search.listed_run(connection, account, run_id)
     if run is None and suite_run_by_id(connection, account, run_id):
         raise NotFound(
             f"{run_id} is a suite's run, which `evalgate show` reads. "

@@ -5,10 +5,14 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
+from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.runs.listing import OneRun
 from evalgate.schema.scores import make_score
 from evalgate.service.context import Caller, Service
 from evalgate.service.runs.listing import find_flow_run
-from evalgate.service.runs.requests import OneRun, ScoreRun
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import ScoreReply, score_reply
 from evalgate.store.scores import (
@@ -17,6 +21,18 @@ from evalgate.store.scores import (
     new_score,
     scores_of,
 )
+
+
+
+class ScoreRun(OneRun):
+    name: str
+    value: StrictBool | StrictFloat | None = None
+    string_value: str | None = None
+    data_type: Literal["numeric", "boolean", "categorical"] | None = None
+    comment: str | None = None
+    source: Literal["human", "code", "llm-judge"] | None = None
+    step: str | None = None
+    run_id: Id | None = None
 
 
 class ScoreSummary(TypedDict):

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from contextlib import nullcontext
+from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.errors import suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Invalid, NotFound
@@ -111,25 +113,14 @@ def create_runs(
 
 async def launch(service: Service, ids: Sequence[str]) -> None:
     """Queue the runs' jobs. An inline queue returns once they, and all they start, have ended."""
-
-    def job_keys() -> list[str]:
-        with service.store.read() as connection:
-            return lifecycle.jobs_of_runs(connection, ids)
-
-    keys = await asyncio.to_thread(job_keys) if ids else []
-    if keys and isinstance(service.queue, InlineQueue):
-        async with lease_jobs(service.store, keys):
-            await _enqueue(service, keys)
-    else:
+    keys = await read_in_thread(service.store, lifecycle.jobs_of_runs, ids) if ids else []
+    async with lease_jobs(service.store, keys) if keys and service.queue.inline else nullcontext():
         await _enqueue(service, keys)
 
 
 async def enqueue_pending(service: Service) -> None:
-    def pending() -> list[str]:
-        with service.store.read() as connection:
-            return lifecycle.pending_jobs(connection, time.time() - _LAUNCH_SECONDS)
-
-    await _enqueue(service, await asyncio.to_thread(pending))
+    before = time.time() - _LAUNCH_SECONDS
+    await _enqueue(service, await read_in_thread(service.store, lifecycle.pending_jobs, before))
 
 
 async def _enqueue(service: Service, keys: list[str]) -> None:

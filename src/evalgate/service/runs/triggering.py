@@ -6,6 +6,12 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
+from evalgate.store.rows import read_in_thread, write_in_thread
+from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.runs.listing import OneRun
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import Json, canonical, strict_json, utf8_size
@@ -16,7 +22,6 @@ from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.runs.events import announce, fan_out
 from evalgate.service.runs.listing import find_flow_run, get_flow_run
-from evalgate.service.runs.requests import OneRun, SendEvent, Trigger
 from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import EventSent, RunReply, StartedRun, WorkflowTriggered
@@ -27,7 +32,30 @@ from evalgate.store.lifecycle import Origin
 from evalgate.store.runs import CANCELLED, UNFINISHED
 from evalgate.targets.base import Target
 
+Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Reply = TypeVar("Reply", WorkflowTriggered, EventSent)
+
+
+
+class _Start(Request):
+    dedupe_id: Name | None = None
+    tags: dict[Name, Name] | None = None
+
+
+class Trigger(_Start):
+    app: Name | None = None
+    name: Name
+    input: Any = None
+    event_name: Name | None = None
+
+
+class SendEvent(_Start):
+    name: Name
+    data: Any = None
+    # The sender's app, which narrows nothing.
+    app: Name | None = None
+    target_app: Name | None = None
+    session: Name | None = None
 
 
 async def trigger_workflow(service: Service, caller: Caller, request: Trigger) -> WorkflowTriggered:
@@ -82,15 +110,14 @@ async def send_event(service: Service, caller: Caller, request: SendEvent) -> Ev
 
 
 async def cancel_run(service: Service, caller: Caller, request: OneRun) -> RunReply:
-    def cancel() -> None:
-        with service.store.write(request.id) as connection:
-            run = find_flow_run(connection, caller.account, request.id)
-            if run.status in UNFINISHED:
-                lifecycle.end_run(connection, run.id, CANCELLED)
-            elif run.status != CANCELLED:
-                raise Conflict(f"the run {run.id} has already {run.status}.", "RUN_FINISHED")
+    def cancel(connection: Connection) -> None:
+        run = find_flow_run(connection, caller.account, request.id)
+        if run.status in UNFINISHED:
+            lifecycle.end_run(connection, run.id, CANCELLED)
+        elif run.status != CANCELLED:
+            raise Conflict(f"the run {run.id} has already {run.status}.", "RUN_FINISHED")
 
-    await asyncio.to_thread(cancel)
+    await write_in_thread(service.store, request.id, cancel)
     await announce(service, [request.id])
     return await asyncio.to_thread(get_flow_run, service, caller, request)
 
@@ -131,19 +158,17 @@ async def _start_once(
     dedupe_id = request.dedupe_id
     key = dedupe_id and name_key(ascii((caller.account, scope, request.name, dedupe_id)))
 
-    def write() -> tuple[Reply, list[str]]:
-        with service.store.write(quota.subject(caller.account)) as connection:
-            if key and (earlier := receipts.receipt(connection, key)):
-                return earlier | {"deduped": True}, []
-            reply, ids = begin(connection)
-            if ids:
-                quota.reserve(connection, caller, ids[0])
-            if key:
-                receipts.insert_receipt(
-                    connection, key, {k: v for k, v in reply.items() if k != "deduped"}
-                )
+    def write(connection: Connection) -> tuple[Reply, list[str]]:
+        if key and (earlier := receipts.receipt(connection, key)):
+            return earlier | {"deduped": True}, []
+        reply, ids = begin(connection)
+        if ids:
+            quota.reserve(connection, caller, ids[0])
+        if key:
+            kept = {name: value for name, value in reply.items() if name != "deduped"}
+            receipts.insert_receipt(connection, key, kept)
         return reply, ids
 
-    reply, ids = await asyncio.to_thread(write)
+    reply, ids = await write_in_thread(service.store, quota.subject(caller.account), write)
     await launch(service, ids)
     return reply
