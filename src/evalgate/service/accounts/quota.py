@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy import Connection
 
-from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.refusals import LimitReached
 from evalgate.schema.text import plural
 from evalgate.service.context import Caller
 from evalgate.store import accounts as slots
 from evalgate.store.columns import new_id
 from evalgate.store.database import Store
+from evalgate.store.rows import write_in_thread
 
 _SECONDS_A_DAY = 86_400
 # A run that is not stored has to be run again for a retry, so those are not free without end.

@@ -1,12 +1,10 @@
 """Creates and reads datasets: named lists of inputs, each with what is expected of it."""
 
+from typing import Annotated, Any
+
+from pydantic import Field
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
-
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.service.request import Id, Limit, Offset, Request
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
@@ -15,12 +13,11 @@ from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
-from evalgate.service.request import Request
+from evalgate.service.request import Id, Limit, Offset, Request
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.saved import invalid
 from evalgate.store import datasets
 from evalgate.store.datasets import Dataset, DatasetItem
-
 
 
 class CreateDataset(Request):

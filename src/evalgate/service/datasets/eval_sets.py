@@ -2,22 +2,19 @@
 
 import asyncio
 import time
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.datasets.datasets import Listing, OneDataset
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import plural, quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
-from evalgate.service.datasets.datasets import find_dataset
+from evalgate.service.datasets.datasets import Listing, OneDataset, find_dataset
+from evalgate.service.request import Id, Request
 from evalgate.service.runs.scores import ScoreDifference, ScoreSummary, differences, totals_by_name
 from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.service.runs.triggering import refuse_misspelt_input
@@ -29,7 +26,6 @@ from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
 from evalgate.store.scores import score_totals
 
 _FINISHED = (SUCCEEDED, FAILED, CANCELLED)
-
 
 
 class RunEval(OneDataset):

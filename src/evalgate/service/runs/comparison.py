@@ -3,16 +3,13 @@
 from collections import Counter, defaultdict
 from typing import Literal
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.runs.listing import OneRun
 from evalgate.schema.jsonvalue import json_equal
 from evalgate.service.context import Caller, Service
-from evalgate.service.runs.listing import find_flow_run, step_replies
+from evalgate.service.request import Id
+from evalgate.service.runs.listing import OneRun, find_flow_run, step_replies
 from evalgate.service.runs.scores import ScoreDifference, differences, totals_by_name
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply
 from evalgate.store.scores import score_totals
@@ -20,7 +17,6 @@ from evalgate.store.scores import score_totals
 # Whether it is a tool call, its name, and which of that name it is.
 _Key = tuple[bool, str, int]
 _SIDE_EFFECTS = ("emit", "webhook")
-
 
 
 class CompareRuns(OneRun):

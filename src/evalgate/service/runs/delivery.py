@@ -7,7 +7,6 @@ import logging
 import ssl
 import time
 
-from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.secrets import MARKER, mask, mask_json
@@ -20,6 +19,7 @@ from evalgate.store import events as outbox
 from evalgate.store.columns import new_id
 from evalgate.store.events import Delivery
 from evalgate.store.lifecycle import Origin, StoredRun
+from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.targets.journal import Effect
 
 _TIMEOUT_SECONDS = 10
@@ -147,5 +147,3 @@ def _postpone(service: Service, delivery: Delivery, problem: str) -> None:
         )
     fate = "stays in the outbox" if due_at else "was given up on"
     _log.warning("The webhook %s of %s %s: %s", delivery.id, delivery.run_id, fate, problem)
-
-

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
@@ -15,6 +14,7 @@ from evalgate.service.runs.starting import Start, create_runs, launch
 from evalgate.store import events as announcements
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin, StoredRun
+from evalgate.store.rows import read_in_thread
 from evalgate.store.runs import SUCCEEDED
 
 MAX_CHAIN_DEPTH = 5

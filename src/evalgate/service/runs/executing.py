@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.runner.execute import execute
 from evalgate.runner.plan import make_runtime
 from evalgate.schema.errors import ConfigError, Unavailable
@@ -21,11 +20,8 @@ from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
 from evalgate.store.journal import read_journal, replace_journal
 from evalgate.store.lifecycle import StoredRun
-from evalgate.store.runs import (
-    FAILED,
-    RUNNING,
-    SUCCEEDED,
-    UNFINISHED)
+from evalgate.store.rows import read_in_thread
+from evalgate.store.runs import FAILED, RUNNING, SUCCEEDED, UNFINISHED
 from evalgate.targets.base import Runtime, Target
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
@@ -49,7 +45,7 @@ class _Job:
         self._bound: tuple[Target, Runtime] | None = None
 
     async def perform(self) -> None:
-        ids = await read_in_thread(self.service.store, lifecycle.runs_of_job, self.key)
+        ids = await self._unfinished()
         self._tasks = {run_id: asyncio.create_task(self._run(run_id)) for run_id in ids}
         watching = asyncio.create_task(self._stop_the_cancelled())
         try:
@@ -63,11 +59,16 @@ class _Job:
             if isinstance(error, Exception):
                 raise error
 
+    async def _unfinished(self) -> list[str]:
+        return await read_in_thread(self.service.store, lifecycle.runs_of_job, self.key)
+
     async def _stop_the_cancelled(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with suppress(Unavailable):
-                unfinished = await read_in_thread(self.service.store, lifecycle.runs_of_job, self.key)
+                unfinished = await read_in_thread(
+                    self.service.store, lifecycle.runs_of_job, self.key
+                )
                 for run_id in self._executing.difference(unfinished):
                     self._tasks[run_id].cancel()
 

@@ -1,15 +1,10 @@
 """Forks a finished run: repeats it as a shadow run, with one change to one AI step."""
 
 import asyncio
+from typing import Any
 
 from sqlalchemy import Connection
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.runs.listing import OneRun
-from evalgate.service.runs.triggering import Name
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid
@@ -25,9 +20,9 @@ from evalgate.service.runs.journal import (
     steps_in,
     stored_expectation,
 )
-from evalgate.service.runs.listing import find_flow_run, get_flow_run
+from evalgate.service.runs.listing import OneRun, find_flow_run, get_flow_run
 from evalgate.service.runs.starting import Start, create_runs, launch, require_flow
-from evalgate.service.runs.triggering import refuse_misspelt_input, runnable
+from evalgate.service.runs.triggering import Name, refuse_misspelt_input, runnable
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import RunReply
@@ -37,7 +32,6 @@ from evalgate.store.lifecycle import StoredRun
 from evalgate.store.runs import UNFINISHED
 
 _AI_STEP = "prompt"
-
 
 
 class Fork(OneRun):

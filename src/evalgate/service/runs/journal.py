@@ -17,7 +17,6 @@ from evalgate.schema.scores import Score
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
-from evalgate.service.jobs import InlineQueue
 from evalgate.service.runs import delivery
 from evalgate.store import events as outbox
 from evalgate.store import lifecycle

@@ -2,32 +2,30 @@
 
 import base64
 import json
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Literal
 
+from pydantic import Field
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.store import run_search
-from evalgate.store.run_search import NUMERIC_SORTS, ListedRun, Place, Status, TriggerKind
-from evalgate.service.request import Id, Limit, Offset, Request
 from evalgate.schema.codec import Wire
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
+from evalgate.service.request import Id, Limit, Request
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply, step_reply
+from evalgate.store import run_search
 from evalgate.store.journal import journal_rows, read_journal
+from evalgate.store.run_search import NUMERIC_SORTS, ListedRun, Place, Status, TriggerKind
 from evalgate.store.suite_runs import suite_run_by_id
 
 _DEFAULT_LIMIT = 50
 # A page of runs that are each at the limit on size would not fit in memory.
 _MAX_LISTED_CHARACTERS = 64 * 1024
-
 
 
 class OneRun(Request):

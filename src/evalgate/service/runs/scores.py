@@ -1,18 +1,15 @@
 """Lists and annotates a run's scores, and adds scores up by name."""
 
 from dataclasses import replace
-from typing import NotRequired
+from typing import Literal, NotRequired
 
+from pydantic import StrictBool, StrictFloat
 from typing_extensions import TypedDict
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.runs.listing import OneRun
 from evalgate.schema.scores import make_score
 from evalgate.service.context import Caller, Service
-from evalgate.service.runs.listing import find_flow_run
+from evalgate.service.request import Id
+from evalgate.service.runs.listing import OneRun, find_flow_run
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import ScoreReply, score_reply
 from evalgate.store.scores import (
@@ -21,7 +18,6 @@ from evalgate.store.scores import (
     new_score,
     scores_of,
 )
-
 
 
 class ScoreRun(OneRun):

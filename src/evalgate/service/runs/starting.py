@@ -1,15 +1,13 @@
 """Starts runs of a flow: they are stored as queued, and then their jobs are queued."""
 
-import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from contextlib import nullcontext
-from evalgate.store.rows import read_in_thread, write_in_thread
 from evalgate.schema.errors import suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Invalid, NotFound
@@ -18,13 +16,13 @@ from evalgate.schema.run import Expected, new_run_id
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
-from evalgate.service.jobs import InlineQueue
 from evalgate.service.leases import lease_jobs
 from evalgate.service.peers import Subscriber
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin
+from evalgate.store.rows import read_in_thread
 from evalgate.store.runs import QUEUED
 from evalgate.targets.base import Target, TargetName
 

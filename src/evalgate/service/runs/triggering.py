@@ -2,16 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Container
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
+from pydantic import StringConstraints
 from sqlalchemy import Connection
 
-from datetime import datetime
-from typing import Annotated, Any, Literal
-from pydantic import Field, StrictBool, StrictFloat, StringConstraints
-from evalgate.store.rows import read_in_thread, write_in_thread
-from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.service.runs.listing import OneRun
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import Json, canonical, strict_json, utf8_size
@@ -20,8 +15,9 @@ from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.secrets import MARKER, mask, mask_json
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
+from evalgate.service.request import Request
 from evalgate.service.runs.events import announce, fan_out
-from evalgate.service.runs.listing import find_flow_run, get_flow_run
+from evalgate.service.runs.listing import OneRun, find_flow_run, get_flow_run
 from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import EventSent, RunReply, StartedRun, WorkflowTriggered
@@ -29,12 +25,12 @@ from evalgate.store import events as receipts
 from evalgate.store import lifecycle
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin
+from evalgate.store.rows import write_in_thread
 from evalgate.store.runs import CANCELLED, UNFINISHED
 from evalgate.targets.base import Target
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Reply = TypeVar("Reply", WorkflowTriggered, EventSent)
-
 
 
 class _Start(Request):
