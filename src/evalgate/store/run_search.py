@@ -1,14 +1,12 @@
 """Finds an account's runs, by id or a page at a time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Row,
     Text,
     case,
     func,
@@ -54,17 +52,6 @@ def listed_runs(connection: Connection, ids: list[str], max_detail: int) -> list
     query = select(case((is_small, runs.c.detail)), *_LISTED).where(runs.c.id.in_(ids))
     found = {row.id: ListedRun.read(*row) for row in connection.execute(query)}
     return [found[run_id] for run_id in ids]
-
-
-def run_by_id(connection: Connection, account: str, run_id: str) -> Row[Any] | None:
-    run: Any = connection.execute(select(runs).where(equals(runs.c.id, run_id))).first()
-    return run if run and run.account == account else None
-
-
-def steps_of(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
-    return connection.execute(
-        select(steps).filter_by(run_id=run_id).order_by(steps.c.position)
-    ).all()
 
 
 # A cursor holds the key, so a long name is ordered by its start.

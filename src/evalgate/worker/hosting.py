@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
@@ -29,14 +29,8 @@ async def hosted_service(
 ) -> AsyncIterator[Service]:
     """Open the service. Unless it `works`, the process queues jobs and leaves them to others."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-    queue: DurableQueue
-
-    def make_queue(service: Callable[[], Service]) -> DurableQueue:
-        nonlocal queue
-        queue = DurableQueue(service)
-        return queue
-
-    service = open_service(settings, catalog, make_queue)
+    queue = DurableQueue(lambda: service)
+    service: Service = open_service(settings, catalog, lambda _: queue)
     service.shares_work = True
     await asyncio.to_thread(events.register_scorers, service)
     await asyncio.to_thread(queue.start, works=works)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from evalgate.schema.errors import ConfigError, suggestion
-from evalgate.schema.jsonvalue import JsonObject, sha256
+from evalgate.schema.jsonvalue import sha256
 from evalgate.schema.refusals import NotFound, Unauthorized
 from evalgate.schema.text import quote
 from evalgate.service.context import DEFAULT_ACCOUNT, Caller
@@ -40,21 +40,6 @@ def create_key(
     with store.write("keys") as connection:
         keys.insert_key(connection, row)
     return key
-
-
-def list_keys(store: Store) -> list[JsonObject]:
-    return [
-        {
-            "id": k.id,
-            "ending": k.ending,
-            "account": k.account,
-            "scopes": k.scopes,
-            "dailyLimit": k.daily_limit,
-            "createdAt": k.created_at,
-            "revoked": k.revoked_at is not None,
-        }
-        for k in all_keys(store)
-    ]
 
 
 def all_keys(store: Store) -> list[keys.ApiKey]:
