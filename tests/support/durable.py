@@ -9,12 +9,11 @@ from types import ModuleType
 import pytest
 
 from evalgate.definitions.catalog import Catalog
-from evalgate.llm.gateway import Models
+from evalgate.runner.session import Session
 from evalgate.service import jobs
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform
 from evalgate.store.database import Store
-from evalgate.targets.base import ModelOptions
 
 
 class HeldQueue:
@@ -34,7 +33,7 @@ class Host:
         module = ModuleType("app")
         vars(module).update({f"flow_{index}": flow for index, flow in enumerate(flows)})
         queue = HeldQueue() if held else jobs.InlineQueue(lambda: self.service)
-        self.service = Service(store, queue, Catalog([module]), Models(), ModelOptions())
+        self.service = Service(store, queue, Catalog([module]), Session())
         self.wait = runner.run
 
     def ask(self, operation, account="default", **request):
