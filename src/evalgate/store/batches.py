@@ -28,9 +28,6 @@ def pending_chunks(connection: Connection, run_id: str | None = None) -> list[Js
     return [{"account": account, "runId": id_, "chunk": chunk} for account, id_, chunk in rows]
 
 
-owed_chunks = pending_chunks
-
-
 def read_chunk(
     connection: Connection, run_id: str, position: int
 ) -> tuple[JsonObject, list[JsonObject]] | None:

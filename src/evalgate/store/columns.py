@@ -56,12 +56,12 @@ class JsonText(TypeDecorator[Json]):
 
 
 def name_key(name: str) -> str:
-    """What a name is indexed by: PostgreSQL cannot index long text."""
+    """Hash a name for an index, since PostgreSQL cannot index long text."""
     return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def new_id(prefix: str) -> str:
-    """Starts with the time, so new rows land at the end of an index however long the history."""
+    """Make an id that starts with the time, so that new rows land at the end of an index."""
     return f"{prefix}_{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"
 
 
@@ -79,18 +79,18 @@ def equals(column: ColumnElement[str], given_id: str) -> ColumnElement[bool]:
 
 
 def has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    """For an `ExactText` column. Ignores case, at least that of ASCII letters."""
+    """Match an `ExactText` column that holds the text, ignoring at least ASCII case."""
     literal = text.replace("/", "//").replace("%", "/%").replace("_", "/_")
     return func.lower(column).like(func.lower(type_coerce(f"%{literal}%", column.type)), escape="/")
 
 
 def json_has_text(column: ColumnElement[object], text: str) -> ColumnElement[bool]:
-    """For a `JsonText` column: whether a key or a string in it holds the text."""
+    """Match a `JsonText` column in which a key or a string holds the text."""
     return type_coerce(column, Text).icontains(json.dumps(text)[1:-1], autoescape=True)
 
 
 def json_has_field(column: ColumnElement[object], key: str, value: str) -> ColumnElement[bool]:
-    """For a `JsonText` column."""
+    """Match a `JsonText` column that has the key with this value."""
     field = f"{json.dumps(key)}:{json.dumps(value)}"
     stored = type_coerce(column, Text)
     # LIKE would ignore case on SQLite.
@@ -102,7 +102,7 @@ _PARAMETERS = 999
 
 
 def insert_many(connection: Connection, table: Table, rows: Sequence[JsonObject]) -> None:
-    """The rows have the same keys, and give every column that has a default.
+    """Insert rows that have the same keys, and give every column that has a default.
 
     Python's sqlite3 gives up the interpreter lock for each row of an `executemany`, and waits to
     get it back from the threads that run the cases. A statement of many rows waits once. A value

@@ -1,4 +1,4 @@
-"""The store: read and write transactions, on a database that is created by its first write."""
+"""Opens read and write transactions on a database that is created by its first write."""
 
 import json
 import re
@@ -58,7 +58,7 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """A store that does not exist yet reads as an empty one, and is not created."""
+        """Open a read transaction. A store that does not exist reads as empty, and is not made."""
         with self._explained():
             if not self._exists():
                 with create_engine("sqlite://", poolclass=NullPool).connect() as empty:
@@ -75,7 +75,7 @@ class Store:
 
     @contextmanager
     def write(self, subject: str) -> Iterator[Connection]:
-        """A transaction that excludes every other writer of `subject`. Keep it short."""
+        """Open a transaction that excludes every other writer of `subject`. Keep it short."""
         with self._explained():
             self._prepare()
             with self._locked(subject) as connection:
@@ -83,7 +83,7 @@ class Store:
 
     @contextmanager
     def write_in_turn(self, subject: str) -> Iterator[Connection]:
-        """For a crowd of small writes, which would otherwise each open and drop a connection."""
+        """Like `write`, but few at a time, so that many small writes share pooled connections."""
         with self._turns, self.write(subject) as connection:
             yield connection
 

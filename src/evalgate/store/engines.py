@@ -21,7 +21,7 @@ _URL_REMEDY = (
 
 
 def store_url(root: Path, db: str | None) -> URL:
-    """A SQLite path is made absolute, so a target that changes folder cannot move it."""
+    """Parse the database setting. A SQLite path is made absolute, since a target may `chdir`."""
     try:
         url = make_url(db or f"sqlite:///{DEFAULT_FOLDER}/evalgate.db")
     except (ArgumentError, ValueError):
@@ -41,7 +41,7 @@ def store_url(root: Path, db: str | None) -> URL:
 
 
 def open_engine(url: URL) -> Engine:
-    """Does not connect, so it creates nothing."""
+    """Create the engine, without connecting or creating the database."""
     remote = url.get_backend_name() == "postgresql"
     if remote:
         url = url.update_query_dict({"connect_timeout": str(_CONNECT_SECONDS), **url.query})
@@ -69,7 +69,7 @@ def open_engine(url: URL) -> Engine:
 
 
 def use_write_ahead_log(connection: Connection) -> None:
-    """SQLite does not wait for this switch's lock, as it does for others, so the wait is here."""
+    """Switch SQLite to WAL, retrying because it does not wait for this switch's lock itself."""
     patience_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
     deadline = time.monotonic() + patience_ms / 1000
     while True:

@@ -9,7 +9,7 @@ from evalgate.store.tables import REVISION, VERSION_TABLE
 
 
 def stored_revision(connection: Connection, label: str) -> str | None:
-    """None for a database that evalgate has not written to."""
+    """Read the schema revision, or None if evalgate has not written to the database."""
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()

@@ -44,13 +44,6 @@ def stored_repeats(
     return {(names[key], repeat) for key, repeat in connection.execute(query)}
 
 
-def unstored(
-    connection: Connection, suite_run_id: str, records: list[JsonObject]
-) -> list[JsonObject]:
-    seen = stored_repeats(connection, suite_run_id, [record["case"] for record in records])
-    return [record for record in records if (record["case"], record["repeat"]) not in seen]
-
-
 def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
     """Store results, each with its detail, as finished shadow runs."""
     shared = {

@@ -91,12 +91,6 @@ class SuiteRun:
             return "queued"
         return UNFINISHED if self.alive_at < time.time() - SILENCE_SECONDS else "processing"
 
-    def __or__(self, columns: JsonObject) -> "SuiteRun":
-        return SuiteRun(**vars(self) | columns)
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
 
 class SelectedCase(TypedDict):
     """A case that a suite run set out to check."""

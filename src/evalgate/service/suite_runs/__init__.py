@@ -1,4 +1,4 @@
-"""Suite runs: running, storing, reading and comparing them."""
+"""Lists the operations that run, store, read and compare suite runs."""
 
 from evalgate.service.operation import READ, READ_SCORES, RUN, Operation
 

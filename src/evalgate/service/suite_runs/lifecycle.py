@@ -3,13 +3,11 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Protocol
 
 from sqlalchemy import Connection
 
 from evalgate.runner.plan import min_passes_for
-from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
@@ -116,7 +114,6 @@ def begin(
 
 def store_results(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
     """Store the first result of each case and repeat, so that sending one again does no harm."""
-    results = [restore(RunResult, r) if isinstance(r, dict) else r for r in results]
     seen = runs.stored_repeats(connection, suite_run.id, {result.case for result in results})
     fresh = []
     for result in results:
@@ -174,41 +171,3 @@ def _stray_results(cases: Collection[str]) -> ConfigError | None:
         f"results were sent for cases that the run does not have: {quote(sorted(cases), 400)}. "
         "Check their names, or list them in `cases` when the run begins."
     )
-
-
-def new_suite_run(
-    caller: Caller, request: JsonObject, definition: JsonObject, **columns: Any
-) -> Any:
-    options = SimpleNamespace(
-        strict=request.get("strict"),
-        require_verdicts=request.get("requireVerdicts"),
-        repeats=request.get("repeats"),
-        file=request.get("file"),
-        idempotency_key=request.get("idempotencyKey"),
-    )
-    given = {
-        key: columns[key]
-        for key in ("mode", "total_cases", "suite_id", "target_id", "content_hash")
-    }
-    return (
-        make_suite_run(
-            caller, options, definition, model_override=request.get("modelOverride"), **given
-        )
-        | columns
-    )
-
-
-def require_hash(request: JsonObject, name: str, saved_hash: str | None) -> None:
-    check_hash(request.get("contentHash"), name, saved_hash)
-
-
-def earlier_try(
-    connection: Connection, caller: Caller, request: JsonObject, *, external: bool
-) -> Any:
-    return already_begun(
-        connection, caller, request.get("idempotencyKey"), request["suiteId"], external=external
-    )
-
-
-def closing_columns(_: object) -> JsonObject:
-    return {}

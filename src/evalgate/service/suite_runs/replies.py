@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, NotRequired, TypeAlias
+from typing import Annotated, Literal, NotRequired, TypeAlias
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -172,25 +172,3 @@ class JudgeAgreement(TypedDict):
 def judge_agreement(connection: Connection, account: str, suite_id: str) -> JudgeAgreement:
     counts = grades.count_verdicts(connection, account, suite_id)
     return {"agree": counts.get("agree", 0), "total": sum(counts.values())}
-
-
-def with_cases(*given: Any) -> Any:
-    return given
-
-
-def full_record(suite_run: Any, cases: Any, results: Any, notes: Any) -> Any:
-    from evalgate.schema.codec import restore
-    from evalgate.service.vendors.runtype import virtual_reply
-
-    read = [restore(RunResult, result) for result in results]
-    return lambda detail: virtual_reply(suite_run, cases, read, notes, detail=detail)
-
-
-def stored_record(connection: Connection, suite_run: SuiteRun) -> Any:
-    from evalgate.service.vendors.runtype import stored_reply
-
-    return {each: stored_reply(connection, suite_run, detail=each) for each in (True, False)}.get
-
-
-def scored(record: Any, *, detail: bool) -> Any:
-    return record(detail)

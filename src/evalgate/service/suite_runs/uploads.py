@@ -35,9 +35,6 @@ class ReportedDrift:
     change: Literal["added", "edited", "disabled", "deleted"]
 
 
-CaseDrift = ReportedDrift
-
-
 def _named_once(cases: list[PlannedCase]) -> list[PlannedCase]:
     if len({case.name for case in cases}) < len(cases):
         raise ValueError("two cases have one name")

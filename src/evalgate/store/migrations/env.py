@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `upgrade` was given."""
+"""Runs the migrations for Alembic, inside the transaction that `upgrade` was given."""
 
 from alembic import context
 

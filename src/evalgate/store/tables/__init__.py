@@ -1,20 +1,17 @@
-"""The tables. A change here needs a migration, and a new `REVISION`.
+"""Defines the tables. A change here needs a migration, and a new `REVISION`.
 
 Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
 """
 
-from evalgate.store.tables import authoring as coverage
-from evalgate.store.tables import authoring as proposals
-from evalgate.store.tables import datasets, runs, server, suites
+from evalgate.store.tables import authoring, datasets, runs, server, suites
 from evalgate.store.tables.base import metadata
 
 __all__ = [
     "REVISION",
     "VERSION_TABLE",
-    "coverage",
+    "authoring",
     "datasets",
     "metadata",
-    "proposals",
     "runs",
     "server",
     "suites",
