@@ -66,6 +66,7 @@ class SuiteRunScores(SuiteRunHeadline, Notes):
 
 class DetailedSuiteRun(SuiteRunSummary, Notes):
     finishedCases: int
+    whyVerdicts: str | None
     cases: list[DetailedCase]
 
 
@@ -122,7 +123,13 @@ def _detailed_reply(
         for case in decision.cases()
     ]
     finished = sum(len(case["attempts"]) >= suite_run.repeats for case in cases)
-    return {**summary(suite_run), **notes, "finishedCases": finished, "cases": cases}
+    return {
+        **summary(suite_run),
+        **notes,
+        "finishedCases": finished,
+        "whyVerdicts": suite_run.why_verdicts,
+        "cases": cases,
+    }
 
 
 def _score(decision: Decision, case: DecidedCase, records: _Records) -> CaseScore:
