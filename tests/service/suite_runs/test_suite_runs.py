@@ -54,8 +54,7 @@ def test_a_record_holds_no_secret(monkeypatch):
     learn_secrets()
     run = traced("sk-record-0123456789")
     record = encode(RunResult.of(run, []).with_detail(run))
-    # A run's text is masked as it is graded, before its excerpt is cut.
-    assert "sk-record" not in json.dumps(record | {"outputExcerpt": ""})
+    assert "sk-record" not in json.dumps(record)
 
 
 def test_a_result_for_another_case_is_named_and_the_run_does_not_pass(backend):
