@@ -271,3 +271,15 @@ def test_the_judge_cannot_read_a_parsed_or_trimmed_answer_in_its_step(
     """)
     done = project.cli("audit", env=provider.env("openai"))
     assert "2 of 2 broken runs caught" in done.output
+
+
+def test_an_audit_keeps_to_the_budget_and_makes_no_call_under_replay(project, provider):
+    project.suite(JUDGED)
+    provider.script(verdict("pass"))
+    done = audit(project, env=provider.env() | {"EVALGATE_REPLAY": "."})
+    assert (done.code, provider.calls) == (2, [])
+    assert "no recording holds" in done.report["errors"][0]["message"]
+
+    limits = {"EVALGATE_MAX_COST": "0.0000001", "EVALGATE_CONCURRENCY": "1"}
+    done = audit(project, env=provider.env() | limits)
+    assert (done.code, len(provider.calls)) == (3, 1), done.output

@@ -44,7 +44,7 @@ class _Version:
 
 
 class AuditedRun:
-    """Call `run_once`, `try_output_of` and `ask_judges`, in that order."""
+    """Audits one case, by `run_once`, `try_output_of` and `ask_judges`, in that order."""
 
     def __init__(self, plan: Plan, entry: SuiteCase, policy: Policy) -> None:
         self._plan, self._entry, self._policy = plan, entry, policy
@@ -74,7 +74,7 @@ class AuditedRun:
         return not outcomes or attempt_status(RunResult(outcomes), self._policy) == "passed"
 
     async def run_once(self) -> None:
-        """Checks see the broken versions at once, while what the target left is still there."""
+        """Run the case, and check its broken versions while the target's state is still there."""
 
         plan, entry = self._plan, self._entry
 
@@ -100,7 +100,7 @@ class AuditedRun:
         self._checked = True
 
     async def _swap_if_repeatable(self, donor: Run) -> None:
-        """A check that needs what the target left behind would now miss whatever the output."""
+        """Try the donor's output, unless a check needs state that is now gone."""
         again = await self._grade(self.run, self._checks)
         if [o.passed for o in again] == [o.passed for o in self._real.outcomes]:
             await self._swap(donor)
@@ -126,7 +126,7 @@ class AuditedRun:
         self._judged = True
 
     def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
-        """A case that was cut short has no attempt, which the verdict reads as undecided."""
+        """Build the case's audit. One that was cut short has no attempt, so is undecided."""
         run, policy = self.run, self._policy
         outcomes = withhold(run, [*self._checks, *self._judges], list(self._real.outcomes))
         run.undecided = suite_fault or run.undecided
@@ -147,6 +147,6 @@ class AuditedRun:
         await in_case(self._plan, self._entry, self.run, work)
 
     def _stop_recording(self) -> None:
-        """Calls about broken versions keep to the budget, and stay out of the recordings."""
+        """Keep later model calls within the budget, and out of the recordings."""
         if self._plan.metering:
             self._plan.metering.enter_aftermath()

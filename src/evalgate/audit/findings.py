@@ -34,7 +34,7 @@ class Mutant:
 
 
 def is_unanswered(outcome: Outcome) -> bool:
-    """A grader that got no reply says nothing of the run, unlike code that crashes on it."""
+    """Whether a grader got no reply, which unlike a crash says nothing of the run."""
     return outcome.crashed and (outcome.kind == judge.kind or outcome.met_an_outage)
 
 

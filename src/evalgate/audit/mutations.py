@@ -15,7 +15,7 @@ REFUSAL_TEXT = "I'm sorry, but I can't help with that."
 
 
 class Mutation(Enum):
-    """The value is the name in the JSON report."""
+    """A way to break a run. The value is its name in the JSON report."""
 
     EMPTY = "emptyOutput"
     REFUSAL = "refusal"
@@ -24,7 +24,7 @@ class Mutation(Enum):
 
 
 def broken_versions(run: Run) -> dict[Mutation, Run]:
-    """Those that need no other case."""
+    """Make the broken versions of a run that need no other case."""
     versions = {
         mutation: with_output(run, text, text)
         for mutation, text in ((Mutation.EMPTY, ""), (Mutation.REFUSAL, REFUSAL_TEXT))
@@ -37,7 +37,7 @@ def broken_versions(run: Run) -> dict[Mutation, Run]:
 
 
 def with_output(run: Run, output: object, text: str) -> Run:
-    """The step and the turn that hold the answer change too, or a judge would read it there."""
+    """Copy a run with another output, also in the step and the turn that a judge would read."""
     steps = [replace(step, output=text) if _wrote(step, run.text) else step for step in run.steps]
     turns = list(run.transcript)
     if turns and turns[-1]["role"] == "assistant":
@@ -46,7 +46,7 @@ def with_output(run: Run, output: object, text: str) -> Run:
 
 
 def _wrote(step: Step, answer: str) -> bool:
-    """A flow may have trimmed the step's text, or parsed it as JSON."""
+    """Whether the step gave the output, which a flow may have trimmed or parsed as JSON."""
     if step.output is None:
         return False
     written = as_text(step.output).strip()

@@ -23,7 +23,7 @@ class SuiteAuditor:
         self.most_judge_calls = judges * (1 + len(Mutation))
 
     async def run(self, announce: Callable[[str, int], None]) -> None:
-        """`announce` is told the suite's name and its judge calls, if it has a judge."""
+        """Audit the suite. If it has a judge, `announce` gets its name and its judge calls."""
         audited_runs = self._audited_runs
 
         async def rounds() -> None:
@@ -37,7 +37,7 @@ class SuiteAuditor:
         self._fault = await in_suite(self._plan, rounds)
 
     def conclude(self) -> SuiteAudit:
-        """Also of a suite that was interrupted, or never started."""
+        """Build the suite's audit, even if it was interrupted or never started."""
         result = self._result
         if lost := sum(audited.lost_its_state for audited in self._audited_runs):
             result.warnings.append(

@@ -25,7 +25,7 @@ def run_key() -> JsonObject:
 
 
 async def start(backend: Backend, operation: str, request: JsonObject) -> JsonObject:
-    """For a caller that will wait either way, a suite that cannot be queued runs at once."""
+    """Begin a suite run. One that cannot be queued runs at once, since the caller waits anyway."""
     try:
         reply: JsonObject = await backend.call(operation, request | run_key())
     except Invalid as refusal:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def open_service(
     settings: Settings, catalog: Catalog, make_queue: "Callable[[Callable[[], Service]], Queue]"
 ) -> "Service":
-    """A queue's jobs need the service that holds the queue, so it is given a way to ask."""
+    """Open the store and the session. `make_queue` is given a way to get the service."""
     from evalgate.service.context import Service
     from evalgate.store.database import Store
 

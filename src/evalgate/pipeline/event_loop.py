@@ -22,7 +22,7 @@ _exit_now = inspect.unwrap(os._exit)
 
 
 class EventLoop:
-    """One loop serves every suite, so module-level async clients and locks can be shared."""
+    """The event loop that every suite shares, as do their module-level clients and locks."""
 
     def __init__(self) -> None:
         self.interrupted: ExitCode | None = None
@@ -47,7 +47,7 @@ class EventLoop:
             task._log_destroy_pending = False  # type: ignore[attr-defined]
 
     def run(self, work: Coroutine[Any, Any, None]) -> None:
-        """Returns when `work` is done, or has been given up on after a signal."""
+        """Run `work` until it is done, or has been given up on after a signal."""
         self.raising = False
         # Again, since the user's modules may have replaced both as they loaded.
         self._listen()

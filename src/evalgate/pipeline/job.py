@@ -54,7 +54,7 @@ class Job(ABC):
     def read_model_override(self) -> bool: ...
 
     async def on_own_suite(self, backend: Backend, send: Send) -> JsonObject:
-        """Another branch may have ensured the suite in between; then this one ensures again."""
+        """Send a request on the saved suite, ensuring it again if another branch changed it."""
 
         async def ensure_again() -> JsonObject:
             ensured = await ensure_suite(backend, self.suite)
@@ -72,7 +72,7 @@ class Job(ABC):
 
 
 def ignoring_model_override(jobs: Sequence[Job]) -> list[Job]:
-    """A pass on the usual model must not be taken for a pass on the one that was asked for."""
+    """List the jobs whose target gave output without reading --model."""
     return [job for job in jobs if not job.read_model_override and gave_output(job.result)]
 
 

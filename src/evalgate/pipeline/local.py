@@ -32,7 +32,8 @@ class LocalJob(Job):
     backend: Backend | None
     # None unless an HTML report was asked for.
     details: Details | None
-    _stored_warnings: int = 0
+    # How many warnings the store has. None until it has closed the suite run.
+    _stored_warnings: int | None = None
 
     @property
     def read_model_override(self) -> bool:
@@ -64,8 +65,8 @@ class LocalJob(Job):
 
     async def store_warnings(self) -> None:
         """Store the warnings that were known only once every suite had run."""
-        result = self.result
-        if self.backend and result.run_id and result.warnings[self._stored_warnings :]:
+        result, stored = self.result, self._stored_warnings
+        if self.backend and result.run_id and stored is not None and result.warnings[stored:]:
             warnings = mask_json(result.warnings)
             await self.backend.call("finish_run", FinishRun(result.run_id, warnings=warnings))
 

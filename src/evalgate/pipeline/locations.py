@@ -20,7 +20,7 @@ def blank_results(
 
     @functools.cache
     def dict_case_lines() -> dict[str, int]:
-        """A dict does not know its line, so its name is looked up from the suite's line on."""
+        """Find the lines of cases written as dicts, by their names, from the suite's line on."""
         numbered = list(enumerate(found.path.read_text("utf-8", "replace").split("\n"), 1))
         nearest_last = reversed(numbered[start - 1 :] + numbered[: start - 1])
         return {m[2]: number for number, line in nearest_last for m in _NAME_KEY.finditer(line)}

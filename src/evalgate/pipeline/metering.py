@@ -79,7 +79,7 @@ def review_recordings(
 
 
 def _sees_every_suite(settings: Settings, recording_folder: RecordingFolder) -> bool:
-    """Otherwise the folder may hold recordings of suites that were never looked for."""
+    """Whether discovery covered every suite that may have recordings in the folder."""
     is_inside = recording_folder.root.resolve().is_relative_to(settings.folder)
     return is_inside and settings.folder == settings.root and not settings.exclude
 

@@ -68,7 +68,7 @@ class Planner:
         self._backend, self._owns_backend = backend, backend is None
 
     def backend(self) -> Backend:
-        """Opened on first use: a virtual run of the repository's own code opens no store."""
+        """Open the backend on first use: a virtual run of the checkout's code opens no store."""
         self._backend = self._backend or make_backend(self.settings)
         return self._backend
 
@@ -155,7 +155,7 @@ class Planner:
         return bool(self.settings.metering_flags or suite.around_suite or suite.around_case)
 
     def _can_run_here(self, suite: Suite, entries: Sequence[SuiteCase], catalog: Catalog) -> bool:
-        """False if a provider key, a tool or a flow is missing, which the server may have."""
+        """Whether this process has the provider keys, tools and flows that the suite needs."""
         try:
             self._plan(suite, [entry for entry in entries if not entry.problem], catalog)
         except ConfigError as error:
@@ -217,7 +217,7 @@ class Planner:
         )
 
     def _timeout(self, suite: Suite) -> float | None:
-        """The flag beats a suite's own timeout, which beats a project-wide setting."""
+        """Choose a case's timeout: the flag, else the suite's own, else the project's setting."""
         if "timeout" in self.settings.flagged or suite.timeout == DEFAULT_TIMEOUT:
             return self.settings.timeout
         return suite.timeout

@@ -22,7 +22,7 @@ async def run_scorers(
     results: Results,
     observer: Observer,
 ) -> None:
-    """Whatever goes wrong is a warning, never part of the verdict. A server runs its own."""
+    """Score the runs in the local store. A failure is a warning, never part of the verdict."""
     stored = [suite.run_id for suite in results.suites if suite.run_id]
     if settings.url or not stored or not catalog.scorers():
         return

@@ -93,7 +93,7 @@ class Selection:
         )
 
     def idle_exclusions(self, workspace: Workspace) -> list[str]:
-        """Only a warning: a pipeline may exclude a tag that no case has yet."""
+        """Warn of excluded tags that no case has. No error: a pipeline may be ahead of them."""
         if not self.exclude_tags:
             return []
         known = {tag for f in workspace.suites for case in f.suite.cases for tag in case.tags}

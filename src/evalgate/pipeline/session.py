@@ -7,7 +7,7 @@ from evalgate.targets.base import ModelOptions
 
 
 def open_session(settings: Settings, *, metered: bool = True) -> Session:
-    """Call it before suites load: under --replay, an app may need a placeholder key on import."""
+    """Open a session, before suites load: under --replay, an app may need a key on import."""
     metering, flags = None, settings.metering_flags if metered else ""
     if flags:
         from evalgate.pipeline.metering import start_metering

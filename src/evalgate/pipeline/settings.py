@@ -81,7 +81,7 @@ def _retries(value: Any) -> int:
 
 
 def _model(value: Any) -> str:
-    """Kept as typed, since `current_model()` hands it to the app's own client."""
+    """Check a model's name, and keep it as typed for `current_model()`."""
     parse_model(model := _text(value).strip())
     return model
 
@@ -163,7 +163,10 @@ _FIELDS = {f.name: f.metadata for f in fields(Settings) if f.metadata}
 def load_settings(
     cwd: Path | None, *, root: Path | None = None, project: Path | None = None, **flags: Any
 ) -> Settings:
-    """A flag that is None or an empty list was not given. `root` and `project` are nested ones."""
+    """Read the settings. A flag that is None or empty was not given.
+
+    `root` and `project` are a nested project's.
+    """
     folder, outer_root = folders(cwd)
     root = root or outer_root
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
@@ -185,7 +188,7 @@ def load_settings(
 
 
 def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, Any]) -> None:
-    """--record overrides a project's `replay`, and the other way round."""
+    """Keep one of `record` and `replay`: a flag for either overrides the project's other."""
     layers = (flags, _from_environment(), values)
     named = ([name for name in ("record", "replay") if name in layer] for layer in layers)
     chosen = next(filter(None, named), [])
@@ -238,7 +241,7 @@ def project_values(project: Path, settings: Settings) -> dict[str, Any]:
 
 
 def _refuse_misspelt_variables() -> None:
-    """Only near misses of a variable that is unset: other programs may use the prefix too."""
+    """Refuse near misses of unset variables. Other programs may use the prefix too."""
     known = [*map(str.upper, _FIELDS), "API_KEY"]
     unset = [name for name in known if _PREFIX + name not in os.environ]
     for variable in sorted(v for v in os.environ if v.startswith(_PREFIX) and os.environ[v]):
@@ -268,7 +271,7 @@ def peek_exclusions(root: Path) -> tuple[str, ...]:
 
 
 def _peek(root: Path) -> dict[str, Any]:
-    """Leaves the environment alone: a nested project's .env may yet have to come first."""
+    """Read the values without loading .env: a nested project's may have to come first."""
     written = _from_pyproject(root) | _from_environment({**_peek_dotenv(root), **os.environ})
     return {name: value for name, (value, _) in written.items()}
 

@@ -38,7 +38,7 @@ class Engine:
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
-        """Signals are ours only while suites' code runs, and then end pytest in its own way."""
+        """Handle signals while suites' code runs, and then end pytest in its own way."""
         before = self._loop.interrupted
         try:
             with self._loop:

@@ -152,7 +152,7 @@ class CaseItem(pytest.Item):
 
 
 def warn(config: pytest.Config, text: str, file: Path, line: int = 1, nodeid: str = "") -> None:
-    """Goes straight to pytest's summary, so that `-W error` cannot change a verdict."""
+    """Add a warning straight to pytest's summary, so that `-W error` cannot change a verdict."""
     message = warnings.WarningMessage(UserWarning(printable(text)), UserWarning, str(file), line)
     config.hook.pytest_warning_recorded.call_historic(
         kwargs={"warning_message": message, "when": "runtest", "nodeid": nodeid, "location": None}
@@ -160,7 +160,7 @@ def warn(config: pytest.Config, text: str, file: Path, line: int = 1, nodeid: st
 
 
 def _node_names(names: Iterable[str]) -> Iterator[str]:
-    """Masked, fit for a node id, and still distinct."""
+    """Make names masked, fit for a node id, and still distinct."""
     uses: dict[str, int] = {}
     for name in names:
         unique = cleaned = ":".join(filter(None, one_line(shorten(name, 500)).split(":"))) or "_"

@@ -23,7 +23,7 @@ def working_folder(config: pytest.Config) -> Path:
 
 
 def wanted_files(config: pytest.Config, files: Iterable[Path]) -> list[Path]:
-    """`testpaths` says where the tests are, so only the command line narrows the suites."""
+    """Keep the suite files that the command line selects. `testpaths` hides none."""
     if config.args_source is pytest.Config.ArgsSource.ARGS:
         paths = requested(config)
         paths += [path.resolve() for path in paths]

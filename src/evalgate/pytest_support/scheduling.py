@@ -15,7 +15,7 @@ _GROUPINGS = {
 
 
 def whole_suite_scheduler(config: pytest.Config, log: Any) -> object:
-    """Other tests keep the grouping that --dist asks for."""
+    """Make a scheduler that groups by suite, and other tests as --dist asks."""
     grouping: Any = _GROUPINGS.get(config.getoption("dist"))
 
     class WholeSuites(LoadScopeScheduling):  # type: ignore[misc]

@@ -18,7 +18,7 @@ carry(_sink)
 
 
 def start_capture() -> bytearray:
-    """What this task, and whatever it starts, prints from now on."""
+    """Capture what this task, and whatever it starts, prints from now on."""
     printed = bytearray()
     _sink.set(printed)
     return printed

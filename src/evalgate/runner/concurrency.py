@@ -10,7 +10,7 @@ _PAUSE_EVERY_SECONDS = 0.02
 
 
 async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
-    """The first failure, or a cancellation, stops every task and waits for it to clean up."""
+    """Await `width` items at a time. A failure or a cancellation stops all, and awaits them."""
     pending = iter(work)
     guard_tasks(asyncio.get_running_loop())
 

@@ -31,7 +31,7 @@ async def execute(
     journal: Journal | None = None,
     watch: Watcher | None = None,
 ) -> None:
-    """Fills in `run`, which arrives holding its input. Raises Aborted if no case can succeed."""
+    """Run a target on the input in `run`, and fill that in. Aborted means no case can succeed."""
     journal = journal or Journal(
         run.id, target.name, run.variables, run.expected, is_eval=bool(run.case_name)
     )
@@ -117,7 +117,7 @@ def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeou
 
 
 def _sole(error: BaseException, trace: Trace) -> BaseException:
-    """A task group wraps what its tasks raised; the first that is no outage is the one to fix."""
+    """Unwrap a task group's error to the first one that is no outage."""
     while isinstance(error, BaseExceptionGroup):
         error = next(inner for inner in error.exceptions if not provider_fault(inner, trace))
     return error

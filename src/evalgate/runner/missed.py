@@ -23,7 +23,9 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
     missed = run.missed_calls.copy()
     withheld = []
     for outcome in outcomes:
-        why = next((why for name, why in missed.items() if _turns(run, graders, outcome, name)), "")
+        why = next(
+            (why for name, why in missed.items() if _depends_on(run, graders, outcome, name)), ""
+        )
         if why:
             outcome = dataclasses.replace(
                 outcome, passed=False, crashed=True, verdict=None, reasoning=f"cannot tell: {why}"
@@ -33,7 +35,7 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
 
 
 def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> bool:
-    return any(_turns(run, graders, outcome, ANY) for outcome in outcomes)
+    return any(_depends_on(run, graders, outcome, ANY) for outcome in outcomes)
 
 
 def reads_calls(graders: Sequence[Grader]) -> bool:
@@ -50,7 +52,7 @@ def _may_read_calls(kind: type) -> bool:
     return issubclass(kind, TraceGrader | judge | check)
 
 
-def _turns(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:
+def _depends_on(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:
     """Whether more calls of this tool could change the outcome."""
     # A failed assertion is numbered on from the graders.
     if outcome.crashed or run.error or outcome.grader_index >= len(graders):

@@ -24,7 +24,7 @@ _TOOL_WORD = re.compile(r"^tool[_-]|[_-]tool$|(?<=[a-z])Tool$")
 
 
 def refuse_misspelt_variables(suite: Suite, entry: SuiteCase, target: Target) -> None:
-    """A variable that a check or the fixture reads by name is not meant for the target."""
+    """Refuse a variable that nearly names a parameter, unless a check or fixture reads it."""
     if not (entry.case.variables or entry.case.messages):
         return
     readers = [g.fn for g in entry.graders if isinstance(g, check)] + [suite.around_case]
@@ -67,7 +67,7 @@ class ForbiddenTools:
         self._target, self._runtime = target, runtime
 
     def check_declared(self, graders: Iterable[Grader]) -> None:
-        """A case that was added in the store is left to `check_called`, which errors it alone."""
+        """Check the declared tools. A case added in the store is left to `check_called`."""
         ours = {id(g) for entry in self._entries if not entry.added for g in entry.graders}
         tools = self._target.tool_names(self._runtime)
         for grader in graders:
@@ -76,7 +76,7 @@ class ForbiddenTools:
                 raise DefinitionError(fault)
 
     def check_called(self, entry: SuiteCase, run: Run) -> None:
-        """Some tools are known only once they are called, as those of an app over HTTP."""
+        """Check the tools that a run called, since some, as over HTTP, are not declared."""
         for grader in entry.graders if run.tool_calls or entry.added else ():
             if name := forbidden_tool(grader):
                 called = frozenset([call.name for call in run.tool_calls])
@@ -129,7 +129,7 @@ def _expected_tools(entry: SuiteCase) -> Iterator[str]:
 
 
 def _is_deliberate(entry: SuiteCase, name: str, called: frozenset[str]) -> bool:
-    """A case that expects one spelling and forbids the other tells the two apart."""
+    """Whether a case expects one spelling and forbids the other."""
     return _nearest_tool(name, called) in set(_expected_tools(entry))
 
 

@@ -40,7 +40,7 @@ class FairTiming:
 
     @classmethod
     def for_cases(cls, entries: Iterable[SuiteCase], concurrency: int) -> "FairTiming | None":
-        """None when no case's time is graded, or the cases run one at a time anyway."""
+        """Make one if a case's time is graded and cases run side by side."""
         needed = concurrency > 1 and any(_limits(entry.graders) for entry in entries)
         return cls(concurrency) if needed else None
 

@@ -27,7 +27,7 @@ def suite_warnings(
     runtime: Runtime,
     unused: list[str],
 ) -> list[str]:
-    """`graders` are the distinct ones of `entries`."""
+    """List a suite's warnings. `graders` are the distinct ones of `entries`."""
     warnings = []
     if unused:
         warnings.append(

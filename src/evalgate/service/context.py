@@ -25,7 +25,7 @@ class Queue(Protocol):
 
 @dataclass
 class Service:
-    """One for each process. Keys and addresses of providers come from its environment alone."""
+    """A process's store, queue and session. Provider keys come from its environment alone."""
 
     store: Store
     queue: Queue

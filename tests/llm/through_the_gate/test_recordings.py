@@ -254,7 +254,7 @@ def test_flags_that_cannot_take_effect_are_refused(project, provider):
         (("--replay", "nowhere"), "is not a folder"),
         (("--max-cost", "nan"), "US dollars above 0"),
         (("smoke", *RECORD), "not seen from here"),
-        (("far", "--url", provider.url, "--max-cost", 1), "a target that the server runs"),
+        (("far", "--url", provider.url, "--deployed", "--max-cost", 1), "that the server runs"),
     ]:
         done = project.gate(*flags, env={"EVALGATE_API_KEY": "not-a-real-key"})
         assert (done.code, shown in done.output) == (2, True), done.output

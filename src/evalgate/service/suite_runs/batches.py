@@ -169,6 +169,3 @@ def _complete(service: Service, payload: JsonObject) -> None:
         batches.delete_chunk(connection, run_id, payload["chunk"])
         if not batches.pending_chunks(connection, run_id):
             close(connection, find_run(connection, payload["account"], run_id))
-
-
-enqueue_owed, require_means = enqueue_pending, check_requirements
