@@ -116,6 +116,10 @@ def test_a_job_that_the_first_release_queued_is_carried_on(project, serve, work)
                 ALTER TABLE selections DROP COLUMN graders;
                 ALTER TABLE suites DROP COLUMN parameters;
                 ALTER TABLE archived_cases DROP COLUMN taken_over;
+                ALTER TABLE suite_runs DROP COLUMN cost_is_partial;
+                ALTER TABLE suite_runs DROP COLUMN judge_cost_is_partial;
+                ALTER TABLE suite_runs DROP COLUMN why_verdicts;
+                ALTER TABLE tallies DROP COLUMN reasons;
                 UPDATE evalgate_version SET version_num = '0001';
                 """
             )
