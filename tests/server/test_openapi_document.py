@@ -109,6 +109,11 @@ def test_replies_are_described_field_by_field():
     assert "workflowName" in fields(reply_schema("list_runs")["items"])
 
 
+def test_no_two_types_share_a_name():
+    """Pydantic would name both after their modules, and generated clients with it."""
+    assert [name for name in document()["components"]["schemas"] if "__" in name] == []
+
+
 def test_the_tests_refuse_a_reply_that_does_not_fit_its_type(backend, monkeypatch):
     real = inspect.unwrap(dispatch.handler_of("list_suites"))
     assert backend.list_suites()["suites"] == []
