@@ -28,7 +28,7 @@ from evalgate.store.scores import score_totals
 _FINISHED = (SUCCEEDED, FAILED, CANCELLED)
 
 
-class RunEval(OneDataset):
+class RunDatasetEval(OneDataset):
     workflow: Annotated[str, Field(min_length=1)]
     app: str | None = None
     label: Annotated[str, Field(max_length=200)] | None = None
@@ -68,7 +68,9 @@ class EvalSetComparison(TypedDict):
     scores: list[ScoreDifference]
 
 
-async def run_dataset_eval(service: Service, caller: Caller, request: RunEval) -> EvalSetStarted:
+async def run_dataset_eval(
+    service: Service, caller: Caller, request: RunDatasetEval
+) -> EvalSetStarted:
     set_id, run_ids = await asyncio.to_thread(_create, service, caller, request)
     await launch(service, run_ids)
     eval_set = await asyncio.to_thread(get_eval_set, service, caller, OneEvalSet(id=set_id))
@@ -122,7 +124,7 @@ def _pair(name: str, sets: list[EvalSet], request: CompareEvalSets) -> tuple[Eva
     return sets[sets.index(candidate) + 1], candidate
 
 
-def _create(service: Service, caller: Caller, request: RunEval) -> tuple[str, list[str]]:
+def _create(service: Service, caller: Caller, request: RunDatasetEval) -> tuple[str, list[str]]:
     """Store the set, its runs and its slot of the daily limit in one transaction."""
     account = caller.account
     with service.store.write(quota.subject(account)) as connection:

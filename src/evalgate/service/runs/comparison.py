@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from evalgate.schema.jsonvalue import json_equal
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id
-from evalgate.service.runs.listing import OneRun, find_flow_run, step_replies
+from evalgate.service.runs.listing import RunId, find_flow_run, step_replies
 from evalgate.service.runs.scores import ScoreDifference, differences, totals_by_name
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply
 from evalgate.store.scores import score_totals
@@ -19,7 +19,7 @@ _Key = tuple[bool, str, int]
 _SIDE_EFFECTS = ("emit", "webhook")
 
 
-class CompareRuns(OneRun):
+class CompareRuns(RunId):
     candidate: Id = Field(alias="with")
 
 

@@ -20,7 +20,7 @@ from evalgate.service.runs.journal import (
     steps_in,
     stored_expectation,
 )
-from evalgate.service.runs.listing import OneRun, find_flow_run, get_flow_run
+from evalgate.service.runs.listing import RunId, find_flow_run, get_flow_run
 from evalgate.service.runs.starting import Start, create_runs, launch, require_flow
 from evalgate.service.runs.triggering import Name, refuse_misspelt_input, runnable
 from evalgate.service.suite_runs.replies import find_run
@@ -34,7 +34,7 @@ from evalgate.store.runs import UNFINISHED
 _AI_STEP = "prompt"
 
 
-class Fork(OneRun):
+class Fork(RunId):
     step: Name
     model: Name | None = None
     prompt: str | None = None
@@ -44,7 +44,7 @@ class Fork(OneRun):
 async def fork_run(service: Service, caller: Caller, request: Fork) -> RunReply:
     run_id = await asyncio.to_thread(_create, service, caller, request)
     await launch(service, [run_id])
-    return await asyncio.to_thread(get_flow_run, service, caller, OneRun(id=run_id))
+    return await asyncio.to_thread(get_flow_run, service, caller, RunId(id=run_id))
 
 
 def _create(service: Service, caller: Caller, request: Fork) -> str:

@@ -28,7 +28,7 @@ _DEFAULT_LIMIT = 50
 _MAX_LISTED_CHARACTERS = 64 * 1024
 
 
-class OneRun(Request):
+class RunId(Request):
     id: Id
 
 
@@ -81,17 +81,17 @@ def list_runs(service: Service, caller: Caller, request: ListRuns) -> RunPage:
     return {"runs": [run_reply(run) for run in runs], "nextCursor": cursor}
 
 
-def get_flow_run(service: Service, caller: Caller, request: OneRun) -> RunReply:
+def get_flow_run(service: Service, caller: Caller, request: RunId) -> RunReply:
     with service.store.read() as connection:
         return run_reply(find_flow_run(connection, caller.account, request.id))
 
 
-def list_steps(service: Service, caller: Caller, request: OneRun) -> list[StepReply]:
+def list_steps(service: Service, caller: Caller, request: RunId) -> list[StepReply]:
     with service.store.read() as connection:
         return step_replies(connection, find_flow_run(connection, caller.account, request.id))
 
 
-def get_journal(service: Service, caller: Caller, request: OneRun) -> JournalReply:
+def get_journal(service: Service, caller: Caller, request: RunId) -> JournalReply:
     with service.store.read() as connection:
         run = find_flow_run(connection, caller.account, request.id)
         journal = journal_rows(connection, run.id)

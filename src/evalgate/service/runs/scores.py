@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from evalgate.schema.scores import make_score
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id
-from evalgate.service.runs.listing import OneRun, find_flow_run
+from evalgate.service.runs.listing import RunId, find_flow_run
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import ScoreReply, score_reply
 from evalgate.store.scores import (
@@ -20,7 +20,7 @@ from evalgate.store.scores import (
 )
 
 
-class ScoreRun(OneRun):
+class ScoreRun(RunId):
     name: str
     value: StrictBool | StrictFloat | None = None
     string_value: str | None = None
@@ -49,7 +49,7 @@ class ScoreDifference(TypedDict):
     candidateCategories: NotRequired[dict[str, int]]
 
 
-def list_scores(service: Service, caller: Caller, request: OneRun) -> list[ScoreReply]:
+def list_scores(service: Service, caller: Caller, request: RunId) -> list[ScoreReply]:
     with service.store.read() as connection:
         run = find_flow_run(connection, caller.account, request.id)
         return [score_reply(score) for score in scores_of(connection, run.id)]

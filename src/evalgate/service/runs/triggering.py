@@ -17,7 +17,7 @@ from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Request
 from evalgate.service.runs.events import announce, fan_out
-from evalgate.service.runs.listing import OneRun, find_flow_run, get_flow_run
+from evalgate.service.runs.listing import RunId, find_flow_run, get_flow_run
 from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import EventSent, RunReply, StartedRun, WorkflowTriggered
@@ -105,7 +105,7 @@ async def send_event(service: Service, caller: Caller, request: SendEvent) -> Ev
     return reply
 
 
-async def cancel_run(service: Service, caller: Caller, request: OneRun) -> RunReply:
+async def cancel_run(service: Service, caller: Caller, request: RunId) -> RunReply:
     def cancel(connection: Connection) -> None:
         run = find_flow_run(connection, caller.account, request.id)
         if run.status in UNFINISHED:
