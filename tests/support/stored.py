@@ -47,8 +47,8 @@ class Blocking:
     def __init__(self, root, db=None):
         self.backend = make_backend(load_settings(root, db=db))
 
-    def call(self, operation, request=None, /, *, trusted=False, **fields):
-        return asyncio.run(self.backend.call(operation, (request or {}) | fields, trusted=trusted))
+    def call(self, operation, request=None, /, **fields):
+        return asyncio.run(self.backend.call(operation, (request or {}) | fields))
 
     def __getattr__(self, operation):
         return functools.partial(self.call, operation)

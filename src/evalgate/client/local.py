@@ -13,7 +13,7 @@ class LocalBackend:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def call(self, name: str, request: object, *, trusted: bool = False) -> Json:
+    async def call(self, name: str, request: object) -> Json:
         service = self._service
         reply = await perform(service, Caller(), name, request)
         # No worker is there to start the scorers of a suite's runs.

@@ -13,7 +13,7 @@ from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.limits import MAX_GRADERS
-from evalgate.schema.results import REASON_CHARACTERS, Outcome, RunResult
+from evalgate.schema.results import REASON_CHARACTERS, Outcome
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
@@ -118,6 +118,3 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     outcome.crashed = True
     outcome.met_an_outage = isinstance(error, Unavailable) or bool(unobserved_outage(error))
     return outcome
-
-
-summarize = RunResult.of

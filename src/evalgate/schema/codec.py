@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 from evalgate.schema.fields import json_fields
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Invalid
-from evalgate.schema.results import Evidence, Outcome, RunDetail, RunResult, SuiteResult
-from evalgate.schema.run import Run, Step, ToolCall, Usage
+from evalgate.schema.results import Evidence, Outcome, RunDetail, RunResult
+from evalgate.schema.run import Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
 
@@ -261,29 +261,3 @@ _WRITERS: dict[type, Callable[[Any], JsonObject]] = {
     Score: score_record,
     Usage: usage_record,
 }
-
-
-def result_record(run: Run, attempt: RunResult, repeat: int = 0) -> JsonObject:
-    known = {
-        "id": run.id,
-        "case": mask(run.case_name),
-        "repeat": repeat,
-        "startedAt": run.started_at,
-    }
-    return summary_record(attempt) | known | detail_record(RunDetail.of(run))
-
-
-attempt_record = summary_record
-
-
-def attempt_from_record(record: JsonObject) -> RunResult:
-    known = ("id", "case", "repeat", "startedAt", "output")
-    return restore(RunResult, {k: v for k, v in record.items() if k not in known})
-
-
-def suite_from_record(record: JsonObject) -> SuiteResult:
-    return restore(SuiteResult, record)
-
-
-def usage_from_record(record: JsonObject) -> Usage:
-    return restore(Usage, record)
