@@ -1,4 +1,4 @@
-"""Opens read and write transactions on a database that is created by its first write."""
+"""Opens read and write transactions on a database that its first write creates or upgrades."""
 
 import json
 import re
@@ -9,7 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import BigInteger, Connection, NullPool, bindparam, create_engine, func, select
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    NullPool,
+    bindparam,
+    create_engine,
+    func,
+    inspect,
+    select,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -23,8 +32,7 @@ from evalgate.store.engines import (
     store_url,
     use_write_ahead_log,
 )
-from evalgate.store.revisions import stored_revision, upgrade
-from evalgate.store.tables import REVISION, metadata
+from evalgate.store.tables import REVISION, VERSION_TABLE, metadata
 
 _LOCK = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
 _CHECK_ACCESS = "Check that it and its folder can be written"
@@ -108,7 +116,7 @@ class Store:
         if self._file and not self._file.exists():
             return None
         with self._engine.connect() as connection:
-            revision = stored_revision(connection, self.label)
+            revision = _stored_revision(connection, self.label)
         self._is_current = revision == REVISION
         return revision
 
@@ -121,8 +129,8 @@ class Store:
                 use_write_ahead_log(connection)
         with self._locked("migration") as connection:
             # Another process may have done it while this one waited.
-            if stored_revision(connection, self.label) != REVISION:
-                upgrade(connection)
+            if _stored_revision(connection, self.label) != REVISION:
+                _upgrade(connection)
         self._is_current = True
 
     @contextmanager
@@ -163,3 +171,28 @@ def _make_folder(folder: Path) -> None:
     # Any other folder is the user's, and may hold files that git must see.
     if folder.name == DEFAULT_FOLDER and not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_bytes(b"*\n")
+
+
+def _stored_revision(connection: Connection, label: str) -> str | None:
+    """Read the schema revision, or None if evalgate has not written to the database."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    # Revisions are zero-padded numbers, so they compare as text.
+    if revision is not None and revision > REVISION:
+        raise ConfigError(
+            f"the store {label} was written by a newer evalgate (revision {revision}; this one "
+            f"knows {REVISION}). Upgrade evalgate, or point EVALGATE_DB at another database."
+        )
+    return revision
+
+
+def _upgrade(connection: Connection) -> None:
+    # Alembic is slow to import.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    folder = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    command.upgrade(config, REVISION)

@@ -1,16 +1,17 @@
-"""Queries on suite runs, and on the cases that each one selected."""
+"""Queries on suite runs: the cases that each selected, and how those were decided."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Literal, NotRequired, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import TargetType
+from evalgate.schema.results import Status, TargetType
 from evalgate.store.columns import equals, name_key
-from evalgate.store.tables.runs import selections, suite_runs
+from evalgate.store.tables.runs import selections, suite_runs, tallies
 
 Mode: TypeAlias = Literal["sync", "batch", "external"]
 Phase: TypeAlias = Literal["queued", "processing", "unfinished", "completed", "failed"]
@@ -141,9 +142,8 @@ def selected_cases(connection: Connection, run_id: str) -> list[SelectedCase]:
     return selected
 
 
-def require_graders(connection: Connection, run_id: str, groups: list[JsonObject]) -> None:
-    chosen = selections.update().where(selections.c.suite_run_id == run_id)
-    connection.execute(chosen.values(graders=groups))
+def update_selection(connection: Connection, run_id: str, **values: object) -> None:
+    connection.execute(selections.update().where(selections.c.suite_run_id == run_id), values)
 
 
 def required_graders(connection: Connection, run_id: str) -> list[JsonObject]:
@@ -156,15 +156,6 @@ def notes_of(connection: Connection, run_id: str) -> Notes:
     query = select(selections.c.notes).where(selections.c.suite_run_id == run_id)
     notes: Notes = connection.execute(query).scalar_one()
     return notes
-
-
-def add_warnings(connection: Connection, run_id: str, warnings: list[str]) -> None:
-    """Append those that the suite run does not have yet."""
-    if warnings:
-        notes = notes_of(connection, run_id)
-        notes["warnings"] = list(dict.fromkeys(notes["warnings"] + warnings))
-        chosen = selections.update().where(selections.c.suite_run_id == run_id)
-        connection.execute(chosen.values(notes=notes))
 
 
 def newest_suite_runs(
@@ -220,3 +211,50 @@ def _one(connection: Connection, account: str, chosen: ColumnElement[bool]) -> S
 
 def _all(connection: Connection, query: Select[Any]) -> list[SuiteRun]:
     return [SuiteRun(**row._asdict()) for row in connection.execute(query)]
+
+
+class Tally(NamedTuple):
+    """Lists of one length, which are read several times faster than an object for each case."""
+
+    names: list[str]
+    fingerprints: list[str]
+    statuses: list[Status]
+    # Of a case's runs.
+    passes: list[int]
+    failures: list[int]
+
+
+class Reasons(NamedTuple):
+    """What a case's status rests on. The defaults are those of a pass with no warning."""
+
+    # Of each finished run, in the order of their repeats.
+    statuses: list[Status]
+    # The index of the run that explains the case's status, or None if that run never finished.
+    shown: int | None = 0
+    # The grader indexes of that run's faults and warnings.
+    faults: Sequence[int] = ()
+    warnings: Sequence[int] = ()
+    # As on `CaseVerdict`.
+    unjudged: int = 0
+    note: str | None = None
+
+
+def replace_tally(
+    connection: Connection, suite_run_id: str, tally: Tally, reasons: dict[int, Reasons]
+) -> None:
+    connection.execute(tallies.delete().where(tallies.c.suite_run_id == suite_run_id))
+    rows = [[position, *each] for position, each in reasons.items()]
+    row = {"suite_run_id": suite_run_id, "cases": tally._asdict(), "reasons": rows}
+    connection.execute(tallies.insert(), row)
+
+
+def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
+    query = select(tallies.c.suite_run_id, tallies.c.cases)
+    found = connection.execute(query.where(tallies.c.suite_run_id.in_(suite_run_ids)))
+    return {suite_run_id: Tally(**cases) for suite_run_id, cases in found}
+
+
+def reasons_of(connection: Connection, suite_run_id: str) -> dict[int, Reasons]:
+    """Read the reasons of the cases that are no plain pass, by position."""
+    query = select(tallies.c.reasons).where(tallies.c.suite_run_id == suite_run_id)
+    return {row[0]: Reasons._make(row[1:]) for row in connection.execute(query).scalar_one()}

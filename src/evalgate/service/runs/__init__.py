@@ -26,5 +26,5 @@ OPERATIONS = {
     "cancel_run": Operation(
         "POST", "/v1/runs/{id}/cancel", "triggering", EXECUTE, tag="cancelling", idempotent=True
     ),
-    "fork_run": Operation("POST", "/v1/runs/{id}/fork", "forking", EXECUTE, 201),
+    "fork_run": Operation("POST", "/v1/runs/{id}/fork", "triggering", EXECUTE, 201, tag="forking"),
 }

@@ -66,9 +66,7 @@ class _Job:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with suppress(Unavailable):
-                unfinished = await read_in_thread(
-                    self.service.store, lifecycle.runs_of_job, self.key
-                )
+                unfinished = await self._unfinished()
                 for run_id in self._executing.difference(unfinished):
                     self._tasks[run_id].cancel()
 

@@ -12,12 +12,7 @@ from evalgate.service.request import Id
 from evalgate.service.runs.listing import RunId, find_flow_run
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import ScoreReply, score_reply
-from evalgate.store.scores import (
-    ScoreTotal,
-    add_scores,
-    new_score,
-    scores_of,
-)
+from evalgate.store.scores import ScoreTotal, add_scores, new_score, scores_of
 
 
 class ScoreRun(RunId):

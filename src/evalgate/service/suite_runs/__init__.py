@@ -22,8 +22,8 @@ OPERATIONS = {
     "review_score": Operation(
         "POST", "/v1/eval/scores/{scoreId}/review", "reviews", RUN, tag="scores", idempotent=True
     ),
-    "list_run_cases": Operation("GET", _RUN + "/cases", "cases", READ, tag="run_cases"),
-    "get_run_case": Operation("GET", _RUN + "/case", "cases", READ, tag="run_cases"),
+    "list_run_cases": Operation("GET", _RUN + "/cases", "history", READ, tag="run_cases"),
+    "get_run_case": Operation("GET", _RUN + "/case", "history", READ, tag="run_cases"),
     "compare_suite_runs": Operation(
         "GET", _RUN + "/changes", "comparison", READ, tag="run_changes"
     ),

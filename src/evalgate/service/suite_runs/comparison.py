@@ -14,8 +14,8 @@ from evalgate.gate.policy import Policy
 from evalgate.gate.regression import weigh
 from evalgate.schema.results import RunResult
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.cases import SuiteRunCase, case_reply
 from evalgate.service.suite_runs.decisions import case_result, read_decision
+from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
 from evalgate.service.suite_runs.replies import SuiteRunSummary, find_run, summary
 from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
 from evalgate.store import runs

@@ -12,9 +12,8 @@ from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import decide_suite
 from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult
-from evalgate.store import runs, suite_runs, tallies
-from evalgate.store.suite_runs import SelectedCase, SuiteRun
-from evalgate.store.tallies import Reasons, Tally
+from evalgate.store import runs, suite_runs
+from evalgate.store.suite_runs import Reasons, SelectedCase, SuiteRun, Tally
 
 # Enough of a hash to notice that a case was edited.
 _FINGERPRINT_KEPT = 12
@@ -76,8 +75,8 @@ def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
     selected = suite_runs.selected_cases(connection, suite_run.id)
     if suite_run.is_open:
         return decide(suite_run, selected, runs.run_results(connection, suite_run.id))
-    (tally,) = tallies.tallies_of(connection, [suite_run.id]).values()
-    return Decision(suite_run, selected, tally, tallies.reasons_of(connection, suite_run.id))
+    (tally,) = suite_runs.tallies_of(connection, [suite_run.id]).values()
+    return Decision(suite_run, selected, tally, suite_runs.reasons_of(connection, suite_run.id))
 
 
 def decide(

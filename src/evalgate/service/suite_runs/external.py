@@ -77,7 +77,7 @@ def start_run(service: Service, caller: Caller, request: StartRun) -> StartedSui
             return {"runId": earlier.id}
         lifecycle.begin(connection, caller, suite_run, cases, notes)
         lifecycle.add_warnings(connection, suite_run.id, request.warnings or ())
-        suite_runs.require_graders(connection, suite_run.id, graders)
+        suite_runs.update_selection(connection, suite_run.id, graders=graders)
     return {"runId": suite_run.id}
 
 

@@ -18,7 +18,7 @@ from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
 from evalgate.service.suite_runs.decisions import decide
 from evalgate.service.suite_runs.replies import find_run
-from evalgate.store import batches, runs, suite_runs, tallies
+from evalgate.store import batches, runs, suite_runs
 from evalgate.store.cases import case_counts
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
@@ -127,7 +127,10 @@ def store_results(connection: Connection, suite_run: SuiteRun, results: list[Run
 
 def add_warnings(connection: Connection, suite_run_id: str, warnings: Sequence[str]) -> None:
     """Store warnings that arose while the cases ran. One that is stored already is skipped."""
-    suite_runs.add_warnings(connection, suite_run_id, [mask(warning) for warning in warnings])
+    if warnings:
+        notes = suite_runs.notes_of(connection, suite_run_id)
+        notes["warnings"] = list(dict.fromkeys([*notes["warnings"], *map(mask, warnings)]))
+        suite_runs.update_selection(connection, suite_run_id, notes=notes)
 
 
 def close(
@@ -141,7 +144,7 @@ def close(
         return suite_run
     results = runs.run_results(connection, suite_run.id)
     decision = decide(suite_run, suite_runs.selected_cases(connection, suite_run.id), results)
-    tallies.replace_tally(connection, suite_run.id, decision.tally, decision.reasons)
+    suite_runs.replace_tally(connection, suite_run.id, decision.tally, decision.reasons)
     closed = decision.closed
     if problem is not None:
         quota.release(connection, suite_run.id)

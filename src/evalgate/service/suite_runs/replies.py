@@ -1,6 +1,6 @@
 """Builds the parts that replies about suite runs share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal, NotRequired, TypeAlias
 
@@ -13,8 +13,8 @@ from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import RunResult, Status, TargetType
 from evalgate.schema.text import quote
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision
-from evalgate.store import grades, suite_runs
-from evalgate.store.suite_runs import UNFINISHED, Phase, SelectedCase, SuiteRun, SuiteRunStatus
+from evalgate.store import scores, suite_runs
+from evalgate.store.suite_runs import UNFINISHED, Notes, Phase, SuiteRun, SuiteRunStatus
 
 RunRecord: TypeAlias = Annotated[JsonObject, Wire(RunResult)]
 
@@ -101,6 +101,14 @@ def summary(suite_run: SuiteRun) -> SuiteRunSummary:
     }
 
 
+class SuiteRunState(SuiteRunSummary, Notes):
+    finishedCases: int
+
+
+def state(suite_run: SuiteRun, notes: Notes, finished_cases: int) -> SuiteRunState:
+    return {**summary(suite_run), **notes, "finishedCases": finished_cases}
+
+
 class SuiteRunProgress(SuiteRunScore):
     """A suite run in a list: `status` says how far it has come, and `verdict` how it went."""
 
@@ -140,19 +148,6 @@ def standing(decision: Decision, case: DecidedCase) -> CaseStanding:
     }
 
 
-class RecordedCase(SelectedCase, CaseStanding):
-    attempts: list[RunRecord]
-
-
-def recorded_cases(
-    decision: Decision, records: Mapping[str, list[JsonObject]]
-) -> list[RecordedCase]:
-    return [
-        {**case.selected, **standing(decision, case), "attempts": records.get(case.name, [])}
-        for case in decision.cases()
-    ]
-
-
 def latest_runs(
     connection: Connection, account: str, suite_ids: Iterable[str]
 ) -> dict[str, SuiteRunProgress]:
@@ -170,5 +165,5 @@ class JudgeAgreement(TypedDict):
 
 
 def judge_agreement(connection: Connection, account: str, suite_id: str) -> JudgeAgreement:
-    counts = grades.count_verdicts(connection, account, suite_id)
+    counts = scores.count_verdicts(connection, account, suite_id)
     return {"agree": counts.get("agree", 0), "total": sum(counts.values())}

@@ -13,8 +13,7 @@ from evalgate.service.suite_runs.requests import PageOfSuite
 from evalgate.service.suites.requests import ListSuites, OffsetPage
 from evalgate.service.suites.saved import find_suite
 from evalgate.service.suites.suites import SuiteSummary, list_suites
-from evalgate.store.suite_runs import SuiteRun, newest_suite_runs
-from evalgate.store.tallies import Tally, tallies_of
+from evalgate.store.suite_runs import SuiteRun, Tally, newest_suite_runs, tallies_of
 
 _RUNS_OF_A_LISTED_SUITE = 20
 _RUNS_OF_A_GRID = 12

@@ -20,12 +20,12 @@ from evalgate.service.suite_runs.replies import (
     RunRecord,
     SuiteRunHeadline,
     SuiteRunProgress,
-    SuiteRunSummary,
+    SuiteRunState,
     find_run,
     headline,
     progress,
     standing,
-    summary,
+    state,
     timestamp,
 )
 from evalgate.service.suite_runs.requests import ListBatches, OneBatch
@@ -64,8 +64,7 @@ class SuiteRunScores(SuiteRunHeadline, Notes):
     cases: list[ScoredCase]
 
 
-class DetailedSuiteRun(SuiteRunSummary, Notes):
-    finishedCases: int
+class DetailedSuiteRun(SuiteRunState):
     whyVerdicts: str | None
     cases: list[DetailedCase]
 
@@ -122,14 +121,8 @@ def _detailed_reply(
         {**case.selected, **_score(decision, case, records), "attempts": records.get(case.name, [])}
         for case in decision.cases()
     ]
-    finished = sum(len(case["attempts"]) >= suite_run.repeats for case in cases)
-    return {
-        **summary(suite_run),
-        **notes,
-        "finishedCases": finished,
-        "whyVerdicts": suite_run.why_verdicts,
-        "cases": cases,
-    }
+    reply = state(suite_run, notes, sum(len(c["attempts"]) >= suite_run.repeats for c in cases))
+    return {**reply, "whyVerdicts": suite_run.why_verdicts, "cases": cases}
 
 
 def _score(decision: Decision, case: DecidedCase, records: _Records) -> CaseScore:

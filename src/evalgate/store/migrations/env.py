@@ -1,4 +1,4 @@
-"""Runs the migrations for Alembic, inside the transaction that `upgrade` was given."""
+"""Runs the migrations for Alembic, inside the transaction that the store has opened."""
 
 from alembic import context
 

@@ -3,19 +3,10 @@
 Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
 """
 
-from evalgate.store.tables import authoring, datasets, runs, server, suites
+from evalgate.store.tables import authoring, datasets, runs, server, suites  # noqa: F401
 from evalgate.store.tables.base import metadata
 
-__all__ = [
-    "REVISION",
-    "VERSION_TABLE",
-    "authoring",
-    "datasets",
-    "metadata",
-    "runs",
-    "server",
-    "suites",
-]
+__all__ = ["REVISION", "VERSION_TABLE", "metadata"]
 
 REVISION = "0002"
 # Not Alembic's default, which the team's own application may use in the same database.

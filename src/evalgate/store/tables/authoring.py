@@ -1,15 +1,14 @@
 """Defines the tables of proposals and of cached clauses."""
 
-from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, Text
 
 from evalgate.store.columns import ExactText, JsonText
-from evalgate.store.tables.base import metadata
+from evalgate.store.tables.base import owner, table
 
-proposals = Table(
+proposals = table(
     "proposals",
-    metadata,
     Column("id", Text, primary_key=True),
-    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+    owner("suite_id", "suites.id"),
     Column("position", Integer, nullable=False),
     Column("input_key", Text, nullable=False),
     Column("status", Text, nullable=False),
@@ -27,17 +26,15 @@ proposals = Table(
 )
 
 # How many cells of the matrix a suite has been through, whether or not their candidates survived.
-matrix_cursors = Table(
+matrix_cursors = table(
     "matrix_cursors",
-    metadata,
-    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), primary_key=True),
+    owner("suite_id", "suites.id", primary_key=True),
     Column("position", Integer, nullable=False),
 )
 
 
-inventories = Table(
+inventories = table(
     "inventories",
-    metadata,
     Column("account", Text, primary_key=True),
     # Of the definition, with the instructions of the agents that it runs.
     Column("content_hash", Text, primary_key=True),

@@ -1,13 +1,12 @@
 """Datasets, and the eval sets that fan one through a flow."""
 
-from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, Text
 
 from evalgate.store.columns import ExactText, JsonText
-from evalgate.store.tables.base import metadata
+from evalgate.store.tables.base import owner, table
 
-datasets = Table(
+datasets = table(
     "datasets",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("name_key", Text, nullable=False),
@@ -18,11 +17,10 @@ datasets = Table(
     Index("datasets_by_name", "account", "name_key", unique=True),
 )
 
-dataset_items = Table(
+dataset_items = table(
     "dataset_items",
-    metadata,
     Column("id", Text, primary_key=True),
-    Column("dataset_id", Text, ForeignKey("datasets.id", ondelete="CASCADE"), nullable=False),
+    owner("dataset_id", "datasets.id"),
     Column("position", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
     # Its input, expected value and metadata.
@@ -30,12 +28,11 @@ dataset_items = Table(
     Index("dataset_items_in_order", "dataset_id", "position", unique=True),
 )
 
-eval_sets = Table(
+eval_sets = table(
     "eval_sets",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
-    Column("dataset_id", Text, ForeignKey("datasets.id", ondelete="CASCADE"), nullable=False),
+    owner("dataset_id", "datasets.id"),
     # Among its dataset's sets. Servers' clocks may disagree on which is the newest.
     Column("position", Integer, nullable=False),
     Column("workflow", ExactText, nullable=False),

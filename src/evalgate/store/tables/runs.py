@@ -1,23 +1,12 @@
 """Suite runs, the runs of targets, and what those leave behind."""
 
-from sqlalchemy import (
-    Boolean,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    Table,
-    Text,
-    false,
-)
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Text, false
 
 from evalgate.store.columns import ExactText, JsonText
-from evalgate.store.tables.base import metadata
+from evalgate.store.tables.base import owner, table
 
-suite_runs = Table(
+suite_runs = table(
     "suite_runs",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     # No foreign key, and its own copy of the name and target: it outlives its suite.
@@ -70,10 +59,9 @@ suite_runs = Table(
 
 # The cases that a suite run set out to check, in order. Apart, so that closing it does not
 # rewrite them.
-selections = Table(
+selections = table(
     "selections",
-    metadata,
-    Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
+    owner("suite_run_id", "suite_runs.id", primary_key=True),
     # Its drift and warnings.
     Column("notes", JsonText, nullable=False),
     Column("cases", JsonText, nullable=False),
@@ -82,10 +70,9 @@ selections = Table(
 )
 
 # How each case of a suite run was decided at its close. Pages and replies read this.
-tallies = Table(
+tallies = table(
     "tallies",
-    metadata,
-    Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
+    owner("suite_run_id", "suite_runs.id", primary_key=True),
     # Lists of one length: names, fingerprints, statuses, passes and failures.
     Column("cases", JsonText, nullable=False),
     # For each case that is no plain pass: its position, and then the fields of `Reasons`.
@@ -93,37 +80,29 @@ tallies = Table(
 )
 
 # What a queued suite run needs besides its cases, as it was at the start. Deleted at the close.
-batches = Table(
+batches = table(
     "batches",
-    metadata,
-    Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE"), primary_key=True),
+    owner("suite_run_id", "suite_runs.id", primary_key=True),
     Column("setup", JsonText, nullable=False),
 )
 
 # The cases that a queued suite run has yet to run.
-chunks = Table(
+chunks = table(
     "chunks",
-    metadata,
-    Column(
-        "suite_run_id",
-        Text,
-        ForeignKey("batches.suite_run_id", ondelete="CASCADE"),
-        primary_key=True,
-    ),
+    owner("suite_run_id", "batches.suite_run_id", primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("cases", JsonText, nullable=False),
 )
 
 # Any execution of a target. The suite run and case are null for one that no suite asked for.
-runs = Table(
+runs = table(
     "runs",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("target_name", ExactText, nullable=False),
     Column("name_key", Text, nullable=False),
     Column("app", ExactText, nullable=False),
-    Column("suite_run_id", Text, ForeignKey("suite_runs.id", ondelete="CASCADE")),
+    owner("suite_run_id", "suite_runs.id", nullable=True),
     Column("case_key", Text),
     Column("repeat", Integer, nullable=False),
     # queued, running, succeeded, failed or cancelled.
@@ -159,22 +138,20 @@ runs = Table(
 )
 
 # A run's journal: its steps and tool calls together, in the order they started.
-steps = Table(
+steps = table(
     "steps",
-    metadata,
-    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    owner("run_id", "runs.id", primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("is_tool_call", Boolean, nullable=False),
     Column("name", ExactText, nullable=False),
     Column("detail", JsonText, nullable=False),
 )
 
-scores = Table(
+scores = table(
     "scores",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
-    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
+    owner("run_id", "runs.id"),
     Column("name", ExactText, nullable=False),
     Column("name_key", Text, nullable=False),
     Column("data_type", Text, nullable=False),
@@ -194,9 +171,8 @@ scores = Table(
 )
 
 # Side effects still to be delivered. The id is the delivery id.
-outbox = Table(
+outbox = table(
     "outbox",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("run_id", Text, nullable=False),
@@ -213,43 +189,38 @@ outbox = Table(
 )
 
 # Jobs that a process with no durable queue is doing itself, which workers leave alone meanwhile.
-holds = Table(
+holds = table(
     "holds",
-    metadata,
     Column("job_key", Text, primary_key=True),
     Column("until", Double, nullable=False),
 )
 
 # The flows that subscribe to finished runs. None hears of a run that ended before it was added.
-subscribers = Table(
+subscribers = table(
     "subscribers",
-    metadata,
     Column("flow_key", Text, primary_key=True),
     Column("since", Double, nullable=False),
 )
 
 # The reply to a trigger or an event that was sent with a key against duplicates.
-receipts = Table(
+receipts = table(
     "receipts",
-    metadata,
     Column("key", Text, primary_key=True),
     Column("reply", JsonText, nullable=False),
 )
 
 # The run's id and the grader's index identify an outcome for good.
-outcomes = Table(
+outcomes = table(
     "outcomes",
-    metadata,
-    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    owner("run_id", "runs.id", primary_key=True),
     Column("grader_index", Integer, primary_key=True),
     Column("detail", JsonText, nullable=False),
 )
 
 # Whether a person agreed with a judge's outcome.
-reviews = Table(
+reviews = table(
     "reviews",
-    metadata,
-    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    owner("run_id", "runs.id", primary_key=True),
     Column("grader_index", Integer, primary_key=True),
     Column("account", Text, nullable=False),
     Column("suite_id", Text, nullable=False),
@@ -258,9 +229,8 @@ reviews = Table(
 )
 
 # One for each run that counts against a key's daily limit.
-slots = Table(
+slots = table(
     "slots",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("key_id", Text, nullable=False),
     # Days since the epoch, in UTC.

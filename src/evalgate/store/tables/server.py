@@ -1,13 +1,12 @@
 """API keys, and the workers that are alive."""
 
-from sqlalchemy import Column, Double, Index, Integer, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, Text
 
 from evalgate.store.columns import ExactText, JsonText
-from evalgate.store.tables.base import metadata
+from evalgate.store.tables.base import table
 
-api_keys = Table(
+api_keys = table(
     "api_keys",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("digest", Text, nullable=False),
@@ -21,17 +20,15 @@ api_keys = Table(
 )
 
 # A count, not a time: the clocks of two machines need not agree.
-workers = Table(
+workers = table(
     "workers",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("beats", Integer, nullable=False),
 )
 
 # What each worker has loaded. A row stays until a job has waited for its worker in vain.
-worker_code = Table(
+worker_code = table(
     "worker_code",
-    metadata,
     Column("id", Text, primary_key=True),
     # The same for workers that can run the same jobs.
     Column("signature", Text, nullable=False),

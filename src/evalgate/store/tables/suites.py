@@ -1,14 +1,13 @@
 """Suites, their cases, and saved flows and agents."""
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, Text
 
 from evalgate.store.columns import ExactText, JsonText
-from evalgate.store.tables.base import metadata
+from evalgate.store.tables.base import owner, table
 
 # A flow or an agent. One that a suite names, but nobody has ensured, has no hash.
-targets = Table(
+targets = table(
     "targets",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("type", Text, nullable=False),
@@ -19,20 +18,18 @@ targets = Table(
     Index("targets_by_name", "account", "type", "name_key", unique=True),
 )
 
-target_versions = Table(
+target_versions = table(
     "target_versions",
-    metadata,
     Column("id", Text, primary_key=True),
-    Column("target_id", Text, ForeignKey("targets.id", ondelete="CASCADE"), nullable=False),
+    owner("target_id", "targets.id"),
     Column("content_hash", Text, nullable=False),
     Column("provenance", JsonText, nullable=False),
     Column("definition", JsonText, nullable=False),
     Index("target_versions_by_hash", "target_id", "content_hash", unique=True),
 )
 
-suites = Table(
+suites = table(
     "suites",
-    metadata,
     Column("id", Text, primary_key=True),
     Column("account", Text, nullable=False),
     Column("name_key", Text, nullable=False),
@@ -58,11 +55,10 @@ suites = Table(
     Index("suites_by_name", "account", "name_key", unique=True),
 )
 
-cases = Table(
+cases = table(
     "cases",
-    metadata,
     Column("id", Text, primary_key=True),
-    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+    owner("suite_id", "suites.id"),
     Column("position", Integer, nullable=False),
     Column("name_key", Text, nullable=False),
     Column("name", ExactText, nullable=False),
@@ -80,21 +76,19 @@ cases = Table(
 )
 
 # The ensured cases that have since been edited or deleted by id: what drift is measured from.
-displaced_cases = Table(
+displaced_cases = table(
     "displaced_cases",
-    metadata,
-    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), primary_key=True),
+    owner("suite_id", "suites.id", primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("ensured_hash", Text, nullable=False),
     Column("name", ExactText, nullable=False),
 )
 
 # Cases written by id that a converge replaced.
-archived_cases = Table(
+archived_cases = table(
     "archived_cases",
-    metadata,
     Column("id", Text, primary_key=True),
-    Column("suite_id", Text, ForeignKey("suites.id", ondelete="CASCADE"), nullable=False),
+    owner("suite_id", "suites.id"),
     Column("position", Integer, nullable=False),
     Column("name", ExactText, nullable=False),
     Column("enabled", Boolean, nullable=False),
