@@ -1,23 +1,25 @@
-"""One case under audit: its one real run, and the grading of that run's broken versions."""
+"""Audits a suite: runs each case once, and grades broken versions of its run."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from evalgate.audit.findings import CaseAudit, Mutant, audit_case, fate_of
-from evalgate.audit.mutations import Mutation, broken_versions, with_output
+from evalgate.audit.findings import CaseAudit, Mutant, SuiteAudit, audit_case, fate_of
+from evalgate.audit.mutations import Mutation, broken_versions, donors, with_output
 from evalgate.definitions.suite import SuiteCase
-from evalgate.gate.verdict import Policy, attempt_status
+from evalgate.gate.verdict import Policy, attempt_status, policy_for
 from evalgate.graders.base import Finding, Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import enter_meter
+from evalgate.runner.concurrency import run_concurrently
 from evalgate.runner.grading import grade
 from evalgate.runner.missed import withhold
 from evalgate.runner.plan import Plan
-from evalgate.runner.suite import in_case, metered, run_target, watch_for
+from evalgate.runner.suite import in_case, in_suite, metered, run_target, watch_for
 from evalgate.schema.errors import GraderError, Unavailable
-from evalgate.schema.results import CaseResult, Outcome, RunResult
+from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
 from evalgate.schema.run import Run
+from evalgate.schema.text import plural
 
 
 class _Settled(Grader, abstract=True):
@@ -150,3 +152,43 @@ class AuditedRun:
         """Keep later model calls within the budget, and out of the recordings."""
         if self._plan.metering:
             self._plan.metering.enter_aftermath()
+
+
+class SuiteAuditor:
+    def __init__(self, plan: Plan, result: SuiteResult, policy: Policy) -> None:
+        self._plan, self._result, self._policy = plan, result, policy
+        self._audited_runs = [AuditedRun(plan, entry, policy) for entry in plan.entries]
+        self._fault: str | None = None
+        judges = sum(type(g) is judge for entry in plan.entries for g in entry.graders)
+        self.most_judge_calls = judges * (1 + len(Mutation))
+
+    async def run(self, announce: Callable[[str, int], None]) -> None:
+        """Audit the suite. If it has a judge, `announce` gets its name and its judge calls."""
+        audited_runs = self._audited_runs
+
+        async def rounds() -> None:
+            await self._concurrently(audited.run_once() for audited in audited_runs)
+            others = donors([audited.run for audited in audited_runs])
+            await self._concurrently(map(AuditedRun.try_output_of, audited_runs, others))
+            if self.most_judge_calls:
+                announce(self._result.name, sum(audited.judge_calls for audited in audited_runs))
+                await self._concurrently(audited.ask_judges() for audited in audited_runs)
+
+        self._fault = await in_suite(self._plan, rounds)
+
+    def conclude(self) -> SuiteAudit:
+        """Build the suite's audit, even if it was interrupted or never started."""
+        result = self._result
+        if lost := sum(audited.lost_its_state for audited in self._audited_runs):
+            result.warnings.append(
+                f"another case's output was not tried on {plural(lost, 'case')}, where a check "
+                "gave the real run another answer once the case had ended"
+            )
+        pairs = zip(self._audited_runs, result.cases, strict=True)
+        cases = [one.conclude(case, self._fault) for one, case in pairs]
+        policy = policy_for(result.cases, self._policy)
+        cases = [audit_case(case.real.result, case.mutants, policy) for case in cases]
+        return SuiteAudit(result, cases)
+
+    async def _concurrently(self, work: Iterable[Awaitable[None]]) -> None:
+        await run_concurrently(work, min(self._plan.concurrency, len(self._audited_runs)))

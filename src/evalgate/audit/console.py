@@ -1,8 +1,17 @@
 """An audit for a terminal: weak cases in full, and the rest in brief."""
 
-from evalgate.audit.findings import Audit, CaseAudit, SuiteAudit
+from evalgate.audit.findings import (
+    HINTS,
+    IDLE_HINT,
+    NAMES,
+    Audit,
+    CaseAudit,
+    SuiteAudit,
+    hints,
+    mutant_name,
+    why_not_audited,
+)
 from evalgate.audit.mutations import Mutation
-from evalgate.audit.wording import HINTS, IDLE_HINT, NAMES, hints, mutant_name, why_not_audited
 from evalgate.reports.failure import interruption
 from evalgate.reports.terminal import Screen
 from evalgate.schema.errors import ExitCode

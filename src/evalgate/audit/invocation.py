@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from evalgate.audit.audited_run import SuiteAuditor
 from evalgate.audit.findings import Audit
-from evalgate.audit.suite import SuiteAuditor
 from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy

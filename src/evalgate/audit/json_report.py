@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from evalgate.audit.findings import Audit, CaseAudit
-from evalgate.audit.wording import hints, why_not_audited
+from evalgate.audit.findings import Audit, CaseAudit, hints, why_not_audited
 from evalgate.reports.destination import Destination
 from evalgate.reports.files import ReportFiles
 from evalgate.schema.jsonvalue import JsonObject

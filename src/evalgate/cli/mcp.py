@@ -2,9 +2,8 @@
 
 import os
 
-from evalgate.cli.extras import require_extra
 from evalgate.cli.options import Apps, Cwd, Db, Url
-from evalgate.cli.output import echo_error
+from evalgate.cli.output import echo_error, require_extra
 from evalgate.cli.workspace import flows_to_run
 from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.event_loop import EventLoop

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evalgate.cli.extras import require_extra
 from evalgate.cli.options import Apps, Cwd, Db
-from evalgate.cli.output import echo, echo_error
+from evalgate.cli.output import echo, echo_error, require_extra
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.schema.errors import Interrupted
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from evalgate.client.backend import Backend
+from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite
 from evalgate.client.ensure import ensure_suite
-from evalgate.client.running import SUITE_CHANGED, Send, send_for_own_suite
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
 from evalgate.schema.errors import EvalgateError, Unavailable

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evalgate.client.backend import Backend
-from evalgate.client.running import new_key
+from evalgate.client.backend import Backend, new_key
 from evalgate.graders.base import Grader
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer

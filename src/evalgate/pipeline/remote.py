@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evalgate.client.backend import Backend
-from evalgate.client.running import start
+from evalgate.client.backend import Backend, start
 from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.pipeline.job import Job, Observer
 from evalgate.schema.codec import restore

@@ -1,6 +1,7 @@
-"""The hooks: discover as `evalgate run` does, then plan what pytest selected."""
+"""Collects suites as pytest tests, and resolves the paths that select them."""
 
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,56 @@ import pytest
 
 from evalgate.definitions.discovery import SUFFIX, FoundSuite
 from evalgate.pipeline.selection import NOTHING
-from evalgate.pytest_support import paths
 from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteNode
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import Problem
 from evalgate.schema.text import one_line, printable
+
+
+def requested(config: pytest.Config) -> list[Path]:
+    here = config.invocation_params.dir
+    return [Path(os.path.abspath(here / arg.partition("::")[0])) for arg in config.args]
+
+
+def working_folder(config: pytest.Config) -> Path:
+    """Where pytest was started, unless it was pointed somewhere else."""
+    here, paths = config.invocation_params.dir, requested(config)
+    if all(path.is_relative_to(here) or not path.exists() for path in paths):
+        return here
+    common = Path(os.path.commonpath([path for path in paths if path.exists()]))
+    return common if common.is_dir() else common.parent
+
+
+def wanted_files(config: pytest.Config, files: Iterable[Path]) -> list[Path]:
+    """Keep the suite files that the command line selects. `testpaths` hides none."""
+    if config.args_source is pytest.Config.ArgsSource.ARGS:
+        paths = requested(config)
+        paths += [path.resolve() for path in paths]
+        files = [file for file in files if any(map(file.is_relative_to, paths))]
+    ignored = [Path(os.path.abspath(path)) for path in config.getoption("ignore") or ()]
+    globs = [os.path.abspath(glob) for glob in config.getoption("ignore_glob") or ()]
+    return [
+        file
+        for file in files
+        if not any(map(file.is_relative_to, ignored))
+        and not any(fnmatch(str(path), glob) for path in (file, *file.parents) for glob in globs)
+    ]
+
+
+def unreached(config: pytest.Config, files: Iterable[Path]) -> list[Path]:
+    """The files that pytest's own walk would miss."""
+    starts, skipped = requested(config), config.getini("norecursedirs")
+
+    def reaches(start: Path, file: Path) -> bool:
+        return file.is_relative_to(start) and not any(
+            fnmatch(folder, pattern)
+            for folder in file.relative_to(start).parts[:-1]
+            for pattern in skipped
+        )
+
+    return [file for file in files if not any(reaches(start, file) for start in starts)]
+
 
 _Collectors = list[pytest.Collector]
 
@@ -35,21 +80,21 @@ class Plugin:
             return
         try:
             engine = self._engine = Engine(
-                paths.working_folder(config), lambda _, files: paths.wanted_files(config, files)
+                working_folder(config), lambda _, files: wanted_files(config, files)
             )
         except EvalgateError as error:
             self._problems.append(Problem(str(error)))
             return
         workspace = engine.workspace
         self._problems += workspace.problems
-        files = paths.wanted_files(config, dict.fromkeys(f.path for f in workspace.suites))
+        files = wanted_files(config, dict.fromkeys(f.path for f in workspace.suites))
         if not files and not self._problems:
             message = (
                 f"No suite is in a *{SUFFIX} file under {', '.join(config.args)}, {NOTHING}. "
                 "Check the paths and the `exclude` setting, or run `evalgate init`."
             )
             self._problems.append(Problem(message))
-        config.args = [*config.args, *map(str, paths.unreached(config, files))]
+        config.args = [*config.args, *map(str, unreached(config, files))]
         self._suites = {(workspace.folder / p.file).resolve(): [] for p in self._problems if p.file}
         for found in workspace.suites:
             self._suites.setdefault(found.path.resolve(), []).append(found)

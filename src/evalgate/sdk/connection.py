@@ -1,4 +1,4 @@
-"""A backend on an event loop of its own, so that a blocking call works inside a running loop."""
+"""Runs the client's blocking calls on an event loop of its own, and wraps their replies."""
 
 import asyncio
 import threading
@@ -13,8 +13,28 @@ from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.secrets import learn_secrets
-from evalgate.sdk.reply import Reply, as_reply
 from evalgate.targets.base import Target
+
+
+class Reply(dict[str, Any]):
+    """The wire's JSON object. `reply["suiteId"]` also reads as `reply.suite_id`, at any depth."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        if not name.startswith("_") and (key := camel_case(name)) in self:
+            return self[key]
+        raise AttributeError(f"this reply has no {name!r}; it has {', '.join(self) or 'nothing'}")
+
+
+def as_reply(value: Json) -> Any:
+    if isinstance(value, dict):
+        return Reply({key: as_reply(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return [as_reply(item) for item in value]
+    return value
 
 
 class Connection:

@@ -9,8 +9,7 @@ from evalgate.client.dataset_items import read_items
 from evalgate.client.waiting import wait_for_eval_set
 from evalgate.schema.jsonvalue import Json, strict_json
 from evalgate.schema.secrets import mask_json
-from evalgate.sdk.connection import Connection, given
-from evalgate.sdk.reply import Reply
+from evalgate.sdk.connection import Connection, Reply, given
 
 
 class Datasets:

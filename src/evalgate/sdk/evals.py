@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
-from evalgate.client.backend import Backend
+from evalgate.client.backend import Backend, start
 from evalgate.client.ensure import ensure_suite
-from evalgate.client.running import start
 from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
@@ -22,8 +21,7 @@ from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import mask_json
-from evalgate.sdk.connection import Connection, given
-from evalgate.sdk.reply import Reply
+from evalgate.sdk.connection import Connection, Reply, given
 from evalgate.sdk.suites import Suites
 from evalgate.targets.base import Target
 from evalgate.targets.tools.tool import tool_of

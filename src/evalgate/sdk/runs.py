@@ -7,8 +7,7 @@ from typing import Any, Literal
 from evalgate.client.waiting import wait_for_run
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.secrets import mask_json
-from evalgate.sdk.connection import Connection, given
-from evalgate.sdk.reply import Reply
+from evalgate.sdk.connection import Connection, Reply, given
 
 
 class Runs:

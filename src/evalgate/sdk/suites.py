@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from evalgate.client.backend import Backend
+from evalgate.client.backend import Backend, run_key
 from evalgate.client.cases import (
     Cases,
     add_cases,
@@ -15,15 +15,13 @@ from evalgate.client.cases import (
     with_saved_graders,
 )
 from evalgate.client.export import export_cases
-from evalgate.client.running import run_key
 from evalgate.client.waiting import finished
 from evalgate.definitions.case import Case
 from evalgate.definitions.suite import GraderList, ToolMode
 from evalgate.definitions.wire import wire_graders
 from evalgate.graders.base import camel_case
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.sdk.connection import Connection, given
-from evalgate.sdk.reply import Reply
+from evalgate.sdk.connection import Connection, Reply, given
 from evalgate.targets.tools.mocks import UnmatchedPolicy
 
 # An argument left at this is not changed, where None clears the field.

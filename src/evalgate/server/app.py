@@ -13,13 +13,12 @@ from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Unauthorized
 from evalgate.schema.version import __version__
-from evalgate.server.bodies import read_object
-from evalgate.server.callers import caller_of
 from evalgate.server.dashboard.access import OneTimeLink
 from evalgate.server.dashboard.routing import in_route_order
 from evalgate.server.dashboard.site import Site
 from evalgate.server.openapi import document
 from evalgate.server.replies import error_reply, reply
+from evalgate.server.requests import caller_of, read_object
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation

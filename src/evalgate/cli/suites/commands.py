@@ -21,10 +21,9 @@ from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.suites import cases as suite_cases
 from evalgate.cli.suites import proposals
 from evalgate.cli.workspace import suite_definitions
-from evalgate.client.backend import Backend
+from evalgate.client.backend import Backend, start
 from evalgate.client.cases import with_graders
 from evalgate.client.lookup import all_suites, suite_id_of, target_id_of
-from evalgate.client.running import start
 from evalgate.client.waiting import wait_for_suite_run
 from evalgate.gate.verdict import Policy, decide
 from evalgate.pipeline.job import MODEL_UNUSED, gave_output

@@ -12,10 +12,9 @@ from evalgate.llm.names import family
 from evalgate.llm.observing import blame
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import Reading, read_reply
-from evalgate.llm.observing.results import take_results
+from evalgate.llm.observing.results import completion_of, take_results
 from evalgate.llm.observing.setting import current_setting
 from evalgate.llm.observing.streams import assembly_for
-from evalgate.llm.observing.turns import completion_of
 from evalgate.llm.providers.base import MALFORMED, Tokens
 from evalgate.llm.providers.openai import BROKE_OFF
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable

@@ -5,7 +5,8 @@ from collections.abc import Set
 from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
-from evalgate.llm.providers import base, schemas
+from evalgate.llm.providers import base
+from evalgate.llm.providers import base as schemas
 from evalgate.schema.conversation import parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall

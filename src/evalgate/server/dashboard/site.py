@@ -17,14 +17,16 @@ from evalgate.server.dashboard.access import (
     OneTimeLink,
     Session,
     check_origin,
+    clear_secret,
     find_session,
+    keep_secret,
     local_path,
+    read_secret,
 )
-from evalgate.server.dashboard.cookies import clear_secret, keep_secret, read_secret
-from evalgate.server.dashboard.forms import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
 from evalgate.server.dashboard.routing import View, declared_views, in_route_order
 from evalgate.server.dashboard.visit import Visit
 from evalgate.server.replies import routing_error_reply, status_of
+from evalgate.server.requests import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
 from evalgate.service.context import Service
 
 _API_ROOTS = ("v1", "health", "openapi.json")

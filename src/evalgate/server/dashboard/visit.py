@@ -10,8 +10,13 @@ from starlette.responses import Response
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Refusal
 from evalgate.server.dashboard import responses
-from evalgate.server.dashboard.access import Session, local_path
-from evalgate.server.dashboard.cookies import clear_notice, leave_notice, read_notice
+from evalgate.server.dashboard.access import (
+    Session,
+    clear_notice,
+    leave_notice,
+    local_path,
+    read_notice,
+)
 from evalgate.service.context import Service
 from evalgate.service.dispatch import perform
 from evalgate.service.operations import OPERATIONS
