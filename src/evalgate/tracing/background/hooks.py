@@ -13,10 +13,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from evalgate.tracing.background import children, listeners, queues
-from evalgate.tracing.background.stacks import has_open_loop
+from evalgate.tracing.background import children, queues, stacks
 from evalgate.tracing.background.watch import start_watching, stop_watching
-from evalgate.tracing.background.work import Handed, Scheduled, Service, Work, current_work
+from evalgate.tracing.background.work import Handed, OneOff, Service, Work, current_work
 from evalgate.tracing.imports import Hook, Patches, after_import
 from evalgate.tracing.threads import carried, in_this_run, rejoin
 
@@ -26,13 +25,7 @@ _POOLS = ("concurrent.futures.", "multiprocessing.")
 # Slow to import, so each is hooked only once the app imports it.
 _PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process")
 
-
-def _stop() -> None:
-    stop_watching()
-    listeners.forget()
-
-
-_patches = Patches(start_watching, _stop)
+_patches = Patches(start_watching, stop_watching)
 
 
 @contextmanager
@@ -44,7 +37,7 @@ def following_work() -> Iterator[None]:
             if sys.modules.get(name):
                 _patch_processes(import_module(name))
         for task in asyncio.all_tasks():
-            listeners.note_task(task)
+            stacks.note_task(task)
         yield
 
 
@@ -92,7 +85,7 @@ def _following_thread(original: _Method) -> _Method:
             return
         given = vars(thread)
         if isinstance(thread, threading.Timer) and type(thread).run is threading.Timer.run:
-            work: Handed = Scheduled(parent, "a timer", thread.function, thread.args, thread.kwargs)
+            work: Handed = OneOff(parent, "a timer", thread.function, thread.args, thread.kwargs)
             work.is_pending = lambda: thread.is_alive() and not thread.finished.is_set()
             work.due = time.monotonic() + (thread.interval or 0)
         else:
@@ -110,19 +103,20 @@ def _following_thread(original: _Method) -> _Method:
     return start
 
 
-def _as_job(work: Handed, fn: _Method) -> _Method:
+def _as_job(parent: Work, local: str | None, fn: _Method, *given: object) -> tuple[Handed, _Method]:
+    """Wraps a pool's task. `local` describes one that a thread runs, and is None for a process."""
+    if local is None:
+        kind = Service if stacks.has_open_loop(fn) else Handed
+        remote = kind(parent, "a process pool's task", fn, *given)
+        return remote, children.Ticketed(fn, children.ticket_for(remote))
+    work = Handed(parent, local, fn, *given)
+
     def job(*args: Any, **kwargs: Any) -> Any:
         work.worker = threading.current_thread()
         current_work.set(work)
         return fn(*args, **kwargs)
 
-    return job
-
-
-def _as_process_job(parent: Work, fn: _Method, *given: object) -> tuple[Handed, _Method]:
-    kind = Service if has_open_loop(fn) else Handed
-    work = kind(parent, "a process pool's task", fn, *given)
-    return work, children.Ticketed(fn, children.ticket_for(work))
+    return work, job
 
 
 def _following_job(original: _Method) -> _Method:
@@ -133,15 +127,11 @@ def _following_job(original: _Method) -> _Method:
         if parent.watch is None:
             job = fn if is_local else children.Ticketed(fn, children.ticket_for(parent))
             return original(pool, job, *args, **kwargs)
-        if is_local:
-            work = Handed(parent, "an executor's task", fn, args, kwargs)
-            job = _as_job(work, fn)
-        else:
-            work, job = _as_process_job(parent, fn, args, kwargs)
+        work, job = _as_job(parent, "an executor's task" if is_local else None, fn, args, kwargs)
         future = original(pool, job, *args, **kwargs)
         work.is_pending = lambda: not future.done()
         work.hand_over()
-        listeners.quiet_processes.update(list((getattr(pool, "_processes", None) or {}).values()))
+        stacks.quiet_processes.update(list((getattr(pool, "_processes", None) or {}).values()))
         return future
 
     return submit
@@ -153,7 +143,7 @@ def _following_done_callback(original: _Method) -> _Method:
             original(future, fn)
             return
         values, has_run = carried(), False
-        work = Scheduled(parent, "a future's callback", fn, is_pending=lambda: not has_run)
+        work = OneOff(parent, "a future's callback", fn, is_pending=lambda: not has_run)
 
         def run(done: Future[Any]) -> None:
             nonlocal has_run
@@ -183,13 +173,11 @@ def _following_pool_task(original: _Method) -> _Method:
             ticket = children.ticket_for(parent)
             job = in_this_run(func) if is_local else children.Ticketed(func, ticket)
             return original(pool, job, *args, **kwargs)
-        if is_local:
-            work = Handed(parent, "a thread pool's task", func, args, kwargs)
-            job = in_this_run(_as_job(work, func))
-        else:
-            work, job = _as_process_job(parent, func, args, kwargs)
+        work, job = _as_job(
+            parent, "a thread pool's task" if is_local else None, func, args, kwargs
+        )
         before = set(pool._cache)
-        result = original(pool, job, *args, **kwargs)
+        result = original(pool, in_this_run(job) if is_local else job, *args, **kwargs)
         numbers = {result._job} if hasattr(result, "_job") else set(pool._cache) - before
         work.is_pending = lambda: pool._state != "TERMINATE" and bool(numbers & set(pool._cache))
         work.hand_over()
@@ -200,10 +188,10 @@ def _following_pool_task(original: _Method) -> _Method:
 
 def _following_task(original: _Method) -> _Method:
     def create_task(loop: Any, coro: Any, **options: Any) -> Any:
-        if listeners.is_ours(coro):
+        if stacks.is_ours(coro):
             return original(loop, coro, **options)
         if (parent := _in_a_case()) is None:
-            listeners.note_task(task := original(loop, coro, **options))
+            stacks.note_task(task := original(loop, coro, **options))
             return task
         # A library's coroutine, such as `to_thread`, may have been given a tool.
         frame = getattr(coro, "cr_frame", None)
@@ -216,7 +204,7 @@ def _following_task(original: _Method) -> _Method:
             task = work.worker = original(loop, coro, **options)
         work.given += (task,)  # For its callbacks.
         work.hand_over()
-        listeners.note_task(task)
+        stacks.note_task(task)
         return task
 
     return create_task
@@ -227,7 +215,7 @@ def _following_callback(original: _Method) -> _Method:
         parent = _in_a_case()
         if parent is None or _is_from(callback, ("asyncio.", "evalgate.")):
             return original(loop, when, callback, *args, **options)
-        work = Scheduled(parent, "a call_later callback", callback, args)
+        work = OneOff(parent, "a call_later callback", callback, args)
         work.due = time.monotonic() + when - loop.time()
         has_run = False
 
@@ -253,14 +241,14 @@ def _following_process(original: _Method) -> _Method:
         target = given.get("_target") or type(process).run
         roots = (given.get("_args"), given.get("_kwargs"), type(process))
         is_a_pools = _is_from(target, _POOLS)
-        kind = Service if is_a_pools or has_open_loop(target) else Handed
+        kind = Service if is_a_pools or stacks.has_open_loop(target) else Handed
         work = kind(
             parent, "a child process", target, roots, is_pending=lambda: _is_running(process)
         )
         setattr(process, children.ATTRIBUTE, children.ticket_for(work if parent.watch else parent))
         original(process)
         if is_a_pools or not work.tools():
-            listeners.quiet_processes.add(process)
+            stacks.quiet_processes.add(process)
         if not is_a_pools:
             work.hand_over()
 
@@ -289,6 +277,6 @@ def _following_program(original: _Method) -> _Method:
         if parent.watch:
             work.hand_over()
             if "python" in str(args).lower() or ".py" in str(args):
-                listeners.programs.append(program)
+                stacks.programs.append(program)
 
     return start

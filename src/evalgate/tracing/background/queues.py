@@ -3,15 +3,14 @@
 import asyncio
 import queue
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from evalgate.tracing.background.reach import ANY
-from evalgate.tracing.background.stacks import Stack, Worker, is_alive
-from evalgate.tracing.background.work import Aside, Handed, Work, current_work
+from evalgate.tracing.background.stacks import Stack, Worker, is_alive, this_worker
+from evalgate.tracing.background.work import Aside, Handed, OneOff, Work, current_work
 from evalgate.tracing.imports import Hook
 from evalgate.tracing.threads import carried, rejoin
 from evalgate.tracing.trace import enter_trace
@@ -31,37 +30,29 @@ class _Ledger:
         self.is_a_pool = False
 
 
-class Item(Handed):
+class Item(OneOff):
+    """An item in a queue. `can_serve_others` is set once its worker turns to the queue again."""
+
     def __init__(self, parent: Work, ledger: _Ledger, item: object, is_expected: bool) -> None:
         super().__init__(parent, "a queue's worker", None, item)
         self.ledger = ledger
         self.values = carried()
         self._is_expected = is_expected
         self.is_taken = False
-        # The worker has turned to its queue again.
-        self.is_left = False
         # It is not being kept for a batch.
         self.is_handled = False
         self.taken_at: object = None
         # What the worker was part of before it took any item.
         self.origin: Work | None = None
 
-    @property
-    def can_serve_others(self) -> bool:
-        return self.is_left
-
     def is_unfinished(self) -> bool:
         if self.is_taken:
-            return not self.is_left and self.is_alive()
+            return not self.can_serve_others and self.is_alive()
         worker = self.ledger.worker
         return is_alive(worker) if worker else self._is_expected
 
     def stack(self) -> Stack:
-        worker = self.worker or self.ledger.worker
-        return Stack.of(worker) if worker else Stack([])
-
-    def is_serving(self) -> bool:
-        return False
+        return Stack.of(self.worker or self.ledger.worker)
 
     def tools(self) -> set[str]:
         return super().tools() if self.ledger.worker else {ANY}
@@ -129,18 +120,14 @@ def _take(item: Item) -> None:
     taker = stack.frames[0]
     item.taken_at, item.origin = (taker.f_code, taker.f_lineno), before
     if isinstance(before, Item):
-        item.origin, before.is_left = before.origin, True
+        item.origin, before.can_serve_others = before.origin, True
         collects = not _COLLECTING.isdisjoint(taker.f_code.co_names) or "<" in taker.f_code.co_name
         if not before.is_handled and (collects or before.taken_at != item.taken_at):
             earlier = {*before.rivals, before.watch} - {item.watch}
             item.rivals |= {watch for watch in earlier if watch and watch.is_watched}
-    item.worker = item.ledger.worker = _this_worker()
+    item.worker = item.ledger.worker = this_worker()
     rejoin(item.values)
     current_work.set(item)
-
-
-def _this_worker() -> Worker:
-    return (asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
 
 
 def _held(jobs: object) -> Item | None:
@@ -152,7 +139,7 @@ def _held(jobs: object) -> Item | None:
 def _noting_look(original: Callable[..., Any]) -> Callable[..., Any]:
     def look(self: Any) -> Any:
         if item := _held(self):
-            item.is_left = True
+            item.can_serve_others = True
         return original(self)
 
     return look
@@ -161,7 +148,7 @@ def _noting_look(original: Callable[..., Any]) -> Callable[..., Any]:
 def _noting_done(original: Callable[..., None]) -> Callable[..., None]:
     def task_done(self: Any) -> None:
         if item := _held(self):
-            item.is_left = item.is_handled = True
+            item.can_serve_others = item.is_handled = True
         original(self)
 
     return task_done

@@ -39,6 +39,7 @@ _MAX_ITEMS = 500
 _PLAIN = (str, bytes, int, float, type(None))
 # These lead to everything else in the process.
 _HUBS = (asyncio.AbstractEventLoop, Future, logging.Logger, contextvars.Context)
+_WRITTEN = (FunctionType, MethodType, functools.partial)
 _BY_ANY_NAME = frozenset({"getattr", "globals", "vars"})
 _FINDS_CODE = frozenset({"import_module", "__import__", "resolve_name"})
 # These run nothing that they are given, unless the app has its own of the same name.
@@ -120,7 +121,7 @@ class Reach:
             self._namespaces.append(object.__getattribute__(found, "__dict__"))
         elif issubclass(kind, asyncio.Future):
             # A built-in callback wakes another task, which is work of its own.
-            self._waiting += [fn for fn, _ in found._callbacks or () if _is_written(fn)]
+            self._waiting += [fn for fn, _ in found._callbacks or () if type(fn) in _WRITTEN]
         elif kind is CoroutineType:
             self._waiting.append(found.cr_frame)
         elif issubclass(kind, dict):
@@ -156,10 +157,6 @@ class Reach:
 def _is_apps_class(kind: type) -> bool:
     module = sys.modules.get(str(kind.__module__))
     return module is not None and is_apps(vars(module))
-
-
-def _is_written(fn: object) -> bool:
-    return type(fn) in (FunctionType, MethodType, functools.partial)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,4 +1,4 @@
-"""Tells a worker that is waiting for work from a thread or task that is in the middle of some."""
+"""Inspects the app's threads, tasks and processes: which wait for work, and which are awake."""
 
 import ast
 import asyncio
@@ -8,17 +8,29 @@ import os
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
+from contextvars import Context
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
-from evalgate.tracing.background.reach import Reach, is_apps
+from evalgate.tracing.background.reach import Reach, is_apps, tool_packages
 
 Worker: TypeAlias = "threading.Thread | asyncio.Task[Any]"
 
 # Calls that block in C, and so have no frame of their own.
 _RECEIVES = re.compile(r"\.(get|recv\w*|accept|acquire|select|poll|readline)\b")
 _ASYNC_WAITS = ("asyncio.queues", "asyncio.locks")
+
+
+# Processes that call a tool only in a task that is followed, or that can get at none.
+quiet_processes: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# Python programs that a case has started. Held, since the app may keep no reference.
+programs: list[Any] = []
+# The app's tasks. `asyncio.all_tasks` is too slow for every case, since it goes through ours too.
+_tasks: "set[asyncio.Task[Any]]" = set()
+# The innermost frame of each thread that was last seen with none of the app's code under it.
+_in_a_library: dict[int, FrameType] = {}
 
 
 class _Loop(NamedTuple):
@@ -41,14 +53,24 @@ class Stack:
         self.frames = [frame for frame in frames if is_apps(frame.f_globals)]
 
     @classmethod
-    def of(cls, worker: Worker) -> "Stack":
+    def of(cls, worker: "Worker | None") -> "Stack":
         if isinstance(worker, threading.Thread):
             return cls.from_frame(sys._current_frames().get(worker.ident or 0))
-        return cls(list(_awaited(worker.get_coro()))[::-1], worker)
+        frames: list[FrameType] = []
+        coroutine = worker and worker.get_coro()
+        while frame := getattr(coroutine, "cr_frame", None):
+            frames.append(frame)
+            coroutine = getattr(coroutine, "cr_await", None)
+        return cls(frames[::-1], worker)
 
     @classmethod
-    def from_frame(cls, top: FrameType | None) -> "Stack":
-        return cls(list(_callers(top)))
+    def from_frame(cls, frame: FrameType | None) -> "Stack":
+        """Reads a frame and its callers, as far as the event loop."""
+        frames = []
+        while frame is not None and _module(frame) != "asyncio.events":
+            frames.append(frame)
+            frame = frame.f_back
+        return cls(frames)
 
     @property
     def function(self) -> str:
@@ -115,6 +137,10 @@ def place_of(code: CodeType) -> str:
     return f"{code.co_qualname} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
 
 
+def this_worker() -> Worker:
+    return (asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
+
+
 def is_alive(worker: Worker) -> bool:
     if isinstance(worker, threading.Thread):
         return worker.is_alive()
@@ -123,19 +149,6 @@ def is_alive(worker: Worker) -> bool:
 
 def _module(frame: FrameType) -> object:
     return frame.f_globals.get("__name__")
-
-
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    """Yields a frame and its callers, as far as the event loop."""
-    while frame is not None and _module(frame) != "asyncio.events":
-        yield frame
-        frame = frame.f_back
-
-
-def _awaited(coroutine: object) -> Iterator[FrameType]:
-    while frame := getattr(coroutine, "cr_frame", None):
-        yield frame
-        coroutine = getattr(coroutine, "cr_await", None)
 
 
 def has_open_loop(fn: object) -> bool:
@@ -184,3 +197,65 @@ def _read_loop(node: ast.While | ast.For | ast.AsyncFor, after: list[ast.stmt]) 
 def _takes(header: ast.expr) -> bool:
     """Whether a loop is fed by a blocking call, as in `for job in iter(jobs.get, None)`."""
     return bool(_RECEIVES.search(ast.unparse(header)))
+
+
+def note_task(task: "asyncio.Task[Any]") -> None:
+    if task not in _tasks and not is_ours(task.get_coro()):
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard, context=Context())
+
+
+def forget_workers() -> None:
+    _in_a_library.clear()
+    _tasks.clear()
+
+
+def any_is_awake() -> bool:
+    may_be = tool_packages and (_tasks or _threads())
+    return has_processes() or bool(may_be and next(_awake(), None))
+
+
+def awake_callers() -> list[tuple[Stack, set[str]]]:
+    """Lists the threads and tasks that are awake and can reach a tool, each with its tools."""
+    awake = _awake() if tool_packages else ()
+    return [(stack, tools) for stack in awake if (tools := Reach(stack.frames).tools)]
+
+
+def _threads() -> list[threading.Thread]:
+    main = threading.main_thread()
+    return [t for t in threading.enumerate() if t is not main and t.name[:8] != "evalgate"]
+
+
+def _awake() -> Iterator[Stack]:
+    threads = _threads()
+    tops = sys._current_frames() if threads else {}
+    for ident in (thread.ident or 0 for thread in threads):
+        if (top := tops.get(ident)) and _in_a_library.get(ident) is not top:
+            stack = Stack.from_frame(top)
+            if not stack.frames:
+                _in_a_library[ident] = top
+            elif not stack.is_parked:
+                yield stack
+    for task in _tasks.copy():
+        if is_alive(task) and (stack := Stack.of(task)).frames and not stack.is_parked:
+            yield stack
+
+
+def is_ours(coroutine: object) -> bool:
+    """Whether the coroutine is evalgate's own. The wrapper of an async tool is the app's."""
+    frame = getattr(coroutine, "cr_frame", None)
+    module = str(frame.f_globals.get("__name__")) if frame else ""
+    return module.startswith("evalgate.") and module != "evalgate.targets.tools.tool"
+
+
+def has_processes() -> bool:
+    for program in programs[:]:
+        if program.poll() is not None and program in programs:
+            programs.remove(program)
+    module = sys.modules.get("multiprocessing.process") if tool_packages else None
+    children = module.active_children() if module else ()
+    if programs or not children:
+        return bool(programs)
+    return any(
+        child not in quiet_processes and "PoolWorker" not in child.name for child in children
+    )

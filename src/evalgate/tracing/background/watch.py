@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import shorten
-from evalgate.tracing.background import listeners
+from evalgate.tracing.background import stacks
 from evalgate.tracing.background.children import Inbox
 from evalgate.tracing.background.queues import Item
 from evalgate.tracing.background.reach import tool_packages
@@ -131,7 +131,7 @@ class Watch:
         # Looking costs a system call, which a suite with no tool and no trace grader is spared.
         looks = bool(tool_packages or self.handed) or self._reads_calls()
         # First, so that a call is either seen below or made by a worker that is seen awake.
-        lingers = bool(self.left) or (looks and listeners.any_is_awake())
+        lingers = bool(self.left) or (looks and stacks.any_is_awake())
         for work in self.handed:
             lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
         with _lock:
@@ -177,12 +177,8 @@ class Watch:
                 return
             if isinstance(work, Item):
                 work.is_handled = True
-                if (
-                    (origin := work.origin)
-                    and origin.watch
-                    and origin.watch.is_open
-                    and origin.watch is not self
-                ):
+                origin = work.origin
+                if origin and origin.watch and origin.watch.is_open and origin.watch is not self:
                     origin.watch.lent.append((origin, call.name))
             if through := work.doubtful:
                 since = min(each.started for each in through if isinstance(each, Handed))
@@ -231,14 +227,14 @@ def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
             hear_children()  # So that the calls are in order.
         return trace
     if watch or not _is_aside(work):
-        _spread(name, work, _this_worker())
+        _spread(name, work, _name_this_worker())
     return None
 
 
 def note_call(trace: Trace, call: ToolCall) -> None:
     work = current_work.get()
     if isinstance(work, Handed) and work.watch and work.watch.trace is trace:
-        work.watch.note(work, call, _this_worker())
+        work.watch.note(work, call, _name_this_worker())
 
 
 def _spread(name: str, work: Work | None, who: str) -> None:
@@ -263,11 +259,11 @@ def _is_aside(work: Work | None) -> bool:
         return True
     if asyncio._get_running_loop() and threading.current_thread().name != "evalgate-worker":
         task = asyncio.current_task()
-        return task is not None and listeners.is_ours(task.get_coro())
+        return task is not None and stacks.is_ours(task.get_coro())
     return on_our_thread()
 
 
-def _this_worker() -> str:
+def _name_this_worker() -> str:
     if task := asyncio._get_running_loop() and asyncio.current_task():
         return f"the task {shorten(getattr(task.get_coro(), '__name__', task.get_name()))!r}"
     return f"the thread {shorten(threading.current_thread().name)!r}"
@@ -296,13 +292,14 @@ def stop_watching() -> None:
         _inbox = None
         _lingering.clear()
         _outlasting.clear()
+    stacks.forget_workers()
 
 
 async def last_calls() -> None:
     """Gives the app's workers their chance to act for the cases that have just ended."""
     began = time.monotonic()
     while _lingering:
-        waited, callers = time.monotonic() - began, listeners.callers()
+        waited, callers = time.monotonic() - began, stacks.awake_callers()
         busy = {name: s.function for s, tools in callers if s.is_mid_job for name in tools}
         if waited > _PATIENCE_SECONDS:
             with _lock:
@@ -310,7 +307,7 @@ async def last_calls() -> None:
                     who = f"a worker running {busy[name]}"
                     watch.flag_missed(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
             break
-        polls = listeners.has_processes() or any(not stack.is_receiving for stack, _ in callers)
+        polls = stacks.has_processes() or any(not stack.is_receiving for stack, _ in callers)
         left = (work for watch in list(_lingering) for work in watch.left)
         polls = polls or any(w.due < began + _GRACE_SECONDS and w.is_unfinished() for w in left)
         allowed = _GRACE_SECONDS if polls else _MOMENT_SECONDS if callers else 0

@@ -1,6 +1,5 @@
 """The pieces of work that a case hands over: threads, tasks, timers, jobs and a queue's items."""
 
-import functools
 import inspect
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from evalgate.tracing.background.reach import Reach
 from evalgate.tracing.background.stacks import Stack, Worker, is_alive, place_of
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import Trace
+from evalgate.tracing.workers import without_partial
 
 
 class Owner(Protocol):
@@ -37,6 +37,8 @@ class Owner(Protocol):
 class Work:
     """What the running code is part of. This base is a target's own code."""
 
+    # Whether its worker may go on to act for another case.
+    can_serve_others = False
     # Other cases, any of which a call made here may be for.
     rivals: frozenset[Owner] = frozenset()
     # What it descends from, that could have been acting for another case when it began.
@@ -44,10 +46,6 @@ class Work:
 
     def __init__(self, watch: Owner | None) -> None:
         self.watch = watch
-
-    @property
-    def can_serve_others(self) -> bool:
-        return False
 
     @property
     def doubtful(self) -> tuple["Work", ...]:
@@ -78,6 +76,7 @@ class Aside(Work):
 class Handed(Work):
     """Work that goes on beside the target, and perhaps after it."""
 
+    can_serve_others = True
     # When it is to start, by the monotonic clock.
     due = 0.0
 
@@ -110,10 +109,6 @@ class Handed(Work):
         if self.watch and self.watch.is_open:
             self.watch.handed.append(self)
 
-    @property
-    def can_serve_others(self) -> bool:
-        return True
-
     def is_alive(self) -> bool:
         if self.is_pending:
             return self.is_pending()
@@ -123,7 +118,7 @@ class Handed(Work):
         return self.is_alive()
 
     def stack(self) -> Stack:
-        return Stack.of(self.worker) if self.worker else Stack([])
+        return Stack.of(self.worker)
 
     def is_serving(self) -> bool:
         """Whether it is one of the app's workers, which has no end to wait for."""
@@ -137,12 +132,10 @@ class Handed(Work):
         return self._tools
 
 
-class Scheduled(Handed):
-    """One call at a set time."""
+class OneOff(Handed):
+    """One call or one item, as opposed to a worker."""
 
-    @property
-    def can_serve_others(self) -> bool:
-        return False
+    can_serve_others = False
 
     def is_serving(self) -> bool:
         return False
@@ -157,9 +150,7 @@ class Service(Handed):
 
 def name_of(fn: Any) -> str:
     """Names a function or a coroutine, and where it is defined."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    fn = inspect.unwrap(fn)
+    fn = inspect.unwrap(without_partial(fn))
     code = getattr(fn, "__code__", None) or getattr(fn, "cr_code", None)
     if isinstance(code, CodeType):
         return place_of(code)
