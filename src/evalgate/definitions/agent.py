@@ -88,7 +88,13 @@ def read_loop(config: Fields) -> ToolLoop:
     with inside("tools"):
         tools = _tools(listed or ())
     prompt = template(system, "systemPrompt") if system else None
-    return ToolLoop(model, prompt, tools, _max_turns(config), parameters)
+    turns: int | None = config.take("maxTurns", is_count, "a whole number, 1 or more")
+    nested = config.take("loopConfig", is_object, "an object")
+    with inside("loopConfig"):
+        loop = Fields(nested or {}, "loopConfig")
+        turns = loop.take("maxTurns", is_count, "a whole number, 1 or more") or turns
+        loop.finish()
+    return ToolLoop(model, prompt, tools, turns or DEFAULT_MAX_TURNS, parameters)
 
 
 def tool_ref(given: object) -> ToolRef:
@@ -102,16 +108,6 @@ def tool_ref(given: object) -> ToolRef:
     raise DefinitionError(
         f"a tool is a function (uncalled) or its name; got {shorten(repr(given))}"
     )
-
-
-def _max_turns(config: Fields) -> int:
-    turns: int | None = config.take("maxTurns", is_count, "a whole number, 1 or more")
-    nested = config.take("loopConfig", is_object, "an object")
-    with inside("loopConfig"):
-        loop = Fields(nested or {}, "loopConfig")
-        turns = loop.take("maxTurns", is_count, "a whole number, 1 or more") or turns
-        loop.finish()
-    return turns or DEFAULT_MAX_TURNS
 
 
 def _tools(given: Any) -> dict[str, ToolRef]:

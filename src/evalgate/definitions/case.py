@@ -4,13 +4,14 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evalgate.definitions.toolmocks import read_checkpoint, read_tool_mocks
+from evalgate.definitions.fields import Fields, inside, is_text
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Expected
 from evalgate.schema.text import shorten
+from evalgate.targets.tools.tool import tool_of
 
 _WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
 _INPUT_KEYS = ("variables", "messages", "toolMocks", "checkpoint")
@@ -67,8 +68,8 @@ class Case:
                 refuse_unknown_keys(unknown, ("name", *(Case.__init__.__kwdefaults__ or ())))
             self.variables = _variables(variables)
             self.messages = _messages(messages)
-            self.tool_mocks = read_tool_mocks(tool_mocks)
-            self.checkpoint = read_checkpoint(checkpoint)
+            self.tool_mocks = _tool_mocks(tool_mocks)
+            self.checkpoint = _checkpoint(checkpoint)
             self.expected = _expected(expected)
             self.expect = as_graders(expect, "expect")
             self.tags = _tags(tags)
@@ -90,7 +91,7 @@ def case_to_wire(case: Case, graders: Iterable[Grader]) -> JsonObject:
     return wire
 
 
-def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Case:
+def case_from_wire(wire: Mapping[str, Any]) -> Case:
     name: Any = wire.get("name")
     try:
         for key in _INPUT_KEYS:
@@ -118,7 +119,7 @@ def case_from_wire(wire: Mapping[str, Any], source: Source | None = None) -> Cas
         expect=() if wire.get("expect") is None else wire["expect"],
         tags=() if wire.get("tags") is None else wire["tags"],
     )
-    case.source = source
+    case.source = None
     return case
 
 
@@ -194,3 +195,54 @@ def _tags(tags: object) -> tuple[str, ...]:
                 sorted(listed) if isinstance(tags, set | frozenset) else dict.fromkeys(listed)
             )
     raise DefinitionError('tags must be a list of texts, such as ["billing"]', path="tags")
+
+
+def _tool_mocks(given: object) -> list[JsonObject] | None:
+    """Validate tool mocks. None means that the real tools run; an empty list, that none may."""
+    if given is None:
+        return None
+    with inside("input.toolMocks"):
+        if not isinstance(given, list | tuple):
+            raise DefinitionError(
+                'tool_mocks must be a list such as [{"toolName": "look_up", "output": "found"}]'
+            )
+        mocks = []
+        for index, entry in enumerate(given):
+            with inside(f"[{index}]", f"tool_mocks[{index}]"):
+                mocks.append(_mock(Fields(entry, "a mock")))
+        converted: list[JsonObject] = strict_json(mocks, "tool_mocks")
+    return converted
+
+
+def _checkpoint(given: object) -> JsonObject | None:
+    """Validate a checkpoint: where in which run a captured case was frozen."""
+    if given is None:
+        return None
+    with inside("input.checkpoint", "checkpoint"):
+        fields = Fields(given, "it")
+        index = fields.take(
+            "forkMessageIndex", lambda v: type(v) is int and v >= 0, "0 or more", required=True
+        )
+        sources = fields.labels("sourceExecutionId", "sourceConversationId")
+        fields.finish()
+    return {"forkMessageIndex": index, **sources}
+
+
+def _mock(fields: Fields) -> JsonObject:
+    named = fields.take(
+        "toolName", lambda v: is_text(v) or bool(tool_of(v)), "a @tool or its name", required=True
+    )
+    marked = tool_of(named)
+    mock = {
+        "toolName": marked.name if marked else named,
+        "output": fields.take("output", lambda _: True, "JSON"),
+    }
+    arguments = fields.take("input", lambda _: True, "JSON")
+    if arguments is not None:
+        mock["input"] = arguments
+    for flag in ("isError", "truncated"):
+        if fields.take(flag, lambda value: isinstance(value, bool), "true or false"):
+            mock[flag] = True
+    mock |= fields.labels("sourceToolExecutionId")
+    fields.finish()
+    return mock

@@ -106,27 +106,15 @@ def _unassigned(defined: list[Definition], loaded: dict[str, list[Suite]]) -> li
     kept = [suite for suites in loaded.values() for suite in suites]
     # A copy made with dataclasses.replace shares its entries.
     entries = {id(suite.entries) for suite in kept}
-    used_helpers = {each.helper_call for each in defined if id(each.suite.entries) in entries} - {
-        None
-    }
+    used_helpers = {each.helper_call for each in defined if id(each.suite.entries) in entries}
     return [
         each
         for each in defined
         if each.source.file in loaded
         and id(each.suite.entries) not in entries
-        and each.helper_call not in used_helpers
+        and (each.helper_call is None or each.helper_call not in used_helpers)
         and not any(_same(each.suite, suite) for suite in kept if suite.name == each.suite.name)
     ]
-
-
-def suite_files(
-    root: Path,
-    folder: Path,
-    exclude: Sequence[str],
-    unreadable: Callable[[OSError], None] | None = None,
-) -> list[Path]:
-    """List the suite files under the working folder, or under a project that is nested in it."""
-    return sorted(_walk(root, folder, exclude, unreadable), key=Path.as_posix)
 
 
 def _searched(root: Path, folder: Path) -> Path:
@@ -138,13 +126,18 @@ def _patterns(exclude: Sequence[str]) -> list[str]:
     return patterns + [p.removeprefix("**/") for p in patterns]
 
 
-def _walk(
-    root: Path, folder: Path, exclude: Sequence[str], unreadable: Callable[[OSError], None] | None
-) -> Iterator[Path]:
+def suite_files(
+    root: Path,
+    folder: Path,
+    exclude: Sequence[str],
+    unreadable: Callable[[OSError], None] | None = None,
+) -> list[Path]:
+    """List the suite files under the working folder, or under a project that is nested in it."""
     top = _searched(root, folder)
     # The patterns, by the folder that they are relative to.
     excluded = dict.fromkeys((root, folder), _patterns(exclude)) if exclude else {}
     walked = [top]
+    found: list[Path] = []
 
     def wanted(path: Path) -> bool:
         return not path.name.startswith(".") and not any(
@@ -185,7 +178,8 @@ def _walk(
             for name in sorted(folders)
             if name not in _SKIPPED_FOLDERS and wanted(here / name) and is_new(here / name)
         ]
-        yield from (here / name for name in files if name.endswith(SUFFIX) and wanted(here / name))
+        found += (here / name for name in files if name.endswith(SUFFIX) and wanted(here / name))
+    return sorted(found, key=Path.as_posix)
 
 
 def _load(workspace: Workspace, file: str, load: Callable[[], ModuleType]) -> ModuleType | None:

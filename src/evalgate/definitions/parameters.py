@@ -44,7 +44,8 @@ def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObjec
 
 def stand_in(name: str, parameters: JsonObject) -> Target:
     """Build a target that accepts and refuses the same input. It is never run."""
-    named = {p["name"]: p for p in parameters["named"] if _is_parameter_name(p["name"])}
+    named = {p["name"]: p for p in parameters["named"]}
+    named = {n: p for n, p in named.items() if n.isidentifier() and not keyword.iskeyword(n)}
     if (tools := parameters.get("agentTools")) is not None:
         prompt = " ".join(f"{{{{{each}}}}}" for each in named) or None
         return define_agent(name=name, model="openai:any", system_prompt=prompt, tools=tools)
@@ -85,7 +86,3 @@ def _of_function(binder: Binder) -> JsonObject:
 def _of_templates(names: Iterable[str]) -> JsonObject:
     named = [{"name": name, "required": True, "type": None} for name in dict.fromkeys(names)]
     return {"named": named, "takesRest": True}
-
-
-def _is_parameter_name(name: str) -> bool:
-    return name.isidentifier() and not keyword.iskeyword(name)

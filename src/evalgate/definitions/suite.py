@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, Literal, TypeAlias
 
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_to_wire
-from evalgate.definitions.fields import is_count, is_number
+from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -36,6 +36,8 @@ GraderList: TypeAlias = Iterable[Grader | Mapping[str, Any]]
 ToolMode: TypeAlias = Literal["next_step", "continue"]
 
 DEFAULT_TIMEOUT = 120
+# The settings that are in the wire form, and so in the hash, when they differ from their defaults.
+SETTINGS = ("recordedToolMode", "recordedToolUnmatchedPolicy", "minScore", "repeats", "minPasses")
 
 
 # Never changed, but not frozen: a frozen dataclass takes several times as long to build.
@@ -105,16 +107,10 @@ class Suite:
         }
         if self.graders:
             wire["graders"] = [grader.wire for grader in self.graders]
-        if self.recorded_tool_mode != "next_step":
-            wire["recordedToolMode"] = self.recorded_tool_mode
-        if self.recorded_tool_unmatched_policy != "fail":
-            wire["recordedToolUnmatchedPolicy"] = self.recorded_tool_unmatched_policy
-        if self.min_score != 1:
-            wire["minScore"] = self.min_score
-        if self.repeats != 1:
-            wire["repeats"] = self.repeats
-        if self.min_passes is not None:
-            wire["minPasses"] = self.min_passes
+        for key in SETTINGS:
+            name = snake_case(key)
+            if (value := getattr(self, name)) != getattr(Suite, name):
+                wire[key] = value
         return wire
 
 
@@ -181,7 +177,7 @@ def define_eval(
         raise DefinitionError(f"a suite's name must be text; got {name!r}", path="name")
     resolved = _target(target, name)
     name = name or f"{resolved.type}:{resolved.name}"
-    try:
+    with inside("", f"suite {shorten(name)!r}"):
         _require(isinstance(virtual, bool), "virtual", "True or False", virtual)
         for key, choice, choices in (
             ("recordedToolMode", recorded_tool_mode, ("next_step", "continue")),
@@ -202,8 +198,6 @@ def define_eval(
             _require(uncalled, key, "an uncalled function that returns a context manager", fixture)
         shared = as_graders(graders, "graders")
         entries = _entries(cases, shared)
-    except DefinitionError as error:
-        raise error.within(f"suite {shorten(name)!r}") from None
     suite = Suite(
         name=name,
         target=resolved,
@@ -236,10 +230,8 @@ def _target(target: object, suite_name: str | None) -> Target | TargetName:
     if isinstance(target, Target):
         return target
     if isinstance(target, Mapping):
-        try:
+        with inside("target", "target"):
             refuse_unknown_keys(target, ("flow", "agent"))
-        except DefinitionError as error:
-            raise error.within("target", "target") from None
         named = [(kind, name) for kind, name in target.items() if name is not None]
         if len(named) == 1 and isinstance(named[0][1], str) and named[0][1].strip():
             return TargetName(*named[0])

@@ -5,25 +5,21 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from evalgate.definitions.case import Case
-from evalgate.definitions.suite import Suite, SuiteCase, define_eval, forget_definition, suite_case
-from evalgate.graders.base import Grader
+from evalgate.definitions.suite import (
+    SETTINGS,
+    Suite,
+    SuiteCase,
+    define_eval,
+    forget_definition,
+    suite_case,
+)
+from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
 from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import shorten
 
-_ARGUMENTS = {
-    "name": "name",
-    "target": "target",
-    "cases": "cases",
-    "virtual": "virtual",
-    "repeats": "repeats",
-    "minPasses": "min_passes",
-    "minScore": "min_score",
-    "recordedToolMode": "recorded_tool_mode",
-    "recordedToolUnmatchedPolicy": "recorded_tool_unmatched_policy",
-}
 _STAND_IN = {"name": "any", "expect": [{"kind": "no_error"}]}
 
 
@@ -36,10 +32,10 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
     """Read a suite. Each case's `expect` already includes the suite's `graders`."""
     if not isinstance(definition, Mapping):
         raise DefinitionError("a suite must be an object with a target and cases")
-    refuse_unknown_keys(definition, (*_ARGUMENTS, "graders"))
+    refuse_unknown_keys(definition, ("name", "target", "cases", "virtual", *SETTINGS, "graders"))
     given = {key: value for key, value in definition.items() if value is not None}
     graders = as_graders(given.pop("graders", ()), "graders")
-    suite = define_eval(**{_ARGUMENTS[key]: value for key, value in given.items()})
+    suite = define_eval(**{snake_case(key): value for key, value in given.items()})
     forget_definition(suite)
     return dataclasses.replace(suite, graders=graders, source=None)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.rows import read_rows
+from evalgate.definitions.fields import inside
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
@@ -45,12 +46,10 @@ def load_cases(
     those, and `variables` maps variables to columns; without it, every other column is one.
     `expect` adds graders to every case, ahead of its own.
     """
-    try:
+    with inside("", "load_cases"):
         refuse_unknown_keys(unknown, ("name", "expected", "variables", "expect"))
         _check_arguments(path, name, expected, variables)
         builder = _CaseBuilder(name, expected, variables, as_graders(expect, "expect"))
-    except DefinitionError as error:
-        raise error.within("load_cases") from None
     file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
     wanted = filter(None, (name, expected, "tags", *(variables or {}).values()))
     rows = list(read_rows(file, list(wanted)))
@@ -151,7 +150,7 @@ class _CaseBuilder:
     def flat_case(self, row: JsonObject) -> tuple[Case, Json]:
         keys = tuple(row)
         if keys not in self.layouts:
-            self.layouts[keys] = _assign_columns(row, self.name, self.expected, self.variables)
+            self.layouts[keys] = self.assign_columns(keys)
         columns = self.layouts[keys]
         _refuse_misplaced(
             row, (columns.expected, columns.tool_mocks, columns.messages, *self.mapped)
@@ -174,6 +173,28 @@ class _CaseBuilder:
             tags=_tags(_cell(row, columns.tags)),
         )
         return case, own_graders
+
+    def assign_columns(self, keys: Collection[str]) -> _Columns:
+        variables: dict[str, str] = {}
+        for variable, wanted in (self.variables or {}).items():
+            column = wanted if wanted in keys else _find_column(wanted, keys)
+            if column is None:
+                raise _missing_column("variables", wanted, keys)
+            variables[variable] = column
+        name, expected = _find_column(self.name, keys), _find_column(self.expected, keys)
+        claimed = {name, expected, *variables.values()}
+        free = [key for key in keys if key not in claimed]
+        tags, expect, messages = (
+            _find_column(role, free) for role in ("tags", "expect", "messages")
+        )
+        mocks = _find_column("toolMocks", free) or _find_column("tool_mocks", free)
+        rest = [key for key in free if key not in (tags, expect, messages, mocks)]
+        for key in rest:
+            if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
+                raise _near_miss(key, meant)
+        if self.variables is None:
+            variables = {key: key for key in rest}
+        return _Columns(name, expected, tags, expect, messages, mocks, variables)
 
     def with_shared(self, own: Json) -> tuple[Grader, ...]:
         if own is None:
@@ -232,29 +253,6 @@ def _find_column(wanted: str | None, keys: Collection[str]) -> str | None:
 def _missing_column(argument: str, wanted: str, keys: Collection[str]) -> DefinitionError:
     hint = suggestion(wanted, (shorten(key, 60) for key in keys))
     return DefinitionError(f"{argument}= names the column {wanted!r}, which is not there. {hint}")
-
-
-def _assign_columns(
-    keys: Collection[str], name: str | None, expected: str | None, mapped: Mapping[str, str] | None
-) -> _Columns:
-    variables: dict[str, str] = {}
-    for variable, wanted in (mapped or {}).items():
-        column = wanted if wanted in keys else _find_column(wanted, keys)
-        if column is None:
-            raise _missing_column("variables", wanted, keys)
-        variables[variable] = column
-    name, expected = _find_column(name, keys), _find_column(expected, keys)
-    claimed = {name, expected, *variables.values()}
-    free = [key for key in keys if key not in claimed]
-    tags, expect, messages = (_find_column(role, free) for role in ("tags", "expect", "messages"))
-    mocks = _find_column("toolMocks", free) or _find_column("tool_mocks", free)
-    rest = [key for key in free if key not in (tags, expect, messages, mocks)]
-    for key in rest:
-        if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
-            raise _near_miss(key, meant)
-    if mapped is None:
-        variables = {key: key for key in rest}
-    return _Columns(name, expected, tags, expect, messages, mocks, variables)
 
 
 def _refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
