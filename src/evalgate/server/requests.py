@@ -48,7 +48,7 @@ async def read_object(request: Request) -> JsonObject:
     return _parse(body) if len(body) < _INLINE_BYTES else await asyncio.to_thread(_parse, body)
 
 
-def _parse_form(body: bytearray) -> JsonObject:
+def _parse(body: bytearray) -> JsonObject:
     try:
         value = parse_json(body, _MAX_LEVELS)
     except TooLarge as error:
