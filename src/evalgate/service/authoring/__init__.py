@@ -6,14 +6,16 @@ _SUITE = "/v1/eval/suites/{id}"
 
 OPERATIONS = {
     "decompose_criteria": Operation(
-        "POST", "/v1/eval/graders/decompose", "criteria", RUN, idempotent=True
+        "POST", "/v1/eval/graders/decompose", "proposals", RUN, tag="criteria", idempotent=True
     ),
     "get_coverage": Operation("GET", _SUITE + "/coverage", "coverage", READ),
     "preview_capture": Operation(
         "GET", "/v1/eval/executions/{executionId}/capture-preview", "capture", READ
     ),
     "capture_case": Operation("POST", _SUITE + "/cases/from-execution", "capture", WRITE, 201),
-    "generate_cases": Operation("POST", _SUITE + "/generate-cases", "generating", WRITE, 201),
+    "generate_cases": Operation(
+        "POST", _SUITE + "/generate-cases", "proposals", WRITE, 201, tag="generating"
+    ),
     "list_proposals": Operation("GET", _SUITE + "/proposals", "proposals", READ),
     "get_proposal": Operation("GET", _SUITE + "/proposals/{proposalId}", "proposals", READ),
     "accept_proposal": Operation(

@@ -16,10 +16,15 @@ from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote, shorten
 from evalgate.service.authoring.requests import Capture, Preview
 from evalgate.service.context import Caller, Service
-from evalgate.service.suites.cases import append, free_name
+from evalgate.service.suites.cases import (
+    append,
+    check_gradable,
+    check_runnable,
+    free_name,
+    read_cases,
+)
 from evalgate.service.suites.requests import NewCase
 from evalgate.service.suites.saved import SavedCase, case_reply, invalid, open_suite, suite_graders
-from evalgate.service.suites.validation import check_gradable, check_runnable, read_cases
 from evalgate.store import suite_runs, targets
 from evalgate.store.journal import read_journal
 from evalgate.store.lifecycle import StoredRun

@@ -1,7 +1,7 @@
 """Lists the tools, instructions and variables of a suite's target."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
@@ -44,10 +44,9 @@ def target_outline(service: Service, connection: Connection, suite: SuiteRow) ->
     kind: TargetType = "agent" if suite.target_id.startswith("agent") else "flow"
     row = targets.target_by_id(connection, suite.account, kind, suite.target_id)
     assert row is not None
-    finder = _Finder(service, connection, suite.account, suite.external)
-    parts = _Parts(finder)
+    parts = _Parts(service, connection, suite.account, suite.external)
     try:
-        target = finder.find(TargetName(kind, row.name), suite.name)
+        target = parts.find(TargetName(kind, row.name), suite.name)
         if isinstance(target, Agent):
             parts.add_agent(target, has_message=False)
         elif isinstance(target, DeclaredFlow):
@@ -74,12 +73,19 @@ def _no_definition(kind: str, name: str) -> Invalid:
     )
 
 
-@dataclass(frozen=True)
-class _Finder:
+@dataclass
+class _Parts:
+    """Collects the parts of a target, finding the agents and tools that it names."""
+
     service: Service
     connection: Connection
     account: str
     code_first: bool
+    tools: dict[str, ToolSpec] = field(default_factory=dict)
+    prompts: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    # A case's conversation is not among its variables.
+    _provided: set[str] = field(default_factory=lambda: {"messages"})
 
     def find(self, wanted: TargetName, suite_name: str | None = None) -> Target | None:
         if self.code_first:
@@ -109,16 +115,6 @@ class _Finder:
                 members = value if type(value) in (list, tuple) else [value]
                 yield from (member for member in members if type(member) is Suite)
 
-
-class _Parts:
-    def __init__(self, finder: _Finder) -> None:
-        self.tools: dict[str, ToolSpec] = {}
-        self.prompts: list[str] = []
-        self.variables: list[str] = []
-        self._finder = finder
-        # A case's conversation is not among its variables.
-        self._provided = {"messages"}
-
     def add_agent(self, agent: Agent, *, has_message: bool) -> None:
         self._add_loop(agent.loop)
         self._need([str(path[0]) for path in agent.loop.paths])
@@ -140,7 +136,7 @@ class _Parts:
                 self._provided.add(step.variable)
 
     def _agent(self, action: RunAgent) -> Agent:
-        found = action.agent or self._finder.find(TargetName("agent", action.name))
+        found = action.agent or self.find(TargetName("agent", action.name))
         if not isinstance(found, Agent):
             raise _no_definition("agent", action.name)
         return found
@@ -153,7 +149,7 @@ class _Parts:
 
     def _add_tool(self, tool: ToolRef) -> None:
         spec = tool.own_spec
-        if spec is None and (fn := self._finder.service.catalog.find_tool(tool.name)):
+        if spec is None and (fn := self.service.catalog.find_tool(tool.name)):
             spec = Implementation(tool.name, fn).spec
         self.tools.setdefault(tool.name, spec or ToolSpec(tool.name, "", {"type": "object"}))
 

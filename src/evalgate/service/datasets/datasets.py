@@ -1,6 +1,12 @@
-"""Creates and reads datasets: named lists of inputs, each with what is expected of it."""
+"""Manages datasets and their eval sets.
 
-from typing import Annotated, Any
+A dataset is a named list of inputs, each with what is expected of it. An eval set is a dataset
+sent through a flow, one shadow run for each item.
+"""
+
+import asyncio
+import time
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from sqlalchemy import Connection
@@ -9,15 +15,24 @@ from typing_extensions import TypedDict
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.limits import MAX_CASES
-from evalgate.schema.refusals import Conflict, NotFound
+from evalgate.schema.refusals import Conflict, Invalid, NotFound
 from evalgate.schema.secrets import mask, mask_json
-from evalgate.schema.text import quote
+from evalgate.schema.text import plural, quote
+from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.runs.scores import ScoreDifference, ScoreSummary, differences, totals_by_name
+from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
+from evalgate.service.runs.triggering import refuse_misspelt_input
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.saved import invalid
 from evalgate.store import datasets
-from evalgate.store.datasets import Dataset, DatasetItem
+from evalgate.store.columns import new_id
+from evalgate.store.datasets import Dataset, DatasetItem, EvalSet
+from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
+from evalgate.store.scores import score_totals
+
+_FINISHED = (SUCCEEDED, FAILED, CANCELLED)
 
 
 class CreateDataset(Request):
@@ -120,9 +135,8 @@ def list_dataset_items(
 
 
 def find_dataset(connection: Connection, account: str, id_or_name: str) -> Dataset:
-    dataset = datasets.dataset_by_id(connection, account, id_or_name) or datasets.dataset_by_name(
-        connection, account, id_or_name
-    )
+    where = connection, account, id_or_name
+    dataset = datasets.dataset_by_id(*where) or datasets.dataset_by_name(*where)
     if dataset is None:
         raise NotFound(
             f"no dataset has the id or name {quote(id_or_name)}. "
@@ -176,5 +190,152 @@ def _item(row: DatasetItem) -> DatasetItemReply:
         "expected": row.content["expected"],
         "metadata": row.content["metadata"],
         "archived": False,
+        "createdAt": timestamp(row.created_at),
+    }
+
+
+class RunDatasetEval(OneDataset):
+    workflow: Annotated[str, Field(min_length=1)]
+    app: str | None = None
+    label: Annotated[str, Field(max_length=200)] | None = None
+
+
+class OneEvalSet(Request):
+    id: Id
+
+
+class CompareEvalSets(OneDataset):
+    base: Id | None = None
+    candidate: Id | None = None
+
+
+class EvalSetReply(TypedDict):
+    id: str
+    datasetId: str
+    workflow: str
+    app: str
+    label: str | None
+    status: Literal["running", "finished"]
+    runCount: int
+    finishedCount: int
+    statusCounts: dict[str, int]
+    scores: list[ScoreSummary]
+    createdAt: str
+
+
+class EvalSetStarted(TypedDict):
+    evalSet: EvalSetReply
+    runIds: list[str]
+
+
+class EvalSetComparison(TypedDict):
+    base: EvalSetReply
+    candidate: EvalSetReply
+    scores: list[ScoreDifference]
+
+
+async def run_dataset_eval(
+    service: Service, caller: Caller, request: RunDatasetEval
+) -> EvalSetStarted:
+    set_id, run_ids = await asyncio.to_thread(_create_set, service, caller, request)
+    await launch(service, run_ids)
+    eval_set = await asyncio.to_thread(get_eval_set, service, caller, OneEvalSet(id=set_id))
+    return {"evalSet": eval_set, "runIds": run_ids}
+
+
+def list_eval_runs(service: Service, caller: Caller, request: Listing) -> list[EvalSetReply]:
+    with service.store.read() as connection:
+        dataset = find_dataset(connection, caller.account, request.id)
+        rows = datasets.eval_sets_of(connection, dataset.id)[request.offset :]
+        return [_eval_set(connection, row) for row in rows[: request.limit]]
+
+
+def get_eval_set(service: Service, caller: Caller, request: OneEvalSet) -> EvalSetReply:
+    with service.store.read() as connection:
+        row = datasets.eval_set_by_id(connection, caller.account, request.id)
+        if row is None:
+            raise NotFound(f"no eval set has the id {quote(request.id)}.")
+        return _eval_set(connection, row)
+
+
+def compare_eval_sets(
+    service: Service, caller: Caller, request: CompareEvalSets
+) -> EvalSetComparison:
+    """Compare two sets named by id or label: by default, the newest and the one before it."""
+    with service.store.read() as connection:
+        dataset = find_dataset(connection, caller.account, request.id)
+        pair = _pair(dataset.name, datasets.eval_sets_of(connection, dataset.id), request)
+        base, candidate = (_eval_set(connection, row) for row in pair)
+    scores = differences(base["scores"], candidate["scores"])
+    return {"base": base, "candidate": candidate, "scores": scores}
+
+
+def _pair(name: str, sets: list[EvalSet], request: CompareEvalSets) -> tuple[EvalSet, EvalSet]:
+    # An id wins over a label, and a newer set's label over an older one's.
+    named = {row.label: row for row in reversed(sets)} | {row.id: row for row in sets}
+    for wanted in (request.base, request.candidate):
+        if wanted and wanted not in named:
+            raise NotFound(f"the dataset {quote(name)} has no eval set {quote(wanted)}.")
+    if len(sets) < 2:
+        raise Conflict(
+            f"the dataset {quote(name)} has {plural(len(sets), 'eval set')}, and a "
+            "comparison takes two. Run it through a flow first.",
+            "TOO_FEW_EVAL_SETS",
+        )
+    candidate = named[request.candidate] if request.candidate else sets[0]
+    if request.base:
+        return named[request.base], candidate
+    if candidate is sets[-1]:
+        raise Invalid(f"no eval set is older than {candidate.id}. Name the base.")
+    return sets[sets.index(candidate) + 1], candidate
+
+
+def _create_set(service: Service, caller: Caller, request: RunDatasetEval) -> tuple[str, list[str]]:
+    """Store the set, its runs and its slot of the daily limit in one transaction."""
+    account = caller.account
+    with service.store.write(quota.subject(account)) as connection:
+        dataset = find_dataset(connection, account, request.id)
+        flow = require_flow(service, connection, account, request.workflow, request.app)
+        items = datasets.items_of(connection, dataset.id)
+        if not items:
+            raise Invalid(
+                f"the dataset {quote(dataset.name)} has no items, so nothing would be checked. "
+                "Add some first.",
+                "EMPTY_DATASET",
+            )
+        for item in items:
+            refuse_misspelt_input(flow, item.content["input"], f"the item {item.id}")
+        set_id, label = new_id("evalset"), mask_json(request.label)
+        row = EvalSet(set_id, dataset.id, flow.name, app_of(flow), label, len(items), time.time())
+        datasets.insert_eval_set(connection, account, row)
+        quota.reserve(connection, caller, set_id)
+        starts = [
+            Start(
+                input=item.content["input"],
+                expected=item.content["expected"],
+                trigger_kind="eval",
+                shadow=True,
+                eval_set_id=set_id,
+                item_id=item.id,
+            )
+            for item in items
+        ]
+        return set_id, create_runs(connection, account, flow, starts)
+
+
+def _eval_set(connection: Connection, row: EvalSet) -> EvalSetReply:
+    counts = dict.fromkeys(UNFINISHED + _FINISHED, 0) | datasets.status_counts(connection, row.id)
+    finished = sum(counts[status] for status in _FINISHED)
+    return {
+        "id": row.id,
+        "datasetId": row.dataset_id,
+        "workflow": row.workflow,
+        "app": row.app,
+        "label": row.label,
+        "status": "finished" if finished == row.run_count else "running",
+        "runCount": row.run_count,
+        "finishedCount": finished,
+        "statusCounts": counts,
+        "scores": totals_by_name(score_totals(connection, "eval_set_id", row.id)),
         "createdAt": timestamp(row.created_at),
     }

@@ -17,7 +17,13 @@ from evalgate.service.suite_runs.replies import (
     timestamp,
 )
 from evalgate.service.suites import requests
-from evalgate.service.suites.cases import Deleted, append
+from evalgate.service.suites.cases import (
+    Deleted,
+    append,
+    check_gradable,
+    check_runnable,
+    read_cases,
+)
 from evalgate.service.suites.drift import CaseDrift, edits_of
 from evalgate.service.suites.saved import (
     SavedCase,
@@ -30,7 +36,6 @@ from evalgate.service.suites.saved import (
     suite_graders,
 )
 from evalgate.service.suites.snapshots import suite_snapshot
-from evalgate.service.suites.validation import check_gradable, check_runnable, read_cases
 from evalgate.store import cases, suite_runs, suites, targets
 from evalgate.store.suites import SuiteRow
 
