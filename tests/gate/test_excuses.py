@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.misses import error_type
+from evalgate.gate.policy import error_type
 from evalgate.gate.verdict import Baseline, Policy, decide, decide_suite
 from evalgate.schema.results import CaseResult, Outcome, Results, RunResult, SuiteResult
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalgate.reports.pages.word_diff import word_diff
+from evalgate.reports.pages.rendering import word_diff
 
 texts = st.text("ab1 \n.é中", max_size=120)
 

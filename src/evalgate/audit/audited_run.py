@@ -12,8 +12,7 @@ from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import enter_meter
 from evalgate.runner.concurrency import run_concurrently
-from evalgate.runner.grading import grade
-from evalgate.runner.missed import withhold
+from evalgate.runner.grading import grade, withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import in_case, in_suite, metered, run_target, watch_for
 from evalgate.schema.errors import GraderError, Unavailable

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalgate.gate.cases import CaseVerdict
-from evalgate.gate.misses import as_reported, count_misses, echoes, miss_of, misses
-from evalgate.gate.policy import Policy, Rule
+from evalgate.gate.policy import Policy, Rule, as_reported, count_misses, echoes, miss_of, misses
 from evalgate.gate.statistics import Table, exact_test, least_p_value
 from evalgate.schema.results import CaseResult, RunResult
 

@@ -12,8 +12,7 @@ from evalgate.gate.comparison import (
     own_pairs,
     p_of,
 )
-from evalgate.gate.misses import count_misses
-from evalgate.gate.policy import Baseline, Policy
+from evalgate.gate.policy import Baseline, Policy, count_misses
 from evalgate.gate.statistics import Table, exact_test, holm, least_p_value, tarone
 
 _KNOWN = "known in the baseline"

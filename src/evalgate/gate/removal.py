@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evalgate.gate.misses import as_reported
+from evalgate.gate.policy import as_reported
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Problem, SuiteResult
 from evalgate.schema.text import quote

@@ -4,11 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from evalgate.gate.abstentions import policy_for
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
 from evalgate.gate.comparison import Comparison, compare_cases
-from evalgate.gate.misses import as_reported
-from evalgate.gate.policy import Baseline, Policy
+from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
 from evalgate.gate.regression import apply_rule, strictness_clash, weigh
 from evalgate.gate.removal import gone_cases, removals
 from evalgate.gate.statistics import pass_hat_k, wilson_interval

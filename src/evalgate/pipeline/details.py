@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
-from evalgate.gate.misses import as_reported
+from evalgate.gate.policy import as_reported
 from evalgate.gate.verdict import Policy, attempt_status, decide_baseline
 from evalgate.runner.suite import Graded
 from evalgate.schema.codec import detail_record

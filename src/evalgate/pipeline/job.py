@@ -1,18 +1,21 @@
-"""One suite's part in an invocation, wherever its target runs."""
+"""Defines one suite's part in an invocation, and runs it when the server has its target."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite
+from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
 from evalgate.client.ensure import ensure_suite
+from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
 from evalgate.schema.results import CaseResult, SuiteResult
+from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
 
 MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
@@ -86,3 +89,30 @@ def archive_notice(suite_name: str, ensured: JsonObject) -> list[str]:
         f"repository: {shorten(', '.join(names), 400)}. `evalgate suites restore` undoes that."
     )
     return [notice] if names else []
+
+
+@dataclass
+class RemoteJob(Job):
+    backend: Backend
+    # It holds the checkout's cases and settings, so no later ensure changes what is run.
+    request: JsonObject
+    _override_used: bool = False
+
+    @property
+    def read_model_override(self) -> bool:
+        return self._override_used
+
+    async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
+        result = self.result
+        reply = await start(self.backend, "run_eval", self.request | {"detail": True})
+        result.run_id = reply["runId"]
+        record = await wait_for_suite_run(self.backend, reply, observer.cases_finished_elsewhere)
+        written_at = {mask(case.name): case for case in result.cases}
+        graded = restore(SuiteResult, record)
+        for case in graded.cases:
+            if here := written_at.get(case.name):
+                case.file, case.line = here.file, here.line
+        result.cases = graded.cases
+        result.warnings += graded.warnings
+        self._override_used = bool(record.get("modelOverrideUsed"))
+        raise_problem(record)

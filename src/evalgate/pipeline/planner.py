@@ -1,4 +1,4 @@
-"""Turns suites into jobs: ensures each, reads its drift, and binds what it names."""
+"""Turns suites into jobs: ensures each, adds the cases saved elsewhere, and binds what it names."""
 
 import dataclasses
 import functools
@@ -11,24 +11,66 @@ from evalgate.client.ensure import ensure_suite
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
+from evalgate.definitions.wire import stored_case
 from evalgate.gate.verdict import Policy
+from evalgate.graders.custom import check
 from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.checkout import Sources, Supplied
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.drift import added_entries
-from evalgate.pipeline.job import Job, archive_notice
+from evalgate.pipeline.job import Job, RemoteJob, archive_notice
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.remote import RemoteJob
 from evalgate.pipeline.session import open_session
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan, blank_cases, min_passes_for, repeats_for
 from evalgate.schema.errors import ConfigError, DefinitionError
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.results import SuiteResult
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.targets.base import DefinedTarget, TargetName
+
+
+def added_entries(suite: Suite, wires: list[JsonObject]) -> list[SuiteCase]:
+    """Read the added cases. Their graders are the checkout's objects, where it has them."""
+    if not wires:
+        return []
+    own = {mask(entry.case.name) for entry in suite.entries}
+    count, shared = len(suite.graders), canonical(mask_json([g.wire for g in suite.graders]))
+    checks = _named_checks(suite)
+    entries = []
+    for wire in (wire for wire in wires if wire["name"] not in own):
+        if canonical(wire["expect"][:count]) == shared:
+            entry = stored_case(wire | {"expect": wire["expect"][count:]}, suite.graders)
+        else:
+            entry = stored_case(wire)
+        entries.append(_bound(entry, suite, checks))
+    return entries
+
+
+def _named_checks(suite: Suite) -> dict[str | None, check]:
+    """The checks of the suite's cases whose name stands for one function."""
+    found: dict[str | None, dict[int, check]] = {}
+    for entry in suite.entries:
+        for grader in entry.graders:
+            if isinstance(grader, check) and grader.fn is not None:
+                found.setdefault(grader.name, {})[id(grader.fn)] = grader
+    return {name: next(iter(each.values())) for name, each in found.items() if len(each) == 1}
+
+
+def _bound(entry: SuiteCase, suite: Suite, checks: dict[str | None, check]) -> SuiteCase:
+    # In order, since every lambda has the same name.
+    shared = [grader for grader in suite.graders if isinstance(grader, check)]
+    graders = []
+    for grader in entry.graders:
+        if isinstance(grader, check) and grader.fn is None:
+            twin = next((k for k in shared if k.name == grader.name), checks.get(grader.name))
+            shared = [k for k in shared if k is not twin]
+            if twin is not None and twin.fn is not None:
+                grader = grader.bound(twin.fn)
+        graders.append(grader)
+    return dataclasses.replace(entry, graders=tuple(graders), added=True)
+
 
 _AS_WRITTEN = (
     "the repository's cases ran as they are written: disabling, editing or deleting one in the "

@@ -1,13 +1,17 @@
-"""Applies a case's graders to a run. A grader's crash is its own kind of outcome."""
+"""Applies a case's graders to a run, and withholds outcomes that an unseen call could change."""
 
 import asyncio
+import dataclasses
+import functools
 import inspect
 from collections.abc import Awaitable, Sequence
 from functools import lru_cache
 
 from evalgate.graders.base import PASSED, Finding, Grader
+from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.scores import assertion_misses
+from evalgate.graders.trace import TraceGrader
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
@@ -18,6 +22,7 @@ from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_traceback
+from evalgate.tracing.background.reach import ANY, Reach
 from evalgate.tracing.trace import describe_exception
 
 _NOT_GRADED = Finding(False, "not graded: the target gave no output")
@@ -118,3 +123,63 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     outcome.crashed = True
     outcome.met_an_outage = isinstance(error, Unavailable) or bool(unobserved_outage(error))
     return outcome
+
+
+# The ways in which a check can get at `run.tool_calls`.
+_READS_CALLS = frozenset({"tool_calls", "getattr", "attrgetter", "vars", "asdict", "__dict__"})
+
+
+def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> list[Outcome]:
+    if not run.missed_calls:
+        return outcomes
+    missed = run.missed_calls.copy()
+    withheld = []
+    for outcome in outcomes:
+        why = next(
+            (why for name, why in missed.items() if _depends_on(run, graders, outcome, name)), ""
+        )
+        if why:
+            outcome = dataclasses.replace(
+                outcome, passed=False, crashed=True, verdict=None, reasoning=f"cannot tell: {why}"
+            )
+        withheld.append(outcome)
+    return withheld
+
+
+def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> bool:
+    return any(_depends_on(run, graders, outcome, ANY) for outcome in outcomes)
+
+
+def reads_calls(graders: Sequence[Grader]) -> bool:
+    for grader in graders:
+        kind: type = type(grader)
+        if _may_read_calls(kind) and (not isinstance(grader, check) or _reads_calls(grader)):
+            return True
+    return False
+
+
+@functools.cache
+def _may_read_calls(kind: type) -> bool:
+    """Cached: this is asked for every case, and `isinstance` is slow on an abstract class."""
+    return issubclass(kind, TraceGrader | judge | check)
+
+
+def _depends_on(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:
+    """Whether more calls of this tool could change the outcome."""
+    # A failed assertion is numbered on from the graders.
+    if outcome.crashed or run.error or outcome.grader_index >= len(graders):
+        return False
+    grader = graders[outcome.grader_index]
+    if isinstance(grader, TraceGrader):
+        if not run.has_trace:
+            return grader.could_fail(name) or grader.could_pass(run, name)
+        return grader.could_fail(name) if outcome.passed else grader.could_pass(run, name)
+    if isinstance(grader, check):
+        return outcome.passed and _reads_calls(grader)
+    return isinstance(grader, judge) and outcome.verdict != "fail"
+
+
+@functools.lru_cache(maxsize=MAX_GRADERS)
+def _reads_calls(grader: check) -> bool:
+    reach = Reach([grader.fn])
+    return ANY in reach.tools or not _READS_CALLS.isdisjoint(reach.names)

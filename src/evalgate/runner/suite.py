@@ -14,8 +14,7 @@ from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.concurrency import run_concurrently
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import grade
-from evalgate.runner.missed import reads_calls, rests_on_calls, withhold
+from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings

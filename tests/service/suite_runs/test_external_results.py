@@ -11,7 +11,7 @@ from support.server import wait_until
 from support.stored import Blocking, result
 
 from evalgate.client.http import HttpBackend
-from evalgate.pipeline import recording
+from evalgate.pipeline import local as recording
 from evalgate.schema.refusals import Invalid
 from evalgate.store import suite_runs
 from evalgate.store.database import Store
