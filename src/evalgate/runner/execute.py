@@ -87,7 +87,8 @@ async def execute(
     if error is None:
         run.output, run.text = value
     run.transcript = trace.dialogue.transcript(run)
-    _attribute_fault(run, trace, error, timeout)
+    if error is not None or trace.fault or trace.model_calls.has_unanswered:
+        _attribute_fault(run, trace, error, timeout)
 
 
 def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeout: float) -> None:

@@ -33,6 +33,10 @@ class ModelCalls:
         self._unanswered: list[ModelCall] = []
         self._has_answer = False
 
+    @property
+    def has_unanswered(self) -> bool:
+        return bool(self._unanswered)
+
     def begin(self, label: str, step: str | None, *, is_auxiliary: bool = False) -> ModelCall:
         call = ModelCall(label, _tick(), step, is_auxiliary)
         with _lock:

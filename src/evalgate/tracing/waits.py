@@ -67,18 +67,18 @@ class LoopLag:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._total, self._due = 0.0, time.monotonic()
+        self.total, self._due = 0.0, time.monotonic()
         self._beat()
 
     def _beat(self) -> None:
-        self._total, self._due = self.seconds(), time.monotonic() + _BEAT_SECONDS
+        self.total, self._due = self.seconds(), time.monotonic() + _BEAT_SECONDS
         # Reading this clock is a system call, so the runs that start between beats share one.
         self.processor_seconds = time.process_time()
         self._timer = self._loop.call_later(_BEAT_SECONDS, self._beat, context=Context())
 
     def seconds(self) -> float:
         # A timer rings a little late on an idle loop too.
-        return self._total + max(0.0, time.monotonic() - self._due - _BEAT_SECONDS)
+        return self.total + max(0.0, time.monotonic() - self._due - _BEAT_SECONDS)
 
     def close(self) -> None:
         self._timer.cancel()
@@ -95,7 +95,7 @@ class Contention:
     @types.coroutine
     def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
         """Awaits `work`, timing each of its turns, and then sets `lost_ms`: an upper bound."""
-        lag, processor = self._lag.seconds(), self._lag.processor_seconds
+        lag, processor, began = self._lag.total, self._lag.processor_seconds, time.perf_counter()
         steps = work.__await__()
         resume: Callable[[Any], Any] = steps.send
         given: Any = None
@@ -112,6 +112,9 @@ class Contention:
                 resume, given = steps.send, (yield awaited)
             except BaseException as error:
                 resume, given = steps.throw, error
+        if (taken := time.perf_counter() - began) < _BEAT_SECONDS:  # Too short to be worth telling.
+            self.lost_ms = (taken - self._own_loop) * 1000
+            return result
         blocked = self._lag.seconds() - lag - self._own_loop
         computed = time.process_time() - processor - self._own_processor - self._own_loop
         self.lost_ms = (max(blocked, 0.0) + max(computed, 0.0)) * 1000
