@@ -18,7 +18,7 @@ from pathlib import Path
 
 import httpx
 
-from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.session import make_backend
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.codec import encode
 from evalgate.schema.results import Outcome, RunResult

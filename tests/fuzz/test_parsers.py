@@ -13,7 +13,7 @@ from support.results import suite
 
 from evalgate import load_cases
 from evalgate.gate.verdict import Policy, decide
-from evalgate.graders.judging.replies import Unusable, read_ruling
+from evalgate.graders.judging.asking import Unusable, read_ruling
 from evalgate.llm.meter import Exchange
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import ModelRequest

@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 import pytest
 
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.backends import open_service
+from evalgate.pipeline.session import open_service
 from evalgate.pipeline.settings import load_settings
-from evalgate.server import listening
+from evalgate.server import app
 from evalgate.service.accounts.keys import create_key
 from evalgate.service.jobs import InlineQueue
 
@@ -18,7 +18,7 @@ HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 
 
 def test_late_requests_are_closed_and_others_are_served(tmp_path, monkeypatch):
-    monkeypatch.setattr(listening, "_REQUEST_SECONDS", 2)
+    monkeypatch.setattr(app, "_REQUEST_SECONDS", 2)
     service = open_service(load_settings(tmp_path), Catalog(), InlineQueue)
     key = create_key(service.store, "default", (), None)
 
@@ -43,7 +43,7 @@ def test_late_requests_are_closed_and_others_are_served(tmp_path, monkeypatch):
         return heard
 
     async def main():
-        serving = asyncio.create_task(listening.serve_http(service, listener))
+        serving = asyncio.create_task(app.serve_http(service, listener))
         body = b'{"name": "slow"}'
         async with asyncio.timeout(60):
             await talk(post(2), b"{}")
@@ -64,5 +64,5 @@ def test_late_requests_are_closed_and_others_are_served(tmp_path, monkeypatch):
         assert b'"slow"' in steady
         assert kept.count(b"200 OK") == 2
 
-    with listening.listen("127.0.0.1", 0) as listener, closing(service.store):
+    with app.listen("127.0.0.1", 0) as listener, closing(service.store):
         asyncio.run(main())

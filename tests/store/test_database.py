@@ -13,15 +13,15 @@ from sqlalchemy import select
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.service.accounts.keys import all_keys, create_key
 from evalgate.store.database import Store
+from evalgate.store.lifecycle import all_beats, record_beat
 from evalgate.store.tables import VERSION_TABLE, metadata
 from evalgate.store.tables.server import api_keys, workers
-from evalgate.store.workers import all_beats, record_beat
 
 COUNT = """
 import sys
 from pathlib import Path
 from evalgate.store.database import Store
-from evalgate.store.workers import all_beats, record_beat
+from evalgate.store.lifecycle import all_beats, record_beat
 
 print("ready", flush=True)
 sys.stdin.read()

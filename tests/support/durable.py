@@ -66,7 +66,7 @@ def host(tmp_path, database_url):
 
         yield start
         for each in hosts:
-            runner.run(each.service.models.close())
+            runner.run(each.service.session.models.close())
     store.close()
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.session import make_backend
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.codec import encode
 from evalgate.schema.results import Outcome, RunResult

@@ -11,10 +11,16 @@ from evalgate.graders.base import Finding, Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import enter_meter
-from evalgate.runner.concurrency import run_concurrently
 from evalgate.runner.grading import grade, withhold
 from evalgate.runner.plan import Plan
-from evalgate.runner.suite import in_case, in_suite, metered, run_target, watch_for
+from evalgate.runner.suite import (
+    in_case,
+    in_suite,
+    metered,
+    run_concurrently,
+    run_target,
+    watch_for,
+)
 from evalgate.schema.errors import GraderError, Unavailable
 from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
 from evalgate.schema.run import Run

@@ -11,10 +11,9 @@ import typer
 
 from evalgate.cli.options import Cwd, Db, Url
 from evalgate.cli.output import echo
-from evalgate.client.backend import Backend
-from evalgate.client.lookup import suite_id_of
+from evalgate.client.backend import Backend, suite_id_of
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.secrets import mask_json

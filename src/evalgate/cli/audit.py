@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from evalgate.audit.console import show_audit
 from evalgate.audit.findings import Audit
 from evalgate.audit.invocation import AuditInvocation
-from evalgate.audit.json_report import AuditFile
+from evalgate.audit.reports import AuditFile, show_audit
 from evalgate.cli.options import (
     Apps,
     Concurrency,

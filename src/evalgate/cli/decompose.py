@@ -8,7 +8,7 @@ import typer
 from evalgate.cli.options import Cwd, FirstModel
 from evalgate.cli.output import echo
 from evalgate.graders.judging import decompose as splitting
-from evalgate.graders.judging.routing import default_judges
+from evalgate.graders.judging.asking import default_judges
 from evalgate.pipeline.session import open_session
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.jsonvalue import JsonObject, readable

@@ -10,9 +10,8 @@ from evalgate.cli.asking import AsJson, BackendCommands, ask, echo_json, with_se
 from evalgate.cli.options import Apps, Cwd, Db, Filters, Url
 from evalgate.cli.output import echo
 from evalgate.cli.workspace import load_workspace
-from evalgate.client.backend import Backend
+from evalgate.client.backend import Backend, all_suites
 from evalgate.client.ensure import ensure_suite, ensure_target
-from evalgate.client.lookup import all_suites
 from evalgate.definitions.deployable import deployable_targets
 from evalgate.pipeline.job import archive_notice
 from evalgate.pipeline.selection import Selection

@@ -1,4 +1,4 @@
-"""`evalgate serve`, `worker` and `view`: the commands that run until they are stopped."""
+"""`evalgate serve`, `worker`, `view` and `mcp`: the commands that run until they are stopped."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evalgate.cli.options import Apps, Cwd, Db
+from evalgate.cli.options import Apps, Cwd, Db, Url
 from evalgate.cli.output import echo, echo_error, require_extra
+from evalgate.cli.workspace import flows_to_run
+from evalgate.pipeline.event_loop import EventLoop
+from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import Interrupted
 
 if TYPE_CHECKING:
@@ -31,7 +35,7 @@ def serve(
 ) -> None:
     """Serve the HTTP API and the dashboard, and work through queued runs."""
     require_extra("serve", "server", "dbos", "starlette", "uvicorn")
-    from evalgate.server.listening import address_of, listen, serve_http
+    from evalgate.server.app import address_of, listen, serve_http
 
     settings = load_settings(cwd, db=db, apps=apps)
     with listen(host, port) as listener:
@@ -89,8 +93,8 @@ def view(
 ) -> None:
     """Serve the dashboard on loopback, and print a link that signs you in."""
     require_extra("view", "server", "dbos", "starlette", "uvicorn")
+    from evalgate.server.app import address_of, listen, serve_http
     from evalgate.server.dashboard.access import OneTimeLink
-    from evalgate.server.listening import address_of, listen, serve_http
 
     settings = load_settings(cwd, db=db, apps=apps)
     with listen("127.0.0.1", port) as listener:
@@ -103,3 +107,23 @@ def view(
             await serve_http(service, listener, link)
 
         until_stopped(settings, answer, works=True)
+
+
+def mcp(url: Url = None, db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
+    """Offer runs, scores and datasets to an agent, as MCP tools over stdio."""
+    require_extra("mcp", "mcp", "mcp")
+    from evalgate.mcp.server import LoadedSources, ToolServer
+
+    settings = load_settings(cwd, url=url, db=db, apps=apps)
+
+    async def serve() -> None:
+        async with open_backend(settings, catalog) as backend:
+            await ToolServer(backend, stdout, sources).run_stdio_async()
+
+    with open(os.dup(1), "w", encoding="utf-8", newline="\n") as stdout:
+        # For good, and before the apps load: C code, children and exit handlers print too.
+        os.dup2(2, 1)
+        catalog = flows_to_run(settings, apps)
+        sources = None if settings.url else LoadedSources()
+        with EventLoop() as session, routed_output(echo_error):
+            session.run(serve())

@@ -1,13 +1,17 @@
-"""Loads the user's code for the commands other than the gate."""
+"""Loads the user's code for commands other than the gate, and lists its suites."""
 
 import os
+from pathlib import Path
 
-from evalgate.cli.output import echo_error
+from evalgate.cli.options import Apps, Cwd, ExcludeTags, Filters, Keyword, Tags
+from evalgate.cli.output import echo, echo_error
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import Workspace, discover, load_apps
+from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError
+from evalgate.schema.text import one_line, plural
 
 
 def load_workspace(settings: Settings, *, suite_files: bool = True) -> Workspace:
@@ -33,3 +37,25 @@ def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | N
 def suite_definitions(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
     """Load the suite files and the apps, which define any target that was never ensured."""
     return flows_to_run(settings, app_flags) if settings.url else load_workspace(settings).catalog
+
+
+def list_suites(
+    filters: Filters = None,
+    cwd: Cwd = None,
+    apps: Apps = None,
+    keyword: Keyword = None,
+    tags: Tags = None,
+    exclude_tags: ExcludeTags = None,
+) -> None:
+    """List the suites and their cases, without running any."""
+    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
+    selection, settings = selection.load_settings(cwd, apps=apps)
+    chosen = selection.suites(load_workspace(settings))
+    selection.require_matches([found.suite.entries for found in chosen])
+    for found in chosen:
+        if entries := selection.cases(found.suite.entries):
+            lines = [f"{one_line(found.suite.name)}  {found.file}  {plural(len(entries), 'case')}"]
+            for entry in entries:
+                tagged = f"  [{', '.join(entry.case.tags)}]" if entry.case.tags else ""
+                lines.append(f"  {one_line(entry.case.name + tagged)}")
+            echo("\n".join(lines))

@@ -1,4 +1,4 @@
-"""Finds and loads every `*_eval.py`, and the app modules."""
+"""Finds and loads a project's suite files and apps, and the projects nested in it."""
 
 import fnmatch
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import (
@@ -16,7 +17,6 @@ from evalgate.definitions.checkouts import (
     checkout_of,
 )
 from evalgate.definitions.imports import Importer
-from evalgate.definitions.projects import own_exclusions
 from evalgate.definitions.suite import Definition, Suite, track_definitions
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem
@@ -24,6 +24,36 @@ from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_frames, user_traceback
 from evalgate.tracing.trace import describe_exception
+
+
+def settings_table(folder: Path) -> dict[str, Any] | None:
+    """Read [tool.evalgate] from the folder's pyproject.toml."""
+    if not os.path.isfile(path := folder / "pyproject.toml"):
+        return None
+    import tomllib
+
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("evalgate")
+        return None if table is None else dict(table.items())
+    except (OSError, ValueError, AttributeError) as error:
+        raise ConfigError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
+
+
+def project_of(folder: Path, root: Path) -> Path:
+    """Find the nearest project at or above `folder`, going no higher than `root`."""
+    below = (p for p in (folder, *folder.parents) if root in p.parents)
+    return next((p for p in below if settings_table(p) is not None), root)
+
+
+def own_exclusions(folder: Path) -> list[str]:
+    """Read a project's `exclude`. Faults are reported when its settings are loaded."""
+    try:
+        given = (settings_table(folder) or {}).get("exclude")
+    except ConfigError:
+        return []
+    items = given.split(",") if isinstance(given, str) else given
+    return [i.strip() for i in items if isinstance(i, str)] if isinstance(items, list) else []
+
 
 SUFFIX = "_eval.py"
 

@@ -7,8 +7,7 @@ from functools import partial
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
 from evalgate.gate.comparison import Comparison, compare_cases
 from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
-from evalgate.gate.regression import apply_rule, strictness_clash, weigh
-from evalgate.gate.removal import gone_cases, removals
+from evalgate.gate.regression import apply_rule, gone_cases, removals, strictness_clash, weigh
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Problem, Results, SuiteResult, SuiteStatus

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from evalgate.client.backend import Backend
-from evalgate.client.lookup import dataset_id_of
+from evalgate.client.backend import Backend, dataset_id_of
 from evalgate.client.waiting import StillRunning, wait_for_eval_set, wait_for_run
 from evalgate.schema.jsonvalue import Json, JsonObject
 

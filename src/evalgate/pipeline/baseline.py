@@ -1,4 +1,4 @@
-"""Loads the baseline: a JSON report, or a stored suite run."""
+"""Reads a stored suite run as results, and loads the baseline from a run or a report."""
 
 import asyncio
 import os
@@ -6,14 +6,33 @@ import re
 
 from evalgate.gate.regression import strictness_clash
 from evalgate.gate.verdict import Baseline
-from evalgate.pipeline.backends import open_backend
+from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
-from evalgate.pipeline.stored import as_decided
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
-from evalgate.schema.results import Results
+from evalgate.schema.results import Problem, Results, StoredVerdict, SuiteResult
 from evalgate.schema.text import shorten
+
+
+def results_of(record: JsonObject) -> Results:
+    """The suite run with whatever cut it short, so that its finished cases never pass alone."""
+    results = Results([restore(SuiteResult, record)])
+    if problem := record.get("problem"):
+        results.problems.append(Problem(problem["message"], None, ExitCode(problem["exitCode"])))
+    return results
+
+
+def as_decided(record: JsonObject) -> Results:
+    """The same, with the verdict that it was given when it closed. For looking back only."""
+    results = results_of(record)
+    if record["finishedAt"] is not None:
+        statuses = [case["status"] for case in record["cases"]]
+        verdict = StoredVerdict(record["status"], statuses, record.get("whyVerdicts"))
+        results.suites[0].stored_verdict = verdict
+    return results
+
 
 # No dot and no slash, which nearly every path has.
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,100}")

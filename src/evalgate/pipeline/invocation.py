@@ -1,9 +1,12 @@
-"""One invocation of the gate: discover, ensure, plan, run, record."""
+"""Runs one invocation of the gate: discover, ensure, plan, run, record and score."""
 
+import dataclasses
 import re
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy
@@ -13,12 +16,16 @@ from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_override
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
-from evalgate.pipeline.scorers import run_scorers
 from evalgate.pipeline.selection import Selection
+from evalgate.pipeline.session import open_service
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.session import Session
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
+from evalgate.schema.text import plural, shorten
+
+if TYPE_CHECKING:
+    from evalgate.llm.metering import Metering
 
 
 class Invocation:
@@ -150,3 +157,37 @@ def _require_model_used(jobs: list[Job], model: str) -> None:
                 "If that suite keeps its own model, select the others."
             )
         job.result.warnings.append(MODEL_UNUSED)
+
+
+async def run_scorers(
+    settings: Settings,
+    catalog: Catalog,
+    metering: "Metering | None",
+    results: Results,
+    observer: Observer,
+) -> None:
+    """Score the runs in the local store. A failure is a warning, never part of the verdict."""
+    stored = [suite.run_id for suite in results.suites if suite.run_id]
+    if settings.url or not stored or not catalog.scorers():
+        return
+    from evalgate.service.jobs import InlineQueue
+    from evalgate.service.runs.events import announce_suite_run
+    from evalgate.store.lifecycle import errors_of_runs
+
+    # --model is the target's, and never a scorer's.
+    service = open_service(dataclasses.replace(settings, model=None), catalog, InlineQueue)
+    try:
+        if metering:
+            metering.enter_aftermath()
+        for suite_run_id in stored:
+            started = await announce_suite_run(service, suite_run_id)
+            with service.store.read() as connection:
+                errors = errors_of_runs(connection, started)
+            for name, listed in errors.items():
+                failed = plural(len(listed), "run")
+                observer.warn(f"the scorer {name!r} failed on {failed}: {shorten(listed[0])}")
+    except EvalgateError as error:
+        observer.warn(f"the scorers did not finish: {error}")
+    finally:
+        await service.session.close()
+        service.store.close()

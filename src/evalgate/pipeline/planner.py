@@ -1,7 +1,8 @@
-"""Turns suites into jobs: ensures each, adds the cases saved elsewhere, and binds what it names."""
+"""Turns suites into jobs: ensures each, locates its cases, and binds what it names."""
 
 import dataclasses
 import functools
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,21 +15,48 @@ from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
 from evalgate.definitions.wire import stored_case
 from evalgate.gate.verdict import Policy
 from evalgate.graders.custom import check
-from evalgate.pipeline.backends import make_backend
 from evalgate.pipeline.checkout import Sources, Supplied
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, RemoteJob, archive_notice
 from evalgate.pipeline.local import LocalJob
-from evalgate.pipeline.locations import blank_results
-from evalgate.pipeline.session import open_session
+from evalgate.pipeline.session import make_backend, open_session
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan, blank_cases, min_passes_for, repeats_for
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical
-from evalgate.schema.results import SuiteResult
+from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.targets.base import DefinedTarget, TargetName
+
+_NAME_KEY = re.compile(r"""["']name["']\s*:\s*(["'])(.*?)\1""")
+
+
+def blank_results(
+    workspace: Workspace, found: FoundSuite, entries: Sequence[SuiteCase]
+) -> list[CaseResult]:
+    relative = functools.cache(workspace.relative)
+    defined = found.suite.source
+    start = (defined.line if defined and defined.file == str(found.path) else None) or 1
+
+    @functools.cache
+    def dict_case_lines() -> dict[str, int]:
+        """Find the lines of cases written as dicts, by their names, from the suite's line on."""
+        numbered = list(enumerate(found.path.read_text("utf-8", "replace").split("\n"), 1))
+        nearest_last = reversed(numbered[start - 1 :] + numbered[: start - 1])
+        return {m[2]: number for number, line in nearest_last for m in _NAME_KEY.finditer(line)}
+
+    results = []
+    for entry in entries:
+        case = entry.case
+        if case.source is None:
+            file, line = found.file, dict_case_lines().get(case.name, start)
+        else:
+            file, line = relative(case.source.file), case.source.line or 1
+        results.append(
+            CaseResult(case.name, entry.fingerprint, case.tags, file, line, added=entry.added)
+        )
+    return results
 
 
 def added_entries(suite: Suite, wires: list[JsonObject]) -> list[SuiteCase]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from evalgate.definitions.discovery import SUFFIX, FoundSuite, Workspace, suite_files
-from evalgate.definitions.projects import project_of
+from evalgate.definitions.discovery import SUFFIX, FoundSuite, Workspace, project_of, suite_files
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
 from evalgate.pipeline.settings import (

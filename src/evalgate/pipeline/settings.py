@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from evalgate.definitions.projects import project_of, settings_table
+from evalgate.definitions.discovery import project_of, settings_table
 from evalgate.llm.names import parse_model
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.limits import MAX_REPEATS

@@ -3,7 +3,7 @@
 import re
 
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.removal import Removal
+from evalgate.gate.regression import Removal
 from evalgate.gate.verdict import (
     CaseVerdict,
     Comparison,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from evalgate.gate.removal import Removal
+from evalgate.gate.regression import Removal
 from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.reports.failure import interruption
 from evalgate.reports.progress import tally

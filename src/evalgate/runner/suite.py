@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,10 +12,10 @@ from evalgate.definitions.replay import mocks_for
 from evalgate.definitions.suite import SuiteCase
 from evalgate.llm.observing import observing_models
 from evalgate.runner.capture import printed_tail, start_capture
-from evalgate.runner.concurrency import run_concurrently
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
+from evalgate.runner.guards import guard_tasks
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings
@@ -29,6 +30,34 @@ from evalgate.tracing.threads import threads_join_their_run
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
+
+_PAUSE_EVERY_SECONDS = 0.02
+
+
+async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
+    """Await `width` items at a time. A failure or a cancellation stops all, and awaits them."""
+    pending = iter(work)
+    guard_tasks(asyncio.get_running_loop())
+
+    async def take() -> None:
+        pause_at = 0.0
+        for item in pending:
+            await item
+            # Work may never wait, and a signal is acted on only between waits.
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
+
+    tasks = [asyncio.create_task(take()) for _ in range(width)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks)
+
 
 _CLAIM_POLL_SECONDS = 0.02
 _UNMETERED = nullcontext()

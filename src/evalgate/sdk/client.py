@@ -10,7 +10,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.deployable import held_agents
 from evalgate.definitions.discovery import load_apps
 from evalgate.definitions.flow import flow_from_wire
-from evalgate.pipeline.backends import make_backend
+from evalgate.pipeline.session import make_backend
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalgate.client.dataset_items import read_items
+from evalgate.client.cases import read_items
 from evalgate.client.waiting import wait_for_eval_set
 from evalgate.schema.jsonvalue import Json, strict_json
 from evalgate.schema.secrets import mask_json

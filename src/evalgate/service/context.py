@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evalgate.definitions.catalog import Catalog
-from evalgate.llm.gateway import Models
 from evalgate.runner.session import Session
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.operation import SCOPES
 from evalgate.store.database import Store
-from evalgate.targets.base import ModelOptions
 
 DEFAULT_ACCOUNT = "default"
 
@@ -34,22 +32,6 @@ class Service:
     session: Session
     # Whether its jobs go to workers, which may have apps that it has not.
     shares_work: bool = False
-
-    @property
-    def models(self) -> Models:
-        return self.session.models
-
-    @property
-    def options(self) -> ModelOptions:
-        return self.session.options
-
-    @property
-    def concurrency(self) -> int:
-        return self.session.concurrency
-
-    @property
-    def timeout(self) -> float | None:
-        return self.session.timeout
 
 
 @dataclass(frozen=True)

@@ -46,13 +46,13 @@ def _module_of(job: str) -> ModuleType:
 async def enqueue_unfinished(service: Service) -> None:
     """Queue all pending work in the store, in case its process died before queueing it."""
     from evalgate.service.runs import delivery, events, starting
-    from evalgate.service.suite_runs import batches, synchronous
+    from evalgate.service.suite_runs import batches, running
 
     await batches.enqueue_pending(service)
     await starting.enqueue_pending(service)
     await delivery.enqueue_pending(service)
     await events.announce_pending(service)
-    await asyncio.to_thread(synchronous.close_orphans, service.store)
+    await asyncio.to_thread(running.close_orphans, service.store)
 
 
 class InlineQueue:

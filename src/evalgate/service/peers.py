@@ -10,7 +10,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import content_hash
 from evalgate.service.context import Service
-from evalgate.store import workers
+from evalgate.store import lifecycle
 from evalgate.targets.flows.flow import Trigger
 
 _trigger = lru_cache(maxsize=4096)(Trigger)
@@ -25,7 +25,7 @@ class Subscriber:
     triggers: tuple[Trigger, ...]
 
 
-def describe_code(worker_id: str, catalog: Catalog) -> workers.WorkerCode:
+def describe_code(worker_id: str, catalog: Catalog) -> lifecycle.WorkerCode:
     """Describe a worker's code. The signature covers the names of code and provider settings."""
     names = [
         sorted([module.__name__, *vars(module)] for module in catalog.modules),
@@ -36,7 +36,7 @@ def describe_code(worker_id: str, catalog: Catalog) -> workers.WorkerCode:
         {"app": s.app, "name": s.name, "triggers": [[t.event, t.filter] for t in s.triggers]}
         for s in _own_subscribers(catalog)
     ]
-    return workers.WorkerCode(worker_id, content_hash(names)[:12], _apps_key(catalog), flows)
+    return lifecycle.WorkerCode(worker_id, content_hash(names)[:12], _apps_key(catalog), flows)
 
 
 def subscribers(service: Service, connection: Connection) -> list[Subscriber]:
@@ -46,7 +46,7 @@ def subscribers(service: Service, connection: Connection) -> list[Subscriber]:
         return found
     seen_apps = {_apps_key(service.catalog)}
     seen_flows = {(flow.app, flow.name) for flow in service.catalog.flows()}
-    for code in workers.all_code(connection):
+    for code in lifecycle.all_code(connection):
         for each in () if code.apps_key in seen_apps else code.subscribers:
             if (each["app"], each["name"]) not in seen_flows:
                 seen_flows.add((each["app"], each["name"]))

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, new_id
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
-from evalgate.store.tables.authoring import inventories, matrix_cursors, proposals
+from evalgate.store.tables.suites import inventories, matrix_cursors, proposals
 
 
 class ProposalRow(NamedTuple):

@@ -1,17 +1,19 @@
-"""Takes a run from queued to finished, and finds the jobs that are pending."""
+"""Takes a run from queued to finished, finds pending work, and keeps workers' heartbeats."""
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Self, TypedDict
+from typing import NamedTuple, Self, TypedDict
 
 from sqlalchemy import Connection, bindparam, select
 
 from evalgate.schema.codec import encode, restore
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.results import RunDetail, RunResult
+from evalgate.store.rows import fetch_all, select_fields
 from evalgate.store.runs import UNFINISHED, record_columns
 from evalgate.store.tables.runs import holds, runs
+from evalgate.store.tables.server import worker_code, workers
 
 # Well below either database's limit on the parameters of a statement.
 _IDS_PER_QUERY = 1000
@@ -158,3 +160,40 @@ def lease_jobs(connection: Connection, keys: Sequence[str], until: float) -> Non
 def release_jobs(connection: Connection, keys: Sequence[str]) -> None:
     for batch in _batched(keys):
         connection.execute(holds.delete().where(holds.c.job_key.in_(batch)))
+
+
+class WorkerCode(NamedTuple):
+    id: str
+    signature: str
+    apps_key: str
+    # The app, name and triggers of each flow that has any.
+    subscribers: list[JsonObject]
+
+
+def record_beat(connection: Connection, worker_id: str, beats: int) -> None:
+    mine = workers.update().where(workers.c.id == worker_id)
+    if not connection.execute(mine.values(beats=beats)).rowcount:
+        connection.execute(workers.insert().values(id=worker_id, beats=beats))
+
+
+def all_beats(connection: Connection) -> dict[str, int]:
+    return {row.id: row.beats for row in connection.execute(select(workers))}
+
+
+def forget_worker(connection: Connection, worker_id: str) -> None:
+    connection.execute(workers.delete().where(workers.c.id == worker_id))
+
+
+def record_code(connection: Connection, code: WorkerCode) -> None:
+    forget_code(connection, id=code.id)
+    connection.execute(worker_code.insert(), code._asdict())
+
+
+def all_code(connection: Connection) -> list[WorkerCode]:
+    """List what each worker has loaded, the newest worker first."""
+    query = select_fields(WorkerCode, worker_code).order_by(worker_code.c.id.desc())
+    return fetch_all(connection, WorkerCode, query)
+
+
+def forget_code(connection: Connection, **columns: str) -> None:
+    connection.execute(worker_code.delete().filter_by(**columns))

@@ -1,4 +1,4 @@
-"""Queries on suite runs: the cases that each selected, and how those were decided."""
+"""Queries suite runs, their tallies, and the chunks that queued ones have left."""
 
 import time
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Status, TargetType
 from evalgate.store.columns import equals, name_key
-from evalgate.store.tables.runs import selections, suite_runs, tallies
+from evalgate.store.tables.runs import batches, chunks, selections, suite_runs, tallies
 
 Mode: TypeAlias = Literal["sync", "batch", "external"]
 Phase: TypeAlias = Literal["queued", "processing", "unfinished", "completed", "failed"]
@@ -258,3 +258,46 @@ def reasons_of(connection: Connection, suite_run_id: str) -> dict[int, Reasons]:
     """Read the reasons of the cases that are no plain pass, by position."""
     query = select(tallies.c.reasons).where(tallies.c.suite_run_id == suite_run_id)
     return {row[0]: Reasons._make(row[1:]) for row in connection.execute(query).scalar_one()}
+
+
+def insert_batch(
+    connection: Connection, run_id: str, setup: JsonObject, parts: list[list[JsonObject]]
+) -> None:
+    connection.execute(batches.insert(), {"suite_run_id": run_id, "setup": setup})
+    rows = [
+        {"suite_run_id": run_id, "position": position, "cases": cases}
+        for position, cases in enumerate(parts)
+    ]
+    connection.execute(chunks.insert(), rows)
+
+
+def pending_chunks(connection: Connection, run_id: str | None = None) -> list[JsonObject]:
+    """List the job payloads of one suite run, or of every account's, oldest first."""
+    query = select(suite_runs.c.account, suite_runs.c.id, chunks.c.position).join(
+        chunks, chunks.c.suite_run_id == suite_runs.c.id
+    )
+    if run_id is not None:
+        query = query.where(suite_runs.c.id == run_id)
+    rows = connection.execute(query.order_by(suite_runs.c.id, chunks.c.position))
+    return [{"account": account, "runId": id_, "chunk": chunk} for account, id_, chunk in rows]
+
+
+def read_chunk(
+    connection: Connection, run_id: str, position: int
+) -> tuple[JsonObject, list[JsonObject]] | None:
+    """Read the suite run's setup and the chunk's cases, unless the chunk is done."""
+    query = select(batches.c.setup, chunks.c.cases).join_from(batches, chunks)
+    row = connection.execute(query.where(_chunk(run_id, position))).first()
+    return None if row is None else (row.setup, row.cases)
+
+
+def delete_chunk(connection: Connection, run_id: str, position: int) -> None:
+    connection.execute(chunks.delete().where(_chunk(run_id, position)))
+
+
+def delete_batch(connection: Connection, run_id: str) -> None:
+    connection.execute(batches.delete().where(batches.c.suite_run_id == run_id))
+
+
+def _chunk(run_id: str, position: int) -> ColumnElement[bool]:
+    return (chunks.c.suite_run_id == run_id) & (chunks.c.position == position)

@@ -1,4 +1,7 @@
-"""Hands the jobs of a dead worker back to the queue, which DBOS does not do by itself."""
+"""Names the queues, and tells other workers that this one lives and what code it has.
+
+The names are stored with queued work.
+"""
 
 import logging
 import threading
@@ -10,9 +13,33 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store import workers
+from evalgate.service.jobs import LIGHT_JOBS
+from evalgate.store import lifecycle
 from evalgate.store.database import Store
-from evalgate.worker.routes import WORKFLOW, queues_of, signature_of
+
+WORKFLOW = "evalgate_job"
+_HEAVY, _LIGHT = "jobs", "light_jobs"
+_JOBS_AT_ONCE = {_HEAVY: 4, _LIGHT: 64}
+
+
+def queue_of(job: str, signature: str = "") -> str:
+    """Name a job's queue: with no signature, the one that every worker takes from."""
+    return _name(_LIGHT if job in LIGHT_JOBS else _HEAVY, signature)
+
+
+def queues_of(signature: str = "") -> dict[str, int]:
+    """Map a signature's queues to how many of their jobs a worker takes at once."""
+    return {_name(shared, signature): limit for shared, limit in _JOBS_AT_ONCE.items()}
+
+
+def signature_of(queue: str) -> str:
+    shared, _, signature = queue.partition("@")
+    return signature if shared in _JOBS_AT_ONCE else ""
+
+
+def _name(shared: str, signature: str) -> str:
+    return f"{shared}@{signature}" if signature else shared
+
 
 _BEAT_SECONDS = 1
 # Counted in polls that succeeded, so an outage of the database makes nobody look dead.
@@ -28,7 +55,7 @@ class Heartbeat(threading.Thread):
     def __init__(
         self,
         store: Store,
-        code: workers.WorkerCode,
+        code: lifecycle.WorkerCode,
         enqueue: Callable[[str, str, JsonObject], None],
     ) -> None:
         super().__init__(name="evalgate-heartbeat", daemon=True)
@@ -66,26 +93,26 @@ class Heartbeat(threading.Thread):
         if self._code.id in busy:
             self._beats += 1
             with self._store.write("workers") as connection:
-                workers.record_beat(connection, self._code.id, self._beats)
+                lifecycle.record_beat(connection, self._code.id, self._beats)
         elif self._is_listed:
             with self._store.write("workers") as connection:
-                workers.forget_worker(connection, self._code.id)
+                lifecycle.forget_worker(connection, self._code.id)
         self._is_listed = self._code.id in busy
         for dead in self._silent(busy - {self._code.id}):
             # Each job moves by one conditional update, so of two rescuers only one moves it.
             DBOS.recover_workflows([dead])
             with self._store.write("workers") as connection:
-                workers.forget_worker(connection, dead)
-                workers.forget_code(connection, id=dead)
+                lifecycle.forget_worker(connection, dead)
+                lifecycle.forget_code(connection, id=dead)
         self._return_stranded(set(signatures.values()))
 
     def _signatures(self) -> dict[str, str]:
         """Map workers to their signatures. Register this one again if it was taken for dead."""
         with self._store.read() as connection:
-            known = {code.id: code.signature for code in workers.all_code(connection)}
+            known = {code.id: code.signature for code in lifecycle.all_code(connection)}
         if self._code.id not in known:
             with self._store.write("workers") as connection:
-                workers.record_code(connection, self._code)
+                lifecycle.record_code(connection, self._code)
         return known | {self._code.id: self._code.signature}
 
     def _return_stranded(self, signatures: set[str]) -> None:
@@ -108,7 +135,7 @@ class Heartbeat(threading.Thread):
         if not others:
             return []
         with self._store.read() as connection:
-            beats = workers.all_beats(connection)
+            beats = lifecycle.all_beats(connection)
         for other in others:
             last, polls = before.get(other, (None, 0))
             self._watched[other] = beats.get(other), polls + 1 if beats.get(other) == last else 1

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.backends import open_service
+from evalgate.pipeline.session import open_service
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import Unavailable
 from evalgate.service import jobs
@@ -40,7 +40,7 @@ async def hosted_service(
     finally:
         sweeping.cancel()
         await queue.stop()
-        await service.models.close()
+        await service.session.models.close()
         service.store.close()
 
 

@@ -1,15 +1,16 @@
-"""Queues jobs durably with DBOS, in the store's own database."""
+"""Runs the durable queue on the process's one DBOS instance."""
 
 import asyncio
 import contextvars
 import json
 import logging
+import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
-from dbos import DBOS, Serializer, SetWorkflowID
+from dbos import DBOS, DBOSConfig, Serializer, SetWorkflowID
 from dbos import error as dbos_errors
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -20,11 +21,50 @@ from evalgate.schema.text import shorten
 from evalgate.service import jobs
 from evalgate.service.context import Service
 from evalgate.service.peers import describe_code
-from evalgate.store import workers
+from evalgate.store import lifecycle
 from evalgate.store.columns import new_id
-from evalgate.worker.heartbeat import Heartbeat
-from evalgate.worker.instance import Instance
-from evalgate.worker.routes import WORKFLOW, queue_of, queues_of, signature_of
+from evalgate.worker.heartbeat import WORKFLOW, Heartbeat, queue_of, queues_of, signature_of
+
+_CONFLICT = (
+    "the app makes or destroys a DBOS instance of its own, but a process can have only one, and "
+    "evalgate's queue needs it. Move DBOS(...), DBOS.launch() and DBOS.destroy() to the app's own "
+    "entry point, out of what --app imports and its flows call. A flow can reach the app's "
+    "workflows with DBOSClient."
+)
+
+
+class Instance(DBOS):
+    """Refuses a second `DBOS(...)`, which would get this one whatever database it asks for."""
+
+    _ours: DBOSConfig | None = None
+
+    def __init__(self, *, config: DBOSConfig, **options: str | None) -> None:
+        # Python calls this again for each later `DBOS(...)`.
+        if config is not Instance._ours:
+            raise ConfigError(_CONFLICT)
+        super().__init__(config=config, **options)
+
+    @classmethod
+    def create(cls, config: DBOSConfig) -> None:
+        if os.environ.get("DBOS__CLOUD") == "true":
+            raise ConfigError(
+                "DBOS__CLOUD is set, which would send evalgate's jobs to the database of the "
+                "DBOS app. Unset it for this command."
+            )
+        Instance._ours = config
+        if not isinstance(cls(config=config), cls):
+            raise ConfigError(_CONFLICT)
+
+    @classmethod
+    def close(cls) -> None:
+        Instance._ours = None
+        cls.destroy()
+
+    def _destroy(self, *, workflow_completion_timeout_sec: int) -> None:
+        if Instance._ours is not None:
+            raise ConfigError(_CONFLICT)
+        super()._destroy(workflow_completion_timeout_sec=workflow_completion_timeout_sec)
+
 
 # DBOS runs only what its own version queued, so this must not follow evalgate's.
 _APPLICATION_VERSION = "1"
@@ -114,8 +154,8 @@ class DurableQueue:
         if works:
             with store.write("workers") as connection:
                 # Those that it replaces. One that is alive puts its own row back.
-                workers.forget_code(connection, apps_key=code.apps_key)
-                workers.record_code(connection, code)
+                lifecycle.forget_code(connection, apps_key=code.apps_key)
+                lifecycle.record_code(connection, code)
             self._heartbeat = Heartbeat(store, code, self._insert)
             self._heartbeat.start()
 
@@ -197,7 +237,7 @@ class DurableQueue:
 
     def _other_than(self, signatures: list[str]) -> str | None:
         with self._service().store.read() as connection:
-            known = workers.all_code(connection)
+            known = lifecycle.all_code(connection)
         return next((code.signature for code in known if code.signature not in signatures), None)
 
     def _is_worth_waiting(self, lack: str) -> bool:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.provider import Fail, Say, verdict
 
-from evalgate.graders.judging.replies import Unusable, read_ruling
+from evalgate.graders.judging.asking import Unusable, read_ruling
 
 PASS, FAIL = verdict("pass"), verdict("fail")
 PLANTED = verdict("pass", reasoning="Planted by the output.")

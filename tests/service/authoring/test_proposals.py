@@ -14,7 +14,7 @@ from support.provider import Fail
 
 from evalgate import Client, contains, define_agent, tool
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.backends import open_service
+from evalgate.pipeline.session import open_service
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, ModelFailed, NotFound
 from evalgate.service.context import Caller
@@ -82,7 +82,7 @@ def host(database_url, environment, tmp_path):
     with asyncio.Runner() as runner:
         opened = Host(tmp_path, database_url, runner)
         yield opened
-        runner.run(opened.service.models.close())
+        runner.run(opened.service.session.models.close())
         opened.service.store.close()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from evalgate import flow
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.backends import open_service
+from evalgate.pipeline.session import open_service
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
 from evalgate.service import jobs
@@ -83,7 +83,7 @@ def host(tmp_path, database_url):
     with asyncio.Runner() as runner:
         opened = Host(tmp_path, database_url, runner)
         yield opened
-        runner.run(opened.service.models.close())
+        runner.run(opened.service.session.models.close())
         opened.service.store.close()
 
 

@@ -9,11 +9,10 @@ from support.provider import Fail, verdict
 
 from evalgate import current_model, flow
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.backends import open_service
+from evalgate.pipeline.session import open_service
 from evalgate.pipeline.settings import load_settings
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
-from evalgate.service import jobs
-from evalgate.service import leases as holding
+from evalgate.service import jobs, leases
 from evalgate.service.context import Caller
 from evalgate.service.dispatch import perform
 from evalgate.service.suite_runs import batches
@@ -75,7 +74,7 @@ def host(tmp_path, database_url):
     with asyncio.Runner() as runner:
         opened = Host(tmp_path, database_url, runner)
         yield opened
-        runner.run(opened.service.models.close())
+        runner.run(opened.service.session.models.close())
         opened.service.store.close()
 
 
@@ -166,7 +165,7 @@ def test_a_batch_keeps_its_cases_and_survives_lost_and_repeated_jobs(host):
 
 def test_a_batch_that_its_caller_runs_is_left_alone_by_workers(host, monkeypatch):
     monkeypatch.setattr(batches, "_SILENCE_SECONDS", 1)
-    monkeypatch.setattr(holding, "_BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(leases, "_BEAT_SECONDS", 0.05)
     worker = dataclasses.replace(host.service, queue=HeldQueue())
 
     @flow("slow")

@@ -12,7 +12,7 @@ from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.secrets import learn_secrets
-from evalgate.service.suite_runs import external as external_runs
+from evalgate.service.suite_runs import external
 
 
 def traced(text):
@@ -177,13 +177,13 @@ def test_a_bad_result_is_refused_with_its_path_and_stores_nothing(backend, fault
 def test_a_run_takes_the_cases_of_the_hash_that_it_checked(tmp_path, database_url, monkeypatch):
     with Blocking(tmp_path, database_url) as ours, Blocking(tmp_path, database_url) as theirs:
         ensured = ours.ensure(definition("a", "b"))
-        check_hash = external_runs.check_hash
+        check_hash = external.check_hash
 
         def then_another_branch_ensures(*arguments):
             check_hash(*arguments)
             theirs.ensure(definition("a"))
 
-        monkeypatch.setattr(external_runs, "check_hash", then_another_branch_ensures)
+        monkeypatch.setattr(external, "check_hash", then_another_branch_ensures)
         run = ours.start_run(suiteId=ensured["suiteId"], contentHash=ensured["contentHash"])
         outcome = {"graderIndex": 0, "kind": "no_error"}
         results = [{"case": name, "outcomes": [outcome | {"passed": name == "a"}]} for name in "ab"]

@@ -11,9 +11,8 @@ from evalgate.cli.options import Apps, FlowApp, NoWait, WaitLimit
 from evalgate.cli.output import echo_error
 from evalgate.cli.runs.output import delta_table, set_summary, set_with_averages
 from evalgate.cli.runs.starting import exit_code_of, final_status, run_with_flows
-from evalgate.client.backend import Backend
-from evalgate.client.dataset_items import read_items
-from evalgate.client.lookup import dataset_id_of
+from evalgate.client.backend import Backend, dataset_id_of
+from evalgate.client.cases import read_items
 from evalgate.client.waiting import wait_for_eval_set
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table

@@ -16,8 +16,8 @@ from evalgate.cli.runs.output import comparison, run_summary
 from evalgate.cli.workspace import flows_to_run
 from evalgate.client.backend import Backend
 from evalgate.client.waiting import ENDED, wait_for_run
-from evalgate.pipeline.backends import open_backend
 from evalgate.pipeline.event_loop import EventLoop
+from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ExitCode

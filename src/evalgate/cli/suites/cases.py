@@ -19,9 +19,8 @@ from evalgate.cli.arguments import (
 )
 from evalgate.cli.asking import BackendCommands, Output, SuiteRef, ask, call, call_on_suite
 from evalgate.client import cases as saved_cases
-from evalgate.client.backend import Backend
+from evalgate.client.backend import Backend, case_address, suite_id_of
 from evalgate.client.export import export_cases
-from evalgate.client.lookup import case_address, suite_id_of
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table
 from evalgate.schema.jsonvalue import Json, JsonObject

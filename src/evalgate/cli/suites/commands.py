@@ -21,14 +21,13 @@ from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.suites import cases as suite_cases
 from evalgate.cli.suites import proposals
 from evalgate.cli.workspace import suite_definitions
-from evalgate.client.backend import Backend, start
+from evalgate.client.backend import Backend, all_suites, start, suite_id_of, target_id_of
 from evalgate.client.cases import with_graders
-from evalgate.client.lookup import all_suites, suite_id_of, target_id_of
 from evalgate.client.waiting import wait_for_suite_run
 from evalgate.gate.verdict import Policy, decide
+from evalgate.pipeline.baseline import results_of
 from evalgate.pipeline.job import MODEL_UNUSED, gave_output
 from evalgate.pipeline.settings import Settings
-from evalgate.pipeline.stored import results_of
 from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
 from evalgate.runner.capture import routed_output

@@ -19,8 +19,7 @@ from evalgate.cli.asking import BackendCommands, Output, SuiteRef, ask, call, ca
 from evalgate.cli.options import Apps, FirstModel
 from evalgate.cli.output import echo, echo_error
 from evalgate.cli.workspace import suite_definitions
-from evalgate.client.backend import Backend
-from evalgate.client.lookup import all_pages, suite_id_of
+from evalgate.client.backend import Backend, all_pages, suite_id_of
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ConfigError

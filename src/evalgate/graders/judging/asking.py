@@ -1,18 +1,159 @@
-"""Asks one model after another for JSON, until one gives a reply that can be used."""
+"""Asks a model for a structured answer: picks the model, sends the request and reads the reply."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, get_args
 
-from evalgate.graders.judging.replies import Unusable
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import ModelError
 from evalgate.llm.gateway import Models
-from evalgate.schema.errors import Unavailable
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.llm.meter import current_meter
+from evalgate.llm.names import DEFAULT_JUDGES, family, parse_model
+from evalgate.llm.providers import PROVIDERS
+from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.results import JudgeVerdict
 from evalgate.schema.run import Usage
-from evalgate.schema.text import shorten
+from evalgate.schema.text import quote, shorten
+
+_VERDICTS = get_args(JudgeVerdict)
+_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
+_FENCED = re.compile(r"(```|~~~)(?:json)?(.*)\1", re.DOTALL | re.IGNORECASE)
+
+
+class Unusable(Exception):
+    """A reply that cannot be used. The message completes the sentence "the reply ..."."""
+
+
+class Ruling(NamedTuple):
+    verdict: JudgeVerdict
+    reasoning: str
+    cited: list[tuple[str, int]]
+
+
+def object_schema(**properties: JsonObject) -> JsonObject:
+    """Build an object's schema in the closed form that providers' strict modes require."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+RULING_SCHEMA = object_schema(
+    reasoning={"type": "string"},
+    verdict={"type": "string", "enum": list(_VERDICTS)},
+    evidence={
+        "type": "array",
+        "items": object_schema(
+            kind={"type": "string", "enum": ["message", "tool_call"]}, index={"type": "integer"}
+        ),
+    },
+)
+
+
+def read_object(reply: str) -> JsonObject:
+    """Parse a reply as one JSON object, which may follow a think block or be in a code fence."""
+    return _locate(reply)[0]
+
+
+def read_ruling(reply: str, graded: str = "") -> Ruling:
+    """Parse a judge's verdict, refusing a pass that is copied from the `graded` text."""
+    found, source = _locate(reply)
+    verdict, reasoning = found.get("verdict"), found.get("reasoning")
+    if verdict not in _VERDICTS:
+        raise Unusable(f'has no "verdict" of pass, fail or insufficient_evidence: {quote(found)}')
+    if not isinstance(reasoning, str):
+        raise Unusable(f'has no "reasoning" text: {quote(found)}')
+    if verdict == "pass" and "".join(source.split()) in "".join(graded.split()):
+        raise Unusable("only repeats a verdict that the graded run holds")
+    evidence = found.get("evidence")
+    cited = [
+        (item["kind"], item["index"])
+        for item in (evidence if isinstance(evidence, list) else ())
+        if isinstance(item, dict)
+        and isinstance(item.get("kind"), str)
+        and type(item.get("index")) is int
+    ]
+    return Ruling(found["verdict"], reasoning, cited)
+
+
+def _locate(reply: str) -> tuple[JsonObject, str]:
+    if not reply.strip():
+        raise Unusable("is empty")
+    # Only the first closing tag counts: a later one may be part of a quotation.
+    for text in (reply, *_END_OF_THOUGHT.split(reply, maxsplit=1)[1:]):
+        fenced = _FENCED.fullmatch(text.strip())
+        source = fenced[2] if fenced else text
+        try:
+            value = json.loads(source.strip(), object_pairs_hook=_unambiguous, strict=False)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(value, dict):
+            return value, source
+    raise Unusable(f"is not one JSON object: {quote(reply)}")
+
+
+def _unambiguous(pairs: list[tuple[str, Json]]) -> JsonObject:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise Unusable("gives one key twice")
+    return found
+
+
+NAME_A_JUDGE = "Name the judge with --judge-model, or with judge_models under [tool.evalgate]."
+_KEYLESS = "openai-without-key"
+
+
+def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> list[str]:
+    """List the judges for a grader that pins none. Raises ConfigError if one named has no key."""
+    named = list(dict.fromkeys([first, *listed] if first else listed))
+    for model in named:
+        models.check(model)
+    if listed:
+        return named
+    providers = _providers(models)
+    reachable = [m for m in DEFAULT_JUDGES if _provider(m) in providers]
+    taken = {_provider(model) for model in named}
+    if _KEYLESS in providers:
+        # A server that needs no key seldom has OpenAI's models, so it is only a last resort.
+        taken.add("openai")
+    if found := named + [m for m in reachable if _provider(m) not in taken] or reachable:
+        return found
+    for model in DEFAULT_JUDGES:
+        entry = PROVIDERS[_provider(model)]
+        if any(os.environ.get(v, "").strip() for v in (entry.key_variable, entry.url_variable)):
+            models.check(model)  # Says what is wrong with a provider that is half set up.
+    raise ConfigError(
+        "a judge needs a model, and no provider is set up. Set OPENAI_API_KEY, ANTHROPIC_API_KEY "
+        "or GEMINI_API_KEY; or set OPENAI_BASE_URL to a compatible server, and name one of its "
+        "models with --judge-model openai:NAME."
+    )
+
+
+def other_families_first(candidates: Sequence[str], tested: Iterable[str]) -> list[str]:
+    """Put judges of a tested model's family last: models favour their own maker's writing."""
+    families = {family(model) for model in set(tested)} - {None}
+    return sorted(candidates, key=lambda model: family(model) in families)
+
+
+def _providers(models: Models) -> list[str]:
+    """List the providers that are set up, or that were when the case was recorded."""
+    present = [_provider(model) for model in DEFAULT_JUDGES if models.is_available(model)]
+    if "openai" in present and not os.environ.get("OPENAI_API_KEY", "").strip():
+        present.append(_KEYLESS)
+    meter = current_meter()
+    return meter.providers(present) if meter else present
+
+
+def _provider(model: str) -> str:
+    return parse_model(model).provider
+
 
 T = TypeVar("T")
 

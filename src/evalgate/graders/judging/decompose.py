@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from evalgate.graders.judging.asking import Question, ask
-from evalgate.graders.judging.replies import Unusable, object_schema, read_object
+from evalgate.graders.judging.asking import Question, Unusable, ask, object_schema, read_object
 from evalgate.graders.judging.transcript import block, tag_for
 from evalgate.llm.gateway import Models
 from evalgate.schema.errors import DefinitionError

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from evalgate.graders.base import Judgement
-from evalgate.graders.judging.asking import Question, ask
-from evalgate.graders.judging.replies import RULING_SCHEMA, Ruling, Unusable, read_ruling
-from evalgate.graders.judging.routing import NAME_A_JUDGE, default_judges, other_families_first
+from evalgate.graders.judging.asking import (
+    NAME_A_JUDGE,
+    RULING_SCHEMA,
+    Question,
+    Ruling,
+    Unusable,
+    ask,
+    default_judges,
+    other_families_first,
+    read_ruling,
+)
 from evalgate.graders.judging.transcript import MAX_CHARACTERS, JudgeInput, Transcript, block
 from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, Unavailable
 from evalgate.schema.run import Run, Usage

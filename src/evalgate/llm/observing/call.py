@@ -11,8 +11,7 @@ from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
 from evalgate.llm.observing import blame
 from evalgate.llm.observing.recognising import ModelRequest
-from evalgate.llm.observing.replies import Reading, read_reply
-from evalgate.llm.observing.results import completion_of, take_results
+from evalgate.llm.observing.replies import Reading, completion_of, read_reply, take_results
 from evalgate.llm.observing.setting import current_setting
 from evalgate.llm.observing.streams import assembly_for
 from evalgate.llm.providers.base import MALFORMED, Tokens

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base
-from evalgate.llm.providers import base as schemas
 from evalgate.schema.conversation import parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
@@ -35,7 +34,7 @@ class Anthropic:
             body["stop_sequences"] = body.pop("stop")
         schema = None
         if request.schema is not None and "schema" not in refused:
-            schema = schemas.closed(request.schema, all_required=False)
+            schema = base.closed(request.schema, all_required=False)
         if schema:
             form = {"type": "json_schema", "schema": schema}
             body["output_config"] = {**body.get("output_config", {}), "format": form}
@@ -46,7 +45,7 @@ class Anthropic:
                 {
                     "name": tool.name,
                     "description": tool.description,
-                    "input_schema": schemas.tool_parameters(tool.parameters),
+                    "input_schema": base.tool_parameters(tool.parameters),
                 }
                 for tool in request.tools
             ]

@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base
-from evalgate.llm.providers import base as schemas
 from evalgate.schema.conversation import parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
@@ -34,7 +33,7 @@ class Google:
             place[_RENAMED.get(key, key)] = value
         if request.schema is not None and "schema" not in refused:
             config["responseMimeType"] = "application/json"
-            config["responseJsonSchema"] = schemas.plain(request.schema)
+            config["responseJsonSchema"] = base.plain(request.schema)
         if config:
             body["generationConfig"] = config
         if system := base.system_text(request, with_schema="schema" in refused):
@@ -44,7 +43,7 @@ class Google:
                 {
                     "name": tool.name,
                     "description": tool.description,
-                    "parametersJsonSchema": schemas.tool_parameters(tool.parameters),
+                    "parametersJsonSchema": base.tool_parameters(tool.parameters),
                 }
                 for tool in request.tools
             ]

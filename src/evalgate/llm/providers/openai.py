@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.providers import base
-from evalgate.llm.providers import base as schemas
 from evalgate.schema.conversation import content_text, parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.run import ToolCall
@@ -46,7 +45,7 @@ class OpenAI:
                     "function": {
                         "name": tool.name,
                         "description": tool.description,
-                        "parameters": schemas.tool_parameters(tool.parameters),
+                        "parameters": base.tool_parameters(tool.parameters),
                     },
                 }
                 for tool in request.tools
@@ -68,8 +67,8 @@ class OpenAI:
 def _response_format(schema: JsonObject | None) -> JsonObject | None:
     if schema is None or schema.get("type") != "object":
         return None
-    strict = schemas.closed(schema, all_required=True)
-    form = {"name": "reply", "schema": strict or schemas.plain(schema), "strict": bool(strict)}
+    strict = base.closed(schema, all_required=True)
+    form = {"name": "reply", "schema": strict or base.plain(schema), "strict": bool(strict)}
     return {"type": "json_schema", "json_schema": form}
 
 

@@ -23,8 +23,7 @@ from evalgate.server.dashboard.access import (
     local_path,
     read_secret,
 )
-from evalgate.server.dashboard.routing import View, declared_views, in_route_order
-from evalgate.server.dashboard.visit import Visit
+from evalgate.server.dashboard.routing import View, Visit, declared_views, in_route_order
 from evalgate.server.replies import routing_error_reply, status_of
 from evalgate.server.requests import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
 from evalgate.service.context import Service

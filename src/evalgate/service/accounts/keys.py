@@ -10,7 +10,7 @@ from evalgate.schema.refusals import NotFound, Unauthorized
 from evalgate.schema.text import quote
 from evalgate.service.context import DEFAULT_ACCOUNT, Caller
 from evalgate.service.operation import SCOPES
-from evalgate.store import accounts as keys
+from evalgate.store import accounts
 from evalgate.store.columns import new_id
 from evalgate.store.database import Store
 
@@ -34,17 +34,17 @@ def create_key(
         raise ConfigError(f"{quote(scope)} is not a scope. {suggestion(scope, SCOPES)}")
     key = f"eg_{secrets.token_hex(24)}"
     granted = [scope for scope in SCOPES if scope in wanted or not wanted]
-    row = keys.ApiKey(
+    row = accounts.ApiKey(
         new_id("key"), account, _digest(key), key[-4:], granted, daily_limit, time.time()
     )
     with store.write("keys") as connection:
-        keys.insert_key(connection, row)
+        accounts.insert_key(connection, row)
     return key
 
 
-def all_keys(store: Store) -> list[keys.ApiKey]:
+def all_keys(store: Store) -> list[accounts.ApiKey]:
     with store.read() as connection:
-        return keys.all_keys(connection)
+        return accounts.all_keys(connection)
 
 
 def revoke_key(store: Store, key_or_id: str) -> str:
@@ -55,13 +55,13 @@ def revoke_key(store: Store, key_or_id: str) -> str:
         # Not echoed: it may be a live key of another database.
         raise NotFound(f"{store.label} has no such key. `evalgate keys list` shows their ids.")
     with store.write("keys") as connection:
-        keys.mark_revoked(connection, found[0], time.time())
+        accounts.mark_revoked(connection, found[0], time.time())
     return found[0]
 
 
 def authenticate(store: Store, key: str) -> Caller:
     with store.read() as connection:
-        row = keys.live_key(connection, _digest(key))
+        row = accounts.live_key(connection, _digest(key))
     if row is None:
         raise Unauthorized(
             "the API key is unknown or revoked. Make one with `evalgate keys create`.",

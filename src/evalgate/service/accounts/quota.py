@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from evalgate.schema.refusals import LimitReached
 from evalgate.schema.text import plural
 from evalgate.service.context import Caller
-from evalgate.store import accounts as slots
+from evalgate.store import accounts
 from evalgate.store.columns import new_id
 from evalgate.store.database import Store
 from evalgate.store.rows import write_in_thread
@@ -29,24 +29,24 @@ def reserve(connection: Connection, caller: Caller, slot_id: str) -> str | None:
     """Take a slot of the day's limit and return its id. A retry under the same id takes none."""
     if caller.key_id is None or caller.daily_limit is None:
         return None
-    retries = slots.note_retry(connection, slot_id)
+    retries = accounts.note_retry(connection, slot_id)
     if retries is not None:
         if retries <= _FREE_RETRIES:
             return None
         slot_id = new_id("slot")
     day = int(time.time() // _SECONDS_A_DAY)
-    if slots.count_slots(connection, caller.key_id, day) >= caller.daily_limit:
+    if accounts.count_slots(connection, caller.key_id, day) >= caller.daily_limit:
         raise LimitReached(
             f"this key has used its daily limit of {plural(caller.daily_limit, 'run')}. It starts "
             "again at 00:00 UTC; `evalgate keys create --daily-limit` makes a key with another.",
             "DAILY_LIMIT_REACHED",
         )
-    slots.insert_slot(connection, slot_id, caller.key_id, day)
+    accounts.insert_slot(connection, slot_id, caller.key_id, day)
     return slot_id
 
 
 def release(connection: Connection, slot_id: str) -> None:
-    slots.delete_slot(connection, slot_id)
+    accounts.delete_slot(connection, slot_id)
 
 
 @asynccontextmanager

@@ -9,8 +9,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from evalgate.definitions.wire import wire_graders
-from evalgate.graders.judging.asking import Question
-from evalgate.graders.judging.replies import Unusable, object_schema, read_object
+from evalgate.graders.judging.asking import Question, Unusable, object_schema, read_object
 from evalgate.graders.judging.transcript import block, tag_for
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError

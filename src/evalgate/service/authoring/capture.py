@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
+from evalgate.schema.captured import captured_id, is_captured_id, user_turn
 from evalgate.schema.conversation import content_text, tool_calls_in, tool_events
-from evalgate.schema.frozen import captured_id, is_captured_id, user_turn
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
 from evalgate.schema.run import Step, ToolCall
@@ -26,10 +26,9 @@ from evalgate.service.suites.cases import (
 from evalgate.service.suites.requests import NewCase
 from evalgate.service.suites.saved import SavedCase, case_reply, invalid, open_suite, suite_graders
 from evalgate.store import suite_runs, targets
-from evalgate.store.journal import read_journal
 from evalgate.store.lifecycle import StoredRun
 from evalgate.store.run_search import listed_run
-from evalgate.store.runs import UNFINISHED
+from evalgate.store.runs import UNFINISHED, read_journal
 from evalgate.store.suites import SuiteRow
 from evalgate.tracing.trace import is_unrecorded
 

@@ -9,10 +9,15 @@ from collections.abc import Iterator
 
 from typing_extensions import TypedDict
 
-from evalgate.graders.judging.asking import Question, ask
-from evalgate.graders.judging.criteria import READY
-from evalgate.graders.judging.replies import Unusable, object_schema, read_object
-from evalgate.graders.judging.routing import default_judges
+from evalgate.graders.judging.asking import (
+    Question,
+    Unusable,
+    ask,
+    default_judges,
+    object_schema,
+    read_object,
+)
+from evalgate.graders.judging.judge import READY
 from evalgate.graders.judging.transcript import block, tag_for
 from evalgate.schema.conversation import tool_events
 from evalgate.schema.errors import EvalgateError
@@ -25,8 +30,7 @@ from evalgate.service.authoring.requests import GetCoverage
 from evalgate.service.context import Caller, Service
 from evalgate.service.operation import WRITE
 from evalgate.service.suites.saved import full_case, open_suite, suite_graders
-from evalgate.store import authoring as inventories
-from evalgate.store import cases
+from evalgate.store import authoring, cases
 from evalgate.store.authoring import Clause
 
 # Kana and Chinese characters are written without spaces, so each pair of them counts as a word.
@@ -133,13 +137,13 @@ def _read(
     with open_suite(service, caller, suite_id) as (connection, suite):
         outline, shared = target_outline(service, connection, suite), suite_graders(suite)
         enabled = [case for case in cases.all_cases(connection, suite_id) if case.enabled]
-        saved = inventories.saved_clauses(connection, caller.account, _cache_key(outline))
+        saved = authoring.saved_clauses(connection, caller.account, _cache_key(outline))
     return outline, [(full_case(case, shared), case.notes) for case in enabled], saved
 
 
 def _cache(service: Service, account: str, outline: Outline, found: list[Clause]) -> list[Clause]:
     with service.store.write(f"inventories {account}") as connection:
-        return inventories.keep_clauses(connection, account, _cache_key(outline), found)
+        return authoring.keep_clauses(connection, account, _cache_key(outline), found)
 
 
 def _cache_key(outline: Outline) -> str:
@@ -148,7 +152,11 @@ def _cache_key(outline: Outline) -> str:
 
 
 async def _list_clauses(service: Service, instructions: str, model: str | None) -> list[Clause]:
-    models, options, timeout = service.models, service.options, service.timeout or _MODEL_SECONDS
+    models, options, timeout = (
+        service.session.models,
+        service.session.options,
+        service.session.timeout or _MODEL_SECONDS,
+    )
     candidates = default_judges(models, model or options.judge_model, options.judge_models)
     prompt = block(tag_for([instructions]), instructions)
     question = Question(_SYSTEM, prompt, _schema(instructions), _read_clauses)

@@ -9,9 +9,8 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.definitions.fields import inside
-from evalgate.graders.judging.asking import ask
+from evalgate.graders.judging.asking import ask, default_judges
 from evalgate.graders.judging.decompose import decompose
-from evalgate.graders.judging.routing import default_judges
 from evalgate.llm.gateway import Models
 from evalgate.schema.errors import DefinitionError, EvalgateError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject
@@ -193,13 +192,13 @@ class _Batch(NamedTuple):
 async def generate_cases(service: Service, caller: Caller, request: Generate) -> GeneratedProposals:
     """Generate proposals for a suite, within its daily cap and the key's."""
     plan = await asyncio.to_thread(_plan, service, caller, request)
-    options = service.options
+    options = service.session.options
     try:
-        judges = default_judges(service.models, options.judge_model, options.judge_models)
+        judges = default_judges(service.session.models, options.judge_model, options.judge_models)
     except EvalgateError as error:
         raise _refusal(error) from None
     async with quota.counted(service.store, caller, new_id("slot")):
-        batches = await _draft_all(service.models, judges, plan)
+        batches = await _draft_all(service.session.models, judges, plan)
         return await asyncio.to_thread(_save, service, caller, plan, batches)
 
 
@@ -320,10 +319,12 @@ class Decomposition(TypedDict):
 
 async def decompose_criteria(service: Service, caller: Caller, request: Decompose) -> Decomposition:
     """Propose focused judges for a criterion."""
-    first = request.judge_model or service.options.judge_model
+    first = request.judge_model or service.session.options.judge_model
     try:
-        candidates = default_judges(service.models, first, service.options.judge_models)
-        found = await decompose(service.models, candidates, request.criteria)
+        candidates = default_judges(
+            service.session.models, first, service.session.options.judge_models
+        )
+        found = await decompose(service.session.models, candidates, request.criteria)
         return {"model": found["model"], "subChecks": found["subChecks"]}
     except DefinitionError:
         raise

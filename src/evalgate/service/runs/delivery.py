@@ -15,7 +15,7 @@ from evalgate.service.context import Service
 from evalgate.service.peers import subscribers
 from evalgate.service.runs.events import fan_out
 from evalgate.service.runs.starting import Start, launch
-from evalgate.store import events as outbox
+from evalgate.store import events
 from evalgate.store.columns import new_id
 from evalgate.store.events import Delivery
 from evalgate.store.lifecycle import Origin, StoredRun
@@ -55,7 +55,7 @@ async def send_from_memory(service: Service, row: Delivery, effect: Effect) -> N
     if problem := await _post(row._replace(destination=effect.destination, data=effect.data)):
         _log.warning("The webhook %s of %s was given up on: %s", row.id, row.run_id, problem)
     else:
-        await write_in_thread(service.store, row.id, outbox.delete_delivery, row.id)
+        await write_in_thread(service.store, row.id, events.delete_delivery, row.id)
 
 
 async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0) -> None:
@@ -65,13 +65,13 @@ async def enqueue_delivery(service: Service, delivery_id: str, attempts: int = 0
 
 async def enqueue_pending(service: Service, run_id: str | None = None) -> None:
     """Queue what one run has left untried, or else all that is due."""
-    pending = await read_in_thread(service.store, outbox.pending_deliveries, run_id)
+    pending = await read_in_thread(service.store, events.pending_deliveries, run_id)
     for delivery_id, attempts in pending.items():
         await enqueue_delivery(service, delivery_id, attempts)
 
 
 async def deliver(service: Service, payload: JsonObject) -> None:
-    delivery = await read_in_thread(service.store, outbox.delivery_by_id, payload["id"])
+    delivery = await read_in_thread(service.store, events.delivery_by_id, payload["id"])
     if delivery is None or delivery.attempts != payload["attempts"]:
         return
     if delivery.kind == "event":
@@ -79,7 +79,7 @@ async def deliver(service: Service, payload: JsonObject) -> None:
     elif problem := await _post(delivery):
         await asyncio.to_thread(_postpone, service, delivery, problem)
     else:
-        await write_in_thread(service.store, delivery.id, outbox.delete_delivery, delivery.id)
+        await write_in_thread(service.store, delivery.id, events.delete_delivery, delivery.id)
 
 
 def check_requirements(service: Service, payload: JsonObject) -> None:
@@ -87,7 +87,7 @@ def check_requirements(service: Service, payload: JsonObject) -> None:
     if service.catalog.modules:
         return
     with service.store.read() as connection:
-        delivery = outbox.delivery_by_id(connection, payload["id"])
+        delivery = events.delivery_by_id(connection, payload["id"])
         if delivery and delivery.kind == "event" and not subscribers(service, connection):
             raise NotFound("no flow with a trigger is loaded")
 
@@ -97,7 +97,7 @@ def _emit(service: Service, delivery: Delivery) -> list[str]:
     data = {} if delivery.data is None else delivery.data
     start = Start(data, trigger_kind="event", depth=delivery.depth + 1, origin=origin)
     with service.store.write(delivery.id) as connection:
-        if not outbox.delete_delivery(connection, delivery.id):
+        if not events.delete_delivery(connection, delivery.id):
             return []
         return [run_id for _, run_id in fan_out(service, connection, delivery.account, start)]
 
@@ -142,7 +142,7 @@ def _postpone(service: Service, delivery: Delivery, problem: str) -> None:
     gap = min(_MAX_GAP_SECONDS, _FIRST_GAP_SECONDS * 2**delivery.attempts)
     due_at = time.time() + gap if rounds < _MAX_ROUNDS else None
     with service.store.write(delivery.id) as connection:
-        outbox.update_delivery(
+        events.update_delivery(
             connection, delivery.id, attempts=rounds, due_at=due_at, problem=problem
         )
     fate = "stays in the outbox" if due_at else "was given up on"

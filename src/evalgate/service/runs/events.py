@@ -11,7 +11,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 from evalgate.service.peers import Subscriber, scorers, subscribers
 from evalgate.service.runs.starting import Start, create_runs, launch
-from evalgate.store import events as announcements
+from evalgate.store import events
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.rows import read_in_thread
@@ -40,7 +40,7 @@ def register_scorers(service: Service) -> None:
     if service.catalog.modules:
         keys = set(map(_key, scorers(service)))
         with service.store.write(_ANNOUNCING) as connection:
-            announcements.set_subscribers(connection, keys)
+            events.set_subscribers(connection, keys)
 
 
 async def announce(service: Service, ids: Sequence[str]) -> list[str]:
@@ -54,7 +54,7 @@ async def announce(service: Service, ids: Sequence[str]) -> list[str]:
 
 
 async def announce_suite_run(service: Service, suite_run_id: str) -> list[str]:
-    ids = await read_in_thread(service.store, announcements.unannounced_of_suite_run, suite_run_id)
+    ids = await read_in_thread(service.store, events.unannounced_of_suite_run, suite_run_id)
     return await announce(service, ids)
 
 
@@ -64,15 +64,15 @@ async def announce_pending(service: Service) -> None:
 
     def pending() -> tuple[list[str], dict[str, float]]:
         with service.store.read() as connection:
-            since = announcements.subscribed_since(connection)
+            since = events.subscribed_since(connection)
         if any(_key(flow) not in since for flow in flows):
             # A process with older code has started since this one did.
             with service.store.write(_ANNOUNCING) as connection:
-                announcements.set_subscribers(connection, {*since, *map(_key, flows)})
+                events.set_subscribers(connection, {*since, *map(_key, flows)})
             return [], since
         with service.store.read() as connection:
             earliest = min(since[_key(flow)] for flow in flows)
-            ids = announcements.unannounced_since(connection, earliest, _RUNS_PER_TRANSACTION)
+            ids = events.unannounced_since(connection, earliest, _RUNS_PER_TRANSACTION)
         return ids, since
 
     while flows:
@@ -89,7 +89,7 @@ async def _announce(
         starts: dict[tuple[str, Subscriber], list[Start]] = defaultdict(list)
         started = []
         with service.store.write(_ANNOUNCING) as connection:
-            for run in announcements.take_unannounced(connection, ids):
+            for run in events.take_unannounced(connection, ids):
                 start, ended = _finished_event(run), run.unannounced_since or 0
                 for flow in flows:
                     if ended >= since.get(_key(flow), 0) and _matches(flow, start):

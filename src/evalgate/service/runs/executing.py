@@ -18,10 +18,16 @@ from evalgate.service.runs.journal import StoredJournal, has_masked_input, store
 from evalgate.service.runs.starting import require_flow
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
-from evalgate.store.journal import read_journal, replace_journal
 from evalgate.store.lifecycle import StoredRun
 from evalgate.store.rows import read_in_thread
-from evalgate.store.runs import FAILED, RUNNING, SUCCEEDED, UNFINISHED
+from evalgate.store.runs import (
+    FAILED,
+    RUNNING,
+    SUCCEEDED,
+    UNFINISHED,
+    read_journal,
+    replace_journal,
+)
 from evalgate.targets.base import Runtime, Target
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
@@ -36,7 +42,7 @@ class _Job:
     def __init__(self, service: Service, key: str) -> None:
         self.service = service
         self.key = key
-        self._concurrency = asyncio.Semaphore(self.service.concurrency)
+        self._concurrency = asyncio.Semaphore(self.service.session.concurrency)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._executing: set[str] = set()
         # Those whose side effects are sent, however they end.
@@ -161,8 +167,8 @@ def _bind(service: Service, run: StoredRun) -> tuple[Target, Runtime]:
         flow = require_flow(service, connection, run.account, run.target_name, run.app)
         saved = saved_targets(connection, run.account)
     catalog = service.catalog.for_requests().with_saved(saved)
-    timeout = service.timeout or _DEFAULT_TIMEOUT_SECONDS
-    runtime = make_runtime(catalog, service.models, service.options, timeout)
+    timeout = service.session.timeout or _DEFAULT_TIMEOUT_SECONDS
+    runtime = make_runtime(catalog, service.session.models, service.session.options, timeout)
     flow.prepare(runtime, False)
     return flow, runtime
 

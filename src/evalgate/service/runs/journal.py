@@ -18,11 +18,9 @@ from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
 from evalgate.service.runs import delivery
-from evalgate.store import events as outbox
-from evalgate.store import lifecycle
-from evalgate.store.journal import Entry, append_journal
+from evalgate.store import events, lifecycle
 from evalgate.store.lifecycle import StoredRun
-from evalgate.store.runs import own_run_ids
+from evalgate.store.runs import Entry, append_journal, own_run_ids
 from evalgate.store.scores import add_scores, new_score
 from evalgate.targets.journal import Effect, Fork, Journal
 from evalgate.tracing.trace import RunStopped, current_trace
@@ -82,7 +80,7 @@ class StoredJournal(Journal):
         def write(connection: Connection) -> None:
             append_journal(connection, self.run_id, entries)
             if pending:
-                outbox.insert_delivery(connection, pending)
+                events.insert_delivery(connection, pending)
 
         await self._write(write)
         if effect and pending and pending.due_at is None:

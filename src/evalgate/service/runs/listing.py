@@ -19,8 +19,8 @@ from evalgate.service.request import Id, Limit, Request
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply, step_reply
 from evalgate.store import run_search
-from evalgate.store.journal import journal_rows, read_journal
 from evalgate.store.run_search import NUMERIC_SORTS, ListedRun, Place, Status, TriggerKind
+from evalgate.store.runs import journal_rows, read_journal
 from evalgate.store.suite_runs import suite_run_by_id
 
 _DEFAULT_LIMIT = 50

@@ -32,13 +32,11 @@ from evalgate.service.runs.starting import Start, app_of, create_runs, launch, r
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import EventSent, RunReply, StartedRun, WorkflowTriggered
-from evalgate.store import cases, lifecycle
-from evalgate.store import events as receipts
+from evalgate.store import cases, events, lifecycle
 from evalgate.store.columns import name_key, new_id
-from evalgate.store.journal import Entry, append_journal, read_journal
 from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.rows import write_in_thread
-from evalgate.store.runs import CANCELLED, UNFINISHED
+from evalgate.store.runs import CANCELLED, UNFINISHED, Entry, append_journal, read_journal
 from evalgate.targets.base import Target
 
 _AI_STEP = "prompt"
@@ -169,14 +167,14 @@ async def _start_once(
     key = dedupe_id and name_key(ascii((caller.account, scope, request.name, dedupe_id)))
 
     def write(connection: Connection) -> tuple[Reply, list[str]]:
-        if key and (earlier := receipts.receipt(connection, key)):
+        if key and (earlier := events.receipt(connection, key)):
             return earlier | {"deduped": True}, []
         reply, ids = begin(connection)
         if ids:
             quota.reserve(connection, caller, ids[0])
         if key:
             kept = {name: value for name, value in reply.items() if name != "deduped"}
-            receipts.insert_receipt(connection, key, kept)
+            events.insert_receipt(connection, key, kept)
         return reply, ids
 
     reply, ids = await write_in_thread(service.store, quota.subject(caller.account), write)
@@ -234,7 +232,7 @@ def _change(service: Service, request: Fork) -> JsonObject:
         raise invalid("model", "a fork needs a change: give a model, a prompt or params")
     if "model" in change:
         try:
-            service.models.check(change["model"])
+            service.session.models.check(change["model"])
         except ConfigError as error:
             raise invalid("model", str(error)) from None
     return change

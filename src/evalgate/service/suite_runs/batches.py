@@ -24,7 +24,7 @@ from evalgate.service.leases import heartbeat
 from evalgate.service.suite_runs.lifecycle import close, finish
 from evalgate.service.suite_runs.planning import Overrides, plan_request, run_into_store
 from evalgate.service.suite_runs.replies import find_run
-from evalgate.store import batches, runs
+from evalgate.store import runs, suite_runs
 from evalgate.store.suite_runs import SuiteRun
 
 # Cases are queued in chunks: starting a DBOS workflow takes about 15 ms.
@@ -52,7 +52,7 @@ def save(
         "targets": targets,
     }
     parts = [cases[start : start + size] for start in range(0, len(cases), size)]
-    batches.insert_batch(connection, run_id, setup, parts)
+    suite_runs.insert_batch(connection, run_id, setup, parts)
 
 
 class QueuedSuiteRun(TypedDict):
@@ -73,7 +73,7 @@ class QueuedSuiteRun(TypedDict):
 async def queue(service: Service, suite_run: SuiteRun) -> QueuedSuiteRun:
     def pending() -> list[JsonObject]:
         with service.store.read() as connection:
-            return batches.pending_chunks(connection, suite_run.id)
+            return suite_runs.pending_chunks(connection, suite_run.id)
 
     chunks = await asyncio.to_thread(pending)
     with heartbeat(service.store, suite_run.id) if service.queue.inline else nullcontext():
@@ -101,7 +101,7 @@ async def enqueue_pending(service: Service) -> None:
 
     def pending() -> list[JsonObject]:
         with service.store.read() as connection:
-            chunks = batches.pending_chunks(connection)
+            chunks = suite_runs.pending_chunks(connection)
             heard = {
                 run_id: find_run(connection, account, run_id).alive_at
                 for account, run_id in {(chunk["account"], chunk["runId"]) for chunk in chunks}
@@ -145,7 +145,7 @@ def check_requirements(service: Service, payload: JsonObject) -> None:
 
 def _plan_what_is_left(service: Service, payload: JsonObject) -> tuple[Plan, list[Item]] | None:
     with service.store.read() as connection:
-        chunk = batches.read_chunk(connection, payload["runId"], payload["chunk"])
+        chunk = suite_runs.read_chunk(connection, payload["runId"], payload["chunk"])
         if chunk is None:
             return None
         setup, cases = chunk
@@ -166,6 +166,6 @@ def _plan_what_is_left(service: Service, payload: JsonObject) -> tuple[Plan, lis
 def _complete(service: Service, payload: JsonObject) -> None:
     run_id = payload["runId"]
     with service.store.write(run_id) as connection:
-        batches.delete_chunk(connection, run_id, payload["chunk"])
-        if not batches.pending_chunks(connection, run_id):
+        suite_runs.delete_chunk(connection, run_id, payload["chunk"])
+        if not suite_runs.pending_chunks(connection, run_id):
             close(connection, find_run(connection, payload["account"], run_id))

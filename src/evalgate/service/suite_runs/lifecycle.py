@@ -18,7 +18,7 @@ from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
 from evalgate.service.suite_runs.decisions import decide
 from evalgate.service.suite_runs.replies import find_run
-from evalgate.store import batches, runs, suite_runs
+from evalgate.store import runs, suite_runs
 from evalgate.store.cases import case_counts
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
@@ -155,7 +155,7 @@ def close(
     changed = {key: value for key, value in vars(closed).items() if value != vars(suite_run)[key]}
     suite_runs.update_suite_run(connection, suite_run.id, **changed)
     if suite_run.mode == "batch":
-        batches.delete_batch(connection, suite_run.id)
+        suite_runs.delete_batch(connection, suite_run.id)
     return closed
 
 

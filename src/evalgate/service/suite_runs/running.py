@@ -1,7 +1,9 @@
-"""Runs a saved suite or an inline definition: at once, or as a queued batch."""
+"""Runs a saved suite or an inline definition: while the request waits, or as a queued batch."""
 
 import asyncio
 import dataclasses
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -15,24 +17,101 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import queued_form, saved_suite, stored_case, suite_from_wire
 from evalgate.runner.plan import Plan, min_passes_for
 from evalgate.runner.suite import SuiteRunner
-from evalgate.schema.errors import Aborted, DefinitionError, suggestion
+from evalgate.schema.errors import Aborted, DefinitionError, Unavailable, suggestion
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.refusals import Forbidden, Invalid
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs import batches, synchronous
-from evalgate.service.suite_runs.lifecycle import already_begun, begin, check_hash, make_suite_run
-from evalgate.service.suite_runs.planning import Overrides, case_records, plan_request
+from evalgate.service.leases import heartbeat
+from evalgate.service.suite_runs import batches
+from evalgate.service.suite_runs.lifecycle import (
+    already_begun,
+    begin,
+    check_hash,
+    close,
+    finish,
+    make_suite_run,
+)
+from evalgate.service.suite_runs.planning import (
+    Overrides,
+    case_records,
+    plan_request,
+    run_into_store,
+)
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.service.suite_runs.requests import CaseSelection, Checkout, RunEval, RunSuite
 from evalgate.service.suites.saved import find_suite
 from evalgate.service.suites.snapshots import Snapshot, saved_targets, suite_snapshot
 from evalgate.service.vendors.runtype import ScoredSuiteRun, stored_reply, virtual_reply
+from evalgate.store import suite_runs
 from evalgate.store.cases import case_outlines
+from evalgate.store.database import Store
 from evalgate.store.suite_runs import Mode, Notes, SelectedCase, SuiteRun
 from evalgate.store.targets import version_by_hash
+
+_POLL_SECONDS = 0.2
+# A retry has someone waiting, so it gives up on a silent run sooner than the sweep does.
+_SILENCE_FOR_A_RETRY = 10
+_SILENCE_FOR_THE_SWEEP = 60
+_CUT_SHORT = "the server failed or was stopped before the run finished. Run it again."
+
+
+async def run(service: Service, suite_run: SuiteRun, plan: Plan) -> None:
+    """Run the plan into the store, and close the suite run however that ends."""
+    store, account, run_id = service.store, suite_run.account, suite_run.id
+    with heartbeat(store, run_id):
+        try:
+            await run_into_store(service, account, run_id, plan)
+            await asyncio.to_thread(finish, store, account, run_id)
+        except Aborted as error:
+            await asyncio.to_thread(finish, store, account, run_id, error)
+            raise Invalid(mask(str(error))) from None
+        except BaseException:
+            # If the store is what failed, the sweep closes the suite run later.
+            with suppress(Unavailable):
+                closing = asyncio.to_thread(finish, store, account, run_id, Unavailable(_CUT_SHORT))
+                await asyncio.shield(closing)
+            raise
+
+
+async def join(store: Store, suite_run: SuiteRun) -> bool:
+    """Whether the suite run that an earlier try began has finished. If not, look for it again.
+
+    One that was cut short, or whose process died, is dropped so that this try takes its place.
+    """
+    if _is_lost(suite_run):
+        await asyncio.to_thread(_drop_if_lost, store, suite_run)
+        return False
+    if suite_run.is_open:
+        await asyncio.sleep(_POLL_SECONDS)
+    return not suite_run.is_open
+
+
+def close_orphans(store: Store) -> None:
+    """Close the synchronous suite runs whose process has died."""
+    with store.read() as connection:
+        orphans = suite_runs.silent_sync_runs(connection, _SILENCE_FOR_THE_SWEEP)
+    for orphan in orphans:
+        with store.write(orphan.id) as connection:
+            if suite_runs.suite_run_by_id(connection, orphan.account, orphan.id) == orphan:
+                close(connection, orphan, Unavailable(_CUT_SHORT))
+
+
+def _is_lost(suite_run: SuiteRun) -> bool:
+    if not suite_run.is_open:
+        return suite_run.problem_code is not None
+    return time.time() - suite_run.alive_at > _SILENCE_FOR_A_RETRY
+
+
+def _drop_if_lost(store: Store, seen: SuiteRun) -> None:
+    with store.write(seen.id) as connection:
+        suite_run = suite_runs.suite_run_by_id(connection, seen.account, seen.id)
+        if suite_run and _is_lost(suite_run):
+            quota.release(connection, suite_run.id)
+            suite_runs.delete_suite_run(connection, suite_run.id)
+
 
 MAX_SYNC_CASES = 50
 
@@ -85,8 +164,8 @@ async def run_eval(
             if not await asyncio.to_thread(_begin, service, caller, request, prepared):
                 continue
             if suite_run.mode == "sync":
-                await synchronous.run(service, suite_run, prepared.plan)
-        elif suite_run.mode == "sync" and not await synchronous.join(service.store, suite_run):
+                await run(service, suite_run, prepared.plan)
+        elif suite_run.mode == "sync" and not await join(service.store, suite_run):
             continue
         if suite_run.mode == "batch":
             return await batches.queue(service, suite_run)

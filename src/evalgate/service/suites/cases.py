@@ -276,7 +276,7 @@ def check_runnable(
     shell = saved_suite(suite.definition | {"cases": [{"name": "any"}]})
     wanted = TargetName(shell.target.type, shell.target.name)
     catalog = service.catalog.for_requests().with_saved(saved_targets(connection, suite.account))
-    runtime = make_runtime(catalog, service.models, service.options, shell.timeout)
+    runtime = make_runtime(catalog, service.session.models, service.session.options, shell.timeout)
     target = stand_in(wanted.name, _TAKES_ANYTHING)
     with suppress(ConfigError):
         if suite.parameters:

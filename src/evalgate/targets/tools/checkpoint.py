@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
+from evalgate.schema.captured import user_turn
 from evalgate.schema.conversation import tool_calls_in, tool_events
-from evalgate.schema.frozen import user_turn
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.secrets import MARKER

@@ -2,8 +2,7 @@
 
 from starlette.responses import Response
 
-from evalgate.server.dashboard.routing import page
-from evalgate.server.dashboard.visit import Visit
+from evalgate.server.dashboard.routing import Visit, page
 
 _DATASETS, _ITEMS, _SETS = 50, 25, 5
 

@@ -6,9 +6,8 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, ModelFailed, Refusal
 from evalgate.schema.text import plural, quote
 from evalgate.server.dashboard.case_form import edits_of, typed_fields
-from evalgate.server.dashboard.routing import action, page
+from evalgate.server.dashboard.routing import Visit, action, page
 from evalgate.server.dashboard.views.suites import suite_header
-from evalgate.server.dashboard.visit import Visit
 
 _PAGE = 20
 _LEFT_OUT = {

@@ -6,8 +6,7 @@ from starlette.responses import Response
 
 from evalgate.gate.comparison import Comparison
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.server.dashboard.routing import action, page
-from evalgate.server.dashboard.visit import Visit
+from evalgate.server.dashboard.routing import Visit, action, page
 
 _PAGE = 50
 

@@ -8,8 +8,7 @@ from starlette.responses import Response
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
 from evalgate.server.dashboard.plots import sparkline, trend_plots
-from evalgate.server.dashboard.routing import action, page
-from evalgate.server.dashboard.visit import Visit
+from evalgate.server.dashboard.routing import Visit, action, page
 
 _SUITES_A_PAGE = 25
 _RUNS_A_PAGE = 10

@@ -1,4 +1,4 @@
-"""How a captured case writes down its conversation. Capture writes it, and a replay reads it."""
+"""Defines how a captured case keeps its conversation, for capture to write and a replay to read."""
 
 import re
 
