@@ -29,7 +29,9 @@ Notes = Annotated[str | None, typer.Option(metavar="TEXT", help="Notes on the ca
 _SAVED_ONLY = {"graders", "enabled", "notes", "origin"}
 
 
-def read_json(flag: str, text: str) -> Json:
+def read_json(flag: str, text: str | None) -> Json:
+    if text is None:
+        return None
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -42,15 +42,11 @@ def with_settings(command: _Command, overrides: Sequence[str] = ()) -> _Command:
     """
     signature = inspect.signature(command)
     prints = signature.return_annotation is Output
-    shared = [("as_json", AsJson, False)] if prints else []
+    shared: list[tuple[str, object, object]] = [("as_json", AsJson, False)] if prints else []
+    shared += [("url", Url, None), ("db", Db, None), ("cwd", Cwd, None)]
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=flag)
-        for name, flag, default in (
-            *shared,
-            ("url", Url, None),
-            ("db", Db, None),
-            ("cwd", Cwd, None),
-        )
+        for name, flag, default in shared
     ]
     parameters = [*list(signature.parameters.values())[1:], *added]
 

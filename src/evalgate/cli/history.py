@@ -13,7 +13,6 @@ from evalgate.cli.asking import ask, call
 from evalgate.cli.early import is_baseline
 from evalgate.cli.options import Alpha, Cwd, Db, Html, JsonReport, Junit, Markdown, Regression, Url
 from evalgate.cli.output import STDOUT, echo
-from evalgate.cli.rerun import grading_flags
 from evalgate.client.backend import Backend
 from evalgate.gate.verdict import Policy, attempt_status, decide, decide_suite
 from evalgate.pipeline.baseline import as_decided, baseline_from_file
@@ -84,7 +83,7 @@ def show(
         title = [
             f"run {run_id}",
             f"started {_local_time(run['startedAt'])}",
-            *grading_flags(Policy.of_stored(run)),
+            *_grading_flags(Policy.of_stored(run)),
         ]
         echo("  ".join(title) + "\n")
         if not keyword:
@@ -92,12 +91,10 @@ def show(
             return
         policy = decide_suite(as_decided(run).suites[0], Policy.of_stored(run)).policy
         for name in dict.fromkeys(n for text in keyword for n in _matching_cases(run, text)):
-            results = (await backend.call("get_case_results", {"runId": run_id, "case": name}))[
-                "results"
-            ]
-            if not results:
+            found = await backend.call("get_case_results", {"runId": run_id, "case": name})
+            if not found["results"]:
                 echo(f"UNDECIDED {name}\n  No result was stored.\n")
-            for result in results:
+            for result in found["results"]:
                 echo("\n".join(_result_lines(result, policy)) + "\n")
 
     ask(load_settings(cwd, url=url, db=db), display)
@@ -133,7 +130,7 @@ def _show_verdict(run: JsonObject) -> None:
         verdict.suites[0] = dataclasses.replace(verdict.suites[0], status="undecided")
     rows = [(c.result.name, c.status, spend_line([c.result])) for c in verdict.suites[0].cases]
     echo(table(("CASE", "STATUS", "SPENT" if any(row[2] for row in rows) else ""), rows))
-    command = " ".join(["evalgate run", *grading_flags(verdict.policy)])
+    command = " ".join(["evalgate run", *_grading_flags(verdict.policy)])
     Console(STDOUT, command=command).show(verdict)
 
 
@@ -220,7 +217,7 @@ def compare(
         results, policy = _load(base, head, settings, Policy(strict, require_verdicts))
     except ConfigError as error:
         results, policy = Results(problems=[Problem(str(error))]), Policy()
-    command = " ".join(["evalgate run", *grading_flags(policy)])
+    command = " ".join(["evalgate run", *_grading_flags(policy)])
     reports = ReportFiles(outputs, command=command)
     with GitHubActions(STDOUT, Path.cwd()) as github:
         verdict = reports.write(results, policy)
@@ -242,3 +239,9 @@ def _load(base: str, head: str, settings: Settings, asked: Policy) -> tuple[Resu
         settings.alpha,
         settings.allow_removed,
     )
+
+
+def _grading_flags(policy: Policy) -> list[str]:
+    """List the flags that a stored or reported suite run is known to have been given."""
+    flags = {"--strict": policy.strict, "--require-verdicts": policy.require_verdicts}
+    return [flag for flag, given in flags.items() if given]

@@ -44,6 +44,7 @@ WaitLimit = Annotated[
     float | None,
     typer.Option(min=0, metavar="SECONDS", help="Stop waiting, with exit 3. The work goes on."),
 ]
+Strict = Annotated[bool | None, typer.Option("--strict/--no-strict", help="Soft misses fail too.")]
 Junit = Annotated[str | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
 JsonReport = Annotated[str | None, typer.Option(metavar="FILE", help="Write the JSON report.")]
 Markdown = Annotated[str | None, typer.Option(metavar="FILE", help="Write a summary in Markdown.")]

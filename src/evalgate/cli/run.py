@@ -1,6 +1,7 @@
 """`evalgate run`: the gate."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -22,12 +23,12 @@ from evalgate.cli.options import (
     Keyword,
     Markdown,
     Regression,
+    Strict,
     Tags,
     Timeout,
     Url,
 )
 from evalgate.cli.output import STDOUT, echo_error
-from evalgate.cli.rerun import rerun_command
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.invocation import Invocation
@@ -40,15 +41,30 @@ from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.results import Problem, Results
 
+# The flags that change what a case does or how it is graded, and so belong in a rerun line.
+_RERUN_FLAGS = (
+    "strict",
+    "virtual",
+    "apps",
+    "url",
+    "deployed",
+    "timeout",
+    "repeats",
+    "model",
+    "judge_model",
+    "require_verdicts",
+    "record",
+    "replay",
+    "max_cost",
+)
+
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
 
 
 @eval_commands.command()
 def run(
     filters: Filters = None,
-    strict: Annotated[
-        bool | None, typer.Option("--strict/--no-strict", help="Soft misses fail too.")
-    ] = None,
+    strict: Strict = None,
     virtual: Annotated[
         bool | None, typer.Option("--virtual/--no-virtual", help="Neither ensure nor store.")
     ] = None,
@@ -150,7 +166,7 @@ def run(
         prune=prune,
         max_cost=max_cost,
     )
-    command = rerun_command(settings, cwd)
+    command = _rerun_command(settings, cwd)
     named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
     for kind, path in paths.items():
@@ -195,3 +211,19 @@ def _policy(settings: Settings) -> Policy:
         settings.alpha,
         settings.allow_removed,
     )
+
+
+def _rerun_command(settings: Settings, cwd: Path | None) -> str:
+    """Build the command that a failure offers for running its case again."""
+    words = ["evalgate", "run", *(["--cwd", str(cwd)] if cwd else [])]
+    for name in (name for name in _RERUN_FLAGS if name in settings.flagged):
+        value = getattr(settings, name)
+        if name in ("record", "replay") and Path(value).is_relative_to(Path.cwd()):
+            value = Path(value).relative_to(Path.cwd())
+        flag = "app" if name == "apps" else name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [f"--{flag}", f"{item:g}" if isinstance(item, float) else str(item)]
+    return shlex.join(words)

@@ -1,5 +1,6 @@
 """`evalgate serve`, `worker`, `view` and `mcp`: the commands that run until they are stopped."""
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ import typer
 from evalgate.cli.options import Apps, Cwd, Db, Url
 from evalgate.cli.output import echo, echo_error, require_extra
 from evalgate.cli.workspace import flows_to_run
+from evalgate.definitions.discovery import load_apps
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings, load_settings
@@ -18,14 +20,14 @@ from evalgate.schema.errors import Interrupted
 if TYPE_CHECKING:
     from evalgate.service.context import Service
 
+_Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
+
 
 def serve(
     host: Annotated[
         str, typer.Option("--host", metavar="HOST", help="The address to listen on.")
     ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
-    ] = 8000,
+    port: _Port = 8000,
     db: Db = None,
     apps: Apps = None,
     no_worker: Annotated[
@@ -50,7 +52,6 @@ def serve(
 def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
     """Work through the runs that a server on the same database has queued."""
     require_extra("worker", "server", "dbos")
-    import asyncio
 
     async def wait(service: "Service") -> None:
         echo(f"Working on the queue in {service.store.label}")
@@ -62,9 +63,6 @@ def worker(db: Db = None, apps: Apps = None, cwd: Cwd = None) -> None:
 def until_stopped(
     settings: Settings, main: "Callable[[Service], Awaitable[None]]", *, works: bool
 ) -> None:
-    from evalgate.definitions.discovery import load_apps
-    from evalgate.pipeline.event_loop import EventLoop
-    from evalgate.runner.capture import routed_output
     from evalgate.worker.hosting import hosted_service
 
     async def host() -> None:
@@ -83,14 +81,7 @@ def until_stopped(
             echo_error("Stopped while loading the apps.")
 
 
-def view(
-    db: Db = None,
-    apps: Apps = None,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
-    ] = 0,
-    cwd: Cwd = None,
-) -> None:
+def view(db: Db = None, apps: Apps = None, port: _Port = 0, cwd: Cwd = None) -> None:
     """Serve the dashboard on loopback, and print a link that signs you in."""
     require_extra("view", "server", "dbos", "starlette", "uvicorn")
     from evalgate.server.app import address_of, listen, serve_http

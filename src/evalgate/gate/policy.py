@@ -12,6 +12,15 @@ from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.secrets import mask
 
 Rule: TypeAlias = Literal["any", "significant"]
+# A grader's index, or a kind of miss and its name.
+Miss: TypeAlias = int | tuple[str, str]
+
+_UNGRADED: Miss = ("ungraded", "")
+_PARTICULARS = r"""(?s)(?<!\w)(["'])(?:\\.|.)*?(?:\1|$)|\w+://\S+|(?<!answered )\b\d+(?:[.,]\d+)*"""
+_END_OF_CLAUSE = r"[:;.]\s|\n|, and "
+_JUDGE_KIND = "ai"
+# Fewer abstained cases than this are the exception, however small the suite.
+_FEWEST = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +63,6 @@ class Policy:
         if outcome.abstained:
             return self.require_verdicts and self.lacks_verdict(outcome)
         return self.gates(outcome)
-
-
-_JUDGE_KIND = "ai"
-# Fewer abstained cases than this are the exception, however small the suite.
-_FEWEST = 3
 
 
 def policy_for(cases: Sequence[CaseResult], policy: Policy) -> Policy:
@@ -105,14 +109,6 @@ def _was_decided(case: CaseResult, policy: Policy) -> bool:
         if attempt.error is None
         for outcome in attempt.outcomes
     )
-
-
-# A grader's index, or a kind of miss and its name.
-Miss: TypeAlias = int | tuple[str, str]
-
-_UNGRADED: Miss = ("ungraded", "")
-_PARTICULARS = r"""(?s)(?<!\w)(["'])(?:\\.|.)*?(?:\1|$)|\w+://\S+|(?<!answered )\b\d+(?:[.,]\d+)*"""
-_END_OF_CLAUSE = r"[:;.]\s|\n|, and "
 
 
 def as_reported(text: str) -> str:

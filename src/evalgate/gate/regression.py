@@ -21,6 +21,7 @@ from evalgate.schema.text import quote
 
 _KNOWN = "known in the baseline"
 _NOISE = "within noise"
+_MAX_NAMES = 10
 
 # A pair's runs, with the undecided ones all passing or all missing.
 _Reading: TypeAlias = Callable[[Pair], Table]
@@ -203,9 +204,6 @@ def strictness_clash(baseline: Baseline, strict: bool) -> str | None:
         f"The baseline {baseline.label} was run {then} --strict, and this run {now} it, so "
         "their failures cannot be compared. Run both the same way."
     )
-
-
-_MAX_NAMES = 10
 
 
 class Removal(Problem):

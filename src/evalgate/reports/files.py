@@ -19,6 +19,37 @@ if TYPE_CHECKING:
     from evalgate.gate.verdict import Policy, Verdict
     from evalgate.schema.results import Results
 
+_UNFINISHED = "incomplete: evalgate is still running, or was stopped before it reached a verdict"
+_INCOMPLETE = {
+    "junit": f"""\
+<?xml version="1.0" encoding="utf-8"?>
+<testsuites name="evalgate" tests="1" failures="0" errors="1" time="0">
+<testsuite name="evalgate" tests="1" failures="0" errors="1" skipped="0" time="0">
+<testcase classname="evalgate" name="incomplete" time="0">
+<error type="incomplete" message="{_UNFINISHED}">{_UNFINISHED}</error>
+</testcase>
+</testsuite>
+</testsuites>
+""",
+    "json": f"""\
+{{"format": 1, "exitCode": 3, "incomplete": true,
+ "errors": [{{"file": null, "message": "{_UNFINISHED}"}}], "suites": []}}
+""",
+    "markdown": f"## evalgate: INCOMPLETE\n\n{_UNFINISHED}.\n",
+    "html": f"""\
+<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="color-scheme" content="light dark">
+<title>INCOMPLETE · evalgate</title>
+<h1>INCOMPLETE</h1>
+<p>{_UNFINISHED}.</p>
+</html>
+""",
+}
+REPORT_KINDS = tuple(_INCOMPLETE)
+_INPUT_SUFFIXES = {".py", ".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".db"}
+
 
 class Destination:
     def __init__(self, path: Path) -> None:
@@ -87,38 +118,6 @@ def _standard_descriptor(status: os.stat_result) -> int | None:
             if os.path.samestat(status, os.fstat(descriptor)):
                 return descriptor
     return None
-
-
-_UNFINISHED = "incomplete: evalgate is still running, or was stopped before it reached a verdict"
-_INCOMPLETE = {
-    "junit": f"""\
-<?xml version="1.0" encoding="utf-8"?>
-<testsuites name="evalgate" tests="1" failures="0" errors="1" time="0">
-<testsuite name="evalgate" tests="1" failures="0" errors="1" skipped="0" time="0">
-<testcase classname="evalgate" name="incomplete" time="0">
-<error type="incomplete" message="{_UNFINISHED}">{_UNFINISHED}</error>
-</testcase>
-</testsuite>
-</testsuites>
-""",
-    "json": f"""\
-{{"format": 1, "exitCode": 3, "incomplete": true,
- "errors": [{{"file": null, "message": "{_UNFINISHED}"}}], "suites": []}}
-""",
-    "markdown": f"## evalgate: INCOMPLETE\n\n{_UNFINISHED}.\n",
-    "html": f"""\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="color-scheme" content="light dark">
-<title>INCOMPLETE · evalgate</title>
-<h1>INCOMPLETE</h1>
-<p>{_UNFINISHED}.</p>
-</html>
-""",
-}
-REPORT_KINDS = tuple(_INCOMPLETE)
-_INPUT_SUFFIXES = {".py", ".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".db"}
 
 
 def _is_an_input(path: Path) -> bool:

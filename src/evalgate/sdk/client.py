@@ -17,9 +17,8 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import TargetType
 from evalgate.schema.text import shorten
 from evalgate.sdk.connection import Connection, Reply, given
-from evalgate.sdk.datasets import Datasets
 from evalgate.sdk.evals import Evals
-from evalgate.sdk.runs import Events, Runs, Workflows
+from evalgate.sdk.runs import Datasets, Events, Runs, Workflows
 from evalgate.targets.base import Target
 
 

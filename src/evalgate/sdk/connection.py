@@ -87,6 +87,13 @@ class Connection:
         self._thread.join()
 
 
+class Resource:
+    """A group of the client's methods, such as `client.runs`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+
 def given(**arguments: object) -> JsonObject:
     """A request of the arguments that are not None, under their names on the wire."""
     return {

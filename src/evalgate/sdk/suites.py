@@ -21,17 +21,14 @@ from evalgate.definitions.suite import GraderList, ToolMode
 from evalgate.definitions.wire import wire_graders
 from evalgate.graders.base import camel_case
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.sdk.connection import Connection, Reply, given
+from evalgate.sdk.connection import Reply, Resource, given
 from evalgate.targets.tools.mocks import UnmatchedPolicy
 
 # An argument left at this is not changed, where None clears the field.
 _KEEP: Any = ...
 
 
-class Suites:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Suites(Resource):
     def create(
         self,
         name: str,

@@ -21,9 +21,8 @@ from evalgate.schema.version import __version__
 from evalgate.server.dashboard.access import OneTimeLink
 from evalgate.server.dashboard.routing import in_route_order
 from evalgate.server.dashboard.site import Site
+from evalgate.server.messages import caller_of, error_reply, read_object, reply
 from evalgate.server.openapi import document
-from evalgate.server.replies import error_reply, reply
-from evalgate.server.requests import caller_of, read_object
 from evalgate.service.context import Caller, Service
 from evalgate.service.dispatch import perform, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
@@ -31,6 +30,13 @@ from evalgate.service.operations import OPERATIONS
 from evalgate.service.request import takes_key
 
 _IDEMPOTENCY = "idempotencyKey"
+# How long requests under way get to finish, once the server is told to stop.
+_DRAIN_SECONDS = 2
+# Longer than clients and proxies keep an idle connection, so it is never closed as they send.
+_KEEP_ALIVE_SECONDS = 75
+# How far a client may fall behind in sending a request, and the slowest pace that keeps up.
+_REQUEST_SECONDS = 20
+_BYTES_A_SECOND = 1024
 
 
 def create_app(service: Service, link: OneTimeLink | None = None) -> Starlette:
@@ -104,15 +110,6 @@ async def _fields(request: Request, name: str) -> JsonObject:
     if key and fields.get(_IDEMPOTENCY) is None and takes_key(request_model(name), _IDEMPOTENCY):
         fields[_IDEMPOTENCY] = key
     return fields | request.path_params
-
-
-# How long requests under way get to finish, once the server is told to stop.
-_DRAIN_SECONDS = 2
-# Longer than clients and proxies keep an idle connection, so it is never closed as they send.
-_KEEP_ALIVE_SECONDS = 75
-# How far a client may fall behind in sending a request, and the slowest pace that keeps up.
-_REQUEST_SECONDS = 20
-_BYTES_A_SECOND = 1024
 
 
 class _Connection(H11Protocol):

@@ -9,8 +9,8 @@ from evalgate.cli.arguments import read_json
 from evalgate.cli.asking import BackendCommands, Output, ask, call
 from evalgate.cli.options import Apps, FlowApp, NoWait, WaitLimit
 from evalgate.cli.output import echo_error
+from evalgate.cli.runs.commands import exit_code_of, final_status, run_with_flows
 from evalgate.cli.runs.output import delta_table, set_summary, set_with_averages
-from evalgate.cli.runs.starting import exit_code_of, final_status, run_with_flows
 from evalgate.client.backend import Backend, dataset_id_of
 from evalgate.client.cases import read_items
 from evalgate.client.waiting import wait_for_eval_set
@@ -46,8 +46,7 @@ def create(
     description: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")] = None,
 ) -> Output:
     """Create an empty dataset."""
-    request = {"name": name, "description": description}
-    saved = call(settings, "create_dataset", request)
+    saved = call(settings, "create_dataset", {"name": name, "description": description})
     return Output(saved, one_line(f"{saved['name']}: created as {saved['id']}"))
 
 
@@ -89,10 +88,8 @@ def add(
         raise ConfigError("give either --expected or --expected-json")
     item = {
         "input": read_json("--input", given),
-        "expected": expected
-        if expected_json is None
-        else read_json("--expected-json", expected_json),
-        "metadata": None if metadata is None else read_json("--metadata", metadata),
+        "expected": read_json("--expected-json", expected_json) if expected is None else expected,
+        "metadata": read_json("--metadata", metadata),
     }
     saved = _on_dataset(settings, dataset, "add_dataset_item", item)
     return Output(saved, one_line(f"{dataset}: added {saved['id']}"))

@@ -75,8 +75,7 @@ def edit_case(
 ) -> Output:
     """Change a case."""
     fields: JsonObject = {"name": name, "notes": notes, "graders": read_graders(graders)}
-    if case_input is not None:
-        fields["input"] = read_json("--input", case_input)
+    fields["input"] = read_json("--input", case_input)
     fields["expected"] = read_expected(expected, expected_json)
     changes = given_fields(fields)
     require_changes(changes, "edit-case")

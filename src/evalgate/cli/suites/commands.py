@@ -16,7 +16,7 @@ from evalgate.cli.asking import (
     call_on_suite,
     echo_json,
 )
-from evalgate.cli.options import Apps
+from evalgate.cli.options import Apps, Strict
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.suites import cases as suite_cases
 from evalgate.cli.suites import proposals
@@ -138,9 +138,7 @@ def delete(settings: Settings, suite: SuiteRef) -> Output:
 def run(
     settings: Settings,
     suite: SuiteRef,
-    strict: Annotated[
-        bool | None, typer.Option("--strict/--no-strict", help="Soft misses fail too.")
-    ] = None,
+    strict: Strict = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help="Replace the target's model.")
     ] = None,

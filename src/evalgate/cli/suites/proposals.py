@@ -194,8 +194,7 @@ def _edits(
     name: str | None, case_input: str | None, expected: Json, graders: list[str] | None
 ) -> JsonObject:
     fields = {"name": name, "expected": expected, "graders": read_graders(graders)}
-    if case_input is not None:
-        fields["input"] = read_json("the input", case_input)
+    fields["input"] = read_json("the input", case_input)
     return given_fields(fields)
 
 

@@ -25,6 +25,7 @@ _MAX_WORDS = 500
 _MAX_PIECE = 2000
 # Below this share of common words, marking them would only add noise.
 _LEAST_ALIKE = 0.3
+_UNKNOWN = "–"
 
 
 class Piece(NamedTuple):
@@ -66,9 +67,6 @@ def _matched(old: str, new: str) -> list[tuple[str, str]]:
 
 def _piece(old: str, new: str) -> Piece:
     return Piece(shorten_middle(old, _MAX_PIECE), shorten_middle(new, _MAX_PIECE), old != new)
-
-
-_UNKNOWN = "–"
 
 
 def render(template: str, /, **values: object) -> str:

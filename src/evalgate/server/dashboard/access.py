@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from evalgate.schema.refusals import Forbidden, Unauthorized
 from evalgate.schema.text import shorten
-from evalgate.server.requests import caller_of
+from evalgate.server.messages import caller_of
 from evalgate.service.context import Caller
 from evalgate.store.database import Store
 

@@ -1,19 +1,24 @@
-"""Routes a request to its view, and gives the view its caller, form and templates."""
+"""Routes a request to its view, and builds pages, redirects and assets with safe headers."""
 
+import functools
+import hashlib
 import importlib
 import pkgutil
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from importlib import resources
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader
 from starlette.requests import Request
 from starlette.responses import Response
 
+from evalgate.reports.pages.rendering import asset, environment
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Refusal
-from evalgate.server.dashboard import responses, views
+from evalgate.server.dashboard import views
 from evalgate.server.dashboard.access import (
     Session,
     clear_notice,
@@ -21,11 +26,28 @@ from evalgate.server.dashboard.access import (
     local_path,
     read_notice,
 )
+from evalgate.server.dashboard.plots import why_aside
 from evalgate.service.context import Service
 from evalgate.service.dispatch import perform
 from evalgate.service.operations import OPERATIONS
 
 _MAX_DIGITS = 9
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+ASSETS = {
+    "dashboard.css": "text/css",
+    "dashboard.js": "text/javascript",
+    "theme.js": "text/javascript",
+}
 
 
 @dataclass
@@ -64,14 +86,14 @@ class Visit:
         notice = read_notice(self.request, self.session.secret)
         frame = {"visit": self, "token": self.session.token, "section": section, "flash": notice}
         values = {"problem": refusal and str(refusal)} | values | frame
-        response = responses.html(template, refusal.status if refusal else 200, values)
+        response = html(template, refusal.status if refusal else 200, values)
         if notice:
             clear_notice(self.request, response)
         return response
 
     def redirect(self, path: str, notice: str | None = None) -> Response:
         """Redirect to a page, which shows the notice once."""
-        response = responses.redirect(local_path(path))
+        response = redirect(local_path(path))
         if notice:
             leave_notice(self.request, response, self.session.secret, notice)
         return response
@@ -89,14 +111,17 @@ View = Callable[[Visit], Awaitable[Response]]
 _declared: dict[str, dict[str, View]] = defaultdict(dict)
 
 
-def page(path: str) -> Callable[[View], View]:
-    """Answers GET, for someone signed in."""
-    return _declare("GET", path)
+def _declare(method: str, path: str) -> Callable[[View], View]:
+    def declare(view: View) -> View:
+        _declared[path][method] = view
+        return view
+
+    return declare
 
 
-def action(path: str) -> Callable[[View], View]:
-    """Answers POST, once the form's token and origin have been checked."""
-    return _declare("POST", path)
+# A page answers someone signed in; an action, once the form's token and origin are checked too.
+page = functools.partial(_declare, "GET")
+action = functools.partial(_declare, "POST")
 
 
 def declared_views() -> dict[str, dict[str, View]]:
@@ -111,9 +136,44 @@ def in_route_order(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: ["{" in part for part in path.split("/")])
 
 
-def _declare(method: str, path: str) -> Callable[[View], View]:
-    def declare(view: View) -> View:
-        _declared[path][method] = view
-        return view
+def html(template: str, status: int, values: Mapping[str, object]) -> Response:
+    page = _templates().get_template(template).render(values, asset_version=_asset_version())
+    return Response(page, status, _HEADERS, "text/html")
 
-    return declare
+
+def redirect(path: str) -> Response:
+    return Response(None, 303, _HEADERS | {"Location": path})
+
+
+def static_file(name: str, request: Request) -> Response:
+    current = request.query_params.get("v") == _asset_version()
+    caching = {"Cache-Control": "max-age=31536000, immutable"} if current else {}
+    return Response(_content(name), 200, _HEADERS | caching, ASSETS[name])
+
+
+@functools.cache
+def _templates() -> Environment:
+    """Add the dashboard's templates to those that it shares with the HTML report."""
+    packages = ("evalgate.server.dashboard", "evalgate.reports.pages")
+    templates = environment().overlay(loader=ChoiceLoader([PackageLoader(p) for p in packages]))
+    templates.filters = templates.filters | {"why_aside": why_aside}
+    return templates
+
+
+@functools.cache
+def _content(name: str) -> str:
+    """Join the static files of one kind. The theme's script loads alone, and first."""
+    folder = resources.files(__package__) / "static"
+    files = (file for file in folder.iterdir() if file.name.endswith((".css", ".js")))
+    parts = {file.name: file.read_text("utf-8") for file in files}
+    theme = parts.pop("theme.js")
+    if name == "theme.js":
+        return theme
+    parts |= {shared: asset(shared) for shared in ("base.css", "results.css")}
+    names = sorted(parts, key=lambda part: (part != "base.css", part))
+    return "\n".join(parts[part] for part in names if part.endswith(name.partition(".")[2]))
+
+
+@functools.cache
+def _asset_version() -> str:
+    return hashlib.sha256("".join(map(_content, ASSETS)).encode()).hexdigest()[:12]

@@ -12,7 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from evalgate.schema.errors import EvalgateError, Unavailable
-from evalgate.server.dashboard import responses
+from evalgate.schema.limits import MIB
+from evalgate.server.dashboard import routing
 from evalgate.server.dashboard.access import (
     OneTimeLink,
     Session,
@@ -23,12 +24,13 @@ from evalgate.server.dashboard.access import (
     local_path,
     read_secret,
 )
-from evalgate.server.dashboard.routing import View, Visit, declared_views, in_route_order
-from evalgate.server.replies import routing_error_reply, status_of
-from evalgate.server.requests import MAX_FORM_BYTES, MAX_SIGN_IN_BYTES, read_form
+from evalgate.server.dashboard.routing import View, Visit
+from evalgate.server.messages import read_form, routing_error_reply, status_of
 from evalgate.service.context import Service
 
 _API_ROOTS = ("v1", "health", "openapi.json")
+_MAX_FORM_BYTES = 8 * MIB
+_MAX_SIGN_IN_BYTES = MIB // 16
 _TITLES = {
     403: "Not allowed",
     404: "Not found",
@@ -51,12 +53,12 @@ class Site:
 
     def add_to(self, app: Starlette) -> None:
         app.add_exception_handler(HTTPException, self._no_route)
-        for name in responses.ASSETS:
-            app.add_route(f"/static/{name}", functools.partial(responses.static_file, name))
+        for name in routing.ASSETS:
+            app.add_route(f"/static/{name}", functools.partial(routing.static_file, name))
         app.add_route("/signin", functools.partial(self._answer, self._sign_in), ["GET", "POST"])
-        by_path = dict(declared_views())
+        by_path = dict(routing.declared_views())
         by_path["/signout"] = {"POST": self._sign_out}
-        for path in in_route_order(by_path):
+        for path in routing.in_route_order(by_path):
             guarded = functools.partial(self._guard, by_path[path])
             app.add_route(path, functools.partial(self._answer, guarded), list(by_path[path]))
 
@@ -77,11 +79,11 @@ class Site:
         self, views: dict[str, View], request: Request, session: Session | None
     ) -> Response:
         if session is None:
-            return responses.redirect(_sign_in_path(request))
+            return routing.redirect(_sign_in_path(request))
         if request.method != "POST":
             return await views["GET"](Visit(self._service, request, session))
         check_origin(request)
-        form = await read_form(request, MAX_FORM_BYTES)
+        form = await read_form(request, _MAX_FORM_BYTES)
         session.check_token(form.pop("token", ""))
         return await views["POST"](Visit(self._service, request, session, form))
 
@@ -93,14 +95,14 @@ class Site:
         if code and self._link and (secret := self._link.redeem(code)):
             return _signed_in(request, secret, wanted)
         if session:
-            return responses.redirect(wanted)
+            return routing.redirect(wanted)
         if code:
             return self._sign_in_page(wanted, "This link was already used, or is out of date.")
         return self._sign_in_page(wanted)
 
     async def _sign_in_with_key(self, request: Request) -> Response:
         check_origin(request)
-        form = await read_form(request, MAX_SIGN_IN_BYTES)
+        form = await read_form(request, _MAX_SIGN_IN_BYTES)
         key, wanted = form.get("key", "").strip(), local_path(form.get("next", "/"))
         if await find_session(self._service.store, None, key):
             return _signed_in(request, key, wanted)
@@ -108,12 +110,12 @@ class Site:
 
     def _sign_in_page(self, wanted: str, problem: str | None = None) -> Response:
         values = {"visit": None, "next": wanted, "problem": problem, "local": bool(self._link)}
-        return responses.html("signin.html", 403 if problem else 200, values)
+        return routing.html("signin.html", 403 if problem else 200, values)
 
     async def _sign_out(self, visit: Visit) -> Response:
         if self._link and self._link.gave(visit.session.secret):
             self._link.renew()
-        response = responses.redirect("/signin")
+        response = routing.redirect("/signin")
         clear_secret(visit.request, response)
         return response
 
@@ -140,7 +142,7 @@ class Site:
             "back": _came_from(request),
         }
         if session is None:
-            return responses.html("error.html", status, values | {"visit": None})
+            return routing.html("error.html", status, values | {"visit": None})
         response = Visit(self._service, request, session).render("error.html", "", **values)
         response.status_code = status
         return response
@@ -163,7 +165,7 @@ def _explained(error: Exception, request: Request) -> tuple[int, str]:
 
 
 def _signed_in(request: Request, secret: str, wanted: str) -> Response:
-    response = responses.redirect(wanted)
+    response = routing.redirect(wanted)
     keep_secret(request, response, secret)
     return response
 

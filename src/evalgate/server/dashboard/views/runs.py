@@ -1,4 +1,4 @@
-"""Shows runs, and the forms that score, fork and capture them."""
+"""Shows runs, the forms that score, fork and capture them, and datasets."""
 
 import json
 
@@ -14,6 +14,10 @@ _FILTERS = ("workflow", "status", "scoreName", "minScore", "maxScore")
 _STATUSES = (*UNFINISHED, SUCCEEDED, FAILED, CANCELLED)
 _LISTED_FORKS = 20
 _BOOLEANS = {"true": True, "false": False}
+# The refusals that leave a form worth showing again.
+_CORRECTABLE = (Invalid, Conflict, NotFound, LimitReached)
+_LISTED_SUITES = 1000
+_DATASETS, _ITEMS, _SETS = 50, 25, 5
 
 
 @page("/runs")
@@ -113,11 +117,6 @@ def _score_value(typed: str) -> JsonObject:
         return {"stringValue": typed}
 
 
-# The refusals that leave a form worth showing again.
-_CORRECTABLE = (Invalid, Conflict, NotFound, LimitReached)
-_LISTED_SUITES = 1000
-
-
 @page("/runs/{id}/fork")
 async def fork_form(visit: Visit) -> Response:
     return await _fork_form(visit, {"step": visit.query("step")})
@@ -211,3 +210,40 @@ def _message_index(typed: str) -> int | None:
         return int(typed) if typed else None
     except ValueError:
         raise Invalid("choose one of the run's actions.") from None
+
+
+@page("/datasets")
+async def dataset_list(visit: Visit) -> Response:
+    found, offset = await visit.call("list_datasets"), visit.number("offset")
+    return visit.render(
+        "datasets.html",
+        "datasets",
+        datasets=found[offset : offset + _DATASETS],
+        offset=offset,
+        limit=_DATASETS,
+        total=len(found),
+    )
+
+
+@page("/datasets/{id}")
+async def dataset_page(visit: Visit) -> Response:
+    dataset = await visit.call("get_dataset", id=visit.path["id"])
+    offset, skipped = visit.number("offset"), visit.number("sets")
+    # One more than is shown tells whether there is another page.
+    sets = await visit.call("list_eval_runs", id=dataset["id"], limit=_SETS + 1, offset=skipped)
+    comparison = None
+    if sets and skipped + len(sets) > 1:
+        pair = {side: visit.query(side) or None for side in ("base", "candidate")}
+        comparison = await visit.call("compare_eval_sets", id=dataset["id"], **pair)
+    return visit.render(
+        "dataset.html",
+        "datasets",
+        dataset=dataset,
+        comparison=comparison,
+        sets=sets[:_SETS],
+        newer=visit.link(sets=max(skipped - _SETS, 0)) if skipped else None,
+        older=visit.link(sets=skipped + _SETS) if len(sets) > _SETS else None,
+        items=await visit.call("list_dataset_items", id=dataset["id"], limit=_ITEMS, offset=offset),
+        offset=offset,
+        limit=_ITEMS,
+    )

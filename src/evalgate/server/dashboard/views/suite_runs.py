@@ -9,6 +9,8 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.server.dashboard.routing import Visit, action, page
 
 _PAGE = 50
+_CHANGES_A_PAGE = 20
+_CHOICES = 100
 
 
 @page("/suite-runs/{id}")
@@ -37,13 +39,9 @@ async def case(visit: Visit) -> Response:
     by_repeat = {result["repeat"]: result for result in found["results"]}
     # People count repeats from 1.
     wanted = (visit.number("repeat") - 1, found["repeat"], *by_repeat)
-    result = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
+    shown = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
     return visit.render(
-        "suite_run_case.html",
-        "suites",
-        run=found["run"],
-        case=found,
-        result=result,
+        "suite_run_case.html", "suites", run=found["run"], case=found, result=result
     )
 
 
@@ -55,10 +53,6 @@ async def review(visit: Visit) -> Response:
     await visit.send("review_score", request)
     query = urlencode({key: visit.form.get(key, "") for key in ("position", "repeat")})
     return visit.redirect(f"/suite-runs/{quote(visit.path['id'], safe='')}/case?{query}#{score_id}")
-
-
-_CHANGES_A_PAGE = 20
-_CHOICES = 100
 
 
 @page("/compare")
