@@ -40,9 +40,7 @@ async def case(visit: Visit) -> Response:
     # People count repeats from 1.
     wanted = (visit.number("repeat") - 1, found["repeat"], *by_repeat)
     shown = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
-    return visit.render(
-        "suite_run_case.html", "suites", run=found["run"], case=found, result=result
-    )
+    return visit.render("suite_run_case.html", "suites", run=found["run"], case=found, result=shown)
 
 
 @action("/suite-runs/{id}/review")
