@@ -1,4 +1,4 @@
-"""Classifies each case by the mutations that its graders caught, and says what to add."""
+"""Classifies each case by the mutations that its graders caught."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,10 +7,8 @@ from typing import Literal, TypeAlias
 from evalgate.audit.mutations import Mutation
 from evalgate.gate.verdict import CaseVerdict, Policy, attempt_status, decide_case
 from evalgate.graders.judging.judge import judge
-from evalgate.reports.failure import outcome_line, reason
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Outcome, Problem, RunResult, SuiteResult
-from evalgate.schema.text import one_line, quote, shorten
 
 Fate: TypeAlias = Literal["caught", "survived", "undecided"]
 AuditStatus: TypeAlias = Literal["sound", "weak", "failed", "errored", "undecided"]
@@ -114,51 +112,3 @@ class Audit:
         if counts["weak"]:
             return ExitCode.FAILED
         return ExitCode.UNDECIDED if codes or counts["undecided"] else ExitCode.PASSED
-
-
-NAMES = {
-    Mutation.EMPTY: "an empty output",
-    Mutation.REFUSAL: "a refusal",
-    Mutation.SWAPPED: "another case's output",
-    Mutation.NO_TOOL_CALLS: "its tool calls dropped",
-}
-_SAY_SOMETHING = "gate on what the answer must say: contains(...), json_field(...) or judge(...)"
-HINTS = {
-    Mutation.EMPTY: _SAY_SOMETHING,
-    Mutation.REFUSAL: _SAY_SOMETHING,
-    Mutation.SWAPPED: "gate on a fact that only this case's answer has: contains(...), "
-    "or expected= with matches_expected()",
-    Mutation.NO_TOOL_CALLS: "gate on the call that matters: called_tool(name, args={...})",
-}
-IDLE_HINT = (
-    "these may guard against other faults, such as a slow or unsafe answer; "
-    "tighten any that was meant to check the answer or the calls"
-)
-
-
-def mutant_name(mutant: Mutant) -> str:
-    name = NAMES[mutant.mutation]
-    return name if mutant.donor is None else f"{name} (from {one_line(quote(mutant.donor, 80))})"
-
-
-def hints(case: CaseAudit) -> list[str]:
-    """What would catch the mutations that survive."""
-    return list(dict.fromkeys(map(_hint, case.with_fate("survived"))))
-
-
-def _hint(mutant: Mutant) -> str:
-    if soft := mutant.objectors:
-        return f"{soft[0].label} objects but is soft: make it a gate, or use --strict"
-    if silent := [outcome for outcome in mutant.outcomes if outcome.abstained]:
-        return f"{silent[0].label} gave no verdict: {one_line(shorten(silent[0].reasoning, 400))}"
-    return HINTS[mutant.mutation]
-
-
-def why_not_audited(case: CaseAudit) -> str | None:
-    if case.audited:
-        return None
-    if case.real.status != "passed":
-        return reason(case.real)
-    mutant = case.with_fate("undecided")[0]
-    silent = next(filter(is_unanswered, mutant.outcomes))
-    return f"no verdict on {mutant_name(mutant)}: {outcome_line(silent)}"

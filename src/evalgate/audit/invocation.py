@@ -1,13 +1,17 @@
-"""One audit: an invocation that stores nothing, and audits each suite that it plans."""
+"""Runs an audit: each case once, then broken versions of its run. It stores nothing."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from evalgate.audit.audited_run import SuiteAuditor
-from evalgate.audit.findings import Audit
+from evalgate.audit.findings import Audit, CaseAudit, Mutant, SuiteAudit, audit_case, fate_of
+from evalgate.audit.mutations import Mutation, broken_versions, donors, with_output
 from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import SuiteCase
-from evalgate.gate.verdict import Policy
+from evalgate.gate.verdict import Policy, attempt_status, policy_for
+from evalgate.graders.base import Finding, Grader
+from evalgate.graders.custom import check
+from evalgate.graders.judging.judge import judge
+from evalgate.llm.meter import enter_meter
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.invocation import Invocation
 from evalgate.pipeline.job import Job, Silence
@@ -15,8 +19,20 @@ from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
+from evalgate.runner.grading import grade, withhold
+from evalgate.runner.plan import Plan
 from evalgate.runner.session import Session
-from evalgate.schema.errors import ConfigError
+from evalgate.runner.suite import (
+    in_case,
+    in_suite,
+    metered,
+    run_concurrently,
+    run_target,
+    watch_for,
+)
+from evalgate.schema.errors import ConfigError, GraderError, Unavailable
+from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
+from evalgate.schema.run import Run
 from evalgate.schema.text import one_line, plural, shorten
 from evalgate.targets.base import TargetName
 
@@ -28,6 +44,174 @@ _OFFLINE = (
     "an audit asks its judges about broken outputs, which no recording holds, and `replay` allows "
     "no live call. Set EVALGATE_RECORD to the same folder to make those calls live."
 )
+
+
+class _Settled(Grader, abstract=True):
+    """Repeats an earlier outcome for the judges, who are told what the checks found."""
+
+    outcome: Outcome
+
+    def _validate(self) -> None:
+        said = self.outcome
+        self._store(kind=said.kind, label=said.label, severity=said.severity)
+
+    def grade(self, run: Run) -> Finding:
+        if self.outcome.crashed:
+            kind = Unavailable if self.outcome.met_an_outage else GraderError
+            raise kind(self.outcome.reasoning)
+        return Finding(self.outcome.passed, self.outcome.reasoning)
+
+
+@dataclass(slots=True)
+class _Version:
+    run: Run
+    outcomes: list[Outcome]
+    donor: str | None = None
+
+
+class AuditedRun:
+    """Audits one case, by `run_once`, `try_output_of` and `ask_judges`, in that order."""
+
+    def __init__(self, plan: Plan, entry: SuiteCase, policy: Policy) -> None:
+        self._plan, self._entry, self._policy = plan, entry, policy
+        case = entry.case
+        self.run = Run(case.name, case.variables, case.messages, case.expected)
+        self._real = _Version(self.run, [])
+        self._broken: dict[Mutation, _Version] = {}
+        self._checks = [grader for grader in entry.graders if type(grader) is not judge]
+        self._judges = [grader for grader in entry.graders if type(grader) is judge]
+        self._checked = self._judged = False
+        self.lost_its_state = False
+
+    @property
+    def judge_calls(self) -> int:
+        """How many `ask_judges` makes, if the judges pass the real run."""
+        return len(self._judges) * (1 + len(self._broken)) if self._standing else 0
+
+    @property
+    def _standing(self) -> bool:
+        """Whether nothing so far keeps the real run from passing."""
+        if self.run.error is not None or self.run.undecided is not None:
+            return False
+        outcomes = self._real.outcomes
+        return not outcomes or attempt_status(RunResult(outcomes), self._policy) == "passed"
+
+    async def run_once(self) -> None:
+        """Run the case, and check its broken versions while the target's state is still there."""
+        plan, entry = self._plan, self._entry
+
+        async def work() -> None:
+            await run_target(plan, entry, watch_for(plan, entry, self.run), meter)
+            self._real.outcomes = await self._grade(self.run, self._checks)
+            self._stop_recording()
+            for mutation, run in broken_versions(self.run).items() if self._standing else ():
+                self._broken[mutation] = _Version(run, await self._grade(run, self._checks))
+            enter_meter(meter)
+
+        with metered(plan, entry.case.name) as meter:
+            await in_case(plan, entry, self.run, work)
+        if meter and meter.denials:
+            self.run.undecided = str(meter.denials[0])
+
+    async def try_output_of(self, donor: Run | None) -> None:
+        if donor is not None and self._standing:
+            if any(isinstance(grader, check) for grader in self._checks):
+                await self._in_fixture(lambda: self._swap_if_repeatable(donor))
+            else:
+                await self._swap(donor)
+        self._checked = True
+
+    async def _swap_if_repeatable(self, donor: Run) -> None:
+        """Try the donor's output, unless a check needs state that is now gone."""
+        again = await self._grade(self.run, self._checks)
+        if [o.passed for o in again] == [o.passed for o in self._real.outcomes]:
+            await self._swap(donor)
+        else:
+            self.lost_its_state = True
+
+    async def _swap(self, donor: Run) -> None:
+        run = with_output(self.run, donor.output, donor.text)
+        outcomes = await self._grade(run, self._checks)
+        self._broken[Mutation.SWAPPED] = _Version(run, outcomes, donor.case_name)
+
+    async def ask_judges(self) -> None:
+        async def work() -> None:
+            for version in (self._real, *self._broken.values()):
+                if self._standing:
+                    graders = [*map(_Settled, version.outcomes), *self._judges]
+                    # The settled outcomes hold the assertions already.
+                    run = replace(version.run, assertions=[])
+                    version.outcomes = await self._grade(run, graders)
+
+        if self.judge_calls:
+            await self._in_fixture(work)
+        self._judged = True
+
+    def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
+        """Build the case's audit. One that was cut short has no attempt, so is undecided."""
+        run, policy = self.run, self._policy
+        outcomes = withhold(run, [*self._checks, *self._judges], list(self._real.outcomes))
+        run.undecided = suite_fault or run.undecided
+        if self._judged or (self._checked and not self._judges) or not self._standing:
+            result.attempts = [RunResult.of(run, outcomes)]
+        mutants = [
+            Mutant(mutation, fate_of(version.outcomes, policy), version.outcomes, version.donor)
+            for mutation in Mutation
+            if (version := self._broken.get(mutation))
+        ]
+        return audit_case(result, mutants, policy)
+
+    async def _grade(self, run: Run, graders: Sequence[Grader]) -> list[Outcome]:
+        return await grade(run, graders, self._plan.runtime.timeout)
+
+    async def _in_fixture(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._stop_recording()
+        await in_case(self._plan, self._entry, self.run, work)
+
+    def _stop_recording(self) -> None:
+        """Keep later model calls within the budget, and out of the recordings."""
+        if self._plan.metering:
+            self._plan.metering.enter_aftermath()
+
+
+class SuiteAuditor:
+    def __init__(self, plan: Plan, result: SuiteResult, policy: Policy) -> None:
+        self._plan, self._result, self._policy = plan, result, policy
+        self._audited_runs = [AuditedRun(plan, entry, policy) for entry in plan.entries]
+        self._fault: str | None = None
+        judges = sum(type(g) is judge for entry in plan.entries for g in entry.graders)
+        self.most_judge_calls = judges * (1 + len(Mutation))
+
+    async def run(self, announce: Callable[[str, int], None]) -> None:
+        """Audit the suite. If it has a judge, `announce` gets its name and its judge calls."""
+        audited_runs = self._audited_runs
+
+        async def rounds() -> None:
+            await self._concurrently(audited.run_once() for audited in audited_runs)
+            others = donors([audited.run for audited in audited_runs])
+            await self._concurrently(map(AuditedRun.try_output_of, audited_runs, others))
+            if self.most_judge_calls:
+                announce(self._result.name, sum(audited.judge_calls for audited in audited_runs))
+                await self._concurrently(audited.ask_judges() for audited in audited_runs)
+
+        self._fault = await in_suite(self._plan, rounds)
+
+    def conclude(self) -> SuiteAudit:
+        """Build the suite's audit, even if it was interrupted or never started."""
+        result = self._result
+        if lost := sum(audited.lost_its_state for audited in self._audited_runs):
+            result.warnings.append(
+                f"another case's output was not tried on {plural(lost, 'case')}, where a check "
+                "gave the real run another answer once the case had ended"
+            )
+        pairs = zip(self._audited_runs, result.cases, strict=True)
+        cases = [one.conclude(case, self._fault) for one, case in pairs]
+        policy = policy_for(result.cases, self._policy)
+        cases = [audit_case(case.real.result, case.mutants, policy) for case in cases]
+        return SuiteAudit(result, cases)
+
+    async def _concurrently(self, work: Iterable[Awaitable[None]]) -> None:
+        await run_concurrently(work, min(self._plan.concurrency, len(self._audited_runs)))
 
 
 class AuditInvocation(Invocation):

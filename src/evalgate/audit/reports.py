@@ -3,26 +3,16 @@
 import json
 from pathlib import Path
 
-from evalgate.audit.findings import (
-    HINTS,
-    IDLE_HINT,
-    NAMES,
-    Audit,
-    CaseAudit,
-    SuiteAudit,
-    hints,
-    mutant_name,
-    why_not_audited,
-)
+from evalgate.audit.findings import Audit, CaseAudit, Mutant, SuiteAudit, is_unanswered
 from evalgate.audit.mutations import Mutation
-from evalgate.reports.failure import interruption
+from evalgate.reports.failure import interruption, outcome_line, reason
 from evalgate.reports.files import Destination, ReportFiles
 from evalgate.reports.terminal import Screen
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import mask_json
-from evalgate.schema.text import one_line, plural, shorten
+from evalgate.schema.text import one_line, plural, quote, shorten
 
 _MOST_LISTED = 20
 _ENDINGS = {
@@ -31,6 +21,24 @@ _ENDINGS = {
     ExitCode.MISCONFIGURED: ("MISCONFIGURED", "red"),
     ExitCode.UNDECIDED: ("UNDECIDED", "yellow"),
 }
+_NAMES = {
+    Mutation.EMPTY: "an empty output",
+    Mutation.REFUSAL: "a refusal",
+    Mutation.SWAPPED: "another case's output",
+    Mutation.NO_TOOL_CALLS: "its tool calls dropped",
+}
+_SAY_SOMETHING = "gate on what the answer must say: contains(...), json_field(...) or judge(...)"
+_HINTS = {
+    Mutation.EMPTY: _SAY_SOMETHING,
+    Mutation.REFUSAL: _SAY_SOMETHING,
+    Mutation.SWAPPED: "gate on a fact that only this case's answer has: contains(...), "
+    "or expected= with matches_expected()",
+    Mutation.NO_TOOL_CALLS: "gate on the call that matters: called_tool(name, args={...})",
+}
+_IDLE_HINT = (
+    "these may guard against other faults, such as a slow or unsafe answer; "
+    "tighten any that was meant to check the answer or the calls"
+)
 
 
 def show_audit(screen: Screen, audit: Audit) -> None:
@@ -67,18 +75,18 @@ def _show_suite(screen: Screen, suite: SuiteAudit) -> None:
     for case in audited:
         if case.status == "weak":
             screen.say(f"WEAK {_place(suite, case)}", "red")
-            screen.say(f"  passes with {', '.join(map(mutant_name, case.mutants))}")
-            for hint in hints(case):
+            screen.say(f"  passes with {', '.join(map(_mutant_name, case.mutants))}")
+            for hint in _hints(case):
                 screen.say(f"  hint: {one_line(hint)}")
     left_out = [case for case in suite.cases if not case.audited]
     for case in left_out[:_MOST_LISTED]:
         screen.say(f"{case.status.upper()} {_place(suite, case)}", "yellow")
-        screen.say(f"  not audited: {one_line(shorten(why_not_audited(case) or '', 600))}")
+        screen.say(f"  not audited: {one_line(shorten(_why_not_audited(case) or '', 600))}")
     if len(left_out) > _MOST_LISTED:
         screen.say(f"… and {len(left_out) - _MOST_LISTED:,} more not audited; --json lists all")
     _show_gaps(screen, [case for case in audited if case.status == "sound"])
     if idle := suite.idle_graders:
-        screen.say(f"  never caught a broken run: {_listing(idle)}\n    hint: {IDLE_HINT}")
+        screen.say(f"  never caught a broken run: {_listing(idle)}\n    hint: {_IDLE_HINT}")
 
 
 def _show_gaps(screen: Screen, sound: list[CaseAudit]) -> None:
@@ -90,9 +98,9 @@ def _show_gaps(screen: Screen, sound: list[CaseAudit]) -> None:
                 if any(m.mutation is mutation and m.fate == fate for m in case.mutants)
             ]
             if names:
-                screen.say(f"  a run with {NAMES[mutation]} {verb} in: {_listing(names)}")
+                screen.say(f"  a run with {_NAMES[mutation]} {verb} in: {_listing(names)}")
             if names and fate == "survived":
-                screen.say(f"    hint: {HINTS[mutation]}")
+                screen.say(f"    hint: {_HINTS[mutation]}")
 
 
 def _place(suite: SuiteAudit, case: CaseAudit) -> str:
@@ -163,8 +171,8 @@ def _case(case: CaseAudit) -> JsonObject:
         "file": result.file,
         "line": result.line,
         "status": case.status,
-        "reason": why_not_audited(case),
-        "hints": hints(case),
+        "reason": _why_not_audited(case),
+        "hints": _hints(case),
         "mutations": [
             {
                 "name": mutant.mutation.value,
@@ -175,3 +183,31 @@ def _case(case: CaseAudit) -> JsonObject:
             for mutant in case.mutants
         ],
     }
+
+
+def _mutant_name(mutant: Mutant) -> str:
+    name = _NAMES[mutant.mutation]
+    return name if mutant.donor is None else f"{name} (from {one_line(quote(mutant.donor, 80))})"
+
+
+def _hints(case: CaseAudit) -> list[str]:
+    """What would catch the mutations that survive."""
+    return list(dict.fromkeys(map(_hint, case.with_fate("survived"))))
+
+
+def _hint(mutant: Mutant) -> str:
+    if soft := mutant.objectors:
+        return f"{soft[0].label} objects but is soft: make it a gate, or use --strict"
+    if silent := [outcome for outcome in mutant.outcomes if outcome.abstained]:
+        return f"{silent[0].label} gave no verdict: {one_line(shorten(silent[0].reasoning, 400))}"
+    return _HINTS[mutant.mutation]
+
+
+def _why_not_audited(case: CaseAudit) -> str | None:
+    if case.audited:
+        return None
+    if case.real.status != "passed":
+        return reason(case.real)
+    mutant = case.with_fate("undecided")[0]
+    silent = next(filter(is_unanswered, mutant.outcomes))
+    return f"no verdict on {_mutant_name(mutant)}: {outcome_line(silent)}"

@@ -15,6 +15,10 @@ from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import Problem, Results, StoredVerdict, SuiteResult
 from evalgate.schema.text import shorten
 
+# No dot and no slash, which nearly every path has.
+_RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
+_REMEDY = "Use a run that finished."
+
 
 def results_of(record: JsonObject) -> Results:
     """The suite run with whatever cut it short, so that its finished cases never pass alone."""
@@ -32,11 +36,6 @@ def as_decided(record: JsonObject) -> Results:
         verdict = StoredVerdict(record["status"], statuses, record.get("whyVerdicts"))
         results.suites[0].stored_verdict = verdict
     return results
-
-
-# No dot and no slash, which nearly every path has.
-_RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
-_REMEDY = "Use a run that finished."
 
 
 def load_baseline(settings: Settings) -> Baseline:

@@ -4,7 +4,6 @@ import dataclasses
 import re
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
@@ -23,9 +22,6 @@ from evalgate.runner.session import Session
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
 from evalgate.schema.text import plural, shorten
-
-if TYPE_CHECKING:
-    from evalgate.llm.metering import Metering
 
 
 class Invocation:
@@ -101,7 +97,35 @@ class Invocation:
             review_recordings(metering, settings, self._selection, workspace, local)
         for job in local:
             await job.store_warnings()
-        await run_scorers(settings, workspace.catalog, metering, results, self._observer)
+        await self._run_scorers(workspace.catalog, session)
+
+    async def _run_scorers(self, catalog: Catalog, session: Session) -> None:
+        """Score the runs in the local store. A failure is a warning, never part of the verdict."""
+        settings = self._settings
+        stored = [suite.run_id for suite in self._results.suites if suite.run_id]
+        if settings.url or not stored or not catalog.scorers():
+            return
+        from evalgate.service.jobs import InlineQueue
+        from evalgate.service.runs.events import announce_suite_run
+        from evalgate.store.lifecycle import errors_of_runs
+
+        # --model is the target's, and never a scorer's.
+        service = open_service(dataclasses.replace(settings, model=None), catalog, InlineQueue)
+        try:
+            if session.metering:
+                session.metering.enter_aftermath()
+            for suite_run_id in stored:
+                started = await announce_suite_run(service, suite_run_id)
+                with service.store.read() as connection:
+                    errors = errors_of_runs(connection, started)
+                for name, listed in errors.items():
+                    failed, cause = plural(len(listed), "run"), shorten(listed[0])
+                    self._observer.warn(f"the scorer {name!r} failed on {failed}: {cause}")
+        except EvalgateError as error:
+            self._observer.warn(f"the scorers did not finish: {error}")
+        finally:
+            await service.session.close()
+            service.store.close()
 
     async def _converge(
         self, workspace: Workspace, planner: Planner
@@ -157,37 +181,3 @@ def _require_model_used(jobs: list[Job], model: str) -> None:
                 "If that suite keeps its own model, select the others."
             )
         job.result.warnings.append(MODEL_UNUSED)
-
-
-async def run_scorers(
-    settings: Settings,
-    catalog: Catalog,
-    metering: "Metering | None",
-    results: Results,
-    observer: Observer,
-) -> None:
-    """Score the runs in the local store. A failure is a warning, never part of the verdict."""
-    stored = [suite.run_id for suite in results.suites if suite.run_id]
-    if settings.url or not stored or not catalog.scorers():
-        return
-    from evalgate.service.jobs import InlineQueue
-    from evalgate.service.runs.events import announce_suite_run
-    from evalgate.store.lifecycle import errors_of_runs
-
-    # --model is the target's, and never a scorer's.
-    service = open_service(dataclasses.replace(settings, model=None), catalog, InlineQueue)
-    try:
-        if metering:
-            metering.enter_aftermath()
-        for suite_run_id in stored:
-            started = await announce_suite_run(service, suite_run_id)
-            with service.store.read() as connection:
-                errors = errors_of_runs(connection, started)
-            for name, listed in errors.items():
-                failed = plural(len(listed), "run")
-                observer.warn(f"the scorer {name!r} failed on {failed}: {shorten(listed[0])}")
-    except EvalgateError as error:
-        observer.warn(f"the scorers did not finish: {error}")
-    finally:
-        await service.session.close()
-        service.store.close()

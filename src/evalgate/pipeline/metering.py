@@ -25,18 +25,16 @@ _KEYS = (*(provider.key_variable for provider in PROVIDERS.values()), "GOOGLE_AP
 
 
 def start_metering(settings: Settings) -> Metering:
-    folder = settings.replay or settings.record
-    recording_folder = (
-        RecordingFolder(Path(folder), offline=bool(settings.replay)) if folder else None
-    )
+    path = settings.replay or settings.record
+    folder = RecordingFolder(Path(path), offline=bool(settings.replay)) if path else None
     if settings.replay:
         for name in _KEYS:
             if not os.environ.get(name, "").strip():
                 os.environ[name] = f"{name.lower()}-placeholder-for-replay"
         learn_secrets()
     if settings.max_cost is None or settings.replay:
-        return Metering(recording_folder, None)
-    return Metering(recording_folder, Budget(settings.max_cost, Prices(settings.prices)))
+        return Metering(folder, None)
+    return Metering(folder, Budget(settings.max_cost, Prices(settings.prices)))
 
 
 def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:
@@ -78,37 +76,33 @@ def review_recordings(
         jobs[-1].result.warnings += _unused_files(folder, stale, "suite", prune=settings.prune)
 
 
-def _sees_every_suite(settings: Settings, recording_folder: RecordingFolder) -> bool:
+def _sees_every_suite(settings: Settings, folder: RecordingFolder) -> bool:
     """Whether discovery covered every suite that may have recordings in the folder."""
-    is_inside = recording_folder.root.resolve().is_relative_to(settings.folder)
+    is_inside = folder.root.resolve().is_relative_to(settings.folder)
     return is_inside and settings.folder == settings.root and not settings.exclude
 
 
-def _unused_entries(recording_folder: RecordingFolder, suite: str, *, prune: bool) -> list[str]:
-    unused = recording_folder.unused[suite]
+def _unused_entries(folder: RecordingFolder, suite: str, *, prune: bool) -> list[str]:
+    unused = folder.unused[suite]
     if prune:
         for recording, entries in unused.items():
             recording.prune(entries)
     what = plural(sum(map(len, unused.values())), "unused recorded call")
-    return _notice(recording_folder, what, sorted(recording.path for recording in unused), prune)
+    return _notice(folder, what, sorted(recording.path for recording in unused), prune)
 
 
 def _unused_files(
-    recording_folder: RecordingFolder, paths: list[Path], owner: str, *, prune: bool
+    folder: RecordingFolder, paths: list[Path], owner: str, *, prune: bool
 ) -> list[str]:
     if prune:
         for path in paths:
             files.remove(path)
     what = f"{plural(len(paths), 'unused recording')} whose {owner} no longer exists"
-    return _notice(recording_folder, what, paths, prune)
+    return _notice(folder, what, paths, prune)
 
 
-def _notice(
-    recording_folder: RecordingFolder, what: str, paths: list[Path], pruned: bool
-) -> list[str]:
+def _notice(folder: RecordingFolder, what: str, paths: list[Path], pruned: bool) -> list[str]:
     if not paths:
         return []
-    names = shorten(
-        ", ".join(path.relative_to(recording_folder.root).as_posix() for path in paths), 400
-    )
+    names = shorten(", ".join(path.relative_to(folder.root).as_posix() for path in paths), 400)
     return [f"pruned {what}: {names}" if pruned else f"{what}, which --prune removes: {names}"]

@@ -30,6 +30,10 @@ from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.targets.base import DefinedTarget, TargetName
 
 _NAME_KEY = re.compile(r"""["']name["']\s*:\s*(["'])(.*?)\1""")
+_AS_WRITTEN = (
+    "the repository's cases ran as they are written: disabling, editing or deleting one in the "
+    "store affects only runs by id"
+)
 
 
 def blank_results(
@@ -98,12 +102,6 @@ def _bound(entry: SuiteCase, suite: Suite, checks: dict[str | None, check]) -> S
                 grader = grader.bound(twin.fn)
         graders.append(grader)
     return dataclasses.replace(entry, graders=tuple(graders), added=True)
-
-
-_AS_WRITTEN = (
-    "the repository's cases ran as they are written: disabling, editing or deleting one in the "
-    "store affects only runs by id"
-)
 
 
 @dataclass
@@ -187,12 +185,11 @@ class Planner:
         drifted = {item["name"] for item in result.drift}
         if drifted and any(not e.added and mask(e.case.name) in drifted for e in entries):
             result.warnings.append(_AS_WRITTEN)
-        if self._place == "here" or not isinstance(suite.target, TargetName):
-            return await self._local_job(converged, entries, catalog)
-        if self.settings.url and self.settings.deployed:
-            return self._remote_job(converged, entries, ())
-        if self.settings.url or self._place == "backend":
-            return await self._named_job(converged, suite.target, entries, catalog)
+        if self._place != "here" and isinstance(suite.target, TargetName):
+            if self.settings.url and self.settings.deployed:
+                return self._remote_job(converged, entries, ())
+            if self.settings.url or self._place == "backend":
+                return await self._named_job(converged, suite.target, entries, catalog)
         return await self._local_job(converged, entries, catalog)
 
     async def _named_job(
@@ -204,7 +201,8 @@ class Planner:
         has_target = supplied.add_target(name)
         own_code = supplied.add_cases(entries)
         catalog = supplied.catalog.with_saved(supplied.saved)
-        if has_target and self._needs_this_process(suite):
+        needs_this_process = self.settings.metering_flags or suite.around_suite or suite.around_case
+        if has_target and needs_this_process:
             return await self._local_job(converged, entries, catalog)
         if own_code:
             try:
@@ -220,9 +218,6 @@ class Planner:
         if wanted_here and self._can_run_here(suite, entries, catalog):
             return await self._local_job(converged, entries, catalog)
         return self._remote_job(converged, entries, supplied.definitions.values())
-
-    def _needs_this_process(self, suite: Suite) -> bool:
-        return bool(self.settings.metering_flags or suite.around_suite or suite.around_case)
 
     def _can_run_here(self, suite: Suite, entries: Sequence[SuiteCase], catalog: Catalog) -> bool:
         """Whether this process has the provider keys, tools and flows that the suite needs."""

@@ -21,6 +21,7 @@ from evalgate.pipeline.settings import (
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.text import shorten
 
+NOTHING = "so nothing would be checked"
 # Takes the working folder and every suite file, and keeps the files that were asked for.
 Choose = Callable[[Path, list[Path]], list[Path]]
 
@@ -58,9 +59,6 @@ def require_settings_apply(settings: Settings, files: Iterable[Path]) -> None:
 
 def _projects(files: Iterable[Path], root: Path) -> list[Path]:
     return sorted({project_of(folder, root) for folder in {file.parent for file in files}})
-
-
-NOTHING = "so nothing would be checked"
 
 
 @dataclass(frozen=True)

@@ -44,40 +44,29 @@ def _texts(value: Any) -> tuple[str, ...]:
     return tuple(text for item in items if (text := _text(item).strip()))
 
 
-def _count(value: Any) -> int:
-    if (count := int(str(value))) < 1:
-        raise ValueError
-    return count
+def _whole(least: int, most: float = math.inf) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if not least <= (count := int(str(value))) <= most:
+            raise ValueError
+        return count
+
+    return parse
 
 
-def _positive(value: Any) -> float:
-    if not 0 < (number := float(str(value))) < math.inf:
+def _positive(value: Any, below: float = math.inf) -> float:
+    if not 0 < (number := float(str(value))) < below:
         raise ValueError
     return number
-
-
-def _repeats(value: Any) -> int:
-    if (count := _count(value)) > MAX_REPEATS:
-        raise ValueError
-    return count
 
 
 def _probability(value: Any) -> float:
-    if (number := _positive(value)) >= 1:
-        raise ValueError
-    return number
+    return _positive(value, below=1)
 
 
 def _rule(value: Any) -> str:
     if value not in ("any", "significant"):
         raise ValueError
     return str(value)
-
-
-def _retries(value: Any) -> int:
-    if not 0 <= (count := int(str(value))) <= 20:
-        raise ValueError
-    return count
 
 
 def _model(value: Any) -> str:
@@ -119,14 +108,16 @@ class Settings:
     exclude: tuple[str, ...] = _setting((), _texts, "a list of paths or patterns")
     strict: bool = _setting(False, _switch, "true or false")
     virtual: bool = _setting(False, _switch, "true or false")
-    concurrency: int = _setting(8, _count, "a whole number, 1 or more")
+    concurrency: int = _setting(8, _whole(1), "a whole number, 1 or more")
     timeout: float | None = _setting(None, _positive, "seconds above 0")
     junit: str | None = _setting(None, _text, "a path")
     json: str | None = _setting(None, _text, "a path")
     markdown: str | None = _setting(None, _text, "a path")
     html: str | None = _setting(None, _text, "a path")
     repeats: int | None = _setting(
-        None, _repeats, f"at least 1, or nothing would be checked, and at most {MAX_REPEATS:,}"
+        None,
+        _whole(1, MAX_REPEATS),
+        f"at least 1, or nothing would be checked, and at most {MAX_REPEATS:,}",
     )
     baseline: str | None = _setting(None, _text, "a JSON report or a run id")
     regression: Literal["any", "significant"] = _setting("any", _rule, "any or significant")
@@ -140,7 +131,7 @@ class Settings:
     judge_models: tuple[str, ...] = _setting((), _models, "a list of models")
     require_verdicts: bool = _setting(False, _switch, "true or false")
     store_prompts: bool = _setting(False, _switch, "true or false")
-    max_retries: int = _setting(4, _retries, "a whole number from 0 to 20")
+    max_retries: int = _setting(4, _whole(0, 20), "a whole number from 0 to 20")
     prices: Mapping[str, Mapping[str, float]] | None = _setting(
         None, _prices, 'USD per million tokens, as in "model" = {input = 1.0, output = 2.0}'
     )

@@ -1,10 +1,13 @@
 """Runs suites inside one pytest session, apart from its ordinary tests."""
 
+import asyncio
+import dataclasses
 import os
 import shlex
 import sys
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest.mock import patch
@@ -13,15 +16,19 @@ import pytest
 
 from evalgate.definitions.discovery import SUFFIX, FoundSuite, discover
 from evalgate.definitions.suite import SuiteCase
-from evalgate.gate.verdict import Policy
+from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, decide_case, decide_suite
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.selection import Choose, load_project_settings
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
+from evalgate.runner.suite import Item, SuiteRunner
 from evalgate.schema.errors import ExitCode
+from evalgate.schema.results import RunResult, SuiteResult
 from evalgate.schema.text import printable
+
+_CANCELLED = "the around_suite fixture was cancelled"
 
 
 @contextmanager
@@ -123,3 +130,126 @@ class Engine:
 
     def close(self) -> None:
         self.run(self._planner.close())
+
+
+class SuiteRun:
+    """One suite's selected cases, run in batches inside a fixture that stays open between tests.
+
+    A batch always runs to its end, so no timeout counts down while pytest, or pdb, has control.
+    """
+
+    def __init__(
+        self, engine: Engine, job: LocalJob, *, skippable: Collection[int], stops_early: bool
+    ) -> None:
+        """`skippable` cases run only when their own test does."""
+        self._engine = engine
+        self.result = job.result
+        self._skippable = skippable
+        self._stops_early = stops_early
+        self._reported: set[int] = set()
+        self._settled: dict[int, CaseVerdict] | None = None
+        self._suite_failed = False
+        self._runner = SuiteRunner(job.plan, job.result)
+        # The runner's task, which waits inside the suite's fixture between batches.
+        self._task: asyncio.Task[SuiteResult] | None = None
+        self._next: list[Item] | None = None
+        self._paused, self._resumed = asyncio.Event(), asyncio.Event()
+
+    def verdict(self, index: int) -> CaseVerdict:
+        """Runs the case if need be, and as much of the suite as it takes to know if it blocks."""
+        cases = self.result.cases
+        if index in self._reported:  # A plugin is retrying the test.
+            cases[index].attempts = []
+            self._settled, self._suite_failed = None, False
+        self._reported.add(index)
+        if not cases[index].attempts:
+            ahead = 0 if self._stops_early else self._runner.plan.concurrency - 1
+            self._run([index, *islice(self._waiting(index + 1), ahead)])
+        case = self._decide(index)
+        case.blocking = case.status != "passed"
+        # Whether an abstention passes depends on how the suite's other cases were judged.
+        abstained = case.status == "passed" and case.has_abstention(self._engine.policy)
+        if abstained or (case.blocking and self.result.min_score < 1):
+            self._settle(whole=abstained)
+            if self._settled is not None:
+                return self._settled.get(index, case)
+        return case
+
+    def _decide(self, index: int) -> CaseVerdict:
+        result = self.result
+        return decide_case(
+            result.cases[index], self._engine.policy, result.repeats, result.min_passes
+        )
+
+    def _waiting(self, start: int) -> Iterable[int]:
+        cases = self.result.cases
+        later = range(start, len(cases))
+        return (i for i in later if not cases[i].attempts and i not in self._skippable)
+
+    def _settle(self, *, whole: bool) -> None:
+        """Unless `whole`, stops as soon as the suite has failed."""
+        if self._settled is not None or (self._suite_failed and not whole):
+            return
+        cases = self.result.cases
+        counted = [i for i, case in enumerate(cases) if case.attempts or i not in self._skippable]
+        scored = dataclasses.replace(self.result, cases=[cases[i] for i in counted])
+
+        def so_far() -> SuiteVerdict:
+            return decide_suite(scored, self._engine.policy)
+
+        waiting = self._waiting(0)
+        size = self._runner.plan.concurrency if self._stops_early else None
+        missed = True
+        while batch := list(islice(waiting, size)):
+            if missed and not whole and so_far().status == "failed":
+                self._suite_failed = True
+                return
+            self._run(batch)
+            missed = any(self._decide(index).status != "passed" for index in batch)
+        self._settled = dict(zip(counted, so_far().cases, strict=True))
+
+    def _run(self, batch: list[int]) -> None:
+        self._engine.run(self._advance(self._runner.items_of(batch)))
+        if self._task and self._task.done():
+            for case in (self.result.cases[index] for index in batch):
+                case.attempts = case.attempts or [RunResult(undecided=self._fault(self._task))]
+
+    def leave(self) -> str | None:
+        """Finish the suite. Return what went wrong, if around_suite raised on the way out."""
+        task = self._task
+        if task is None or task.done():
+            return None
+        self._engine.run(self._advance(None))
+        # pytest comes back to a suite when a plugin retries its last test.
+        self._task = None
+        return self._fault(task) if task.done() else None
+
+    def _fault(self, ended: "asyncio.Task[SuiteResult]") -> str | None:
+        return _CANCELLED if ended.cancelled() else self._runner.fault
+
+    async def _advance(self, items: list[Item] | None) -> None:
+        """Let the runner do one batch, or with None leave the fixture."""
+        self._next = items
+        self._paused.clear()
+        self._resumed.set()
+        if self._task is None:
+            self._task = asyncio.create_task(self._runner.run_batches(self._batches()))
+            self._task.add_done_callback(lambda _: self._paused.set())
+        task = self._task
+        if task.done():
+            return
+        try:
+            await self._paused.wait()
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task])
+            raise
+        if task.done() and not task.cancelled():
+            task.result()
+
+    async def _batches(self) -> AsyncIterator[list[Item]]:
+        while self._next is not None:
+            yield self._next
+            self._resumed.clear()
+            self._paused.set()
+            await self._resumed.wait()

@@ -14,8 +14,7 @@ from evalgate.definitions.suite import SuiteCase
 from evalgate.pipeline.invocation import usual_model
 from evalgate.pipeline.job import ignoring_model_override
 from evalgate.pipeline.planner import blank_results
-from evalgate.pytest_support.engine import Engine
-from evalgate.pytest_support.suite_run import SuiteRun
+from evalgate.pytest_support.engine import Engine, SuiteRun
 from evalgate.reports.failure import describe, reason
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import CaseResult

@@ -16,6 +16,8 @@ from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import Problem
 from evalgate.schema.text import one_line, printable
 
+_Collectors = list[pytest.Collector]
+
 
 def requested(config: pytest.Config) -> list[Path]:
     here = config.invocation_params.dir
@@ -59,9 +61,6 @@ def unreached(config: pytest.Config, files: Iterable[Path]) -> list[Path]:
         )
 
     return [file for file in files if not any(reaches(start, file) for start in starts)]
-
-
-_Collectors = list[pytest.Collector]
 
 
 class Plugin:
@@ -119,9 +118,8 @@ class Plugin:
         # However they were ordered, a suite's cases run together and once.
         groups: dict[SuiteNode | int, dict[Any, None]] = {}
         for position, item in enumerate(session.items):
-            groups.setdefault(item.parent if isinstance(item, CaseItem) else position, {})[item] = (
-                None
-            )
+            group = item.parent if isinstance(item, CaseItem) else position
+            groups.setdefault(group, {})[item] = None
         if not self._problems and not self._config.getoption("collectonly"):
             self._plan({k: list(items) for k, items in groups.items() if isinstance(k, SuiteNode)})
         session.items[:] = [

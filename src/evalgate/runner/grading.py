@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Sequence
-from functools import lru_cache
 
 from evalgate.graders.base import PASSED, Finding, Grader
 from evalgate.graders.custom import check
@@ -26,25 +25,25 @@ from evalgate.tracing.background.reach import ANY, Reach
 from evalgate.tracing.trace import describe_exception
 
 _NOT_GRADED = Finding(False, "not graded: the target gave no output")
+# The ways in which a check can get at `run.tool_calls`.
+_READS_CALLS = frozenset({"tool_calls", "getattr", "attrgetter", "vars", "asdict", "__dict__"})
 
 
 async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
     """An outcome for each grader, then one for each failed assertion. Raises only Aborted."""
     if run.undecided:
         return []
-    outcomes = await _apply(run, graders, timeout)
-    return outcomes + assertion_misses(run, graders) if run.assertions else outcomes
-
-
-async def _apply(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
-    """Runs the checks and then the judges, which are told the checks' results."""
     checks = []
     for index, grader in enumerate(graders):
         if type(grader) is not judge:
             outcome = _check(index, grader, run, timeout)
             checks.append(outcome if isinstance(outcome, Outcome) else await outcome)
-    if len(checks) == len(graders):
-        return checks
+    outcomes = checks if len(checks) == len(graders) else await _with_judges(run, graders, checks)
+    return outcomes + assertion_misses(run, graders) if run.assertions else outcomes
+
+
+async def _with_judges(run: Run, graders: Sequence[Grader], checks: list[Outcome]) -> list[Outcome]:
+    """Adds the outcomes of the judges, which are told the checks' results."""
     judging = [
         asyncio.create_task(_judge(index, grader, run, checks))
         for index, grader in enumerate(graders)
@@ -101,7 +100,7 @@ async def _await_check(
     return _outcome(index, grader, finding) if error is None else _crash(index, grader, error)
 
 
-@lru_cache(maxsize=MAX_GRADERS)
+@functools.lru_cache(maxsize=MAX_GRADERS)
 def _plain_pass(index: int, grader: Grader) -> Outcome:
     """A passing outcome that every case of a suite shares, so it must not be changed."""
     return _outcome(index, grader, PASSED)
@@ -123,10 +122,6 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     outcome.crashed = True
     outcome.met_an_outage = isinstance(error, Unavailable) or bool(unobserved_outage(error))
     return outcome
-
-
-# The ways in which a check can get at `run.tool_calls`.
-_READS_CALLS = frozenset({"tool_calls", "getattr", "attrgetter", "vars", "asdict", "__dict__"})
 
 
 def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> list[Outcome]:

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
 
 _PAUSE_EVERY_SECONDS = 0.02
+_CLAIM_POLL_SECONDS = 0.02
+_UNMETERED = nullcontext()
 
 
 async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
@@ -57,10 +59,6 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
                 task.cancel()
         if tasks:
             await asyncio.wait(tasks)
-
-
-_CLAIM_POLL_SECONDS = 0.02
-_UNMETERED = nullcontext()
 
 
 class Item(NamedTuple):

@@ -5,6 +5,9 @@ import re
 from evalgate.schema.jsonvalue import Json, readable
 from evalgate.schema.secrets import mask
 
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
 
 def shorten(text: str, limit: int = 200) -> str:
     text = mask(text)
@@ -27,10 +30,6 @@ def quote(value: Json, limit: int = 200) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

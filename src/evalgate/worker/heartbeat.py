@@ -20,6 +20,12 @@ from evalgate.store.database import Store
 WORKFLOW = "evalgate_job"
 _HEAVY, _LIGHT = "jobs", "light_jobs"
 _JOBS_AT_ONCE = {_HEAVY: 4, _LIGHT: 64}
+_BEAT_SECONDS = 1
+# Counted in polls that succeeded, so an outage of the database makes nobody look dead.
+_DEAD_AFTER_POLLS = 6
+_RETURNED_AT_ONCE = 200
+
+_log = logging.getLogger(__name__)
 
 
 def queue_of(job: str, signature: str = "") -> str:
@@ -39,14 +45,6 @@ def signature_of(queue: str) -> str:
 
 def _name(shared: str, signature: str) -> str:
     return f"{shared}@{signature}" if signature else shared
-
-
-_BEAT_SECONDS = 1
-# Counted in polls that succeeded, so an outage of the database makes nobody look dead.
-_DEAD_AFTER_POLLS = 6
-_RETURNED_AT_ONCE = 200
-
-_log = logging.getLogger(__name__)
 
 
 class Heartbeat(threading.Thread):

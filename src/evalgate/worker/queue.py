@@ -31,6 +31,17 @@ _CONFLICT = (
     "entry point, out of what --app imports and its flows call. A flow can reach the app's "
     "workflows with DBOSClient."
 )
+# DBOS runs only what its own version queued, so this must not follow evalgate's.
+_APPLICATION_VERSION = "1"
+_POLL_SECONDS = 0.1
+_SLOW_POLL_SECONDS = 0.5
+# How long a job whose code no worker has waits for one to start.
+_GRACE_SECONDS = 15
+_ENQUEUE_SECONDS = 30
+_MAX_RETRY_SECONDS = 10
+_REMEMBERED_KEYS = 50_000
+
+_log = logging.getLogger(__name__)
 
 
 class Instance(DBOS):
@@ -64,19 +75,6 @@ class Instance(DBOS):
         if Instance._ours is not None:
             raise ConfigError(_CONFLICT)
         super()._destroy(workflow_completion_timeout_sec=workflow_completion_timeout_sec)
-
-
-# DBOS runs only what its own version queued, so this must not follow evalgate's.
-_APPLICATION_VERSION = "1"
-_POLL_SECONDS = 0.1
-_SLOW_POLL_SECONDS = 0.5
-# How long a job whose code no worker has waits for one to start.
-_GRACE_SECONDS = 15
-_ENQUEUE_SECONDS = 30
-_MAX_RETRY_SECONDS = 10
-_REMEMBERED_KEYS = 50_000
-
-_log = logging.getLogger(__name__)
 
 
 class _JsonSerializer(Serializer):
