@@ -31,6 +31,7 @@ Send = Callable[[JsonObject], Awaitable[JsonObject]]
 
 SUITE_CHANGED = "SUITE_CHANGED"
 _MAX_RACES = 25
+_PAGE = 100
 
 
 def new_key() -> str:
@@ -67,9 +68,6 @@ async def send_for_own_suite(
         await asyncio.sleep(random.uniform(0, 0.05 * races))
         ensured = await ensure_again()
         races += 1
-
-
-_PAGE = 100
 
 
 async def all_pages(backend: Backend, noun: str, request: JsonObject) -> list[JsonObject]:

@@ -16,6 +16,10 @@ from evalgate.schema.run import Expected
 from evalgate.schema.secrets import mask_json
 
 Cases: TypeAlias = Iterable[Case | Mapping[str, Any]]
+_ITEM_KEYS = {"input", "expected", "metadata"}
+# What else a listed item has, so that one dataset's items can be imported into another.
+_LISTED_KEYS = {"id", "datasetId", "createdAt", "archived"}
+_CASE_INPUT_KEYS = {"variables", "messages", "toolMocks", "checkpoint"}
 
 
 def wire_fields(fields: Mapping[str, Any]) -> JsonObject:
@@ -78,12 +82,6 @@ def _wire_expected(expected: object) -> object:
     if isinstance(expected, Mapping) and expected.keys() <= {"text", "json", "facts"}:
         return expected
     return {"text" if isinstance(expected, str) else "json": expected}
-
-
-_ITEM_KEYS = {"input", "expected", "metadata"}
-# What else a listed item has, so that one dataset's items can be imported into another.
-_LISTED_KEYS = {"id", "datasetId", "createdAt", "archived"}
-_CASE_INPUT_KEYS = {"variables", "messages", "toolMocks", "checkpoint"}
 
 
 def read_items(file: Path) -> list[JsonObject]:

@@ -11,95 +11,23 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from evalgate.schema import refusals
 from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
-from evalgate.schema.refusals import NotFound, Oversized, Unauthorized
+from evalgate.schema.refusals import Forbidden, NotFound, Oversized, Refusal, Unauthorized
 from evalgate.schema.text import shorten
 from evalgate.schema.version import __version__
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
 
-_REFUSALS = {kind.status: kind for kind in refusals.Refusal.__subclasses__()}
+_REFUSALS = {kind.status: kind for kind in Refusal.__subclasses__()}
 _CHECK_ADDRESS = "Check that --url or EVALGATE_URL is the address of `evalgate serve`."
-
-
-class _Received(dict[str, Json]):
-    """A reply that reports a missing field: any service may answer 200 with an object."""
-
-    def __init__(self, fields: JsonObject, host: str) -> None:
-        super().__init__(fields)
-        self._host = host
-
-    def __missing__(self, key: str) -> NoReturn:
-        raise ConfigError(f"the reply from {self._host} has no {key!r}. {_CHECK_ADDRESS}")
-
-
-def read_reply(response: httpx.Response, host: str, operation: Operation) -> Json:
-    body = _json(response)
-    rows = body if operation.array else [body]
-    if not (response.is_success and isinstance(rows, list) and all(type(r) is dict for r in rows)):
-        raise _error(response, body if isinstance(body, dict) else {}, host)
-    received = [_Received(row, host) for row in rows]
-    if operation.page_key:
-        cursor = response.headers.get(NEXT_CURSOR_HEADER)
-        return {operation.page_key: received, "nextCursor": cursor}
-    return received if operation.array else received[0]
-
-
-def is_transient(response: httpx.Response) -> bool:
-    if response.status_code == 429:
-        body = _json(response)
-        return not (isinstance(body, dict) and "DAILY" in str(body.get("code")))
-    return response.status_code == 408 or response.is_server_error
-
-
-def _json(response: httpx.Response) -> Json:
-    try:
-        return response.json()
-    except (ValueError, RecursionError):
-        return None
-
-
-def _error(response: httpx.Response, body: JsonObject, host: str) -> Exception:
-    status = response.status_code
-    said = body["error"] if isinstance(body.get("error"), str) else None
-    answered = f"the server at {host} answered {status}"
-    if said is not None:
-        answered += f": {shorten(said, 2000)}"
-    code, details = body.get("code"), body.get("details")
-    if status == 401:
-        return refusals.Unauthorized(
-            f"the server at {host} refused the key. Set EVALGATE_API_KEY to one that "
-            "`evalgate keys create` made on its database, and that is not revoked.",
-            code,
-        )
-    if status == 403 and said is not None:
-        return refusals.Forbidden(f"{host} refused EVALGATE_API_KEY: {shorten(said, 2000)}", code)
-    if status in (408, 429) or response.is_server_error:
-        if said is not None and status in _REFUSALS:
-            return _REFUSALS[status](answered, code, details=details)
-        return Unavailable(answered)
-    if said is not None and status in _REFUSALS:
-        return _REFUSALS[status](shorten(said, 10_000), code, details=details)
-    if status == 413:
-        return refusals.Oversized(f"{answered}: raise the size limit of the proxy in front of it.")
-    if response.is_redirect:
-        place = shorten(response.headers.get("location", "").partition("?")[0])
-        return ConfigError(
-            f"{answered}, a redirect to {place!r}, and the key is never sent on. {_CHECK_ADDRESS}"
-        )
-    return ConfigError(f"{answered}, which is not an evalgate reply. {_CHECK_ADDRESS}")
-
-
 _BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
 _TIMEOUT = httpx.Timeout(120, connect=10, pool=None)
 # These answer only once targets and models have.
 _SLOW = {"run_eval", "run_suite", "decompose_criteria", "generate_cases", "get_coverage"}
 _SLOW_TIMEOUT = httpx.Timeout(120, connect=10, pool=None, read=6 * 3600)
-
 _PARAMETER = re.compile(r"\{(\w+)\}")
 
 
@@ -138,7 +66,7 @@ class HttpBackend:
             await asyncio.sleep(pause)
             answer = await self._send(prepared)
         if isinstance(answer, httpx.Response):
-            return read_reply(answer, self._host, operation)
+            return _read_reply(answer, self._host, operation)
         raise self._unanswered(answer, repeatable)
 
     @asynccontextmanager
@@ -202,7 +130,10 @@ def _fields_of(request: object) -> JsonObject:
 
 def _worth_retrying(answer: httpx.Response | Exception, repeatable: bool) -> bool:
     if isinstance(answer, httpx.Response):
-        return repeatable and is_transient(answer)
+        if answer.status_code == 429:
+            body = _json(answer)
+            return repeatable and not (isinstance(body, dict) and "DAILY" in str(body.get("code")))
+        return repeatable and (answer.status_code == 408 or answer.is_server_error)
     # A timeout has already waited far longer than the backoff would.
     if isinstance(answer, httpx.TimeoutException) or _is_tls_mismatch(answer):
         return False
@@ -273,3 +204,64 @@ def _body(fields: JsonObject) -> bytes:
             f"{MAX_REQUEST_BYTES // MIB} MiB. Split the suite, or send fewer cases at once."
         )
     return body
+
+
+class _Received(dict[str, Json]):
+    """A reply that reports a missing field: any service may answer 200 with an object."""
+
+    def __init__(self, fields: JsonObject, host: str) -> None:
+        super().__init__(fields)
+        self._host = host
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise ConfigError(f"the reply from {self._host} has no {key!r}. {_CHECK_ADDRESS}")
+
+
+def _read_reply(response: httpx.Response, host: str, operation: Operation) -> Json:
+    body = _json(response)
+    rows = body if operation.array else [body]
+    if not (response.is_success and isinstance(rows, list) and all(type(r) is dict for r in rows)):
+        raise _error(response, body if isinstance(body, dict) else {}, host)
+    received = [_Received(row, host) for row in rows]
+    if operation.page_key:
+        cursor = response.headers.get(NEXT_CURSOR_HEADER)
+        return {operation.page_key: received, "nextCursor": cursor}
+    return received if operation.array else received[0]
+
+
+def _json(response: httpx.Response) -> Json:
+    try:
+        return response.json()
+    except (ValueError, RecursionError):
+        return None
+
+
+def _error(response: httpx.Response, body: JsonObject, host: str) -> Exception:
+    status = response.status_code
+    said = body["error"] if isinstance(body.get("error"), str) else None
+    answered = f"the server at {host} answered {status}"
+    if said is not None:
+        answered += f": {shorten(said, 2000)}"
+    code, details = body.get("code"), body.get("details")
+    if status == 401:
+        return Unauthorized(
+            f"the server at {host} refused the key. Set EVALGATE_API_KEY to one that "
+            "`evalgate keys create` made on its database, and that is not revoked.",
+            code,
+        )
+    if status == 403 and said is not None:
+        return Forbidden(f"{host} refused EVALGATE_API_KEY: {shorten(said, 2000)}", code)
+    is_outage = status in (408, 429) or response.is_server_error
+    if said is not None and status in _REFUSALS:
+        message = answered if is_outage else shorten(said, 10_000)
+        return _REFUSALS[status](message, code, details=details)
+    if is_outage:
+        return Unavailable(answered)
+    if status == 413:
+        return Oversized(f"{answered}: raise the size limit of the proxy in front of it.")
+    if response.is_redirect:
+        place = shorten(response.headers.get("location", "").partition("?")[0])
+        return ConfigError(
+            f"{answered}, a redirect to {place!r}, and the key is never sent on. {_CHECK_ADDRESS}"
+        )
+    return ConfigError(f"{answered}, which is not an evalgate reply. {_CHECK_ADDRESS}")

@@ -10,11 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from evalgate.llm.endpoints import Endpoint, find_endpoint
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
-from evalgate.llm.names import ModelName, parse_model
+from evalgate.llm.names import Endpoint, ModelName, find_endpoint, parse_model
 from evalgate.llm.prices import Prices
 from evalgate.llm.providers.base import MALFORMED, Parsed
 from evalgate.schema.conversation import Turn
@@ -200,7 +199,7 @@ class Models:
     async def _attempt(self, route: _Route, body: bytes) -> Parsed | Failure:
         name, url = str(route.model), route.endpoint.url
         meter = current_meter()
-        ticket = meter.begin("POST", url, body, name) if meter else None
+        ticket = meter.begin(url, body, name) if meter else None
         if ticket and (recorded := ticket.recorded):
             return _read(route, recorded.status, {}, recorded.body)
         started = time.perf_counter()

@@ -43,7 +43,7 @@ class Meter(Protocol):
     def providers(self, present: list[str]) -> list[str]:
         """List the providers for default judges: those of the recording, or else `present`."""
 
-    def begin(self, method: str, url: str, body: bytes, model: str) -> Ticket:
+    def begin(self, url: str, body: bytes, model: str) -> Ticket:
         """Start metering a call.
 
         Thread-safe. Raises Aborted or BudgetSpent; catching either changes no verdict.
@@ -52,12 +52,9 @@ class Meter(Protocol):
 
 _current: ContextVar[Meter | None] = ContextVar("evalgate_meter", default=None)
 carry(_current)
+enter_meter = _current.set
 
 
 def current_meter() -> Meter | None:
     """Return the case's meter, or None without --record, --replay and --max-cost."""
     return _current.get()
-
-
-def enter_meter(meter: Meter | None) -> None:
-    _current.set(meter)

@@ -119,10 +119,9 @@ class AttemptMeter:
         self.keep_live_calls()
         return AttemptMeter(self._recording.rewound(), self._repeat, None, offline=True)
 
-    def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
-        call = _Call(
-            self, model, asked=RecordedRequest.of(method, url, body) if self._recording else None
-        )
+    def begin(self, url: str, body: bytes, model: str) -> _Call:
+        asked = RecordedRequest.of("POST", url, body) if self._recording else None
+        call = _Call(self, model, asked=asked)
         with self._lock:
             self.calls += 1
             try:
@@ -220,5 +219,5 @@ class AttemptMeter:
 
 
 class _OfflineMeter(AttemptMeter):
-    def begin(self, method: str, url: str, body: bytes, model: str) -> _Call:
+    def begin(self, url: str, body: bytes, model: str) -> _Call:
         raise Aborted(f"--replay calls no model, and a scorer's call to {model} is never recorded")

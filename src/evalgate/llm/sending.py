@@ -11,8 +11,8 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from evalgate.llm.endpoints import Endpoint
 from evalgate.llm.failures import Failure, no_answer
+from evalgate.llm.names import Endpoint
 from evalgate.schema.version import __version__
 
 _TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
@@ -30,6 +30,7 @@ class Pool:
 
     def __init__(self, keepalive_seconds: float = 5) -> None:
         self._limits = httpx.Limits(keepalive_expiry=keepalive_seconds)
+        self._unused_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._proxies: dict[httpx.URL, httpx.Proxy | None] = {}
         # A connection works only on the loop that opened it.
         self._loops: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None]]] = {}
@@ -83,10 +84,6 @@ class Pool:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
-
-    @cached_property
-    def _unused_tls(self) -> ssl.SSLContext:
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:

@@ -1,5 +1,56 @@
-"""Watches the model calls that an app makes through its own SDK."""
+"""Watches the model calls that an app makes through its own SDK, by hooking its HTTP library."""
 
-from evalgate.llm.observing.patching import observing_models
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from types import ModuleType
 
-__all__ = ["observing_models"]
+from evalgate.llm.observing.recognising import SDKS
+from evalgate.llm.prices import Prices
+from evalgate.tracing.imports import ImportWatcher, Patches, after_import
+
+# Each library, and our module whose `hooks(library)` says what to wrap in it.
+_HOOKS = {
+    "httpx": "clients",
+    "httpx2": "clients",
+    "google.genai._api_client": "genai",
+    "openai._client": "auxiliary",
+    "openai.lib.azure": "auxiliary",
+    "anthropic._client": "auxiliary",
+}
+
+
+@contextmanager
+def observing_models() -> Iterator[None]:
+    """Observe model calls. An HTTP library is hooked when the app imports it, not before."""
+    with _patches.in_use():
+        for name in _HOOKS:
+            if sys.modules.get(name):
+                # Waits, should another thread be halfway through importing it.
+                _patch(name, import_module(name))
+        if any(name in sys.modules for name in SDKS):
+            # Loading the price list is no case's latency.
+            Prices().cost("openai:gpt-4o", 0, 0)
+        yield
+
+
+def _patch(name: str, library: ModuleType) -> None:
+    if name == "httpx2":
+        # OpenAI's SDK reads httpx from sys.modules on every call, and would find it half made
+        # while a judge on another thread imports it.
+        import_module("httpx")
+    _patches.apply(import_module(f"{__package__}.{_HOOKS[name]}").hooks(library))
+
+
+def _watch_imports() -> None:
+    after_import.update({name: partial(_patch, name) for name in _HOOKS})
+    sys.meta_path.insert(0, ImportWatcher)
+
+
+def _stop_watching() -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not ImportWatcher]
+
+
+_patches = Patches(_watch_imports, _stop_watching)

@@ -83,7 +83,7 @@ class ObservedCall:
                     trace.end(call, call.output, call.error)
         if meter := current_meter():
             try:
-                self._ticket = meter.begin("POST", self.request.url, content, self.request.model)
+                self._ticket = meter.begin(self.request.url, content, self.request.model)
             except (Aborted, Unavailable) as refusal:
                 if trace and isinstance(refusal, Aborted):
                     trace.abort(refusal)
@@ -181,9 +181,8 @@ class ObservedCall:
         return was_open
 
     def _read_stream(self) -> Reading | None:
-        return (
-            read_reply(self.request.dialect, self._stream.body()) if self._stream.events else None
-        )
+        stream = self._stream
+        return read_reply(self.request.dialect, stream.body()) if stream.events else None
 
     def _accept_whole(self, body: bytes) -> None:
         value: Json = None

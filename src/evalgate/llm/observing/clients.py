@@ -5,10 +5,11 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from evalgate.llm.meter import Exchange, current_meter
+from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.auxiliary import watching
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import recognise
@@ -68,13 +69,13 @@ def _async_hook(httpx: Any, original: Any) -> Any:
     return send
 
 
+@dataclass
 class _Relay:
     """Carries one call between the HTTP library and its `ObservedCall`."""
 
-    def __init__(self, httpx: Any, request: Any, call: ObservedCall) -> None:
-        self.httpx = httpx
-        self.request = request
-        self.call = call
+    httpx: Any
+    request: Any
+    call: ObservedCall
 
     @classmethod
     def of(cls, httpx: Any, request: Any) -> "_Relay | None":
@@ -88,8 +89,16 @@ class _Relay:
 
     def begin(self) -> Any:
         """Start the call, and return the recorded response if there is one."""
-        recorded = self.call.begin(self.request.content)
-        return None if recorded is None else self._response(recorded)
+        if (recorded := self.call.begin(self.request.content)) is None:
+            return None
+        response = self.httpx.Response(
+            recorded.status,
+            headers={"content-type": recorded.content_type},
+            stream=_stream_type(self.httpx, _Recorded)(recorded.body),
+            request=self.request,
+        )
+        response.elapsed = timedelta(seconds=recorded.seconds)
+        return response
 
     def is_stream(self, response: Any) -> bool:
         return bool(self.call.request.streamed and response.is_success and not response.is_closed)
@@ -160,16 +169,6 @@ class _Relay:
             request=self.request,
         )
         response.elapsed = timedelta()
-        return response
-
-    def _response(self, recorded: Exchange) -> Any:
-        response = self.httpx.Response(
-            recorded.status,
-            headers={"content-type": recorded.content_type},
-            stream=_stream_type(self.httpx, _Recorded)(recorded.body),
-            request=self.request,
-        )
-        response.elapsed = timedelta(seconds=recorded.seconds)
         return response
 
 

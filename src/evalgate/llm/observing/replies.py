@@ -22,6 +22,13 @@ from evalgate.schema.run import ToolCall
 from evalgate.tracing.transcript import Completion
 
 _ITEM_BOOKKEEPING = ("type", "id", "call_id", "status", "output", "outputs", "result", "results")
+_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+# From the surest to the loosest. Ids may be reused, missing or made up by a framework.
+_IDENTITIES: tuple[Callable[[ToolCall], Hashable], ...] = (
+    lambda call: (call.id, call.name, canonical(call.args)),
+    lambda call: (call.name, canonical(call.args)),
+    lambda call: (call.id, call.name) if call.id else id(call),
+)
 
 
 class Reading(NamedTuple):
@@ -38,29 +45,24 @@ def read_reply(dialect: Dialect, body: Json) -> Reading | None:
     if dialect == "other":
         return None
     try:
-        calls, tokens, text = _READERS[dialect](body)
+        calls, tokens, text = _responses(body) if dialect == "responses" else _parse(dialect, body)
         name = body.get("model") or body.get("modelVersion")
     except MALFORMED:
         return None
     return Reading(calls, tokens, text, body.get("id"), name if isinstance(name, str) else None)
 
 
-def _chat(body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = PROVIDERS["openai"].protocol.parse(body)
-    # Unlike the adapter, this knows the older `function_call`.
-    message = body["choices"][0]["message"]
-    return tool_calls_in([message]), parsed.tokens, parsed.message.text or spoken_text(message)
-
-
-def _anthropic(body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = PROVIDERS["anthropic"].protocol.parse(body)
-    # Tools that the provider runs itself come with their results.
-    return tool_calls_in([{"content": body["content"]}]), parsed.tokens, parsed.message.text
-
-
-def _google(body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = PROVIDERS["google"].protocol.parse(body)
-    return parsed.message.calls, parsed.tokens, parsed.message.text
+def _parse(dialect: Dialect, body: Json) -> tuple[list[ToolCall], Tokens, str]:
+    parsed = PROVIDERS["openai" if dialect == "chat" else dialect].protocol.parse(body)
+    calls, text = parsed.message.calls, parsed.message.text
+    if dialect == "chat":
+        # Unlike the adapter, this knows the older `function_call`.
+        message = body["choices"][0]["message"]
+        calls, text = tool_calls_in([message]), text or spoken_text(message)
+    elif dialect == "anthropic":
+        # Tools that the provider runs itself come with their results.
+        calls = tool_calls_in([{"content": body["content"]}])
+    return calls, parsed.tokens, text
 
 
 def _responses(body: Json) -> tuple[list[ToolCall], Tokens, str]:
@@ -94,17 +96,6 @@ def as_function_items(items: list[JsonObject]) -> list[JsonObject]:
         if kind.endswith(("_call", "_call_output")) and output is not None:
             plain.append({"type": "function_call_output", "call_id": call_id, "output": output})
     return plain
-
-
-_READERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "google": _google}
-
-
-# From the surest to the loosest. Ids may be reused, missing or made up by a framework.
-_IDENTITIES: tuple[Callable[[ToolCall], Hashable], ...] = (
-    lambda call: (call.id, call.name, canonical(call.args)),
-    lambda call: (call.name, canonical(call.args)),
-    lambda call: (call.id, call.name) if call.id else id(call),
-)
 
 
 def take_results(request: ModelRequest, asked: list[ToolCall]) -> list[ToolCall]:
@@ -192,9 +183,6 @@ def _unwrap(response: Json) -> JsonObject:
         if key in ("result", "output", "return_value", "error"):
             return {"result": value, "isError": key == "error"}
     return {"result": response}
-
-
-_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
 def completion_of(began: int, request: ModelRequest, reading: Reading | None) -> Completion:

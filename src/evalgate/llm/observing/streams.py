@@ -1,7 +1,6 @@
 """Puts a streamed reply together, as the body that the same call would have had unstreamed."""
 
 import json
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from typing import Any
 
@@ -12,8 +11,11 @@ from evalgate.schema.conversation import content_text
 from evalgate.schema.jsonvalue import Json, JsonObject
 
 
-class Assembly(ABC):
-    """Assembles a reply from server-sent events, in chunks cut anywhere."""
+class Assembly:
+    """Assembles a reply from server-sent events, in chunks cut anywhere.
+
+    A subclass reads one dialect. This class reads none, so it finds every event garbled.
+    """
 
     def __init__(self) -> None:
         self.events = 0
@@ -24,6 +26,8 @@ class Assembly(ABC):
         self.garbled = False
         self.error: JsonObject | None = None
         self._text: list[str] = []
+        # The body's top-level fields so far.
+        self._facts: JsonObject = {}
         self._line = bytearray()
         self._data: list[bytes] = []
         self._after_return = False
@@ -62,17 +66,16 @@ class Assembly(ABC):
                 self.garbled = True
         return self.finished or b'"name"' in data
 
-    @abstractmethod
-    def take(self, event: Json) -> None: ...
+    def take(self, event: Json) -> None:
+        self.garbled = True
 
-    @abstractmethod
-    def body(self) -> Json: ...
+    def body(self) -> Json:
+        return None
 
 
 class _Chat(Assembly):
     def __init__(self) -> None:
         super().__init__()
-        self._facts: JsonObject = {}
         self._calls: list[dict[str, Any]] = []
         self._by_index: dict[object, dict[str, Any]] = {}
 
@@ -120,7 +123,6 @@ class _Chat(Assembly):
 class _Responses(Assembly):
     def __init__(self) -> None:
         super().__init__()
-        self._response: JsonObject = {}
         self._items: dict[int, JsonObject] = {}
 
     def take(self, event: Json) -> None:
@@ -130,20 +132,20 @@ class _Responses(Assembly):
         elif kind in ("response.output_text.delta", "response.refusal.delta"):
             self._text.append(str(event["delta"]))
         elif kind == "response.created":
-            self._response = {"id": event["response"].get("id")}
+            self._facts = {"id": event["response"].get("id")}
         elif kind == "response.function_call_arguments.done":
             self._items[event["output_index"]]["arguments"] = event["arguments"]
         elif kind == "response.failed":
             self.error, self.ended = {"error": event["response"].get("error") or kind}, True
         elif kind in ("response.completed", "response.incomplete"):
-            self._response = dict(event["response"])
+            self._facts = dict(event["response"])
             self.finished = self.ended = True
 
     def body(self) -> Json:
-        output = self._response.get("output") or list(self._items.values())
+        output = self._facts.get("output") or list(self._items.values())
         if not any(item.get("type") == "message" and item.get("content") for item in output):
             output = [*output, {"type": "message", "content": "".join(self._text)}]
-        return {**self._response, "output": output}
+        return {**self._facts, "output": output}
 
 
 class _Anthropic(Assembly):
@@ -184,7 +186,6 @@ class _Anthropic(Assembly):
 class _Google(Assembly):
     def __init__(self) -> None:
         super().__init__()
-        self._facts: JsonObject = {}
         self._parts: list[JsonObject] = []
 
     def take(self, event: Json) -> None:
@@ -204,20 +205,12 @@ class _Google(Assembly):
         return {**self._facts, "candidates": [{"content": {"parts": parts}}]}
 
 
-class _Unread(Assembly):
-    def take(self, event: Json) -> None:
-        self.garbled = True
-
-    def body(self) -> Json:
-        return None
-
-
 def assembly_for(dialect: Dialect) -> Assembly:
     kinds: dict[Dialect, type[Assembly]] = {
         "chat": _Chat,
         "responses": _Responses,
         "anthropic": _Anthropic,
         "google": _Google,
-        "other": _Unread,
+        "other": Assembly,
     }
     return kinds[dialect]()

@@ -41,14 +41,7 @@ class Anthropic:
         if system := base.system_text(request, with_schema=not schema):
             body["system"] = system
         if request.tools:
-            body["tools"] = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "input_schema": base.tool_parameters(tool.parameters),
-                }
-                for tool in request.tools
-            ]
+            body["tools"] = [base.declaration(tool, "input_schema") for tool in request.tools]
         turns = (_turn(message) for message in request.messages if message.role != "system")
         return {**body, "model": name, "messages": base.alternating(turns, "content")}
 

@@ -3,9 +3,25 @@
 from collections.abc import Iterable, Set
 from typing import ClassVar, NamedTuple, Protocol
 
-from evalgate.llm.exchange import Message, Request, Stop
+from evalgate.llm.exchange import Message, Request, Stop, ToolSpec
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
 from evalgate.schema.run import ToolCall
+
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+SAMPLING = frozenset({"temperature", "top_p"})
+
+# Compatible servers pass on the words of the model behind them, so each is known in every protocol.
+_FINISHED = frozenset(
+    {"", "null", "none", "finish_reason_unspecified", "stop", "stop_sequence", "stop_word"}
+    | {"end", "end_turn", "eos", "eos_token", "endoftext", "normal", "finished"}
+    | {"complete", "completed", "tool_call", "tool_calls", "tool_use", "function_call"}
+)
+_CUT_OFF = frozenset({"length", "model_length", "max_tokens", "max_output_tokens", "continuation"})
+_KEPT = {"type", "enum", "const", "required", "title", "description", "$ref"}
+# The decoder that wants every key required, OpenAI's, also enforces these.
+_BOUNDS = {"maxItems", "maxLength"}
+_IGNORED = {"$schema", "$id", "$comment", "additionalProperties", "discriminator"}
+_SHAPING = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
 
 
 class Tokens(NamedTuple):
@@ -38,18 +54,6 @@ class Adapter(Protocol):
 
     def parse(self, body: Json) -> Parsed:
         """Parse a response body. Raises one of MALFORMED if it is not a reply."""
-
-
-MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
-SAMPLING = frozenset({"temperature", "top_p"})
-
-# Compatible servers pass on the words of the model behind them, so each is known in every protocol.
-_FINISHED = frozenset(
-    {"", "null", "none", "finish_reason_unspecified", "stop", "stop_sequence", "stop_word"}
-    | {"end", "end_turn", "eos", "eos_token", "endoftext", "normal", "finished"}
-    | {"complete", "completed", "tool_call", "tool_calls", "tool_use", "function_call"}
-)
-_CUT_OFF = frozenset({"length", "model_length", "max_tokens", "max_output_tokens", "continuation"})
 
 
 def parsed(message: Message, tokens: Tokens, reason: Json, detail: Json = None) -> Parsed:
@@ -113,13 +117,6 @@ def alternating(turns: Iterable[tuple[str, list[Json]]], key: str) -> list[JsonO
     return joined
 
 
-_KEPT = {"type", "enum", "const", "required", "title", "description", "$ref"}
-# The decoder that wants every key required, OpenAI's, also enforces these.
-_BOUNDS = {"maxItems", "maxLength"}
-_IGNORED = {"$schema", "$id", "$comment", "additionalProperties", "discriminator"}
-_SHAPING = {"allOf", "not", "if", "prefixItems", "patternProperties", "dependentSchemas"}
-
-
 class _Inexpressible(Exception):
     """Constrained decoding would forbid replies that the schema allows."""
 
@@ -128,8 +125,9 @@ def plain(schema: JsonObject) -> JsonObject:
     return {key: value for key, value in schema.items() if key not in ("$schema", "$id")}
 
 
-def tool_parameters(schema: JsonObject) -> JsonObject:
-    return {"type": "object", "properties": {}, **plain(schema)}
+def declaration(tool: ToolSpec, schema_key: str) -> JsonObject:
+    schema = {"type": "object", "properties": {}, **plain(tool.parameters)}
+    return {"name": tool.name, "description": tool.description, schema_key: schema}
 
 
 def closed(schema: JsonObject, *, all_required: bool) -> JsonObject | None:

@@ -39,15 +39,8 @@ class Google:
         if system := base.system_text(request, with_schema="schema" in refused):
             body["systemInstruction"] = {"parts": [{"text": system}]}
         if request.tools:
-            declarations = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parametersJsonSchema": base.tool_parameters(tool.parameters),
-                }
-                for tool in request.tools
-            ]
-            body["tools"] = [{"functionDeclarations": declarations}]
+            declared = [base.declaration(tool, "parametersJsonSchema") for tool in request.tools]
+            body["tools"] = [{"functionDeclarations": declared}]
         return body
 
     def parse(self, body: Json) -> base.Parsed:

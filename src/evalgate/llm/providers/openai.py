@@ -39,17 +39,8 @@ class OpenAI:
         messages = [{"role": "system", "content": system}] if system else []
         messages += (turn for message in request.messages for turn in _turns(message))
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": base.tool_parameters(tool.parameters),
-                    },
-                }
-                for tool in request.tools
-            ]
+            functions = (base.declaration(tool, "parameters") for tool in request.tools)
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
         return {**body, "model": name, "messages": messages}
 
     def parse(self, body: Json) -> base.Parsed:

@@ -18,7 +18,7 @@ _ABSENT = "(absent)"
 def nearest_difference(asked: RecordedRequest, recorded: Sequence[RecordedRequest]) -> str:
     now = dict(_leaves(asked.to_json(), ""))
     candidates = (_changes(dict(_leaves(other.to_json(), "")), now) for other in recorded)
-    changes = min(candidates, key=lambda found: (len(found), -_shared_text(found)))
+    changes = min(candidates, key=lambda c: (len(c), -sum(_shared(old, new) for _, old, new in c)))
     lines = ["It differs from the nearest recorded request in:"]
     for place, before, after in changes[:_MAX_SHOWN]:
         start = max(0, _shared(before, after) - _BEFORE)
@@ -46,10 +46,6 @@ def _leaves(value: Json, place: str) -> Iterator[tuple[str, str]]:
 def _changes(before: dict[str, str], after: dict[str, str]) -> list[tuple[str, str, str]]:
     sides = ((p, before.get(p, _ABSENT), after.get(p, _ABSENT)) for p in after | before)
     return [(place, old, new) for place, old, new in sides if old != new]
-
-
-def _shared_text(changes: list[tuple[str, str, str]]) -> int:
-    return sum(_shared(old, new) for _, old, new in changes)
 
 
 def _shared(old: str, new: str) -> int:

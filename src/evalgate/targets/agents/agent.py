@@ -16,6 +16,7 @@ from evalgate.targets.templates import check_paths
 from evalgate.tracing.trace import Trace
 
 _MAX_ARRAY_INDEX = 2**32 - 2
+_HASHED_KEYS: tuple[str, ...] = ("name", "description", "icon", "config")
 _TURN_NAMES = ("message", "input")
 
 
@@ -70,12 +71,6 @@ class Agent(DefinedTarget):
         first.memo = {"spoken": [] if resumes else self._turn_variables(variables, seeded)}
         return str((await self.loop.run(stepper, first, variables, conversation)).output)
 
-    async def answer(
-        self, stepper: Stepper, variables: JsonObject, conversation: list[Message]
-    ) -> str:
-        first = stepper.new(self.name, "prompt")
-        return str((await self.loop.run(stepper, first, variables, conversation)).output)
-
     def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
         """Build the conversation that the model is first asked to continue."""
         if spoken := self._turn_variables(variables, seeded):
@@ -102,9 +97,7 @@ class Agent(DefinedTarget):
 
 def agent_hash(definition: JsonObject) -> str:
     """Hash a definition as JavaScript serializes it, with config keys sorted and nulls dropped."""
-    keys: list[str] = [
-        key for key in ("name", "description", "icon", "config") if key in definition
-    ]
+    keys = [key for key in _HASHED_KEYS if key in definition]
     return hashlib.sha256(_js_object(definition, keys).encode(errors="surrogatepass")).hexdigest()
 
 

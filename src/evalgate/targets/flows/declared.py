@@ -188,7 +188,9 @@ class RunAgent(Action):
             said = {"message": self.message.text(scope.variables)} if self.message else None
             opening = agent.opening(said or scope.variables, scope.seeded)
             step.input = {"agent": self.name}
-            return await agent.answer(scope.stepper, scope.variables, opening)
+            first = scope.stepper.new(agent.name, "prompt")
+            last = await agent.loop.run(scope.stepper, first, scope.variables, opening)
+            return str(last.output)
 
         return await scope.stepper.perform(step, work)
 

@@ -46,7 +46,7 @@ def read_address(url: object, headers: object) -> Address:
             secrets[value] = "url"
     add_secrets(secrets)
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
-    return Address(bare._replace(query="").geturl(), bare.geturl(), _DEFAULTS | sent)
+    return Address(shown_url(url), bare.geturl(), _DEFAULTS | sent)
 
 
 def shown_url(url: object) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import typing
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -240,5 +239,5 @@ def _has_attributes(annotation: Any) -> bool:
     return (
         dataclasses.is_dataclass(annotation)
         or hasattr(annotation, "model_validate")
-        or any(map(_has_attributes, typing.get_args(annotation)))
+        or any(map(_has_attributes, get_args(annotation)))
     )
