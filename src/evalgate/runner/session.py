@@ -85,12 +85,14 @@ class Session:
         forbidden = ForbiddenTools(suite, entries, target, runtime)
         forbidden.check_declared(graders)
         warnings = suite_warnings(suite, entries, graders, target, runtime, unused)
+        # A fixture such as `patch()` changes the whole process, so cases that have one take turns.
+        concurrency = suite.concurrency or (1 if suite.around_case else self.concurrency)
         return Plan(
             suite,
             target,
             entries,
             runtime,
-            min(self.concurrency, suite.concurrency or self.concurrency),
+            min(self.concurrency, concurrency),
             repeats,
             warnings + unmetered_warnings(target, self.metering_flags),
             forbidden,
