@@ -1,10 +1,12 @@
 """Reads suites and stored cases from their wire form."""
 
+import copy
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from evalgate.definitions.case import Case
+from evalgate.definitions.replay import is_replay
 from evalgate.definitions.suite import (
     SETTINGS,
     Suite,
@@ -40,15 +42,17 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
     return dataclasses.replace(suite, graders=graders, source=None)
 
 
-def saved_suite(definition: Mapping[str, Any], authored: Collection[str] = ()) -> Suite:
+def saved_suite(
+    definition: Mapping[str, Any], authored: Collection[str] = (), *, is_mocked: bool = False
+) -> Suite:
     """Read a saved suite. `authored` names the cases that were written by id.
 
-    Such a case may have no grader: it runs, and never passes.
+    Such a case may have no grader: it runs, and never passes. With `is_mocked`, all are replays.
     """
     cases = definition["cases"]
     shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN]})
     entries = (stored_case(c) if c["name"] in authored else _read_case(c, ()) for c in cases)
-    return dataclasses.replace(shell, entries=tuple(entries))
+    return dataclasses.replace(shell, entries=tuple(map(as_replay, entries) if is_mocked else entries))
 
 
 def stored_case(wire: JsonObject, shared: tuple[Grader, ...] = ()) -> SuiteCase:
@@ -57,6 +61,21 @@ def stored_case(wire: JsonObject, shared: tuple[Grader, ...] = ()) -> SuiteCase:
     if not entry.problem and holds_masked_secret(wire):
         return unrunnable(entry, "it holds a masked secret, which is not the original value")
     return entry
+
+
+def added_to(suite: Suite, added: Iterable[SuiteCase]) -> list[SuiteCase]:
+    """Return added cases as they run beside the suite's own: as replays, if those all are."""
+    is_mocked = all(is_replay(entry.case) for entry in suite.entries)
+    return list(map(as_replay, added) if is_mocked else added)
+
+
+def as_replay(entry: SuiteCase) -> SuiteCase:
+    """Keep a case from the real tools. Its wire form and fingerprint stay as they are."""
+    if is_replay(entry.case):
+        return entry
+    case = copy.copy(entry.case)
+    case.tool_mocks = []
+    return dataclasses.replace(entry, case=case)
 
 
 def holds_masked_secret(wire: JsonObject) -> bool:

@@ -76,6 +76,13 @@ class Brief:
     examples: list[JsonObject]
     hint: str
     gap: dict[str, str]
+    # Whether the suite's cases are replays, and whether its mode serves a written mock.
+    is_mocked: bool
+    serves_mocks: bool
+
+    @cached_property
+    def mocked_tools(self) -> list[str]:
+        return self.tool_names if self.is_mocked and self.serves_mocks else []
 
     @cached_property
     def tool_names(self) -> list[str]:
@@ -102,9 +109,12 @@ class Brief:
 def read_candidate(brief: Brief, cell: Cell, drafted: JsonObject) -> Candidate | None:
     """Validate a case that a model drafted. None if it could not be run or graded."""
     try:
+        given: JsonObject = {"variables": _runnable(brief, drafted["variables"])}
+        if brief.is_mocked:
+            given["toolMocks"] = _mocks(brief, drafted.get("toolResults", {}))
         case = {
             "name": shorten(" ".join(drafted["name"].split()), 80) or cell.category,
-            "input": {"variables": _runnable(brief, drafted["variables"])},
+            "input": given,
             "expected": drafted["expected"].strip() or None if brief.needs_expected else None,
         }
         graders = _graders(brief, drafted["criteria"], drafted["check"])
@@ -136,6 +146,19 @@ def _runnable(brief: Brief, drafted: JsonObject) -> JsonObject:
         variables = {name: _structured(value) for name, value in variables.items()}
         brief.target.check_input(variables, [])
     return variables
+
+
+def _mocks(brief: Brief, results: Json) -> list[JsonObject]:
+    """Build a mock for each tool: the drafted result, or else one that an existing case has."""
+    known = {
+        mock["toolName"]: mock["output"]
+        for example in reversed(brief.examples)
+        for mock in example.get("toolMocks", ())
+        if not mock.get("isError") and not mock.get("truncated")
+    }
+    drafted = results.items() if isinstance(results, dict) else ()
+    known |= {name: _structured(result) for name, result in drafted if result not in ("", None)}
+    return [{"toolName": n, "output": known[n]} for n in brief.mocked_tools if n in known]
 
 
 def _structured(value: Json) -> Json:
@@ -213,6 +236,13 @@ def draft_question(brief: Brief, assigned: list[Cell]) -> Question[list[JsonObje
     if brief.needs_expected:
         fields["expected"] = _text(1000)
         lines.append('Give the correct output of each case as "expected".')
+    required = object_schema(**fields)
+    if brief.mocked_tools:
+        fields["toolResults"] = object_schema(**{name: _text(1000) for name in brief.mocked_tools})
+        lines.append(
+            'No real tool runs. In "toolResults", give what each tool would return in that case. '
+            "Write a list or an object as JSON text."
+        )
     sections = _about(brief) | {
         "Existing inputs": "\n".join(quote(example) for example in brief.examples),
         "The tool that every case must exercise": brief.gap.get("toolName", ""),
@@ -221,7 +251,7 @@ def draft_question(brief: Brief, assigned: list[Cell]) -> Question[list[JsonObje
     }
     task = "## Assignments\n" + "\n".join(lines)
     item = object_schema(**fields)
-    return _question(_DRAFT, sections, task, item, len(assigned), lambda it: _read_draft(it, item))
+    return _question(_DRAFT, sections, task, item, len(assigned), lambda it: _read_draft(it, required))
 
 
 def review_question(brief: Brief, candidates: list[Candidate]) -> Question[list[bool]]:

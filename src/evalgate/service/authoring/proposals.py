@@ -39,6 +39,7 @@ from evalgate.service.authoring.requests import (
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.cases import append, check_gradable, check_runnable, edited, free_name
+from evalgate.service.suites.drift import is_mocked
 from evalgate.service.suites.requests import EditedCase, OffsetPage
 from evalgate.service.suites.saved import SavedCase, case_reply, invalid, open_suite, suite_graders
 from evalgate.service.suites.targets import target_from_wire
@@ -206,6 +207,7 @@ def _plan(service: Service, caller: Caller, request: Generate) -> _Plan:
     gap = request.gap.model_dump(by_alias=True, exclude_none=True) if request.gap else {}
     with open_suite(service, caller, request.id) as (connection, suite):
         outline = target_outline(service, connection, suite)
+        mocked = is_mocked(connection, suite)
         room = _room(connection, suite.id)
         first_cell = proposals.matrix_cursor(connection, suite.id)
         known = [case.definition for case in cases.all_cases(connection, suite.id)[:_EXAMPLES]]
@@ -213,7 +215,9 @@ def _plan(service: Service, caller: Caller, request: Generate) -> _Plan:
         earlier, _ = proposals.page_of_proposals(connection, suite.id, None, _EXAMPLES, latest)
     target = target_from_wire(outline.type, outline.definition)
     examples = [case.get("input", {}) for case in known + [row.proposed_case for row in earlier]]
-    brief = Brief(outline, target, suite_graders(suite), examples, request.hint or "", gap)
+    serves_mocks = suite.definition.get("recordedToolMode") == "continue"
+    hint = request.hint or ""
+    brief = Brief(outline, target, suite_graders(suite), examples, hint, gap, mocked, serves_mocks)
     if (tool := gap.get("toolName")) and tool not in brief.tool_names:
         nearest = suggestion(tool, brief.tool_names)
         raise invalid("gap.toolName", f"{quote(outline.name)} has no tool {quote(tool)}. {nearest}")

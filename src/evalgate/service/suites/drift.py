@@ -44,6 +44,19 @@ def get_drift(service: Service, caller: Caller, request: GetDrift) -> SuiteDrift
     }
 
 
+def is_mocked(connection: Connection, suite: SuiteRow) -> bool:
+    """Whether a case that is added to the suite with no mocks is a replay all the same.
+
+    The repo's cases decide, enabled or not. In a suite that has none, its first case does.
+    """
+    rows = cases.all_cases(connection, suite.id)
+    authored = {case.name for case in edits_of(connection, suite).authored}
+    deciding = [case for case in rows if case.name not in authored] or rows[:1]
+    return bool(deciding) and all(
+        case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"} for case in deciding
+    )
+
+
 def edits_of(connection: Connection, suite: SuiteRow) -> Edits:
     if not suite.cases_touched:
         return Edits([], [], [])

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Caller, Service
-from evalgate.service.suites.drift import edits_of
+from evalgate.service.suites.drift import edits_of, is_mocked
 from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.service.suites.saved import find_suite, full_case, suite_graders
 from evalgate.store import cases, targets
@@ -26,6 +26,8 @@ class Snapshot:
     drift: list[JsonObject]
     # The names of the cases that were written by id.
     authored: set[str]
+    # Whether those of them that have no mocks are replays too.
+    is_mocked: bool = False
 
 
 def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snapshot:
@@ -42,6 +44,7 @@ def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snaps
         {case.name: case.id for case in enabled},
         [dict(change) for change in edits.changes],
         {case.name for case in edits.authored},
+        bool(edits.authored) and is_mocked(connection, suite),
     )
 
 
