@@ -69,7 +69,7 @@ class ToolServer(MCPServer[None]):
         for name, tool in TOOLS.items():
             schema = tool.model_json_schema()
             description = " ".join(schema.pop("description").split())
-            hints = ToolAnnotations(read_only_hint=tool.read_only, destructive_hint=False)
+            hints = ToolAnnotations(read_only_hint=tool.read_only, destructive_hint=tool.runs_flows)
             listed.append(
                 Tool(name=name, description=description, input_schema=schema, annotations=hints)
             )

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
 
 from evalgate.client.backend import Backend, dataset_id_of
@@ -108,14 +108,21 @@ class ScoreRun(_OnRun):
 
 class ForkCompare(_OnRun):
     """Re-run a finished run with another model, prompt or params on one AI step. Earlier steps
-    are reused, models are called, and no webhook or event is delivered. Gives the new run and,
-    once it has ended, a comparison of both runs' steps and scores."""
+    are reused, a tool call that the base run made gets that run's result, and no webhook or event
+    is delivered. Any other tool call fails the fork, unless realTools is true. Models, the flow's
+    other code and its scorers really run. Gives the new run and, once it has ended, a comparison
+    of both runs' steps and scores."""
 
     runs_flows = True
     step: str = Field(description="The AI step to change, from list_steps.")
     model: str | None = Field(None, description="Another model, as provider:name.")
     prompt: str | None = Field(None, description="Replaces the step's whole prompt.")
     params: dict[str, Any] | None = Field(None, description='Such as {"temperature": 0.2}.')
+    real_tools: StrictBool | None = Field(
+        None,
+        description="Really run the tool calls that the base run did not make, with their side "
+        "effects. Set it only if the user has said so.",
+    )
     wait_seconds: float = _WAIT
 
     async def perform(self, backend: Backend) -> Json:
@@ -160,9 +167,10 @@ class AddDatasetItem(_OnDataset):
 
 
 class RunEval(_OnDataset):
-    """Run a flow once for each item of a dataset. Models are called, and no webhook or event is
-    delivered. Gives runIds and the evalSet, with each score's average. While its status is
-    running, ask list_eval_runs again later."""
+    """Run a flow once for each item of a dataset. Its models, tools and other code really run,
+    with their side effects: only its webhooks and events are held back. Gives runIds and the
+    evalSet, with each score's average. While its status is running, ask list_eval_runs again
+    later."""
 
     runs_flows = True
     workflow: str = Field(description="The flow's name.")

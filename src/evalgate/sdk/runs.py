@@ -126,9 +126,14 @@ class Runs(Resource):
         model: str | None = None,
         prompt: str | None = None,
         params: Mapping[str, Any] | None = None,
+        real_tools: bool = False,
     ) -> Reply:
-        """Starts a shadow run that reuses the steps before the AI step that it changes."""
-        change = given(step=step, model=model, prompt=prompt, params=params)
+        """Starts a shadow run that reuses the steps before the AI step that it changes.
+
+        A `@tool` call that the base made gets the base's result. Any other fails the fork, or
+        with `real_tools` really runs. Models and the flow's other code always really run.
+        """
+        change = given(step=step, model=model, prompt=prompt, params=params, real_tools=real_tools)
         return self._connection.call("fork_run", mask_json(change) | {"id": run_id})
 
     def cancel(self, run_id: str) -> Reply:
@@ -221,7 +226,10 @@ class Datasets(Resource):
         label: str | None = None,
         wait: bool = False,
     ) -> Reply:
-        """Starts one shadow run for each item. Gives the `eval_set` and the `run_ids`."""
+        """Starts one shadow run for each item. Gives the `eval_set` and the `run_ids`.
+
+        Only the flow's events and webhooks are held back: its models and tools really run.
+        """
         request = given(id=dataset_id, workflow=workflow, app=app, label=mask_json(label))
         started = self._connection.call("run_dataset_eval", request)
         if wait:

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step, ToolCall, Usage
 from evalgate.schema.scores import Score
+from evalgate.tracing.threads import carry
+from evalgate.tracing.trace import MockServer, Trace
 
 
 class Effect(NamedTuple):
@@ -36,7 +38,7 @@ class Journal:
     data: Json = None
     expected: Json = None
     is_eval: bool = False
-    # A shadow run's side effects are steps and nothing more.
+    # A shadow run's events and webhooks are steps and nothing more.
     shadow: bool = True
     fork: Fork | None = None
     # The text that steps returned in place of unreadable objects, and the type of each.
@@ -47,6 +49,19 @@ class Journal:
         if isinstance(self.data, dict):
             return self.data
         return {} if self.data is None else {"input": self.data}
+
+    @property
+    def mocks(self) -> MockServer | None:
+        """What answers all of the run's tool calls, if none may be real."""
+        return None
+
+    def claim(self, trace: Trace, call: ToolCall) -> MockServer | None:
+        """Find what answers a call that a fork repeats. None lets the real tool run."""
+        return None
+
+    def explain(self, fault: str) -> str:
+        """Complete the reason why the run was stopped with a remedy that fits this kind of run."""
+        return fault
 
     def recall(self, step_id: str) -> Step | None:
         """Return the step as it ended in an earlier execution, with its output or its error."""
@@ -74,5 +89,21 @@ class Journal:
 
 
 _current: ContextVar[Journal] = ContextVar("evalgate_journal")
-enter_journal = _current.set
 current_journal = _current.get
+# The same for a fork, whose threads call tools too.
+_of_fork: ContextVar[Journal | None] = ContextVar("evalgate_fork_journal", default=None)
+carry(_of_fork)
+
+
+def enter_journal(journal: Journal) -> None:
+    _current.set(journal)
+    if journal.fork:
+        _of_fork.set(journal)
+
+
+def mocks_for(trace: Trace, call: ToolCall) -> MockServer | None:
+    """Find what answers a call in place of the real tool: a case's mocks, or a fork's base."""
+    if trace.mocks is not None:
+        return trace.mocks
+    journal = _of_fork.get()
+    return journal.claim(trace, call) if journal and journal.run_id == trace.run.id else None

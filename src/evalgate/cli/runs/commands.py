@@ -230,13 +230,21 @@ def fork(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Another model.")] = None,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="Another prompt.")] = None,
     params: Annotated[str | None, typer.Option(metavar="JSON", help="Other parameters.")] = None,
+    real_tools: Annotated[
+        bool, typer.Option("--real-tools", help="Really run tool calls that RUN did not make.")
+    ] = False,
     no_wait: NoWait = False,
     timeout: WaitLimit = None,
     apps: Apps = None,
 ) -> Output:
-    """Re-run a finished run as a shadow run, with one AI step changed, and compare the two."""
-    change = {"step": step, "model": model, "prompt": prompt}
+    """Re-run a finished run with one AI step changed, and compare the two.
+
+    A @tool call that RUN made gets RUN's result, and any other fails the fork unless --real-tools
+    is given. Events and webhooks are held back. Models and the flow's other code really run.
+    """
+    change: JsonObject = {"step": step, "model": model, "prompt": prompt}
     change["params"] = read_json("--params", params)
+    change["realTools"] = real_tools
 
     async def start(backend: Backend) -> JsonObject:
         started = await backend.call("fork_run", mask_json(change) | {"id": run})

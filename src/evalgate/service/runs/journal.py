@@ -18,18 +18,21 @@ from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
 from evalgate.service.runs import delivery
+from evalgate.service.runs.base_calls import BaseCalls, read_base_calls
 from evalgate.store import events, lifecycle
 from evalgate.store.lifecycle import StoredRun
 from evalgate.store.runs import Entry, append_journal, own_run_ids
 from evalgate.store.scores import add_scores, new_score
 from evalgate.targets.journal import Effect, Fork, Journal
-from evalgate.tracing.trace import RunStopped, current_trace
+from evalgate.tracing.trace import MockServer, RunStopped, Trace, current_trace
 
 
 class StoredJournal(Journal):
     def __init__(
         self, service: Service, run: StoredRun, attempt: int, entries: list[Entry]
     ) -> None:
+        change = dict(run.origin.get("fork") or {})
+        real_tools = change.pop("realTools", False)
         super().__init__(
             run.id,
             run.origin.get("eventName") or run.target_name,
@@ -37,7 +40,7 @@ class StoredJournal(Journal):
             Run(expectation=stored_expectation(run)).expected,
             is_eval=run.trigger_kind == "eval",
             shadow=run.shadow,
-            fork=Fork(**run.origin["fork"]) if run.origin.get("fork") else None,
+            fork=Fork(**change) if change else None,
         )
         self.attempt = attempt
         # Set when the store failed, which is no fault of the run: it is recovered later.
@@ -51,6 +54,21 @@ class StoredJournal(Journal):
         self._positions = itertools.count(entries[-1].position + 1 if entries else 0)
         # This execution's clock goes on from the steps that it recalls.
         self.resumed_ms = max(map(ended_ms, self._steps.values()), default=0.0)
+        self._base_calls: BaseCalls | None = None
+        if change:
+            with service.store.read() as connection:
+                calls = read_base_calls(connection, run.replay_of)
+            self._base_calls = BaseCalls(calls, real_tools=real_tools)
+
+    @property
+    def mocks(self) -> MockServer | None:
+        return self._base_calls if self._base_calls and not self._base_calls.real_tools else None
+
+    def claim(self, trace: Trace, call: ToolCall) -> MockServer | None:
+        return self._base_calls.claim(trace, call) if self._base_calls else None
+
+    def explain(self, fault: str) -> str:
+        return self._base_calls.explain(fault) if self._base_calls else fault
 
     def recall(self, step_id: str) -> Step | None:
         step = self._steps.get(step_id)
@@ -61,6 +79,10 @@ class StoredJournal(Journal):
                 f"the run cannot be recovered: the step {quote(step_id)} gave a secret, which was "
                 "stored masked. Read secrets inside the step that uses them."
             )
+        if self._base_calls:
+            # A step that is reused or recovered has had its share of the base's results.
+            for call in self._calls[step_id]:
+                self._base_calls.take(call)
         return replace(step, position=0, started_ms=0.0, output=copy_json(step.output))
 
     def recall_calls(self, step_id: str) -> list[ToolCall]:

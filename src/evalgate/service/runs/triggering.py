@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Container
 from typing import Annotated, Any, TypeVar
 
-from pydantic import StringConstraints
+from pydantic import StrictBool, StringConstraints
 from sqlalchemy import Connection
 
 from evalgate.schema.errors import ConfigError, DefinitionError, suggestion
@@ -40,6 +40,7 @@ from evalgate.store.runs import CANCELLED, UNFINISHED, Entry, append_journal, re
 from evalgate.targets.base import Target
 
 _AI_STEP = "prompt"
+_NO_MOCKS = "A fork has no mocks, so on a new call it would fail, or would call the real ones"
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Reply = TypeVar("Reply", WorkflowTriggered, EventSent)
@@ -187,10 +188,15 @@ class Fork(RunId):
     model: Name | None = None
     prompt: str | None = None
     params: dict[str, Any] | None = None
+    real_tools: StrictBool | None = None
 
 
 async def fork_run(service: Service, caller: Caller, request: Fork) -> RunReply:
-    """Repeat a finished run as a shadow run, with one change to one AI step."""
+    """Repeat a finished run as a shadow run, with one change to one AI step.
+
+    A tool call that the base made gets the base's result. Any other fails the fork, or with
+    `realTools` really runs. Events and webhooks are held back; models and other code really run.
+    """
     run_id = await asyncio.to_thread(_create_fork, service, caller, request)
     await launch(service, [run_id])
     return await asyncio.to_thread(get_flow_run, service, caller, RunId(id=run_id))
@@ -205,6 +211,8 @@ def _create_fork(service: Service, caller: Caller, request: Fork) -> str:
             _require_unmocked_flow(connection, base, base.suite_run_id, journal)
         reused = _reused(journal, _changed_step(base, steps_in(journal), request.step))
         fork = {"step": request.step, **_change(service, request)}
+        if request.real_tools:
+            fork["realTools"] = True
         flow = require_flow(service, connection, caller.account, base.target_name, base.app)
         start = Start(
             base.detail.input.variables,
@@ -257,14 +265,12 @@ def _require_unmocked_flow(
     if suite_run.target_type == "agent":
         cause = f"the agent {quote(base.target_name)}, and only a flow's run can be forked"
     elif case and case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
-        cause = (
-            f"the case {quote(name)}, whose tools are mocked, and a fork would call the real ones"
-        )
+        cause = f"the case {quote(name)}, whose tools are mocked. {_NO_MOCKS}"
     elif case is None and used_tools:
         # A run does not record whether its tools were mocked; only its case does.
         cause = (
             f"the case {quote(name)}, which its suite no longer has. Its tools may have been "
-            "mocked, and a fork would call the real ones"
+            f"mocked. {_NO_MOCKS}"
         )
     else:
         return

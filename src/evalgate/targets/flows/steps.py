@@ -278,6 +278,15 @@ def _rebuild_failure(record: Json, described: str) -> Exception:
     return EvalgateError(described)
 
 
+def failure_described_as(described: str) -> Exception:
+    """Rebuild an exception of which only "Class: message" was kept, as for a tool call."""
+    name, _, message = described.partition(": ")
+    classes = [path for path, kind in _exception_classes().items() if kind.__name__ == name]
+    args = [message] if message else []
+    record = {"classes": classes, "args": args, "attributes": {}, "message": message}
+    return _rebuild_failure(record, described)
+
+
 def _instance(kind: type[Exception], record: JsonObject) -> Exception:
     args = list(record["args"])
     if "group" in record:

@@ -133,6 +133,7 @@ async def fork(visit: Visit) -> Response:
             model=form.get("model", "").strip() or None,
             prompt=_unless_blank(form.get("prompt", "")),
             params=_params(form.get("params", "")),
+            realTools=form.get("realTools") == "on",
         )
     except _CORRECTABLE as refusal:
         return await _fork_form(visit, form, refusal)
