@@ -12,7 +12,7 @@ from evalgate.client.ensure import ensure_suite
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
-from evalgate.definitions.wire import stored_case
+from evalgate.definitions.wire import added_to, stored_case
 from evalgate.gate.verdict import Policy
 from evalgate.graders.custom import check
 from evalgate.pipeline.checkout import Sources, Supplied
@@ -77,7 +77,7 @@ def added_entries(suite: Suite, wires: list[JsonObject]) -> list[SuiteCase]:
         else:
             entry = stored_case(wire)
         entries.append(_bound(entry, suite, checks))
-    return entries
+    return added_to(suite, entries)
 
 
 def _named_checks(suite: Suite) -> dict[str | None, check]:

@@ -117,7 +117,7 @@ class _Job:
                 # A job's runs are all of one flow.
                 self._bound = self._bound or await asyncio.to_thread(_bind, self.service, stored)
             flow, runtime = self._bound
-            await execute(flow, run, runtime, journal=journal)
+            await execute(flow, run, runtime, journal.mocks, journal)
         except ConfigError as error:
             run.error = str(error)
             return True

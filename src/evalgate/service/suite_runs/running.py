@@ -14,7 +14,13 @@ from evalgate.definitions.flow import flow_from_wire
 from evalgate.definitions.replay import is_replay
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import Suite, SuiteCase
-from evalgate.definitions.wire import queued_form, saved_suite, stored_case, suite_from_wire
+from evalgate.definitions.wire import (
+    added_to,
+    queued_form,
+    saved_suite,
+    stored_case,
+    suite_from_wire,
+)
 from evalgate.runner.plan import Plan, min_passes_for
 from evalgate.runner.suite import SuiteRunner
 from evalgate.schema.errors import Aborted, DefinitionError, Unavailable, suggestion
@@ -218,7 +224,7 @@ def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
         if not definition["cases"]:
             raise _nothing_selected("the suite has no enabled case")
         if not checkout:
-            suite = saved_suite(definition, saved.authored)
+            suite = saved_suite(definition, saved.authored, is_mocked=saved.is_mocked)
     entries = _select(suite, request.selection)
     mode = _mode(request, entries)
     asked = Overrides(
@@ -265,7 +271,7 @@ def _from_checkout(
     drift = [each.model_dump() for each in checkout.drift or ()]
     authored = {entry.case.name for entry in added}
     snapshot = Snapshot(digest, False, saved.target_id, definition, ids, drift, authored)
-    return dataclasses.replace(suite, entries=(*suite.entries, *added)), snapshot
+    return dataclasses.replace(suite, entries=(*suite.entries, *added_to(suite, added))), snapshot
 
 
 def _targets(connection: Connection, caller: Caller, request: RunEval) -> list[JsonObject]:
