@@ -50,18 +50,9 @@ class Journal:
             return self.data
         return {} if self.data is None else {"input": self.data}
 
-    @property
-    def mocks(self) -> MockServer | None:
-        """What answers all of the run's tool calls, if none may be real."""
-        return None
-
     def claim(self, trace: Trace, call: ToolCall) -> MockServer | None:
         """Find what answers a call that a fork repeats. None lets the real tool run."""
         return None
-
-    def explain(self, fault: str) -> str:
-        """Complete the reason why the run was stopped with a remedy that fits this kind of run."""
-        return fault
 
     def recall(self, step_id: str) -> Step | None:
         """Return the step as it ended in an earlier execution, with its output or its error."""

@@ -64,12 +64,6 @@ class BaseCalls:
             same.sort(key=lambda index: left[index].step != call.step)
             return left.pop(same[0]) if same else None
 
-    def explain(self, error: str) -> str:
-        """Add a fork's remedy to the error of a guard that it shares with a case's replay."""
-        if self.real_tools or error.startswith(_HELD_BACK) or "replay" not in error:
-            return error
-        return f"{error.rstrip('.')}. A fork replays tool calls. To run real tools, {_REMEDY}"
-
     def _shortfall(self, call: ToolCall) -> str:
         args = mask_json(call.args)
         made = sum(each.name == call.name and json_equal(each.args, args) for each in self._all)
@@ -86,6 +80,13 @@ class _Result:
         if self.earlier.error is not None:
             raise failure_described_as(self.earlier.error)
         return copy_json(self.earlier.output)
+
+
+def with_remedy(fault: str) -> str:
+    """Add a fork's remedy to the fault of a guard that it shares with a case's replay."""
+    if fault.startswith(_HELD_BACK) or "replay" not in fault:
+        return fault
+    return f"{fault.rstrip('.')}. A fork replays tool calls. To run real tools, {_REMEDY}"
 
 
 def read_base_calls(connection: Connection, base_id: str | None) -> list[ToolCall]:

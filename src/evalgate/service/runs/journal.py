@@ -54,21 +54,14 @@ class StoredJournal(Journal):
         self._positions = itertools.count(entries[-1].position + 1 if entries else 0)
         # This execution's clock goes on from the steps that it recalls.
         self.resumed_ms = max(map(ended_ms, self._steps.values()), default=0.0)
-        self._base_calls: BaseCalls | None = None
+        self.base_calls: BaseCalls | None = None
         if change:
             with service.store.read() as connection:
                 calls = read_base_calls(connection, run.replay_of)
-            self._base_calls = BaseCalls(calls, real_tools=real_tools)
-
-    @property
-    def mocks(self) -> MockServer | None:
-        return self._base_calls if self._base_calls and not self._base_calls.real_tools else None
+            self.base_calls = BaseCalls(calls, real_tools=real_tools)
 
     def claim(self, trace: Trace, call: ToolCall) -> MockServer | None:
-        return self._base_calls.claim(trace, call) if self._base_calls else None
-
-    def explain(self, fault: str) -> str:
-        return self._base_calls.explain(fault) if self._base_calls else fault
+        return self.base_calls.claim(trace, call) if self.base_calls else None
 
     def recall(self, step_id: str) -> Step | None:
         step = self._steps.get(step_id)
@@ -79,10 +72,10 @@ class StoredJournal(Journal):
                 f"the run cannot be recovered: the step {quote(step_id)} gave a secret, which was "
                 "stored masked. Read secrets inside the step that uses them."
             )
-        if self._base_calls:
+        if self.base_calls:
             # A step that is reused or recovered has had its share of the base's results.
             for call in self._calls[step_id]:
-                self._base_calls.take(call)
+                self.base_calls.take(call)
         return replace(step, position=0, started_ms=0.0, output=copy_json(step.output))
 
     def recall_calls(self, step_id: str) -> list[ToolCall]:

@@ -97,10 +97,7 @@ class Flow(Target):
         if stepper.journal.data is None and bare and bare.default is bare.empty:
             variables = {"input": None}
         args, kwargs = self.binder.bind(variables, messages)
-        try:
-            output = await resolve(trace, self.fn(ctx, *args, **kwargs))
-        finally:
-            trace.fault = trace.fault and stepper.journal.explain(trace.fault)
+        output = await resolve(trace, self.fn(ctx, *args, **kwargs))
         guard.require_awaited()
         return output
 
