@@ -11,6 +11,9 @@ from contextvars import Context, ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from evalgate.runner.leftovers import stop
+from evalgate.tracing.scope import Scope, current_scope
+
 _TICK = 0.1
 
 
@@ -30,8 +33,9 @@ class _Deadline:
         self.ended: asyncio.Future[Ending] = loop.create_future()
         self.expires = time.monotonic() + seconds
 
-    async def watch(self, work: Callable[[], Awaitable[Any]]) -> None:
+    async def watch(self, work: Callable[[], Awaitable[Any]], scope: Scope) -> None:
         _current.set(self)
+        current_scope.set(scope)
         try:
             ending = Ending(await work())
         except GeneratorExit:
@@ -85,17 +89,24 @@ def _alarm_of(loop: asyncio.AbstractEventLoop) -> _Alarm:
     return _alarms.get(loop) or _alarms.setdefault(loop, _Alarm())
 
 
-async def within(seconds: float, work: Callable[[], Awaitable[Any]]) -> Ending:
-    """Runs `work` in a task of its own, which is abandoned rather than awaited when overdue."""
+async def within(seconds: float, work: Callable[[], Awaitable[Any]], scope: Scope | None = None) -> Ending:
+    """Runs `work` in a task of its own, and stops all that it started if it is cut short."""
     loop = asyncio.get_running_loop()
     alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
     alarm.add(deadline)
-    task = loop.create_task(deadline.watch(work))
+    scope = scope or Scope()
+    scope.main = loop.create_task(deadline.watch(work, scope))
     try:
-        return await deadline.ended
+        ending = await deadline.ended
+    except asyncio.CancelledError:
+        await stop(scope)
+        raise
     finally:
         alarm.running.discard(deadline)
-        task.cancel()
+    if isinstance(ending.error, Overdue):
+        await stop(scope)
+    scope.main = None  # Its context holds the scope, a cycle that is slow to collect.
+    return ending
 
 
 @contextmanager

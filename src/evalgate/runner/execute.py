@@ -3,10 +3,12 @@
 import asyncio
 import time
 
+from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import provider_fault
 from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
 from evalgate.runner.guards import guard_exec
+from evalgate.runner.leftovers import stop, stop_with_fixture
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import copy_json
 from evalgate.schema.run import Run
@@ -16,6 +18,7 @@ from evalgate.targets.journal import Journal, enter_journal
 from evalgate.targets.output import output_text
 from evalgate.targets.tools.checkpoint import Checkpoint
 from evalgate.targets.tools.tool import is_tool_name
+from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
 from evalgate.tracing.waits import current_contention
 
@@ -63,13 +66,20 @@ async def execute(
         return output, output_text(output)
 
     run.started_at = time.time()
+    scope, meter = Scope(), current_meter()
     try:
-        value, error = await within(timeout, work)
+        value, error = await within(timeout, work, scope)
+        if trace.aborted or isinstance(error, Aborted) or (meter and meter.denials):
+            await stop(scope)
         if watch and not isinstance(error, Overdue):
             await watch.settle()
         if checkpoint and checkpoint.stopped_in_a_tool:
             await asyncio.sleep(_PARALLEL_CALLS_SECONDS)
+    except asyncio.CancelledError:
+        await stop(scope)
+        raise
     finally:
+        stop_with_fixture(scope)
         if watch:
             watch.close()
         trace.close()

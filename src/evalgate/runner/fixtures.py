@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from evalgate.runner.deadline import Overdue, time_limit
+from evalgate.runner.leftovers import leaving_nothing
 from evalgate.schema.text import shorten_middle
 from evalgate.tracing.trace import describe_exception
 from evalgate.tracing.workers import lease_worker
@@ -34,7 +35,7 @@ async def run_inside(
         with time_limit(limit):
             await fixture.enter_async_context(_entered(factory, args))
         try:
-            await body()
+            await leaving_nothing(body)
         except BaseException as error:  # Kept from the fixture, which could swallow it.
             ours = error
         stage = "clean up"

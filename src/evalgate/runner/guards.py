@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalgate.schema.errors import ConfigError
+from evalgate.tracing.scope import open_scope
 from evalgate.tracing.trace import current_trace
 
 # Whose tasks run the cases, in the gate and on a server.
@@ -58,4 +59,7 @@ def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) 
         frame = getattr(coroutine, "cr_frame", None)
         if frame is not None and frame.f_globals.get("__name__", "").startswith(_HOSTS):
             return _HostTask(coroutine, loop=loop, **options)
-    return asyncio.Task(coroutine, loop=loop, **options)
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    if opened := open_scope():
+        opened[0].tasks.append(task)
+    return task

@@ -16,6 +16,7 @@ from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
 from evalgate.runner.guards import guard_tasks
+from evalgate.runner.leftovers import wait_for_queued
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings
@@ -243,7 +244,10 @@ async def run_target(
     """Run the target on a case, which fills in the watched run."""
     run, fixture_ms = watch.run, meter.replayed_ms if meter else 0
     mocks = mocks_for(plan.suite, entry.case, plan.target)
+    handed = watch.handed
     await execute(plan.target, run, plan.runtime, mocks, watch=watch)
+    if handed and plan.suite.around_case:
+        await wait_for_queued(handed, plan.runtime.timeout)
     plan.review(entry, run)
     if meter:
         meter.raise_if_aborted()

@@ -4,19 +4,23 @@ Threads do not inherit context variables, so a tool called from a pool would go 
 `not_called_tool` would pass.
 """
 
+import asyncio
 import contextvars
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from evalgate.tracing.imports import Patches
+from evalgate.tracing.scope import Scope, Stopped, current_scope, open_scope
 
 Carried = list[tuple[contextvars.ContextVar[Any], Any]]
 
-_carried: list[contextvars.ContextVar[Any]] = []
+_carried: list[contextvars.ContextVar[Any]] = [current_scope]
 _patches = Patches()
+_POOLS = ("concurrent.futures.", "multiprocessing.")
 
 
 def carry(variable: contextvars.ContextVar[Any]) -> None:
@@ -44,16 +48,45 @@ def in_this_run(fn: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _run_until_stopped(scope: Scope, run: Callable[[], None]) -> None:
+    with suppress(Stopped):
+        scope.run(True, run)
+
+
 def _carrying_start(original: Callable[..., None]) -> Callable[..., None]:
     def start(thread: threading.Thread) -> None:
-        thread.run = in_this_run(thread.run)  # type: ignore[method-assign]
+        run: Callable[[], None] = thread.run
+        # A pool's threads outlive the case, and its tasks are stopped one by one.
+        is_a_pools = str(getattr(vars(thread).get("_target"), "__module__", "")).startswith(_POOLS)
+        if not is_a_pools and (opened := open_scope()):
+            scope, origin = opened
+            if isinstance(thread, threading.Timer):
+                scope.timers.append((thread, origin))
+            run = functools.partial(_run_until_stopped, scope, run)
+        thread.run = in_this_run(run)  # type: ignore[method-assign]
         original(thread)
 
     return start
 
 
 def _carrying_submit(original: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda pool, fn, /, *args, **kwargs: original(pool, in_this_run(fn), *args, **kwargs)
+    def submit(pool: object, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if opened := open_scope():
+            fn = functools.partial(opened[0].run, True, fn)
+        return original(pool, in_this_run(fn), *args, **kwargs)
+
+    return submit
+
+
+def _noting_timer(original: Callable[..., Any]) -> Callable[..., Any]:
+    def call_at(loop: object, when: float, callback: object, *args: Any, **options: Any) -> Any:
+        timer = original(loop, when, callback, *args, **options)
+        is_a_sleep = str(getattr(callback, "__module__", "")).startswith("asyncio.")
+        if not is_a_sleep and (opened := open_scope()):
+            opened[0].timers.append((timer, opened[1]))
+        return timer
+
+    return call_at
 
 
 @contextmanager
@@ -61,4 +94,5 @@ def threads_join_their_run() -> Iterator[None]:
     with _patches.in_use():
         _patches.apply([(threading.Thread, "start", _carrying_start)])
         _patches.apply([(ThreadPoolExecutor, "submit", _carrying_submit)])
+        _patches.apply([(asyncio.BaseEventLoop, "call_at", _noting_timer)])
         yield

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from evalgate.tracing.scope import current_scope, raise_if_stopped
 from evalgate.tracing.waits import current_contention
 
 _Future = asyncio.Future[tuple[Any, BaseException | None]]
@@ -178,6 +179,10 @@ async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
     backlog = _backlogs.get(loop) or _backlogs.setdefault(loop, _Backlog())
     if contention := current_contention.get():
         fn = functools.partial(contention.on_thread, fn)
+    if (scope := current_scope.get()) and not scope.is_stopped:
+        fn = functools.partial(scope.run, False, fn)
+    elif scope:
+        raise_if_stopped()
     backlog.add((functools.partial(contextvars.copy_context().run, fn, *args), future))
     return _result(await future)
 
