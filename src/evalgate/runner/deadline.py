@@ -89,7 +89,9 @@ def _alarm_of(loop: asyncio.AbstractEventLoop) -> _Alarm:
     return _alarms.get(loop) or _alarms.setdefault(loop, _Alarm())
 
 
-async def within(seconds: float, work: Callable[[], Awaitable[Any]], scope: Scope | None = None) -> Ending:
+async def within(
+    seconds: float, work: Callable[[], Awaitable[Any]], scope: Scope | None = None
+) -> Ending:
     """Runs `work` in a task of its own, and stops all that it started if it is cut short."""
     loop = asyncio.get_running_loop()
     alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)

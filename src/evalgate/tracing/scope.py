@@ -28,7 +28,16 @@ class Call(NamedTuple):
 class Scope:
     """What one run of a target, or one grader, has going."""
 
-    __slots__ = ("calls", "has_returned", "is_stopped", "lock", "main", "stopped", "tasks", "timers")
+    __slots__ = (
+        "calls",
+        "has_returned",
+        "is_stopped",
+        "lock",
+        "main",
+        "stopped",
+        "tasks",
+        "timers",
+    )
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
