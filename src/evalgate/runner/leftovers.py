@@ -124,7 +124,8 @@ def _frames(frame: FrameType | None, boundary: FrameType | None) -> Iterator[Fra
 
 
 def _awaiting(task: "asyncio.Task[Any]") -> list[FrameType]:
-    frames, coroutine = [], task.get_coro()
+    frames = []
+    coroutine: object = task.get_coro()
     while frame := getattr(coroutine, "cr_frame", None):
         frames.append(frame)
         coroutine = getattr(coroutine, "cr_await", None)
