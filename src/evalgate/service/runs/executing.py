@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from evalgate.runner.execute import execute
 from evalgate.runner.plan import make_runtime
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
@@ -14,6 +13,7 @@ from evalgate.schema.results import RunDetail, RunResult
 from evalgate.schema.run import Run
 from evalgate.service.context import Service
 from evalgate.service.runs import delivery, events
+from evalgate.service.runs.forking import execute_stored
 from evalgate.service.runs.journal import StoredJournal, has_masked_input, stored_expectation
 from evalgate.service.runs.starting import require_flow
 from evalgate.service.suites.snapshots import saved_targets
@@ -117,7 +117,7 @@ class _Job:
                 # A job's runs are all of one flow.
                 self._bound = self._bound or await asyncio.to_thread(_bind, self.service, stored)
             flow, runtime = self._bound
-            await execute(flow, run, runtime, journal.mocks, journal)
+            await execute_stored(flow, run, runtime, journal)
         except ConfigError as error:
             run.error = str(error)
             return True
