@@ -27,8 +27,14 @@ class Budget:
                 "{input = 1.0, output = 2.0}"
             )
 
-    def admit(self, model: str, url: str) -> None:
+    def admit(self, model: str, url: str, *, has_usage: bool = True) -> None:
         """Allow a new live call, or raise Aborted or BudgetSpent."""
+        if not has_usage:
+            raise Aborted(
+                f"--max-cost cannot be enforced: the tokens of this call to {shorten(model)} "
+                "cannot be read from its reply, so it was not sent. If it is streamed, make it "
+                "without streaming; otherwise run without the budget."
+            )
         self.require_price(model, url)
         if self._spent_usd >= self._limit_usd * (1 - _ROUNDING):
             raise BudgetSpent(

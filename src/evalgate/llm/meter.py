@@ -1,10 +1,15 @@
 """Defines the meter, which records, replays and budgets every model call of a case."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from evalgate.schema.errors import Unavailable
 from evalgate.tracing.threads import carry
+
+if TYPE_CHECKING:
+    from evalgate.llm.network.sockets import Rules
 
 
 class Exchange(NamedTuple):
@@ -35,6 +40,8 @@ class Ticket(Protocol):
 class Meter(Protocol):
     # One for each call that the budget stopped.
     denials: list[BudgetSpent]
+    # What the code under this meter may send.
+    rules: "Rules"
 
     @property
     def has_recording(self) -> bool:
@@ -43,8 +50,8 @@ class Meter(Protocol):
     def providers(self, present: list[str]) -> list[str]:
         """List the providers for default judges: those of the recording, or else `present`."""
 
-    def begin(self, url: str, body: bytes, model: str) -> Ticket:
-        """Start metering a call.
+    def begin(self, url: str, body: bytes, model: str, *, has_usage: bool = True) -> Ticket:
+        """Start metering a call. `has_usage` is false if its reply's tokens cannot be read.
 
         Thread-safe. Raises Aborted or BudgetSpent; catching either changes no verdict.
         """
@@ -53,6 +60,21 @@ class Meter(Protocol):
 _current: ContextVar[Meter | None] = ContextVar("evalgate_meter", default=None)
 carry(_current)
 enter_meter = _current.set
+
+# True while a request that evalgate knows of is being sent.
+sending: ContextVar[bool] = ContextVar("evalgate_sending", default=False)
+# The addresses of HTTP targets, which a replay may reach.
+service_urls: set[str] = set()
+
+
+@contextmanager
+def known_request() -> Iterator[None]:
+    """Mark what is sent inside as accounted for, so that no lower layer takes it for a new call."""
+    token = sending.set(True)
+    try:
+        yield
+    finally:
+        sending.reset(token)
 
 
 def current_meter() -> Meter | None:

@@ -4,11 +4,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from evalgate.llm.budget import Budget
 from evalgate.llm.meter import BudgetSpent, Exchange, enter_meter
+from evalgate.llm.network.guard import Guard
 from evalgate.llm.recordings.case import CaseRecording
 from evalgate.llm.recordings.entries import (
     Ending,
@@ -25,6 +26,7 @@ from evalgate.schema.errors import Aborted
 class Metering:
     recording_folder: RecordingFolder | None
     budget: Budget | None
+    guard: Guard
     # By suite: the model calls seen, and the attempts that a replay would miss on.
     calls: Counter[str] = field(default_factory=Counter)
     unreplayable: Counter[str] = field(default_factory=Counter)
@@ -42,12 +44,17 @@ class Metering:
         """Make a meter current. On leaving, raise what the code inside may have caught."""
         recording_folder = self.recording_folder
         recording = recording_folder.open(suite, case) if recording_folder else None
-        meter = AttemptMeter(recording, repeat, self.budget, offline=self._offline)
+        who = f"{'the fixture' if case is None else f'case {case!r}'} of suite {suite!r}"
+        meter = AttemptMeter(recording, repeat, self.budget, self.guard, who, offline=self._offline)
         enter_meter(meter)
         try:
-            yield meter
+            self.guard.raise_if_refused()
+            with nullcontext() if case is None else self.guard.everywhere():
+                yield meter
             meter.raise_if_aborted()
+            self.guard.raise_if_refused(who)
         finally:
+            meter.has_ended = True
             enter_meter(None)
             self.calls[suite] += meter.calls
             if recording_folder:
@@ -61,7 +68,9 @@ class Metering:
     def enter_aftermath(self) -> None:
         """Meter the calls made after the cases: not recorded, but budgeted, or kept offline."""
         kind = _OfflineMeter if self._offline else AttemptMeter
-        enter_meter(kind(None, 0, self.budget, offline=self._offline))
+        enter_meter(
+            kind(None, 0, self.budget, self.guard, "a scorer or a grader", offline=self._offline)
+        )
 
     @property
     def _offline(self) -> bool:
@@ -90,9 +99,20 @@ class _Call:
 
 class AttemptMeter:
     def __init__(
-        self, recording: CaseRecording | None, repeat: int, budget: Budget | None, *, offline: bool
+        self,
+        recording: CaseRecording | None,
+        repeat: int,
+        budget: Budget | None,
+        guard: Guard,
+        who: str,
+        *,
+        offline: bool,
     ) -> None:
+        """`who` names the attempt in a refusal."""
         self.budget = budget
+        self.rules = guard.rules_for(who, self._note_refusal)
+        self.has_ended = False
+        self._guard, self._who = guard, who
         self.calls = self.replayed_calls = 0
         self.replayed_ms = 0.0
         self.denials: list[BudgetSpent] = []
@@ -114,12 +134,25 @@ class AttemptMeter:
 
     def again(self) -> "AttemptMeter":
         """Make a meter for running the attempt once more, which serves its recorded calls."""
+        repeat, guard, who = self._repeat, self._guard, self._who
         if self._recording is None:
-            return AttemptMeter(None, self._repeat, self.budget, offline=self._offline)
+            return AttemptMeter(None, repeat, self.budget, guard, who, offline=self._offline)
         self.keep_live_calls()
-        return AttemptMeter(self._recording.rewound(), self._repeat, None, offline=True)
+        return AttemptMeter(self._recording.rewound(), repeat, None, guard, who, offline=True)
 
-    def begin(self, url: str, body: bytes, model: str) -> _Call:
+    def _note_refusal(self, refusal: Aborted) -> None:
+        if not self.has_ended:
+            self._aborted = self._aborted or refusal
+            self._is_replayable = False
+        elif self.ran_to_its_end and self._offline:
+            self._guard.note(refusal)
+
+    def begin(self, url: str, body: bytes, model: str, *, has_usage: bool = True) -> _Call:
+        if self.has_ended and not self.ran_to_its_end:
+            raise Aborted(f"{self._who} is over, so its call to {model} was not sent")
+        # A forked process would count and record in its own copy of this meter.
+        if self._guard.is_forked and not self._offline:
+            self.rules.refuse("model call", model)
         asked = RecordedRequest.of("POST", url, body) if self._recording else None
         call = _Call(self, model, asked=asked)
         with self._lock:
@@ -128,7 +161,7 @@ class AttemptMeter:
                 self._serve(call)
                 if call.recorded is None:
                     if self.budget:
-                        self.budget.admit(model, url)
+                        self.budget.admit(model, url, has_usage=has_usage)
                     self._live.append(call)
             except Aborted as error:
                 self._aborted = self._aborted or error
@@ -219,5 +252,5 @@ class AttemptMeter:
 
 
 class _OfflineMeter(AttemptMeter):
-    def begin(self, url: str, body: bytes, model: str) -> _Call:
+    def begin(self, url: str, body: bytes, model: str, *, has_usage: bool = True) -> _Call:
         raise Aborted(f"--replay calls no model, and a scorer's call to {model} is never recorded")

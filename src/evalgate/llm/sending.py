@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from evalgate.llm.failures import Failure, no_answer
+from evalgate.llm.meter import known_request, service_urls
 from evalgate.llm.names import Endpoint
 from evalgate.schema.version import __version__
 
@@ -35,7 +36,7 @@ class Pool:
         # A connection works only on the loop that opened it.
         self._loops: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None]]] = {}
 
-    def prepare(self, address: str) -> httpx.URL:
+    def prepare(self, address: str, *, is_model: bool = False) -> httpx.URL:
         """Parse an address. Raises ValueError if it, the proxy or the CA variables are unusable."""
         try:
             url = httpx.URL(address)
@@ -43,6 +44,8 @@ class Pool:
             self._new_transport(url)
         except (httpx.InvalidURL, OSError, ImportError) as error:
             raise ValueError(str(error)) from None
+        if not is_model:
+            service_urls.add(address)
         return url
 
     @asynccontextmanager
@@ -56,7 +59,9 @@ class Pool:
         idle = self._loops[loop][0][request.url]
         transport = idle.pop() if idle else self._new_transport(request.url)
         try:
-            yield await transport.handle_async_request(request)
+            with known_request():
+                response = await transport.handle_async_request(request)
+            yield response
         except BaseException:
             await transport.aclose()
             raise
@@ -106,7 +111,7 @@ class Sender:
     def __init__(self, pool: Pool, endpoint: Endpoint) -> None:
         self._pool = pool
         self._endpoint = endpoint
-        self._url = pool.prepare(endpoint.url)
+        self._url = pool.prepare(endpoint.url, is_model=True)
         self._headers = _HEADERS | endpoint.provider.protocol.headers
 
     async def send(self, body: bytes) -> Response | Failure:

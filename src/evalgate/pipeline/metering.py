@@ -8,6 +8,7 @@ from evalgate.definitions.discovery import Workspace
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.budget import Budget
 from evalgate.llm.metering import Metering
+from evalgate.llm.network.guard import Guard
 from evalgate.llm.prices import Prices
 from evalgate.llm.providers import PROVIDERS
 from evalgate.llm.recordings import files
@@ -32,9 +33,11 @@ def start_metering(settings: Settings) -> Metering:
             if not os.environ.get(name, "").strip():
                 os.environ[name] = f"{name.lower()}-placeholder-for-replay"
         learn_secrets()
+    allowed = filter(None, (*settings.allow_hosts, settings.url, settings.db))
+    guard = Guard(settings.metering_flags, offline=bool(settings.replay), allowed=allowed)
     if settings.max_cost is None or settings.replay:
-        return Metering(folder, None)
-    return Metering(folder, Budget(settings.max_cost, Prices(settings.prices)))
+        return Metering(folder, None, guard)
+    return Metering(folder, Budget(settings.max_cost, Prices(settings.prices)), guard)
 
 
 def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:
@@ -58,6 +61,7 @@ def review_recordings(
     jobs: Sequence[LocalJob],
 ) -> None:
     """Warn of the recordings that no suite used, or prune them, once every suite has run."""
+    metering.guard.raise_if_refused()
     if not (folder := metering.recording_folder):
         return
     has_every_case = not (selection.keyword or selection.tags or selection.exclude_tags)

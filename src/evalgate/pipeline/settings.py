@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -42,6 +43,14 @@ def _folder(value: Any) -> str:
 def _texts(value: Any) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
     return tuple(text for item in items if (text := _text(item).strip()))
+
+
+def _hosts(value: Any) -> tuple[str, ...]:
+    hosts = _texts(value)
+    shape = r"([\w.*-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*"
+    if not all(re.fullmatch(shape, host) for host in hosts):
+        raise ValueError
+    return hosts
 
 
 def _whole(least: int, most: float = math.inf) -> Callable[[Any], int]:
@@ -138,6 +147,9 @@ class Settings:
     # Absolute once loaded, and at most one of the two.
     record: str | None = _setting(None, _folder, "a folder")
     replay: str | None = _setting(None, _folder, "a folder")
+    allow_hosts: tuple[str, ...] = _setting(
+        (), _hosts, 'a list of hosts with no scheme or path, such as "db.internal" or "cache:6379"'
+    )
     prune: bool = _setting(False, _switch, "true or false")
     max_cost: float | None = _setting(None, _positive, "US dollars above 0")
 
@@ -312,3 +324,4 @@ def _load_dotenv(path: Path) -> None:
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
     learn_secrets()
+    learn_secrets(_peek_dotenv(path.parent))  # Its overridden values are secrets too.

@@ -4,21 +4,17 @@ import functools
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from evalgate.llm.meter import current_meter
+from evalgate.llm.meter import current_meter, known_request, sending
 from evalgate.llm.observing.auxiliary import watching
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.errors import EvalgateError
 from evalgate.tracing.imports import Hook
 from evalgate.tracing.trace import current_trace
-
-# Set while a call is being sent, so that a transport with a client of its own is not a second call.
-_sending: ContextVar[bool] = ContextVar("evalgate_sending", default=False)
 
 
 def hooks(httpx: Any) -> Iterator[Hook]:
@@ -79,7 +75,8 @@ class _Relay:
 
     @classmethod
     def of(cls, httpx: Any, request: Any) -> "_Relay | None":
-        if request.method != "POST" or _sending.get() or not (current_trace() or current_meter()):
+        # A transport with a client of its own makes no second call.
+        if request.method != "POST" or sending.get() or not (current_trace() or current_meter()):
             return None
         try:
             found = recognise(str(request.url), request.content)
@@ -105,12 +102,8 @@ class _Relay:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        token = _sending.set(True)
-        try:
-            with self.receiving():
-                yield
-        finally:
-            _sending.reset(token)
+        with known_request(), self.receiving():
+            yield
 
     @contextmanager
     def receiving(self) -> Iterator[None]:
