@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from evalgate.llm.budget import Budget
-from evalgate.llm.meter import BudgetSpent, Exchange, enter_meter
+from evalgate.llm.meter import BudgetSpent, Exchange, current_meter, enter_meter
 from evalgate.llm.network.guard import Guard
 from evalgate.llm.recordings.case import CaseRecording
 from evalgate.llm.recordings.entries import (
@@ -65,12 +65,26 @@ class Metering:
                     suite, case, whole=whole, repeats=repeats, all_repeats=all_repeats
                 )
 
+    @contextmanager
+    def unrecorded(self, what: str) -> Iterator["AttemptMeter"]:
+        """Meter work that has no recording: it is budgeted, or kept offline. `what` names it."""
+        outer, meter = current_meter(), self._unrecorded(what)
+        enter_meter(meter)
+        try:
+            yield meter
+            meter.ran_to_its_end = True
+            meter.raise_if_aborted()
+            self.guard.raise_if_refused(what)
+        finally:
+            meter.has_ended = True
+            enter_meter(outer)
+
     def enter_aftermath(self) -> None:
         """Meter the calls made after the cases: not recorded, but budgeted, or kept offline."""
-        kind = _OfflineMeter if self._offline else AttemptMeter
-        enter_meter(
-            kind(None, 0, self.budget, self.guard, "a scorer or a grader", offline=self._offline)
-        )
+        enter_meter(self._unrecorded("a scorer"))
+
+    def _unrecorded(self, what: str) -> "AttemptMeter":
+        return AttemptMeter(None, 0, self.budget, self.guard, what, offline=self._offline)
 
     @property
     def _offline(self) -> bool:
@@ -174,6 +188,11 @@ class AttemptMeter:
     def _serve(self, call: _Call) -> None:
         recording, asked = self._recording, call.asked
         if recording is None or asked is None:
+            if self._offline:
+                raise Aborted(
+                    f"--replay calls no model, and {self._who}'s call to {call.model} is never "
+                    "recorded. To make it, set EVALGATE_REPLAY=off."
+                )
             return
         entry = recording.take(self._repeat, asked)
         if entry and not entry.is_masked:
@@ -249,8 +268,3 @@ class AttemptMeter:
                     lacking.add(call.asked.key)
             self._is_replayable &= not (lacking or is_masked or self.denials)
         return self._is_replayable
-
-
-class _OfflineMeter(AttemptMeter):
-    def begin(self, url: str, body: bytes, model: str, *, has_usage: bool = True) -> _Call:
-        raise Aborted(f"--replay calls no model, and a scorer's call to {model} is never recorded")

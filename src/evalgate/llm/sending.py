@@ -15,6 +15,7 @@ from evalgate.llm.failures import Failure, no_answer
 from evalgate.llm.meter import known_request, service_urls
 from evalgate.llm.names import Endpoint
 from evalgate.schema.version import __version__
+from evalgate.tracing.scope import raise_if_stopped
 
 _TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
 _HEADERS = {"content-type": "application/json", "user-agent": f"evalgate/{__version__}"}
@@ -51,6 +52,7 @@ class Pool:
     @asynccontextmanager
     async def send(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
         """Send a request to a prepared URL. Read the whole response inside the block."""
+        raise_if_stopped()
         loop = asyncio.get_running_loop()
         if loop not in self._loops:
             closer = self._close_with(loop)

@@ -29,15 +29,24 @@ def start_metering(settings: Settings) -> Metering:
     path = settings.replay or settings.record
     folder = RecordingFolder(Path(path), offline=bool(settings.replay)) if path else None
     if settings.replay:
-        for name in _KEYS:
-            if not os.environ.get(name, "").strip():
-                os.environ[name] = f"{name.lower()}-placeholder-for-replay"
-        learn_secrets()
-    allowed = filter(None, (*settings.allow_hosts, settings.url, settings.db))
-    guard = Guard(settings.metering_flags, offline=bool(settings.replay), allowed=allowed)
+        supply_placeholder_keys()
+    guard = make_guard(settings)
     if settings.max_cost is None or settings.replay:
         return Metering(folder, None, guard)
     return Metering(folder, Budget(settings.max_cost, Prices(settings.prices)), guard)
+
+
+def make_guard(settings: Settings) -> Guard:
+    allowed = filter(None, (*settings.allow_hosts, settings.url, settings.db))
+    return Guard(settings.metering_flags, offline=bool(settings.replay), allowed=allowed)
+
+
+def supply_placeholder_keys() -> None:
+    """Set the providers' unset keys, which an app may need in order to be imported."""
+    for name in _KEYS:
+        if not os.environ.get(name, "").strip():
+            os.environ[name] = f"{name.lower()}-placeholder-for-replay"
+    learn_secrets()
 
 
 def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:

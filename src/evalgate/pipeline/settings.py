@@ -193,7 +193,10 @@ def load_settings(
 def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, Any]) -> None:
     """Keep one of `record` and `replay`: a flag for either overrides the project's other."""
     layers = (flags, _from_environment(), values)
-    named = ([name for name in ("record", "replay") if name in layer] for layer in layers)
+    named = (
+        [name for name in ("record", "replay") if name in layer and name in values]
+        for layer in layers
+    )
     chosen = next(filter(None, named), [])
     if len(chosen) == 2:
         raise ConfigError(
@@ -215,6 +218,8 @@ def _parsed(written: _Written) -> dict[str, Any]:
     for name, (value, origin) in written.items():
         if name not in _FIELDS:
             raise ConfigError(f"{origin} is not a setting. {suggestion(name, _FIELDS)}")
+        if value == "off" and name in ("record", "replay", "max_cost"):
+            continue
         try:
             values[name] = _FIELDS[name]["parse"](value)
         except ConfigError as error:
@@ -324,4 +329,3 @@ def _load_dotenv(path: Path) -> None:
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
     learn_secrets()
-    learn_secrets(_peek_dotenv(path.parent))  # Its overridden values are secrets too.

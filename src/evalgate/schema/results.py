@@ -215,8 +215,8 @@ class RunResult:
             repeat=repeat,
             started_at=run.started_at,
         )
-        if run.usage:
-            result.model = mask(run.usage[-1].model)
+        if (model := run.model) is not None:
+            result.model = mask(model)
             result.tokens, result.cost_usd = Spend.total(run.usage)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
             result.judge_tokens, result.judge_cost_usd = Spend.total(judged)

@@ -169,4 +169,6 @@ class Run:
 
     @property
     def model(self) -> str | None:
-        return self.usage[-1].model if self.usage else None
+        """The last model that was called, preferring one that writes to one that embeds."""
+        models = [usage.model for usage in reversed(self.usage)]
+        return min(models, key=lambda model: "embed" in model, default=None)

@@ -207,7 +207,7 @@ def app():
     return "fine"
 
 with Client() as client:
-    client.evals.run(define_eval(target=app, cases=[Case("a", expect=[contains("fine")])]))
+    client.evals.run_suite(define_eval(target=app, cases=[Case("a", expect=[contains("fine")])]))
 over.set()
 threads[0].join()
 pool.submit(urlopen, LOCAL + "/own/chat/completions", BODY).result()

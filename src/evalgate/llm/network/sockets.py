@@ -44,6 +44,7 @@ _MODEL_CLIENT = re.compile(
 )
 _MODEL_KEY = re.compile(rb'"model"\s*:\s*"')
 _INPUT_KEY = re.compile(rb'"(messages?|prompt|inputs?|texts|documents)"\s*:')
+_CHUNK_SIZE = re.compile(rb"\r\n[0-9a-fA-F]+\r\n")
 _MOST_HELD_BYTES = 1 << 24
 
 
@@ -228,7 +229,8 @@ def _awaits_body(rules: Rules, connection: Any, data: Any) -> bool:
         is_model = bool(_header(head, b"upgrade") and _MODEL_SOCKET_PATH.search(path))
     elif not (is_model := bool(_MODEL_PATH.search(path))) and _SHARED_PATH.search(path):
         body = bytes(data)[len(head) + 4 :]
-        is_model = bool(_MODEL_KEY.search(body) and _INPUT_KEY.search(body))
+        text = _CHUNK_SIZE.sub(b"", body)
+        is_model = bool(_MODEL_KEY.search(text) and _INPUT_KEY.search(text))
         is_model = is_model or bool(_MODEL_CLIENT.search(head) and "/threads/" not in path)
         if not is_model:
             return _can_hold(connection) and _is_partial(head, body)

@@ -22,6 +22,7 @@ _REMEDIES = {
     "model": "The model is unknown there: check its name, and the app's base URL.",
     "address": "Check the app's base URL, the proxy variables and SSL_CERT_FILE.",
 }
+_OTHER_KEYS = {"ollama": "OLLAMA_API_KEY", "cohere": "CO_API_KEY"}
 # An error inside a stream has no status of its own. Those not named here are the provider's.
 _STATUS_BY_WORD = {
     "rate_limit": 429,
@@ -116,7 +117,8 @@ def _raised_by(error: BaseException) -> str | None:
 
 def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | None:
     if kind in _REMEDIES:
-        remedy = _REMEDIES[kind].format(key=PROVIDERS[provider].key_variable)
+        key = PROVIDERS[provider].key_variable if provider in PROVIDERS else _OTHER_KEYS[provider]
+        remedy = _REMEDIES[kind].format(key=key)
         return Aborted(f"{reason.rstrip('.')}. {remedy}")
     return Unavailable(reason) if kind == "outage" else None
 

@@ -11,7 +11,13 @@ from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
 from evalgate.llm.observing import blame
 from evalgate.llm.observing.recognising import ModelRequest
-from evalgate.llm.observing.replies import Reading, completion_of, read_reply, take_results
+from evalgate.llm.observing.replies import (
+    Reading,
+    completion_of,
+    read_reply,
+    read_usage,
+    take_results,
+)
 from evalgate.llm.observing.setting import current_setting
 from evalgate.llm.observing.streams import assembly_for
 from evalgate.llm.providers.base import MALFORMED, Tokens
@@ -73,17 +79,21 @@ class ObservedCall:
 
     def begin(self, content: bytes) -> Exchange | None:
         """Start the call, and return the recorded answer if there is one to serve."""
+        request = self.request
         if trace := self._trace:
             if trace.checkpoint and trace.checkpoint.has_stopped:
                 trace.checkpoint.stop(trace)
-            self._made = blame.begin_call(trace, f"{self.request.model}: {self.request.host}")
+            label = f"{request.model}: {request.host}"
+            self._made = blame.begin_call(trace, label, is_auxiliary=request.is_auxiliary)
             blame.note_retry(trace, self.request)
             with suppress(*MALFORMED):
                 for call in take_results(self.request, list(trace.observed)):
                     trace.end(call, call.output, call.error)
         if meter := current_meter():
             try:
-                self._ticket = meter.begin(self.request.url, content, self.request.model)
+                self._ticket = meter.begin(
+                    request.url, content, request.model, has_usage=request.has_usage
+                )
             except (Aborted, Unavailable) as refusal:
                 if trace and isinstance(refusal, Aborted):
                     trace.abort(refusal)
@@ -204,12 +214,14 @@ class ObservedCall:
             self._accept(reading, body)
 
     def _accept(self, reading: Reading | None, body: bytes) -> None:
-        usage = self._usage(reading)
+        usage = self._usage(read_usage(body) if self.request.is_auxiliary else reading)
         self._finish_ticket(body, usage.cost_usd)
         if not (trace := self._trace):
             return
         trace.run.usage.append(usage)
         self._end(None)
+        if self.request.is_auxiliary:
+            return
         self._add_turns(trace, reading)
         if reading:
             trace.seen = True

@@ -14,6 +14,7 @@ from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.errors import EvalgateError
 from evalgate.tracing.imports import Hook
+from evalgate.tracing.scope import raise_if_stopped
 from evalgate.tracing.trace import current_trace
 
 
@@ -75,6 +76,7 @@ class _Relay:
 
     @classmethod
     def of(cls, httpx: Any, request: Any) -> "_Relay | None":
+        raise_if_stopped()
         # A transport with a client of its own makes no second call.
         if request.method != "POST" or sending.get() or not (current_trace() or current_meter()):
             return None

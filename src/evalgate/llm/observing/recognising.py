@@ -35,6 +35,25 @@ _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
     (re.compile(r"/interactions$"), "other", "google", ("input",)),
     (re.compile(r"/completions$"), "other", "openai", ("prompt",)),
 )
+# Calls that are recorded and counted, and tell nothing of the run's turns or tools.
+_AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
+    (re.compile(r"/api/(?:chat|generate)$"), "other", "ollama", ("messages", "prompt")),
+    (re.compile(r"/api/embed(?:dings)?$"), "other", "ollama", ("input", "prompt")),
+    (re.compile(r"/embeddings$"), "other", "openai", ("input",)),
+    (
+        re.compile(r"/([^/]+):(?:embedContent|batchEmbedContents)$"),
+        "other",
+        "google",
+        ("content", "requests"),
+    ),
+    (re.compile(r"/google/models/([^/]+):predict$"), "other", "google", ("instances",)),
+    (
+        re.compile(r"/v[12]/(?:chat|generate|embed|rerank)$"),
+        "other",
+        "cohere",
+        ("messages", "message", "prompt", "texts", "inputs", "documents"),
+    ),
+)
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
@@ -45,6 +64,14 @@ class ModelRequest(NamedTuple):
     url: str
     body: JsonObject
     streamed: bool
+    is_auxiliary: bool = False
+
+    @property
+    def has_usage(self) -> bool:
+        """Whether the reply's token counts can be read."""
+        if not self.is_auxiliary:
+            return self.dialect != "other"
+        return self.provider == "ollama" or not (self.streamed or self.provider == "google")
 
     @property
     def model(self) -> str:
@@ -64,7 +91,8 @@ class ModelRequest(NamedTuple):
 def recognise(url: str, content: bytes) -> ModelRequest | None:
     """Recognise a model call by the `url` and `content` of a POST."""
     path = urlsplit(url).path.rstrip("/")
-    for ending, dialect, provider, keys in _ROUTES:
+    for route in (*_ROUTES, *_AUXILIARY_ROUTES):
+        ending, dialect, provider, keys = route
         if found := ending.search(path):
             body = _object(content)
             name = _model_name(found, body)
@@ -74,7 +102,8 @@ def recognise(url: str, content: bytes) -> ModelRequest | None:
             ):
                 return None
             streamed = body.get("stream") is True or bool(re.search("[:-]stream", found[0]))
-            return ModelRequest(dialect, provider, name or "unknown", url, body, streamed)
+            name, is_auxiliary = name or "unknown", route in _AUXILIARY_ROUTES
+            return ModelRequest(dialect, provider, name, url, body, streamed, is_auxiliary)
     return None
 
 

@@ -1,7 +1,9 @@
 """Reads an observed call: its reply, the tool results that it sends, and its turns."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -22,6 +24,8 @@ from evalgate.schema.run import ToolCall
 from evalgate.tracing.transcript import Completion
 
 _ITEM_BOOKKEEPING = ("type", "id", "call_id", "status", "output", "outputs", "result", "results")
+_INPUT_COUNTS = ("prompt_tokens", "input_tokens", "prompt_eval_count", "total_tokens")
+_OUTPUT_COUNTS = ("completion_tokens", "output_tokens", "eval_count")
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 # From the surest to the loosest. Ids may be reused, missing or made up by a framework.
 _IDENTITIES: tuple[Callable[[ToolCall], Hashable], ...] = (
@@ -50,6 +54,22 @@ def read_reply(dialect: Dialect, body: Json) -> Reading | None:
     except MALFORMED:
         return None
     return Reading(calls, tokens, text, body.get("id"), name if isinstance(name, str) else None)
+
+
+def read_usage(body: bytes) -> Reading | None:
+    """Read only the token counts of embeddings, or of a reply from Ollama or Cohere."""
+    for text in (body, body.rstrip().rpartition(b"\n")[2]):  # A stream has them in its last line.
+        with suppress(*MALFORMED):
+            reply = json.loads(text)
+            usage = reply.get("usage") or reply.get("meta") or reply
+            usage = usage.get("billed_units") or usage
+            read, written = (
+                next((n for key in keys if (n := count(usage, key)) is not None), None)
+                for keys in (_INPUT_COUNTS, _OUTPUT_COUNTS)
+            )
+            tokens = Tokens(read, None if read is None else written or 0)
+            return Reading([], tokens, "", None, reply.get("model") and str(reply["model"]))
+    return None
 
 
 def _parse(dialect: Dialect, body: Json) -> tuple[list[ToolCall], Tokens, str]:
