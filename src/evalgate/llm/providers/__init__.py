@@ -1,5 +1,6 @@
 """Lists the model providers. Each is a name, a protocol, an address and an authentication step."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,11 +19,24 @@ Authenticate = Callable[["httpx.Request", str], None]
 class Provider(NamedTuple):
     protocol: Adapter
     default_url: str
-    url_variable: str
-    key_variable: str
+    # The first that is set is used. Messages ask for the last.
+    url_variables: tuple[str, ...]
+    key_variables: tuple[str, ...]
     authenticate: Authenticate
     # Whether a compatible server at `url_variable` may be called with no key.
     key_is_optional: bool = False
+
+    @property
+    def url_variable(self) -> str:
+        return _in_force(self.url_variables)
+
+    @property
+    def key_variable(self) -> str:
+        return _in_force(self.key_variables)
+
+
+def _in_force(variables: tuple[str, ...]) -> str:
+    return next((name for name in variables if os.environ.get(name, "").strip()), variables[-1])
 
 
 def _key_header(name: str, prefix: str = "") -> Authenticate:
@@ -37,23 +51,23 @@ PROVIDERS = {
     "openai": Provider(
         OpenAI(),
         "https://api.openai.com/v1",
-        "OPENAI_BASE_URL",
-        "OPENAI_API_KEY",
+        ("OPENAI_BASE_URL",),
+        ("OPENAI_API_KEY",),
         _key_header("authorization", "Bearer "),
         key_is_optional=True,
     ),
     "anthropic": Provider(
         Anthropic(),
         "https://api.anthropic.com",
-        "ANTHROPIC_BASE_URL",
-        "ANTHROPIC_API_KEY",
+        ("ANTHROPIC_BASE_URL",),
+        ("ANTHROPIC_API_KEY",),
         _key_header("x-api-key"),
     ),
     "google": Provider(
         Google(),
         "https://generativelanguage.googleapis.com",
-        "GEMINI_BASE_URL",
-        "GEMINI_API_KEY",
+        ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         _key_header("x-goog-api-key"),
     ),
 }
