@@ -75,6 +75,8 @@ class CaseRecording:
     def take(self, repeat: int, asked: RecordedRequest) -> Entry | None:
         """Serve the next matching entry, so that identical requests get their replies in order."""
         waiting = self._unserved.get((repeat, asked.key))
+        if waiting is None and "?" in asked.url:
+            waiting = self._unserved.get((repeat, asked.key_without_lookalikes))
         return waiting.popleft() if waiting else None
 
     def add(self, entry: Entry, instead_of: Entry | None) -> None:

@@ -8,16 +8,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
-from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
+from urllib.parse import parse_qsl, urlencode
 
 from evalgate.llm.failures import classify
 from evalgate.llm.meter import Exchange
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject, sha256
 from evalgate.schema.secrets import mask, mask_json
 
 Ending: TypeAlias = Literal["answer", "filtered", "refusal", "failure"]
 
-_CREDENTIAL = re.compile(r"(key|token|secret|password|sig|signature|credential|auth\w*)$", re.I)
+_CREDENTIAL = re.compile(
+    r"(key|token|secret|password|passwd|pwd|jwt|sig|signature|credential|auth\w*)$", re.I
+)
+# These only look like credentials. Some recordings were written without them.
+_LOOKALIKE = re.compile(
+    r"author(?!i[sz])\w*|(sort|partition|row|cache|routing|page|next)[_-]?(key|token)", re.I
+)
+# `code` is a key to Azure Functions, but a short one is a language or a country.
+_MIN_CODE_LENGTH = 8
+_HARMLESS = frozenset({"api-version", "api_version", "alt", "beta", "stream"})
+_DIGEST = re.compile(r"sha256-[0-9a-f]{16}")
 _AFTER_EVENT = re.compile(r"(?<=\n\n)|(?<=\r\n\r\n)")
 _DATA = re.compile(r"^data:(.*)$", re.M)
 # Clients try these again unchanged.
@@ -42,11 +52,22 @@ class RecordedRequest:
         if isinstance(content, dict):
             # It cannot change the answer, and the Agents SDK makes one up for every run.
             content.pop("prompt_cache_key", None)
-        return cls(method.upper(), mask(_without_credentials(url)), content)
+        return cls(method.upper(), _stored_url(url), content)
+
+    @classmethod
+    def restored(cls, method: str, url: str, body: Json) -> "RecordedRequest":
+        """Read a stored request, hiding what was not hidden when it was written."""
+        return cls(method, _stored_url(url), mask_json(body))
 
     @cached_property
     def key(self) -> str:
         return json.dumps([self.method, self.url, self.body], sort_keys=True)
+
+    @property
+    def key_without_lookalikes(self) -> str:
+        address, _, query = self.url.partition("?")
+        kept = "&".join(p for p in query.split("&") if not _LOOKALIKE.fullmatch(p.split("=")[0]))
+        return RecordedRequest(self.method, f"{address}?{kept}" if kept else address, self.body).key
 
     def to_json(self) -> JsonObject:
         return {"method": self.method, "url": self.url, "body": self.body}
@@ -110,17 +131,37 @@ def stored_response(exchange: Exchange) -> JsonObject:
         return head | {"chunks": list(filter(None, _AFTER_EVENT.split(text)))}
 
 
-def _without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    pairs = parse_qsl(parts.query, keep_blank_values=True)
-    query = urlencode(sorted(pair for pair in pairs if not _CREDENTIAL.search(pair[0])))
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, query, ""))
+def _stored_url(url: str) -> str:
+    """Drop a URL's credentials, which may be rotated, and hash the other values of its query."""
+    # Not `urlsplit`, which takes the brackets of a masked host for an IPv6 address.
+    address, _, query = url.partition("#")[0].partition("?")
+    address = re.sub(r"^(\w+://)[^/]*@", r"\1", address)
+    pairs = parse_qsl(query, keep_blank_values=True)
+    query = urlencode(sorted(_hidden(*pair) for pair in pairs if not _is_credential(*pair)))
+    return mask(f"{address}?{query}" if query else address)
+
+
+def _is_credential(name: str, value: str) -> bool:
+    if name.lower() == "code":
+        return len(value) >= _MIN_CODE_LENGTH and not _DIGEST.fullmatch(value)
+    return bool(_CREDENTIAL.search(name)) and not _LOOKALIKE.fullmatch(name)
+
+
+def _hidden(name: str, value: str) -> tuple[str, str]:
+    if name.lower() in _HARMLESS:
+        return name, mask(value)
+    # With no "=", the name is all the value there is.
+    return (name, _digest(value)) if value else (_digest(name), "")
+
+
+def _digest(value: str) -> str:
+    return value if _DIGEST.fullmatch(value) else f"sha256-{sha256(ascii(mask(value)))[:16]}"
 
 
 def _documents(text: str) -> list[JsonObject]:
-    """List the objects of a reply, whether it is one, an array of them or an event stream."""
+    """List the objects of a reply, whether it is one, an array, JSON lines or an event stream."""
     found: list[Json] = []
-    for source in _DATA.findall(text) or [text]:
+    for source in _DATA.findall(text) or (text.split("\n") if "}\n{" in text else [text]):
         with suppress(ValueError, RecursionError):
             value = json.loads(source)
             found += value if isinstance(value, list) else [value]

@@ -122,7 +122,7 @@ def _call(entry: Entry) -> JsonObject:
 
 def _entry(call: Json) -> Entry:
     request, response = _typed(call, "request", dict), _typed(call, "response", dict)
-    asked = RecordedRequest(
+    asked = RecordedRequest.restored(
         _typed(request, "method", str), _typed(request, "url", str), request.get("body")
     )
     _typed(response, "contentType", str)
