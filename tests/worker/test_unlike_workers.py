@@ -113,6 +113,7 @@ def test_a_job_that_the_first_release_queued_is_carried_on(project, serve, work)
             database.executescript(
                 """
                 DROP TABLE worker_code;
+                DROP TABLE dashboard_sessions;
                 ALTER TABLE selections DROP COLUMN graders;
                 ALTER TABLE suites DROP COLUMN parameters;
                 ALTER TABLE archived_cases DROP COLUMN taken_over;

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
@@ -28,6 +29,8 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _MAX_MESSAGE_CHARACTERS = 4000
 
 _log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 
 async def read_body(request: Request, limit: int) -> bytearray | None:
@@ -76,8 +79,12 @@ def _invalid(message: str) -> Invalid:
 
 
 async def caller_of(store: Store, key: str) -> Caller:
+    return await check_credential(authenticate, store, key)
+
+
+async def check_credential(check: Callable[[Store, str], _T], store: Store, given: str) -> _T:
     try:
-        return await asyncio.to_thread(authenticate, store, key)
+        return await asyncio.to_thread(check, store, given)
     except Unauthorized:
         raise
     except EvalgateError as error:

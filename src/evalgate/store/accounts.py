@@ -1,4 +1,4 @@
-"""Queries API keys, and the runs that count against their daily limits."""
+"""Queries API keys, their sessions, and the runs that count against their daily limits."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.runs import slots
-from evalgate.store.tables.server import api_keys
+from evalgate.store.tables.server import api_keys, dashboard_sessions
 
 
 class ApiKey(NamedTuple):
@@ -40,6 +40,30 @@ def all_keys(connection: Connection) -> list[ApiKey]:
 def mark_revoked(connection: Connection, key_id: str, now: float) -> None:
     live = api_keys.update().where(api_keys.c.id == key_id, api_keys.c.revoked_at.is_(None))
     connection.execute(live.values(revoked_at=now))
+
+
+def insert_session(
+    connection: Connection, digest: str, key_id: str, now: float, seconds: float
+) -> None:
+    """Add a session, and drop those that have expired."""
+    connection.execute(dashboard_sessions.delete().where(dashboard_sessions.c.expires_at <= now))
+    row = {"digest": digest, "key_id": key_id, "expires_at": now + seconds}
+    connection.execute(dashboard_sessions.insert(), row)
+
+
+def key_of_session(connection: Connection, digest: str, now: float) -> ApiKey | None:
+    session = dashboard_sessions.c
+    query = _KEYS.where(
+        session.digest == digest,
+        session.expires_at > now,
+        session.key_id == api_keys.c.id,
+        api_keys.c.revoked_at.is_(None),
+    )
+    return fetch_one(connection, ApiKey, query)
+
+
+def delete_session(connection: Connection, digest: str) -> None:
+    connection.execute(dashboard_sessions.delete().where(dashboard_sessions.c.digest == digest))
 
 
 def count_slots(connection: Connection, key_id: str, day: int) -> int:

@@ -10,13 +10,13 @@ from urllib.parse import quote, unquote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from evalgate.schema.refusals import Forbidden, Unauthorized
+from evalgate.schema.refusals import Forbidden
 from evalgate.schema.text import shorten
-from evalgate.server.messages import caller_of
+from evalgate.server.messages import check_credential
+from evalgate.service.accounts.keys import SESSION_SECONDS, caller_of_session
 from evalgate.service.context import Caller
 from evalgate.store.database import Store
 
-_SESSION_SECONDS = 30 * 24 * 3600
 _NOTICE_SECONDS = 60
 # At twelve bytes for a quoted character, this fits the 4,096 bytes of a cookie.
 _MAX_NOTICE_CHARACTERS = 300
@@ -35,7 +35,7 @@ def read_secret(request: Request) -> str:
 
 
 def keep_secret(request: Request, response: Response, secret: str) -> None:
-    _set(request, response, "key", secret, _SESSION_SECONDS)
+    _set(request, response, "key", secret, SESSION_SECONDS)
 
 
 def clear_secret(request: Request, response: Response) -> None:
@@ -125,11 +125,8 @@ async def find_session(store: Store, link: OneTimeLink | None, secret: str) -> S
         return None
     if link and link.gave(secret):
         return Session(Caller(source=_SOURCE), secret)
-    try:
-        caller = await caller_of(store, secret)
-    except Unauthorized:
-        return None
-    return Session(replace(caller, source=_SOURCE), secret)
+    caller = await check_credential(caller_of_session, store, secret)
+    return None if caller is None else Session(replace(caller, source=_SOURCE), secret)
 
 
 def check_origin(request: Request) -> None:

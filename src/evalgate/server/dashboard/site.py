@@ -25,7 +25,8 @@ from evalgate.server.dashboard.access import (
     read_secret,
 )
 from evalgate.server.dashboard.routing import View, Visit
-from evalgate.server.messages import read_form, routing_error_reply, status_of
+from evalgate.server.messages import check_credential, read_form, routing_error_reply, status_of
+from evalgate.service.accounts.keys import end_session, start_session
 from evalgate.service.context import Service
 
 _API_ROOTS = ("v1", "health", "openapi.json")
@@ -89,7 +90,7 @@ class Site:
 
     async def _sign_in(self, request: Request, session: Session | None) -> Response:
         if request.method == "POST":
-            return await self._sign_in_with_key(request)
+            return await self._sign_in_with_key(request, session)
         wanted = local_path(request.query_params.get("next", "/"))
         code = request.query_params.get("code") if request.method == "GET" else None
         if code and self._link and (secret := self._link.redeem(code)):
@@ -100,12 +101,14 @@ class Site:
             return self._sign_in_page(wanted, "This link was already used, or is out of date.")
         return self._sign_in_page(wanted)
 
-    async def _sign_in_with_key(self, request: Request) -> Response:
+    async def _sign_in_with_key(self, request: Request, before: Session | None) -> Response:
         check_origin(request)
         form = await read_form(request, _MAX_SIGN_IN_BYTES)
         key, wanted = form.get("key", "").strip(), local_path(form.get("next", "/"))
-        if await find_session(self._service.store, None, key):
-            return _signed_in(request, key, wanted)
+        if secret := await check_credential(start_session, self._service.store, key):
+            if before:  # Its cookie is replaced, so its owner could never sign it out.
+                await asyncio.to_thread(end_session, self._service.store, before.secret)
+            return _signed_in(request, secret, wanted)
         return self._sign_in_page(wanted, "That key is unknown or revoked.")
 
     def _sign_in_page(self, wanted: str, problem: str | None = None) -> Response:
@@ -115,6 +118,8 @@ class Site:
     async def _sign_out(self, visit: Visit) -> Response:
         if self._link and self._link.gave(visit.session.secret):
             self._link.renew()
+        else:
+            await asyncio.to_thread(end_session, self._service.store, visit.session.secret)
         response = routing.redirect("/signin")
         clear_secret(visit.request, response)
         return response

@@ -1,4 +1,4 @@
-"""Manages and checks API keys. That takes access to the database, so it has no HTTP route."""
+"""Manages and checks API keys and their sessions. It takes the database, so has no API route."""
 
 import secrets
 import time
@@ -13,6 +13,8 @@ from evalgate.service.operation import SCOPES
 from evalgate.store import accounts
 from evalgate.store.columns import new_id
 from evalgate.store.database import Store
+
+SESSION_SECONDS = 30 * 24 * 3600
 
 _MAX_ACCOUNT_CHARACTERS = 100
 
@@ -67,9 +69,36 @@ def authenticate(store: Store, key: str) -> Caller:
             "the API key is unknown or revoked. Make one with `evalgate keys create`.",
             "INVALID_API_KEY",
         )
+    return _caller(row)
+
+
+def start_session(store: Store, key: str) -> str | None:
+    """Trade a key for the secret of a new session. None if the key is unknown or revoked."""
+    with store.read() as connection:
+        row = accounts.live_key(connection, _digest(key))
+    if row is None:
+        return None
+    secret = secrets.token_urlsafe(24)
+    with store.write("keys") as connection:
+        accounts.insert_session(connection, _digest(secret), row.id, time.time(), SESSION_SECONDS)
+    return secret
+
+
+def caller_of_session(store: Store, secret: str) -> Caller | None:
+    with store.read() as connection:
+        row = accounts.key_of_session(connection, _digest(secret), time.time())
+    return None if row is None else _caller(row)
+
+
+def end_session(store: Store, secret: str) -> None:
+    with store.write("keys") as connection:
+        accounts.delete_session(connection, _digest(secret))
+
+
+def _caller(row: accounts.ApiKey) -> Caller:
     return Caller(row.account, tuple(row.scopes), row.id, row.daily_limit)
 
 
 def _digest(key: str) -> str:
-    """Hash a key. It is 192 random bits, so a slow hash would add nothing."""
+    """Hash a key or a session's secret. It is 192 random bits, so a slow hash would add nothing."""
     return sha256(ascii(key))

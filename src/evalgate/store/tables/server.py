@@ -1,9 +1,9 @@
-"""API keys, and the workers that are alive."""
+"""API keys, their dashboard sessions, and the workers that are alive."""
 
 from sqlalchemy import Column, Double, Index, Integer, Text
 
 from evalgate.store.columns import ExactText, JsonText
-from evalgate.store.tables.base import table
+from evalgate.store.tables.base import owner, table
 
 api_keys = table(
     "api_keys",
@@ -17,6 +17,14 @@ api_keys = table(
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
     Index("api_keys_by_digest", "digest", unique=True),
+)
+
+dashboard_sessions = table(
+    "dashboard_sessions",
+    # A hash of what the cookie holds.
+    Column("digest", Text, primary_key=True),
+    owner("key_id", "api_keys.id"),
+    Column("expires_at", Double, nullable=False),
 )
 
 # A count, not a time: the clocks of two machines need not agree.

@@ -1,11 +1,11 @@
-"""Adds what results, added cases and jobs are checked against, and suite runs' verdicts."""
+"""Adds what results, added cases and jobs are checked against, verdicts and sessions."""
 
 import json
 from collections import defaultdict
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Connection, Text, false, text
+from sqlalchemy import Boolean, Column, Connection, Double, ForeignKey, Text, false, text
 
 revision = "0002"
 down_revision = "0001"
@@ -21,6 +21,12 @@ def upgrade() -> None:
         Column("signature", Text, nullable=False),
         Column("apps_key", Text, nullable=False),
         Column("subscribers", Text, nullable=False),
+    )
+    op.create_table(
+        "dashboard_sessions",
+        Column("digest", Text, primary_key=True),
+        Column("key_id", Text, ForeignKey("api_keys.id", ondelete="CASCADE"), nullable=False),
+        Column("expires_at", Double, nullable=False),
     )
     for name in ("cost_is_partial", "judge_cost_is_partial"):
         op.add_column("suite_runs", Column(name, Boolean, nullable=False, server_default=false()))
