@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evalgate.schema.descriptors import drain, original
 from evalgate.schema.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -94,7 +95,8 @@ class Destination:
                     raise
             finally:
                 self.unstage()
-        target = self.path if self._descriptor is None else os.dup(self._descriptor)
+        drain()
+        target = self.path if self._descriptor is None else os.dup(original(self._descriptor))
         with open(target, "wb") as file:
             file.write(self._data)
 
@@ -115,7 +117,9 @@ def _standard_descriptor(status: os.stat_result) -> int | None:
     """Standard output or error, if it is this file: the shell may have pointed it at one."""
     for descriptor in (1, 2):
         with suppress(OSError):
-            if os.path.samestat(status, os.fstat(descriptor)):
+            if any(
+                os.path.samestat(status, os.fstat(d)) for d in (descriptor, original(descriptor))
+            ):
                 return descriptor
     return None
 

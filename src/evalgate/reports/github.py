@@ -13,6 +13,7 @@ from evalgate.reports.failure import (
     title,
 )
 from evalgate.reports.terminal import Screen, safe
+from evalgate.schema.descriptors import drain
 from evalgate.schema.text import one_line, plural, shorten, shorten_middle
 
 # GitHub shows 10 annotations of a level for a step, and drops a summary of more than 1 MiB.
@@ -59,6 +60,7 @@ class GitHubActions:
     def _resume(self) -> None:
         if self._token is not None:
             # A subprocess may have left its last line unfinished.
+            drain(whole=True)
             self._screen.write(f"\n::{self._token}::")
             self._token = None
 

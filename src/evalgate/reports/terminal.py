@@ -2,11 +2,13 @@
 
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TextIO
 
+from evalgate.schema.descriptors import drain, original, write_all
 from evalgate.schema.text import one_line, printable
 
 # GitHub obeys `::` after any indent and `##[` anywhere; Azure and TeamCity obey `##word[`.
@@ -53,7 +55,9 @@ class Screen:
         self.is_terminal = False
         # Python has None for a standard stream that was closed before it started.
         with suppress(AttributeError, OSError, ValueError):
-            self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+            bypass = self._bypass()
+            is_terminal = stream.isatty() if bypass is None else os.isatty(bypass)
+            self.is_terminal = is_terminal and os.environ.get("TERM") != "dumb"
         self._coloured = self.is_terminal and not os.environ.get("NO_COLOR")
         self._encoding = getattr(stream, "encoding", None) or "utf-8"
 
@@ -72,13 +76,26 @@ class Screen:
 
     def write(self, line: str) -> None:
         """Writes a line unescaped, such as a workflow command whose parts are already safe."""
+        text = f"{self.encodable(line)}\n"
+        if (bypass := self._bypass()) is not None:
+            with suppress(OSError):
+                drain()
+                write_all(bypass, text.encode(self._encoding))
+            return
         try:
-            self.stream.write(f"{self.encodable(line)}\n")
+            self.stream.write(text)
             self.stream.flush()
         except OSError:
             self._discard_output()
         except (AttributeError, ValueError):
             return
+
+    def _bypass(self) -> int | None:
+        """Find where the stream really leads, while its descriptor is being masked."""
+        for descriptor, stream in ((1, sys.__stdout__), (2, sys.__stderr__)):
+            if self.stream is stream and original(descriptor) != descriptor:
+                return original(descriptor)
+        return None
 
     def _discard_output(self) -> None:
         """Discards what is left, or Python fails to flush it at exit and exits with 120."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from evalgate.schema.descriptors import masked_descriptors
 from evalgate.schema.secrets import mask
 from evalgate.tracing.threads import carry
 
@@ -74,7 +75,8 @@ def routed_output(stray: Callable[[str], None]) -> Iterator[None]:
         for _ in before
     )
     try:
-        yield
+        with masked_descriptors():
+            yield
     finally:
         router.release()
         sys.stdout, sys.stderr = before
