@@ -282,3 +282,26 @@ def test_cases_are_listed_by_page_state_and_search(host):
     assert listed(search="l\x00") == (names[2:], 1)
     assert listed(state="disabled") == (["500 off"], 1)
     assert listed(state="archived") == ([], 0)
+
+
+def mocked_suite():
+    suite = definition({"agent": "support"}) | {"recordedToolMode": "continue"}
+    suite["cases"][0]["input"]["toolMocks"] = [{"toolName": "refund", "output": "done"}]
+    return suite
+
+
+def test_a_suite_of_replays_is_proposed_cases_with_mocks(host, provider):
+    host.aim_at(mocked_suite())
+    provider.script(author(draft("a", toolResults={"refund": '{"id": 7}'}), draft("b")))
+    proposed = host("generate_cases", count=2)["proposals"]
+    assert [each["proposedCase"]["input"]["toolMocks"] for each in proposed] == [
+        [{"toolName": "refund", "output": {"id": 7}}],
+        [{"toolName": "refund", "output": "done"}],
+    ]
+
+
+def test_a_case_added_to_a_suite_of_replays_is_one_when_run_by_id(host):
+    host.aim_at(mocked_suite())
+    host("add_cases", cases=[{"name": "bare", "input": {"variables": {"message": "Hi"}}}])
+    with pytest.raises(Invalid, match="'bare' is a replay|\"bare\" is a replay"):
+        host("run_suite", mode="batch", selection={"names": ["bare"]})

@@ -1,7 +1,6 @@
-"""Answers a replay's tool calls from mocks, and refuses real ones from threads outside any case."""
+"""Answers a replay's tool calls from mocks, and refuses real ones from other threads and processes."""
 
 import threading
-import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -9,19 +8,19 @@ from typing import Literal, TypeAlias
 
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, json_equal
-from evalgate.schema.run import ToolCall
+from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import plural, quote, shorten
 from evalgate.tracing.threads import carry
-from evalgate.tracing.trace import RunStopped, Trace
-from evalgate.tracing.workers import on_our_thread
+from evalgate.tracing.trace import RunStopped, Trace, current_trace
+from evalgate.tracing.background.children import Ticket, may_be_a_replays, report_refusal
+from evalgate.tracing.background.watch import may_serve_a_replay, refuse_to_all
+from evalgate.tracing.background.work import current_work
 
 UnmatchedPolicy: TypeAlias = Literal["fail", "stub"]
 
 STUB = "tool unavailable"
 _replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
 carry(_replay)
-_replays: weakref.WeakSet[Trace] = weakref.WeakSet()
-_lock = threading.Lock()
 
 
 class MockedError(EvalgateError):
@@ -86,27 +85,44 @@ def _best_match(mocks: deque[JsonObject], args: Json) -> int:
 
 
 def guard_replay(trace: Trace) -> None:
-    """Register a replay, so that stray tool calls are refused. Call it before any user code."""
+    """Mark this as a replay's code, so that its late calls are refused. Call it before user code."""
     if trace.mocks is not None:
         _replay.set(trace)
-        with _lock:
-            _replays.add(trace)
 
 
-def refuse_stray_call(tool_name: str) -> None:
-    """Refuse a tool call made outside any open run, if it may belong to a replay."""
-    if _replay.get() is not None:
-        raise RunStopped(f"{tool_name} was called after its replay had ended")
-    # Fixtures and graders run on our threads, and may call tools while other cases replay.
-    if not _replays or on_our_thread():
-        return
-    with _lock:
-        running = [trace for trace in _replays if not trace.closed]
-    reason = (
-        f"{tool_name} was called during a replay from a thread that belongs to no case, so no mock "
-        "can be chosen. Hand it work by a queue.Queue that it reads in a loop, or by an executor."
-    )
-    for trace in running:
-        trace.fault = trace.fault or reason
-    if running:
+def refuse_stray_call(tool_name: str, trace: Trace | None) -> None:
+    """Refuse a call that has no mocks to answer it, if it may belong to a replay."""
+    if trace is None and _replay.get() is not None:
+        reason = (
+            f"{tool_name} was called after its replay had ended. Have the target wait for its work."
+        )
+        if (work := current_work.get()) and work.watch:
+            work.watch.refuse(reason)
         raise RunStopped(reason)
+    if may_serve_a_replay(trace):
+        reason = (
+            f"{tool_name} was called during a replay from a thread that belongs to no case, so no "
+            "mock can be chosen. Hand it work by a queue.Queue that it reads in a loop, or by an "
+            "executor."
+        )
+        refuse_to_all(reason)
+        raise RunStopped(reason)
+
+
+def trace_in_child(tool_name: str, ticket: Ticket) -> Trace:
+    """Find the trace for a call in a child process. Raises if it may be a replay's, unmocked."""
+    trace, work = current_trace(), current_work.get()
+    # A forked child has a copy of the trace of the case that forked it, mocks and all.
+    forked_by = work.watch.replay if work and work.watch else 0
+    # A bare `os.fork` gets no ticket of its own.
+    if trace and trace.mocks and (not ticket.work or forked_by == ticket.replay):
+        return trace
+    if may_be_a_replays(ticket):
+        reason = (
+            f"{tool_name} was called in another process, which a replay's mocks cannot reach, so "
+            "it was not run. Call it in the target's own process, as from a thread, or put @tool "
+            "on the function that hands the work over and mock that."
+        )
+        report_refusal(ticket, reason)
+        raise RunStopped(reason)
+    return trace if trace and not trace.mocks else Trace(Run())

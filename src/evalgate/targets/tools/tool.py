@@ -15,11 +15,12 @@ from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Run, ToolCall
 from evalgate.targets.binding import Binder, type_adapter
-from evalgate.targets.tools.mocks import STUB, refuse_stray_call
-from evalgate.tracing.background.children import own_ticket, report
+from evalgate.targets.journal import mocks_for
+from evalgate.targets.tools.mocks import STUB, refuse_stray_call, trace_in_child
+from evalgate.tracing.background.children import own_ticket, report, report_refusal
 from evalgate.tracing.background.reach import TOOL_MARK, tool_packages
 from evalgate.tracing.background.watch import note_call, trace_for_call
-from evalgate.tracing.trace import Trace, current_trace, describe_exception, snapshot
+from evalgate.tracing.trace import MockServer, Trace, current_trace, describe_exception, snapshot
 from evalgate.tracing.workers import is_async, without_partial
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -94,17 +95,17 @@ def _wrap(fn: F, name: str | None) -> F:
         if trace is None:
             return fn(*args, **kwargs)
         with _Recording(trace, spec.begin(trace, args, kwargs)) as recording:
-            return (
-                recording.mocked(spec) if trace.mocks else recording.returned(fn(*args, **kwargs))
-            )
+            if mocks := mocks_for(trace, recording.call):
+                return recording.mocked(spec, mocks)
+            return recording.returned(fn(*args, **kwargs))
 
     async def traced_async(*args: Any, **kwargs: Any) -> Any:
         trace = _recording_trace(spec)
         if trace is None:
             return await fn(*args, **kwargs)
         with _Recording(trace, spec.begin(trace, args, kwargs)) as recording:
-            if trace.mocks:
-                return recording.mocked(spec)
+            if mocks := mocks_for(trace, recording.call):
+                return recording.mocked(spec, mocks)
             return recording.returned(await fn(*args, **kwargs))
 
     # A real function, so that any framework reads its signature and docstring as before.
@@ -144,12 +145,13 @@ def already_recorded(fn: object) -> Iterator[None]:
 
 def _recording_trace(spec: Tool) -> Trace | None:
     """Find the trace that a call joins, if any. Raises if a replay could reach the real tool."""
-    is_child = own_ticket() is not None
-    trace = current_trace() if is_child else trace_for_call(spec.name, current_trace())
-    if trace is None:
-        refuse_stray_call(spec.name)
-        # A forked child has a copy of its case's trace, mocks and all. Any other only reports.
-        trace = Trace(Run()) if is_child else None
+    trace: Trace | None
+    if ticket := own_ticket():
+        trace = trace_in_child(spec.name, ticket)
+    else:
+        trace = trace_for_call(spec.name, current_trace())
+        if trace is None or trace.mocks is None:
+            refuse_stray_call(spec.name, trace)
     return None if _recorded.get() is spec else trace
 
 
@@ -165,9 +167,8 @@ class _Recording:
         self.trace.end(self.call, snapshot(value))
         return value
 
-    def mocked(self, spec: Tool) -> Any:
-        assert self.trace.mocks is not None
-        output = self.returned(self.trace.mocks.serve(self.trace, self.call))
+    def mocked(self, spec: Tool, mocks: MockServer) -> Any:
+        output = self.returned(mocks.serve(self.trace, self.call))
         if not spec.streams:
             return self._converted(spec, output)
         given = output if isinstance(output, list) else [output]
@@ -193,6 +194,8 @@ class _Recording:
             self.trace.end(self.call, error=describe_exception(error))
         if ticket := own_ticket():
             report(ticket, self.call, has_ended=True)
+            if self.trace.mocks and self.trace.fault:  # Such as a call with no mock left.
+                report_refusal(ticket, self.trace.fault)
 
 
 async def _async_stream(chunks: list[Any]) -> AsyncIterator[Any]:

@@ -13,6 +13,7 @@ from evalgate.schema.run import ToolCall
 from evalgate.schema.text import quote, shorten
 from evalgate.targets.base import Runtime, current_runtime
 from evalgate.targets.binding import Binder, is_required
+from evalgate.targets.journal import mocks_for
 from evalgate.targets.tools.tool import already_recorded, description_of, parameters_schema
 from evalgate.tracing.trace import RunStopped, Trace, describe_exception, snapshot
 from evalgate.tracing.workers import call_fully
@@ -145,8 +146,8 @@ async def _result(
     found = tool.implementation(current_runtime())
     # Before any mock is served: a replay refuses the arguments that the real tool would.
     ready = found.with_arguments(call.args) if found else None
-    if trace.mocks is not None:
-        return trace.mocks.serve(trace, call)
+    if mocks := mocks_for(trace, call):
+        return mocks.serve(trace, call)
     if ready is None:
         trace.stop(tool.unbound())
     with already_recorded(ready):

@@ -5,20 +5,24 @@ import json
 import os
 import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import ToolCall
 from evalgate.tracing.background.work import Work
+from evalgate.tracing.threads import carry, threads_join_their_run
 
 # Holds a ticket, for any process that descends from the gate.
 VARIABLE = "EVALGATE_PARENT"
 # The same on a `multiprocessing.Process`, which is pickled or forked with it.
 ATTRIBUTE = "_evalgate_ticket"
+# Ends the name of the file that says a replay may have work out.
+_NOTICE = ".replay"
 
 
 class Ticket(NamedTuple):
@@ -26,6 +30,8 @@ class Ticket(NamedTuple):
 
     gate: int
     work: int
+    # The number of the replay that the work is for, or 0.
+    replay: int
     path: str
 
     def __str__(self) -> str:
@@ -39,22 +45,55 @@ class Ticketed:
         self.fn, self.ticket = fn, ticket
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        token = _task_ticket.set(self.ticket)
+        token, inherited = _task_ticket.set(self.ticket), os.environ.get(VARIABLE)
+        _hand_on(self.ticket)
         try:
             return self.fn(*args, **kwargs)
         finally:
             _task_ticket.reset(token)
+            if inherited:
+                os.environ[VARIABLE] = inherited
+
+
+class TicketedItem:
+    """An item for a `multiprocessing.Queue`. It unpickles as the item, and its taker gets the ticket."""
+
+    def __init__(self, item: object, ticket: Ticket) -> None:
+        self.item, self.ticket = item, ticket
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _taken, (self.item, self.ticket)
+
+
+def _taken(item: object, ticket: Ticket) -> object:
+    if ticket.gate != os.getpid():
+        _task_ticket.set(ticket)
+        _hand_on(ticket)
+    return item
+
+
+def _hand_on(ticket: Ticket) -> None:
+    """Has the programs and threads that a child starts for some work inherit its ticket."""
+    global _threads_inherit
+    if ticket.gate == os.getpid():
+        return
+    os.environ[VARIABLE] = str(ticket)
+    if not _threads_inherit and (ticket.replay or os.path.exists(ticket.path + _NOTICE)):
+        _threads_inherit = ExitStack()
+        _threads_inherit.enter_context(threads_join_their_run())
 
 
 def _inherited() -> Ticket | None:
     try:
-        gate, work, path = os.environ[VARIABLE].split(":", 2)
-        return Ticket(int(gate), int(work), path)
+        gate, work, replay, path = os.environ[VARIABLE].split(":", 3)
+        return Ticket(int(gate), int(work), int(replay), path)
     except (KeyError, ValueError):
         return None
 
 
 _task_ticket: ContextVar[Ticket | None] = ContextVar("evalgate_ticket", default=None)
+carry(_task_ticket)
+_threads_inherit: ExitStack | None = None
 _ticket = _inherited()
 _numbers = itertools.count(1)
 _works: "weakref.WeakValueDictionary[int, Work]" = weakref.WeakValueDictionary()
@@ -65,18 +104,21 @@ def announce() -> Ticket:
     global _ticket
     if _ticket is None or _ticket.gate != os.getpid():
         path = os.path.join(tempfile.gettempdir(), f"evalgate-calls-{os.urandom(12).hex()}")
-        _ticket = Ticket(os.getpid(), 0, path)
+        _ticket = Ticket(os.getpid(), 0, 0, path)
     os.environ[VARIABLE] = str(_ticket)
     return _ticket
 
 
-def ticket_for(work: Work) -> Ticket:
+def ticket_for(work: Work | None) -> Ticket:
     """Makes a ticket for a new child. A child hands on its own, which the gate already knows."""
     if own := own_ticket():
         return own
     number = next(_numbers)
-    _works[number] = work
-    return (_ticket or announce())._replace(work=number)
+    if work:
+        _works[number] = work
+    cases = (work.watch, *work.rivals) if work else ()
+    replay = next((case.replay for case in cases if case and case.replay), 0)
+    return (_ticket or announce())._replace(work=number, replay=replay)
 
 
 def own_ticket() -> Ticket | None:
@@ -88,9 +130,42 @@ def own_ticket() -> Ticket | None:
     return ticket
 
 
+def post_notice(notice: tuple[float | None, list[int]] | None) -> None:
+    """Tells children until when they may run no real tool, and which tickets are excepted."""
+    path = (_ticket or announce()).path + _NOTICE
+    if notice is None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        return
+    file, draft = tempfile.mkstemp(dir=os.path.dirname(path))
+    with open(file, "w") as stream:
+        json.dump(notice, stream)
+    os.replace(draft, path)
+
+
+def may_be_a_replays(ticket: Ticket) -> bool:
+    """Whether this child's work is, or may be, for a case whose tools are mocked."""
+    if ticket.replay:
+        return True
+    try:
+        with open(ticket.path + _NOTICE) as stream:
+            until, cleared = json.load(stream)
+    except FileNotFoundError:
+        return False
+    return ticket.work not in cleared and (until is None or time.time() < until)
+
+
 def report(ticket: Ticket, call: ToolCall, *, has_ended: bool) -> None:
     line = {"work": ticket.work, "key": f"{os.getpid()}:{id(call)}", "name": call.name}
     line |= {"output": call.output, "error": call.error} if has_ended else {"args": call.args}
+    _send(ticket, line)
+
+
+def report_refusal(ticket: Ticket, reason: str) -> None:
+    _send(ticket, {"work": ticket.work, "replay": ticket.replay, "refused": reason})
+
+
+def _send(ticket: Ticket, line: JsonObject) -> None:
     with suppress(FileNotFoundError):  # No case is running.
         file = os.open(ticket.path, os.O_WRONLY | os.O_APPEND)
         try:

@@ -8,24 +8,27 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from evalgate.tracing.background import children, queues, stacks
+from evalgate.tracing.background.replays import replays
 from evalgate.tracing.background.watch import start_watching, stop_watching
 from evalgate.tracing.background.work import Handed, OneOff, Service, Work, current_work
 from evalgate.tracing.imports import Hook, Patches, after_import
-from evalgate.tracing.threads import carried, in_this_run, rejoin
+from evalgate.tracing.threads import carried, in_this_run, rejoin, threads_join_their_run
 
 _Method = Callable[..., Any]
 # Their threads and processes only run tasks, which are followed one by one.
 _POOLS = ("concurrent.futures.", "multiprocessing.")
 # Slow to import, so each is hooked only once the app imports it.
-_PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process")
+_PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process", "multiprocessing.queues")
 
-_patches = Patches(start_watching, stop_watching)
+_patches = Patches()
+_watching = Patches(start_watching, stop_watching)
+_kept: ExitStack | None = None
 
 
 @contextmanager
@@ -38,7 +41,21 @@ def following_work() -> Iterator[None]:
                 _patch_processes(import_module(name))
         for task in asyncio.all_tasks():
             stacks.note_task(task)
-        yield
+        try:
+            with _watching.in_use():
+                yield
+        finally:
+            if replays.left_work:
+                _keep_hooks()
+
+
+def _keep_hooks() -> None:
+    """Leaves the hooks on for good, so that what a replay left going passes its ban on."""
+    global _kept
+    if _kept is None:
+        _kept = ExitStack()
+        _kept.enter_context(threads_join_their_run())
+        _kept.enter_context(_patches.in_use())
 
 
 def _hooks() -> Iterator[Hook]:
@@ -56,6 +73,9 @@ def _patch_processes(module: ModuleType) -> None:
     elif module.__name__ == "multiprocessing.pool":
         names = ("apply_async", "_map_async", "imap", "imap_unordered")
         _patches.apply((module.Pool, name, _following_pool_task) for name in names)
+    elif module.__name__ == "multiprocessing.queues":
+        kinds = (module.Queue, module.JoinableQueue, module.SimpleQueue)
+        _patches.apply((kind, "put", _following_item) for kind in kinds)
     else:
         _patches.apply([(module.ProcessPoolExecutor, "submit", _following_job)])
 
@@ -81,6 +101,7 @@ def _is_from(fn: object, packages: tuple[str, ...]) -> bool:
 def _following_thread(original: _Method) -> _Method:
     def start(thread: threading.Thread) -> None:
         if (parent := _in_a_case()) is None or thread.name.startswith("evalgate"):
+            replays.note_thread(thread)
             original(thread)
             return
         given = vars(thread)
@@ -103,12 +124,18 @@ def _following_thread(original: _Method) -> _Method:
     return start
 
 
+def _ticketed(fn: _Method, work: Work | None) -> _Method:
+    if work is None and not replays.count:
+        return fn
+    return children.Ticketed(fn, replays.ticket_for(work, may_serve=stacks.has_open_loop(fn)))
+
+
 def _as_job(parent: Work, local: str | None, fn: _Method, *given: object) -> tuple[Handed, _Method]:
     """Wraps a pool's task. `local` describes one that a thread runs, and is None for a process."""
     if local is None:
         kind = Service if stacks.has_open_loop(fn) else Handed
         remote = kind(parent, "a process pool's task", fn, *given)
-        return remote, children.Ticketed(fn, children.ticket_for(remote))
+        return remote, _ticketed(fn, remote)
     work = Handed(parent, local, fn, *given)
 
     def job(*args: Any, **kwargs: Any) -> Any:
@@ -122,11 +149,8 @@ def _as_job(parent: Work, local: str | None, fn: _Method, *given: object) -> tup
 def _following_job(original: _Method) -> _Method:
     def submit(pool: Executor, fn: _Method, /, *args: Any, **kwargs: Any) -> Any:
         parent, is_local = current_work.get(), isinstance(pool, ThreadPoolExecutor)
-        if parent is None:
-            return original(pool, fn, *args, **kwargs)
-        if parent.watch is None:
-            job = fn if is_local else children.Ticketed(fn, children.ticket_for(parent))
-            return original(pool, job, *args, **kwargs)
+        if parent is None or parent.watch is None:
+            return original(pool, fn if is_local else _ticketed(fn, parent), *args, **kwargs)
         work, job = _as_job(parent, "an executor's task" if is_local else None, fn, args, kwargs)
         future = original(pool, job, *args, **kwargs)
         work.is_pending = lambda: not future.done()
@@ -167,11 +191,8 @@ def _following_pool_task(original: _Method) -> _Method:
         from multiprocessing.pool import ThreadPool
 
         parent, is_local = current_work.get(), isinstance(pool, ThreadPool)
-        if parent is None:
-            return original(pool, func, *args, **kwargs)
-        if parent.watch is None:
-            ticket = children.ticket_for(parent)
-            job = in_this_run(func) if is_local else children.Ticketed(func, ticket)
+        if parent is None or parent.watch is None:
+            job = in_this_run(func) if is_local else _ticketed(func, parent)
             return original(pool, job, *args, **kwargs)
         work, job = _as_job(
             parent, "a thread pool's task" if is_local else None, func, args, kwargs
@@ -235,6 +256,7 @@ def _following_callback(original: _Method) -> _Method:
 def _following_process(original: _Method) -> _Method:
     def start(process: Any) -> None:
         if (parent := current_work.get()) is None:
+            setattr(process, children.ATTRIBUTE, replays.ticket_for(None, may_serve=True))
             original(process)
             return
         given = vars(process)
@@ -245,7 +267,8 @@ def _following_process(original: _Method) -> _Method:
         work = kind(
             parent, "a child process", target, roots, is_pending=lambda: _is_running(process)
         )
-        setattr(process, children.ATTRIBUTE, children.ticket_for(work if parent.watch else parent))
+        ticket = replays.ticket_for(work if parent.watch else parent, may_serve=kind is Service)
+        setattr(process, children.ATTRIBUTE, ticket)
         original(process)
         if is_a_pools or not work.tools():
             stacks.quiet_processes.add(process)
@@ -253,6 +276,15 @@ def _following_process(original: _Method) -> _Method:
             work.hand_over()
 
     return start
+
+
+def _following_item(original: _Method) -> _Method:
+    def put(jobs: object, obj: object, *args: Any, **kwargs: Any) -> None:
+        if replays.count and not _is_from(type(obj), _POOLS) and not children.own_ticket():
+            obj = children.TicketedItem(obj, replays.ticket_for(current_work.get(), may_serve=False))
+        original(jobs, obj, *args, **kwargs)
+
+    return put
 
 
 def _is_running(process: Any) -> bool:
@@ -266,15 +298,22 @@ def _following_program(original: _Method) -> _Method:
     def start(program: Any, args: Any, *rest: Any, **options: Any) -> None:
         parent = current_work.get()
         # The tenth of the rest would be the environment.
-        if parent is None or len(rest) > 9:
+        if len(rest) > 9:
             original(program, args, *rest, **options)
             return
-        work = Service(parent, "a child process", None, is_pending=lambda: program.poll() is None)
-        ticket = children.ticket_for(work if parent.watch else parent)
+        work = None
+        if parent and parent.watch:
+            work = Service(parent, "a child process", None, is_pending=lambda: program.poll() is None)
+        # A program that is waited for, as by `subprocess.run`, takes no later jobs on its input.
+        is_waited_for = sys._getframe(1).f_globals is vars(subprocess)
+        may_serve = options.get("stdin") == subprocess.PIPE and not is_waited_for
+        ticket = replays.ticket_for(work or parent, may_serve=may_serve)
+        if may_serve and not children.own_ticket():
+            ticket = ticket._replace(replay=0)  # Its next job may be an unmocked suite's.
         given = os.environ if options.get("env") is None else options["env"]
         options["env"] = {**given, children.VARIABLE: str(ticket)}
         original(program, args, *rest, **options)
-        if parent.watch:
+        if work:
             work.hand_over()
             if "python" in str(args).lower() or ".py" in str(args):
                 stacks.programs.append(program)

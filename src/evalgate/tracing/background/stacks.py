@@ -221,6 +221,15 @@ def awake_callers() -> list[tuple[Stack, set[str]]]:
     return [(stack, tools) for stack in awake if (tools := Reach(stack.frames).tools)]
 
 
+def busy_workers() -> Iterator[Worker]:
+    """Lists the app's threads, timers and tasks that are not waiting for a job."""
+    workers: list[Worker] = [*_threads(), *filter(is_alive, _tasks.copy())]
+    for worker in workers:
+        stack = Stack.of(worker)
+        if isinstance(worker, threading.Timer) or (stack.frames and not stack.is_receiving):
+            yield worker
+
+
 def _threads() -> list[threading.Thread]:
     main = threading.main_thread()
     return [t for t in threading.enumerate() if t is not main and t.name[:8] != "evalgate"]

@@ -14,6 +14,7 @@ from evalgate.tracing.background import stacks
 from evalgate.tracing.background.children import Inbox
 from evalgate.tracing.background.queues import Item
 from evalgate.tracing.background.reach import tool_packages
+from evalgate.tracing.background.replays import replays
 from evalgate.tracing.background.work import Aside, Handed, Work, current_work
 from evalgate.tracing.trace import RunStopped, Trace
 from evalgate.tracing.workers import on_our_thread
@@ -48,6 +49,7 @@ _lingering: dict["Watch", None] = {}
 # Work that led to no tool and outlasted the wait. Later cases linger for it, and do not wait.
 _outlasting: set[str] = set()
 _inbox: Inbox | None = None
+_replay_numbers = itertools.count(1)
 
 
 class _Contest(NamedTuple):
@@ -72,6 +74,9 @@ class Watch:
         self.left: list[Handed] = []
         self.handed: list[Handed] = []
         self.is_open = False
+        self.replay = 0
+        # Why a tool was refused to it after it had ended.
+        self.late_refusal: str | None = None
         self.ended = 0.0
         self.strays: set[str] = set()
         # How many calls that are recorded in other cases may yet prove to be this one's.
@@ -90,7 +95,9 @@ class Watch:
         current_work.set(Work(self))
         with _lock:
             self.is_open = True
+            self.replay = 0 if trace.mocks is None else next(_replay_numbers)
             _open.add(self)
+            replays.case_began(self)
 
     async def settle(self) -> None:
         """Waits for what was handed over, and longer for what is seen to lead to a tool."""
@@ -129,9 +136,10 @@ class Watch:
         if not self.is_open:
             return
         # Looking costs a system call, which a suite with no tool and no trace grader is spared.
-        looks = bool(tool_packages or self.handed) or self._reads_calls()
+        looks = bool(tool_packages or self.handed or self.replay) or self._reads_calls()
         # First, so that a call is either seen below or made by a worker that is seen awake.
         lingers = bool(self.left) or (looks and stacks.any_is_awake())
+        lingers = lingers or bool(self.replay and replays.has_unseen_children)
         for work in self.handed:
             lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
         with _lock:
@@ -139,6 +147,7 @@ class Watch:
                 hear_children()
             self.is_open, self.ended = False, time.monotonic()
             _open.discard(self)
+            replays.case_ended(self, lingers=lingers)
             if lingers:
                 _lingering[self] = None
             for contest in self._contests:
@@ -168,6 +177,13 @@ class Watch:
     def flag_missed(self, name: str, reason: str, **details: object) -> None:
         if name not in self.run.missed_calls:
             self.run.missed_calls[name] = reason.format(tool=shorten(name) or "a tool", **details)
+
+    def refuse(self, reason: str) -> None:
+        """Errors the case, whose tool was kept from running."""
+        if self.is_open:
+            self.trace.fault = self.trace.fault or reason
+        elif self.replay:
+            self.late_refusal = self.late_refusal or reason
 
     def note(self, work: Work, call: ToolCall, who: str) -> None:
         """Takes a call that is in this case's trace, and was not made by the target's own code."""
@@ -253,6 +269,24 @@ def _spread(name: str, work: Work | None, who: str) -> None:
             watch.flag_missed(name, _UNTIED, who=who)
 
 
+def refuse_to_all(reason: str) -> None:
+    """Errors every case that a refused call may have been for."""
+    with _lock:
+        for watch in _watched_since(0.0):
+            watch.refuse(reason)
+
+
+def may_serve_a_replay(trace: Trace | None) -> bool:
+    """Whether a call made here, in this process, may be a replay's though it has no mocks."""
+    work = current_work.get()
+    if trace is not None:
+        return bool(work and work.watch and work.watch.trace is trace and replays.doubts(work))
+    if not replays.in_doubt:
+        return replays.suspects_this_worker()
+    # A thread that a fixture began may go on to serve the cases that are running.
+    return not _is_aside(work) or (bool(replays.running) and not on_our_thread())
+
+
 def _is_aside(work: Work | None) -> bool:
     """Whether this is a fixture or a grader, which may call tools while other cases run."""
     if isinstance(work, Aside) and work.is_active:
@@ -272,10 +306,18 @@ def _name_this_worker() -> str:
 def hear_children() -> None:
     with _lock:
         for work, line in _inbox.read() if _inbox else ():
-            if work and work.watch and work.watch.is_open and not work.rivals:
+            if "refused" in line:
+                _hear_refusal(line["refused"], line["replay"])
+            elif work and work.watch and work.watch.is_open and not work.rivals:
                 work.watch.hear(work, line)
             elif "args" in line and not (isinstance(work, Aside) and work.is_active):
                 _spread(line["name"], work, "a child process")
+
+
+def _hear_refusal(reason: str, replay: int) -> None:
+    for watch in _watched_since(0.0):
+        if replay in (0, watch.replay):
+            watch.refuse(reason)
 
 
 def start_watching() -> None:
@@ -290,6 +332,7 @@ def stop_watching() -> None:
         if _inbox:
             _inbox.close()
         _inbox = None
+        replays.suite_ended()
         _lingering.clear()
         _outlasting.clear()
     stacks.forget_workers()
@@ -307,7 +350,8 @@ async def last_calls() -> None:
                     who = f"a worker running {busy[name]}"
                     watch.flag_missed(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
             break
-        polls = stacks.has_processes() or any(not stack.is_receiving for stack, _ in callers)
+        polls = replays.has_unseen_children or stacks.has_processes()
+        polls = polls or any(not stack.is_receiving for stack, _ in callers)
         left = (work for watch in list(_lingering) for work in watch.left)
         polls = polls or any(w.due < began + _GRACE_SECONDS and w.is_unfinished() for w in left)
         allowed = _GRACE_SECONDS if polls else _MOMENT_SECONDS if callers else 0
@@ -315,3 +359,4 @@ async def last_calls() -> None:
             break
         await asyncio.sleep(0.02)
     hear_children()
+    replays.suite_ended()

@@ -21,6 +21,8 @@ class Owner(Protocol):
 
     trace: Trace
     is_open: bool
+    # A number of its own if its tools are mocked, and otherwise 0.
+    replay: int
     handed: list["Handed"]
     lent: list[tuple["Work", str]]
 
@@ -28,6 +30,8 @@ class Owner(Protocol):
     def is_watched(self) -> bool: ...
 
     def flag_missed(self, name: str, reason: str, **details: object) -> None: ...
+
+    def refuse(self, reason: str) -> None: ...
 
     def note(self, work: "Work", call: ToolCall, who: str) -> None: ...
 

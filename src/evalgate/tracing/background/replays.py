@@ -1,0 +1,146 @@
+"""Decides when a worker that is tied to no case may be acting for a replay.
+
+From a replay's start the gate is in doubt, and such a worker may run no real tool. Threads ask
+here, and processes read the notice that is posted for them.
+"""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+
+from evalgate.tracing.background import children, stacks
+from evalgate.tracing.background.children import Ticket
+from evalgate.tracing.background.reach import tool_packages
+from evalgate.tracing.background.work import Aside, Handed, Owner, Work
+from evalgate.tracing.trace import current_trace
+from evalgate.tracing.workers import on_our_thread
+
+# How long the doubt holds for later cases of a suite, if a worker was awake as a replay ended.
+_LINGER_SECONDS = 5.0
+# How long it holds after the suite, for the workers that were left going.
+_AFTER_SUITE_SECONDS = 60.0
+
+
+class _Replays:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.running: set[Owner] = set()
+        self.count = 0
+        self.in_doubt = False
+        # Whether a process was started before there were hooks to see it.
+        self.has_unseen_children = False
+        # Whether a replay has left anything going, which may yet start more.
+        self.left_work = False
+        self._lingers_until = 0.0
+        # The doubt after a suite: when it ends for processes and for threads, by the wall clock.
+        self._expires = 0.0
+        self._suspected_until = 0.0
+        self._suspects: weakref.WeakSet[stacks.Worker] = weakref.WeakSet()
+        # Tickets that are known to be no replay's, each for as long as its function says.
+        self._cleared: dict[int, Callable[[], bool]] = {}
+        self._posted: tuple[float | None, list[int]] | None = None
+
+    def case_began(self, case: Owner) -> None:
+        with self._lock:
+            if case.replay:
+                if not self.count:
+                    atexit.register(self._withdraw_at_exit)
+                if not self.in_doubt and tool_packages:
+                    is_tracked = "multiprocessing.resource_tracker" in sys.modules
+                    self.has_unseen_children = not is_tracked and _has_children()
+                self.count += 1
+                self.running.add(case)
+                self.in_doubt = True
+            elif self.count and not self.running and time.monotonic() > self._lingers_until:
+                self.in_doubt, self._expires = False, 0.0
+                # A worker that goes round may now be this case's. A timer is not.
+                for worker in [w for w in self._suspects if stacks.Stack.of(w).is_in_a_loop]:
+                    self._suspects.discard(worker)
+            self._post()
+
+    def case_ended(self, case: Owner, *, lingers: bool) -> None:
+        with self._lock:
+            self.running.discard(case)
+            if case.replay and lingers:
+                self._lingers_until = time.monotonic() + _LINGER_SECONDS
+                self.left_work = True
+            self._post()
+
+    def suite_ended(self) -> None:
+        with self._lock:
+            if self.running or not self.in_doubt:
+                return
+            self.in_doubt, self.has_unseen_children, self._lingers_until = False, False, 0.0
+            busy = list(stacks.busy_workers())
+            self._suspects.update(busy)
+            is_left = bool(busy) or _has_children()
+            self.left_work |= is_left
+            self._suspected_until = time.time() + _AFTER_SUITE_SECONDS
+            self._expires = self._suspected_until if is_left else 0.0
+            self._post()
+
+    def suspects_this_worker(self) -> bool:
+        """Whether it was still busy when a suite of replays ended, not long ago."""
+        return time.time() < self._suspected_until and stacks.this_worker() in self._suspects
+
+    def note_thread(self, thread: threading.Thread) -> None:
+        if self.suspects_this_worker():
+            self._suspects.add(thread)
+
+    def ticket_for(self, work: Work | None, *, may_serve: bool) -> Ticket:
+        """Makes a child's ticket. One that `may_serve` other cases is never cleared of doubt."""
+        ticket = children.ticket_for(work)
+        is_cleared = None if ticket.replay or children.own_ticket() else self._clearance(work)
+        if is_cleared and not (may_serve and work):
+            with self._lock:
+                self._cleared[ticket.work] = is_cleared
+                self._post()
+        return ticket
+
+    def _clearance(self, work: Work | None) -> Callable[[], bool] | None:
+        if work is None:
+            if trace := current_trace():  # A live run.
+                return None if trace.mocks else lambda: not trace.closed
+            is_doubted = self.suspects_this_worker() or (self.in_doubt and not on_our_thread())
+            count = self.count
+            return None if is_doubted or not count else lambda: self.count == count
+        if isinstance(work, Aside):
+            return lambda: work.is_active
+        case = work.watch
+        return None if case is None or self.doubts(work) else lambda: case.is_open
+
+    def doubts(self, work: Work) -> bool:
+        """Whether an unmocked case's work is a worker's, which may have taken a replay's job."""
+        through = (each.stack() for each in work.doubtful if isinstance(each, Handed))
+        return self.in_doubt and any(stack.is_mid_job or stack.is_serving for stack in through)
+
+    def _post(self) -> None:
+        if self._cleared:
+            self._cleared = {number: holds for number, holds in self._cleared.items() if holds()}
+        notice = None
+        if self.in_doubt or (self._expires and time.time() < self._expires):
+            notice = (None if self.in_doubt else self._expires, [*self._cleared])
+        if notice != self._posted:
+            children.post_notice(notice)
+            self._posted = notice
+
+    def _withdraw_at_exit(self) -> None:
+        if self._posted and not children.own_ticket() and not _has_children():
+            children.post_notice(None)
+
+
+def _has_children() -> bool:
+    if sys.platform == "win32" or not hasattr(os, "waitid"):
+        return stacks.has_processes()
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+replays = _Replays()

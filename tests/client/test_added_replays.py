@@ -1,0 +1,52 @@
+"""A case that is added with no mocks to a suite of replays reaches no real tool."""
+
+import pytest
+
+from evalgate import Case, contains, define_eval, tool
+from evalgate.definitions.wire import added_to, stored_case
+
+real_calls = []
+
+
+@tool
+def charge(message: str) -> str:
+    real_calls.append(message)
+    return "ok"
+
+
+def till(message: str):
+    return charge(message)
+
+
+def suite_of(*mocks):
+    cases = [
+        Case(f"own {index}", variables={"message": "own"}, tool_mocks=each)
+        for index, each in enumerate(mocks)
+    ]
+    return define_eval(
+        name="s", target=till, graders=[contains("ok")], cases=cases, recorded_tool_mode="continue"
+    )
+
+
+MOCKS = [{"toolName": "charge", "output": "ok"}]
+
+
+@pytest.mark.parametrize(
+    ("mocks", "status", "real"),
+    [((MOCKS, MOCKS), "errored", []), ((MOCKS, None), "passed", ["added", "own"])],
+)
+def test_an_added_case_is_a_replay_if_all_the_others_are(client, mocks, status, real):
+    real_calls.clear()
+    suite = suite_of(*mocks)
+    suite_id = client.evals.ensure(suite).suite_id
+    client.evals.suites.add_cases(suite_id, [Case("added", variables={"message": "added"})])
+    run = client.evals.run(suite)
+    assert {case.name: case.status for case in run.cases}["added"] == status
+    assert sorted(real_calls) == real
+
+
+def test_its_fingerprint_is_that_of_the_case_as_written():
+    entry = stored_case({"name": "added", "input": {}, "expect": [{"kind": "no_error"}]})
+    [replay] = added_to(suite_of(MOCKS), [entry])
+    assert (replay.case.tool_mocks, entry.case.tool_mocks) == ([], None)
+    assert (replay.wire, replay.fingerprint) == (entry.wire, entry.fingerprint)
