@@ -303,5 +303,5 @@ def test_a_suite_of_replays_is_proposed_cases_with_mocks(host, provider):
 def test_a_case_added_to_a_suite_of_replays_is_one_when_run_by_id(host):
     host.aim_at(mocked_suite())
     host("add_cases", cases=[{"name": "bare", "input": {"variables": {"message": "Hi"}}}])
-    with pytest.raises(Invalid, match="'bare' is a replay|\"bare\" is a replay"):
+    with pytest.raises(Invalid, match=r"bare. is a replay"):
         host("run_suite", mode="batch", selection={"names": ["bare"]})

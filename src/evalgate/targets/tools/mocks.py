@@ -10,11 +10,11 @@ from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, json_equal
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import plural, quote, shorten
-from evalgate.tracing.threads import carry
-from evalgate.tracing.trace import RunStopped, Trace, current_trace
 from evalgate.tracing.background.children import Ticket, may_be_a_replays, report_refusal
 from evalgate.tracing.background.watch import may_serve_a_replay, refuse_to_all
 from evalgate.tracing.background.work import current_work
+from evalgate.tracing.threads import carry
+from evalgate.tracing.trace import RunStopped, Trace, current_trace
 
 UnmatchedPolicy: TypeAlias = Literal["fail", "stub"]
 
@@ -85,7 +85,7 @@ def _best_match(mocks: deque[JsonObject], args: Json) -> int:
 
 
 def guard_replay(trace: Trace) -> None:
-    """Mark this as a replay's code, so that its late calls are refused. Call it before user code."""
+    """Mark this as a replay's code, so that late calls are refused. Call it before user code."""
     if trace.mocks is not None:
         _replay.set(trace)
 

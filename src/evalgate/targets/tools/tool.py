@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast, get_args, overload
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
-from evalgate.schema.run import Run, ToolCall
+from evalgate.schema.run import ToolCall
 from evalgate.targets.binding import Binder, type_adapter
 from evalgate.targets.journal import mocks_for
 from evalgate.targets.tools.mocks import STUB, refuse_stray_call, trace_in_child

@@ -56,7 +56,7 @@ class Ticketed:
 
 
 class TicketedItem:
-    """An item for a `multiprocessing.Queue`. It unpickles as the item, and its taker gets the ticket."""
+    """A process queue's item. It unpickles as the item, and its taker gets the ticket."""
 
     def __init__(self, item: object, ticket: Ticket) -> None:
         self.item, self.ticket = item, ticket

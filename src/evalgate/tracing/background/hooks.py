@@ -24,7 +24,12 @@ _Method = Callable[..., Any]
 # Their threads and processes only run tasks, which are followed one by one.
 _POOLS = ("concurrent.futures.", "multiprocessing.")
 # Slow to import, so each is hooked only once the app imports it.
-_PROCESS_MODULES = ("multiprocessing.process", "multiprocessing.pool", "concurrent.futures.process", "multiprocessing.queues")
+_PROCESS_MODULES = (
+    "multiprocessing.process",
+    "multiprocessing.pool",
+    "concurrent.futures.process",
+    "multiprocessing.queues",
+)
 
 _patches = Patches()
 _watching = Patches(start_watching, stop_watching)
@@ -281,7 +286,9 @@ def _following_process(original: _Method) -> _Method:
 def _following_item(original: _Method) -> _Method:
     def put(jobs: object, obj: object, *args: Any, **kwargs: Any) -> None:
         if replays.count and not _is_from(type(obj), _POOLS) and not children.own_ticket():
-            obj = children.TicketedItem(obj, replays.ticket_for(current_work.get(), may_serve=False))
+            obj = children.TicketedItem(
+                obj, replays.ticket_for(current_work.get(), may_serve=False)
+            )
         original(jobs, obj, *args, **kwargs)
 
     return put
@@ -303,7 +310,9 @@ def _following_program(original: _Method) -> _Method:
             return
         work = None
         if parent and parent.watch:
-            work = Service(parent, "a child process", None, is_pending=lambda: program.poll() is None)
+            work = Service(
+                parent, "a child process", None, is_pending=lambda: program.poll() is None
+            )
         # A program that is waited for, as by `subprocess.run`, takes no later jobs on its input.
         is_waited_for = sys._getframe(1).f_globals is vars(subprocess)
         may_serve = options.get("stdin") == subprocess.PIPE and not is_waited_for
