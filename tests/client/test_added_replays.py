@@ -40,7 +40,7 @@ def test_an_added_case_is_a_replay_if_all_the_others_are(client, mocks, status, 
     suite = suite_of(*mocks)
     suite_id = client.evals.ensure(suite).suite_id
     client.evals.suites.add_cases(suite_id, [Case("added", variables={"message": "added"})])
-    run = client.evals.run(suite)
+    run = client.evals.run_suite(suite)
     assert {case.name: case.status for case in run.cases}["added"] == status
     assert sorted(real_calls) == real
 

@@ -52,7 +52,9 @@ def saved_suite(
     cases = definition["cases"]
     shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN]})
     entries = (stored_case(c) if c["name"] in authored else _read_case(c, ()) for c in cases)
-    return dataclasses.replace(shell, entries=tuple(map(as_replay, entries) if is_mocked else entries))
+    return dataclasses.replace(
+        shell, entries=tuple(map(as_replay, entries) if is_mocked else entries)
+    )
 
 
 def stored_case(wire: JsonObject, shared: tuple[Grader, ...] = ()) -> SuiteCase:

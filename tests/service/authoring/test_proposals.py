@@ -305,3 +305,5 @@ def test_a_case_added_to_a_suite_of_replays_is_one_when_run_by_id(host):
     host("add_cases", cases=[{"name": "bare", "input": {"variables": {"message": "Hi"}}}])
     with pytest.raises(Invalid, match=r"bare. is a replay"):
         host("run_suite", mode="batch", selection={"names": ["bare"]})
+    [exported] = host("export_cases")["cases"]
+    assert exported["definition"]["input"]["toolMocks"] == []

@@ -251,7 +251,9 @@ def draft_question(brief: Brief, assigned: list[Cell]) -> Question[list[JsonObje
     }
     task = "## Assignments\n" + "\n".join(lines)
     item = object_schema(**fields)
-    return _question(_DRAFT, sections, task, item, len(assigned), lambda it: _read_draft(it, required))
+    return _question(
+        _DRAFT, sections, task, item, len(assigned), lambda it: _read_draft(it, required)
+    )
 
 
 def review_question(brief: Brief, candidates: list[Candidate]) -> Question[list[bool]]:

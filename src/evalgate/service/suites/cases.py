@@ -24,7 +24,7 @@ from evalgate.schema.text import quote, shorten
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites import requests
-from evalgate.service.suites.drift import edits_of
+from evalgate.service.suites.drift import edits_of, is_mocked
 from evalgate.service.suites.saved import (
     SavedCase,
     case_reply,
@@ -168,6 +168,7 @@ def export_cases(service: Service, caller: Caller, request: requests.ExportCases
         outlines = cases.case_outlines(connection, suite.id)
         ensured = {name: case.ensured_hash for name, case in outlines.items()}
         ensured |= cases.displaced_hashes(connection, suite.id)
+        mocked = is_mocked(connection, suite)
     names = {case.name for case in current}
     archived = [case for name, case in newest.items() if name not in names]
     chosen = [*current, *archived] if request.archived else current
@@ -175,15 +176,21 @@ def export_cases(service: Service, caller: Caller, request: requests.ExportCases
     return {
         "name": suite.name,
         "ensuredGraders": suite.ensured_graders or [],
-        "cases": [_exported(case, shared, ensured.get(case.name)) for case in chosen],
+        "cases": [_exported(case, shared, ensured.get(case.name), mocked) for case in chosen],
         "archivedCount": len(archived),
     }
 
 
-def _exported(case: CaseRow, shared: list[JsonObject], ensured_hash: str | None) -> ExportedCase:
-    own = own_graders(case, shared)
+def _exported(
+    case: CaseRow, shared: list[JsonObject], ensured_hash: str | None, mocked: bool
+) -> ExportedCase:
+    own, definition = own_graders(case, shared), case.definition
+    given = definition.get("input", {})
+    if mocked and not given.keys() & {"toolMocks", "checkpoint"}:
+        # In the repo, a case with no mocks would run the real tools.
+        definition = definition | {"input": given | {"toolMocks": []}}
     return {
-        "definition": case.definition | {"expect": own},
+        "definition": definition | {"expect": own},
         "enabled": case.enabled,
         "ensuredHash": ensured_hash,
         "lacksSuiteGraders": len(full_case(case, shared)["expect"]) < len(shared) + len(own),

@@ -1,4 +1,4 @@
-"""Answers a replay's tool calls from mocks, and refuses real ones from other threads and processes."""
+"""Answers a replay's tool calls from mocks, and refuses those that no mock can reach."""
 
 import threading
 from collections import deque

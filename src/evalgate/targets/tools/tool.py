@@ -20,6 +20,7 @@ from evalgate.targets.tools.mocks import STUB, refuse_stray_call, trace_in_child
 from evalgate.tracing.background.children import own_ticket, report, report_refusal
 from evalgate.tracing.background.reach import TOOL_MARK, tool_packages
 from evalgate.tracing.background.watch import note_call, trace_for_call
+from evalgate.tracing.scope import raise_if_stopped
 from evalgate.tracing.trace import MockServer, Trace, current_trace, describe_exception, snapshot
 from evalgate.tracing.workers import is_async, without_partial
 
@@ -145,6 +146,7 @@ def already_recorded(fn: object) -> Iterator[None]:
 
 def _recording_trace(spec: Tool) -> Trace | None:
     """Find the trace that a call joins, if any. Raises if a replay could reach the real tool."""
+    raise_if_stopped()
     trace: Trace | None
     if ticket := own_ticket():
         trace = trace_in_child(spec.name, ticket)

@@ -32,6 +32,8 @@ class Ticket(NamedTuple):
     work: int
     # The number of the replay that the work is for, or 0.
     replay: int
+    # What a notice lists while the work is known to be no replay's, or 0.
+    clearance: int
     path: str
 
     def __str__(self) -> str:
@@ -85,8 +87,8 @@ def _hand_on(ticket: Ticket) -> None:
 
 def _inherited() -> Ticket | None:
     try:
-        gate, work, replay, path = os.environ[VARIABLE].split(":", 3)
-        return Ticket(int(gate), int(work), int(replay), path)
+        gate, work, replay, clearance, path = os.environ[VARIABLE].split(":", 4)
+        return Ticket(int(gate), int(work), int(replay), int(clearance), path)
     except (KeyError, ValueError):
         return None
 
@@ -104,7 +106,7 @@ def announce() -> Ticket:
     global _ticket
     if _ticket is None or _ticket.gate != os.getpid():
         path = os.path.join(tempfile.gettempdir(), f"evalgate-calls-{os.urandom(12).hex()}")
-        _ticket = Ticket(os.getpid(), 0, 0, path)
+        _ticket = Ticket(os.getpid(), 0, 0, 0, path)
     os.environ[VARIABLE] = str(_ticket)
     return _ticket
 
@@ -131,7 +133,7 @@ def own_ticket() -> Ticket | None:
 
 
 def post_notice(notice: tuple[float | None, list[int]] | None) -> None:
-    """Tells children until when they may run no real tool, and which tickets are excepted."""
+    """Tells children until when they may run no real tool, and which clearances are excepted."""
     path = (_ticket or announce()).path + _NOTICE
     if notice is None:
         with suppress(FileNotFoundError):
@@ -152,7 +154,7 @@ def may_be_a_replays(ticket: Ticket) -> bool:
             until, cleared = json.load(stream)
     except FileNotFoundError:
         return False
-    return ticket.work not in cleared and (until is None or time.time() < until)
+    return ticket.clearance not in cleared and (until is None or time.time() < until)
 
 
 def report(ticket: Ticket, call: ToolCall, *, has_ended: bool) -> None:

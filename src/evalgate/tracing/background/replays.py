@@ -40,8 +40,8 @@ class _Replays:
         self._expires = 0.0
         self._suspected_until = 0.0
         self._suspects: weakref.WeakSet[stacks.Worker] = weakref.WeakSet()
-        # Tickets that are known to be no replay's, each for as long as its function says.
-        self._cleared: dict[int, Callable[[], bool]] = {}
+        # Each owner of work that is no replay's, with its number and the test of its clearance.
+        self._cleared: dict[object, tuple[int, Callable[[], bool]]] = {}
         self._posted: tuple[float | None, list[int]] | None = None
 
     def case_began(self, case: Owner) -> None:
@@ -94,36 +94,45 @@ class _Replays:
     def ticket_for(self, work: Work | None, *, may_serve: bool) -> Ticket:
         """Makes a child's ticket. One that `may_serve` other cases is never cleared of doubt."""
         ticket = children.ticket_for(work)
-        is_cleared = None if ticket.replay or children.own_ticket() else self._clearance(work)
-        if is_cleared and not (may_serve and work):
-            with self._lock:
-                self._cleared[ticket.work] = is_cleared
+        if ticket.replay or children.own_ticket() or (may_serve and work):
+            return ticket
+        if (found := self._clearance(work)) is None:
+            return ticket
+        owner, holds = found
+        with self._lock:
+            if (entry := self._cleared.get(owner)) is None:
+                entry = self._cleared[owner] = ticket.work, holds
                 self._post()
-        return ticket
+        return ticket._replace(clearance=entry[0])
 
-    def _clearance(self, work: Work | None) -> Callable[[], bool] | None:
-        if work is None:
-            if trace := current_trace():  # A live run.
-                return None if trace.mocks else lambda: not trace.closed
-            is_doubted = self.suspects_this_worker() or (self.in_doubt and not on_our_thread())
-            count = self.count
-            return None if is_doubted or not count else lambda: self.count == count
+    def _clearance(self, work: Work | None) -> tuple[object, Callable[[], bool]] | None:
+        """Finds whose work it is, if surely no replay's, and a test of whether that still holds."""
         if isinstance(work, Aside):
-            return lambda: work.is_active
-        case = work.watch
-        return None if case is None or self.doubts(work) else lambda: case.is_open
+            return work, lambda: work.is_active
+        if work:
+            case = work.watch
+            return None if case is None or self.doubts(work) else (case, lambda: case.is_open)
+        if trace := current_trace():  # A live run.
+            return None if trace.mocks else (trace, lambda: not trace.closed)
+        if self.suspects_this_worker() or (self.in_doubt and not on_our_thread()):
+            return None
+        count = self.count
+        return count, lambda: self.count == count
 
     def doubts(self, work: Work) -> bool:
         """Whether an unmocked case's work is a worker's, which may have taken a replay's job."""
+        if not self.in_doubt:
+            return False
         through = (each.stack() for each in work.doubtful if isinstance(each, Handed))
-        return self.in_doubt and any(stack.is_mid_job or stack.is_serving for stack in through)
+        return any(stack.is_mid_job or stack.is_serving for stack in through)
 
     def _post(self) -> None:
         if self._cleared:
-            self._cleared = {number: holds for number, holds in self._cleared.items() if holds()}
+            self._cleared = {owner: entry for owner, entry in self._cleared.items() if entry[1]()}
         notice = None
         if self.in_doubt or (self._expires and time.time() < self._expires):
-            notice = (None if self.in_doubt else self._expires, [*self._cleared])
+            cleared = [number for number, _ in self._cleared.values()]
+            notice = (None if self.in_doubt else self._expires, cleared)
         if notice != self._posted:
             children.post_notice(notice)
             self._posted = notice
