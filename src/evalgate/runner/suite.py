@@ -22,7 +22,7 @@ from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings
 from evalgate.schema.results import Outcome, RunResult, SuiteResult
 from evalgate.schema.run import Run
-from evalgate.schema.secrets import learn_secrets
+from evalgate.schema.secrets import learn_secrets, mask
 from evalgate.targets.base import enter_runtime
 from evalgate.tracing.background.hooks import following_work
 from evalgate.tracing.background.watch import Watch, last_calls
@@ -151,7 +151,9 @@ class SuiteRunner:
         watch, graded = watches[0], Graded(item.case_index, run, attempt)
         if len(watches) > 1:
             watches[1].release()
-        if watch.is_final or not rests_on_calls(run, entry.graders, attempt.outcomes):
+        if watch.is_final or not (
+            watch.replay or rests_on_calls(run, entry.graders, attempt.outcomes)
+        ):
             await self._collect(watch, graded)
         else:
             held.append((watch, graded))
@@ -161,6 +163,8 @@ class SuiteRunner:
     async def _collect(self, watch: Watch, graded: Graded) -> None:
         index, run, attempt = graded
         watch.release()
+        if watch.late_refusal and not (attempt.error or attempt.undecided):
+            attempt.error = run.error = mask(watch.late_refusal)
         if run.missed_calls:
             attempt.outcomes = withhold(run, self.plan.entries[index].graders, attempt.outcomes)
         self.result.cases[index].attempts.append(attempt)
