@@ -359,7 +359,8 @@ def test_on_a_server(project, write, serve):
             name="s", target={"flow": "shop"}, cases=cases, graders=[not_called_tool("refund")]
         )
     """)
-    done = project.gate("--url", server.url, stored=True, env={"EVALGATE_API_KEY": server.key})
+    env = {"EVALGATE_API_KEY": server.key}
+    done = project.gate("--url", server.url, "--deployed", stored=True, env=env)
     assert done.statuses == {"timer": "failed", "untied": "undecided"}, done.output
 
 

@@ -106,8 +106,8 @@ jobs, answers, go = queue.Queue(), queue.Queue(), threading.Event()
 threading.Thread(target=lambda: answers.put(attempt(jobs.get())), daemon=True).start()
 
 def late():
-    go.wait()
-    answers.put(attempt(1))
+    threading.Thread(target=lambda: go.wait() and answers.put(attempt(1))).start()
+    return "left going"
 
 def release():
     go.set()
@@ -125,7 +125,7 @@ suites = [suite(late, timeout=0.2), suite(release), suite(stray)]
 """
     )
     done = project.gate("--concurrency", 1)
-    assert done.statuses == {"late": "errored", "release": "passed", "stray": "errored"}, (
+    assert done.statuses == {"late": "failed", "release": "passed", "stray": "errored"}, (
         done.output
     )
     assert "belongs to no case" in done.cases["stray"]["error"]
