@@ -121,6 +121,8 @@ def test_a_fork_is_shown_beside_its_base(page, server, api):
     press(page, "Fork", "link")
     page.get_by_label("Model").fill("openai:small")
     page.get_by_label("Params").fill("{oops")
+    assert not page.get_by_label("Run new tool calls for real").is_checked()
+    page.get_by_label("Run new tool calls for real").check()
     press(page, "Run the fork")
     assert "not JSON" in page.get_by_role("alert").inner_text()
     page.get_by_label("Params").fill('{"temperature": 0}')
@@ -130,6 +132,7 @@ def test_a_fork_is_shown_beside_its_base(page, server, api):
     assert f"big on {MARKUP}" in page.get_by_role("region", name="Base").inner_text()
     (fork,) = api.get("/v1/runs", params={"replayOf": base}).json()
     assert (fork["fork"]["prompt"], fork["fork"]["params"]) == ("one\ntwo", {"temperature": 0})
+    assert fork["fork"]["realTools"] is True
     press(page, base, "link")
     assert page.get_by_role("link", name="write: openai:small").is_visible()
 
