@@ -15,6 +15,9 @@ from support.provider import Say
 from evalgate import define_agent, define_flow, flow, tool
 from evalgate.llm.observing import observing_models
 from evalgate.schema.refusals import Invalid
+from evalgate.schema.secrets import learn_secrets
+
+SECRET = "hush-hush-hush-42"
 
 
 @pytest.fixture(autouse=True)
@@ -149,10 +152,13 @@ def test_a_failure_is_raised_again_and_a_refusal_cannot_be_swallowed(host):
     [
         (object, "an object"),
         (lambda: iter("ab"), "a stream"),
-        (lambda: "sk-" + "aB3" * 16, "masked"),
+        (lambda: SECRET, "masked"),
     ],
 )
-def test_a_result_that_was_not_stored_whole_is_not_served(host, make, cause):
+def test_a_result_that_was_not_stored_whole_is_not_served(host, monkeypatch, make, cause):
+    monkeypatch.setenv("DESK_TOKEN", SECRET)
+    learn_secrets()
+
     @tool
     def fetch():
         return make()
@@ -191,6 +197,7 @@ def test_an_agent_in_a_declared_flow_is_held_back_too(host, model):
     assert filed == ["a", "c"]
 
 
+@pytest.mark.slow
 def test_a_call_that_the_apps_own_model_asks_for(host, model):
     filed = []
 
@@ -273,3 +280,36 @@ def test_the_command_the_client_and_mcp_take_the_permission(project, model):
 
     asyncio.run(ask())
     assert (project.root / "tickets").read_text() == "abcd"
+
+
+WORKERS = """
+import multiprocessing, threading
+from evalgate import flow, tool
+
+@tool
+def file_ticket():
+    open("ticket", "w").close()
+
+@flow("desk")
+async def desk(ctx):
+    kind = (await ctx.step.ai.generate("write", model="openai:none", prompt="Hi")).text
+    kinds = {"thread": threading.Thread, "process": multiprocessing.get_context("spawn").Process}
+    if kind in kinds:
+        worker = kinds[kind](target=file_ticket)
+        worker.start()
+        worker.join()
+"""
+
+
+@pytest.mark.slow
+def test_a_forks_threads_and_processes_are_held_back(project, model):
+    project.write("app.py", WORKERS)
+    env = model.env("openai")
+    started = project.cli("runs", "trigger", "desk", "--app", "app", "--json", env=env)
+    command = ("runs", "fork", json.loads(started.stdout)["id"], "--step", "write", "--app", "app")
+    for kind in ("thread", "process"):
+        refused = project.cli(*command, "--model", f"openai:{kind}", "--json", env=env)
+        message = json.loads(refused.stdout)["error"]["message"]
+        assert "file_ticket" in message
+        assert "--real-tools" in message
+    assert not (project.root / "ticket").exists()

@@ -27,5 +27,5 @@ async def execute_stored(flow: Target, run: Run, runtime: Runtime, journal: Stor
                 await last_calls()
             finally:
                 watch.release()
-    if fault := watch.trace.fault:
+    if fault := watch.trace.fault or watch.late_refusal:
         run.error, run.undecided = with_remedy(fault), None
