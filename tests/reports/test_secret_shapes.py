@@ -156,7 +156,8 @@ LEAVES_A_CHILD = """
     wait = "until [ -e go ]; do sleep 0.1; done"
     subprocess.Popen(f"{wait}; echo late $CHILD_KEY; touch survived", shell=True)
 
-    suite = define_eval(name="child", target=lambda: "ok", cases=[Case("one", expect=[contains("ok")])])
+    suite = define_eval(name="child", target=lambda: "ok",
+                        cases=[Case("one", expect=[contains("ok")])])
 """
 
 

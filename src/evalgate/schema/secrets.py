@@ -16,7 +16,7 @@ MARKER = "[masked:"
 
 _MIN_LENGTH = 8
 # Of what is left of a secret beside an ellipsis.
-_MIN_REMNANT = 6
+_MIN_REMNANT, _MAX_REMNANT = 6, 200
 # What a vendor's keys all start with, such as "sk-ant-api03-".
 _PUBLIC_START = r"(?:[a-z]+\d{0,2}[-_:/.]+)*"
 
@@ -26,6 +26,9 @@ _contained: set[str] = set()
 # These only grow, so a thread can read them while another adds to them.
 _spellings: list[str] = []
 _by_ending: dict[str, list[str]] = {}
+# Every spelling has an unbroken word this long. Most text has none, and needs no search.
+_shortest_word = b"w" * 64
+_AS_WORDS = re.sub(rb"[\w+/-]", b"w", bytes(range(256)))
 
 
 def learn_secrets(overridden: Mapping[str, str | None] | None = None) -> None:
@@ -54,7 +57,10 @@ def known_secrets() -> dict[str, str]:
 
 
 def add_spellings(names: Mapping[str, str]) -> None:
+    global _shortest_word
     for spelling, name in names.items():
+        longest = max(re.findall(b"w*", _words(spelling)))
+        _shortest_word = min(_shortest_word, longest)
         is_new = spelling not in _names
         _names[spelling] = name
         if is_new:
@@ -97,11 +103,15 @@ def _spell(secret: str) -> Iterator[str]:
 def mask(text: str) -> str:
     if len(text) < _MIN_LENGTH or not _spellings:
         return text
-    candidates = _spellings if len(_spellings) < 4 * len(text) + 100 else _ending_in(text)
-    if found := [secret for secret in candidates if secret in text]:
-        for secret in sorted(found, key=len, reverse=True):
+    if len(text) >= len(_shortest_word) and _shortest_word in _words(text):
+        candidates = _spellings if len(_spellings) < 4 * len(text) + 100 else _ending_in(text)
+        for secret in sorted([s for s in candidates if s in text], key=len, reverse=True):
             text = text.replace(secret, _stand_in(secret))
     return _mask_remnants(text) if "..." in text or "…" in text else text
+
+
+def _words(text: str) -> bytes:
+    return text.encode("utf-8", "replace").translate(_AS_WORDS)
 
 
 def _ending_in(text: str) -> Iterable[str]:
@@ -116,10 +126,12 @@ def _stand_in(secret: str) -> str:
 
 def _mask_remnants(text: str) -> str:
     """Mask the start or end of a secret that pydantic, or the like, cut with an ellipsis."""
-    cut = [s for s in _spellings if s[:_MIN_REMNANT] in text or s[-_MIN_REMNANT:] in text]
+    pieces = re.split(r"(\.\.\.|…)", text)
+    ends = {piece[-_MAX_REMNANT:] for piece in pieces[:-1]}
+    near = "\n".join(ends | {piece[:_MAX_REMNANT] for piece in pieces[1:]})
+    cut = [s for s in _spellings if s[:_MIN_REMNANT] in near or s[-_MIN_REMNANT:] in near]
     if not cut:
         return text
-    pieces = re.split(r"(\.\.\.|…)", text)
     for at in range(1, len(pieces), 2):
         is_value = "input_value=" in pieces[at - 1][-40:]
         start, secret = max((_overlap(pieces[at - 1], s), s) for s in cut)
