@@ -24,10 +24,12 @@ def decompose(
     settings = load_settings(cwd, judge_model=judge_model)
 
     async def propose() -> JsonObject:
-        models = open_session(settings, metered=False).models
+        session = open_session(settings)
+        models = session.models
         try:
-            candidates = default_judges(models, settings.judge_model, settings.judge_models)
-            return await splitting.decompose(models, candidates, text)
+            with session.unrecorded("this request"):
+                candidates = default_judges(models, settings.judge_model, settings.judge_models)
+                return await splitting.decompose(models, candidates, text)
         finally:
             await models.close()
 

@@ -12,7 +12,7 @@ from evalgate.cli.output import echo, echo_error, require_extra
 from evalgate.cli.workspace import flows_to_run
 from evalgate.definitions.discovery import load_apps
 from evalgate.pipeline.event_loop import EventLoop
-from evalgate.pipeline.session import open_backend
+from evalgate.pipeline.session import guarded_imports, open_backend
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import Interrupted
@@ -70,10 +70,17 @@ def until_stopped(
             await main(service)
 
     os.chdir(settings.folder)
+    if flags := settings.metering_flags:
+        off = " and ".join(f"EVALGATE_{flag[2:].upper()}=off" for flag in flags.split(" and "))
+        echo_error(
+            f"The settings put {flags} in force for each run that this process makes. "
+            f"If that is meant only for the gate, set {off.replace('-', '_')}."
+        )
     # As in the gate, a target that prints, exits or blocks the loop harms only its own case.
     with EventLoop() as session, routed_output(echo_error):
         try:
-            workspace = load_apps(settings.root, settings.folder, settings.apps)
+            with guarded_imports(settings):
+                workspace = load_apps(settings.root, settings.folder, settings.apps)
             workspace.require_loaded()
             catalog = workspace.catalog.for_requests()
             session.run(host())

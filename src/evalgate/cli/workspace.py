@@ -8,6 +8,7 @@ from evalgate.cli.output import echo, echo_error
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import Workspace, discover, load_apps
 from evalgate.pipeline.selection import Selection
+from evalgate.pipeline.session import hold_process, prepare_for_apps
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError
@@ -16,6 +17,7 @@ from evalgate.schema.text import one_line, plural
 
 def load_workspace(settings: Settings, *, suite_files: bool = True) -> Workspace:
     os.chdir(settings.folder)
+    prepare_for_apps(settings)
     with routed_output(echo_error):
         if suite_files:
             workspace = discover(settings.root, settings.folder, settings.apps, settings.exclude)
@@ -28,6 +30,7 @@ def load_workspace(settings: Settings, *, suite_files: bool = True) -> Workspace
 def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
     """Load the apps' flows or, with no apps, the suite files'. A server has its own."""
     if not settings.url:
+        hold_process(settings)
         return load_workspace(settings, suite_files=not settings.apps).catalog
     if app_flags:
         raise ConfigError("--app has no effect on a run by the server; give it to `evalgate serve`")
@@ -36,7 +39,10 @@ def flows_to_run(settings: Settings, app_flags: list[str] | None) -> Catalog | N
 
 def suite_definitions(settings: Settings, app_flags: list[str] | None) -> Catalog | None:
     """Load the suite files and the apps, which define any target that was never ensured."""
-    return flows_to_run(settings, app_flags) if settings.url else load_workspace(settings).catalog
+    if settings.url:
+        return flows_to_run(settings, app_flags)
+    hold_process(settings)
+    return load_workspace(settings).catalog
 
 
 def list_suites(

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NoReturn
 from urllib.parse import quote, urlencode
@@ -32,7 +32,12 @@ _PARAMETER = re.compile(r"\{(\w+)\}")
 
 
 class HttpBackend:
-    def __init__(self, url: str, api_key: str | None) -> None:
+    """`check` sees each operation's name and request before it is sent, and may refuse it."""
+
+    def __init__(
+        self, url: str, api_key: str | None, check: Callable[[str, JsonObject], None] | None = None
+    ) -> None:
+        self._check = check
         base = _base_url(url)
         self._base = str(base).rstrip("/").removesuffix("/v1")
         self._host = base.netloc.decode()
@@ -55,6 +60,8 @@ class HttpBackend:
     async def call(self, name: str, request: object) -> Json:
         operation = OPERATIONS[name]
         fields = _fields_of(request)
+        if self._check:
+            self._check(name, fields)
         prepared = self._prepare(operation, fields, _SLOW_TIMEOUT if name in _SLOW else _TIMEOUT)
         repeatable = (
             operation.method == "GET" or operation.idempotent or bool(fields.get("idempotencyKey"))
@@ -71,7 +78,7 @@ class HttpBackend:
 
     @asynccontextmanager
     async def twin(self) -> AsyncIterator["HttpBackend"]:
-        twin = HttpBackend(f"{self._base}/v1", self._api_key)
+        twin = HttpBackend(f"{self._base}/v1", self._api_key, self._check)
         try:
             yield twin
         finally:

@@ -16,7 +16,7 @@ from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_ov
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
-from evalgate.pipeline.session import open_service
+from evalgate.pipeline.session import hold_process, open_service
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.session import Session
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
@@ -40,6 +40,7 @@ class Invocation:
         settings, results = self._settings, self._results
         try:
             try:
+                hold_process(settings)
                 planner = Planner(settings, self._policy)
                 workspace = planner.workspace = discover(
                     settings.root, settings.folder, settings.apps, settings.exclude
@@ -110,10 +111,9 @@ class Invocation:
         from evalgate.store.lifecycle import errors_of_runs
 
         # --model is the target's, and never a scorer's.
-        service = open_service(dataclasses.replace(settings, model=None), catalog, InlineQueue)
+        settings = dataclasses.replace(settings, model=None)
+        service = open_service(settings, catalog, InlineQueue, session.start_metering)
         try:
-            if session.metering:
-                session.metering.enter_aftermath()
             for suite_run_id in stored:
                 started = await announce_suite_run(service, suite_run_id)
                 with service.store.read() as connection:

@@ -22,6 +22,7 @@ from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.session import make_backend, open_session
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan, blank_cases, min_passes_for, repeats_for
+from evalgate.runner.session import StartMetering
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.results import CaseResult, SuiteResult
@@ -127,9 +128,10 @@ class Planner:
         policy: Policy,
         backend: Backend | None = None,
         place: Literal["here", "backend"] | None = None,
+        start_metering: "StartMetering | None" = None,
     ) -> None:
         self.settings, self.policy, self._place = settings, policy, place
-        self.session = open_session(settings)
+        self.session = open_session(settings, start_metering)
         self.details: Details | None = None
         # Where to look for a name that no loaded module defines.
         self.workspace: Workspace | None = None
@@ -294,7 +296,7 @@ class Planner:
         remedy = (
             "Define the target in this checkout, and leave out --deployed, so that it runs here."
         )
-        if flags := settings.metering_flags:
+        if settings.url and (flags := settings.metering_flags):
             raise ConfigError(
                 f"{flags} cannot take effect on a target that the server runs. {remedy}"
             )

@@ -21,6 +21,7 @@ from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.selection import Choose, load_project_settings
+from evalgate.pipeline.session import guarded_imports
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.capture import routed_output
 from evalgate.runner.suite import Item, SuiteRunner
@@ -85,9 +86,10 @@ class Engine:
         # The backend is only asked for saved targets.
         self._planner = Planner(settings, self.policy, place="here")
         with apart_from_tests(settings), self._interruptible(), guarding_process():
-            self.workspace = discover(
-                settings.root, settings.folder, settings.apps, settings.exclude
-            )
+            with guarded_imports(settings):
+                self.workspace = discover(
+                    settings.root, settings.folder, settings.apps, settings.exclude
+                )
             self.workspace.importer.activate(None)
         self._planner.workspace = self.workspace
 

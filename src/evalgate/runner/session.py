@@ -1,10 +1,11 @@
 """The session: what all the suites of a command, a pytest process, a client or a server share."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
@@ -12,6 +13,7 @@ from evalgate.definitions.replay import is_replay
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import unrunnable
 from evalgate.llm.gateway import Models
+from evalgate.llm.observing import observing_models
 from evalgate.runner.misspellings import ForbiddenTools
 from evalgate.runner.plan import Plan, bind_checks, check_inputs, make_runtime, repeats_for
 from evalgate.runner.warnings import suite_warnings, unmetered_warnings
@@ -19,7 +21,10 @@ from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.targets.base import ModelOptions, Runtime, Target
 
 if TYPE_CHECKING:
-    from evalgate.llm.metering import Metering
+    from evalgate.llm.metering import AttemptMeter, Metering
+
+# Starts the metering of some work, given the id that all of that work's parts share, if any.
+StartMetering: TypeAlias = "Callable[[str | None], Metering]"
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,26 @@ class Session:
     concurrency: int = 8
     # Seconds for a case. None leaves it to the suite.
     timeout: float | None = None
+    # The gate's, which all of its plans share. Without it, each plan starts its own.
     metering: "Metering | None" = None
     # Those of --record, --replay and --max-cost that are in force, for messages.
     metering_flags: str = ""
+    start_metering: "StartMetering | None" = None
+
+    def metered(self, work_id: str | None = None) -> "Session":
+        """Return a session with its metering started, if the settings ask for any."""
+        if self.metering or self.start_metering is None:
+            return self
+        return dataclasses.replace(self, metering=self.start_metering(work_id))
+
+    @contextmanager
+    def unrecorded(self, what: str, work_id: str | None = None) -> Iterator["AttemptMeter | None"]:
+        """Budget the model calls of work that is no case, or under --replay refuse them."""
+        if (metering := self.metered(work_id).metering) is None:
+            yield None
+            return
+        with observing_models(), metering.unrecorded(what) as meter, metering.guard.everywhere():
+            yield meter
 
     def plan(
         self,
@@ -49,11 +71,11 @@ class Session:
 
         `stored` names the cases that were written in the store. One that cannot run stops no other.
         """
-        seconds = timeout or self.timeout or suite.timeout
+        session, seconds = self.metered(), timeout or self.timeout or suite.timeout
 
         def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
             runtime = make_runtime(catalog, self.models, self.options, seconds)
-            return self._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
+            return session._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
 
         if stored or any(entry.problem for entry in entries):
             return _plan_with_stored(make_plan, entries, stored)

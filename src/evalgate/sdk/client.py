@@ -10,7 +10,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.deployable import held_agents
 from evalgate.definitions.discovery import load_apps
 from evalgate.definitions.flow import flow_from_wire
-from evalgate.pipeline.session import make_backend
+from evalgate.pipeline.session import guarded_imports
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
@@ -74,7 +74,7 @@ class Client:
         if settings.url and modules:
             raise ConfigError("apps= has no effect on a server; give --app to `evalgate serve`")
         catalog = _load_apps(settings)
-        self._connection = Connection(settings, make_backend(settings, catalog, api_key))
+        self._connection = Connection(settings, catalog, api_key)
         self.evals = Evals(self._connection, catalog)
         self.flows = Targets(self._connection, "flow")
         self.agents = Targets(self._connection, "agent")
@@ -96,6 +96,7 @@ class Client:
 def _load_apps(settings: Settings) -> Catalog:
     if settings.url or not settings.apps:
         return Catalog()
-    workspace = load_apps(settings.root, settings.folder, settings.apps)
+    with guarded_imports(settings):
+        workspace = load_apps(settings.root, settings.folder, settings.apps)
     workspace.require_loaded()
     return workspace.catalog

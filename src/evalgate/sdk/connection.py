@@ -8,7 +8,9 @@ from concurrent.futures import Future
 from typing import Any
 
 from evalgate.client.backend import Backend
+from evalgate.definitions.catalog import Catalog
 from evalgate.graders.base import camel_case
+from evalgate.pipeline.session import make_backend, metering_starter
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
@@ -38,8 +40,11 @@ def as_reply(value: Json) -> Any:
 
 
 class Connection:
-    def __init__(self, settings: Settings, backend: Backend) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, api_key: str | None) -> None:
         self.settings = settings
+        # One budget for all of the client's calls.
+        self.start_metering = metering_starter(settings)
+        backend = make_backend(settings, catalog, api_key, self.start_metering)
         # The flows and agents that this client has ensured, by type and name.
         self.ensured: dict[tuple[str, str], Target] = {}
         self._backend = backend

@@ -16,6 +16,7 @@ from evalgate.gate.verdict import Policy, decide_suite
 from evalgate.pipeline.job import Silence
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.json_report import suite_report
+from evalgate.runner.session import StartMetering
 from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
@@ -79,8 +80,10 @@ class Evals:
             request |= self._connection.policy(strict) | given(model_override=model_override)
             return self._connection.run(lambda backend: _run_saved(backend, request, policy))
         read = _as_suite(chosen)
-        catalog = self._catalog_for(read)
-        return self._connection.run(lambda backend: _run(backend, settings, policy, read, catalog))
+        catalog, metering = self._catalog_for(read), self._connection.start_metering
+        return self._connection.run(
+            lambda backend: _run(backend, settings, policy, read, catalog, metering)
+        )
 
     def get_run_scores(self, run_id: str) -> Reply:
         """A stored run's outcomes, each with the `score_id` that `review_score` takes."""
@@ -116,11 +119,16 @@ async def _run_saved(backend: Backend, request: JsonObject, policy: Policy) -> J
 
 
 async def _run(
-    backend: Backend, settings: Settings, policy: Policy, suite: Suite, catalog: Catalog
+    backend: Backend,
+    settings: Settings,
+    policy: Policy,
+    suite: Suite,
+    catalog: Catalog,
+    start_metering: "StartMetering | None",
 ) -> JsonObject:
     from evalgate.pipeline.planner import Planner
 
-    planner = Planner(settings, policy, backend, "backend")
+    planner = Planner(settings, policy, backend, "backend", start_metering)
     failures: list[EvalgateError] = []
     try:
         converged = await planner.converge(suite, catalog)

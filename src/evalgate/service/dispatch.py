@@ -7,11 +7,12 @@ import inspect
 import typing
 from typing import Any
 
-from evalgate.schema.errors import DefinitionError
+from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.refusals import Forbidden, Invalid
+from evalgate.schema.refusals import Forbidden, Invalid, Refusal
+from evalgate.schema.secrets import mask
 from evalgate.service.context import Caller, Service
-from evalgate.service.operations import OPERATIONS
+from evalgate.service.operations import OPERATIONS, asks_a_model
 
 
 async def perform(service: Service, caller: Caller, name: str, request: object) -> Json:
@@ -30,11 +31,23 @@ async def perform(service: Service, caller: Caller, name: str, request: object) 
     try:
         if isinstance(request, dict):
             request = await asyncio.to_thread(_validated, name, request)
+        if asks_a_model(name, getattr(request, "cached", False)):
+            return await _perform_metered(service, caller, name, request)
         if inspect.iscoroutinefunction(handler):
             return await handler(service, caller, request)
         return await asyncio.to_thread(handler, service, caller, request)
     except DefinitionError as error:
         raise Invalid(str(error), details=[{"path": error.path, "message": str(error)}]) from None
+
+
+async def _perform_metered(service: Service, caller: Caller, name: str, request: object) -> Json:
+    try:
+        with service.session.unrecorded("this request"):
+            return await handler_of(name)(service, caller, request)
+    except (Refusal, DefinitionError):
+        raise
+    except ConfigError as error:
+        raise Invalid(mask(str(error))) from None
 
 
 def handler_of(name: str) -> Any:

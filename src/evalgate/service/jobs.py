@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from types import ModuleType
 
-from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
 
@@ -22,7 +22,17 @@ LIGHT_JOBS = ("run_one", "deliver")
 
 
 async def perform(service: Service, job: str, payload: JsonObject) -> None:
-    await getattr(_module_of(job), job)(service, payload)
+    work = getattr(_module_of(job), job)
+    if job != "deliver":
+        await work(service, payload)
+        return
+    # A run's webhooks are as offline as the run. One that is refused stays in the outbox.
+    try:
+        with service.session.unrecorded("a webhook"):
+            await work(service, payload)
+    except Aborted:
+        if service.queue.inline:
+            raise
 
 
 def missing_requirement(service: Service, job: str, payload: JsonObject) -> ConfigError | None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
 from evalgate.definitions.catalog import Catalog
-from evalgate.pipeline.session import open_service
+from evalgate.pipeline.session import metering_starter, open_service
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import Unavailable
 from evalgate.service import jobs
@@ -30,7 +30,8 @@ async def hosted_service(
     """Open the service. Unless it `works`, the process queues jobs and leaves them to others."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     queue = DurableQueue(lambda: service)
-    service: Service = open_service(settings, catalog, lambda _: queue)
+    start_metering = metering_starter(settings, serving=True)
+    service: Service = open_service(settings, catalog, lambda _: queue, start_metering)
     service.shares_work = True
     await asyncio.to_thread(events.register_scorers, service)
     await asyncio.to_thread(queue.start, works=works)

@@ -119,7 +119,10 @@ def run(
     timeout: WaitLimit = None,
     apps: Apps = None,
 ) -> Output:
-    """Run a flow once for each item, as shadow runs, and show each score's average."""
+    """Run a flow on each item, and show each score's average. Its models and tools really run.
+
+    Only the flow's `ctx.step.emit` events and `ctx.webhook.send` webhooks are held back.
+    """
     request = mask_json({"workflow": flow, "app": flow_app, "label": label})
     failures: dict[str, str] = {}
 

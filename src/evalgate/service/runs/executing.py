@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from evalgate.runner.plan import make_runtime
 from evalgate.schema.errors import ConfigError, Unavailable
+from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import RunDetail, RunResult
 from evalgate.schema.run import Run
@@ -117,9 +118,13 @@ class _Job:
                 # A job's runs are all of one flow.
                 self._bound = self._bound or await asyncio.to_thread(_bind, self.service, stored)
             flow, runtime = self._bound
-            await execute_stored(flow, run, runtime, journal)
+            what = "a scorer" if stored.origin.get("eventName") == RUN_FINISHED else "a flow run"
+            with self.service.session.unrecorded(what, stored.eval_set_id or self.key) as meter:
+                await execute_stored(flow, run, runtime, journal)
+            if meter and meter.denials:
+                run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
         except ConfigError as error:
-            run.error = str(error)
+            run.error, run.undecided = str(error), None
             return True
         except Unavailable:
             raise

@@ -160,7 +160,8 @@ def _plan_what_is_left(service: Service, payload: JsonObject) -> tuple[Plan, lis
     if not items:
         return None
     suite = saved_suite(setup["definition"] | {"cases": cases})
-    return plan_request(service, asked, suite, suite.entries, setup["targets"]), items
+    targets, run_id = setup["targets"], payload["runId"]
+    return plan_request(service, asked, suite, suite.entries, targets, run_id=run_id), items
 
 
 def _complete(service: Service, payload: JsonObject) -> None:

@@ -41,8 +41,12 @@ def plan_request(
     entries: Sequence[SuiteCase],
     targets: list[JsonObject],
     stored: Collection[str] = (),
+    run_id: str | None = None,
 ) -> Plan:
-    """Plan a suite run. `stored` names the cases that error by themselves if unable to run."""
+    """Plan a suite run. `stored` names the cases that error by themselves if unable to run.
+
+    The plans of one `run_id` share a budget.
+    """
     for entry in entries:
         if not entry.problem and holds_masked_secret(entry.wire):
             raise Invalid(
@@ -60,7 +64,7 @@ def plan_request(
     session = dataclasses.replace(shared, options=options, concurrency=concurrency)
     catalog = service.catalog.for_requests().with_saved(targets)
     try:
-        return session.plan(
+        return session.metered(run_id).plan(
             suite, entries, catalog, stored=stored, timeout=asked.timeout, repeats=asked.repeats
         )
     except (DefinitionError, Unavailable):
