@@ -34,7 +34,8 @@ class Scene(Project):
         self.db, self.acknowledged = db, {}
 
     def launch(self, *args, shell='exec "$@"', **env):
-        command = ["-c", shell, "sh", SCRIPTS / "evalgate", "run", *REPORTS, *args]
+        reports = () if "--json" in args else REPORTS
+        command = ["-c", shell, "sh", SCRIPTS / "evalgate", "run", *reports, *args]
         process = self.start(*command, program="/bin/sh", env=env)
         self.cleanup.callback(process.kill)
         return process

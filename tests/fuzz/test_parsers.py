@@ -200,6 +200,7 @@ def observe(dialect, body, chunk_size=10_000, status=200):
     def receive():
         enter_trace(trace)
         call = ObservedCall(request, None)
+        call.begin(b"{}")
         call.answered(status, {})
         for start in range(0, len(body), chunk_size):
             call.feed(body[start : start + chunk_size])
@@ -250,6 +251,7 @@ def test_recordings(tmp_path):
     @fuzz
     @given(broken_json(sample))
     def replay(content):
+        path.parent.mkdir(exist_ok=True)  # Pruning its last recording removes the folder.
         path.write_bytes(content)
         with suppress(Aborted):
             recording = CaseRecording(tmp_path, "s", "c")
