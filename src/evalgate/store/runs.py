@@ -29,7 +29,8 @@ CANCELLED = "cancelled"
 UNFINISHED = (QUEUED, RUNNING)
 
 # The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
-_SUMMARY = frozenset(encode(RunResult())) - {"outcomes"} | {"nextStepToolCalls", "replayedCalls"}
+_SUMMARY = frozenset(encode(RunResult())) - {"outcomes"}
+_SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured"}
 _STORED_APART = frozenset(("steps", "toolCalls", "outcomes", "id", "app", "scores"))
 # Past this many, naming the cases is no quicker than reading them all.
 _MOST_NAMED = 5000
