@@ -22,7 +22,7 @@ from evalgate.schema.errors import ConfigError
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import plural, shorten
 
-_KEYS = (*(provider.key_variable for provider in PROVIDERS.values()), "GOOGLE_API_KEY")
+_KEYS = tuple(name for provider in PROVIDERS.values() for name in provider.key_variables)
 
 
 def start_metering(settings: Settings) -> Metering:

@@ -329,3 +329,4 @@ def _load_dotenv(path: Path) -> None:
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
     learn_secrets()
+    learn_secrets(_peek_dotenv(path.parent))  # Its overridden values are secrets too.
