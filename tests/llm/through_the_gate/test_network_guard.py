@@ -128,6 +128,7 @@ def test_a_model_call_is_refused_before_it_is_sent(project, local, needs, call, 
     done = gate(project, call, *flags.split(), needs=needs)
     assert (done.code, local.paths) == (2, []), done.output
     assert "'a'" in done.output
+    assert "Exception ignored" not in done.stderr
 
 
 @slow

@@ -48,7 +48,11 @@ class Guard:
 
     def hold_process(self) -> None:
         """Guard every thread and child until the process exits. For a command, before imports."""
-        _until_exit.enter_context(self.everywhere())
+        with _lock:
+            self._allow_services()
+            _everywhere.append(self)
+            if _everywhere.count(self) == 1:
+                _tell_children()
 
     @contextmanager
     def everywhere(self) -> Iterator[None]:
@@ -56,11 +60,7 @@ class Guard:
         if self.shares_process:
             yield
             return
-        with _lock:
-            self._allow_services()
-            _everywhere.append(self)
-            if _everywhere.count(self) == 1:
-                _tell_children()
+        self.hold_process()
         try:
             yield
         finally:
