@@ -38,8 +38,9 @@ async def posts(ctx):
     await ctx.webhook.send("hook", url="http://127.0.0.2:9/hook")
 
 helper = define_agent(name="helper", model={MODELS["openai"]!r}, system_prompt="Be brief.")
-cases = [Case(f"c{{n}}", variables={{"message": f"city {{n}}"}}) for n in range(3)]
-suite = define_eval(name="s", target={{"agent": "helper"}}, graders=[contains("Paris")], cases=cases)
+asked = [Case(f"c{{n}}", variables={{"message": f"city {{n}}"}}) for n in range(3)]
+graders = [contains("Paris")]
+suite = define_eval(name="s", target={{"agent": "helper"}}, graders=graders, cases=asked)
 """
 ONE_CALL = {"EVALGATE_MAX_COST": "0.0000001", "EVALGATE_CONCURRENCY": "1"}
 # Each of these asks a model, and has no recording.
