@@ -192,7 +192,9 @@ class ObservedCall:
 
     def _read_stream(self) -> Reading | None:
         stream = self._stream
-        return read_reply(self.request.dialect, stream.body()) if stream.events else None
+        with suppress(*MALFORMED):
+            return read_reply(self.request.dialect, stream.body()) if stream.events else None
+        return None
 
     def _accept_whole(self, body: bytes) -> None:
         value: Json = None
