@@ -234,7 +234,7 @@ def test_nothing_escapes(tmp_path, template, counting, way, ending):
     elif ending == "miss":
         assert attempts(project) == dict.fromkeys(CLIENTS, "refused"), done.output
         assert counting.bodies == []
-        assert done.code == 2 or way in ("pytest", "datasets-run"), done.output
+        assert done.code == 2 or way == "pytest", done.output
     elif ending == "budget":
         answered = sorted(c for c, result in attempts(project).items() if result == "answered")
         assert attempts(project).keys() == set(CLIENTS), done.output
