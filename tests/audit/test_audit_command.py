@@ -273,6 +273,7 @@ def test_the_judge_cannot_read_a_parsed_or_trimmed_answer_in_its_step(
     assert "2 of 2 broken runs caught" in done.output
 
 
+@pytest.mark.slow
 def test_an_audit_keeps_to_the_budget_and_makes_no_call_under_replay(project, provider):
     project.suite(JUDGED)
     provider.script(verdict("pass"))

@@ -1,11 +1,13 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
 from support.stored import result
 
 from evalgate.schema.run import Step, ToolCall
 
 
+@pytest.mark.slow
 def test_history_and_show_read_a_run_back(project, backend):
     run_id = backend.start("greets", "refund")
     output = "start " + "x" * 5000 + " end\n::add-mask::x \x1b[31m"
@@ -32,6 +34,7 @@ def test_history_and_show_read_a_run_back(project, backend):
         assert (refused.code, "Did you mean" in refused.output) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_never_shown_as_passed(project, backend, db_file):
     run_id = backend.start("a")
     backend.add_results(runId=run_id, results=[result("a")])
@@ -48,6 +51,7 @@ def test_an_unfinished_run_is_never_shown_as_passed(project, backend, db_file):
     assert "PASS" not in shown
 
 
+@pytest.mark.slow
 def test_with_no_store_nothing_is_created(project):
     listed, shown = project.cli("history"), project.cli("show", "eval_0")
     assert (listed.code, "No runs" in listed.stdout) == (0, True)

@@ -24,6 +24,7 @@ def app(project):
     project.write("wording.py", "GREETING = 'hi'")
 
 
+@pytest.mark.slow
 def test_an_event_that_starts_nothing_is_exit_2(project, app):
     sent = project.cli("runs", "send", "user.joind", "--app", "shop")
     assert (sent.code, "Nothing was started" in sent.output) == (2, True)

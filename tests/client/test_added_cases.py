@@ -15,6 +15,8 @@ from evalgate import (
 )
 from evalgate.schema.refusals import Invalid
 
+pytestmark = pytest.mark.slow
+
 
 def bot(message: str, times: int = 1):
     return message * times

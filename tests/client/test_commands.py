@@ -20,6 +20,7 @@ SUITE = """
 
 
 @pytest.mark.parametrize("source", ["flags", pytest.param("settings", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_two_line_pipeline_is_green_and_then_red(project, server, key, source):
     project.suite(SUITE)
     app, url = ["--app", "support"], ["--url", server.url]
@@ -46,6 +47,7 @@ def test_nothing_to_ensure_is_misconfigured(project):
     assert "no agent is defined in support" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_saved_suite_does_not_pass_on_a_model_that_it_never_used(project):
     project.write("support.py", APP % "finance")
     project.suite(SUITE)
@@ -55,6 +57,7 @@ def test_a_saved_suite_does_not_pass_on_a_model_that_it_never_used(project):
     assert (done.code, "the target never read it" in done.output) == (2, True)
 
 
+@pytest.mark.slow
 def test_show_says_what_cut_a_run_short(project, provider):
     provider.script(Fail(401, "bad key"))
     project.env |= provider.env("openai")

@@ -154,6 +154,7 @@ def test_runtype_eval_run_writes_reports_where_it_was_typed(project):
     assert "<testcase" in (project.root / ".runtype" / "junit.xml").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_dotenv_that_the_locale_cannot_hold_names_the_remedy(project):
     project.write(".env", "GREETING=Grüße")
     project.suite("""

@@ -225,6 +225,7 @@ def test_suites_of_helpers_are_not_lost(project):
     assert len(done.report["suites"]) == 4
 
 
+@pytest.mark.slow
 def test_a_run_is_not_started_on_a_misspelt_input(project, monkeypatch):
     project.write(
         "refunding.py",
@@ -262,6 +263,7 @@ THREE = """
 """
 
 
+@pytest.mark.slow
 def test_each_keyword_selects_and_must_match(project):
     project.suite(THREE)
     done = project.gate("-k", "broken", "-k", "FINE")
@@ -272,6 +274,7 @@ def test_each_keyword_selects_and_must_match(project):
     assert "Did you mean 'broken'?" in errors(done)
 
 
+@pytest.mark.slow
 def test_a_repeated_flag_is_refused_and_leaves_no_green_report(project):
     project.suite(THREE)
     reports = [project.write(name, '{"exitCode": 0}') for name in ("a.json", "b.json")]
@@ -294,6 +297,7 @@ def test_a_misspelt_variable_is_refused(project):
 
 
 @pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.slow
 def test_more_repeats_ask_for_the_same_share_of_passes(project, stored):
     project.suite("""
         answers = iter("yyynnn")
@@ -308,6 +312,7 @@ def test_more_repeats_ask_for_the_same_share_of_passes(project, stored):
         assert "failed" in project.cli("history").stdout
 
 
+@pytest.mark.slow
 def test_a_suite_that_stays_on_its_own_model_does_not_pass_for_another(project):
     project.suite("""
         def fixed():

@@ -17,6 +17,7 @@ def service(project, name, table="strict = true"):
     project.suite(SOFT_MISS, f"{name}/evals/a_eval.py")
 
 
+@pytest.mark.slow
 def test_a_nested_projects_settings_apply(project):
     project.write("pyproject.toml", "")
     project.write(".env", "WHOSE=outer\nONLY_OUTER=yes")
@@ -37,6 +38,7 @@ def test_a_nested_projects_settings_apply(project):
     assert (project.root / "svc/.evalgate").is_dir()
 
 
+@pytest.mark.slow
 def test_projects_whose_settings_differ_do_not_share_a_run(project):
     service(project, "svc")
     project.suite(SOFT_MISS)
@@ -73,6 +75,7 @@ LAZY = "def answer():\n    import shop\n    return shop.answer()"
     ("imports", "copy", "where"),
     [(EAGER, "worktree", "branch"), (LAZY, "worktree", "main/branch"), (EAGER, "clone", "branch")],
 )
+@pytest.mark.slow
 def test_code_of_another_checkout_is_refused(project, imports, copy, where):
     main, branch = project.root / "main", project.root / where
     project.write("main/pyproject.toml", "")

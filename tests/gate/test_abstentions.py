@@ -94,6 +94,7 @@ def test_abstentions_hide_no_drop():
     assert against(before, after, "significant").exit_code == 1
 
 
+@pytest.mark.slow
 def test_run_show_pytest_and_audit_agree(project):
     project.suite("""
         @flow("unsure")

@@ -72,6 +72,7 @@ def test_a_weaker_gsm8k_model_is_a_regression(project):
     assert project.cli("compare", "base.json", "head.json", *flags).report == ran
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_a_baseline_and_is_stored_without_one(project):
     project.suite(SUITE)
     first = project.gate(stored=True, env={"BROKEN": "a"}).report["suites"][0]["runId"]

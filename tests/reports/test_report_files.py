@@ -103,6 +103,7 @@ def test_secrets_are_masked_in_every_field(folder, monkeypatch):
         assert b"sk-report" not in (folder / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_ten_thousand_wordy_failures_fit_in_gitlab(tmp_path):
     wordy = suite("F" * 10_000)
     for case in wordy.cases:

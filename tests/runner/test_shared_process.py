@@ -64,6 +64,7 @@ def test_a_miss_that_is_the_targets_own_is_not_run_again(project):
     assert (project.root / "calls").read_text() == "xx"
 
 
+@pytest.mark.slow
 def test_timing_a_replayed_case_again_calls_no_model(project, provider):
     project.suite("""
         import asyncio, os, time

@@ -62,6 +62,7 @@ def test_the_migrations_build_the_tables(store):
             assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
+@pytest.mark.slow
 def test_processes_on_a_new_database_migrate_once_and_write_in_turn(database_url):
     counts, migrated = zip(*count_at_once(database_url, 5), strict=True)
     assert sorted(counts) == list("12345")

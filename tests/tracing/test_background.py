@@ -250,6 +250,7 @@ suites = [
     assert done.statuses == {"task": "undecided", "callback": "undecided"}, done.output
 
 
+@pytest.mark.slow
 def test_under_pytest(project, write):
     write(UNTIED)
     done = project.cli("--evalgate", "-k", "absent or seen", program="pytest")

@@ -4,6 +4,7 @@ import pytest
 from support.provider import Fail
 
 
+@pytest.mark.slow
 def test_a_caught_outage_is_undecided_however_the_suite_is_run(project, provider):
     provider.script(lambda call: Fail(503))
     project.suite("""

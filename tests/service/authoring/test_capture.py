@@ -49,6 +49,7 @@ def clerk(call):
     return f"It was {call.tool_results[-1]}."
 
 
+@pytest.mark.slow
 def test_a_misbehaving_run_becomes_a_gate(project, provider):
     provider.script(clerk)
     project.env |= provider.env("openai")

@@ -167,6 +167,7 @@ suite = define_eval(target=draft, graders=[contains("big")], cases=cases)
 """
 
 
+@pytest.mark.slow
 def test_the_gate_runs_its_scorers_and_its_runs_can_be_forked(project, model):
     project.write("app.py", GATED)
     project.suite(SUITE)
