@@ -95,6 +95,7 @@ def test_refusals_leave_the_file_alone(client, grown, tmp_path, monkeypatch):
     assert "s3cret" not in file.read_text()
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_did(project):
     project.suite("""
         suite = define_eval(name="s", target=lambda: "", graders=[no_error()], cases=[Case("a")])

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.project import shared_file
 
 GSM8K_CORRECT = {
@@ -14,6 +15,7 @@ GSM8K_CORRECT = {
 TAU_PASSED = [[30, 41, 27, 5, 10, 22], [29, 37, 27, 6, 12, 19]]
 
 
+@pytest.mark.slow
 def test_numeric_agrees_with_every_gsm8k_label(project):
     data = shared_file("data/gsm8k-solutions.jsonl")
     project.suite(f"""

@@ -34,6 +34,7 @@ def test_a_slip_in_a_suite_is_placed_and_remedied(project, slip, said):
     assert said in project.gate().output
 
 
+@pytest.mark.slow
 def test_a_suite_runs_id_given_for_a_runs_is_explained(project):
     project.suite(PASSING)
     run_id = project.gate(stored=True).report["suites"][0]["runId"]

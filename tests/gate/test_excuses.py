@@ -203,6 +203,7 @@ def test_cases_added_in_the_store_never_loosen_a_verdict():
     assert against([suite("P " * 9)], [suite("P " * 9, added=8)]).exit_code == 1
 
 
+@pytest.mark.slow
 def test_the_command_blocks_a_fall_and_a_new_error(project):
     project.suite("""
         import itertools, os, time
@@ -232,6 +233,7 @@ def test_the_command_blocks_a_fall_and_a_new_error(project):
     assert "1 of 10 runs of the baseline, and in 10 of 10 now" in done.stdout
 
 
+@pytest.mark.slow
 def test_run_and_compare_name_what_is_gone_and_the_flag(project):
     source = """
         suite = define_eval(name={!r}, target=lambda: "ok", graders=[contains("ok")],

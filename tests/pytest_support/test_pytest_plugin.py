@@ -82,6 +82,7 @@ def only_our_plugins(project):
     }
 
 
+@pytest.mark.slow
 def test_without_the_flag_the_installed_plugin_collects_and_imports_nothing(project):
     del project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], project.env["PYTEST_PLUGINS"]
     write_suite(project, MIXED)

@@ -61,6 +61,7 @@ def test_text_stays_text_in_every_field(tmp_path):
     assert MARKUP in unescape(page)
 
 
+@pytest.mark.slow
 def test_a_run_shows_whole_cases_masked_and_compare_shows_excerpts(project):
     project.suite(SUITE.replace("GRADERS", "[]"))
     env = {"SHOP_KEY": SECRET, "EVALGATE_HTML": "run.html"}

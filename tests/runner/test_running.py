@@ -1,5 +1,7 @@
 """Concurrency, timeouts, fixtures, captured output and secrets."""
 
+import pytest
+
 
 def test_latency_leaves_out_time_queued(project):
     project.suite("""
@@ -34,6 +36,7 @@ def test_suites_share_one_event_loop_and_sync_targets_may_start_their_own(projec
     assert done.code == 0, done.output
 
 
+@pytest.mark.slow
 def test_targets_that_never_return_do_not_starve_the_rest(project):
     project.suite("""
         import asyncio, threading
@@ -71,6 +74,7 @@ def test_an_async_target_that_blocks_past_its_timeout_is_errored(project):
     assert project.gate().statuses == {"a": "errored"}
 
 
+@pytest.mark.slow
 def test_an_async_targets_clock_stops_when_it_returns(project):
     project.suite("""
         import time

@@ -365,6 +365,7 @@ def test_on_a_server(project, write, serve):
     assert done.statuses == {"timer": "failed", "untied": "undecided"}, done.output
 
 
+@pytest.mark.slow
 def test_a_sound_app_stays_green(project, write):
     write("""
 import contextlib

@@ -9,6 +9,7 @@ from evalgate.graders.parse import grader_from_wire
 from evalgate.schema.run import Run, ToolCall
 
 
+@pytest.mark.slow
 def test_the_judge_sees_the_whole_run_and_its_evidence_is_shown(project, provider):
     project.suite("""
         import os
@@ -51,6 +52,7 @@ def test_the_judge_sees_the_whole_run_and_its_evidence_is_shown(project, provide
     assert provider.calls[1].body == provider.calls[0].body
 
 
+@pytest.mark.slow
 def test_abstaining_warns_unless_verdicts_are_required(project, provider):
     project.suite("""
         def bot():
@@ -111,6 +113,7 @@ def test_thousands_of_calls_fit_and_the_gap_is_marked():
         assert part in page.transcript
 
 
+@pytest.mark.slow
 def test_cost_needs_a_known_price_and_is_kept_apart_from_the_judges(project, provider):
     project.write("pyproject.toml", '[tool.evalgate.prices]\n"own" = {input = 1.0, output = 2.0}')
     project.suite("""

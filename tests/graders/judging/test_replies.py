@@ -81,6 +81,7 @@ def test_a_judge_down_for_four_of_five_cases_is_undecided(project, provider):
     assert "127.0.0.1" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_output_that_holds_the_delimiter_stays_in_its_block(project, provider):
     provider.script(FAIL)
     suite_of(project, ["one"])

@@ -39,6 +39,7 @@ def test_the_default_leaves_the_tested_family_and_a_pinned_model_does_not(projec
     assert judged_by(alone)["gpt"].startswith("openai:gpt-")
 
 
+@pytest.mark.slow
 def test_the_default_falls_back_past_an_outage_and_a_hang_unless_pinned(project, provider):
     project.suite(
         SUITE.format("""
@@ -120,6 +121,7 @@ def test_a_flow_judges_and_a_miswired_one_warns(project):
         assert problem in outcome["reasoning"]
 
 
+@pytest.mark.slow
 def test_decompose_prints_judges_and_stores_nothing(project, provider):
     checks = '{"subChecks": [{"criteria": "Says \\"hi\\"."}, {"criteria": "Is brief."}]}'
     provider.script(['{"subChecks": []}', checks, "No.", "No."])

@@ -176,6 +176,7 @@ def test_an_agent_given_as_an_object_needs_to_be_ensured_or_loaded(client):
     assert client.evals.suites.get_coverage(suite_id)["summary"]["toolsCovered"] == 1
 
 
+@pytest.mark.slow
 def test_the_command_reads_the_agent_in_a_suite_file(project, provider):
     project.suite(SUITE_FILE)
     assert project.cli("ensure").code == 0

@@ -37,6 +37,7 @@ def definition(count, expect):
     return {"name": "echoes", "target": {"flow": "echo"}, "cases": cases}
 
 
+@pytest.mark.slow
 def test_the_vendors_client_drives_every_run_route(serve, provider, tmp_path):
     (tmp_path / "app.py").write_text(APP)
     split = json.dumps({"subChecks": [{"criteria": "It greets."}, {"criteria": "It is short."}]})
