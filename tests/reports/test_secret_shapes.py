@@ -118,6 +118,9 @@ def test_a_secret_inside_a_value_is_masked_alone(monkeypatch, name, value, secre
 @pytest.mark.parametrize(
     ("name", "value", "text"),
     [
+        ("SORT_KEY", "updated_at", "by updated_at"),
+        ("USE_AUTH", "disabled", "it is disabled"),
+        ("SECRET_BACKEND", "environment", "from the environment"),
         ("SORT_KEYS", "created_at,customerName", "by created_at, then customerName"),
         (
             "LIST_URL",

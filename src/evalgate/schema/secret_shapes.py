@@ -9,7 +9,10 @@ _SECRET_NAME = re.compile(
     r"|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|AUTHORIZATION"
 )
 # These say where a secret is kept or how it is used, and are not one.
-_ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE)$|^GIT_CONFIG_KEY_")
+_ABOUT_A_SECRET = re.compile(
+    r"_(FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE|BACKEND|REGION|PROVIDER|ENABLED|RESET_URL)$"
+    r"|^(GIT_CONFIG_KEY|USE|ENABLE|REQUIRE)_|(^|_)(SORT|PARTITION|RANGE|FOREIGN)_KEYS?$"
+)
 
 # The rest are compiled on first use: most environments need few of them.
 # Under these names even a plain word is a secret. Under SORT_KEYS or `?code=`, it is not.

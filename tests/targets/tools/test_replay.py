@@ -125,9 +125,7 @@ suites = [suite(late, timeout=0.2), suite(release), suite(stray)]
 """
     )
     done = project.gate("--concurrency", 1)
-    assert done.statuses == {"late": "failed", "release": "passed", "stray": "errored"}, (
-        done.output
-    )
+    assert done.statuses == {"late": "failed", "release": "passed", "stray": "errored"}, done.output
     assert "belongs to no case" in done.cases["stray"]["error"]
     assert real_calls(project) == []
 

@@ -139,8 +139,9 @@ class CaseRecording:
     def explain_masked(self, model: str) -> str:
         return (
             f"replay miss: the reply from {shorten(model)} in {self.path} held the value of a "
-            "secret-looking variable, which was masked, so it cannot be replayed as it was. Keep "
-            "the value out of the reply, or unset the variable, and run with --record."
+            "secret-looking variable, which was masked, so it cannot be replayed as it was. The "
+            "file names it, as [masked:NAME]. Keep the value out of the reply, or unset or change "
+            "the variable, and run with --record."
         )
 
 
