@@ -90,7 +90,10 @@ def _alarm_of(loop: asyncio.AbstractEventLoop) -> _Alarm:
 
 
 async def within(
-    seconds: float, work: Callable[[], Awaitable[Any]], scope: Scope | None = None
+    seconds: float,
+    work: Callable[[], Awaitable[Any]],
+    scope: Scope | None = None,
+    on_overdue: Callable[[float], None] | None = None,
 ) -> Ending:
     """Runs `work` in a task of its own, and stops all that it started if it is cut short."""
     loop = asyncio.get_running_loop()
@@ -106,6 +109,8 @@ async def within(
     finally:
         alarm.running.discard(deadline)
     if isinstance(ending.error, Overdue):
+        if on_overdue:  # While what it was waiting for can still be seen.
+            on_overdue(seconds)
         await stop(scope)
     scope.main = None  # Its context holds the scope, a cycle that is slow to collect.
     return ending

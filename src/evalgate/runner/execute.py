@@ -68,7 +68,7 @@ async def execute(
     run.started_at = time.time()
     scope, meter = Scope(), current_meter()
     try:
-        value, error = await within(timeout, work, scope)
+        value, error = await within(timeout, work, scope, trace.waiting.note_timeout)
         if trace.aborted or isinstance(error, Aborted) or (meter and meter.denials):
             await stop(scope)
         if watch and not isinstance(error, Overdue):
@@ -111,7 +111,7 @@ def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeou
     if isinstance(failure, Aborted) and not trace.fault:
         raise failure
 
-    if isinstance(error, Overdue) and (stalled := trace.waiting.outage(timeout)):
+    if isinstance(error, Overdue) and (stalled := trace.waiting.outage):
         run.undecided = f"unavailable: {stalled}, and the case ran out of its {timeout:g} s"
     elif isinstance(failure, Unavailable):
         # Whatever the target made of an outage says nothing about the change under test.

@@ -15,6 +15,8 @@ class Waiting:
         self._pending: dict[object, tuple[float, str]] = {}
         self._backing_off: dict[object, str] = {}
         self._last_failure = ""
+        # Why a provider, and not the target, is to blame for the run's timeout.
+        self.outage: str | None = None
 
     @contextmanager
     def calling(self, host: str) -> Iterator[None]:
@@ -49,8 +51,11 @@ class Waiting:
             reached = max(reached, end)
         return total
 
-    def outage(self, timeout: float) -> str | None:
-        """Returns why a provider, and not the target, is to blame for a timeout, if one is."""
+    def note_timeout(self, timeout: float) -> None:
+        """Sets `outage`. Call it before the calls in flight are stopped."""
+        self.outage = self._outage(timeout)
+
+    def _outage(self, timeout: float) -> str | None:
         for reason in list(self._backing_off.values()):
             return reason
         for started, host in list(self._pending.values()):

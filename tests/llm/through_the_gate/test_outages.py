@@ -105,8 +105,7 @@ def test_a_judge_down_for_four_of_five_cases(project, provider, judged_suite, pr
 def test_a_provider_that_hangs_is_undecided(project, provider, either_suite):
     either_suite(MODELS["openai"])
     provider.script(Hang())
-    # Long enough that loading the HTTP client is never half of it, even on a busy machine.
-    done = project.gate("--timeout", 3, env=provider.env("openai"))
+    done = project.gate("--timeout", 2, env=provider.env("openai"))
     assert (done.code, done.statuses) == (3, {"order-0": "undecided"}), done.output
 
 
