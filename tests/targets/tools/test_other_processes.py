@@ -92,7 +92,8 @@ def app(way, who):
         lazy[way][1].get()
     return "ok"
 
-ways = "fork,spawn,forkserver,early pool,lazy pool,run,system,program,queue".split(",")
+# A refusal that is tied to no case errors those that have just ended, so "fork" comes after them.
+ways = "spawn,forkserver,early pool,lazy pool,run,system,program,queue,fork".split(",")
 suites = [suite("a", app, [*ways, "none"]), suite("b", app, ways, mocked=False)]
 """,
         "--concurrency",
