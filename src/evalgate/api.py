@@ -9,6 +9,7 @@ from evalgate.definitions.flow import define_flow
 from evalgate.definitions.suite import Suite, define_eval
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge, judges
+from evalgate.graders.numbers import numeric
 from evalgate.graders.output import (
     contains,
     latency,
@@ -16,7 +17,6 @@ from evalgate.graders.output import (
     matches_expected,
     no_error,
     not_contains,
-    numeric,
     regex,
 )
 from evalgate.graders.scores import scored

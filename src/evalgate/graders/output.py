@@ -1,23 +1,17 @@
 """Graders of what a run said, and of how it ended."""
 
-import decimal
 from dataclasses import KW_ONLY
-from decimal import Decimal
-from functools import cached_property
-from typing import Annotated
 
 from evalgate.graders import arguments
 from evalgate.graders.arguments import Amount, Flag, OptionalCount, Text
 from evalgate.graders.base import PASSED, Finding, Grader, OutputGrader, miss
 from evalgate.graders.patterns import FLAGS, compile_pattern, is_found
-from evalgate.graders.reading import NotJson, comparable, last_number, read_json, readings
+from evalgate.graders.reading import NotJson, comparable, read_json, readings
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import first_difference
-from evalgate.schema.jsonvalue import Json, readable
+from evalgate.schema.jsonvalue import Json
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import plural, quote, shorten
-
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
 class TextSearch(OutputGrader, abstract=True):
@@ -120,49 +114,6 @@ class regex(OutputGrader):
         if is_found(self.pattern, run.text, self.flags):
             return PASSED
         return miss(f"expected a match for /{shorten(self.pattern)}/, but the output has none")
-
-
-class numeric(OutputGrader):
-    """Passes when the output's last number equals `value`, or else the last one in `expected`."""
-
-    value: Annotated[float | None, arguments.number] = None
-    _: KW_ONLY
-    tolerance: Amount = 0
-
-    @cached_property
-    def _margin(self) -> Decimal:
-        return Decimal(repr(self.tolerance))
-
-    def check_case(self, expected: Expected | None) -> None:
-        self._wanted(expected)
-
-    def _wanted(self, expected: Expected | None) -> Decimal:
-        if self.value is not None:
-            return Decimal(repr(self.value))
-        wanted = None
-        if expected is not None:
-            wanted = last_number(expected.text or "")
-            if wanted is None:
-                wanted = last_number(readable(expected.json))
-        if wanted is None:
-            raise DefinitionError(
-                f"{self.label} has no number to compare with; "
-                "put one in the case's expected value, or pass it, as in numeric(42)",
-                path="expected",
-            )
-        return wanted
-
-    def _grade_output(self, run: Run) -> Finding:
-        wanted, got = self._wanted(run.expectation), last_number(run.text)
-        if got is not None and _EXACT.subtract(got, wanted).copy_abs() <= self._margin:
-            return PASSED
-        margin = f" ± {self.tolerance}" if self.tolerance else ""
-        happened = (
-            "the output has no number"
-            if got is None
-            else f"the last number in the output is {shorten(str(got), 60)}"
-        )
-        return miss(f"expected {shorten(str(wanted), 60)}{margin}, but {happened}")
 
 
 class length(OutputGrader):

@@ -1,31 +1,16 @@
-"""Reads an output as comparable text, as a number or as JSON."""
+"""Reads an output as comparable text or as JSON."""
 
 import json
 import re
 import unicodedata
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
 from typing import NoReturn
 
 from evalgate.schema.jsonvalue import Json, TooLarge, parse_json, strings_in
 from evalgate.schema.limits import MAX_DEPTH
 
 _SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
-_UP_TO_LAST_DIGIT = re.compile(r".*\d", re.DOTALL)
-_NUMBER = re.compile(
-    r"""
-    # After a word, a number or a bracket, a dash is a hyphen, a range or a subtraction.
-    (?P<minus> (?<![\dA-Za-z)\]%-]) [-−–] [$€£¥₹]? )?
-    (?P<digits>
-        (?: \d{1,3} (?:,\d\d){0,6} (?:,\d{3})+ (?!\d) | \d+ ) (?:\.\d+)?
-      | (?<![\dA-Za-z.]) \.\d+
-    )
-    (?P<exponent> [eE] [-+]? \d{1,3} (?![\dA-Za-z]) )?
-    """,
-    re.VERBOSE,
-)
 
 
 class NotJson(Exception):
@@ -60,16 +45,6 @@ def readings(text: str) -> Iterator[str]:
 
 # Objects become lists of pairs, so that a key given twice hides no value.
 _decode_loosely = json.JSONDecoder(object_pairs_hook=list, parse_int=float, strict=False).decode
-
-
-def last_number(text: str) -> Decimal | None:
-    head = _UP_TO_LAST_DIGIT.match(text)
-    if head is None:
-        return None
-    last_word = text.rfind(" ", 0, head.end()) + 1
-    found = deque(_NUMBER.finditer(text, last_word, head.end() + 1), maxlen=1)[0]
-    sign = "-" if found["minus"] else ""
-    return Decimal(sign + found["digits"].replace(",", "") + (found["exponent"] or ""))
 
 
 def read_json(text: str) -> Json:

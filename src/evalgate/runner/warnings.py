@@ -6,7 +6,8 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
-from evalgate.graders.output import contains, matches_expected, not_contains, numeric, regex
+from evalgate.graders.numbers import numeric
+from evalgate.graders.output import contains, matches_expected, not_contains, regex
 from evalgate.runner.misspellings import forbidden_tool
 from evalgate.runner.plan import Plan
 from evalgate.schema.text import plural, shorten

@@ -18,12 +18,29 @@ N = TypeVar("N", int, float)
 class Expected:
     """What a good answer is: its text, its JSON value, or facts that it states.
 
+    `any_of` lists several right answers, each a text or another JSON value.
     `json=None` means "not given"; expect the text "null" for a JSON null.
     """
 
     text: str | None = None
     json: Json = None
     facts: list[str] | None = None
+    any_of: list[Json] | None = None
+
+    @staticmethod
+    def from_wire(wire: JsonObject) -> "Expected":
+        return Expected(
+            text=wire.get("text"),
+            json=wire.get("json"),
+            facts=wire.get("facts"),
+            any_of=wire.get("anyOf"),
+        )
+
+    @property
+    def answers(self) -> list[Json]:
+        """Every right answer: the text, the JSON value, and each of `any_of`."""
+        given = (self.text, self.json, *(self.any_of or ()))
+        return [answer for answer in given if answer is not None]
 
     def to_wire(self) -> JsonObject:
         wire: JsonObject = {} if self.text is None else {"text": self.text}
@@ -31,6 +48,8 @@ class Expected:
             wire["json"] = self.json
         if self.facts is not None:
             wire["facts"] = self.facts
+        if self.any_of is not None:
+            wire["anyOf"] = self.any_of
         return wire
 
 
