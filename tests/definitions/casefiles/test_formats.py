@@ -1,4 +1,6 @@
 import csv
+import gzip
+import tracemalloc
 
 import pytest
 
@@ -10,6 +12,7 @@ YAML_A, YAML_B = "{name: a, zip: 00420, expected: x}", "{name: b, zip: '1'}"
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30)
 )
+LFS = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 ALIAS_CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 200))
 
 
@@ -29,6 +32,11 @@ ALIAS_CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in ra
         ("json", f"\n[\n{A},\n\n{B}]", [3, 5]),
         ("json", f'{{"note": {{"cases": []}},\n"cases": [{A},\n{B}]}}', [2, 3]),
         ("jsonl", f"\ufeff{A}\r\n\r\n{B}", [1, 3]),
+        ("json", f"\ufeff\n{A}\r\n\r\n{B}", [2, 4]),
+        ("jsonl.gz", gzip.compress(f"\ufeff{A}\r\n\r\n{B}".encode(), mtime=0), [1, 3]),
+        ("JSON.GZ", gzip.compress(f"[{A},\n{B}]".encode(), mtime=0), [1, 2]),
+        ("yaml.gz", gzip.compress(f"- {YAML_A}\n- {YAML_B}".encode(), mtime=0), [1, 2]),
+        ("csv.gz", gzip.compress(b"name;zip;expected\na;00420;x\nb;1;", mtime=0), [2, 3]),
         ("ndjson", f"{A}\n{B}\n", [1, 2]),
         ("yaml", f"# Cases\n- {YAML_A}\n- {YAML_B}\n", [2, 3]),
         ("yml", f"cases:\n- {YAML_A}\n- {YAML_B}\n", [2, 3]),
@@ -50,7 +58,29 @@ REFUSED = [
     ("json", "", ": .*nothing would be checked"),
     ("json", "[]", ": .*nothing would be checked"),
     ("yaml", "# soon\ncases:\n", ": .*nothing would be checked"),
-    ("xlsx", "PK", ": not a case file.*csv"),
+    ("txt", "q", ": not a case file.*csv"),
+    ("csv", "```csv\nname,message\na,Hello\n```\n", ":1: .*Markdown code fence"),
+    ("csv", "Here are the cases:\r\n\r\n```\r\nq\r\nHello\r\n```", ":3: .*Markdown code fence"),
+    ("jsonl", f"```jsonl\n{A}\n```\n", ":1: .*Markdown code fence"),
+    ("json", f"\ufeff\n```json\n[{A}]\n```\n", ":2: .*Markdown code fence"),
+    ("yaml", f"~~~yaml\n- {YAML_A}\n~~~\n", ":1: .*Markdown code fence"),
+    *(
+        (suffix, LFS, ": .*Git LFS pointer.*git lfs pull")
+        for suffix in ("csv", "json", "jsonl", "yaml", "jsonl.gz", "xlsx", "parquet", "bin")
+    ),
+    ("csv", "<!DOCTYPE html>\n<title>Sign in</title>", ": .*web page"),
+    ("xls", b"\xd0\xcf\x11\xe0\xa1\xb1", r": .*old Excel workbook \(.xls\)"),
+    ("xlsx", b"\xd0\xcf\x11\xe0\xa1\xb1", ": .*encrypted with a password"),
+    ("xlsx", "name,q\na,b\n", ": .*not an Excel workbook"),
+    ("parquet", A, ": .*not Parquet"),
+    ("jsonl.gz", A, ": .*not packed with gzip"),
+    ("jsonl", gzip.compress(A.encode()), ": .*is packed with gzip"),
+    ("jsonl.gz", gzip.compress(A.encode())[:-9], ": .*cut short"),
+    ("jsonl.gz", gzip.compress(b"\n" * (1 << 20)) * 2000, ": .*unpacks past the limit"),
+    ("jsonl.gz", gzip.compress(b'{}\n{"q": "\xe9"}'), ":2: .*not UTF-8"),
+    ("jsonl.gz", gzip.compress(b""), ": .*nothing would be checked"),
+    ("csv", b"q\n" + b"x\n" * 9000 + b"caf\xe9", ":9002: .*not UTF-8"),
+    ("csv", "q\na\n".encode("utf-16-le"), ":1: .*not UTF-8"),
     ("csv", "name,q\na,café\n".encode("cp1252"), ":2: .*Save it again as UTF-8"),
     ("csv", "name,q\na,b\n".encode("utf-16"), ":1: .*Save it again as UTF-8"),
     ("csv", "name,q\na,Hello, you\n", ":2: .*3 cells.*2 columns"),
@@ -67,7 +97,8 @@ REFUSED = [
     ("json", "[" + "{}," * 100_000 + "{}]", ": .*100,000"),
     ("json", '[{"q": "a\\": 1", "o": {"q": 1},\n"q": 2}]', ':2: the key "q" is given twice'),
     ("json", '[{"q": 1},\n]', ":[12]: not valid JSON"),
-    ("json", '{"q": 1}\n{"q": 2}', ":2: .*jsonl"),
+    ("json", '{"q": 1}\n{"q": 2},', ":2: .*one object on each line"),
+    ("json", '{"q": {"0": "a", "1": "b"}}', ":1: .*list of cases"),
     ("json", '{"tests": [{}]}', ":1: .*list of cases.*tests"),
     ("json", '{"graders": [], "cases": [{}]}', ":1: .*no effect"),
     ("json", '[{},\n"hi"]', ":2: a case must be an object"),
@@ -105,6 +136,42 @@ def test_a_fault_names_file_line_and_cause(load, suffix, content, message):
     with pytest.raises(DefinitionError, match=rf"cases\.{suffix}{message}"):
         load(suffix, content)
     assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start", "row"),
+    [
+        ("csv", "q\n", "{}\n"),
+        ("jsonl", "", '{{"q": "{}"}}\n'),
+        ("json", "", '{{"q": "{}"}}\n'),
+        ("json", "[", '{{"q": "{}"}},'),
+        ("json", '{"note": [1], "cases": [', '{{"q": "{}"}},\n'),
+        ("yaml", "cases:\n", "- q: {}\n"),
+        ("yaml", "", "---\nq: {}\n"),
+    ],
+)
+@pytest.mark.slow
+def test_too_many_cases_are_refused_without_being_held(load, suffix, start, row):
+    content = (start + row.format("x" * 300) * 100_001).encode()
+    tracemalloc.start()
+    try:
+        with pytest.raises(DefinitionError, match="100,000"):
+            load(suffix, content)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(content) / 3
+
+
+def test_a_fence_inside_a_case_is_text(load):
+    text = "Fix this:\n```python\nx\n```\n"
+    (in_csv,) = load("csv", f'q\n"{text}"\n')
+    (in_yaml,) = load("yaml", "- q: |\n    Fix this:\n    ```python\n    x\n    ```\n")
+    assert in_csv.variables == in_yaml.variables == {"q": text}
+
+
+def test_one_line_of_json_lines_may_be_named_json(load):
+    assert [case.name for case in load("json", A + "\n")] == ["a"]
 
 
 def test_cells_stay_as_typed(load):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import TextIO
 
 from evalgate.definitions.casefiles.faults import (
     NOT_A_LIST,
@@ -18,15 +19,14 @@ from evalgate.definitions.casefiles.faults import (
     not_finite,
     repeated_key,
 )
+from evalgate.definitions.casefiles.streams import MAX_RECORD, lines
 from evalgate.schema.jsonvalue import Json, JsonObject
-from evalgate.schema.limits import MAX_CASES, MAX_DEPTH
+from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_DEPTH, MIB
 
 _TOKEN = re.compile(
     r'(?P<text>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?'
     r"|(?P<open>[\[{])|(?P<close>[\]}])|(?P<number>NaN|-?Infinity|-?\d[\d.eE+-]*+)"
 )
-# Unlike splitlines(), this does not split at a U+2028 inside a string.
-_LINE = re.compile(r"^.*", re.MULTILINE)
 _LOOK_ALIKE = re.compile(rf"{ODD_SPACE}|[“”„‘’]")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
@@ -42,16 +42,90 @@ _STRICT = json.JSONDecoder(
     object_pairs_hook=_object, parse_float=finite_float, parse_constant=finite_float
 )
 _PLAIN = json.JSONDecoder()
+_SKIPPING = json.JSONDecoder(parse_int=len)
 
 
-def json_lines_rows(text: str) -> Iterator[tuple[int, Json]]:
-    filled = ((n, line[0]) for n, line in enumerate(_LINE.finditer(text), 1) if line[0].strip())
-    records = list(islice(filled, MAX_CASES + 1))
-    if len(records) > MAX_CASES:
-        raise Fault(records[MAX_CASES][0], TOO_MANY)
+def holds_json_lines(stream: TextIO) -> bool:
+    """Tell whether a .json file is JSON Lines: its first line is one whole case."""
+    stream.seek(0)
+    if stream.read(1024).lstrip().startswith("["):
+        return False
+    stream.seek(0)
+    filled = (line for line in iter(lambda: stream.readline(MAX_CASE_BYTES), "") if line.strip())
+    first = next(filled, "")
+    try:
+        row = json.loads(first) if first.lstrip().startswith("{") else None
+    except (ValueError, RecursionError):
+        return False
+    if not row or "cases" in row:
+        return False
+    # A lone object with lists or objects in it may be a whole data set in another shape.
+    return any(filled) or not any(isinstance(value, list | dict) for value in row.values())
+
+
+def json_lines_rows(stream: TextIO) -> Iterator[tuple[int, Json]]:
+    for line, _ in islice(_filled_lines(stream), MAX_CASES, None):
+        raise Fault(line, TOO_MANY)
     advice = "Write one whole object on each line, or name the file .json if it is one list."
-    for line, record in records:
-        yield line, _decode(record, line, advice)
+    for line, record in _filled_lines(stream):
+        yield line, _decode(record.removesuffix("\n"), line, advice)
+
+
+def _filled_lines(stream: TextIO) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines(stream), 1) if not line.isspace())
+
+
+def check_json_count(stream: TextIO) -> None:
+    """Refuse too long a list of cases without holding the file. Other faults are left for later."""
+    window = _Window(stream)
+    with suppress(json.JSONDecodeError, RecursionError):
+        if not window.take("{"):
+            window.skip_counting()
+            return
+        while not window.take("}"):
+            window.skip_counting()
+
+
+class _Window:
+    """Steps over JSON values, holding little more than one of them."""
+
+    def __init__(self, stream: TextIO) -> None:
+        stream.seek(0)
+        self.stream, self.text, self.position = stream, "", 0
+
+    def take(self, bracket: str) -> bool:
+        self.position = _next_value(self.text, self.position)
+        # Reading ahead keeps a number from being cut in two.
+        while len(self.text) - self.position < 1024 and self.extend():
+            self.position = _next_value(self.text, self.position)
+        found = self.text.startswith(bracket, self.position)
+        self.position += found
+        return found
+
+    def skip_counting(self) -> None:
+        if not self.take("["):
+            return self.skip()
+        for _ in range(MAX_CASES + 1):
+            if self.take("]"):
+                return None
+            self.skip()
+        raise Fault(None, TOO_MANY)
+
+    def skip(self) -> None:
+        while True:
+            try:
+                self.position = _SKIPPING.raw_decode(self.text, self.position)[1]
+                return
+            except json.JSONDecodeError:
+                if len(self.text) > MAX_RECORD or not self.extend():
+                    raise
+
+    def extend(self) -> bool:
+        rest = self.text[self.position :]
+        more = self.stream.read(max(len(rest), MIB))
+        if more:
+            self.text, self.position = rest + more, 0
+        return bool(more)
 
 
 def json_rows(text: str) -> Iterator[tuple[int, Json]]:
@@ -97,7 +171,7 @@ def _decode(text: str, first_line: int, advice: str) -> Json:
         if _LOOK_ALIKE.match(text, error.pos) and error.msg.startswith(("Expecting", "Extra")):
             raise Fault(line, f"not valid JSON: {look_alike(text[error.pos])}") from None
         if error.msg == "Extra data":
-            advice = "For one object on each line, name the file .jsonl and put nothing between."
+            advice = "Write one list of cases, or one object on each line with nothing between."
         raise Fault(
             line,
             f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}. {advice}",

@@ -1,5 +1,6 @@
 """Adds and replaces rows in a case file, all at once or not at all."""
 
+import io
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalgate.definitions.casefiles.faults import located
+from evalgate.definitions.casefiles.jsonfile import holds_json_lines
 from evalgate.definitions.casefiles.rows import read_rows
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical, readable
@@ -21,7 +23,7 @@ def check_writable(file: Path) -> None:
     if suffix not in _WRITABLE:
         cause = (
             "a table's cells are flat text, and cannot hold graders, messages, mocks or checkpoints"
-            if suffix in (".csv", ".tsv")
+            if suffix in (".csv", ".tsv", ".xlsx")
             else "the format is chosen by the extension"
         )
         raise located(file, None, f"{cause}. End the name in .yaml, .json or .jsonl.")
@@ -44,7 +46,7 @@ def save_rows(
             from evalgate.definitions.casefiles.yamltext import yaml_with
 
             text = yaml_with(text, replaced, added)
-        elif suffix == ".json":
+        elif suffix == ".json" and not holds_json_lines(io.StringIO(text)):
             text = _json_with(text, rows)
         else:
             text = _lines_with(text, {present[i][0]: row for i, row in replaced.items()}, added)

@@ -1,25 +1,25 @@
 """Reads CSV and TSV, as spreadsheets save them and people type them."""
 
 import csv
-import io
 import re
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from evalgate.definitions.casefiles.faults import TOO_LARGE, TOO_MANY, Fault
+from evalgate.definitions.casefiles.streams import lines
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES
 from evalgate.schema.text import plural, quote
 
 _SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\n])"?[,;\t ]*(?=\n|\Z)', re.IGNORECASE)
-_SAMPLE_ROWS = 20
+SAMPLE_ROWS = 20
 _FIELD_LIMIT_LOCK = threading.Lock()
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
     line: int
     cells: list[str]
 
@@ -43,27 +43,54 @@ class _Layout(NamedTuple):
     spaced: bool
 
 
-def table_rows(text: str, columns: Collection[str], *, tabs: bool) -> list[tuple[int, JsonObject]]:
+def table_rows(
+    stream: TextIO, columns: Collection[str], *, tabs: bool
+) -> list[tuple[int, JsonObject]]:
     delimiters = "\t,;" if tabs else ",;\t|"
-    if declared := _SEPARATOR_LINE.match(text):
-        delimiters, text = declared[1], text[declared.end() :]
+    if declared := _SEPARATOR_LINE.match(next(lines(stream), "")):
+        delimiters = declared[1]
     known = {column.strip().casefold() for column in columns}
-    stream = io.StringIO(text)
-    rows: list[tuple[int, JsonObject]] = []
     with _large_cells():
         usual, *others = (_layout(stream, each, known) for each in delimiters)
         # Commas in a TSV file are text, unless they are what separates known column names.
         rivals = [other for other in others if other.fit.named or not tabs]
-        layout = max([usual, *rivals], key=lambda each: each.fit)
-        records = islice(_records(stream, layout.delimiter, layout.spaced), layout.titles, None)
+        _, delimiter, titles, spaced = max([usual, *rivals], key=lambda each: each.fit)
+        # The rows are counted before any is kept. A fault among them is reported in its turn.
+        extra = None
+        with suppress(Fault):
+            past = islice(_records(stream, delimiter, spaced), titles + 1 + MAX_CASES, None)
+            extra = next(past, None)
+        if extra:
+            raise Fault(extra.line, TOO_MANY)
+        records = islice(_records(stream, delimiter, spaced), titles, None)
         header = next(records, None)
         if header is None:
-            return rows
+            return []
         names = _column_names(header)
-        for record in records:
-            if len(rows) == MAX_CASES:
-                raise Fault(record.line, TOO_MANY)
-            rows.append((record.line, _row(record, names, header.line, layout.delimiter)))
+        return [(each.line, _row(each, names, header.line, delimiter)) for each in records]
+
+
+def grid_rows(
+    records: list[Record], columns: Collection[str], merged: Iterable[tuple[int, int, str]]
+) -> list[tuple[int, JsonObject]]:
+    """Read a sheet's rows. `merged` has the first row, last row and name of each merged range."""
+    if not records:
+        return []
+    known = {column.strip().casefold() for column in columns}
+    header, *body = records[_count_titles(records[:SAMPLE_ROWS], known) :]
+    for first, last, name in merged:
+        if last >= header.line and first <= records[-1].line:
+            raise Fault(
+                first,
+                f"the cells {name} are merged, so only the first holds the value. "
+                "Unmerge them and fill in each, or delete them if they are a title or a note.",
+            )
+    names = _column_names(header)
+    rows = []
+    for line, cells in body:
+        padded = cells + [""] * (len(names) - len(cells))
+        unnamed = [""] * (len(padded) - len(names))
+        rows.append((line, _named_cells(Record(line, padded), names + unnamed, header.line)))
     return rows
 
 
@@ -78,15 +105,18 @@ def _large_cells() -> Iterator[None]:
             csv.field_size_limit(previous)
 
 
-def _records(stream: io.StringIO, delimiter: str, spaced: bool) -> Iterator[_Record]:
+def _records(stream: TextIO, delimiter: str, spaced: bool) -> Iterator[Record]:
     """Yield the records that are not blank."""
-    stream.seek(0)
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    texts = (
+        "\n" if not index and _SEPARATOR_LINE.match(text) else text
+        for index, text in enumerate(lines(stream))
+    )
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = 1
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                yield _Record(line, cells)
+                yield Record(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
@@ -98,11 +128,11 @@ def _records(stream: io.StringIO, delimiter: str, spaced: bool) -> Iterator[_Rec
         ) from None
 
 
-def _layout(stream: io.StringIO, delimiter: str, known: set[str]) -> _Layout:
-    sample: list[_Record] = []
+def _layout(stream: TextIO, delimiter: str, known: set[str]) -> _Layout:
+    sample: list[Record] = []
     # If this is the right delimiter, the fault is reported when the file is read with it.
     with suppress(Fault):
-        for record in islice(_records(stream, delimiter, spaced=True), _SAMPLE_ROWS):
+        for record in islice(_records(stream, delimiter, spaced=True), SAMPLE_ROWS):
             sample.append(record)
     if not sample:
         return _Layout(_Fit(), delimiter, 0, False)
@@ -122,11 +152,11 @@ def _layout(stream: io.StringIO, delimiter: str, known: set[str]) -> _Layout:
     return _Layout(fit, delimiter, titles, spaced)
 
 
-def _names_a_column(record: _Record, known: set[str]) -> bool:
+def _names_a_column(record: Record, known: set[str]) -> bool:
     return any(cell.strip().casefold() in known for cell in record.cells)
 
 
-def _count_titles(sample: list[_Record], known: set[str]) -> int:
+def _count_titles(sample: list[Record], known: set[str]) -> int:
     """Count the title rows above a header that is wider than them and names a known column."""
     widest = 0
     for index, record in enumerate(sample):
@@ -136,7 +166,7 @@ def _count_titles(sample: list[_Record], known: set[str]) -> int:
     return 0
 
 
-def _column_names(header: _Record) -> list[str]:
+def _column_names(header: Record) -> list[str]:
     names = [cell.strip() for cell in header.cells]
     while not names[-1]:
         names.pop()
@@ -148,7 +178,7 @@ def _column_names(header: _Record) -> list[str]:
     return names
 
 
-def _row(record: _Record, names: list[str], header_line: int, delimiter: str) -> JsonObject:
+def _row(record: Record, names: list[str], header_line: int, delimiter: str) -> JsonObject:
     cells, width = record.cells, len(names)
     if len(cells) < width or any(map(str.strip, cells[width:])):
         if len(cells) < width:
@@ -163,13 +193,19 @@ def _row(record: _Record, names: list[str], header_line: int, delimiter: str) ->
             f"this row has {plural(len(cells), 'cell')}, but the header on line {header_line} "
             f"has {plural(width, 'column')}. {remedy}",
         )
-    row = dict(zip(names, cells, strict=False))
+    return _named_cells(record, names, header_line)
+
+
+def _named_cells(record: Record, names: list[str], header_line: int) -> JsonObject:
+    cells = record.cells
+    row: JsonObject = dict(zip(names, cells, strict=False))
     if row.pop("", None) is not None:
         for number, (name, cell) in enumerate(zip(names, cells, strict=False), 1):
             if not name and cell.strip():
                 raise Fault(
                     record.line,
                     f"column {number} holds {quote(cell, 40)}, but has no name in the header on "
-                    f"line {header_line}. Name the column or delete it.",
+                    f"line {header_line}. Name the column or delete it, and delete any title above "
+                    "the header.",
                 )
     return row

@@ -6,7 +6,8 @@ what aliases expand to.
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, TextIO
 
 import yaml
 
@@ -79,6 +80,25 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
         if row.size > MAX_CASE_BYTES:
             raise Fault(row.line, TOO_LARGE)
     return ((row.line, row.value) for row in rows)
+
+
+def check_yaml_count(stream: TextIO) -> None:
+    """Refuse too many cases without holding the file. Other faults are left for later."""
+    # The items so far in each open collection, starting with the file's documents.
+    counts: list[int | None] = [0]
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(stream, Loader=_LOADER):
+            if isinstance(event, yaml.CollectionEndEvent):
+                counts.pop()
+            elif isinstance(event, yaml.CollectionStartEvent):
+                if counts[-1] == MAX_CASES:
+                    raise Fault(event.start_mark.line + 1 if event.start_mark else None, TOO_MANY)
+                if len(counts) > MAX_DEPTH + _WRAPPERS:
+                    return
+                if counts[-1] is not None:
+                    counts[-1] += 1
+                counted = isinstance(event, yaml.SequenceStartEvent) and len(counts) <= _WRAPPERS
+                counts.append(0 if counted else None)
 
 
 def _refuse_odd_layout(text: str, first: int, last: int) -> None:
