@@ -126,7 +126,7 @@ def test_senseless_graders_are_refused(source, message):
         ([{}], "needs a kind", "expect[0].kind"),
         ([{"kind": "contain"}], "Did you mean 'contains'", "expect[0].kind"),
         ([{"kind": "contains"}], "needs the key 'value'", "expect[0].value"),
-        ([{"kind": "latency", "max_ms": 1}], "Did you mean 'maxMs'", "expect[0].max_ms"),
+        ([{"kind": "latency", "max_mss": 1}], "Did you mean 'maxMs'", "expect[0].max_mss"),
         ([{"kind": "latency", "maxMs": "1"}], "an int", "expect[0].maxMs"),
         ([{"kind": "no_error", "severity": "warn"}], '"soft"', "expect[0].severity"),
         ([{"kind": "code", "name": "a", "fn": "b"}], "unknown key", "expect[0].fn"),

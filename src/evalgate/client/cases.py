@@ -12,7 +12,7 @@ from evalgate.definitions.fields import inside
 from evalgate.definitions.wire import wire_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
-from evalgate.schema.run import Expected
+from evalgate.schema.run import EXPECTED_KEYS, Expected
 from evalgate.schema.secrets import mask_json
 
 Cases: TypeAlias = Iterable[Case | Mapping[str, Any]]
@@ -79,7 +79,7 @@ async def add_cases(backend: Backend, suite_id: str, cases: list[JsonObject]) ->
 def _wire_expected(expected: object) -> object:
     if isinstance(expected, Expected):
         return expected.to_wire()
-    if isinstance(expected, Mapping) and expected.keys() <= {"text", "json", "facts"}:
+    if isinstance(expected, Mapping) and expected.keys() <= EXPECTED_KEYS:
         return expected
     return {"text" if isinstance(expected, str) else "json": expected}
 
@@ -130,6 +130,6 @@ def _from_case(case: Case, file: Path) -> JsonObject:
 
 def _expected(case: Case) -> Json:
     parts = case.expected.to_wire() if case.expected else {}
-    if len(parts) == 1 and "facts" not in parts:
+    if parts.keys() in ({"text"}, {"json"}):
         return next(iter(parts.values()))
     return parts or None

@@ -1,5 +1,6 @@
 """A case: an input, what is expected of it, and its own graders."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,14 +9,14 @@ from evalgate.definitions.fields import Fields, inside, is_text
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
-from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
-from evalgate.schema.run import Expected
+from evalgate.schema.jsonvalue import Json, JsonObject, parse_json, strict_json
+from evalgate.schema.run import EXPECTED_KEYS, Expected, lists_answers
 from evalgate.schema.text import shorten
 from evalgate.targets.tools.tool import tool_of
 
 _WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
 _INPUT_KEYS = ("variables", "messages", "toolMocks", "checkpoint")
-_EXPECTED_KEYS = ("text", "json", "facts")
+_ANY_OF_CELL = re.compile(r'\s*\{\s*"(anyOf|any_of)"\s*:')
 
 
 class Source(NamedTuple):
@@ -107,8 +108,10 @@ def case_from_wire(wire: Mapping[str, Any]) -> Case:
     except DefinitionError as error:
         raise error.within(f"case {shorten(str(name))!r}") from None
     expected = wire.get("expected")
-    if isinstance(expected, Mapping) and expected.keys() <= set(_EXPECTED_KEYS):
-        expected = Expected(**expected)
+    if isinstance(expected, Mapping) and expected.keys() <= EXPECTED_KEYS:
+        expected = Expected.from_wire(dict(expected))
+    elif isinstance(expected, Mapping):
+        expected = expected_from_file(expected)
     case = Case(
         name,
         variables=given.get("variables"),
@@ -121,6 +124,22 @@ def case_from_wire(wire: Mapping[str, Any]) -> Case:
     )
     case.source = None
     return case
+
+
+def expected_from_file(value: Json) -> Json:
+    """Read `{"anyOf": [...]}`, or a cell that spells it, as an `Expected`. Other values stay."""
+    given = value
+    if isinstance(value, str) and _ANY_OF_CELL.match(value):
+        try:
+            given = parse_json(value)
+        except ValueError as error:
+            raise DefinitionError(
+                f'expected is not valid JSON ({error}); write {{"anyOf": ["35", "35%"]}}',
+                path="expected",
+            ) from None
+    if isinstance(given, dict) and "anyOf" not in given:
+        given = {"anyOf" if key == "any_of" else key: part for key, part in given.items()}
+    return Expected.from_wire(given) if lists_answers(given) else value
 
 
 def case_input(case: Case) -> JsonObject:
@@ -181,7 +200,13 @@ def _expected(expected: object) -> Expected | None:
     facts = parts.pop("facts", [])
     if not isinstance(facts, list) or not all(isinstance(fact, str) for fact in facts):
         raise DefinitionError("expected facts must be a list of texts", path="expected.facts")
-    return Expected(**parts, facts=facts or None) if parts or facts else None
+    answers = parts.get("anyOf", [""])
+    if not isinstance(answers, list) or not answers or None in answers:
+        raise DefinitionError(
+            'expected anyOf must list one or more answers, none of them null, as in ["35", "35%"]',
+            path="expected.anyOf",
+        )
+    return Expected.from_wire(parts | {"facts": facts or None}) if parts or facts else None
 
 
 def _tags(tags: object) -> tuple[str, ...]:

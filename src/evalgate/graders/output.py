@@ -1,6 +1,8 @@
 """Graders of what a run said, and of how it ended."""
 
+from contextlib import suppress
 from dataclasses import KW_ONLY
+from functools import cached_property
 
 from evalgate.graders import arguments
 from evalgate.graders.arguments import Amount, Flag, OptionalCount, Text
@@ -12,18 +14,29 @@ from evalgate.schema.jsonpath import first_difference
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import plural, quote, shorten
+from evalgate.schema.typography import look_alike, plain
 
 
 class TextSearch(OutputGrader, abstract=True):
-    """Looks for text in the output and in the strings inside it, all Unicode-normalized."""
+    """Looks for text in the output and in the strings inside it, whatever its typography."""
 
     value: Text
     _: KW_ONLY
     case_sensitive: Flag = False
 
+    @cached_property
+    def _is_about_typography(self) -> bool:
+        """Whether the value is only marks such as an em dash, which must not find a hyphen."""
+        reduced = plain(self.value)
+        return reduced != self.value and reduced.isascii() and not any(map(str.isalnum, reduced))
+
     def _is_in(self, output: str, case_sensitive: bool) -> bool:
-        wanted = comparable(self.value, case_sensitive)
-        return any(wanted in comparable(text, case_sensitive) for text in readings(output))
+        keep = self._is_about_typography
+        wanted = comparable(self.value, case_sensitive, keep_typography=keep)
+        return any(
+            wanted in comparable(text, case_sensitive, keep_typography=keep)
+            for text in readings(output)
+        )
 
 
 class contains(TextSearch):
@@ -35,7 +48,15 @@ class contains(TextSearch):
         happened = "it does not" if run.text else "it is empty"
         if self.case_sensitive and self._is_in(run.text, False):
             happened = "it does so only in another letter case"
+        elif run.text:
+            happened += self._look_alike(run.text)
         return miss(f"expected the output to contain {quote(self.value)}, but {happened}")
+
+    def _look_alike(self, output: str) -> str:
+        keep = self._is_about_typography
+        wanted = comparable(self.value, True, keep_typography=keep)
+        got = comparable("\n".join(readings(output)), True, keep_typography=keep)
+        return look_alike(wanted, got, case_sensitive=self.case_sensitive, whole=False)
 
 
 class not_contains(TextSearch):
@@ -48,7 +69,7 @@ class not_contains(TextSearch):
 
 
 class matches_expected(OutputGrader):
-    """Passes when the output equals the case's expected text, or its expected JSON value."""
+    """Passes when the output equals the case's expected text, JSON value or one of `any_of`."""
 
     _: KW_ONLY
     case_sensitive: Flag = False
@@ -57,7 +78,7 @@ class matches_expected(OutputGrader):
         self._usable(expected)
 
     def _usable(self, expected: Expected | None) -> Expected:
-        if expected is None or (expected.text is None and expected.json is None):
+        if expected is None or not expected.answers:
             raise DefinitionError(
                 f"{self.label} has nothing to compare with; "
                 "give the case an expected text or JSON value. "
@@ -68,34 +89,66 @@ class matches_expected(OutputGrader):
 
     def _grade_output(self, run: Run) -> Finding:
         expected = self._usable(run.expectation)
-        if expected.text is None:
-            return _grade_json(run, expected.json)
-        finding = self._grade_text(run, expected.text)
-        if finding.passed or expected.json is None:
-            return finding
-        return _grade_json(run, expected.json)
+        answers = [(expected.text, True), (expected.json, False)]
+        answers += [(answer, isinstance(answer, str)) for answer in expected.any_of or ()]
+        misses = []
+        for answer, is_text in answers:
+            if answer is not None:
+                finding = self._grade_text(run, answer) if is_text else _grade_json(run, answer)
+                if finding.passed:
+                    return finding
+                misses.append(finding)
+        if not expected.any_of or len(misses) == 1:
+            return misses[-1]
+        texts = (answer for answer in expected.answers if isinstance(answer, str))
+        hint = next(filter(None, (self._look_alike(text, run.text) for text in texts)), "")
+        return miss(
+            f"expected one of {quote(expected.answers)}, but got {quote(run.text.strip())}{hint}"
+        )
 
     def _grade_text(self, run: Run, text: str) -> Finding:
-        wanted, got = text.strip(), run.text.strip()
-        if comparable(wanted, self.case_sensitive) == comparable(got, self.case_sensitive):
-            return PASSED
+        wanted, got = (comparable(each, self.case_sensitive).strip() for each in (text, run.text))
         # A CSV cell can only spell a structure as text, and its spacing is not ours.
-        if wanted.startswith(("{", "[")) and not isinstance(run.output, str):
-            try:
-                return _grade_json(run, read_json(wanted))
-            except NotJson:
-                pass
-        return miss(f"expected {quote(wanted)}, but got {quote(got)}")
+        structure = _structure(text)
+        # Curly quotes in the place of JSON's own are more than typography.
+        if wanted == got and (structure is None or text.count('"') == run.text.count('"')):
+            return PASSED
+        if structure is not None and got.startswith(("{", "[", "```")):
+            return _grade_json(run, structure)
+        hint = self._look_alike(text, run.text)
+        return miss(f"expected {quote(text.strip())}, but got {quote(run.text.strip())}{hint}")
+
+    def _look_alike(self, text: str, output: str) -> str:
+        wanted, got = (comparable(each, True).strip() for each in (text, output))
+        return look_alike(wanted, got, case_sensitive=self.case_sensitive)
+
+
+def _structure(text: str) -> Json:
+    """Read text that spells a JSON object or list. Any other text gives None."""
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(NotJson):
+            return read_json(text.strip())
+    return None
 
 
 def _grade_json(run: Run, wanted: Json) -> Finding:
-    if isinstance(wanted, str) and run.text == wanted:
+    if isinstance(wanted, str) and _plain_values(run.text) == _plain_values(wanted):
         return PASSED
     try:
-        difference = first_difference(wanted, read_json(run.text))
+        got = read_json(run.text)
     except NotJson as error:
         return miss(f"{error}. The expected value is {quote(wanted)}")
+    difference = first_difference(_plain_values(wanted), _plain_values(got))
     return miss(difference) if difference else PASSED
+
+
+def _plain_values(value: Json) -> Json:
+    """Copy a value with plain typography in its strings. Keys, which programs read, stay."""
+    if isinstance(value, dict):
+        return {key: _plain_values(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain_values(item) for item in value]
+    return comparable(value, True) if isinstance(value, str) else value
 
 
 class regex(OutputGrader):

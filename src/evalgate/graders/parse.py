@@ -4,11 +4,16 @@ from collections.abc import Iterable, Mapping, Set
 from itertools import islice
 from typing import Any
 
-from evalgate.graders.arguments import describe
-from evalgate.graders.base import KINDS, Grader
+from evalgate.graders.arguments import describe, text
+from evalgate.graders.base import KINDS, Grader, snake_case
+from evalgate.graders.judging.judge import READY, TONE
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.text import shorten
+
+_PRESETS = {snake_case(preset): preset for preset in (*READY, "rightTone")}
+# The builders whose names are not their kinds.
+_BUILDERS = {"judge": "ai", "check": "code", **{f"judges.{name}": "ai" for name in _PRESETS}}
 
 
 def grader_from_wire(wire: Mapping[str, Any]) -> Grader:
@@ -19,17 +24,42 @@ def grader_from_wire(wire: Mapping[str, Any]) -> Grader:
         raise DefinitionError(
             'a grader needs a kind, as in {"kind": "contains", "value": "refund"}', path="kind"
         )
-    if kind not in KINDS:
-        raise DefinitionError(
-            f"unknown grader kind {shorten(kind)!r}. {suggestion(shorten(kind), KINDS)}",
-            path="kind",
-        )
+    if kind not in KINDS and kind not in _BUILDERS:
+        hint = suggestion(shorten(kind), [*KINDS, *_BUILDERS])
+        raise DefinitionError(f"unknown grader kind {shorten(kind)!r}. {hint}", path="kind")
     if severity not in (None, "gate", "soft"):
         raise DefinitionError(
             f'severity must be "gate" or "soft"; got {describe(severity)}', path="severity"
         )
-    grader = KINDS[kind].from_arguments(arguments)
+    builder = KINDS[_BUILDERS.get(kind, kind)]
+    for key, field in builder.wire_fields.items():
+        _rename(arguments, field.name, key)
+    if builder.kind == "ai":
+        _read_judge_names(kind, arguments)
+    grader = builder.from_arguments(arguments)
     return grader.soft() if severity == "soft" else grader
+
+
+def _rename(arguments: dict[str, Any], name: str, key: str) -> None:
+    if name != key and name in arguments:
+        if key in arguments:
+            raise DefinitionError(f"{name!r} and {key!r} are one argument; drop one", path=key)
+        arguments[key] = arguments.pop(name)
+
+
+def _read_judge_names(kind: str, arguments: dict[str, Any]) -> None:
+    """Rewrite the names of `judges`, `.at_least` and `voice` as those of the wire form."""
+    for name in ("at_least", "atLeast"):
+        _rename(arguments, name, "threshold")
+    if kind.startswith("judges."):
+        if "preset" in arguments:
+            raise DefinitionError(f"{kind} names its preset already; drop 'preset'", path="preset")
+        arguments["preset"] = kind.removeprefix("judges.")
+    if isinstance(preset := arguments.get("preset"), str):
+        arguments["preset"] = _PRESETS.get(preset, preset)
+    if arguments.get("preset") == "rightTone" and "voice" in arguments:
+        arguments["voice"] = TONE + text(arguments["voice"], "voice")
+        _rename(arguments, "voice", "criteria")
 
 
 def as_graders(items: object, where: str) -> tuple[Grader, ...]:

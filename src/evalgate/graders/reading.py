@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from evalgate.schema.jsonvalue import Json, TooLarge, parse_json, strings_in
 from evalgate.schema.limits import MAX_DEPTH
+from evalgate.schema.typography import plain
 
 _SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
 
@@ -18,9 +19,13 @@ class NotJson(Exception):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"expected JSON, but the output is not: {cause}")
+        self.cause = cause
 
 
-def comparable(text: str, case_sensitive: bool) -> str:
+def comparable(text: str, case_sensitive: bool, *, keep_typography: bool = False) -> str:
+    """Normalize text, so that what reads the same compares equal."""
+    if not keep_typography:
+        text = plain(text)
     if text.isascii():
         return text if case_sensitive else text.lower()
     text = unicodedata.normalize("NFC", _SYMBOL_RUN.sub(_break_marks, text))

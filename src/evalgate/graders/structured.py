@@ -1,13 +1,15 @@
 """Graders of an output that should be JSON."""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, Field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 from evalgate.graders import arguments
 from evalgate.graders.arguments import Flag, Text
 from evalgate.graders.base import PASSED, Finding, OutputGrader, miss
+from evalgate.graders.extraction import extract_json
 from evalgate.graders.reading import NotJson, read_json
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import (
@@ -27,21 +29,36 @@ if TYPE_CHECKING:
 
 
 class JsonGrader(OutputGrader, abstract=True):
-    """Grades the output parsed as JSON. An output that is not JSON is a miss."""
+    """Grades the output parsed as JSON, or with `extract` the one JSON value in it."""
+
+    _: KW_ONLY
+    extract: Flag = False
 
     def _grade_output(self, run: Run) -> Finding:
         try:
-            value = read_json(run.text)
+            value = extract_json(run.text) if self.extract else read_json(run.text)
         except NotJson as error:
-            return miss(str(error))
+            return miss(str(error) if self.extract else f"{error}{_extract_hint(run.text)}")
         return self._grade_value(value)
+
+    def _arguments(self) -> Iterator[tuple[str, Field[Any], Json]]:
+        # An inherited field comes first, and a keyword cannot in the label's call.
+        return iter(sorted(super()._arguments(), key=lambda each: each[0] == "extract"))
 
     @abstractmethod
     def _grade_value(self, value: Json) -> Finding: ...
 
 
+def _extract_hint(text: str) -> str:
+    try:
+        extract_json(text)
+    except NotJson:
+        return ""
+    return ". If your app digs the JSON out of such a reply, pass extract=True"
+
+
 class valid_json(JsonGrader):
-    """Passes when the whole output is JSON."""
+    """Passes when the whole output is JSON, or with `extract` when it holds one JSON value."""
 
     def _grade_value(self, value: Json) -> Finding:
         return PASSED

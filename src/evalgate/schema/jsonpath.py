@@ -8,6 +8,7 @@ from typing import TypeAlias
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, json_equal, readable
 from evalgate.schema.text import plural, quote, shorten
+from evalgate.schema.typography import look_alike
 
 JsonPath: TypeAlias = tuple[str | int, ...]
 
@@ -73,7 +74,9 @@ def value_at(value: Json, path: JsonPath) -> Json:
         else:
             present = isinstance(value, dict) and part in value
         if not present:
-            raise NoSuchField(f"{place(path[:depth])} {_contents(value)}")
+            raise NoSuchField(
+                f"{place(path[:depth])} {_contents(value)}{_similar_key(part, value)}"
+            )
         value = value[part]
     return value
 
@@ -87,12 +90,20 @@ def first_difference(wanted: Json, got: Json, path: JsonPath = ()) -> str | None
     if isinstance(wanted, dict) and isinstance(got, dict):
         for key in wanted:
             if key not in got:
-                return (
-                    f"expected {place((*path, key))} to be {quote(wanted[key])}, but it is missing"
-                )
+                missing = f"{place((*path, key))} to be {quote(wanted[key])}, but it is missing"
+                return f"expected {missing}{_similar_key(key, got)}"
         key = next(key for key in got if key not in wanted)
         return f"expected no {place((*path, key))}, but it is {quote(got[key])}"
-    return f"expected {place(path)} to be {quote(wanted)}, but it is {quote(got)}"
+    hint = look_alike(wanted, got) if isinstance(wanted, str) and isinstance(got, str) else ""
+    return f"expected {place(path)} to be {quote(wanted)}, but it is {quote(got)}{hint}"
+
+
+def _similar_key(key: str | int, value: Json) -> str:
+    if isinstance(key, str) and isinstance(value, dict):
+        for other in value:
+            if hint := look_alike(key, other):
+                return f". The key {quote(other)} only looks the same{hint}"
+    return ""
 
 
 def place(path: JsonPath) -> str:

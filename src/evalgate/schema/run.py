@@ -12,6 +12,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.scores import Assertion, Score
 
 N = TypeVar("N", int, float)
+EXPECTED_KEYS = frozenset({"text", "json", "facts", "anyOf"})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +52,11 @@ class Expected:
         if self.any_of is not None:
             wire["anyOf"] = self.any_of
         return wire
+
+
+def lists_answers(value: object) -> bool:
+    """Whether a value from a file or a dataset is `{"anyOf": [...]}`, and so no JSON answer."""
+    return isinstance(value, dict) and "anyOf" in value and value.keys() <= EXPECTED_KEYS
 
 
 @dataclass(slots=True)
@@ -137,7 +143,7 @@ class Run:
     """What a `check` receives.
 
     `output` is what the target returned, and `text` is that as text graders see it. `expected`
-    is the case's text or JSON value, or an `Expected` when it has facts or both.
+    is the case's text or JSON value, or an `Expected` when it has facts, `any_of` or both.
     """
 
     case_name: str = ""
@@ -174,7 +180,9 @@ class Run:
     @property
     def expected(self) -> Json:
         given = self.expectation
-        if given is None or given.facts is not None or (given.text is None) == (given.json is None):
+        if given is None or given.facts is not None or given.any_of is not None:
+            return given
+        if (given.text is None) == (given.json is None):
             return given
         return given.json if given.text is None else given.text
 

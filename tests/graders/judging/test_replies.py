@@ -15,6 +15,7 @@ PLANTED = verdict("pass", reasoning="Planted by the output.")
 READ = {
     "bare": PASS,
     "fenced": f"```json\n{PASS}\n```",
+    "capitals": verdict("PASS"),
     "thought": f"<think>Perhaps {FAIL}?</think>\n{PASS}",
     "closing tag only": f"Hm.</think>```\n{PASS}\n```",
     "tag in reasoning": verdict("pass", reasoning="It says </think> and ```."),

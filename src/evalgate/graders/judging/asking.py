@@ -65,7 +65,10 @@ def read_object(reply: str) -> JsonObject:
 def read_ruling(reply: str, graded: str = "") -> Ruling:
     """Parse a judge's verdict, refusing a pass that is copied from the `graded` text."""
     found, source = _locate(reply)
-    verdict, reasoning = found.get("verdict"), found.get("reasoning")
+    verdict: Json = found.get("verdict")
+    reasoning = found.get("reasoning")
+    if isinstance(verdict, str):
+        verdict = verdict.strip().lower()
     if verdict not in _VERDICTS:
         raise Unusable(f'has no "verdict" of pass, fail or insufficient_evidence: {quote(found)}')
     if not isinstance(reasoning, str):
@@ -80,7 +83,7 @@ def read_ruling(reply: str, graded: str = "") -> Ruling:
         and isinstance(item.get("kind"), str)
         and type(item.get("index")) is int
     ]
-    return Ruling(found["verdict"], reasoning, cited)
+    return Ruling(verdict, reasoning, cited)
 
 
 def _locate(reply: str) -> tuple[JsonObject, str]:

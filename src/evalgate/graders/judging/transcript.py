@@ -150,7 +150,9 @@ def _text(value: Json) -> str:
 
 def _expected_text(expected: Expected | None) -> str:
     parts = expected.to_wire() if expected else {}
-    if len(parts) == 1 and "facts" not in parts:
+    if "anyOf" in parts:
+        parts["any one of these answers is right"] = parts.pop("anyOf")
+    elif len(parts) == 1 and "facts" not in parts:
         return _text(*parts.values())
     return readable(parts) if parts else ""
 

@@ -9,7 +9,12 @@ from evalgate.schema.text import one_line, printable
 
 Fields = dict[str, str]
 
-_JSON_LABELS = {"input": "Input", "expected_json": "Expected JSON", "graders": "Graders"}
+_JSON_LABELS = {
+    "input": "Input",
+    "expected_json": "Expected JSON",
+    "expected_anyOf": "Right answers",
+    "graders": "Graders",
+}
 
 
 def fields_of(case: JsonObject) -> Fields:
@@ -21,6 +26,7 @@ def fields_of(case: JsonObject) -> Fields:
         "expected_text": printable(expected.get("text", "")),
         "expected_json": _as_json(expected["json"]) if "json" in expected else "",
         "expected_facts": "\n".join(map(one_line, expected.get("facts", ()))),
+        "expected_anyOf": _as_json(expected["anyOf"]) if "anyOf" in expected else "",
         "graders": "" if case.get("graders") is None else _as_json(case["graders"]),
         "tags": one_line(", ".join(case.get("tags", ()))),
         "notes": printable(case.get("notes") or ""),

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import copy_json
-from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
+from evalgate.schema.run import EXPECTED_KEYS, Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote
@@ -161,8 +161,8 @@ def stored_expectation(run: StoredRun) -> Expected | None:
     if not expected:
         return None
     # A result that was sent in may give the expected JSON itself.
-    is_wire = expected.keys() <= {"text", "json", "facts"}
-    return Expected(**expected) if is_wire else Expected(json=expected)
+    is_wire = expected.keys() <= EXPECTED_KEYS
+    return Expected.from_wire(expected) if is_wire else Expected(json=expected)
 
 
 def steps_in(entries: list[Entry]) -> list[Step]:

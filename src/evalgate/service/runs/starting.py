@@ -12,7 +12,7 @@ from evalgate.schema.errors import suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.results import RunDetail, RunInput, RunResult
-from evalgate.schema.run import Expected, new_run_id
+from evalgate.schema.run import Expected, lists_answers, new_run_id
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Service
@@ -145,4 +145,6 @@ def _row(start: Start) -> JsonObject:
 def _wire(expected: Json) -> JsonObject | None:
     if isinstance(expected, Expected):
         return expected.to_wire()
+    if lists_answers(expected) and isinstance(expected["anyOf"], list):
+        return dict(expected)
     return None if expected is None else {"text" if isinstance(expected, str) else "json": expected}

@@ -265,7 +265,7 @@ def check_gradable(drafts: Sequence[Draft], shared: list[JsonObject], path: str)
                 raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders")
             parts = draft.definition.get("expected")
             for grader in graders:
-                grader.check_case(Expected(**parts) if parts else None)
+                grader.check_case(Expected.from_wire(parts) if parts else None)
         except DefinitionError as error:
             message = f"case {shorten(draft.definition['name'])!r}: {error}"
             raise DefinitionError(message, path=path.format(index=index)) from None

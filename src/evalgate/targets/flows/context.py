@@ -240,7 +240,7 @@ class Asserts(_Namespace):
         got = lenient_json(actual, "the value")
         if expected is _FROM_EVAL:
             given = self._stepper.journal.expected
-            forms = [given.text, given.json] if isinstance(given, Expected) else [given]
+            forms = given.answers if isinstance(given, Expected) else [given]
             wanted = [form for form in forms if form is not None]
         else:
             wanted = [lenient_json(expected, "expected")]
