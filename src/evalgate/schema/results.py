@@ -244,9 +244,7 @@ class RunResult:
             app=detail.app,
             variables=detail.input.variables,
             messages=detail.input.messages,
-            expectation=None
-            if expected is None
-            else Expected(**{key: expected.get(key) for key in ("text", "json", "facts")}),
+            expectation=None if expected is None else Expected.from_wire(expected),
             output=detail.returned,
             text=detail.output,
             context=detail.context,
