@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from evalgate.cli.output import echo
+from evalgate.cli.quick import QuickCommand
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.version import __version__
 
@@ -57,14 +58,16 @@ def _root(
 
 def command_for(arguments: Sequence[str]) -> Any:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
-    app.callback()(_root)
-    for name in [word for word in arguments[:1] if word in _COMMANDS] or _COMMANDS:
+    typed = [word for word in arguments[:1] if word in _COMMANDS]
+    # After a command, --help is that command's. Typer would import pydantic for the root's.
+    app.callback(add_help_option=not typed)(_root)
+    for name in typed or _COMMANDS:
         module, _, attribute = _COMMANDS[name].partition(":")
         command = getattr(importlib.import_module(f"evalgate.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=QuickCommand if name == "run" else None)(command)
     tree = typer.main.get_command(app)
     _refuse_repeated_flags(tree, list(arguments))
     return tree

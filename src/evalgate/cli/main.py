@@ -7,11 +7,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from evalgate.cli.early import early_reports
-from evalgate.reports.files import ReportFiles
 from evalgate.schema.errors import ConfigError, EvalgateError, ExitCode
+
+if TYPE_CHECKING:
+    from evalgate.reports.files import ReportFiles
 
 # How long the user's threads and exit handlers may delay the exit code.
 _LINGER_SECONDS = 3
@@ -20,8 +21,10 @@ _exit_now = os._exit
 
 
 def main() -> NoReturn:
-    # A run makes many objects and few cycles; the default threshold rescans them all the time.
+    # Imports and runs make many objects and few cycles, which the default threshold keeps scanning.
     gc.set_threshold(50_000, 20, 20)
+    from evalgate.cli.early import early_reports
+
     _on_hard_exit(sys.exit)
     arguments = sys.argv[1:]
     reports = early_reports(arguments)
@@ -37,7 +40,7 @@ def main() -> NoReturn:
     sys.exit(code)
 
 
-def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
+def _dispatch(arguments: list[str], reports: "ReportFiles") -> int:
     import typer
 
     from evalgate.cli.app import command_for
@@ -46,7 +49,9 @@ def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
 
     guard_exec(outside_runs=True)
     try:
-        code = command_for(arguments).main(arguments, standalone_mode=False)
+        command = command_for(arguments)
+        gc.freeze()  # Our modules stay to the end, so no collection needs to scan them.
+        code = command.main(arguments, standalone_mode=False)
         return int(code or 0)
     except typer.TyperException as error:
         if not arguments:  # The message is the help.
@@ -67,7 +72,7 @@ def _dispatch(arguments: list[str], reports: ReportFiles) -> int:
         return _fail(reports, message, ExitCode.UNDECIDED)
 
 
-def _fail(reports: ReportFiles, message: str, code: ExitCode) -> int:
+def _fail(reports: "ReportFiles", message: str, code: ExitCode) -> int:
     from evalgate.cli.output import echo_error
     from evalgate.gate.verdict import Policy
     from evalgate.schema.results import Problem, Results

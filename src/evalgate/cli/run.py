@@ -29,6 +29,7 @@ from evalgate.cli.options import (
     Url,
 )
 from evalgate.cli.output import STDOUT, echo_error
+from evalgate.cli.quick import QuickCommand
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.invocation import Invocation
@@ -61,7 +62,7 @@ _RERUN_FLAGS = (
 eval_commands = typer.Typer(help="`eval run` is another spelling of `run`.")
 
 
-@eval_commands.command()
+@eval_commands.command(cls=QuickCommand)
 def run(
     filters: Filters = None,
     strict: Strict = None,

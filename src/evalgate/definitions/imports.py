@@ -14,6 +14,8 @@ from evalgate.schema.errors import ConfigError
 from evalgate.tracing.background.children import announce
 
 _OWN_PACKAGE = Path(__file__).parents[1]
+# Standard modules that our libraries need later, and that an app's file may well be named after.
+_NEEDED_LATER = ("calendar", "csv", "email", "fractions", "hmac", "secrets", "zipfile", "zoneinfo")
 
 
 class _UncachedLoader(machinery.SourceFileLoader):
@@ -65,6 +67,7 @@ class Importer:
             own = [file.parent, base, *(p for p in between if (p / "pyproject.toml").exists())]
         wanted = list(dict.fromkeys([*map(str, own), *self._shared]))
         if wanted != self._active:
+            _import_shadowed([folder for folder in wanted if folder not in self._known])
             sys.path[:] = [*wanted, *(p for p in sys.path if p not in self._active + wanted)]
             self._active = wanted
             self._known.update(wanted)
@@ -111,6 +114,13 @@ class Importer:
         for name, home in list(self._stashed):
             if home in self._active and home == _provider(name, self._active):
                 sys.modules.update(self._stashed.pop((name, home)))
+
+
+def _import_shadowed(folders: list[str]) -> None:
+    """Import the standard modules that `folders` will hide once they are on the search path."""
+    for name in _NEEDED_LATER:
+        if name not in sys.modules and machinery.PathFinder.find_spec(name, folders):
+            importlib.import_module(name)
 
 
 def _package_base(file: Path) -> Path:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
-from evalgate.client.ensure import ensure_suite
 from evalgate.client.waiting import raise_problem, wait_for_suite_run
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
@@ -59,6 +58,8 @@ class Job(ABC):
         """Send a request on the saved suite, ensuring it again if another branch changed it."""
 
         async def ensure_again() -> JsonObject:
+            from evalgate.client.ensure import ensure_suite
+
             ensured = await ensure_suite(backend, self.suite)
             self.result.suite_id, self.content_hash = ensured["suiteId"], ensured["contentHash"]
             self.result.warnings += archive_notice(self.suite.name, ensured)

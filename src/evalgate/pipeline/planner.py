@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evalgate.client.backend import Backend
-from evalgate.client.ensure import ensure_suite
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
@@ -27,7 +26,6 @@ from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.secrets import mask, mask_json
-from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.targets.base import DefinedTarget, TargetName
 
 _NAME_KEY = re.compile(r"""["']name["']\s*:\s*(["'])(.*?)\1""")
@@ -159,6 +157,8 @@ class Planner:
         if suite.virtual or self.settings.virtual:
             return converged
         result = converged.result
+        from evalgate.client.ensure import ensure_suite
+
         reply = await ensure_suite(self.backend(), suite, catalog, detail=True)
         result.ensure, result.suite_id = reply["result"], reply["suiteId"]
         result.warnings += archive_notice(suite.name, reply)
@@ -261,6 +261,8 @@ class Planner:
         return catalog.with_saved(saved)
 
     async def _saved_targets(self) -> list[JsonObject]:
+        from evalgate.service.suites.plain_requests import ListTargets
+
         reply = await self.backend().call("list_targets", ListTargets())
         return list(reply["targets"])
 

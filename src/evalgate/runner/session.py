@@ -12,6 +12,7 @@ from evalgate.definitions.checkouts import CheckoutGuard
 from evalgate.definitions.replay import is_replay
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import unrunnable
+from evalgate.graders.output import latency
 from evalgate.llm.gateway import Models
 from evalgate.llm.observing import observing_models
 from evalgate.runner.misspellings import ForbiddenTools
@@ -19,6 +20,7 @@ from evalgate.runner.plan import Plan, bind_checks, check_inputs, make_runtime, 
 from evalgate.runner.warnings import suite_warnings, unmetered_warnings
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.targets.base import ModelOptions, Runtime, Target
+from evalgate.targets.binding import type_adapter
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter, Metering
@@ -104,6 +106,10 @@ class Session:
         graders = {id(grader): grader for entry in entries for grader in entry.graders}.values()
         for grader in graders:
             grader.prepare(runtime)
+        if latency in map(type, graders) and any(is_replay(entry.case) for entry in entries):
+            type_adapter(
+                int
+            )  # Converting a mock imports pydantic, which no case is to be timed for.
         forbidden = ForbiddenTools(suite, entries, target, runtime)
         forbidden.check_declared(graders)
         warnings = suite_warnings(suite, entries, graders, target, runtime, unused)

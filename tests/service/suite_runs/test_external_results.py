@@ -11,7 +11,7 @@ from support.server import wait_until
 from support.stored import Blocking, result
 
 from evalgate.client.http import HttpBackend
-from evalgate.pipeline import local
+from evalgate.pipeline import recorder
 from evalgate.schema.refusals import Invalid
 from evalgate.store import suite_runs
 from evalgate.store.database import Store
@@ -183,12 +183,12 @@ def test_a_request_that_timed_out_while_its_sender_stood_still_is_sent_again(
     with Blocking(project.root, server.db) as stored:
         run_id = stored.start("a")
         stored.add_results(runId=run_id, results=[result("a")])
-    monkeypatch.setattr(local, "_STALL_SECONDS", 0.5)
+    monkeypatch.setattr(recorder, "_STALL_SECONDS", 0.5)
     monkeypatch.setattr("evalgate.client.http._TIMEOUT", httpx.Timeout(60, connect=1))
 
     async def finish_while_blocked():
         async with HttpBackend(server.url, server.key).twin() as backend:
-            finishing = asyncio.create_task(local.Recorder(backend, run_id).finish(None))
+            finishing = asyncio.create_task(recorder.Recorder(backend, run_id).finish(None))
             while not finishing.done() and not connecting.is_set():
                 await asyncio.sleep(0)
             time.sleep(1.5)

@@ -1,0 +1,175 @@
+"""Sends the results of a suite that runs here to the backend, in batches as they finish."""
+
+import asyncio
+import functools
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from evalgate.client.backend import Backend, new_key
+from evalgate.definitions.suite import SuiteCase
+from evalgate.graders.base import Grader
+from evalgate.pipeline.job import Job
+from evalgate.runner.suite import Graded
+from evalgate.schema.errors import EvalgateError, Unavailable
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.limits import MIB
+from evalgate.schema.results import RunResult
+from evalgate.schema.secrets import mask, mask_json
+from evalgate.service.suite_runs.uploads import (
+    AddResults,
+    CaseGrader,
+    FinishRun,
+    PlannedCase,
+    ReportedDrift,
+    StartRun,
+)
+
+# Past either, cases wait for the store, so that memory does not hold every output.
+_MAX_WAITING = 2000
+_MAX_WAITING_BYTES = 8 * MIB
+_LINGER_SECONDS = 0.25
+_BEAT_SECONDS = 5
+# A loop that is this late was blocked by a case, or its process was suspended.
+_STALL_SECONDS = 5
+
+
+class Recorder:
+    """Uploads a suite run's results. A store that fails stops no case: `finish` raises that."""
+
+    def __init__(self, backend: Backend, run_id: str) -> None:
+        self._backend = backend
+        self._run_id = run_id
+        self._waiting: list[RunResult] = []
+        self._waiting_bytes = 0
+        self._due = asyncio.Event()
+        self._room = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._closing = False
+        self._failure: EvalgateError | None = None
+        self._sender = asyncio.create_task(self._send())
+        self._ended = threading.Event()
+        threading.Thread(target=self._beat, name=f"evalgate-{run_id}", daemon=True).start()
+
+    async def add(self, graded: Graded) -> None:
+        if self._sender.done():
+            return
+        run = graded.run
+        self._waiting.append(graded.attempt.with_detail(run))
+        self._waiting_bytes += len(run.text) + 1000 * (len(run.steps) + len(run.tool_calls))
+        if len(self._waiting) >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
+            self._room.clear()
+            self._due.set()
+            await self._room.wait()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._due.set)
+
+    async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
+        self._closing = True
+        self._due.set()
+        try:
+            await asyncio.shield(self._sender)
+            if self._failure:
+                raise self._failure
+            request = FinishRun(self._run_id, undecided, [*map(mask, warnings)] or None)
+            await self._call("finish_run", request)
+        finally:
+            self._ended.set()
+
+    async def _call(self, name: str, request: AddResults | FinishRun) -> None:
+        """Sends again if time ran out while this process, and not the backend, stood still."""
+        loop = asyncio.get_running_loop()
+        stalled, looked = False, time.monotonic()
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal stalled, timer, looked
+            stalled = stalled or time.monotonic() - looked > _STALL_SECONDS
+            timer.cancel()
+            timer, looked = loop.call_later(_STALL_SECONDS / 5, look), time.monotonic()
+
+        timer = loop.call_later(0, look)
+        try:
+            while True:
+                try:
+                    await self._backend.call(name, request)
+                    return
+                except Unavailable:
+                    look()
+                    if not stalled:
+                        raise
+                    stalled = False
+        finally:
+            timer.cancel()
+
+    def _beat(self) -> None:
+        """Send heartbeats from a thread, so that a case which blocks the loop stops none."""
+
+        async def beat() -> None:
+            async with self._backend.twin() as backend:
+                await backend.call("add_results", AddResults(self._run_id, []))
+
+        while not self._ended.wait(_BEAT_SECONDS):
+            # A lost beat loses nothing, and a case's mocks of the network may raise anything.
+            with suppress(Exception):
+                asyncio.run(beat())
+
+    async def _send(self) -> None:
+        try:
+            while self._waiting or not self._closing:
+                if not self._closing:
+                    await self._due.wait()
+                batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
+                self._timer = None
+                self._due.clear()
+                self._room.set()
+                if batch:
+                    await self._call("add_results", AddResults(self._run_id, batch))
+        except EvalgateError as error:
+            self._failure = error
+        finally:
+            self._room.set()
+
+
+async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backend) -> Recorder:
+    """Open the job's suite run in the store."""
+    result = job.result
+    outline = functools.cache(_outline)
+    request = StartRun(
+        "",
+        strict=job.policy.strict,
+        require_verdicts=job.policy.require_verdicts,
+        repeats=result.repeats,
+        file=result.file,
+        idempotency_key=new_key(),
+        min_score=result.min_score,
+        cases=[
+            PlannedCase(
+                mask(case.name),
+                case.fingerprint,
+                [*map(mask, case.tags)],
+                case.file,
+                case.line,
+                case.added,
+                [*map(outline, entry.graders)],
+            )
+            for case, entry in zip(result.cases, entries, strict=True)
+        ],
+        drift=[ReportedDrift(each["name"], each["change"]) for each in result.drift],
+    )
+
+    async def send(saved: JsonObject) -> JsonObject:
+        request.suite_id, request.content_hash = saved["suiteId"], saved["contentHash"]
+        request.warnings = mask_json(result.warnings) or None
+        started: JsonObject = await backend.call("start_run", request)
+        return started
+
+    run_id: str = (await job.on_own_suite(backend, send))["runId"]
+    result.run_id = run_id
+    return Recorder(backend, run_id)
+
+
+def _outline(grader: Grader) -> CaseGrader:
+    wire = grader.wire
+    return CaseGrader(wire["kind"], wire.get("severity", "gate"), wire.get("threshold"))

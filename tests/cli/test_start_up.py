@@ -1,0 +1,78 @@
+"""What `evalgate run` leaves out to start quickly, and that doing so changes nothing."""
+
+import typer
+from typer.core import TyperCommand
+
+from evalgate.cli.app import command_for
+
+UNUSED_BY_A_VIRTUAL_RUN = {
+    *("alembic", "dbos", "httpx", "jinja2", "jsonschema", "pydantic", "regex", "rich"),
+    *("sqlalchemy", "sqlite3", "starlette", "yaml", "importlib.metadata"),
+    *("evalgate.service", "evalgate.store", "evalgate.sdk", "evalgate.llm.metering"),
+}
+TELLS_ITS_MODULES = """
+    import atexit, sys
+    from evalgate import Case, contains, define_eval, latency
+    atexit.register(lambda: print("loaded:", *sys.modules, file=sys.__stderr__))
+    suite = define_eval(
+        name="echo",
+        target=lambda word: word,
+        cases=[Case("one", variables={"word": "hi"})],
+        graders=[contains("hi"), latency(60_000)],
+    )
+"""
+WORDS = ["7", "007", "0.5", "1e3", "-1", "1_0", " 7", "\u0663", "nan", "9" * 30, "", ".", "é\udcff"]
+
+
+def test_a_virtual_run_imports_only_what_it_uses(project):
+    project.write("echo_eval.py", TELLS_ITS_MODULES)
+    ran = project.gate("echo", "--strict", "--concurrency", "2", "--timeout", "30.5", "-k", "one")
+    assert ran.statuses == {"one": "passed"}
+    loaded = set(ran.stderr.partition("loaded:")[2].split())
+    assert "evalgate.runner.suite" in loaded
+    assert sorted(loaded & UNUSED_BY_A_VIRTUAL_RUN) == []
+
+
+def test_values_are_read_as_typer_reads_them():
+    run = command_for(["run"]).commands["run"]
+
+    def read(parse, words):
+        context = typer.Context(run)
+        try:
+            parse(run, context, [*words])
+        except typer.TyperException as error:
+            return error.format_message()
+        return repr(sorted(context.params.items()))
+
+    lines = [[], ["--unknown"], ["--repeats"], ["a", "--", "--b"], ["-k", "a", "-kb", "--db=c"]]
+    lines += [[word] for word in WORDS]
+    for option in (p for p in run.params if p.param_type_name == "option"):
+        flags = [*option.opts, *option.secondary_opts]
+        values = [[]] if option.is_flag else [[word] for word in [*WORDS, "0"]]
+        lines += [[flag, *value] for flag in flags for value in values]
+        assert (option.callback, option.envvar, option.min, option.max) == (None,) * 4
+    for words in lines:
+        assert read(type(run).parse_args, words) == read(TyperCommand.parse_args, words), words
+
+
+def test_files_named_after_standard_modules_break_no_library(project):
+    for name in ("calendar", "csv", "email", "fractions", "hmac", "secrets", "zipfile", "zoneinfo"):
+        project.write(f"{name}.py", "raise RuntimeError('the app has its own')")
+    project.suite("""
+        def first(numbers: list[int]):
+            return numbers[0]
+        cases = [Case("one", variables={"numbers": ["1"]})]
+        suite = define_eval(target=first, cases=cases, graders=[contains("1")])
+    """)
+    assert project.gate().statuses == {"one": "passed"}
+
+
+def test_a_mocked_case_is_not_timed_for_importing_pydantic(project):
+    project.suite("""
+        import sys
+        cases = [Case("one", tool_mocks=[])]
+        graders = [contains("True"), latency(60_000)]
+        target = lambda: str("pydantic.type_adapter" in sys.modules)
+        suite = define_eval(name="mocked", target=target, cases=cases, graders=graders)
+    """)
+    assert project.gate().statuses == {"one": "passed"}
