@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalgate import Case, contains, define_eval, load_cases, no_error
+from evalgate import Case, Expected, contains, define_eval, load_cases, no_error
 from evalgate.schema.errors import ConfigError, DefinitionError
 
 MOCKS = [{"toolName": "look_up", "output": {"zip": "0123", "open": "no", "on": "2024-01-02"}}]
@@ -104,3 +104,13 @@ def test_the_command_says_what_it_did(project):
     assert "nothing to export" in project.cli("suites", "export", "s", "out.json").stdout
     assert "1 case added" in project.cli("suites", "export", "s", "out.json", "--all").stdout
     assert json.loads((project.root / "out.json").read_text()) == [{"name": "a", "input": {}}]
+
+
+@pytest.mark.parametrize("name", ["cases.jsonl", "cases.yaml"])
+def test_several_right_answers_survive_the_store_and_an_export(client, tmp_path, name):
+    suites, answers = client.evals.suites, ["35", 35, {"a": 1}]
+    suite_id = client.evals.ensure(suite_of()).suite_id
+    row = {"name": "row", "expected": {"anyOf": answers}, "expect": [{"kind": "matches_expected"}]}
+    suites.add_cases(suite_id, [Case("case", expected=Expected(any_of=answers)), row])
+    suites.export(suite_id, tmp_path / name)
+    assert [case.expected for case in load_cases(tmp_path / name)] == [Expected(any_of=answers)] * 2
