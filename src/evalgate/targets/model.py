@@ -11,6 +11,7 @@ from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Step
 from evalgate.schema.text import quote, shorten
+from evalgate.schema.thinking import answer_in
 from evalgate.targets.base import current_runtime
 from evalgate.targets.journal import Fork
 
@@ -55,7 +56,10 @@ def apply_fork(request: Request, fork: Fork | None) -> Request:
 
 
 async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
-    """Call the model for a step. Only a conversation's `opening` prompt is stored with it."""
+    """Call the model for a step. Only a conversation's `opening` prompt is stored with it.
+
+    The step's output is the reply as it was written, thinking included.
+    """
     runtime = current_runtime()
     step.input = {"model": request.model}
     if runtime.options.store_prompts and opening:
@@ -69,6 +73,13 @@ async def ask(step: Step, request: Request, *, opening: bool = True) -> Reply:
         raise UnusableReply(
             f"the reply stopped with {shorten(reply.reason, 400)}; {request.model} refused to "
             f"answer or to finish in {step.name!r}{said}"
+        )
+    if answer_in(reply.message.text) is None and not reply.message.calls:
+        if reply.stop == "length":
+            raise truncation_error(step, reply)
+        raise UnusableReply(
+            f"{request.model} gave no answer in {step.name!r}: it stopped inside its thinking, "
+            f"{quote(reply.message.text)}. Check its stop sequences and chat template."
         )
     return reply
 

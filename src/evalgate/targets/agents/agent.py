@@ -8,6 +8,7 @@ from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
+from evalgate.schema.thinking import without_thinking
 from evalgate.targets.agents.loop import ToolLoop
 from evalgate.targets.base import DefinedTarget, Runtime
 from evalgate.targets.binding import refuse_near_misses
@@ -69,7 +70,8 @@ class Agent(DefinedTarget):
         first = stepper.new(self.name, "prompt")
         # From this, capture rebuilds the user's turn without the prompt being stored.
         first.memo = {"spoken": [] if resumes else self._turn_variables(variables, seeded)}
-        return str((await self.loop.run(stepper, first, variables, conversation)).output)
+        last = await self.loop.run(stepper, first, variables, conversation)
+        return without_thinking(last.output)
 
     def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
         """Build the conversation that the model is first asked to continue."""

@@ -12,6 +12,7 @@ from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
+from evalgate.schema.thinking import without_thinking
 from evalgate.targets.agents.agent import Agent
 from evalgate.targets.agents.loop import ToolLoop
 from evalgate.targets.base import DefinedTarget, Runtime, TargetName, current_runtime
@@ -145,8 +146,9 @@ class Prompt(Action):
         conversation = [*earlier, Message("user", self.user_prompt.text(variables))]
         instruction = _ASK_FOR_JSON if self.wants_json else ""
         last = await self.loop.run(scope.stepper, step, variables, conversation, instruction)
+        answer = without_thinking(last.output)
         try:
-            return read_reply(last.output) if self.wants_json else last.output
+            return read_reply(answer) if self.wants_json else answer
         except UnusableReply as error:
             last.error = describe_exception(error)
             raise UnusableReply(f"in the step {step.name!r}, {error}") from None
@@ -190,7 +192,7 @@ class RunAgent(Action):
             step.input = {"agent": self.name}
             first = scope.stepper.new(agent.name, "prompt")
             last = await agent.loop.run(scope.stepper, first, scope.variables, opening)
-            return str(last.output)
+            return without_thinking(last.output)
 
         return await scope.stepper.perform(step, work)
 
