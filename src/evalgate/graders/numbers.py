@@ -1,8 +1,5 @@
-"""Defines `numeric`, and reads the last number in a text."""
+"""Defines `numeric`, which compares the last number in the output."""
 
-import decimal
-import re
-from collections import deque
 from dataclasses import KW_ONLY
 from decimal import Decimal
 from functools import cached_property
@@ -12,24 +9,9 @@ from evalgate.graders import arguments
 from evalgate.graders.arguments import Amount
 from evalgate.graders.base import PASSED, Finding, OutputGrader, miss
 from evalgate.schema.errors import DefinitionError
-from evalgate.schema.jsonvalue import readable
+from evalgate.schema.jsonvalue import Json, as_text
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import shorten
-
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
-_UP_TO_LAST_DIGIT = re.compile(r".*\d", re.DOTALL)
-_NUMBER = re.compile(
-    r"""
-    # After a word, a number or a bracket, a dash is a hyphen, a range or a subtraction.
-    (?P<minus> (?<![\dA-Za-z)\]%-]) [-−–] [$€£¥₹]? )?
-    (?P<digits>
-        (?: \d{1,3} (?:,\d\d){0,6} (?:,\d{3})+ (?!\d) | \d+ ) (?:\.\d+)?
-      | (?<![\dA-Za-z.]) \.\d+
-    )
-    (?P<exponent> [eE] [-+]? \d{1,3} (?![\dA-Za-z]) )?
-    """,
-    re.VERBOSE,
-)
 
 
 class numeric(OutputGrader):
@@ -46,40 +28,56 @@ class numeric(OutputGrader):
     def check_case(self, expected: Expected | None) -> None:
         self._wanted(expected)
 
-    def _wanted(self, expected: Expected | None) -> Decimal:
+    def _wanted(self, expected: Expected | None) -> list[Decimal]:
+        """List the right answers. The expected JSON counts only if the text has no number."""
         if self.value is not None:
-            return Decimal(repr(self.value))
-        wanted = None
-        if expected is not None:
-            wanted = last_number(expected.text or "")
-            if wanted is None:
-                wanted = last_number(readable(expected.json))
-        if wanted is None:
+            return [Decimal(repr(self.value))]
+        given = expected or Expected()
+        unclear: list[str] = []
+        wanted = _numbers([given.text, given.json], unclear)[:1]
+        wanted += _numbers(given.any_of or [], unclear)
+        if not wanted:
+            cause = f": in the expected value, {unclear[0]}" if unclear else ""
             raise DefinitionError(
-                f"{self.label} has no number to compare with; "
-                "put one in the case's expected value, or pass it, as in numeric(42)",
+                f"{self.label} has no number to compare with{cause}; put one in the case's "
+                "expected value, written like 1250.5, or pass it, as in numeric(42)",
                 path="expected",
             )
-        return wanted
+        return list(dict.fromkeys(wanted))
 
     def _grade_output(self, run: Run) -> Finding:
-        wanted, got = self._wanted(run.expectation), last_number(run.text)
-        if got is not None and _EXACT.subtract(got, wanted).copy_abs() <= self._margin:
-            return PASSED
+        from evalgate.graders.numerals import EXACT, UnclearNumber, last_number
+
+        wanted = self._wanted(run.expectation)
+        try:
+            got = last_number(run.text)
+        except UnclearNumber as error:
+            happened = f"the output's last number cannot be compared: {error}"
+        else:
+            if got is None:
+                happened = "the output has no number"
+                if any(map(str.isdecimal, run.text)):
+                    happened += ", only digits inside a word or an id"
+            elif any(EXACT.subtract(got, one).copy_abs() <= self._margin for one in wanted):
+                return PASSED
+            else:
+                happened = f"the last number in the output is {shorten(str(got), 60)}"
         margin = f" ± {self.tolerance}" if self.tolerance else ""
-        happened = (
-            "the output has no number"
-            if got is None
-            else f"the last number in the output is {shorten(str(got), 60)}"
+        return miss(
+            f"expected {shorten(' or '.join(map(str, wanted)), 60)}{margin}, but {happened}"
         )
-        return miss(f"expected {shorten(str(wanted), 60)}{margin}, but {happened}")
 
 
-def last_number(text: str) -> Decimal | None:
-    head = _UP_TO_LAST_DIGIT.match(text)
-    if head is None:
-        return None
-    last_word = text.rfind(" ", 0, head.end()) + 1
-    found = deque(_NUMBER.finditer(text, last_word, head.end() + 1), maxlen=1)[0]
-    sign = "-" if found["minus"] else ""
-    return Decimal(sign + found["digits"].replace(",", "") + (found["exponent"] or ""))
+def _numbers(answers: list[Json], unclear: list[str]) -> list[Decimal]:
+    """Read the last number of each answer that has one, adding to `unclear` those it cannot."""
+    # Imported on first use: compiling its patterns would slow every start.
+    from evalgate.graders.numerals import UnclearNumber, last_number
+
+    found = []
+    for answer in answers:
+        try:
+            if (number := last_number(as_text(answer))) is not None:
+                found.append(number)
+        except UnclearNumber as error:
+            unclear.append(str(error))
+    return found
