@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import as_text, canonical, json_equal
 from evalgate.schema.run import Run, Step
+from evalgate.schema.thinking import without_thinking
 from evalgate.targets.model import UnusableReply, read_reply
 
 REFUSAL_TEXT = "I'm sorry, but I can't help with that."
@@ -49,7 +50,7 @@ def _wrote(step: Step, answer: str) -> bool:
     """Whether the step gave the output, which a flow may have trimmed or parsed as JSON."""
     if step.output is None:
         return False
-    written = as_text(step.output).strip()
+    written = (without_thinking if step.type == "prompt" else as_text)(step.output).strip()
     with suppress(UnusableReply):
         return written == answer.strip() or json_equal(read_reply(written), read_reply(answer))
     return False

@@ -10,6 +10,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import shorten
+from evalgate.schema.thinking import without_thinking
 from evalgate.targets.tools.mocks import Mocks, UnmatchedPolicy
 from evalgate.tracing.trace import NextStepReached, Trace
 
@@ -103,7 +104,7 @@ class Checkpoint(Mocks):
                 step.error = None
         asking = {call.step for call in calls}
         said = (step.output for step in run.steps if step.id in asking and step.type == "prompt")
-        return next((text for text in said if isinstance(text, str)), "")
+        return next((without_thinking(text) for text in said if isinstance(text, str)), "")
 
     def _answer(self, trace: Trace, mock: JsonObject) -> Json:
         _refuse_partial(trace, mock)
