@@ -24,8 +24,19 @@ _CHARACTERS = str.maketrans(
 _COMMANDS = {
     **dict.fromkeys([",", ";", ":", "thinspace"], _THIN),
     **dict.fromkeys(["!", "left", "right"], ""),
-    "times": "×", "cdot": "×", "div": "/", "pm": "±", "pi": "π", "sqrt": "√", "circ": "°",
-    "$": "$", "%": "%", " ": " ", "dfrac": r"\frac", "tfrac": r"\frac", "cfrac": r"\frac",
+    "times": "×",
+    "cdot": "×",
+    "div": "/",
+    "pm": "±",
+    "pi": "π",
+    "sqrt": "√",
+    "circ": "°",
+    "$": "$",
+    "%": "%",
+    " ": " ",
+    "dfrac": r"\frac",
+    "tfrac": r"\frac",
+    "cfrac": r"\frac",
 }
 _ARGUMENT = r" ?(\{ ?[-−]?[\d.,\u2009]++ ?\}|\d)"
 _REWRITES = [

@@ -20,6 +20,7 @@ from evalgate.schema.conversation import Turn
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
+from evalgate.schema.thinking import without_thinking
 from evalgate.tracing.model_calls import ModelCalls
 from evalgate.tracing.trace import current_span, current_trace
 from evalgate.tracing.transcript import Completion
@@ -218,10 +219,15 @@ class Models:
 
 def _completion(began: int, request: Request, reply: Message) -> Completion:
     spoken = (message for message in request.messages if message.role in ("user", "assistant"))
-    history = [Turn(message.role, message.text.strip()) for message in spoken]
+    history = [
+        Turn(m.role, (m.text if m.role == "user" else without_thinking(m.text)).strip())
+        for m in spoken
+    ]
     if request.messages and request.messages[-1].role == "assistant":
-        return Completion(began, history[:-1], (request.messages[-1].text + reply.text).strip())
-    return Completion(began, history, reply.text.strip())
+        return Completion(
+            began, history[:-1], without_thinking(request.messages[-1].text + reply.text).strip()
+        )
+    return Completion(began, history, without_thinking(reply.text).strip())
 
 
 def _read(route: _Route, status: int, headers: Mapping[str, str], body: bytes) -> Parsed | Failure:
