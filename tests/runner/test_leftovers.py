@@ -1,5 +1,7 @@
 """What a target leaves behind stops before its fixture cleans up, and the app's workers go on."""
 
+import sys
+
 import pytest
 
 APP = """
@@ -152,3 +154,97 @@ def test_no_case_or_its_work_outlives_its_fixture(project):
     done = project.gate()
     assert done.code == 0, done.output
     assert log(project) == ["first:test", "second:test", "brief:test", "queued:test"]
+
+
+ACTS = """
+import time
+from evalgate import tool
+
+def note(text):
+    with open("log", "a") as log:
+        print(text, file=log)
+
+@tool
+def act(who):
+    note(f"acted:{who}")
+
+def late(who):
+    note(f"began:{who}")
+    time.sleep(3)
+    note(f"went-on:{who}")
+"""
+
+CLEANING_UP = """
+    import multiprocessing, socket, subprocess, sys
+    from concurrent.futures import ProcessPoolExecutor
+    import acts
+
+    fork = multiprocessing.get_context("fork")
+    kept, executor = fork.Pool(1), ProcessPoolExecutor(1, mp_context=fork)
+    executor.submit(int).result()
+    slots, services = threading.Semaphore(0), []
+
+    @contextlib.contextmanager
+    def audited():
+        try:
+            yield
+        finally:
+            acts.act("exit")
+
+    def exits():
+        with lock, audited():
+            time.sleep(2.5)
+    def callback():
+        job = pool.submit(time.sleep, 2.5)
+        job.add_done_callback(lambda _: acts.act("callback"))
+        job.add_done_callback(lambda _: slots.release())
+        job.result()
+    async def async_callback():
+        async def shielded(): acts.act("shielded")
+        task = asyncio.create_task(asyncio.sleep(9))
+        task.add_done_callback(lambda _: acts.act("async_callback"))
+        try:
+            await asyncio.sleep(9)
+        finally:
+            await asyncio.shield(shielded())
+    def program():
+        subprocess.run("sh -c 'echo began:shell >>log; sleep 3; echo went-on >>log'; :", shell=True)
+    def process():
+        child = fork.Process(target=acts.late, args=["process"])
+        child.start()
+        child.join()
+    def pool_job(): kept.map(acts.late, ["pool_job", "queued"], chunksize=1)
+    def executor_job(): executor.submit(acts.late, "executor_job").result()
+    def starts_services():
+        services.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            services.append(subprocess.Popen(["sleep", "20"], pass_fds=[server.fileno()]))
+        time.sleep(2.5)
+
+    def survivors():
+        time.sleep(2)
+        ended = [service.poll() for service in services]
+        for service in services:
+            service.kill()
+        assert ended == [None, None]
+        assert lock.acquire(timeout=5) and slots.acquire(timeout=5)
+        kept.apply(acts.act, ["survivor"])
+        executor.submit(acts.act, "survivor").result()
+
+    a = suite_of("a", [exits, callback, async_callback, program, process, pool_job, executor_job,
+                       starts_services], timeout=1.5)
+    b = suite_of("b", [survivors])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="descendants and sockets are read from /proc")
+def test_clean_up_code_calls_no_tool_and_children_end(project):
+    project.write("acts.py", ACTS)
+    project.suite(APP + CLEANING_UP)
+    done = project.gate("--concurrency", "8")
+    began = [f"began:{who}" for who in ("executor_job", "pool_job", "process", "shell")]
+    assert sorted(log(project)) == ["acted:survivor"] * 2 + began, done.output
+    assert list(done.statuses.values()) == ["errored"] * 8 + ["passed"], done.output
+    assert "Traceback" not in done.output
+    assert "Exception ignored" not in done.output

@@ -18,6 +18,7 @@ from evalgate.targets.journal import Journal, enter_journal
 from evalgate.targets.output import output_text
 from evalgate.targets.tools.checkpoint import Checkpoint
 from evalgate.targets.tools.tool import is_tool_name
+from evalgate.tracing.background.replays import replays
 from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
 from evalgate.tracing.waits import current_contention
@@ -45,6 +46,8 @@ async def execute(
     # A run inside another, or a judge's, is not the one that is being timed.
     contention = current_contention.get() if run.case_name else None
     guard_exec()
+    if watch is None and mocks is None:
+        replays.live_run_began()
     # Set out here, it holds for the graders too, which may call a model through an SDK.
     enter_setting(Setting(runtime.models.prices, is_tool_name))
 
@@ -99,6 +102,9 @@ async def execute(
     run.transcript = trace.dialogue.transcript(run)
     if error is not None or trace.fault or trace.model_calls.has_unanswered:
         _attribute_fault(run, trace, error, timeout)
+    # A case with real tools is not to blame for what it made of losing one.
+    if trace.doubt and not (trace.fault or run.undecided or (mocks and run.error)):
+        run.error, run.traceback, run.undecided = None, "", trace.doubt
 
 
 def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeout: float) -> None:

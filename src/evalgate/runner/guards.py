@@ -62,4 +62,6 @@ def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) 
     task = asyncio.Task(coroutine, loop=loop, **options)
     if opened := open_scope():
         opened[0].tasks.append(task)
+        if opened[0].is_stopped:
+            opened[0].barred.append(task)
     return task

@@ -1,4 +1,4 @@
-"""Stops the threads, tasks and timers that a target leaves behind, and spares the app's workers."""
+"""Stops the threads, tasks, timers and processes that a target leaves, and spares workers."""
 
 import asyncio
 import functools
@@ -43,6 +43,9 @@ async def stop(scope: Scope) -> None:
     if scope.is_stopped:
         return
     _stop_threads(scope)
+    # What a finished target started may be a service that later cases need.
+    for end in () if scope.has_returned else scope.children:
+        end()
     for timer, origin in scope.timers:
         if is_apps(origin):
             timer.cancel()
@@ -153,8 +156,7 @@ def _serves(scope: Scope, frames: list[FrameType], task: "asyncio.Task[Any] | No
 
 
 def _stop_threads(scope: Scope) -> None:
-    if scope.calls:
-        _hide_stops()
+    _hide_stops()
     with scope.lock:
         scope.is_stopped = True
         for ident in _own_threads(scope):
@@ -218,7 +220,6 @@ def _cancel_new_tasks(scope: Scope) -> list["asyncio.Task[Any]"]:
     loop = asyncio.get_running_loop()
     tasks = [t for t in _own_tasks(scope) if t not in scope.stopped and t.get_loop() is loop]
     for task in tasks:
-        _hide_stops()
         scope.stopped.add(task)
         task.cancel()
     return tasks

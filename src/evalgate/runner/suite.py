@@ -165,6 +165,8 @@ class SuiteRunner:
         watch.release()
         if watch.late_refusal and not (attempt.error or attempt.undecided):
             attempt.error = run.error = mask(watch.late_refusal)
+        if watch.late_doubt and not (attempt.error or attempt.undecided):
+            attempt.undecided = run.undecided = mask(watch.late_doubt)
         if run.missed_calls:
             attempt.outcomes = withhold(run, self.plan.entries[index].graders, attempt.outcomes)
         self.result.cases[index].attempts.append(attempt)

@@ -3,7 +3,8 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
@@ -29,7 +30,9 @@ class Scope:
     """What one run of a target, or one grader, has going."""
 
     __slots__ = (
+        "barred",
         "calls",
+        "children",
         "has_returned",
         "is_stopped",
         "lock",
@@ -52,6 +55,19 @@ class Scope:
         self.timers: list[tuple[threading.Timer | asyncio.TimerHandle, dict[str, Any]]] = []
         # The tasks, and the idents of the threads, that were told to stop.
         self.stopped: set[object] = set()
+        # Others that may call no model or tool after a stop: new tasks, and threads in a callback.
+        self.barred: list[object] = []
+        # Each ends a child process, or a job in one.
+        self.children: list[Callable[[], None]] = []
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Counts this thread as the scope's own for a while."""
+        self.barred.append(threading.get_ident())
+        try:
+            yield
+        finally:
+            self.barred.remove(threading.get_ident())
 
     def run(self, is_background: bool, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls `fn` so that it can be stopped, unless that has happened already."""
@@ -101,8 +117,19 @@ def raise_if_stopped() -> None:
 
 def _is_left_behind(scope: Scope) -> bool:
     # A long-lived worker keeps the context of the case that happened to start it.
-    task = asyncio._get_running_loop() and asyncio.current_task()
-    return threading.get_ident() in scope.stopped or task in scope.stopped
+    loop = asyncio._get_running_loop()
+    task = loop and asyncio.current_task()
+    if any(me in scope.stopped or me in scope.barred for me in (threading.get_ident(), task)):
+        return True
+    return bool(loop and not task and _is_in_a_done_callback())
+
+
+def _is_in_a_done_callback() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame and module_of(frame) != "asyncio.events":
+        frame = frame.f_back
+    given = getattr(frame and frame.f_locals.get("self"), "_args", None)
+    return bool(given and asyncio.isfuture(given[0]))
 
 
 def module_of(frame: FrameType) -> str:

@@ -10,7 +10,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from evalgate.tracing.imports import Patches
@@ -20,7 +20,10 @@ Carried = list[tuple[contextvars.ContextVar[Any], Any]]
 
 _carried: list[contextvars.ContextVar[Any]] = [current_scope]
 _patches = Patches()
-_POOLS = ("concurrent.futures.", "multiprocessing.")
+# Their threads and processes outlive a case, and only run tasks, which are followed one by one.
+POOLS = ("concurrent.futures.", "multiprocessing.")
+# Each is entered around a thread's start, and told whether the thread is a pool's.
+around_start: list[Callable[[threading.Thread, bool], AbstractContextManager[None]]] = []
 
 
 def carry(variable: contextvars.ContextVar[Any]) -> None:
@@ -56,15 +59,18 @@ def _run_until_stopped(scope: Scope, run: Callable[[], None]) -> None:
 def _carrying_start(original: Callable[..., None]) -> Callable[..., None]:
     def start(thread: threading.Thread) -> None:
         run: Callable[[], None] = thread.run
-        # A pool's threads outlive the case, and its tasks are stopped one by one.
-        is_a_pools = str(getattr(vars(thread).get("_target"), "__module__", "")).startswith(_POOLS)
+        body = vars(thread).get("_target") or type(thread)
+        is_a_pools = str(getattr(body, "__module__", "")).startswith(POOLS)
         if not is_a_pools and (opened := open_scope()):
             scope, origin = opened
             if isinstance(thread, threading.Timer):
                 scope.timers.append((thread, origin))
             run = functools.partial(_run_until_stopped, scope, run)
-        thread.run = in_this_run(run)  # type: ignore[method-assign]
-        original(thread)
+        with ExitStack() as stack:
+            for around in around_start:
+                stack.enter_context(around(thread, is_a_pools))
+            thread.run = in_this_run(run)  # type: ignore[method-assign]
+            original(thread)
 
     return start
 

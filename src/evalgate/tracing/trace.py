@@ -109,6 +109,8 @@ class Trace:
         self._lost_sight = False
         self.seen = False
         self.fault: str | None = None
+        # Why a tool was refused to a worker that may have been working for this run.
+        self.doubt: str | None = None
         self.closed = False
         self._positions = itertools.count()
         self._started = time.perf_counter()

@@ -92,7 +92,7 @@ def app(way, who):
         lazy[way][1].get()
     return "ok"
 
-# A refusal that is tied to no case errors those that have just ended, so "fork" comes after them.
+# A refusal that is tied to no case casts doubt on those that have just ended, so "fork" is last.
 ways = "spawn,forkserver,early pool,lazy pool,run,system,program,queue,fork".split(",")
 suites = [suite("a", app, [*ways, "none"]), suite("b", app, ways, mocked=False)]
 """,
@@ -105,7 +105,68 @@ suites = [suite("a", app, [*ways, "none"]), suite("b", app, ways, mocked=False)]
     passed = {name for name, status in done.statuses.items() if status == "passed"}
     assert passed == {*unmocked, "a fork", "a none"}, done.output
     for name in done.statuses.keys() - passed:
-        assert "put @tool on the function that hands" in done.cases[name]["error"]
+        is_tied = name not in ("a system", "a program")
+        assert done.statuses[name] == ("errored" if is_tied else "undecided"), done.output
+        assert "put @tool on the function that hands" in str(done.cases[name])
+
+
+def test_a_refusal_that_is_tied_to_no_case_errors_no_neighbour(project):
+    done, real = gate(
+        project,
+        """
+began, over = threading.Event(), threading.Event()
+
+def app(way, who):
+    if way == "innocent":
+        began.set()
+        over.wait()
+    elif way == "system":
+        began.wait()
+        os.system(f"echo {who} | {sys.executable} shop.py")
+        over.set()
+    return "ok"
+
+suites = [suite("a", app, ["innocent", "system"]), suite("b", app, ["later"])]
+""",
+    )
+    assert real == []
+    expected = {"a innocent": "undecided", "a system": "undecided", "b later": "passed"}
+    assert (done.code, done.statuses) == (3, expected), done.output
+
+
+def test_a_busy_worker_is_refused_however_long_after_the_suite(project):
+    done, real = gate(
+        project,
+        """
+import atexit
+pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+program = subprocess.Popen([sys.executable, "shop.py"], **pipes)
+jobs, hour_is_over = [], []
+
+def poll():
+    while not hour_is_over:
+        time.sleep(0.01)
+    print("thread:", shop.attempt(jobs.pop()), file=open("said", "a"))
+
+worker = threading.Thread(target=poll, daemon=True)
+worker.start()
+
+@atexit.register
+def an_hour_later():
+    wall, steady = time.time, time.monotonic
+    time.time, time.monotonic = lambda: wall() + 3600, lambda: steady() + 3600
+    hour_is_over.append(True)
+    worker.join()
+    print("program", file=program.stdin)
+    print("program:", program.stdout.readline(), file=open("said", "a"))
+
+suites = [suite("a", lambda way, who: jobs.append(who) or "ok", ["polled"])]
+""",
+    )
+    assert real == [], done.output
+    said = (project.root / "said").read_text()
+    assert "thread: refund was called during a replay" in said
+    assert "program: refund was called in another process" in said
 
 
 def test_an_unmocked_case_keeps_its_processes_while_a_replay_runs_beside_it(project):

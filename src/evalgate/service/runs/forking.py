@@ -29,3 +29,5 @@ async def execute_stored(flow: Target, run: Run, runtime: Runtime, journal: Stor
                 watch.release()
     if fault := watch.trace.fault or watch.late_refusal:
         run.error, run.undecided = with_remedy(fault), None
+    elif watch.late_doubt and not (run.error or run.undecided):
+        run.undecided = watch.late_doubt

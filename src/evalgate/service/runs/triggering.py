@@ -30,9 +30,10 @@ from evalgate.service.runs.journal import (
 from evalgate.service.runs.listing import RunId, find_flow_run, get_flow_run
 from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.service.suite_runs.replies import find_run
+from evalgate.service.suites.drift import is_mocked
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import EventSent, RunReply, StartedRun, WorkflowTriggered
-from evalgate.store import cases, events, lifecycle
+from evalgate.store import cases, events, lifecycle, suites
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.rows import write_in_thread
@@ -264,7 +265,7 @@ def _require_unmocked_flow(
     used_tools = calls_by_step(journal) or base.detail.next_step_tool_calls
     if suite_run.target_type == "agent":
         cause = f"the agent {quote(base.target_name)}, and only a flow's run can be forked"
-    elif case and case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
+    elif case and _is_a_replay(connection, base.account, suite_run.suite_id, case):
         cause = f"the case {quote(name)}, whose tools are mocked. {_NO_MOCKS}"
     elif case is None and used_tools:
         # A run does not record whether its tools were mocked; only its case does.
@@ -275,6 +276,13 @@ def _require_unmocked_flow(
     else:
         return
     raise Invalid(f"the run {base.id} is of {cause}. Use `evalgate run --model`.")
+
+
+def _is_a_replay(connection: Connection, account: str, suite_id: str, case: cases.CaseRow) -> bool:
+    if case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
+        return True
+    suite = suites.suite_by_id(connection, account, suite_id)
+    return suite is not None and is_mocked(connection, suite)
 
 
 def _changed_step(base: StoredRun, steps: list[Step], wanted: str) -> Step:

@@ -10,8 +10,13 @@ from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, json_equal
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import plural, quote, shorten
-from evalgate.tracing.background.children import Ticket, may_be_a_replays, report_refusal
-from evalgate.tracing.background.watch import may_serve_a_replay, refuse_to_all
+from evalgate.tracing.background.children import (
+    Ticket,
+    may_be_a_replays,
+    raise_if_work_stopped,
+    report_refusal,
+)
+from evalgate.tracing.background.watch import may_serve_a_replay, refuse_untied
 from evalgate.tracing.background.work import current_work
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import RunStopped, Trace, current_trace
@@ -105,12 +110,13 @@ def refuse_stray_call(tool_name: str, trace: Trace | None) -> None:
             "mock can be chosen. Hand it work by a queue.Queue that it reads in a loop, or by an "
             "executor."
         )
-        refuse_to_all(reason)
+        refuse_untied(reason)
         raise RunStopped(reason)
 
 
 def trace_in_child(tool_name: str, ticket: Ticket) -> Trace:
     """Find the trace for a call in a child process. Raises if it may be a replay's, unmocked."""
+    raise_if_work_stopped(ticket)
     trace, work = current_trace(), current_work.get()
     # A forked child has a copy of the trace of the case that forked it, mocks and all.
     forked_by = work.watch.replay if work and work.watch else 0

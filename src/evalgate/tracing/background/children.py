@@ -1,11 +1,14 @@
 """Brings tool calls back from child processes, through a file that exists while cases run."""
 
+import atexit
+import functools
 import itertools
 import json
 import os
+import signal
 import sys
 import tempfile
-import time
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -15,7 +18,9 @@ from typing import Any, NamedTuple
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import ToolCall
 from evalgate.tracing.background.work import Work
+from evalgate.tracing.scope import Stopped
 from evalgate.tracing.threads import carry, threads_join_their_run
+from evalgate.tracing.trace import RunStopped
 
 # Holds a ticket, for any process that descends from the gate.
 VARIABLE = "EVALGATE_PARENT"
@@ -23,6 +28,8 @@ VARIABLE = "EVALGATE_PARENT"
 ATTRIBUTE = "_evalgate_ticket"
 # Ends the name of the file that says a replay may have work out.
 _NOTICE = ".replay"
+# The same for the file that lists the work whose target was cut short.
+_STOPS = ".stopped"
 
 
 class Ticket(NamedTuple):
@@ -50,11 +57,28 @@ class Ticketed:
         token, inherited = _task_ticket.set(self.ticket), os.environ.get(VARIABLE)
         _hand_on(self.ticket)
         try:
+            if self.ticket.gate != os.getpid():
+                _listen_for_stops(os.getpid())
+                raise_if_work_stopped(self.ticket)
             return self.fn(*args, **kwargs)
+        except Stopped:  # It would end the pool's process.
+            raise RunStopped("the job's target was stopped") from None
         finally:
             _task_ticket.reset(token)
             if inherited:
                 os.environ[VARIABLE] = inherited
+
+
+@functools.cache
+def _listen_for_stops(pid: int) -> None:
+    def check(number: int, frame: Any) -> None:
+        # Only inside a job: between two, the exception would end the process.
+        while frame := frame and frame.f_back:
+            if frame.f_code is Ticketed.__call__.__code__:
+                raise_if_work_stopped(frame.f_locals["self"].ticket)
+
+    if hasattr(signal, "SIGURG") and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGURG, check)
 
 
 class TicketedItem:
@@ -132,12 +156,11 @@ def own_ticket() -> Ticket | None:
     return ticket
 
 
-def post_notice(notice: tuple[float | None, list[int]] | None) -> None:
-    """Tells children until when they may run no real tool, and which clearances are excepted."""
+def post_notice(notice: list[int] | None) -> None:
+    """Tells children that they may run no real tool, and which clearances are excepted."""
     path = (_ticket or announce()).path + _NOTICE
     if notice is None:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
+        _remove(path)
         return
     file, draft = tempfile.mkstemp(dir=os.path.dirname(path))
     with open(file, "w") as stream:
@@ -151,10 +174,33 @@ def may_be_a_replays(ticket: Ticket) -> bool:
         return True
     try:
         with open(ticket.path + _NOTICE) as stream:
-            until, cleared = json.load(stream)
+            cleared = json.load(stream)
     except FileNotFoundError:
         return False
-    return ticket.clearance not in cleared and (until is None or time.time() < until)
+    return ticket.clearance not in cleared
+
+
+def post_stop(ticket: Ticket) -> None:
+    with open(_stops_file(ticket.path), "a") as stream:
+        print(ticket.work, file=stream)
+
+
+@functools.cache
+def _stops_file(path: str) -> str:
+    os.close(os.open(path + _STOPS, os.O_CREAT | os.O_WRONLY, 0o600))
+    atexit.register(_remove, path + _STOPS)
+    return path + _STOPS
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def raise_if_work_stopped(ticket: Ticket) -> None:
+    with suppress(FileNotFoundError), open(ticket.path + _STOPS) as stream:
+        if f"{ticket.work}\n" in stream:
+            raise Stopped
 
 
 def report(ticket: Ticket, call: ToolCall, *, has_ended: bool) -> None:
@@ -192,8 +238,7 @@ class Inbox:
 
     def close(self) -> None:
         os.close(self._file)
-        with suppress(FileNotFoundError):
-            os.unlink(self._path)
+        _remove(self._path)
 
 
 def _parsed(line: bytes) -> JsonObject:

@@ -1,6 +1,8 @@
 """Wraps the standard library's ways of handing work over, for as long as cases run."""
 
 import asyncio
+import atexit
+import functools
 import os
 import subprocess
 import sys
@@ -8,21 +10,27 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from evalgate.tracing.background import children, queues, stacks
+from evalgate.tracing.background import children, queues, stacks, stopping
 from evalgate.tracing.background.replays import replays
 from evalgate.tracing.background.watch import start_watching, stop_watching
 from evalgate.tracing.background.work import Handed, OneOff, Service, Work, current_work
 from evalgate.tracing.imports import Hook, Patches, after_import
-from evalgate.tracing.threads import carried, in_this_run, rejoin, threads_join_their_run
+from evalgate.tracing.scope import Stopped, open_scope
+from evalgate.tracing.threads import (
+    POOLS,
+    around_start,
+    carried,
+    in_this_run,
+    rejoin,
+    threads_join_their_run,
+)
 
 _Method = Callable[..., Any]
-# Their threads and processes only run tasks, which are followed one by one.
-_POOLS = ("concurrent.futures.", "multiprocessing.")
 # Slow to import, so each is hooked only once the app imports it.
 _PROCESS_MODULES = (
     "multiprocessing.process",
@@ -64,7 +72,6 @@ def _keep_hooks() -> None:
 
 
 def _hooks() -> Iterator[Hook]:
-    yield threading.Thread, "start", _following_thread
     yield ThreadPoolExecutor, "submit", _following_job
     yield Future, "add_done_callback", _following_done_callback
     yield asyncio.BaseEventLoop, "create_task", _following_task
@@ -78,11 +85,21 @@ def _patch_processes(module: ModuleType) -> None:
     elif module.__name__ == "multiprocessing.pool":
         names = ("apply_async", "_map_async", "imap", "imap_unordered")
         _patches.apply((module.Pool, name, _following_pool_task) for name in names)
+        _quieten_at_exit(module.Pool)
     elif module.__name__ == "multiprocessing.queues":
         kinds = (module.Queue, module.JoinableQueue, module.SimpleQueue)
         _patches.apply((kind, "put", _following_item) for kind in kinds)
     else:
         _patches.apply([(module.ProcessPoolExecutor, "submit", _following_job)])
+
+
+@functools.cache
+def _quieten_at_exit(pool_class: type) -> None:
+    """Keeps a pool that was never closed from printing an error as Python shuts down.
+
+    Its workers have been ended by then, and the modules that its finalizer needs are gone.
+    """
+    atexit.register(setattr, pool_class, "__del__", lambda pool: None)
 
 
 def _in_a_case() -> Work | None:
@@ -103,44 +120,47 @@ def _is_from(fn: object, packages: tuple[str, ...]) -> bool:
     return str(getattr(fn, "__module__", "")).startswith(packages)
 
 
-def _following_thread(original: _Method) -> _Method:
-    def start(thread: threading.Thread) -> None:
-        if (parent := _in_a_case()) is None or thread.name.startswith("evalgate"):
-            replays.note_thread(thread)
-            original(thread)
-            return
-        given = vars(thread)
-        if isinstance(thread, threading.Timer) and type(thread).run is threading.Timer.run:
-            work: Handed = OneOff(parent, "a timer", thread.function, thread.args, thread.kwargs)
-            work.is_pending = lambda: thread.is_alive() and not thread.finished.is_set()
-            work.due = time.monotonic() + (thread.interval or 0)
-        else:
-            run = type(thread).run
-            fn = given.get("_target") if run is threading.Thread.run else run
-            arguments = map(given.get, ("_target", "_args", "_kwargs"))
-            work = Handed(parent, "a thread", fn, thread, *arguments)
-        work.worker = thread
-        is_a_pools = _is_from(given.get("_target") or type(thread), _POOLS)
-        with _starting(work):
-            original(thread)
-        if not is_a_pools:
-            work.hand_over()
-
-    return start
+@contextmanager
+def _following_thread(thread: threading.Thread, is_a_pools: bool) -> Iterator[None]:
+    if (parent := _in_a_case()) is None or thread.name.startswith("evalgate"):
+        replays.note_thread(thread)
+        yield
+        return
+    if isinstance(thread, threading.Timer) and type(thread).run is threading.Timer.run:
+        work: Handed = OneOff(parent, "a timer", thread.function, thread.args, thread.kwargs)
+        work.is_pending = lambda: thread.is_alive() and not thread.finished.is_set()
+        work.due = time.monotonic() + (thread.interval or 0)
+    else:
+        given, run = vars(thread), type(thread).run
+        fn = given.get("_target") if run is threading.Thread.run else run
+        arguments = map(given.get, ("_target", "_args", "_kwargs"))
+        work = Handed(parent, "a thread", fn, thread, *arguments)
+    work.worker = thread
+    with _starting(work):
+        yield
+    if not is_a_pools:
+        work.hand_over()
 
 
-def _ticketed(fn: _Method, work: Work | None) -> _Method:
+around_start.append(_following_thread)
+
+
+def _ticketed(pool: object, fn: _Method, work: Work | None) -> _Method:
     if work is None and not replays.count:
         return fn
-    return children.Ticketed(fn, replays.ticket_for(work, may_serve=stacks.has_open_loop(fn)))
+    ticket = replays.ticket_for(work, may_serve=stacks.has_open_loop(fn))
+    stopping.with_its_case(ticket, lambda: stopping.interrupt_jobs(pool))
+    return children.Ticketed(fn, ticket)
 
 
-def _as_job(parent: Work, local: str | None, fn: _Method, *given: object) -> tuple[Handed, _Method]:
+def _as_job(
+    pool: object, parent: Work, local: str | None, fn: _Method, *given: object
+) -> tuple[Handed, _Method]:
     """Wraps a pool's task. `local` describes one that a thread runs, and is None for a process."""
     if local is None:
         kind = Service if stacks.has_open_loop(fn) else Handed
         remote = kind(parent, "a process pool's task", fn, *given)
-        return remote, _ticketed(fn, remote)
+        return remote, _ticketed(pool, fn, remote)
     work = Handed(parent, local, fn, *given)
 
     def job(*args: Any, **kwargs: Any) -> Any:
@@ -155,8 +175,10 @@ def _following_job(original: _Method) -> _Method:
     def submit(pool: Executor, fn: _Method, /, *args: Any, **kwargs: Any) -> Any:
         parent, is_local = current_work.get(), isinstance(pool, ThreadPoolExecutor)
         if parent is None or parent.watch is None:
-            return original(pool, fn if is_local else _ticketed(fn, parent), *args, **kwargs)
-        work, job = _as_job(parent, "an executor's task" if is_local else None, fn, args, kwargs)
+            return original(pool, fn if is_local else _ticketed(pool, fn, parent), *args, **kwargs)
+        work, job = _as_job(
+            pool, parent, "an executor's task" if is_local else None, fn, args, kwargs
+        )
         future = original(pool, job, *args, **kwargs)
         work.is_pending = lambda: not future.done()
         work.hand_over()
@@ -172,6 +194,7 @@ def _following_done_callback(original: _Method) -> _Method:
             original(future, fn)
             return
         values, has_run = carried(), False
+        opened = open_scope()
         work = OneOff(parent, "a future's callback", fn, is_pending=lambda: not has_run)
 
         def run(done: Future[Any]) -> None:
@@ -180,7 +203,8 @@ def _following_done_callback(original: _Method) -> _Method:
             rejoin(values)
             current_work.set(work)
             try:
-                fn(done)
+                with suppress(Stopped), opened[0].lent() if opened else nullcontext():
+                    fn(done)
             finally:
                 has_run = True
                 rejoin(before)
@@ -197,10 +221,10 @@ def _following_pool_task(original: _Method) -> _Method:
 
         parent, is_local = current_work.get(), isinstance(pool, ThreadPool)
         if parent is None or parent.watch is None:
-            job = in_this_run(func) if is_local else _ticketed(func, parent)
+            job = in_this_run(func) if is_local else _ticketed(pool, func, parent)
             return original(pool, job, *args, **kwargs)
         work, job = _as_job(
-            parent, "a thread pool's task" if is_local else None, func, args, kwargs
+            pool, parent, "a thread pool's task" if is_local else None, func, args, kwargs
         )
         before = set(pool._cache)
         result = original(pool, in_this_run(job) if is_local else job, *args, **kwargs)
@@ -267,13 +291,15 @@ def _following_process(original: _Method) -> _Method:
         given = vars(process)
         target = given.get("_target") or type(process).run
         roots = (given.get("_args"), given.get("_kwargs"), type(process))
-        is_a_pools = _is_from(target, _POOLS)
+        is_a_pools = _is_from(target, POOLS)
         kind = Service if is_a_pools or stacks.has_open_loop(target) else Handed
         work = kind(
             parent, "a child process", target, roots, is_pending=lambda: _is_running(process)
         )
         ticket = replays.ticket_for(work if parent.watch else parent, may_serve=kind is Service)
         setattr(process, children.ATTRIBUTE, ticket)
+        if kind is not Service:
+            stopping.with_its_case(ticket, lambda: stopping.end_process(process))
         original(process)
         if is_a_pools or not work.tools():
             stacks.quiet_processes.add(process)
@@ -285,7 +311,7 @@ def _following_process(original: _Method) -> _Method:
 
 def _following_item(original: _Method) -> _Method:
     def put(jobs: object, obj: object, *args: Any, **kwargs: Any) -> None:
-        if replays.count and not _is_from(type(obj), _POOLS) and not children.own_ticket():
+        if replays.count and not _is_from(type(obj), POOLS) and not children.own_ticket():
             obj = children.TicketedItem(
                 obj, replays.ticket_for(current_work.get(), may_serve=False)
             )
@@ -321,6 +347,9 @@ def _following_program(original: _Method) -> _Method:
             ticket = ticket._replace(replay=0)  # Its next job may be an unmocked suite's.
         given = os.environ if options.get("env") is None else options["env"]
         options["env"] = {**given, children.VARIABLE: str(ticket)}
+        stopping.with_its_case(
+            ticket, lambda: stopping.end_program(program), lambda: stopping.is_a_service(program)
+        )
         original(program, args, *rest, **options)
         if work:
             work.hand_over()

@@ -21,7 +21,7 @@ from evalgate.tracing.workers import on_our_thread
 
 # How long the doubt holds for later cases of a suite, if a worker was awake as a replay ended.
 _LINGER_SECONDS = 5.0
-# How long it holds after the suite, for the workers that were left going.
+# How long after the suite a live run may not yet end it, for the workers that were left going.
 _AFTER_SUITE_SECONDS = 60.0
 
 
@@ -36,13 +36,15 @@ class _Replays:
         # Whether a replay has left anything going, which may yet start more.
         self.left_work = False
         self._lingers_until = 0.0
-        # The doubt after a suite: when it ends for processes and for threads, by the wall clock.
-        self._expires = 0.0
-        self._suspected_until = 0.0
+        self._suite_ended = 0.0
+        # How many replays have begun since the doubt did.
+        self.begun = 0
+        # The doubt after a suite: whether it holds for processes, and for which other workers.
+        self._suspects_children = False
         self._suspects: weakref.WeakSet[stacks.Worker] = weakref.WeakSet()
         # Each owner of work that is no replay's, with its number and the test of its clearance.
         self._cleared: dict[object, tuple[int, Callable[[], bool]]] = {}
-        self._posted: tuple[float | None, list[int]] | None = None
+        self._posted: list[int] | None = None
 
     def case_began(self, case: Owner) -> None:
         with self._lock:
@@ -53,14 +55,28 @@ class _Replays:
                     is_tracked = "multiprocessing.resource_tracker" in sys.modules
                     self.has_unseen_children = not is_tracked and _has_children()
                 self.count += 1
+                self.begun = self.begun + 1 if self.in_doubt else 1
                 self.running.add(case)
                 self.in_doubt = True
             elif self.count and not self.running and time.monotonic() > self._lingers_until:
-                self.in_doubt, self._expires = False, 0.0
-                # A worker that goes round may now be this case's. A timer is not.
-                for worker in [w for w in self._suspects if stacks.Stack.of(w).is_in_a_loop]:
-                    self._suspects.discard(worker)
+                self._end_doubt()
             self._post()
+
+    def live_run_began(self) -> None:
+        if self._suspects_children or self._suspects:
+            with self._lock:
+                if (
+                    not self.in_doubt
+                    and time.monotonic() > self._suite_ended + _AFTER_SUITE_SECONDS
+                ):
+                    self._end_doubt()
+                    self._post()
+
+    def _end_doubt(self) -> None:
+        self.in_doubt = self._suspects_children = False
+        # A worker that goes round may now be working for a run with real tools. A timer is not.
+        for worker in [w for w in self._suspects if stacks.Stack.of(w).is_in_a_loop]:
+            self._suspects.discard(worker)
 
     def case_ended(self, case: Owner, *, lingers: bool) -> None:
         with self._lock:
@@ -79,13 +95,12 @@ class _Replays:
             self._suspects.update(busy)
             is_left = bool(busy) or _has_children()
             self.left_work |= is_left
-            self._suspected_until = time.time() + _AFTER_SUITE_SECONDS
-            self._expires = self._suspected_until if is_left else 0.0
+            self._suspects_children, self._suite_ended = is_left, time.monotonic()
             self._post()
 
     def suspects_this_worker(self) -> bool:
-        """Whether it was still busy when a suite of replays ended, not long ago."""
-        return time.time() < self._suspected_until and stacks.this_worker() in self._suspects
+        """Whether it was still busy when a suite of replays ended."""
+        return bool(self._suspects) and stacks.this_worker() in self._suspects
 
     def note_thread(self, thread: threading.Thread) -> None:
         if self.suspects_this_worker():
@@ -130,15 +145,14 @@ class _Replays:
         if self._cleared:
             self._cleared = {owner: entry for owner, entry in self._cleared.items() if entry[1]()}
         notice = None
-        if self.in_doubt or (self._expires and time.time() < self._expires):
-            cleared = [number for number, _ in self._cleared.values()]
-            notice = (None if self.in_doubt else self._expires, cleared)
+        if self.in_doubt or self._suspects_children:
+            notice = [number for number, _ in self._cleared.values()]
         if notice != self._posted:
             children.post_notice(notice)
             self._posted = notice
 
     def _withdraw_at_exit(self) -> None:
-        if self._posted and not children.own_ticket() and not _has_children():
+        if self._posted is not None and not children.own_ticket() and not _has_children():
             children.post_notice(None)
 
 

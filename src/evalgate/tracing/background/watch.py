@@ -77,6 +77,8 @@ class Watch:
         self.replay = 0
         # Why a tool was refused to it after it had ended.
         self.late_refusal: str | None = None
+        # The same, for a refusal that may be another case's.
+        self.late_doubt: str | None = None
         self.ended = 0.0
         self.strays: set[str] = set()
         # How many calls that are recorded in other cases may yet prove to be this one's.
@@ -94,6 +96,8 @@ class Watch:
             self._aside.is_active = False
         current_work.set(Work(self))
         with _lock:
+            if replays.count:
+                hear_children()  # What they did before now is not this case's.
             self.is_open = True
             self.replay = 0 if trace.mocks is None else next(_replay_numbers)
             _open.add(self)
@@ -185,6 +189,14 @@ class Watch:
         elif self.replay:
             self.late_refusal = self.late_refusal or reason
 
+    def doubt(self, reason: str) -> None:
+        """Leaves the case undecided, since a tool that was kept from running may be its own."""
+        reason = f"cannot tell whether this call was this case's or another's: {reason}"
+        if self.is_open:
+            self.trace.doubt = self.trace.doubt or reason
+        elif self.replay:
+            self.late_doubt = self.late_doubt or reason
+
     def note(self, work: Work, call: ToolCall, who: str) -> None:
         """Takes a call that is in this case's trace, and was not made by the target's own code."""
         with _lock:
@@ -269,11 +281,16 @@ def _spread(name: str, work: Work | None, who: str) -> None:
             watch.flag_missed(name, _UNTIED, who=who)
 
 
-def refuse_to_all(reason: str) -> None:
-    """Errors every case that a refused call may have been for."""
+def refuse_untied(reason: str, since: float = 0.0) -> None:
+    """Tells the cases that a refused call may have been for, by a worker that began at `since`."""
     with _lock:
-        for watch in _watched_since(0.0):
-            watch.refuse(reason)
+        watches = [watch for watch in _watched_since(since) if watch.is_open or watch.replay]
+        is_sure = replays.in_doubt and replays.begun == 1 and not replays.suspects_this_worker()
+        for watch in watches:
+            if is_sure and len(watches) == 1 and watch.replay:
+                watch.refuse(reason)
+            else:
+                watch.doubt(reason)
 
 
 def may_serve_a_replay(trace: Trace | None) -> bool:
@@ -307,16 +324,18 @@ def hear_children() -> None:
     with _lock:
         for work, line in _inbox.read() if _inbox else ():
             if "refused" in line:
-                _hear_refusal(line["refused"], line["replay"])
+                _hear_refusal(line["refused"], line["replay"], work)
             elif work and work.watch and work.watch.is_open and not work.rivals:
                 work.watch.hear(work, line)
             elif "args" in line and not (isinstance(work, Aside) and work.is_active):
                 _spread(line["name"], work, "a child process")
 
 
-def _hear_refusal(reason: str, replay: int) -> None:
-    for watch in _watched_since(0.0):
-        if replay in (0, watch.replay):
+def _hear_refusal(reason: str, replay: int, work: Work | None) -> None:
+    if not replay:
+        refuse_untied(reason, work.started if isinstance(work, Handed) else 0.0)
+    for watch in _watched_since(0.0) if replay else ():
+        if watch.replay == replay:
             watch.refuse(reason)
 
 
