@@ -257,3 +257,10 @@ def test_another_accounts_ids_and_impossible_ones_are_not_found(host):
         for given in (known, AWKWARD):
             with pytest.raises(NotFound):
                 host(operation, id=given, **request)
+
+
+def test_an_item_may_list_several_right_answers(host):
+    dataset = host.dataset([{"input": {"n": n}, "expected": {"anyOf": [2, 4]}} for n in (1, 2, 3)])
+    host.evaluate(dataset, "double")
+    match = host("list_eval_runs", id=dataset)[0]["scores"][0]
+    assert (match["name"], match["avg"]) == ("match", pytest.approx(2 / 3))
