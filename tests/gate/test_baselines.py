@@ -197,6 +197,7 @@ def report_of(*problems, interrupted=None, words="P F"):
     ("text", "cause"),
     [
         ("", "truncated"),
+        ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (report_of()[:-30], "truncated"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", "not an evalgate report"),

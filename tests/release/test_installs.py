@@ -122,6 +122,12 @@ def test_the_base_install_gates_and_names_the_extras(install, project, provider)
     scores = project.cli(project.write("scores.py", SCORES), program=program.with_name("python"))
     assert scores.output.split() == ["graded", "graded"]
 
+    project.write("book.xlsx", "PK\x03\x04")
+    book = project.write("book_eval.py", "import evalgate\nevalgate.load_cases('book.xlsx')\n")
+    unread = project.cli("run", book, program=program)
+    assert unread.code == 2
+    assert "evalgate[xlsx]" in unread.output
+
     listed = project.cli("--help", program=program.with_name("runtype"))
     assert listed.code == 0, listed.output
     needs = {"serve": "server", "view": "server", "worker": "server", "mcp": "mcp"}

@@ -49,7 +49,8 @@ _INCOMPLETE = {
 """,
 }
 REPORT_KINDS = tuple(_INCOMPLETE)
-_INPUT_SUFFIXES = {".py", ".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".db"}
+_CASE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".yaml", ".yml", ".gz", ".xlsx", ".parquet"}
+_INPUT_SUFFIXES = {".py", ".toml", ".db", *_CASE_SUFFIXES}
 
 
 class Destination:

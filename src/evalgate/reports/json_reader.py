@@ -100,7 +100,10 @@ def read_report(path: str, role: str) -> Report:
 
 def _parse(path: Path) -> Report:
     try:
-        data = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        if content.startswith(b"version https://git-lfs."):
+            raise _Unusable("is a Git LFS pointer, not the report. Run `git lfs pull`.")
+        data = json.loads(content)
     except FileNotFoundError:
         raise _Unusable(f"does not exist. {_REMEDY}") from None
     except OSError as error:

@@ -58,6 +58,7 @@ REFUSED = [
     ("json", "", ": .*nothing would be checked"),
     ("json", "[]", ": .*nothing would be checked"),
     ("yaml", "# soon\ncases:\n", ": .*nothing would be checked"),
+    ("csv", "q,a\n1,2\n\ufeffq,a\n3,4\n", ":3: this row repeats the header on line 1"),
     ("txt", "q", ": not a case file.*csv"),
     ("csv", "```csv\nname,message\na,Hello\n```\n", ":1: .*Markdown code fence"),
     ("csv", "Here are the cases:\r\n\r\n```\r\nq\r\nHello\r\n```", ":3: .*Markdown code fence"),

@@ -99,7 +99,9 @@ def add(
 def import_items(
     settings: Settings,
     dataset: _Dataset,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL or YAML.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL, YAML, XLSX or Parquet.")
+    ],
 ) -> Output:
     """Add an item for each case in a file: all, or none."""
     items = read_items(file.absolute())

@@ -42,7 +42,7 @@ _NOT_REPLAYABLE = (
 def add_cases(
     settings: Settings,
     suite: SuiteRef,
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON, JSON Lines or YAML.")],
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON, JSONL, YAML, XLSX or Parquet.")],
 ) -> Output:
     """Add the cases in a file."""
     cases = read_cases(file)

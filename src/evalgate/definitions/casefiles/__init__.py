@@ -1,4 +1,4 @@
-"""Cases from CSV, TSV, JSON, JSON Lines and YAML files."""
+"""Cases from CSV, TSV, JSON, JSON Lines, YAML, Excel and Parquet files."""
 
 from evalgate.definitions.casefiles.load import load_cases
 from evalgate.definitions.casefiles.rows import read_rows

@@ -198,6 +198,15 @@ def _row(record: Record, names: list[str], header_line: int, delimiter: str) -> 
 
 def _named_cells(record: Record, names: list[str], header_line: int) -> JsonObject:
     cells = record.cells
+    if (
+        len(names) > 1
+        and names[-1] in cells[len(names) - 1]
+        and all(a == b.strip().lstrip("\ufeff") for a, b in zip(names, cells, strict=False))
+    ):
+        raise Fault(
+            record.line,
+            f"this row repeats the header on line {header_line}, as joining files leaves. Delete it.",
+        )
     row: JsonObject = dict(zip(names, cells, strict=False))
     if row.pop("", None) is not None:
         for number, (name, cell) in enumerate(zip(names, cells, strict=False), 1):

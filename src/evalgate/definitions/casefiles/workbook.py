@@ -103,10 +103,12 @@ class _Survey:
         if tag == "row":
             self.rows += self._filled
             self._filled = False
-        elif self._formula and tag == "c":
+        elif self._formula and tag == "c" and self._lacks_result():
+            self._uncomputed = self._uncomputed or self._cell.get("r", "?")
             self._filled = True
-            if self._cell.get("t") != "str" and self._value in self._placeholders:
-                self._uncomputed = self._uncomputed or self._cell.get("r", "?")
+
+    def _lacks_result(self) -> bool:
+        return self._cell.get("t") != "str" and self._value in self._placeholders
 
 
 def _choose_sheet(archive: ZipFile, wanted: str | None) -> _Survey | None:
