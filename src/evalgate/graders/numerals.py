@@ -56,6 +56,7 @@ _REWRITES = [
         (r"[⁺⁻]?[⁰¹²³⁴-⁹]++", lambda m: f"^{_compatible(m[0])}"),
         (r"(?<=\d)\*\*(?=-?\d)| \^ ?", lambda m: "^"),
         (r"\^[{(]([-−+]?\d++)[})]", lambda m: f"^{m[1]}"),
+        (r"([={(] ?[-−]) (?=\$?\d)", lambda m: m[1]),
         (r"\+/-", lambda m: "±"),
         (r"(?i)\bnegative (?=\$?\d)", lambda m: "-"),
         (r"(?i)(^|\b(?:is|was|equals) |[:=] )minus (?=\$?\d)", lambda m: f"{m[1]}-"),
@@ -75,7 +76,7 @@ _TOKEN = re.compile(
     rf"""
       https?://[^\s"]++
     | (?<!\w) [0-9a-fA-F]{{8}} (?:-[0-9a-fA-F]{{4}}){{3}} -[0-9a-fA-F]{{12}}
-    | (?<![\w.]) (?: [23]D | 2FA | \d++-[A-Z][A-Z\d]*+ ) \b
+    | (?<![\w.]) (?: [23]D | 2FA | \d++- (?: [A-Z][A-Z\d]*+ | (?!to|by|in|or)[a-z]++-\d++ ) ) \b
     | \\[A-Za-z]++
     | # After a word, a number or a bracket, a dash is a hyphen or a subtraction.
       (?P<minus> (?<![\dA-Za-z)\]%-]) [-−] )?
@@ -86,14 +87,16 @@ _TOKEN = re.compile(
               | (?<!\d{{4}}) (?: ,?\u2009 | [ ，] ) (?=\d{{3}}(?!\d))
               | (?: [ \u2009] | \ and\  ) (?=\d++/\d)
               | {_GAP} (?:{_SCALE}) {_GAP}
-              | (?! [cdkm]?m[23]\b ) [A-Za-z]{{1,3}}
+              | (?! (?:[cdkm]?m|ft|in|yd|mi)[23]\b ) [A-Za-z]{{1,3}}
             ) \d++
         )*+
       )
       (?P<scale> (?: {_GAP} (?i:{_SCALE}) s? (?![A-Za-z]) )++ )?
     | # A word, with the digits, subscripts and powers that belong to it.
       {_LETTER}++
-      (?: {_LETTER}++ | [-_]?\d++ (?:[-.,:/]\d++)*+ | _\{{\w++\}} | (?<!\b[xyzen])\)?\^[-−]?\d++ )*+
+      (?: {_LETTER}++ | [-_]?\d++ (?:[-.,:/]\d++)*+ | _\{{\w++\}}
+        | (?<!(?<![A-Za-z])[xyzen]) \)?\^[-−]?\d++  # A unit's power, and not a variable's.
+      )*+
     """,
     re.VERBOSE,
 )
@@ -127,7 +130,7 @@ _BRACKET = re.compile(
     r"(?P<operand>(?:\\(?:frac|binom|overline|bar|dot)|[√^]|√\[\d\]) ?\{|[√^/] ?\()"
     r"|(?P<next>\} ?\{)|(?P<end>[})])|[{(]"
 )
-_SUFFIX = re.compile(r"[A-Za-z]*+")
+_SUFFIX = re.compile(rf"{_GAP}([A-Za-z]*+)")
 _DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
 _KINDS = [
     (re.compile(pattern), kind)
@@ -247,7 +250,14 @@ def _scale(token: re.Match[str]) -> int:
     """Count the zeros that "million" or the like adds."""
     if token["scale"]:
         return sum(_SCALES[word] for word in re.findall(_SCALE, token["scale"].lower()))
-    suffix = _SUFFIX.findall(token.string[token.end() : token.end() + 3])[0]
+    after = token.string[token.end() : token.end() + 4]
+    suffix = _SUFFIX.findall(after)[0]
+    if (
+        not after.startswith(suffix)
+        and suffix != "bn"
+        and not (token["currency"] and suffix == "M")
+    ):
+        return 0
     if token["currency"] or suffix in ("k", "bn"):
         return _SHORT_SCALES.get(suffix.lower(), 0)
     if suffix in ("K", "M", "B"):

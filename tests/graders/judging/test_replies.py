@@ -17,6 +17,7 @@ READ = {
     "fenced": f"```json\n{PASS}\n```",
     "capitals": verdict("PASS"),
     "thought": f"<think>Perhaps {FAIL}?</think>\n{PASS}",
+    "thought in brackets": f"[THINK]Perhaps {FAIL}?[/THINK]{PASS}",
     "closing tag only": f"Hm.</think>```\n{PASS}\n```",
     "tag in reasoning": verdict("pass", reasoning="It says </think> and ```."),
 }

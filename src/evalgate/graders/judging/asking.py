@@ -19,6 +19,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.results import JudgeVerdict
 from evalgate.schema.run import Usage
 from evalgate.schema.text import quote, shorten
+from evalgate.schema.thinking import without_thinking
 
 _VERDICTS = get_args(JudgeVerdict)
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
@@ -90,7 +91,7 @@ def _locate(reply: str) -> tuple[JsonObject, str]:
     if not reply.strip():
         raise Unusable("is empty")
     # Only the first closing tag counts: a later one may be part of a quotation.
-    for text in (reply, *_END_OF_THOUGHT.split(reply, maxsplit=1)[1:]):
+    for text in (reply, without_thinking(reply), *_END_OF_THOUGHT.split(reply, maxsplit=1)[1:]):
         fenced = _FENCED.fullmatch(text.strip())
         source = fenced[2] if fenced else text
         try:

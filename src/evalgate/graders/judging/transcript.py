@@ -13,6 +13,7 @@ from evalgate.schema.results import Evidence, Outcome
 from evalgate.schema.run import Expected, Run, Step, ToolCall
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote, shorten, shorten_middle
+from evalgate.schema.thinking import without_thinking
 from evalgate.tracing.transcript import is_conversation
 
 MAX_CHARACTERS = 300_000
@@ -208,7 +209,10 @@ def _trajectory(run: Run) -> Iterator[_Entry]:
         else:
             yield _Entry(section, f"{title}, input:", _text(given), isinstance(span, ToolCall))
         is_reply = isinstance(span, Step) and span.type == "prompt"
-        for part, value in (("output", span.output), ("error", span.error)):
+        output = span.output
+        if is_reply and isinstance(output, str):
+            output = without_thinking(output)
+        for part, value in (("output", output), ("error", span.error)):
             if value is not None:
                 yield _Entry(section, f"{name} {part}:", _text(value), is_reply)
 

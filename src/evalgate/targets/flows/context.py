@@ -22,6 +22,7 @@ from evalgate.schema.jsonvalue import (
 from evalgate.schema.run import Expected
 from evalgate.schema.scores import Assertion, make_score
 from evalgate.schema.text import quote, shorten
+from evalgate.schema.thinking import without_thinking
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.http.address import shown_url
 from evalgate.targets.journal import Effect
@@ -215,15 +216,15 @@ class Ai(_Namespace):
 
         async def work() -> str:
             reply = await ask(step, request)
-            text = reply.message.text
+            text = without_thinking(reply.message.text)
             asked_to_be_short = "max_tokens" in request.params and text and shape is None
             if reply.stop == "length" and not asked_to_be_short:
                 raise truncation_error(step, reply)
             if shape:
                 parsed.append(shape.read(text))
-            return text
+            return reply.message.text
 
-        text = await self._stepper.perform(step, work)
+        text = without_thinking(await self._stepper.perform(step, work))
         return Generated(text, parsed[0] if parsed else shape and shape.read(text))
 
 
