@@ -57,7 +57,13 @@ runs = every_field(
     variables=an_object,
     messages=few(an_object),
     expectation=st.none()
-    | every_field(Expected, text=maybe_text, json=value, facts=st.none() | few(text)),
+    | every_field(
+        Expected,
+        text=maybe_text,
+        json=value,
+        facts=st.none() | few(text),
+        any_of=st.none() | few(value),
+    ),
     output=value,
     context=few(text),
     steps=few(every_field(Step, type=text, input=value, memo=st.none() | an_object, **span)),
