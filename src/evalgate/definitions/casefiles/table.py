@@ -205,7 +205,7 @@ def _named_cells(record: Record, names: list[str], header_line: int) -> JsonObje
     ):
         raise Fault(
             record.line,
-            f"this row repeats the header on line {header_line}, as joining files leaves. Delete it.",
+            f"this row repeats the header on line {header_line}. Delete it.",
         )
     row: JsonObject = dict(zip(names, cells, strict=False))
     if row.pop("", None) is not None:
