@@ -1,9 +1,14 @@
 """Whatever can call a model keeps to `replay` and `max_cost`, or refuses."""
 
+import asyncio
 import json
 
+import mcp
 import pytest
+from support.dashboard import token_of, visitor
+from support.project import SCRIPTS
 from support.provider import MODELS
+from support.server import Daemon, wait_until
 
 from evalgate import Client
 from evalgate.schema.errors import ConfigError
@@ -163,6 +168,82 @@ def test_a_server_is_not_asked_to_spend_and_keeps_to_its_own_budget(
     for calls, mode in enumerate(("sync", "batch"), 1):
         done = saved.cli("suites", "run", "s", "--mode", mode, env=address)
         assert (done.code, len(provider.calls)) == (3, calls), done.output
+
+
+# The setting, what a stopped run says, and the calls that three runs of one job may make.
+LIMITS = pytest.mark.parametrize(
+    ("env", "said", "calls"),
+    [(ONE_CALL, "is spent", 1), ({"EVALGATE_REPLAY": "tapes"}, "EVALGATE_REPLAY=off", 0)],
+    ids=["budget", "replay"],
+)
+SCORER = """
+from desk_eval import *
+
+@flow("grades", triggers=[{"event": RUN_FINISHED, "if": "event.data.workflow == 'helper'"}])
+async def grades(ctx):
+    await ctx.step.ai.generate("grade", model="openai:gpt-4o-mini", prompt="Grade it")
+
+del suite
+"""
+
+
+@LIMITS
+def test_the_mcp_server_keeps_to_the_settings(saved, provider, env, said, calls):
+    async def ask():
+        command = mcp.StdioServerParameters(
+            command=str(SCRIPTS / "evalgate"), args=["mcp"], cwd=saved.root, env=saved.env | env
+        )
+        async with mcp.Client(command, read_timeout_seconds=90) as client:
+            for flow in ("asks", "hides"):
+                await client.call_tool("run_eval", {"datasetId": "d", "workflow": flow})
+            runs = (await client.call_tool("list_runs", {"workflow": "hides"})).structured_content
+            return await client.call_tool("get_run", {"runId": runs["runs"][0]["id"]})
+
+    assert said in asyncio.run(ask()).content[0].text
+    assert len(provider.calls) == calls
+
+
+@LIMITS
+def test_a_worker_keeps_to_its_own_settings(saved, provider, serve, env, said, calls):
+    db = f"sqlite:///{saved.root / 'queue.db'}"
+    server = serve(db, ["desk_eval"], provider.env("openai"), ["--no-worker"])
+    worker = Daemon(saved.root, saved.env | env)
+    try:
+        worker.launch(["worker", "--db", db, "--app", "desk_eval"], "Working on")
+        with Client(server.url, server.key) as client:
+            dataset = client.datasets.create("d")
+            for _ in range(3):
+                client.datasets.add_item(dataset.id, {})
+        address = {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+        done = saved.cli("datasets", "run", "d", "--flow", "asks", env=address)
+    finally:
+        worker.kill()
+    assert said in done.output
+    assert len(provider.calls) == calls
+
+
+def test_a_fork_from_the_dashboard_is_offline_in_a_replay(saved, provider):
+    base = json.loads(saved.cli("runs", "trigger", "asks", "--json").stdout)["id"]
+    provider.calls.clear()
+    view = Daemon(saved.root, saved.env | {"EVALGATE_REPLAY": "tapes"})
+    try:
+        link = view.launch(["view", "--app", "desk_eval"], r"(http://[\d.:]+)(/\S+)\s")
+        with visitor(link[1]) as browser:
+            browser.get(link[2])
+            form = {"token": token_of(browser), "step": "draft", "prompt": "Bye"}
+            fork = browser.post(f"/runs/{base}/fork", data=form).headers["location"].split("=")[1]
+            wait_until(lambda: "EVALGATE_REPLAY=off" in browser.get(f"/runs/{fork}").text, 30)
+    finally:
+        view.kill()
+    assert not provider.calls
+
+
+@LIMITS
+def test_deferred_scorers_keep_to_the_gates_settings(saved, provider, env, said, calls):
+    saved.write("scorer.py", SCORER)
+    done = saved.cli("run", "--app", "scorer", "-k", "c0", env=env)
+    assert (done.code, len(provider.calls)) == (0, calls), done.output
+    assert said in done.output
 
 
 def test_reading_needs_no_recordings(project):

@@ -16,7 +16,7 @@ from support.provider import MODELS, Fail, Provider, verdict
 pytestmark = pytest.mark.slow
 
 APP = f"""
-import contextlib, contextvars
+import contextlib, contextvars, os, httpx
 from evalgate import flow, tool
 
 opened = contextvars.ContextVar("opened", default="")
@@ -26,6 +26,16 @@ def opening(what):
     token = opened.set(opened.get() + what)
     yield
     opened.reset(token)
+
+def ask_directly(*_):
+    asked = {{"model": "gpt-4o-mini", "messages": [{{"role": "user", "content": "Ready?"}}]}}
+    return httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=asked).is_success
+
+@contextlib.contextmanager
+def asking(*_):
+    ask_directly()
+    yield
+    ask_directly()
 
 @tool
 def stock(): raise AssertionError("a replay called the real tool")
@@ -43,7 +53,7 @@ async def desk(ctx, ask):
 """
 HEADER = """
 import os
-from desk import desk, opening
+from desk import ask_directly, asking, desk, opening
 from evalgate import *
 
 MOCKS = [{"toolName": "stock", "output": "7 left"}]
@@ -94,6 +104,12 @@ SUITES = {
     "fixtures": Row(
         {"inside": ('"fixtures", contains("suite,case")', "passed")},
         options='around_suite=lambda: opening("suite,"), around_case=lambda _: opening("case")',
+        on_a_server=False,
+    ),
+    "aside": Row(
+        dict.fromkeys("ab", ('"France", check(ask_directly), judge("It is true")', "passed")),
+        answered=12,
+        options="around_suite=asking, around_case=asking",
         on_a_server=False,
     ),
     "replay": Row(
@@ -275,13 +291,12 @@ def test_a_client_gets_the_keys_of_a_report_and_of_the_scores(world):
 
 
 RECORDED = """
-import contextlib, os, httpx
-from desk import desk
+import contextlib
+from desk import ask_directly, desk
 
 @contextlib.contextmanager
 def warmed_up():
-    asked = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Ready?"}]}
-    httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=asked)
+    ask_directly()
     yield
 
 asks = define_eval(name="asks", target=desk, around_suite=warmed_up, cases=[
@@ -313,3 +328,42 @@ def test_recordings_are_replayed_on_every_path_that_runs_here(project, provider)
     audited = project.cli("audit")
     assert audited.code == 0, audited.output
     assert len(provider.calls) == 2
+
+
+LIMITED = """
+from desk import desk
+
+cases = [Case(name, variables={"ask": name}, expect=[contains("Paris")]) for name in "abc"]
+suite = define_eval(name="limited", target=desk, cases=cases, concurrency=1)
+"""
+# The setting, the gate's exit code, what every path must say, and the calls that it may make.
+LIMITS = {
+    "budget": ({"EVALGATE_MAX_COST": "0.0000001"}, 3, "is spent", 1),
+    "replay miss": ({"EVALGATE_REPLAY": "tapes"}, 2, "replay miss", 0),
+}
+ONCE = """
+import evalgate, parity_eval
+with evalgate.Client() as client:
+    print(client.evals.run_suite(parity_eval.suite))
+"""
+
+
+@pytest.mark.parametrize(("env", "code", "said", "calls"), LIMITS.values(), ids=LIMITS)
+def test_a_limit_stops_every_path_that_runs_here(project, provider, env, code, said, calls):
+    provider.script(reply)
+    project.write("desk.py", APP)
+    project.suite(LIMITED, "parity_eval.py")
+    (project.root / "tapes").mkdir()
+    project.env |= provider.env("openai") | env
+    for args in (["run", "--virtual"], ["run"], ["suites", "run", "limited"]):
+        done = project.cli(*args)
+        assert (done.code, len(provider.calls)) == (code, calls), done.output
+        assert said in done.output
+        provider.calls.clear()
+    tested = project.cli("--evalgate", program="pytest")
+    assert (tested.code != 0, len(provider.calls)) == (True, calls), tested.output
+    provider.calls.clear()
+    called = project.cli("-c", ONCE, program="python")
+    assert len(provider.calls) == calls
+    for done in (tested, called):
+        assert said in done.output, done.output

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from evalgate.llm.billing import current_bill
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
@@ -121,6 +122,8 @@ class Models:
         name = str(route.model)
         cost = self.prices.cost(name, *tokens, url=route.endpoint.url)
         usage = Usage(name, tokens.input, tokens.output, cost)
+        if (bill := current_bill()) is not None:
+            bill.append(usage)
         if trace and not trace.closed:
             trace.run.usage.append(usage)
             trace.seen = True

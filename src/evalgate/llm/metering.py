@@ -218,7 +218,7 @@ class AttemptMeter:
                 # A refused attempt is no part of a run's latency.
                 seconds = exchange.seconds if ending == "answer" else 0
                 latency_ms, overlap_ms = round(seconds * 1000), int(self._overlap(seconds) * 1000)
-                response = stored_response(exchange)
+                response = stored_response(exchange, call.asked)
                 call.entry = Entry(self._repeat, call.asked, response, latency_ms, overlap_ms)
             call.ending = ending
 

@@ -1,4 +1,4 @@
-"""What runs spent on models: the target's calls, and apart from them the judges'."""
+"""What runs spent on models: the target's and fixtures' calls, and the judges' and checks'."""
 
 from collections.abc import Iterable
 

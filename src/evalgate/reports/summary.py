@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.regression import Removal
 from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.reports.failure import interruption
@@ -34,10 +35,16 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
     if verdict.interrupted is not None:
         parts.append(interruption(verdict.interrupted))
     elif verdict.exit_code == ExitCode.UNDECIDED:
-        parts.append("retrying may help")
+        is_broken = any(case.blocking and _has_broken_judge(case) for case in cases)
+        parts.append("a judge needs fixing" if is_broken else "retrying may help")
     word = "INTERRUPTED" if verdict.interrupted is not None else verdict.exit_code.name
     ending = f"({verdict.duration_ms / 1000:.1f} s, exit {int(verdict.exit_code)})"
     return word, f"{', '.join(parts)} {ending}"
+
+
+def _has_broken_judge(case: CaseVerdict) -> bool:
+    """Whether a judge failed in a way that will recur. One that met an outage has no verdict."""
+    return any(outcome.crashed and outcome.verdict for outcome in case.faults)
 
 
 def score_text(suite: SuiteVerdict) -> str:

@@ -48,7 +48,6 @@ async def execute(
     guard_exec()
     if watch is None and mocks is None:
         replays.live_run_began()
-    # Set out here, it holds for the graders too, which may call a model through an SDK.
     enter_setting(Setting(runtime.models.prices, is_tool_name))
 
     async def work() -> tuple[object, str]:

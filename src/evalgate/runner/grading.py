@@ -11,13 +11,14 @@ from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.scores import assertion_misses
 from evalgate.graders.trace import TraceGrader
+from evalgate.llm.billing import billed_to
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import unobserved_outage
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.results import REASON_CHARACTERS, Outcome
-from evalgate.schema.run import Run
+from evalgate.schema.run import Run, Usage
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_traceback
@@ -61,7 +62,8 @@ async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> 
     if run.error:
         return _outcome(index, grader, _NOT_GRADED)
     try:
-        said = await grader.grade(run, checks)
+        with billed_to(None):
+            said = await grader.grade(run, checks)
     except Exception as error:
         return _crash(index, grader, error)
     passed = grader.accepts(said.verdict) and not said.crashed
@@ -92,12 +94,16 @@ async def _await_check(
 ) -> Outcome:
     meter = current_meter()
     denied = len(meter.denials) if meter else 0
-    finding, error = await within(timeout, lambda: pending)
+    bill: list[Usage] = []
+    with billed_to(bill):
+        finding, error = await within(timeout, lambda: pending)
     if meter and len(meter.denials) > denied:
         error = meter.denials[-1]
     if isinstance(error, Overdue):
         error = GraderError(f"the grader did not finish within {timeout:g} s")
-    return _outcome(index, grader, finding) if error is None else _crash(index, grader, error)
+    outcome = _outcome(index, grader, finding) if error is None else _crash(index, grader, error)
+    outcome.usage = bill.copy() or ()
+    return outcome
 
 
 @functools.lru_cache(maxsize=MAX_GRADERS)

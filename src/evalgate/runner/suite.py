@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from evalgate.definitions.replay import mocks_for
 from evalgate.definitions.suite import SuiteCase
+from evalgate.llm.billing import billed_to
 from evalgate.llm.observing import observing_models
+from evalgate.llm.observing.setting import Setting, enter_setting
 from evalgate.runner.capture import printed_tail, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
@@ -21,9 +23,10 @@ from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings
 from evalgate.schema.results import Outcome, RunResult, SuiteResult
-from evalgate.schema.run import Run
+from evalgate.schema.run import Run, Usage
 from evalgate.schema.secrets import learn_secrets, mask
 from evalgate.targets.base import enter_runtime
+from evalgate.targets.tools.tool import is_tool_name
 from evalgate.tracing.background.hooks import following_work
 from evalgate.tracing.background.watch import Watch, last_calls
 from evalgate.tracing.background.work import Aside
@@ -96,6 +99,9 @@ class SuiteRunner:
         self._on_graded = on_graded
         # Graded runs for which a tool may yet be called, oldest first.
         self._held: deque[tuple[Watch, Graded]] = deque()
+        # The last run to finish is charged with the suite's fixture, so it waits for its clean-up.
+        self._last: Graded | None = None
+        self._uncollected = 0
 
     def items_of(self, cases: Iterable[int]) -> list[Item]:
         return [Item(index, repeat) for index in cases for repeat in range(self.plan.repeats)]
@@ -103,6 +109,7 @@ class SuiteRunner:
     async def run(self, items: Sequence[Item] | None = None) -> SuiteResult:
         """Run the items, by default every repeat of every case."""
         chosen = self.items_of(range(len(self.plan.entries))) if items is None else items
+        self._uncollected = len(chosen)
         return await self._in_suite(lambda: self._run_items(chosen))
 
     async def run_batches(self, batches: AsyncIterable[Sequence[Item]]) -> SuiteResult:
@@ -117,10 +124,23 @@ class SuiteRunner:
         return await self._in_suite(work)
 
     async def _in_suite(self, work: Callable[[], Awaitable[None]]) -> SuiteResult:
-        self.fault = await in_suite(self.plan, work)
-        await self._collect_held()
+        bill: list[Usage] = []
+        try:
+            with billed_to(bill):
+                self.fault = await in_suite(self.plan, work)
+            await self._collect_held()
+        finally:
+            if last := self._last:
+                last.run.usage[:0] = bill
+                last.attempt.count_usage(last.run)
+                bill.clear()
+                if self._on_graded:
+                    await self._on_graded(last)
         for case in self.result.cases if self.fault else ():
-            case.attempts = case.attempts or [RunResult()]
+            if not case.attempts:
+                case.attempts = [RunResult()]
+                case.attempts[0].count_usage(Run(usage=bill))
+                bill.clear()
             for attempt in case.attempts:
                 attempt.undecided = self.fault
         self.result.warnings += metering_warnings(self.plan)
@@ -170,7 +190,10 @@ class SuiteRunner:
         if run.missed_calls:
             attempt.outcomes = withhold(run, self.plan.entries[index].graders, attempt.outcomes)
         self.result.cases[index].attempts.append(attempt)
-        if self._on_graded:
+        self._uncollected -= 1
+        if self._uncollected == 0 and self.plan.suite.around_suite:
+            self._last = graded
+        elif self._on_graded:
             await self._on_graded(graded)
 
     async def _collect_held(self) -> None:
@@ -190,6 +213,7 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
         await cases()
         await last_calls()
 
+    enter_setting(Setting(plan.runtime.models.prices, is_tool_name))
     try:
         with threads_join_their_run(), following_work(), observing_models():
             if plan.suite.around_suite is None:
@@ -251,7 +275,8 @@ async def run_target(
     run, fixture_ms = watch.run, meter.replayed_ms if meter else 0
     mocks = mocks_for(plan.suite, entry.case, plan.target)
     handed = watch.handed
-    await execute(plan.target, run, plan.runtime, mocks, watch=watch)
+    with billed_to(None):
+        await execute(plan.target, run, plan.runtime, mocks, watch=watch)
     if handed and plan.suite.around_case:
         await wait_for_queued(handed, plan.runtime.timeout)
     plan.review(entry, run)
@@ -284,7 +309,11 @@ async def _run_case(
         outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
         plan.checkout.check_new_imports()  # A grader may import too.
 
-    await in_case(plan, entry, run, run_and_grade)
+    bill: list[Usage] = []
+    with billed_to(bill):
+        await in_case(plan, entry, run, run_and_grade)
+    # After grading, so that the fixture's calls count against no limit on the target's.
+    run.usage[:0] = bill
     if meter and meter.denials:
         run.undecided = str(meter.denials[0])
     attempt = RunResult.of(run, outcomes)

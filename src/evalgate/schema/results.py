@@ -67,10 +67,11 @@ class Outcome:
     passed: bool
     reasoning: Text = ""
     crashed: bool = False
-    # The next four are a judge's. `usage` includes the replies that could not be used.
+    # The next three are a judge's.
     verdict: JudgeVerdict | None = None
     evidence: Sequence[Evidence] = ()
     model: Text | None = None
+    # A judge's or a check's model calls, including the replies that could not be used.
     usage: Sequence[Usage] = ()
     # The score as it arrived in JSON. Read `score`.
     sent_score: Annotated[Count | Amount | None, Key("score")] = field(default=None, compare=False)
@@ -215,12 +216,15 @@ class RunResult:
             repeat=repeat,
             started_at=run.started_at,
         )
-        if (model := run.model) is not None:
-            result.model = mask(model)
-            result.tokens, result.cost_usd = Spend.total(run.usage)
+        result.count_usage(run)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
             result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
         return result
+
+    def count_usage(self, run: Run) -> None:
+        if (model := run.model) is not None:
+            self.model = mask(model)
+            self.tokens, self.cost_usd = Spend.total(run.usage)
 
     def with_detail(self, run: Run) -> Self:
         """A copy with the run's detail, to store or send. This record stays small."""

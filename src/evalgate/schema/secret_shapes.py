@@ -13,6 +13,11 @@ _ABOUT_A_SECRET = re.compile(
     r"_(FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE|BACKEND|REGION|PROVIDER|ENABLED|RESET_URL)$"
     r"|^(GIT_CONFIG_KEY|USE|ENABLE|REQUIRE)_|(^|_)(SORT|PARTITION|RANGE|FOREIGN)_KEYS?$"
 )
+# Published defaults, and what people type where a value is required but not checked.
+_STAND_INS = frozenset(
+    {"password", "postgres", "postgresql", "rabbitmq", "minioadmin", "localstack", "changeme"}
+    | {"placeholder", "anything", "whatever", "development", "disabled", "required", "optional"}
+)
 
 # The rest are compiled on first use: most environments need few of them.
 # Under these names even a plain word is a secret. Under SORT_KEYS or `?code=`, it is not.
@@ -52,6 +57,11 @@ def secret_parts(name: str, value: str) -> Iterator[str]:
 def is_ordinary(text: str) -> bool:
     """Whether text is up to three plain words, such as `created_at`, and so no random key."""
     return bool(re.fullmatch(rf"[\W_]*(?:{_WORD}[\W_]*){{1,3}}\d{{0,2}}", text))
+
+
+def is_stand_in(value: str) -> bool:
+    """Whether a value is a word that everyone knows, so that masking it would hide only prose."""
+    return value.lower() in _STAND_INS
 
 
 def _is_secret_name(name: str) -> bool:

@@ -5,12 +5,12 @@ import json
 import os
 import re
 from binascii import b2a_base64
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.secret_shapes import is_ordinary, secret_parts, whole_secret
+from evalgate.schema.secret_shapes import is_ordinary, is_stand_in, secret_parts, whole_secret
 
 MARKER = "[masked:"
 
@@ -78,7 +78,7 @@ def _learn(name: str, value: str) -> None:
 
 
 def _add(secret: str, name: str, *, is_part: bool = False) -> None:
-    if len(secret) < _MIN_LENGTH:
+    if len(secret) < _MIN_LENGTH or is_stand_in(secret):
         return
     for spelling in _spell(secret):
         if spelling not in _names or (spelling in _contained and not is_part):
@@ -100,14 +100,20 @@ def _spell(secret: str) -> Iterator[str]:
         yield encoded[(offset * 4 + 2) // 3 : (offset + len(data)) * 4 // 3]
 
 
-def mask(text: str) -> str:
+def mask(text: str, spared: Container[str] = ()) -> str:
+    """Replace each secret by a marker, except the spellings in `spared`."""
     if len(text) < _MIN_LENGTH or not _spellings:
         return text
     if len(text) >= len(_shortest_word) and _shortest_word in _words(text):
         candidates = _spellings if len(_spellings) < 4 * len(text) + 100 else _ending_in(text)
         for secret in sorted([s for s in candidates if s in text], key=len, reverse=True):
-            text = text.replace(secret, _stand_in(secret))
+            text = text if secret in spared else text.replace(secret, _stand_in(secret))
     return _mask_remnants(text) if "..." in text or "…" in text else text
+
+
+def plain_words() -> set[str]:
+    """List the secrets that are spelt like one ordinary word."""
+    return {s for s in _spellings if re.fullmatch("[A-Za-z][a-z]{,14}", s)}
 
 
 def _words(text: str) -> bytes:

@@ -44,6 +44,14 @@ def test_a_server_saves_an_unknown_judge_flow_and_refuses_to_run_it(project, ser
     assert not (project.root / "ran").exists()
 
 
+def test_a_broken_judge_flow_is_not_worth_a_retry(project):
+    project.suite((SUITE % "policy_judge").replace(".soft()", ""))
+    done = project.gate()
+    assert done.code == 3, done.output
+    assert "a judge needs fixing" in done.output
+    assert "retrying" not in done.output
+
+
 def test_a_judge_passes_only_what_it_was_shown(project):
     project.suite("""
         @tool

@@ -32,6 +32,36 @@ def test_calls_stop_at_the_budget_and_replayed_ones_are_free(project, provider):
     assert (project.gate(*flags, env=env).code, len(provider.calls)) == (0, 6)
 
 
+ASIDE = """
+import contextlib, os, httpx
+
+def ask(*_):
+    asked = {"model": "house", "messages": [{"role": "user", "content": "Ready?"}]}
+    return httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=asked).is_success
+
+@contextlib.contextmanager
+def warm(*_):
+    yield ask()
+
+def broken():
+    raise ValueError(ask())
+
+cases = [Case("a", expect=[check(ask), cost(0.15)])]
+whole = define_eval(name="whole", target=ask, cases=cases, around_suite=warm, around_case=warm)
+unstarted = define_eval(name="unstarted", target=ask, cases=cases, around_suite=broken)
+"""
+
+
+def test_the_totals_hold_the_calls_of_checks_and_fixtures(project, provider):
+    project.suite(ASIDE.replace("target=ask", "target=lambda: str(ask())"))
+    provider.script("ok")
+    done = project.gate("--max-cost", 9, env=provider.env("openai") | PRICED)
+    spent = {s["name"]: (s["status"], s["tokens"], s["judgeTokens"]) for s in done.report["suites"]}
+    assert spent == {"whole": ("passed", 45, 15), "unstarted": ("undecided", 15, None)}, done.output
+    total = done.report["costUsd"] + done.report["judgeCostUsd"]
+    assert (len(provider.calls), round(total, 6)) == (5, 0.5)
+
+
 def test_an_unpriced_model_is_refused_before_it_is_called(project, provider):
     for grader, started in [(JUDGE, False), ("no_error()", True)]:
         project.suite(SUITE.format(grader=grader))

@@ -190,6 +190,52 @@ def test_secrets_are_masked_and_a_masked_reply_is_not_replayed(project, provider
     assert "cannot be replayed as it was" in done.stdout
 
 
+def test_a_password_that_is_an_ordinary_word_spoils_no_recording(project, provider):
+    asking(project, default={"prompts": ["My password?"]}, own={"prompts": ["The weather?"]})
+    provider.script(lambda call: "Reset the password" if "My" in call.text else "Some sunshine")
+    words = {"DB_PASSWORD": "password", "SHOP_PASSWORD": "sunshine"}
+    recorded = project.gate(*RECORD, env=provider.env("openai") | words)
+    assert "cannot be replayed" not in recorded.stdout
+    assert "sunshine" not in recorded.output + json.dumps(recorded.report)
+    assert project.gate(*REPLAY, env=keyless(provider)).code == 0
+
+    (tape,) = (project.root / "tapes").glob("*/default-*.json")
+    tape.write_text(tape.read_text().replace("My password", "My [masked:DB_PASSWORD]"))
+    assert project.gate(*REPLAY, env=keyless(provider) | words).code == 0
+
+
+def test_an_ordinary_word_that_the_model_was_told_is_not_recorded(project, provider):
+    asking(project, told={"prompts": ["Log in with sunshine"]})
+    provider.script("I used sunshine")
+    project.gate(*RECORD, env=provider.env("openai") | {"SHOP_PASSWORD": "sunshine"})
+    (tape,) = tapes(project).values()
+    assert "sunshine" not in tape
+
+
+MODERATED = """
+import os, httpx
+
+def answer():
+    url = os.environ["OPENAI_BASE_URL"] + "/moderations"
+    return httpx.post(url, json={"input": os.environ["SAID"]}).json()["results"]
+
+suite = define_eval(target=answer, cases=[Case("a", expect=[contains("flagged")])])
+"""
+
+
+def test_moderation_is_recorded_and_free_and_never_live_in_a_replay(project, provider, monkeypatch):
+    sent, reply = [], Raw({"id": "modr-1", "results": [{"flagged": False}]})
+    monkeypatch.setattr(provider, "answer", lambda path, *_: (sent.append(path), reply))
+    project.suite(MODERATED)
+    project.env |= provider.env("openai") | {"SAID": "Hi"}
+    done = project.gate(*RECORD, "--max-cost", 1)
+    assert (done.code, done.report["tokens"]) == (0, None), done.output
+    assert project.gate(*REPLAY).code == 0
+    done = project.gate(*REPLAY, env={"SAID": "Bye"})
+    assert (done.code, sent) == (2, ["/v1/moderations"])
+    assert "replay miss" in done.output
+
+
 @pytest.mark.slow
 def test_prune_removes_only_what_is_ours_and_known_to_be_unused(project, provider):
     provider.script("ok")

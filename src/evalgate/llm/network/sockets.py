@@ -24,7 +24,7 @@ _REQUEST_LINE = re.compile(rb"([A-Z]{3,7}) (\S+) HTTP/1\.[01]\r\n")
 _SOCKS_CONNECT = re.compile(rb"\x05\x01\x00(?:\x01(.{4})|\x04(.{16})|\x03.([\w.-]+))(..)", re.S)
 # Paths that only a model's API has.
 _MODEL_PATH = re.compile(
-    r"(/chat/completions|/v1/(embeddings|completions|complete|fim/completions)"
+    r"(/chat/completions|/v1/(embeddings|moderations|completions|complete|fim/completions)"
     r"|/deployments/[^/]+/(embeddings|completions)"
     r"|:((stream)?generateContent|embedContent|batchEmbedContents|generateText|generateAnswer)"
     r"|/publishers/[^/]+/models/(?!count-tokens)[^/]+:\w*predict\w*"
@@ -35,7 +35,7 @@ _MODEL_PATH = re.compile(
 _MODEL_SOCKET_PATH = re.compile(r"(/v1|/openai)/(realtime|responses)$|\.BidiGenerateContent\w*$")
 # Paths that an app's own service may have too, so the rest of the request decides.
 _SHARED_PATH = re.compile(
-    r"/(messages|responses(/compact)?|completions|embeddings|interactions"
+    r"/(messages|responses(/compact)?|completions|embeddings|moderations|interactions"
     r"|(api|v[12])/(chat|generate|embed|rerank)|images/generations|audio/speech)$"
 )
 _MODEL_CLIENT = re.compile(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 
+from evalgate.llm.billing import current_bill
 from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
@@ -35,6 +36,11 @@ _NOT_TOOLS = ("", "final_result")
 _JSON_OR_EVENTS = re.compile(rb"\A\W*?[\[{]|^data:", re.MULTILINE)
 
 
+def is_observed() -> bool:
+    """Whether a model call made here would join a run, a meter or a bill."""
+    return bool(current_trace() or current_meter()) or current_bill() is not None
+
+
 class ObservedCall:
     """A model call that the app makes through its own SDK.
 
@@ -48,6 +54,7 @@ class ObservedCall:
         self._settled = False
         self._sent = sent
         self._owner = current_trace()
+        self._bill = current_bill()
         self._setting = current_setting()
         self._started = time.perf_counter()
         self._status: int | None = None
@@ -216,11 +223,16 @@ class ObservedCall:
             self._accept(reading, body)
 
     def _accept(self, reading: Reading | None, body: bytes) -> None:
-        usage = self._usage(read_usage(body) if self.request.is_auxiliary else reading)
-        self._finish_ticket(body, usage.cost_usd)
+        request = self.request
+        usage = self._usage(read_usage(body) if request.is_auxiliary else reading)
+        if request.is_moderation and usage.tokens is None:  # OpenAI's counts no tokens.
+            cost = self._setting.prices.cost(request.model, 0, 0, url=request.url)
+            self._finish_ticket(body, cost)
+        else:
+            self._finish_ticket(body, usage.cost_usd)
+            self._count(usage)
         if not (trace := self._trace):
             return
-        trace.run.usage.append(usage)
         self._end(None)
         if self.request.is_auxiliary:
             return
@@ -241,11 +253,16 @@ class ObservedCall:
         """Give up on a partial reply, whose cost is unknown."""
         if self._ticket:
             self._ticket.abandon()
+        self._count(self._usage(None))
+        if (trace := self._trace) and (reading := self._read_stream()):
+            self._add_turns(trace, reading)
+            self._add_calls(reading.calls)
+
+    def _count(self, usage: Usage) -> None:
+        if self._bill is not None:
+            self._bill.append(usage)
         if trace := self._trace:
-            trace.run.usage.append(self._usage(None))
-            if reading := self._read_stream():
-                self._add_turns(trace, reading)
-                self._add_calls(reading.calls)
+            trace.run.usage.append(usage)
 
     def _fail(self, failure: Failure) -> None:
         if trace := self._trace:

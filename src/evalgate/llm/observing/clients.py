@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from evalgate.llm.meter import current_meter, known_request, sending
+from evalgate.llm.meter import known_request, sending
 from evalgate.llm.observing.auxiliary import watching
-from evalgate.llm.observing.call import ObservedCall
+from evalgate.llm.observing.call import ObservedCall, is_observed
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.errors import EvalgateError
 from evalgate.tracing.imports import Hook
 from evalgate.tracing.scope import raise_if_stopped
-from evalgate.tracing.trace import current_trace
 
 
 def hooks(httpx: Any) -> Iterator[Hook]:
@@ -78,7 +77,7 @@ class _Relay:
     def of(cls, httpx: Any, request: Any) -> "_Relay | None":
         raise_if_stopped()
         # A transport with a client of its own makes no second call.
-        if request.method != "POST" or sending.get() or not (current_trace() or current_meter()):
+        if request.method != "POST" or sending.get() or not is_observed():
             return None
         try:
             found = recognise(str(request.url), request.content)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from evalgate.llm.billing import current_bill
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing import auxiliary
+from evalgate.llm.observing.call import is_observed
 from evalgate.llm.observing.recognising import ModelRequest, recognise
 from evalgate.schema.errors import Aborted
 from evalgate.schema.run import Usage
@@ -65,7 +67,7 @@ def _async_request_hook(original: Any) -> Any:
 
 
 def _model_call(request: Any) -> ModelRequest | None:
-    if not (current_trace() or current_meter()) or not isinstance(request.data, dict):
+    if not is_observed() or not isinstance(request.data, dict):
         return None
     # Only the body's shape matters here.
     shape = {key: bool(value) for key, value in request.data.items()}
@@ -86,6 +88,8 @@ def _goes_unseen(request: ModelRequest) -> None:
         if trace:
             trace.abort(error)
         raise error
+    if (bill := current_bill()) is not None:
+        bill.append(Usage(request.model, None, None))
     if trace:
         trace.run.usage.append(Usage(request.model, None, None))
         if request.offers_tools:

@@ -39,7 +39,7 @@ _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
 _AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
     (re.compile(r"/api/(?:chat|generate)$"), "other", "ollama", ("messages", "prompt")),
     (re.compile(r"/api/embed(?:dings)?$"), "other", "ollama", ("input", "prompt")),
-    (re.compile(r"/embeddings$"), "other", "openai", ("input",)),
+    (re.compile(r"/(?:embeddings|moderations)$"), "other", "openai", ("input",)),
     (
         re.compile(r"/([^/]+):(?:embedContent|batchEmbedContents)$"),
         "other",
@@ -54,6 +54,7 @@ _AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], 
         ("messages", "message", "prompt", "texts", "inputs", "documents"),
     ),
 )
+_DEFAULT_MODERATOR = "omni-moderation-latest"
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
 
@@ -72,6 +73,10 @@ class ModelRequest(NamedTuple):
         if not self.is_auxiliary:
             return self.dialect != "other"
         return self.provider == "ollama" or not (self.streamed or self.provider == "google")
+
+    @property
+    def is_moderation(self) -> bool:
+        return urlsplit(self.url).path.rstrip("/").endswith("/moderations")
 
     @property
     def model(self) -> str:
@@ -113,6 +118,8 @@ def _model_name(ending: re.Match[str], body: JsonObject) -> str | None:
     name = body.get("model") or body.get("agent")
     if isinstance(name, str):
         return name
+    if ending.string.endswith("/v1/moderations"):
+        return _DEFAULT_MODERATOR
     deployment = _DEPLOYMENT.search(ending.string)
     return unquote(deployment[1]) if deployment else None
 

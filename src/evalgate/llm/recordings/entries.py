@@ -1,6 +1,7 @@
 """Defines a recorded call: its request as it is matched, and its reply as it is stored."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from urllib.parse import parse_qsl, urlencode
 from evalgate.llm.failures import classify
 from evalgate.llm.meter import Exchange
 from evalgate.schema.jsonvalue import Json, JsonObject, sha256
-from evalgate.schema.secrets import mask, mask_json
+from evalgate.schema.secret_shapes import is_stand_in, whole_secret
+from evalgate.schema.secrets import MARKER, mask, mask_json, plain_words
 
 Ending: TypeAlias = Literal["answer", "filtered", "refusal", "failure"]
 
@@ -30,6 +32,11 @@ _HARMLESS = frozenset({"api-version", "api_version", "alt", "beta", "stream"})
 _DIGEST = re.compile(r"sha256-[0-9a-f]{16}")
 _AFTER_EVENT = re.compile(r"(?<=\n\n)|(?<=\r\n\r\n)")
 _DATA = re.compile(r"^data:(.*)$", re.M)
+# These give the model more than the request holds: stored turns, prompts, files or remote tools.
+_OTHER_SOURCES = re.compile(
+    r'"(previous_\w+_id|conversation|cachedContent|agent|mcp|mcp_servers|data_sources|container'
+    r'|file_id|file_search|fileSearch|fileData)"|"prompt": \{'
+)
 # Clients try these again unchanged.
 _PASSING_STATUSES = (409, 425)
 
@@ -57,7 +64,7 @@ class RecordedRequest:
     @classmethod
     def restored(cls, method: str, url: str, body: Json) -> "RecordedRequest":
         """Read a stored request, hiding what was not hidden when it was written."""
-        return cls(method, _stored_url(url), mask_json(body))
+        return cls(method, _stored_url(url), mask_json(_with_stand_ins(body)))
 
     @cached_property
     def key(self) -> str:
@@ -68,6 +75,10 @@ class RecordedRequest:
         address, _, query = self.url.partition("?")
         kept = "&".join(p for p in query.split("&") if not _LOOKALIKE.fullmatch(p.split("=")[0]))
         return RecordedRequest(self.method, f"{address}?{kept}" if kept else address, self.body).key
+
+    @property
+    def may_tell_a_secret(self) -> bool:
+        return MARKER in self.key or bool(_OTHER_SOURCES.search(self.key))
 
     def to_json(self) -> JsonObject:
         return {"method": self.method, "url": self.url, "body": self.body}
@@ -114,7 +125,7 @@ def ending_of(exchange: Exchange) -> Ending:
     return "refusal" if kind in ("request", "too_long") else "failure"
 
 
-def stored_response(exchange: Exchange) -> JsonObject:
+def stored_response(exchange: Exchange, asked: RecordedRequest | None = None) -> JsonObject:
     text = exchange.body.decode(errors="replace")
     head = {"status": exchange.status, "contentType": mask(exchange.content_type)}
     # A stream may cut a secret in two, so each field's pieces are looked at together.
@@ -122,13 +133,25 @@ def stored_response(exchange: Exchange) -> JsonObject:
     for name, piece in _strings(_documents(text), ""):
         pieces[name].append(piece)
     fields = ["".join(parts) for parts in pieces.values()]
-    hidden = [masked for field in fields if (masked := mask(field)) != field]
-    if hidden or mask(text) != text:
+    # A plain word that the model was never told is its own, though a password may equal it.
+    own = plain_words() if asked and not asked.may_tell_a_secret else ()
+    hidden = [mask(field) for field in fields if mask(field, own) != field]
+    if hidden or mask(text, own) != text:
         return head | {"masked": hidden or [mask(text)]}
     try:
         return head | {"body": json.loads(text)}
     except (ValueError, RecursionError):
         return head | {"chunks": list(filter(None, _AFTER_EVENT.split(text)))}
+
+
+def _with_stand_ins(body: Json) -> Json:
+    """Put back the words such as "password", which earlier recordings masked."""
+
+    def word(marker: re.Match[str]) -> str:
+        value = whole_secret(marker[1], os.environ.get(marker[1], ""))
+        return value if is_stand_in(value) else marker[0]
+
+    return json.loads(re.sub(r"\[masked:(\w+)\]", word, json.dumps(body)))
 
 
 def _stored_url(url: str) -> str:

@@ -100,7 +100,7 @@ def decide(
         cost_usd=_total(each.cost_usd for each in attempts),
         cost_is_partial=any(a.model is not None and a.cost_usd is None for a in attempts),
         judge_cost_usd=_total(each.judge_cost_usd for each in attempts),
-        judge_cost_is_partial=any(a.judge_tokens and a.judge_cost_usd is None for a in attempts),
+        judge_cost_is_partial=any(a.judge_cost_usd is None and _was_judged(a) for a in attempts),
         latency_ms=_total(taken / len(times) for taken in times),
     )
     tally = Tally(
@@ -133,6 +133,10 @@ def _reasons(case: CaseVerdict, policy: Policy) -> Reasons:
         unjudged=case.unjudged,
         note=case.note,
     )
+
+
+def _was_judged(attempt: RunResult) -> bool:
+    return bool(attempt.judge_tokens) or any(outcome.usage for outcome in attempt.outcomes)
 
 
 def _total(amounts: Iterable[float | None]) -> float | None:
