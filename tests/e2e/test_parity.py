@@ -334,7 +334,7 @@ LIMITED = """
 from desk import desk
 
 cases = [Case(name, variables={"ask": name}, expect=[contains("Paris")]) for name in "abc"]
-suite = define_eval(name="limited", target=desk, cases=cases, concurrency=1)
+suite = define_eval(name="limited", target={"flow": "desk"}, cases=cases)
 """
 # The setting, the gate's exit code, what every path must say, and the calls that it may make.
 LIMITS = {
@@ -354,7 +354,7 @@ def test_a_limit_stops_every_path_that_runs_here(project, provider, env, code, s
     project.write("desk.py", APP)
     project.suite(LIMITED, "parity_eval.py")
     (project.root / "tapes").mkdir()
-    project.env |= provider.env("openai") | env
+    project.env |= provider.env("openai") | env | {"EVALGATE_CONCURRENCY": "1"}
     for args in (["run", "--virtual"], ["run"], ["suites", "run", "limited"]):
         done = project.cli(*args)
         assert (done.code, len(provider.calls)) == (code, calls), done.output
