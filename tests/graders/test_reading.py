@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evalgate as g
+from evalgate.audit.mutations import donors
 from evalgate.definitions.case import case_from_wire, case_to_wire, expected_from_file
 from evalgate.graders.extraction import extract_json
 from evalgate.graders.judging.transcript import Transcript
@@ -230,6 +231,11 @@ def test_a_judge_and_a_check_see_every_answer():
     assert run.expected.any_of == ["a", "b"]
     shown = json.loads(Transcript("Is right.", run, ()).page().expected)
     assert shown == {"any one of these answers is right": ["a", "b"]}
+
+
+def test_an_audit_swaps_in_no_answer_that_is_right_too():
+    runs = [said("a", any_of=["a", "b"]), said("B", any_of=["b", "c"]), said("d", text="d")]
+    assert [donor.text for donor in donors(runs)] == ["d", "d", "a"]
 
 
 def test_the_case_form_shows_and_edits_the_answers():

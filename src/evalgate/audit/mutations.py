@@ -7,6 +7,7 @@ from dataclasses import replace
 from enum import Enum
 from typing import NamedTuple
 
+from evalgate.graders.output import matches_expected
 from evalgate.schema.jsonvalue import as_text, canonical, json_equal
 from evalgate.schema.run import Run, Step
 from evalgate.schema.thinking import without_thinking
@@ -68,7 +69,13 @@ class _Answer(NamedTuple):
         return cls(run, text, (True, canonical(wanted)) if wanted else (False, text))
 
     def is_wrong_for(self, other: "_Answer") -> bool:
-        return bool(self.text) and self.text != other.text and self.expected != other.expected
+        if not self.text or self.text == other.text or self.expected == other.expected:
+            return False
+        wanted = other.run.expectation
+        if wanted is None or not wanted.any_of:
+            return True
+        # Two cases that list several answers may share one.
+        return not matches_expected().grade(replace(self.run, expectation=wanted)).passed
 
 
 def donors(runs: Sequence[Run]) -> list[Run | None]:
@@ -84,7 +91,8 @@ def donors(runs: Sequence[Run]) -> list[Run | None]:
 def _spares(answers: list[_Answer]) -> list[_Answer]:
     """Five answers at most, which hold a donor for every run that has one.
 
-    No more than two share a text or an expected value, so a run rules out four at most.
+    No more than two share a text or an expected value, so a run rules out four at most,
+    besides those among its own `any_of`.
     """
     kept: dict[object, _Answer] = {}
     uses: Counter[object] = Counter()
