@@ -9,6 +9,7 @@ import typer
 from evalgate.client.cases import wire_cases, wire_fields
 from evalgate.definitions.casefiles import load_cases
 from evalgate.definitions.casefiles.rows import read_rows
+from evalgate.definitions.casefiles.shapes import refuse_stray_checks
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import shorten
@@ -64,6 +65,8 @@ def read_cases(file: Path) -> list[JsonObject]:
     if not any(isinstance(row.get("input"), dict) and _SAVED_ONLY & row.keys() for row in rows):
         return wire_cases(load_cases(file.absolute()))
     try:
+        for row in rows:
+            refuse_stray_checks(row, ["graders"])
         return wire_cases(rows)
     except DefinitionError as error:
         raise error.within(str(file)) from None

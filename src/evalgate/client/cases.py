@@ -8,6 +8,7 @@ from evalgate.client.backend import Backend
 from evalgate.definitions.case import Case, case_to_wire
 from evalgate.definitions.casefiles import load_cases, read_rows
 from evalgate.definitions.casefiles.faults import located
+from evalgate.definitions.casefiles.shapes import read_shape, refuse_stray_checks
 from evalgate.definitions.fields import inside
 from evalgate.definitions.wire import wire_graders
 from evalgate.schema.errors import DefinitionError
@@ -86,10 +87,29 @@ def _wire_expected(expected: object) -> object:
 
 def read_items(file: Path) -> list[JsonObject]:
     """Read whatever `load_cases` does, or rows that are items already."""
-    rows = [row for _, row in read_rows(file)]
+    rows = []
+    for line, row in read_rows(file):
+        try:
+            _refuse_assertions(row)
+        except DefinitionError as error:
+            raise located(file, line, error, error.path) from None
+        rows.append(row)
     if all(map(_is_item, rows)):
         return [_from_row(row) for row in rows]
     return [_from_case(case, file) for case in load_cases(file.absolute())]
+
+
+def _refuse_assertions(row: JsonObject) -> None:
+    """Refuse another tool's assertions, which an item has no place for."""
+    shape = read_shape(row, (), "expected")
+    # A check for equality lives on as the item's expected value.
+    if any(grader.wire["kind"] != "matches_expected" for grader in shape.graders):
+        raise DefinitionError(
+            "a dataset's items hold no assertions, so this case's would never run. "
+            "Remove them, or run the file in a suite."
+        )
+    # An item's input is any JSON, so only a case's is looked into.
+    refuse_stray_checks(shape.columns, ["input", "expected", "metadata"])
 
 
 def _is_item(row: JsonObject) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_to_wire
 from evalgate.definitions.fields import inside, is_count, is_number
+from evalgate.definitions.filecase import refuse_unasked
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -198,6 +199,10 @@ def define_eval(
             _require(uncalled, key, "an uncalled function that returns a context manager", fixture)
         shared = as_graders(graders, "graders")
         entries = _entries(cases, shared)
+        # Here as well as in the plan: a suite that is saved first forgets where its cases are from.
+        if isinstance(resolved, Target):
+            for entry in entries:
+                refuse_unasked(entry.case, resolved)
     suite = Suite(
         name=name,
         target=resolved,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
+from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.custom import check
@@ -78,6 +79,7 @@ def check_inputs(
             check_mocks(suite, case, target, runtime)
             if case.checkpoint is None:
                 refuse_misspelt_variables(suite, entry, target)
+            refuse_unasked(case, target, stored=entry.added)
             ignored = target.check_input(case.variables, case.messages)
             # A captured case holds its input twice: as variables, and as a conversation.
             if ignored and case.checkpoint is None:

@@ -14,6 +14,7 @@ from evalgate.schema.results import TargetType
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask_json
 from evalgate.targets.tools.tool import declared_tool_names
+from evalgate.targets.unasked import Unasked
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import Trace
 
@@ -85,6 +86,11 @@ class Target(ABC):
 
         `meant` names the variables that something else reads.
         """
+
+    def refuse_unasked(  # noqa: B027
+        self, variables: JsonObject, messages: list[JsonObject], unasked: Unasked
+    ) -> None:
+        """Raise DefinitionError if a variable that nothing names would be passed on to a model."""
 
     @abstractmethod
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:

@@ -15,7 +15,8 @@ TOO_DEEP = f"nested past the limit of {MAX_DEPTH} levels"
 NOT_A_LIST = 'the file must hold a list of cases, or {"cases": [...]}'
 ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
 
-_CASE_SETTINGS = frozenset({"expect", "expects", "graders", "expected", "variables", "tags"})
+_CHECKS = ("expect", "expects", "graders", "assert", "asserts", "assertions", "defaulttest")
+_CASE_SETTINGS = frozenset({*_CHECKS, "expected", "variables", "vars", "tags"})
 
 
 class Fault(Exception):
@@ -58,6 +59,12 @@ def finite_float(number: str) -> float:
 def check_wrapper(keys: Iterable[str], line: int) -> None:
     """Check the keys beside "cases": notes are allowed, but not settings that have no effect."""
     given = list(keys)
+    if "cases" not in given and "tests" in given:
+        raise Fault(
+            line,
+            f"{NOT_A_LIST}; this looks like a promptfoo configuration. Move the list under 'tests' "
+            "to a file of its own, and give the assertions of 'defaultTest' as graders in expect=.",
+        )
     if "cases" not in given:
         raise Fault(line, f"{NOT_A_LIST}; this is an object with the keys {quote(given)}")
     for key in given:

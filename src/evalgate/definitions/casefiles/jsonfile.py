@@ -19,6 +19,7 @@ from evalgate.definitions.casefiles.faults import (
     not_finite,
     repeated_key,
 )
+from evalgate.definitions.casefiles.shapes import in_dataset
 from evalgate.definitions.casefiles.streams import MAX_RECORD, lines
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_DEPTH, MIB
@@ -135,6 +136,7 @@ def json_rows(text: str) -> Iterator[tuple[int, Json]]:
         raise Fault(None, TOO_MANY)
     rows = _decode(text, 1, advice)
     position = _next_value(text, 0)
+    wrapper = rows if isinstance(rows, dict) else {}
     if isinstance(rows, dict):
         check_wrapper(rows, _line_at(text, position))
         rows, position = rows["cases"], _start_of_cases(text, position)
@@ -144,7 +146,7 @@ def json_rows(text: str) -> Iterator[tuple[int, Json]]:
     for start, row in zip(starts, rows, strict=True):
         line += text.count("\n", position, start)
         position = start
-        yield line, row
+        yield line, in_dataset(row, wrapper)
 
 
 def _row_starts(text: str) -> list[int]:

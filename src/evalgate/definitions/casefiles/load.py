@@ -9,16 +9,35 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
+from evalgate.definitions.case import (
+    Case,
+    Source,
+    caller_source,
+    case_from_wire,
+    case_input,
+    expected_from_file,
+)
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.rows import read_rows
+from evalgate.definitions.casefiles.shapes import (
+    ANSWER_COLUMNS,
+    Shape,
+    is_chat_sample,
+    is_list_with,
+    read_shape,
+    refuse_sandbox,
+    refuse_stray_checks,
+)
 from evalgate.definitions.fields import inside
+from evalgate.definitions.filecase import FileCase
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, content_hash, strict_json
+from evalgate.schema.run import Expected
 from evalgate.schema.secrets import MARKER, mask
 from evalgate.schema.text import quote, shorten
+from evalgate.targets.unasked import Unasked
 
 # Stands in until the case is valid and can be named after its content.
 _UNNAMED = "(no name)"
@@ -27,8 +46,8 @@ _PREFIX_LENGTH = 32
 _MASKED = re.compile(re.escape(MARKER) + r"[^\]]*\]?")
 # Words and small numbers only: keys, addresses and account numbers stay out of names.
 _WORD = re.compile(r"\W*([^\W\d_]+(?:['’][^\W\d_]+)?|\d{1,4})\W*")
+_TYPED_FORMATS = {".json", ".jsonl", ".ndjson", ".yaml", ".yml"}
 _REAL_WORDS = ("expert", "except")
-_GRADER_LISTS = ("graders", "assert", "asserts", "assertions", "checks", "expectations")
 
 
 def load_cases(
@@ -37,27 +56,38 @@ def load_cases(
     name: str | None = "name",
     expected: str | None = "expected",
     variables: Mapping[str, str] | None = None,
+    messages: str | None = None,
+    sheet: str | None = None,
     expect: Iterable[Grader | Mapping[str, Any]] = (),
     **unknown: object,
 ) -> list[Case]:
-    """Read the cases in a CSV, TSV, JSON, JSON Lines or YAML file.
+    """Read the cases in a table, or in a JSON, JSON Lines or YAML file.
 
-    A relative path is relative to the calling file. `name` and `expected` say which columns hold
-    those, and `variables` maps variables to columns; without it, every other column is one.
-    `expect` adds graders to every case, ahead of its own.
+    A relative path is relative to the calling file. `name`, `expected` and `messages` say which
+    columns hold those, and `variables` maps variables to columns; without it, every other column
+    is one. `expect` adds graders to every case, ahead of its own. `sheet` names a worksheet.
     """
     with inside("", "load_cases"):
-        refuse_unknown_keys(unknown, ("name", "expected", "variables", "expect"))
-        _check_arguments(path, name, expected, variables)
-        builder = _CaseBuilder(name, expected, variables, as_graders(expect, "expect"))
+        refuse_unknown_keys(
+            unknown, ("name", "expected", "variables", "messages", "sheet", "expect")
+        )
+        if not isinstance(sheet, str | None):
+            raise DefinitionError("sheet= must be the name of a worksheet")
+        _check_arguments(path, variables, name=name, expected=expected, messages=messages)
+        graders = as_graders(expect, "expect")
     file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
-    wanted = filter(None, (name, expected, "tags", *(variables or {}).values()))
-    rows = list(read_rows(file, list(wanted)))
+    wanted = filter(None, (name, expected, messages, "tags", *(variables or {}).values()))
+    rows = list(read_rows(file, list(wanted), sheet=sheet))
     filename, line = str(file), None
     try:
-        keys = {key for _, row in rows for key in row}
+        keys = {key for _, row in rows for key in (*row, *_nested(row))}
         _require_column("name", name, keys)
         _require_column("expected", expected, keys)
+        _require_column("messages", messages, keys)
+        builder = _CaseBuilder(name, expected, messages, variables, graders)
+        builder.is_table = _TYPED_FORMATS.isdisjoint(s.lower() for s in file.suffixes[-2:])
+        if any(is_chat_sample(row) for _, row in rows):
+            builder.read_as_chat(keys)
         cases = []
         for line, row in rows:
             cases.append(builder.build(row, filename, line))
@@ -66,10 +96,16 @@ def load_cases(
     return cases
 
 
-def _check_arguments(path: object, name: object, expected: object, variables: object) -> None:
+def _nested(row: JsonObject) -> JsonObject:
+    """The variables that other tools keep under one key."""
+    values = row.get("vars", row.get("inputs"))
+    return values if isinstance(values, dict) else {}
+
+
+def _check_arguments(path: object, variables: object, **columns: object) -> None:
     if not isinstance(path, str | os.PathLike):
         raise DefinitionError(f"needs the path of a file; got a {type(path).__name__}")
-    for argument, column in (("name", name), ("expected", expected)):
+    for argument, column in columns.items():
         if not isinstance(column, str | None):
             remedy = "; graders go in expect=" if argument == "expected" else ""
             raise DefinitionError(f"{argument}= must be the name of a column{remedy}")
@@ -84,7 +120,7 @@ def _check_arguments(path: object, name: object, expected: object, variables: ob
 
 def _require_column(argument: str, column: str | None, keys: set[str]) -> None:
     """Refuse a column that was asked for and is in no row. The default ones are optional."""
-    if column is None or column == argument:
+    if column is None or column == argument != "messages":
         return
     if column.strip().casefold() not in {key.strip().casefold() for key in keys}:
         raise _missing_column(argument, column, keys)
@@ -107,24 +143,47 @@ class _CaseBuilder:
         self,
         name: str | None,
         expected: str | None,
+        messages: str | None,
         variables: Mapping[str, str] | None,
         graders: Iterable[Grader],
     ) -> None:
         self.name = name
         self.expected = expected
+        self.messages = messages
         self.variables = variables
+        self.is_chat = False
+        self.is_table = True
         self.graders = tuple(graders)
         self.mapped = set((variables or {}).values())
         self.layouts: dict[tuple[str, ...], _Columns] = {}
         self.lines: dict[str, int] = {}
         self.copies: Counter[str] = Counter()
 
+    def read_as_chat(self, keys: Collection[str]) -> None:
+        """Give the columns the roles that they have in openai/evals and Inspect."""
+        if self.variables is None and self.messages is None:
+            self.messages = "input"
+        self.is_chat = self.messages == "input" or (self.variables or {}).get("messages") == "input"
+        if self.is_chat and self.expected == "expected" and not _find_column("expected", keys):
+            free = (key for key in ANSWER_COLUMNS if key in keys and key not in self.mapped)
+            self.expected = next(free, self.expected)
+        if self.is_chat and self.name == "name" and "id" in keys and "name" not in keys:
+            self.name = "id"
+
     def build(self, row: JsonObject, file: str, line: int) -> Case:
+        chosen = {self.name, self.expected, self.messages} - {"name", "expected"}
+        named = self.mapped | {column for column in chosen if column}
+        shape = read_shape(row, named, self.expected)
         is_wire = isinstance(row.get("input"), dict) and "input" not in self.mapped
-        case, own_graders = self.wire_case(row) if is_wire else self.flat_case(row)
+        case, own_graders = self.wire_case(shape) if is_wire else self.flat_case(shape, named)
         case.source = Source(file, line)
+        if shape.graders:
+            case.expect = (*case.expect, *shape.graders)
+            own_graders = [own_graders, *(grader.wire for grader in shape.graders)]
         if case.name is _UNNAMED:
-            name = _content_name(case, own_graders and strict_json(own_graders, "expect"))
+            name = shape.title or _content_name(
+                case, own_graders and strict_json(own_graders, "expect")
+            )
             self.copies[name] += 1
             case.name = name if self.copies[name] == 1 else f"{name}-{self.copies[name]}"
         if case.name in self.lines:
@@ -135,7 +194,11 @@ class _CaseBuilder:
         self.lines[case.name] = line
         return case
 
-    def wire_case(self, row: JsonObject) -> tuple[Case, Json]:
+    def wire_case(self, shape: Shape) -> tuple[Case, Json]:
+        row = shape.columns
+        refuse_stray_checks(row)
+        if shape.inputs:
+            raise DefinitionError("the case has two inputs. Keep its variables in one of them.")
         wire = dict(row)
         for key, wanted in (("name", self.name), ("expected", self.expected)):
             if column := _find_column(wanted, row):
@@ -143,35 +206,56 @@ class _CaseBuilder:
         # This shape is exact, so that an exported name comes back with its spaces.
         if not (isinstance(wire.get("name"), str) and wire["name"].strip()):
             wire["name"] = _name(wire.get("name"))
-        wire["tags"] = _tags(wire.get("tags"))
+        wire["tags"] = [*_tags(wire.get("tags")), *shape.tags]
         wire["expect"] = self.with_shared(row.get("expect"))
-        return case_from_wire(wire), row.get("expect")
+        if wire.get("expected") is None:
+            wire["expected"] = shape.expected
+        read = case_from_wire(wire)
+        case = FileCase(read.name)
+        for field in Case.__slots__:
+            setattr(case, field, getattr(read, field))
+        case.unasked = Unasked(case.variables, are_columns=False)
+        return case, row.get("expect")
 
-    def flat_case(self, row: JsonObject) -> tuple[Case, Json]:
+    def flat_case(self, shape: Shape, named: set[str]) -> tuple[Case, Json]:
+        # An argument may name a nested variable as it does a column.
+        lifted = {_find_column(column, shape.inputs) for column in named if shape.inputs}
+        row = shape.columns | {key: shape.inputs[key] for key in lifted if key}
         keys = tuple(row)
         if keys not in self.layouts:
             self.layouts[keys] = self.assign_columns(keys)
         columns = self.layouts[keys]
-        _refuse_misplaced(
-            row, (columns.expected, columns.tool_mocks, columns.messages, *self.mapped)
-        )
+        claimed = (columns.expected, columns.tool_mocks, columns.messages, *self.mapped)
+        _refuse_misplaced(row, claimed)
+        refuse_stray_checks(row, claimed)
         variables = {variable: row[column] for variable, column in columns.variables.items()}
+        if self.variables is None:
+            refuse_sandbox(row)
+            variables |= {key: value for key, value in shape.inputs.items() if key not in lifted}
         messages = _cell(row, columns.messages)
-        if columns.messages and isinstance(row[columns.messages], str | int | float):
+        if self.messages:
+            messages = _conversation(messages)
+        elif columns.messages and isinstance(row[columns.messages], str | int | float):
             # Not a conversation, so an ordinary column.
             messages = None
             if self.variables is None:
                 variables[columns.messages] = row[columns.messages]
+        if self.is_chat and not self.messages and "messages" in variables:
+            messages = _conversation(variables.pop("messages"))
+        if self.is_chat and self.variables is None:
+            variables = {key: variables[key] for key in variables if key not in ANSWER_COLUMNS}
+        expected = _expected(row, columns.expected, self.is_table)
         own_graders = _cell(row, columns.expect)
-        case = Case(
+        case = FileCase(
             _name(_cell(row, columns.name)),
             variables=variables,
             messages=messages,
             tool_mocks=_tool_mocks(_cell(row, columns.tool_mocks)),
-            expected=_cell(row, columns.expected),
+            expected=shape.expected if expected is None else expected,
             expect=self.with_shared(own_graders),
-            tags=_tags(_cell(row, columns.tags)),
+            tags=[*_tags(_cell(row, columns.tags)), *shape.tags],
         )
+        case.unasked = Unasked(case.variables if self.variables is None else (), are_columns=True)
         return case, own_graders
 
     def assign_columns(self, keys: Collection[str]) -> _Columns:
@@ -182,11 +266,13 @@ class _CaseBuilder:
                 raise _missing_column("variables", wanted, keys)
             variables[variable] = column
         name, expected = _find_column(self.name, keys), _find_column(self.expected, keys)
-        claimed = {name, expected, *variables.values()}
+        chosen = _find_column(self.messages, keys)
+        claimed = {name, expected, chosen, *variables.values()}
         free = [key for key in keys if key not in claimed]
         tags, expect, messages = (
             _find_column(role, free) for role in ("tags", "expect", "messages")
         )
+        messages = chosen or messages
         mocks = _find_column("toolMocks", free) or _find_column("tool_mocks", free)
         rest = [key for key in free if key not in (tags, expect, messages, mocks)]
         for key in rest:
@@ -212,6 +298,31 @@ def _cell(row: JsonObject, column: str | None) -> Json:
     """A column's value, or None if it is absent or blank."""
     value = None if column is None else row[column]
     return None if isinstance(value, str) and not value.strip() else value
+
+
+def _expected(row: JsonObject, column: str | None, is_table: bool) -> Json:
+    """Read the expected value. Only a table has no other way than a blank to say "none"."""
+    value = _cell(row, column) if is_table or column is None else row[column]
+    is_sample = column in ANSWER_COLUMNS and "input" in row
+    if is_sample and isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return Expected(any_of=value) if len(value) > 1 else next(iter(value), None)
+    return expected_from_file(value)
+
+
+def _conversation(value: Json) -> Json:
+    """Read messages, which a table holds as JSON text. Other text is one turn of the user's."""
+    if not isinstance(value, str):
+        return value
+    if not re.match(r"\s*\[\s*\{", value):
+        return [{"role": "user", "content": value}]
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise DefinitionError(
+            'messages must be JSON, such as [{"role": "user", "content": "Hi"}]; '
+            f"got {quote(value, 60)}",
+            path="input.messages",
+        ) from None
 
 
 def _name(value: Json) -> str:
@@ -256,7 +367,7 @@ def _missing_column(argument: str, wanted: str, keys: Collection[str]) -> Defini
 
 
 def _refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
-    """Refuses graders, mocks, messages and variables under a key where they would be mere data."""
+    """Refuses mocks, messages and variables under a key where they would be mere data."""
     for key, value in row.items():
         if isinstance(value, str) or key in claimed:
             continue
@@ -264,16 +375,10 @@ def _refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
             raise DefinitionError(
                 "'variables' belongs inside \"input\": {...}; or write each one as a key of the row"
             )
-        if key.casefold() in _GRADER_LISTS and _is_list_with(value, "kind"):
-            raise _near_miss(key, "expect")
-        if "mock" in key.casefold() and _is_list_with(value, "toolName"):
+        if "mock" in key.casefold() and is_list_with(value, "toolName"):
             raise _near_miss(key, "toolMocks")
-        if _is_list_with(value, "role") and _misspelling_of(key, ("messages",)):
+        if is_list_with(value, "role") and _misspelling_of(key, ("messages",)):
             raise _near_miss(key, "messages")
-
-
-def _is_list_with(value: Json, key: str) -> bool:
-    return isinstance(value, list) and any(isinstance(item, dict) and key in item for item in value)
 
 
 def _near_miss(key: str, meant: str) -> DefinitionError:

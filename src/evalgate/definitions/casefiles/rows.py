@@ -15,6 +15,7 @@ def read_rows(
     columns: Collection[str] = ("name", "expected", "tags"),
     *,
     allow_empty: bool = False,
+    sheet: str | None = None,
 ) -> Iterator[tuple[int, JsonObject]]:
     """Yields at least one row, unless `allow_empty`, or raises DefinitionError.
 
@@ -22,7 +23,7 @@ def read_rows(
     """
     count = 0
     try:
-        for count, (line, row) in enumerate(read_values(file, columns), 1):
+        for count, (line, row) in enumerate(read_values(file, columns, sheet), 1):
             if count > MAX_CASES:
                 raise Fault(line, TOO_MANY)
             if not isinstance(row, dict):

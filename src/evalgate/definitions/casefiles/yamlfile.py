@@ -24,6 +24,7 @@ from evalgate.definitions.casefiles.faults import (
     not_finite,
     repeated_key,
 )
+from evalgate.definitions.casefiles.shapes import in_dataset
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_DEPTH, MIB
 from evalgate.schema.text import shorten
@@ -127,6 +128,7 @@ class _Builder:
         return [row for each in documents for row in self.rows_in(each, len(documents) == 1)]
 
     def rows_in(self, document: _Node, alone: bool) -> Sequence[_Node]:
+        wrapper = document.value if isinstance(document.value, dict) else {}
         if isinstance(document.value, dict):
             if not alone and "cases" not in document.value:
                 return [document]
@@ -140,7 +142,9 @@ class _Builder:
             document = fields["cases"]
         if document.value is not None and not isinstance(document.value, list):
             raise Fault(document.line, NOT_A_LIST)
-        return document.items
+        if not wrapper:
+            return document.items
+        return [row._replace(value=in_dataset(row.value, wrapper)) for row in document.items]
 
     def node(self, event: Any, depth: int) -> _Node:
         line = event.start_mark.line + 1

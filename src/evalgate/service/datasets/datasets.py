@@ -31,6 +31,8 @@ from evalgate.store.columns import new_id
 from evalgate.store.datasets import Dataset, DatasetItem, EvalSet
 from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
 from evalgate.store.scores import score_totals
+from evalgate.targets.base import Target
+from evalgate.targets.unasked import Unasked
 
 _FINISHED = (SUCCEEDED, FAILED, CANCELLED)
 
@@ -305,6 +307,7 @@ def _create_set(service: Service, caller: Caller, request: RunDatasetEval) -> tu
             )
         for item in items:
             refuse_misspelt_input(flow, item.content["input"], f"the item {item.id}")
+            _refuse_answers(flow, item)
         set_id, label = new_id("evalset"), mask_json(request.label)
         row = EvalSet(set_id, dataset.id, flow.name, app_of(flow), label, len(items), time.time())
         datasets.insert_eval_set(connection, account, row)
@@ -321,6 +324,16 @@ def _create_set(service: Service, caller: Caller, request: RunDatasetEval) -> tu
             for item in items
         ]
         return set_id, create_runs(connection, account, flow, starts)
+
+
+def _refuse_answers(flow: Target, item: DatasetItem) -> None:
+    """Refuse an item whose input holds an answer that the flow would pass on to a model."""
+    given = item.content["input"]
+    try:
+        if isinstance(given, dict):
+            flow.refuse_unasked(given, [], Unasked(given, are_columns=False))
+    except DefinitionError as error:
+        raise invalid(f"the item {item.id}", mask(str(error))) from None
 
 
 def _eval_set(connection: Connection, row: EvalSet) -> EvalSetReply:

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from evalgate.definitions.case import case_from_wire, case_to_wire
 from evalgate.definitions.fields import inside
+from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.parameters import stand_in
 from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.wire import saved_suite, wire_graders
@@ -300,6 +301,7 @@ def check_runnable(
             check_mocks(shell, case, target, runtime)
             if case.checkpoint is None:
                 target.refuse_misspelt(case.variables, case.messages, meant)
+            refuse_unasked(case, target, stored=True)
             target.check_input(case.variables, case.messages)
         except DefinitionError as error:
             subject = f"case {shorten(case.name)!r} cannot run"

@@ -8,12 +8,14 @@ from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
+from evalgate.schema.text import quote, shorten
 from evalgate.schema.thinking import without_thinking
 from evalgate.targets.agents.loop import ToolLoop
 from evalgate.targets.base import DefinedTarget, Runtime
 from evalgate.targets.binding import refuse_near_misses
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.templates import check_paths
+from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace
 
 _MAX_ARRAY_INDEX = 2**32 - 2
@@ -52,6 +54,48 @@ class Agent(DefinedTarget):
         spare = [name for name in variables if name not in taken and name not in meant]
         if not variables.keys() & _TURN_NAMES:
             refuse_near_misses(spare, _TURN_NAMES, f"the agent {self.name!r}")
+
+    def refuse_unasked(
+        self,
+        variables: JsonObject,
+        messages: list[JsonObject],
+        unasked: Unasked,
+        named: Container[str] = (),
+    ) -> None:
+        """Refuse a turn made of leftovers. `named` are those that a flow around it uses."""
+        spoken = self._turn_variables(variables, messages_from_wire(messages))
+        left = [name for name in unasked.names if name not in self._in_prompt]
+        sent = [name for name in left if name in spoken]
+        agent = f"the agent {self.name!r}"
+        unasked.refuse_answers(sent, agent, "name it in the system prompt")
+        if not unasked.are_columns:
+            return
+        if len(sent) > 1 and any(name not in named for name in sent):
+            raise DefinitionError(
+                f"the columns {quote(sent, 200)} would all be sent to {agent}, and one may hold "
+                "the answer. Say which is the user's turn, as in load_cases(..., "
+                f'variables={{"message": {quote(sent[0])}}}), or list them all in variables=.',
+                path="input.variables",
+            )
+        for name in sent:
+            turns = variables[name] if isinstance(variables[name], list) else ()
+            if turns and all(isinstance(turn, dict) and "role" in turn for turn in turns):
+                raise DefinitionError(
+                    f"{shorten(name)!r} is a conversation, and would be sent to {agent} as one "
+                    f"turn of JSON. Pass messages={quote(name)} to load_cases.",
+                    path=f"input.variables.{name}",
+                )
+        if (
+            "choices" in left
+            and "choices" not in spoken
+            and "choices" not in named
+            and variables["choices"]
+        ):
+            raise DefinitionError(
+                f"{agent} would be asked without the case's 'choices'. Put {{{{choices}}}} in its "
+                "system prompt, or leave them out with variables=.",
+                path="input.variables.choices",
+            )
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         check_paths(self.loop.paths, variables, ())

@@ -21,6 +21,7 @@ from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.model import UnusableReply, read_reply
 from evalgate.targets.templates import Template, check_paths
 from evalgate.targets.tools.toolbox import ToolRef, call_tool
+from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace, describe_exception
 
 _ASK_FOR_JSON = "Reply with one JSON value and nothing else."
@@ -265,6 +266,23 @@ class DeclaredFlow(DefinedTarget):
                 continue
             if agent := action.agent or action.prepared:
                 agent.refuse_misspelt(variables, messages, variables.keys() - spare.keys())
+
+    def refuse_unasked(
+        self, variables: JsonObject, messages: list[JsonObject], unasked: Unasked
+    ) -> None:
+        named = {str(path[0]) for step in self._enabled for path in step.action.paths()}
+        scope, seeded = dict(variables), [] if self._places_messages() else messages
+        for step in self._enabled:
+            action = step.action
+            if (
+                isinstance(action, RunAgent)
+                and not action.message
+                and (agent := action.agent or action.prepared)
+            ):
+                agent.refuse_unasked(scope, seeded, unasked, named)
+            if step.variable:
+                scope[step.variable] = None
+                unasked = unasked._replace(names=[n for n in unasked.names if n != step.variable])
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         messages_from_wire(messages)

@@ -12,6 +12,7 @@ from evalgate.schema.text import quote, shorten
 from evalgate.targets.base import Runtime, Target
 from evalgate.targets.http.address import Address, read_address
 from evalgate.targets.recording import after_seed, record_context, record_messages
+from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace
 from evalgate.tracing.workers import call_fully
 
@@ -50,6 +51,12 @@ class HttpTarget(Target):
             "the service. Remove tool_mocks and any checkpoint, and fake the tool there.",
             path="input.toolMocks",
         )
+
+    def refuse_unasked(
+        self, variables: JsonObject, messages: list[JsonObject], unasked: Unasked
+    ) -> None:
+        if self._body is None:
+            unasked.refuse_answers(variables, self.name, "send it with body=")
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         return []

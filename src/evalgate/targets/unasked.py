@@ -1,0 +1,44 @@
+"""Keeps a case's answer, and columns that nobody chose, from being passed on to a model."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from evalgate.schema.errors import DefinitionError
+from evalgate.schema.text import quote, shorten
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ANSWER = re.compile(
+    r"(expected|ideal|gold|golden|ground ?truth|correct)( .+)?"
+    r"|((best|final|right|true|reference|target|model|desired|accepted|canonical|incorrect) )?"
+    r"(answer|solution|label|output|response|completion)s?( (key|text|aliases|index|idx))?"
+    r"|targets?|references?|truth|rubric"
+)
+
+
+class Unasked(NamedTuple):
+    """The variables of a case that nobody listed as the target's input."""
+
+    names: Collection[str]
+    # Whether they are a file's leftover columns, and not written out as variables.
+    are_columns: bool
+
+    def refuse_answers(self, sent: Iterable[str], receiver: str, otherwise: str) -> None:
+        for name in sent:
+            if name in self.names and _is_answer(name):
+                shown = shorten(name)
+                remedy = (
+                    f"Pass expected={quote(shown)} to load_cases, or choose with variables=."
+                    if self.are_columns
+                    else f"Make it the case's 'expected'. If it is an input, {otherwise}."
+                )
+                raise DefinitionError(
+                    f"{shown!r} looks like the answer, and would be sent to {receiver}. {remedy}",
+                    path=f"input.variables.{name}",
+                )
+
+
+@lru_cache(maxsize=256)
+def _is_answer(name: str) -> bool:
+    return bool(_ANSWER.fullmatch(" ".join(_WORD.findall(name)).lower()))
