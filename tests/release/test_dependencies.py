@@ -12,6 +12,7 @@ from support.project import REPO
 PROJECT = tomllib.loads((REPO / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 SOURCE = REPO / "src" / "evalgate"
 EXTRAS = {"server": "server", "worker": "server", "mcp": "mcp"}
+READERS = {"workbook.py": "xlsx", "parquet.py": "parquet"}
 # The plugin is loaded by these, so they are there whenever it runs.
 PLUGIN_HOSTS = {"pytest", "pytest-xdist"}
 
@@ -34,7 +35,8 @@ def test_every_imported_library_is_declared_where_it_is_used():
     undeclared = []
     for path in SOURCE.rglob("*.py"):
         layer = path.relative_to(SOURCE).parts[0]
-        declared = {canonicalize_name(each.name) for each in requirements(EXTRAS.get(layer))}
+        extra = READERS.get(path.name) or EXTRAS.get(layer)
+        declared = {canonicalize_name(each.name) for each in requirements(extra)}
         if layer.startswith("pytest_"):
             declared |= PLUGIN_HOSTS
         for module in set(imported(path)) - sys.stdlib_module_names - {"evalgate"}:
@@ -44,5 +46,6 @@ def test_every_imported_library_is_declared_where_it_is_used():
 
 
 def test_every_dependency_has_a_lower_bound():
-    for requirement in requirements("server") + requirements("mcp"):
-        assert ">=" in {clause.operator for clause in requirement.specifier}, requirement
+    for extra in {*EXTRAS.values(), *READERS.values()}:
+        for requirement in requirements(extra):
+            assert ">=" in {clause.operator for clause in requirement.specifier}, requirement
