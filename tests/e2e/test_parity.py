@@ -98,6 +98,16 @@ SUITES = {
         answered=4,
         failed=2,
     ),
+    "answers": Row(
+        {
+            name: (f'"France", matches_expected(), expected=Expected(any_of={answers})', status)
+            for name, answers, status in [
+                ("listed", ["Lyon", "Pa\u200bris"], "passed"),
+                ("unlisted", ["Lyon", "Nice"], "failed"),
+            ]
+        },
+        answered=2,
+    ),
     "repeats": Row(
         {"thrice": ('"France", contains("Paris")', "passed")}, answered=3, options="repeats=3"
     ),
