@@ -127,6 +127,10 @@ def test_a_mocked_run_is_not_forked_even_once_its_case_is_gone(host, model):
     here, mocks = host(clerk, pay_back), [{"toolName": "pay_back", "output": None}]
     suite_id = ensure(here, {"flow": "clerk"}, Case("a", tool_mocks=mocks))
     base = here.call("run_suite", id=suite_id)["cases"][0]["executionId"]
+    here.call("add_cases", id=suite_id, cases=[{"name": "added"}])
+    added = here.call("run_suite", id=suite_id)["cases"][1]["executionId"]
+    with pytest.raises(Invalid, match='"added", whose tools are mocked'):
+        here.call("fork_run", id=added, step="write", prompt="Bye", realTools=True)
     for name in ("a", "renamed"):
         ensure(here, {"flow": "clerk"}, Case(name, tool_mocks=mocks))
         with pytest.raises(Invalid, match="would call the real ones"):
