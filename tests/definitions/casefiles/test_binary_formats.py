@@ -131,6 +131,15 @@ def second_sheet(book, _):
     book.add_worksheet("More").write_column("A1", ["q", "Later"])
 
 
+def test_a_sheet_is_chosen_by_name(load):
+    book = changed(second_sheet)
+    assert [case.variables for case in load("xlsx", book, sheet="More")] == [{"q": "Later"}]
+    with pytest.raises(DefinitionError, match=r"'Mor', which is not there.*More"):
+        load("xlsx", book, sheet="Mor")
+    with pytest.raises(DefinitionError, match="Leave out sheet="):
+        load("csv", CSV, sheet="More")
+
+
 def fraction(book, sheet):
     sheet.write("C2", 0.5, book.add_format({"num_format": "# ?/?"}))
 

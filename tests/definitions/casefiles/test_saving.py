@@ -74,3 +74,11 @@ def test_a_flat_row_may_list_its_mocks(tmp_path, key):
     file.write_text(json.dumps([{"name": "a", "q": "hi", key: mocks}]))
     (case,) = load_cases(file)
     assert (case.variables, case.tool_mocks) == ({"q": "hi"}, mocks)
+
+
+def test_json_lines_named_json_stay_json_lines(tmp_path):
+    file = tmp_path / "cases.json"
+    file.write_text('{"q": 1}\n{"q": 2}\n')
+    save_rows(file, list(read_rows(file)), {}, [NEW])
+    assert [row for _, row in read_rows(file)] == [{"q": 1}, {"q": 2}, NEW]
+    assert file.read_text().startswith('{"q": 1}\n{"q": 2}\n')

@@ -29,6 +29,7 @@ _TOKEN = re.compile(
     r"|(?P<open>[\[{])|(?P<close>[\]}])|(?P<number>NaN|-?Infinity|-?\d[\d.eE+-]*+)"
 )
 _LOOK_ALIKE = re.compile(rf"{ODD_SPACE}|[“”„‘’]")
+_TRAILING_COMMA = re.compile(r",\s*[\]}]")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
@@ -69,7 +70,10 @@ def json_lines_rows(stream: TextIO) -> Iterator[tuple[int, Json]]:
         raise Fault(line, TOO_MANY)
     advice = "Write one whole object on each line, or name the file .json if it is one list."
     for line, record in _filled_lines(stream):
-        yield line, _decode(record.removesuffix("\n"), line, advice)
+        row = _decode(record.removesuffix("\n"), line, advice)
+        if isinstance(row, list):
+            raise Fault(line, f"a case must be an object, and this line is a list. {advice}")
+        yield line, row
 
 
 def _filled_lines(stream: TextIO) -> Iterator[tuple[int, str]]:
@@ -172,7 +176,11 @@ def _decode(text: str, first_line: int, advice: str) -> Json:
         line = first_line + error.lineno - 1
         if _LOOK_ALIKE.match(text, error.pos) and error.msg.startswith(("Expecting", "Extra")):
             raise Fault(line, f"not valid JSON: {look_alike(text[error.pos])}") from None
-        if error.msg == "Extra data":
+        if error.msg.startswith(("Expecting", "Extra", "Illegal")) and (
+            slip := _slip(text, error.pos)
+        ):
+            advice = slip
+        elif error.msg == "Extra data":
             advice = "Write one list of cases, or one object on each line with nothing between."
         raise Fault(
             line,
@@ -181,6 +189,21 @@ def _decode(text: str, first_line: int, advice: str) -> Json:
     except (ValueError, RecursionError):
         position, cause = _find_fault(text)
         raise Fault(first_line + text.count("\n", 0, position), cause) from None
+
+
+def _slip(text: str, position: int) -> str | None:
+    """Name the habit from another language that stopped the parser here."""
+    if text.startswith(("//", "/*", "#"), position):
+        return "JSON has no comments. Delete this one."
+    if text.startswith("'", position):
+        return "JSON has double quotes, not single ones."
+    if text.startswith(("True", "False", "None"), position):
+        return "JSON spells these true, false and null."
+    # Python points at the comma from 3.13 on, and before that at the bracket.
+    at_bracket = text.startswith(("]", "}"), position) and text[:position].rstrip().endswith(",")
+    if at_bracket or _TRAILING_COMMA.match(text, position):
+        return "JSON has no trailing commas. Delete this one."
+    return None
 
 
 def _find_fault(text: str) -> tuple[int, str]:
