@@ -107,9 +107,8 @@ class Session:
         for grader in graders:
             grader.prepare(runtime)
         if latency in map(type, graders) and any(is_replay(entry.case) for entry in entries):
-            type_adapter(
-                int
-            )  # Converting a mock imports pydantic, which no case is to be timed for.
+            # Converting a mock's output imports pydantic, which must not count as a case's time.
+            type_adapter(int)
         forbidden = ForbiddenTools(suite, entries, target, runtime)
         forbidden.check_declared(graders)
         warnings = suite_warnings(suite, entries, graders, target, runtime, unused)
