@@ -140,6 +140,7 @@ def test_only_a_table_has_blank_cells(load):
         ({"vars": {"assert": [{"type": "is-json"}]}}, "'assert' is inside 'vars'"),
         ({"q": "x", "__expected": "similar(0.8):x"}, "'__expected'.*'similar'"),
         ({"q": "x", "__expected": "python: 1"}, "never code"),
+        ({"q": "x", "__expected": "contains-any:a\nb"}, "on one line"),
         ({"q": "x", "__prefix": "Hi"}, "'__prefix'"),
         ({"q": "x", "_expected": "y"}, "'_expected'"),
         ({"q": "x", "assert": "contains x"}, "'assert'.*'expect'"),

@@ -201,7 +201,12 @@ def _searches(
     value: Json, many: str | None, case_sensitive: bool, negated: bool
 ) -> list[JsonObject]:
     if many and isinstance(value, str):
-        cells = next(csv.reader([value.replace("\n", " ")], skipinitialspace=True), [])
+        try:
+            cells = next(csv.reader([value], skipinitialspace=True), [])
+        except csv.Error:
+            raise DefinitionError(
+                f"{quote(value, 60)} is not a short list on one line, such as a, b"
+            ) from None
         value = [cell.strip() for cell in cells]
     items = value if many and isinstance(value, list) else [value]
     if not items or not all(type(item) in (str, int, float) and item != "" for item in items):
