@@ -29,9 +29,13 @@ READ = {
         *("$12 for order RF-1002", "12 for RF\u20111002", "12, says GPT-4.1", "12 in v1.2.3"),
         *("12 for order_7", "12 in 3D", "12 on 1002-A", "12\nSee https://example.com/a/3?b=4"),
         *("12 for 550e8400-e29b-41d4-a716-446655440000", "**12**", "_12_", "x=12", "答案是12"),
-        *(r"12^\circ", "12th", "$12/day", "a 12-day trip", "12kg", r"\approx12", "10-12", "- 12"),
+        *(r"12^\circ", "12th", "$12/day", "a 12-day trip", "12kg", r"\approx12", "- 12"),
         *("12ft2", "12 on 56-ab-34", "12 M", "$12 t-shirts"),
-        *("10–12", "$10-$12", "1,2,12", "3, 12", "wait...12", r"\frac{x}{2} = 12", "#### 12"),
+        *("1,2,12", "3, 12", "wait...12", r"\frac{x}{2} = 12", "#### 12"),
+        *("12 days [1].", "12[1][2]", "12.[3]", "12 [1, 2]", "12[^1]", "12【4:0†source】"),
+        *("12 days.¹", "12 [[1]](https://example.com)", "12\nSources: [1], [2]"),
+        *("12 [1]\n\n[1] Returns policy, 2024", "[12]", "Of 3, it is [12]", '{"a": [12]}'),
+        *("[1] 12", "It rose from 10 to 12", "Day 3 - 12", "Round 11.6 to 12", "10 and 12"),
     ],
     -5: ["答案是-5", "It is minus 5.", "negative 5", "(−5)", r"\boxed{- 5}"],
     250: ["In 2020 250 came", "7, 250", "7\n250"],
@@ -44,6 +48,11 @@ UNCLEAR = {
     "one number or several": ["7 250", r"7,\,250"],
     "date": ["2024-03-15", "3/4/2024", "15.03.2024", "2024-03-15T10:30:00"],
     "time": ["3:45", "10:30:15"],
+    "range": [
+        *("10-15 days", "10–15", "$10-$15", "10 – 15", "10%-15%", "10 to 15 days", "10—15"),
+        *("between 10 and 15", "$10k to $15k", "1.5-2 million", "-5 to 5", "10kg-15kg", "10~15"),
+        *("from $10-$15", "10-15 days [1]", "10°C to 15°C", "10°C-15°C"),
+    ],
     "version": ["3.11.4"],
     "unit or a scale": ["5M", "300K"],
     "one number": [
@@ -88,6 +97,10 @@ def test_an_unclear_number_is_named_and_no_earlier_one_stands_in(why, text):
 
 def test_an_id_is_no_number():
     assert "inside a word or an id" in grade(numeric(1002), "Order RF-1002").reasoning
+
+
+def test_a_citation_mark_is_no_number():
+    assert "has no number" in grade(numeric(1), "The policy does not say [1].").reasoning
 
 
 def test_any_of_several_answers_will_do():

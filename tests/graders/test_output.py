@@ -76,8 +76,6 @@ def test_a_miss_says_what_happened(grader, run, reason):
     ("text", "number"),
     [
         ("It costs $1,250.", 1250),
-        ("10-15", 15),
-        ("10–15", 15),
         ("about −3.5 degrees", -3.5),
         ("-$5", -5),
         ("答案是-5", -5),

@@ -57,7 +57,7 @@ class numeric(OutputGrader):
             if got is None:
                 happened = "the output has no number"
                 if any(map(str.isdecimal, run.text)):
-                    happened += ", only digits inside a word or an id"
+                    happened += ", only digits inside a word or an id, or in a citation mark"
             elif any(EXACT.subtract(got, one).copy_abs() <= self._margin for one in wanted):
                 return PASSED
             else:

@@ -1,7 +1,8 @@
 """Reads the last number in a text, whole or not at all, in linear time.
 
 LaTeX and typography are rewritten as plain text first. Digits that touch, or that a separator
-joins, are then one numeral, which is either one value or refused. Digits in a word are passed over.
+joins, are then one numeral, which is either one value or refused. Digits in a word or a
+citation mark are passed over.
 """
 
 import decimal
@@ -87,6 +88,7 @@ _TOKEN = re.compile(
               | (?<!\d{{4}}) (?: ,?\u2009 | [ ，] ) (?=\d{{3}}(?!\d))
               | (?: [ \u2009] | \ and\  ) (?=\d++/\d)
               | {_GAP} (?:{_SCALE}) {_GAP}
+              | °?[A-Za-z]{{1,3}}[-−]
               | (?! (?:[cdkm]?m|ft|in|yd|mi)[23]\b ) [A-Za-z]{{1,3}}
             ) \d++
         )*+
@@ -119,6 +121,17 @@ _FRACTION = re.compile(
 )
 _POWER = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\^([-+]?\d{1,3})")
 _RANGE = re.compile(rf"({_UNSIGNED}) - (?!0\d) ({_UNSIGNED})", re.VERBOSE)
+# What stands between the ends of a range, once the first one's currency and scale are read.
+_RANGE_JOINT = re.compile(
+    rf"{_GAP}(?:%|°[CF]?|[€£]|[A-Za-z]{{1,7}}?)??{_GAP}(?P<joint>[-−—~〜～]|\bto\b|\band\b){_GAP}"
+)
+_BETWEEN = re.compile(r"(?i)\bbetween \Z")
+# After these, the second number is a result or a value: "rose from 10 to 15", "Day 3 - 15".
+_NO_RANGE = re.compile(
+    r"(?i)\b(?:from|(?:round|add|rais|increas|convert)(?:e?[sd]?|ing)"
+    r"|step|day|week|month|year|option|question|item|part) \Z"
+)
+_IS_RANGE = "is a range, not one number"
 _LIST = re.compile(r"\d++(?:,(?!0\d)\d\d?){2,}+")
 _LONGEST_FRACTION = 200
 
@@ -132,6 +145,16 @@ _BRACKET = re.compile(
 )
 _SUFFIX = re.compile(rf"{_GAP}([A-Za-z]*+)")
 _DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
+_MARK = r"\[\[?\^?\d{1,3}(?: ?[-–,] ?\d{1,3}){0,9}\]\]?"
+_CITATION = re.compile(
+    rf"{_MARK}(?:,? ?{_MARK})*+|【\d[\d:]*+(?:†[^【】]*+)?】|(?<=[.,!?])[⁰¹²³⁴-⁹]++"
+)
+# Brackets in these places hold a value: "[42]", "x = [42]", "the answer is [42]".
+_VALUE_BEFORE = re.compile(
+    r"(?i)(?:\A|[=\[{(\\]|\\sqrt|√|(?<!source)(?<!sources)(?<!reference)(?<!references):"
+    r"|\b(?:is|are|was|were|be|has|have|equals))[ *_`$]*+\Z"
+)
+_FOOTNOTE = re.compile(r"[-* ]*+(\[\^?\d{1,3}\]):? ")
 _KINDS = [
     (re.compile(pattern), kind)
     for pattern, kind in (
@@ -139,6 +162,7 @@ _KINDS = [
         (r"\d{1,3}(?:\.\d{3}){2,}+", "is ambiguous: its points may separate thousands"),
         (r"\d++(?:,?[ ，\u2009]\d[\d.]*+)++", "is ambiguous: it may be one number or several"),
         (r"\d{1,4}([-/])\d\d?\1\d{1,4}(?:T.*)?", "is a date or a code, not a number"),
+        (r"[\d.,]++°?[A-Za-z]++-[\d.,]++", _IS_RANGE),
         (r"\d++(?::\d++)++", "is a time or a ratio, not a number"),
         (r"\d++(?:\.\d++){2,}+", "is a version or a date, not a number"),
     )
@@ -154,12 +178,52 @@ class UnclearNumber(Exception):
 
 def last_number(text: str) -> Decimal | None:
     """Return the last number in a text, or None if it has none. Raises UnclearNumber."""
-    for line in reversed(text.split("\n")):
+    for line in reversed(_uncited(text)):
         if _DIGIT.search(line):
             numerals = (token for token in _TOKEN.finditer(_plain(line)) if token["numeral"])
-            if last := deque(numerals, maxlen=1):
-                return _read(last[0])
+            if last := deque(numerals, maxlen=2):
+                if len(last) == 2:
+                    _refuse_range(*last)
+                return _read(last[-1])
     return None
+
+
+def _uncited(text: str) -> list[str]:
+    """Split a text into lines, without its citation marks and the footnotes they point to."""
+    cited: set[str] = set()
+
+    def drop(mark: re.Match[str]) -> str:
+        before = mark.string[max(mark.start() - 20, 0) : mark.start()]
+        if "†" not in mark[0] and "^" not in mark[0] and _VALUE_BEFORE.search(before):
+            return mark[0]
+        cited.update(re.findall(r"\d++", mark[0]))
+        return "; "
+
+    lines = []
+    for line in text.split("\n"):
+        note = _FOOTNOTE.match(line)
+        if not (note and note[1].strip("[^]") in cited):
+            lines.append(_CITATION.sub(drop, line))
+    return lines
+
+
+def _refuse_range(low: re.Match[str], high: re.Match[str]) -> None:
+    """Raise UnclearNumber if two numerals are the ends of a range, as in "$10 to $15"."""
+    line, start = low.string, low.start()
+    between = _RANGE_JOINT.fullmatch(line, low.end(), high.start())
+    if not between:
+        return
+    before = line[max(start - 16, 0) : start]
+    if between["joint"] == "and":
+        is_range = bool(_BETWEEN.search(before))
+    else:
+        is_range = between[0] in ("-", "−") or not _NO_RANGE.search(before)
+    try:
+        is_range = is_range and _read(low) < _read(high)
+    except UnclearNumber:
+        return
+    if is_range:
+        raise UnclearNumber(line[start : high.end()], _IS_RANGE)
 
 
 def _plain(line: str) -> str:
@@ -197,10 +261,8 @@ def _read(token: re.Match[str]) -> Decimal:
         return Decimal(numeral.rpartition(",")[2])
     ends = _RANGE.fullmatch(numeral)
     if ends and _decimal(ends[1]) < _decimal(ends[2]):
-        value, is_negative = _decimal(ends[2]), False
-    elif (single := _value(numeral)) is not None:
-        value = single
-    else:
+        raise UnclearNumber(token[0], _IS_RANGE)
+    if (value := _value(numeral)) is None:
         kinds = (kind for pattern, kind in _KINDS if pattern.fullmatch(numeral))
         raise UnclearNumber(token["numeral"], next(kinds, "cannot be read as one number"))
     if places := _scale(token):
