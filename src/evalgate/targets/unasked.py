@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from evalgate.schema.errors import DefinitionError
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import quote, shorten
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -36,6 +37,19 @@ class Unasked(NamedTuple):
                 raise DefinitionError(
                     f"{shown!r} looks like the answer, and would be sent to {receiver}. {remedy}",
                     path=f"input.variables.{name}",
+                )
+
+    def refuse_answers_in_metadata(self, sent: JsonObject, receiver: str) -> None:
+        """Refuse a leftover `metadata` column that holds an answer, as Inspect's may."""
+        metadata = sent.get("metadata")
+        if not (self.are_columns and "metadata" in self.names and isinstance(metadata, dict)):
+            return
+        for key in metadata:
+            if _is_answer(key):
+                raise DefinitionError(
+                    f"{shorten(key)!r} in 'metadata' looks like the answer, and would be sent to "
+                    f"{receiver}. Choose the columns to send with variables=.",
+                    path="input.variables.metadata",
                 )
 
 

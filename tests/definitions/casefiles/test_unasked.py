@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalgate import Case, define_agent, define_eval, http_target, no_error
+from evalgate import Case, define_agent, define_eval, http_target, load_cases, no_error
 from evalgate.client.cases import read_items
 from evalgate.schema.errors import DefinitionError
 
@@ -101,3 +101,14 @@ def test_an_answer_is_not_imported_into_an_agents_saved_suite(project):
     result = project.cli("suites", "add-cases", "s", "more.csv")
     assert result.code == 2
     assert "'answer' looks like the answer" in result.output
+
+
+def test_an_answer_in_leftover_metadata_is_not_sent_to_a_service(tmp_path):
+    file = tmp_path / "samples.jsonl"
+    file.write_text(json.dumps({"input": "Which metal?", "metadata": {"solution": "tin"}}))
+    with pytest.raises(DefinitionError, match=r"'solution' in 'metadata'.*variables="):
+        suite(SERVICE, load_cases(file))
+    suite(SERVICE, load_cases(file, variables={"input": "input"}))
+
+    file.write_text(json.dumps({"input": "Which metal?", "metadata": {"locale": "en"}}))
+    suite(SERVICE, load_cases(file))

@@ -57,6 +57,7 @@ class HttpTarget(Target):
     ) -> None:
         if self._body is None:
             unasked.refuse_answers(variables, self.name, "send it with body=")
+            unasked.refuse_answers_in_metadata(variables, self.name)
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         return []
