@@ -7,6 +7,16 @@ from evalgate.definitions.agent import define_agent
 from evalgate.definitions.case import Case
 from evalgate.definitions.flow import define_flow
 from evalgate.definitions.suite import Suite, define_eval
+from evalgate.definitions.thresholds import (
+    accuracy,
+    f1,
+    kappa,
+    mean,
+    pass_rate,
+    percentile,
+    precision,
+    recall,
+)
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge, judges
 from evalgate.graders.numbers import numeric
@@ -89,6 +99,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "__version__",
+    "accuracy",
     "called_tool",
     "check",
     "completed",
@@ -98,23 +109,30 @@ __all__ = [
     "define_agent",
     "define_eval",
     "define_flow",
+    "f1",
     "flow",
     "http_target",
     "json_field",
     "json_schema",
     "judge",
     "judges",
+    "kappa",
     "latency",
     "length",
     "load_cases",
     "matches_expected",
     "max_tokens",
     "max_tool_calls",
+    "mean",
     "no_error",
     "not_called_tool",
     "not_contains",
     "numeric",
+    "pass_rate",
+    "percentile",
+    "precision",
     "ran_step",
+    "recall",
     "record_context",
     "record_messages",
     "record_usage",

@@ -14,6 +14,7 @@ PUBLIC = """
     cost current_model define_agent define_flow http_target judge judges
     RUN_FINISHED scored
     Client Conflict Forbidden Invalid LimitReached NotFound Refusal Unauthorized
+    mean percentile pass_rate accuracy f1 precision recall kappa
 """
 
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from evalgate.schema.codec import decode, encode, restore
 from evalgate.schema.refusals import Invalid
-from evalgate.schema.results import Evidence, Outcome, RunResult
+from evalgate.schema.results import CaseResult, Evidence, Outcome, RunResult, SuiteResult
 from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Assertion, Score
 from evalgate.schema.secrets import add_secrets
+from evalgate.schema.thresholds import ThresholdSpec
 
 text = st.text('a "\\\0é\ud800😀', max_size=4)
 maybe_text = st.none() | text
@@ -66,6 +67,7 @@ runs = every_field(
     ),
     output=value,
     context=few(text),
+    context_ids=st.none() | few(text),
     steps=few(every_field(Step, type=text, input=value, memo=st.none() | an_object, **span)),
     tool_calls=few(every_field(ToolCall, args=value, step=maybe_text, **span)),
     usage=few(usage),
@@ -104,7 +106,10 @@ outcome = every_field(
     evidence=few(st.builds(Evidence, st.just("message"), count, text)).map(tuple),
     model=maybe_text,
     usage=few(usage).map(tuple),
-)
+    criteria_hash=maybe_text,
+    name=text,
+    value=st.none() | st.floats(-1e6, 1e6) | st.sampled_from(["fraud", "1", ""]),
+) | st.builds(Outcome, st.integers(0, 9), text, text, st.just("gate"), st.booleans())
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
@@ -126,6 +131,33 @@ def test_any_run_comes_back_from_its_json(run, outcomes, repeat):
     assert restore(RunResult, encode(summary)) == summary
 
 
+def test_a_run_keeps_the_values_of_its_own_scores_without_its_detail():
+    scores = [
+        Score("depth", 1),
+        Score("depth", 0.5),
+        Score("tone", None, "warm", "categorical"),
+        Score("other", 1, run_id="run_1"),
+    ]
+    assert encode(RunResult.of(Run(scores=scores), []))["values"] == {"depth": 0.5}
+    sent = {"case": "a", "output": "", "scores": [{"name": "depth", "value": 2}]}
+    assert decode(RunResult, sent).values == {"depth": 2}
+
+
+def test_thresholds_and_ranges_come_back_and_are_written_only_when_set():
+    spec = ThresholdSpec("recall", label="fraud", tag="eu", at_least=1, severity="soft")
+    case = CaseResult("a", "f", expected_label="fraud", measures=("label", "mrr"))
+    suite = SuiteResult("s", "flow", [case], thresholds=[spec], ranges={"mrr": (0, None)})
+    sent = json.loads(json.dumps(encode(suite)))
+
+    for read in (decode(SuiteResult, sent, request=False), restore(SuiteResult, sent)):
+        assert read == suite
+        assert read.thresholds[0].text == 'recall("fraud", tag="eu").at_least(1)'
+    plain = encode(SuiteResult("s", "flow", [CaseResult("a", "f")]))
+    assert {*plain, *plain["cases"][0]}.isdisjoint(
+        {"thresholds", "ranges", "calibration", "measures", "expectedLabel"}
+    )
+
+
 def test_a_secret_is_masked_in_every_part_of_the_detail():
     secret = "record-secret-0123456789"
     add_secrets({secret: "RECORD_KEY"})
@@ -136,6 +168,7 @@ def test_a_secret_is_masked_in_every_part_of_the_detail():
         Expected(text=secret),
         text=secret,
         context=[secret],
+        context_ids=[secret],
         steps=[Step(secret, secret, secret, 0, secret, secret, secret, memo={"a": secret})],
         tool_calls=[ToolCall(secret, secret, secret, step=secret)],
         usage=[Usage(secret, 1, 1)],
@@ -156,6 +189,9 @@ def test_a_secret_is_masked_in_every_part_of_the_detail():
         ({}, "case: Field required"),
         ({"case": "a", "tokens": 2**31}, "tokens: .*less than or equal to 2147483647"),
         ({"case": "a", "tokens": -1}, "tokens: .*greater than or equal to 0"),
+        ({"case": "a", "values": {"depth": True}}, "values.depth: .*valid number"),
+        ({"case": "a", "values": {"depth": "0.5"}}, "values.depth: .*valid number"),
+        ({"case": "a", "values": {"depth": 1e101}}, "values.depth: .*less than"),
         ({"case": "a", "hasTrace": "yes"}, "hasTrace: .*boolean"),
         ({"case": "a", "steps": [{"name": "s", "inptu": 1}]}, r"steps\[0\].inptu: unknown.*input"),
         ({"case": "a", "scores": [{"name": "s"}]}, r"scores\[0\]: .*needs a value"),

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_to_wire
 from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.definitions.filecase import refuse_unasked
+from evalgate.definitions.thresholds import ThresholdList, as_thresholds, threshold_to_wire
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -27,6 +28,7 @@ from evalgate.schema.jsonvalue import (
 from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_GRADERS, MAX_REPEATS, MIB
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import shorten
+from evalgate.schema.thresholds import ThresholdSpec
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.function import FunctionTarget
 from evalgate.targets.tools.mocks import UnmatchedPolicy
@@ -73,6 +75,7 @@ class Suite:
     around_suite: Callable[[], Fixture] | None = None
     around_case: Callable[[Case], Fixture] | None = None
     source: Source | None = None
+    thresholds: tuple[ThresholdSpec, ...] = ()
 
     def __repr__(self) -> str:
         return f"Suite({self.name!r}, {len(self.entries)} cases)"
@@ -80,6 +83,11 @@ class Suite:
     @property
     def cases(self) -> tuple[Case, ...]:
         return tuple(entry.case for entry in self.entries)
+
+    @property
+    def calibration(self) -> bool:
+        """Whether it tests a grader against people's labels."""
+        return any(grader.kind == "calibration" for grader in self.graders)
 
     @property
     def definition(self) -> JsonObject:
@@ -108,6 +116,8 @@ class Suite:
         }
         if self.graders:
             wire["graders"] = [grader.wire for grader in self.graders]
+        if self.thresholds:
+            wire["thresholds"] = [*map(threshold_to_wire, self.thresholds)]
         for key in SETTINGS:
             name = snake_case(key)
             if (value := getattr(self, name)) != getattr(Suite, name):
@@ -160,6 +170,7 @@ def define_eval(
     cases: Iterable[Case | Mapping[str, Any]] = (),
     name: str | None = None,
     graders: GraderList = (),
+    thresholds: ThresholdList = (),
     virtual: bool = False,
     recorded_tool_mode: ToolMode = "next_step",
     recorded_tool_unmatched_policy: UnmatchedPolicy = "fail",
@@ -198,6 +209,7 @@ def define_eval(
             uncalled = fixture is None or (callable(fixture) and not hasattr(fixture, "gen"))
             _require(uncalled, key, "an uncalled function that returns a context manager", fixture)
         shared = as_graders(graders, "graders")
+        specs = as_thresholds(thresholds)
         entries = _entries(cases, shared)
         # Here as well as in the plan: a suite that is saved first forgets where its cases are from.
         if isinstance(resolved, Target):
@@ -219,6 +231,7 @@ def define_eval(
         around_suite=around_suite,
         around_case=around_case,
         source=caller_source(),
+        thresholds=specs,
     )
     if (defined := _tracked.get()) is not None:
         defined.append(Definition.here(suite))

@@ -15,6 +15,7 @@ from evalgate.definitions.suite import (
     forget_definition,
     suite_case,
 )
+from evalgate.definitions.thresholds import as_thresholds
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -22,6 +23,7 @@ from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
 from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import shorten
 
+_KEYS = ("name", "target", "cases", "virtual", *SETTINGS, "graders", "thresholds")
 _STAND_IN = {"name": "any", "expect": [{"kind": "no_error"}]}
 
 
@@ -34,7 +36,7 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
     """Read a suite. Each case's `expect` already includes the suite's `graders`."""
     if not isinstance(definition, Mapping):
         raise DefinitionError("a suite must be an object with a target and cases")
-    refuse_unknown_keys(definition, ("name", "target", "cases", "virtual", *SETTINGS, "graders"))
+    refuse_unknown_keys(definition, _KEYS)
     given = {key: value for key, value in definition.items() if value is not None}
     graders = as_graders(given.pop("graders", ()), "graders")
     suite = define_eval(**{snake_case(key): value for key, value in given.items()})
@@ -48,12 +50,15 @@ def saved_suite(
     """Read a saved suite. `authored` names the cases that were written by id.
 
     Such a case may have no grader: it runs, and never passes. With `is_mocked`, all are replays.
+    The cases may be only a batch of the suite's, so the thresholds are not checked against them.
     """
     cases = definition["cases"]
-    shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN]})
+    shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN], "thresholds": None})
     entries = (stored_case(c) if c["name"] in authored else _read_case(c, ()) for c in cases)
     return dataclasses.replace(
-        shell, entries=tuple(map(as_replay, entries) if is_mocked else entries)
+        shell,
+        entries=tuple(map(as_replay, entries) if is_mocked else entries),
+        thresholds=as_thresholds(definition.get("thresholds")),
     )
 
 

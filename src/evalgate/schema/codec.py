@@ -23,12 +23,18 @@ def encode(instance: object) -> JsonObject:
         return write(instance)
     cls: type = type(instance)
     values = ((field, getattr(instance, field.name)) for field in json_fields(cls))
-    return {field.key: _encoded(value) for field, value in values if value is not field.absent}
+    return {
+        field.key: _encoded(value)
+        for field, value in values
+        if value is not field.absent and (not field.when_set or value)
+    }
 
 
 def _encoded(value: object) -> Json:
     if isinstance(value, list | tuple):
         return [_encoded(item) for item in value]
+    if isinstance(value, dict) and any(isinstance(item, tuple) for item in value.values()):
+        return {key: _encoded(item) for key, item in value.items()}
     return encode(value) if dataclasses.is_dataclass(value) else value
 
 
@@ -103,6 +109,8 @@ def _reader(hint: Any) -> Callable[[Json], Any] | None:
     if origin in (list, tuple, Sequence):
         collect, item = list if origin is list else tuple, _reader(arguments[0])
         return collect if item is None else lambda items: collect(map(item, items))
+    if origin is dict and (each := _reader(arguments[1])):
+        return lambda entries: {key: each(value) for key, value in entries.items()}
     return (
         _object_reader(hint) if isinstance(hint, type) and dataclasses.is_dataclass(hint) else None
     )
@@ -136,6 +144,8 @@ def summary_record(result: RunResult) -> JsonObject:
     }
     if result.replayed_calls:
         record["replayedCalls"] = result.replayed_calls
+    if result.values:
+        record["values"] = result.values
     return record
 
 
@@ -171,6 +181,8 @@ def detail_record(detail: RunDetail) -> JsonObject:
         ]
     if detail.missed_calls:
         record["missedCalls"] = mask_json(detail.missed_calls)
+    if detail.context_ids is not None:
+        record["contextIds"] = [*map(mask, detail.context_ids)]
     return record
 
 
@@ -184,6 +196,10 @@ def outcome_record(outcome: Outcome) -> JsonObject:
         "reasoning": outcome.reasoning,
         "crashed": outcome.crashed,
     }
+    if outcome.name is not None:
+        record["name"], record["value"] = outcome.name, outcome.value
+    if outcome.criteria_hash is not None:
+        record["criteriaHash"] = outcome.criteria_hash
     if (
         outcome.verdict
         or outcome.usage

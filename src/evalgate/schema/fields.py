@@ -6,6 +6,7 @@ from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_type_hints
 
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.secrets import mask, mask_json
 
 
@@ -48,7 +49,12 @@ class Key:
         self.key = key
 
 
+class WhenSet:
+    """Leaves a field out of the JSON while it is empty or false."""
+
+
 REQUIRED = Default(None)
+WHEN_SET = WhenSet()
 # The field is neither written nor read.
 LOCAL = Key("")
 
@@ -64,6 +70,7 @@ Id: TypeAlias = Annotated[str, Limits(min_length=1, max_length=200)]
 Count: TypeAlias = Annotated[int, Limits(ge=0, lt=2**63), RequestLimits(le=2**31 - 1)]
 Amount: TypeAlias = Annotated[float, Limits(ge=0, lt=2**63), RequestLimits(le=1e12)]
 Milliseconds: TypeAlias = Annotated[float, Limits(ge=-1e12, le=1e12)]
+Number: TypeAlias = Annotated[float, Limits(strict=True, ge=-MAX_VALUE, le=MAX_VALUE)]
 OR_NULL = Default(lambda: None)
 
 
@@ -75,6 +82,7 @@ class JsonField(NamedTuple):
     request_default: Default | None
     # What stands for an absent key: None, or `...` in a field of that default, whose null counts.
     absent: object
+    when_set: bool
 
 
 @cache
@@ -88,5 +96,6 @@ def json_fields(cls: type) -> list[JsonField]:
         required = field.default is field.default_factory is dataclasses.MISSING
         if key:
             hint, absent = hints[field.name], ... if field.default is ... else None
-            found.append(JsonField(field.name, key, hint, not required, marks.get(Default), absent))
+            default, when_set = marks.get(Default), WhenSet in marks
+            found.append(JsonField(field.name, key, hint, not required, default, absent, when_set))
     return found + json_fields(cls.INLINE) if hasattr(cls, "INLINE") else found

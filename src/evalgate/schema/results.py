@@ -11,6 +11,7 @@ from evalgate.schema.fields import (
     LOCAL,
     OR_NULL,
     REQUIRED,
+    WHEN_SET,
     Amount,
     Check,
     Count,
@@ -18,6 +19,7 @@ from evalgate.schema.fields import (
     Key,
     Limits,
     Milliseconds,
+    Number,
     Object,
     ReadAs,
     RequestLimits,
@@ -30,8 +32,9 @@ from evalgate.schema.run import Expected, Run, Spend, Step, ToolCall, Usage, new
 from evalgate.schema.scores import Assertion, Score
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
+from evalgate.schema.thresholds import Range, ThresholdSpec, ThresholdStatus
+from evalgate.schema.thresholds import Severity as Severity
 
-Severity: TypeAlias = Literal["gate", "soft"]
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
 SuiteStatus: TypeAlias = Literal["passed", "failed", "undecided"]
 TargetType: TypeAlias = Literal["flow", "agent"]
@@ -79,6 +82,12 @@ class Outcome:
     inherits_severity: Annotated[bool, LOCAL] = field(default=False, compare=False)
     # Why a check crashed, for the audit.
     met_an_outage: Annotated[bool, LOCAL] = False
+    # A metric's name and what it measured: a number, or for `label` the predicted class.
+    # One that crashed or was not graded keeps its name, and has no value.
+    name: Text | None = None
+    value: Number | Text | None = None
+    # Identifies a judge's criteria, where its label cuts them short.
+    criteria_hash: Text | None = None
 
     def __post_init__(self) -> None:
         self.label = self.label or self.kind
@@ -129,6 +138,7 @@ class RunDetail:
     transcript: list[Object] = field(default_factory=list)
     assertions: list[Assertion] = field(default_factory=list)
     missed_calls: dict[Text, Text] = field(default_factory=dict)
+    context_ids: list[Text] | None = None
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -151,6 +161,7 @@ class RunDetail:
             transcript=run.transcript,
             assertions=run.assertions,
             missed_calls=run.missed_calls,
+            context_ids=run.context_ids,
         )
 
     @property
@@ -196,6 +207,8 @@ class RunResult:
     started_at: Annotated[float, Limits(ge=0, le=_YEAR_9000), Default(time.time)] = 0.0
     # Model calls, the judges' too, that were served from a recording.
     replayed_calls: Count = 0
+    # The numeric and boolean scores that the run made of itself, by name.
+    values: dict[Text, Number] = field(default_factory=dict)
     detail: Annotated[RunDetail | None, LOCAL] = None
     # The detail's JSON cut to size, for as long as the HTML report's budget lasts.
     html_detail: Annotated[JsonObject | None, LOCAL] = None
@@ -217,6 +230,8 @@ class RunResult:
             started_at=run.started_at,
         )
         result.count_usage(run)
+        if run.scores:
+            result.values = _own_values(run.scores)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
             result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
         return result
@@ -261,6 +276,7 @@ class RunResult:
             transcript=detail.transcript,
             assertions=detail.assertions,
             missed_calls=detail.missed_calls,
+            context_ids=detail.context_ids,
         )
 
     @classmethod
@@ -272,7 +288,15 @@ class RunResult:
     def checked(self) -> Self:
         if self.detail and not self.output_excerpt:
             self.output_excerpt = shorten_middle(self.detail.output, _EXCERPT_CHARACTERS)
+        if self.detail and not self.values:
+            self.values = _own_values(self.detail.scores)
         return self
+
+
+def _own_values(scores: list[Score]) -> dict[str, float]:
+    """The values of a run's scores of itself. The last of a name counts, as for `scored`."""
+    own = {mask(score.name): score.value for score in scores if score.run_id is None}
+    return {name: value for name, value in own.items() if value is not None}
 
 
 _DETAIL_FIELDS = frozenset(each.name for each in fields(RunDetail))
@@ -293,6 +317,10 @@ class CaseResult:
     attempts: list[RunResult] = field(default_factory=list)
     # Whether it was added in the store. Such a case can make a verdict stricter, never laxer.
     added: bool = False
+    # The class that its `label` grader expects, if it has one.
+    expected_label: Text | None = None
+    # The names of its metrics, so that it counts towards them even if it errors or never runs.
+    measures: Annotated[tuple[Text, ...], WHEN_SET] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,6 +331,8 @@ class StoredVerdict:
     case_statuses: list[Status]
     # As `Policy.why_verdicts`.
     why_verdicts: str | None
+    # Each threshold's status and value.
+    thresholds: Sequence[tuple[ThresholdStatus, float | None]] = ()
 
 
 @dataclass(slots=True)
@@ -321,6 +351,11 @@ class SuiteResult:
     # None means all of them.
     min_passes: Repeats | None = None
     stored_verdict: Annotated[StoredVerdict | None, LOCAL] = None
+    thresholds: Annotated[list[ThresholdSpec], WHEN_SET] = field(default_factory=list)
+    # Whether it tests a grader against people's labels.
+    calibration: Annotated[bool, WHEN_SET] = False
+    # The possible values of each numeric metric, by name.
+    ranges: Annotated[dict[Text, Range], WHEN_SET] = field(default_factory=dict)
 
     @property
     def replayed_calls(self) -> int:

@@ -176,6 +176,8 @@ class Run:
     missed_calls: dict[str, str] = field(default_factory=dict)
     # The user's and the assistant's turns after `messages`, each with a "role" and a "content".
     transcript: list[JsonObject] = field(default_factory=list)
+    # The ids of the retrieved documents, best first. None if no ranking was recorded.
+    context_ids: list[str] | None = None
 
     @property
     def expected(self) -> Json:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.fields import OR_NULL, Id, ReadAs, Text
+from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.text import quote
 
 DATA_TYPES = ("numeric", "boolean", "categorical")
@@ -14,8 +15,6 @@ SOURCES = ("code", "llm-judge", "human")
 ASSERTION_KIND = "assert"
 MAX_NAME_LENGTH = 1_000
 MAX_TEXT_LENGTH = 100_000
-# Any sum of such values, and so any average, is still finite.
-MAX_VALUE = 1e100
 
 
 @dataclass(frozen=True, slots=True)

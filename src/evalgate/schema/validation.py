@@ -54,7 +54,7 @@ def _after(function: Callable[[Any], object]) -> pydantic.AfterValidator:
 @cache
 def _object_type(cls: Any, request: bool) -> Any:
     names, hints, drops_null, defaults = {}, {}, set(), {}
-    for name, key, hint, has_default, request_default, absent in json_fields(cls):
+    for name, key, hint, has_default, request_default, absent, _ in json_fields(cls):
         names[key], hints[key] = name, wire_type(hint, request)
         given = request_default if request else None
         if given.make if given else has_default:
