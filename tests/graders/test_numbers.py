@@ -38,7 +38,7 @@ READ = {
         *("[1] 12", "It rose from 10 to 12", "Day 3 - 12", "Round 11.6 to 12", "10 and 12"),
     ],
     -5: ["答案是-5", "It is minus 5.", "negative 5", "(−5)", r"\boxed{- 5}"],
-    250: ["In 2020 250 came", "7, 250", "7\n250"],
+    250: ["In 2020 250 came", "In 2 hours 250 came", "7, 250", "7\n250"],
     1024: ["2^10", "2^{10}", "2**10", "2¹⁰"],
     1_500_000: ["1.5 million", "$1.5M", "₹15,00,000", "15 lakh", "1 500 000", "150万", "$1.5 M"],
 }
@@ -53,6 +53,7 @@ UNCLEAR = {
         *("between 10 and 15", "$10k to $15k", "1.5-2 million", "-5 to 5", "10kg-15kg", "10~15"),
         *("from $10-$15", "10-15 days [1]", "10°C to 15°C", "10°C-15°C"),
     ],
+    "two units": ["12 h 30", "It takes 2 hours 30 minutes.", "5 ft 11 in tall"],
     "version": ["3.11.4"],
     "unit or a scale": ["5M", "300K"],
     "one number": [

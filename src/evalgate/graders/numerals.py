@@ -73,6 +73,9 @@ _SCALE = "|".join(_SCALES)
 _LETTER = "[A-Za-zÀ-ÖØ-öø-ɏΑ-ορ-ӿ]"
 _CURRENCY = r"(?:[$€£¥₹₩₽]|(?:USD|EUR|GBP|INR|JPY|CNY|CHF|CAD|AUD|RM|Rp|Rs\.?)(?=\d))"
 _GAP = r"[ \u2009]?"
+# "2 hours 30 minutes" and "5 ft 11" are one quantity, and neither part is its number.
+_LARGER_UNIT = "(?:h|hrs?|hours?|min|minutes?|ft|foot|feet|lbs?)"
+_SMALLER_UNIT = "(?:m|mins?|minutes?|s|secs?|seconds?|in|inch|inches|oz)"
 _TOKEN = re.compile(
     rf"""
       https?://[^\s"]++
@@ -89,6 +92,7 @@ _TOKEN = re.compile(
               | (?: [ \u2009] | \ and\  ) (?=\d++/\d)
               | {_GAP} (?:{_SCALE}) {_GAP}
               | °?[A-Za-z]{{1,3}}[-−]
+              | \ ?{_LARGER_UNIT}\ (?=\d\d?(?:\ ?{_SMALLER_UNIT}\b|\.?\ *$))
               | (?! (?:[cdkm]?m|ft|in|yd|mi)[23]\b ) [A-Za-z]{{1,3}}
             ) \d++
         )*+
@@ -163,6 +167,7 @@ _KINDS = [
         (r"\d++(?:,?[ ，\u2009]\d[\d.]*+)++", "is ambiguous: it may be one number or several"),
         (r"\d{1,4}([-/])\d\d?\1\d{1,4}(?:T.*)?", "is a date or a code, not a number"),
         (r"[\d.,]++°?[A-Za-z]++-[\d.,]++", _IS_RANGE),
+        (rf"\d++(?: ?{_LARGER_UNIT} \d++)++", "is in two units, not one number"),
         (r"\d++(?::\d++)++", "is a time or a ratio, not a number"),
         (r"\d++(?:\.\d++){2,}+", "is a version or a date, not a number"),
     )
