@@ -9,7 +9,6 @@ from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy, attempt_status, policy_for
 from evalgate.graders.base import Finding, Grader
-from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import enter_meter
 from evalgate.pipeline.event_loop import EventLoop
@@ -115,7 +114,7 @@ class AuditedRun:
 
     async def try_output_of(self, donor: Run | None) -> None:
         if donor is not None and self._standing:
-            if any(isinstance(grader, check) for grader in self._checks):
+            if any(grader.code for grader in self._checks):
                 await self._in_fixture(lambda: self._swap_if_repeatable(donor))
             else:
                 await self._swap(donor)

@@ -1,4 +1,4 @@
-"""Resolves the names of targets, tools and checks to objects in the user's modules."""
+"""Resolves the names of targets, tools and graders' functions to objects in the user's modules."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from evalgate.definitions.agent import agent_from_wire
 from evalgate.definitions.flow import flow_from_wire
-from evalgate.graders.custom import check
+from evalgate.graders.base import Code, Grader
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import canonical
@@ -100,21 +100,23 @@ class Catalog:
             f"Save it with `evalgate {wanted.type}s ensure`, or {remedy}."
         )
 
-    def bind_check(self, grader: check) -> check:
-        name = str(grader.name)
-        declared = [(m, c.fn) for m, c in self._members(check) if c.name == name and c.fn]
+    def function_for(self, wanted: Code) -> Callable[..., Any]:
+        """Find the function of a grader that was saved by name, or raise ConfigError."""
+        role, name, parameter = wanted.role, wanted.name, wanted.parameter
+        held = [(m, grader.code) for m, grader in self._members(Grader)]
+        declared = [(m, code.fn) for m, code in held if code and code.supplies(wanted)]
         functions = self._functions(name)
         if self.serves_requests:
             functions = [
-                (m, fn) for m, fn in functions if [*inspect.signature(fn).parameters] == ["run"]
+                (m, fn) for m, fn in functions if [*inspect.signature(fn).parameters] == [parameter]
             ]
-        fn = _only(declared or functions, self.near, f"check {name!r}")
+        fn: Callable[..., Any] | None = _only(declared or functions, self.near, f"{role} {name!r}")
         if fn is None:
             raise ConfigError(
-                f"the check {name!r} has no function here. "
-                f"Define `def {name}(run)` in a suite file or an --app module."
+                f"the {role} {name!r} has no function here. "
+                f"Define `def {name}({parameter})` in a suite file or an --app module."
             )
-        return grader.bound(fn)
+        return fn
 
     def _members(self, kind: Any) -> Iterator[tuple[ModuleType, Any]]:
         for module in self.modules:

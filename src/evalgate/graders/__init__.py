@@ -1,5 +1,16 @@
 """Graders: the checks and judges that score a run. Each class is its own builder."""
 
 # Importing a module registers its graders by kind, which reading a wire form relies on.
-from evalgate.graders import custom, numbers, output, scores, structured, tool_calls, trace  # noqa: F401
+from evalgate.graders import (  # noqa: F401
+    custom,
+    labels,
+    metrics,
+    numbers,
+    output,
+    retrieval,
+    scores,
+    structured,
+    tool_calls,
+    trace,
+)
 from evalgate.graders.judging import judge  # noqa: F401

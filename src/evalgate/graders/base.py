@@ -34,6 +34,34 @@ class Finding(NamedTuple):
     reasoning: str = ""
 
 
+class Measurement(NamedTuple):
+    """A metric's answer. With no value it could not tell, and `reason` says why."""
+
+    value: float | str | None
+    reason: str = ""
+    usage: Sequence[Usage] = ()
+    model: str | None = None
+    # Whether it is a miss whatever the bounds, as when the target returned nothing.
+    missed: bool = False
+
+
+class Code(NamedTuple):
+    """The user's function in a grader. Only its name travels, so one from the wire has no `fn`."""
+
+    # What messages call it, such as "check".
+    role: str
+    name: str
+    fn: Callable[..., Any] | None
+    parameter: str = "run"
+    # The grader's own name, which also finds the function.
+    alias: str | None = None
+
+    def supplies(self, wanted: "Code") -> bool:
+        """Whether this holds the function that `wanted` names."""
+        is_named = self.role == wanted.role and wanted.name in (self.name, self.alias)
+        return is_named and self.fn is not None
+
+
 PASSED = Finding(True)
 NO_OUTPUT = "expected an output, but the target returned None. Is a `return` missing?"
 
@@ -52,6 +80,11 @@ class Grader(ABC):
     # The validator of each field that is declared as `Annotated[type, validator]`.
     _validators: ClassVar[list[tuple[dataclasses.Field[Any], Callable[[Any, str], object]]]]
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    # Whether it limits its own waits, as a judge does, and so is free of the suite's timeout.
+    has_own_time_limit: ClassVar[bool] = False
+    # Whether a metric's value may rest on the run's tool calls.
+    reads_tool_calls: ClassVar[bool] = False
 
     severity: Severity = "gate"
 
@@ -93,7 +126,9 @@ class Grader(ABC):
         return cls(**{cls.wire_fields[key].name: value for key, value in given.items()})
 
     @abstractmethod
-    def grade(self, run: Run) -> Finding | Awaitable[Finding | Judgement]:
+    def grade(
+        self, run: Run
+    ) -> Finding | Measurement | Awaitable[Finding | Judgement | Measurement]:
         """Says whether the run meets this grader. Raising means that it could not tell."""
 
     def check_case(self, expected: Expected | None) -> None:  # noqa: B027
@@ -102,11 +137,26 @@ class Grader(ABC):
     def prepare(self, runtime: Runtime) -> None:  # noqa: B027
         """Raises ConfigError for what would stop every grading, such as a missing key."""
 
+    @property
+    def metric_name(self) -> str | None:
+        """The name under which it gives a value, if it is a metric."""
+        return None
+
+    @property
+    def code(self) -> Code | None:
+        """The user's function that it calls, if any."""
+        return None
+
+    def bound(self, fn: Callable[..., Any]) -> Self:
+        """Return a copy whose `code` has this function."""
+        raise TypeError(f"{self.label} calls no function")
+
     @cached_property
     def wire(self) -> JsonObject:
         """The wire form. It is cached, so callers must not change it."""
         wire: JsonObject = {"kind": self.kind}
         wire.update((key, value) for key, _, value in self._arguments())
+        wire.update((camel_case(method), value) for method, value in self._modifiers())
         if self.severity == "soft":
             wire["severity"] = "soft"
         return wire
@@ -114,7 +164,9 @@ class Grader(ABC):
     @cached_property
     def label(self) -> str:
         """The call that builds this grader, on one line, without its severity."""
-        return f"{type(self).__name__}({shorten(self._arguments_source())})"
+        return (
+            f"{type(self).__name__}({shorten(self._arguments_source())}){self._modifiers_source()}"
+        )
 
     def soft(self) -> Self:
         """Return a copy whose miss is a warning, unless the suite run is strict."""
@@ -157,8 +209,17 @@ class Grader(ABC):
     def _arguments_source(self) -> str:
         return ", ".join(
             f"{field.name}={_as_source(value)}" if field.kw_only else _as_source(value)
-            for _, field, value in self._arguments()
+            for _, field, value in sorted(
+                self._arguments(), key=lambda each: each[1].kw_only is True
+            )
         )
+
+    def _modifiers(self) -> Iterator[tuple[str, Json]]:
+        """Yield each method that made this copy, such as `at_least`, with its argument."""
+        return iter(())
+
+    def _modifiers_source(self) -> str:
+        return "".join(f".{method}({_as_source(value)})" for method, value in self._modifiers())
 
 
 class OutputGrader(Grader, abstract=True):

@@ -14,7 +14,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import ENVIRONMENT_MARKS, checkout_at, checkout_of
 from evalgate.definitions.discovery import SUFFIX, Workspace
 from evalgate.definitions.suite import SuiteCase
-from evalgate.graders.custom import check
+from evalgate.graders.base import Code
 from evalgate.graders.judging.judge import judge
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError
@@ -32,7 +32,6 @@ _DEFINERS = {
     "flow": ("flow", "define_flow", "http_target"),
     "agent": ("define_agent", "http_target"),
     "tool": ("tool",),
-    "check": (),
 }
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DECLARATIONS = (*_FUNCTIONS, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign)
@@ -45,7 +44,7 @@ class Sources:
         self._settings = settings
         self._workspace = workspace
 
-    def load(self, catalog: Catalog, kind: str, name: str) -> Catalog:
+    def load(self, catalog: Catalog, kind: str, name: str, parameter: str | None = None) -> Catalog:
         """Add to `catalog` the file that defines the name, if there is one.
 
         Raises ConfigError when several do, or when importing it would do more than define things.
@@ -55,7 +54,7 @@ class Sources:
             path: tree
             for path, text in self._texts.items()
             if name in text and str(path) not in loaded
-            if (tree := _parsed(text)) and _defines(tree, kind, name)
+            if (tree := _parsed(text)) and _defines(tree, kind, name, parameter)
         }
         near = {p: tree for p, tree in found.items() if p.is_relative_to(self._settings.folder)}
         found = near or found
@@ -119,7 +118,7 @@ def _parsed(text: str) -> ast.Module | None:
         return None
 
 
-def _defines(tree: ast.Module, kind: str, name: str) -> bool:
+def _defines(tree: ast.Module, kind: str, name: str, parameter: str | None) -> bool:
     constants = {
         target.id: node.value.value
         for node in tree.body
@@ -137,16 +136,18 @@ def _defines(tree: ast.Module, kind: str, name: str) -> bool:
             return constants.get(given.id)
         return given.value if isinstance(given, ast.Constant) else None
 
+    # A grader's function has no decorator or builder: it is known by its one parameter.
+    definers = _DEFINERS.get(kind, ())
     for node in tree.body:
         if isinstance(node, _FUNCTIONS):
-            makers = [each for each in node.decorator_list if _called(each) in _DEFINERS[kind]]
+            makers = [each for each in node.decorator_list if _called(each) in definers]
             if any((name_given(each) or node.name) == name for each in makers):
                 return True
-            takes_a_run = [argument.arg for argument in node.args.args] == ["run"]
-            if kind == "check" and node.name == name and takes_a_run:
+            parameters = [argument.arg for argument in node.args.args]
+            if node.name == name and parameters == [parameter]:
                 return True
         value = node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
-        if value and _called(value) in _DEFINERS[kind] and name_given(value) == name:
+        if value and _called(value) in definers and name_given(value) == name:
             return True
     return False
 
@@ -215,13 +216,13 @@ class Supplied:
 
     def _add_graders(self, entries: Sequence[SuiteCase]) -> None:
         graders = {id(grader): grader for entry in entries for grader in entry.graders}
-        checks: dict[str, bool] = {}
+        found: dict[str, bool] = {}
         for grader in graders.values():
             if isinstance(grader, judge) and grader.judge_flow_id:
                 self.add_target(TargetName("flow", grader.judge_flow_id))
-            elif isinstance(grader, check) and not checks.get(name := str(grader.name)):
-                checks[name] = grader.fn is not None or (name not in checks and self._binds(grader))
-        self.code += [f"the check {name!r}" for name, is_here in checks.items() if is_here]
+            elif (code := grader.code) and not found.get(name := f"the {code.role} {code.name!r}"):
+                found[name] = code.fn is not None or (name not in found and self._binds(code))
+        self.code += [name for name, is_here in found.items() if is_here]
 
     def _add_parts(self, target: Target | None) -> None:
         for part in _parts(target):
@@ -233,17 +234,17 @@ class Supplied:
     def _has_tool(self, tool: ToolRef) -> bool:
         return bool(tool.fn or self.catalog.find_tool(tool.name)) or self._load("tool", tool.name)
 
-    def _binds(self, grader: check) -> bool:
+    def _binds(self, code: Code) -> bool:
         try:
-            self.catalog.bind_check(grader)
+            self.catalog.function_for(code)
         except ConfigError:
-            return self._load("check", str(grader.name))
+            return self._load(code.role, code.name, code.parameter)
         return True
 
-    def _load(self, kind: str, name: str) -> bool:
+    def _load(self, kind: str, name: str, parameter: str | None = None) -> bool:
         before = self.catalog
         if self.sources:
-            self.catalog = self.sources.load(before, kind, name)
+            self.catalog = self.sources.load(before, kind, name, parameter)
         return self.catalog is not before
 
 

@@ -13,7 +13,7 @@ from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.definitions.suite import DEFAULT_TIMEOUT, Suite, SuiteCase
 from evalgate.definitions.wire import added_to, stored_case
 from evalgate.gate.verdict import Policy
-from evalgate.graders.custom import check
+from evalgate.graders.base import Code
 from evalgate.pipeline.checkout import Sources, Supplied
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, RemoteJob, archive_notice
@@ -68,34 +68,35 @@ def added_entries(suite: Suite, wires: list[JsonObject]) -> list[SuiteCase]:
         return []
     own = {mask(entry.case.name) for entry in suite.entries}
     count, shared = len(suite.graders), canonical(mask_json([g.wire for g in suite.graders]))
-    checks = _named_checks(suite)
+    named = _named_code(suite)
     entries = []
     for wire in (wire for wire in wires if wire["name"] not in own):
         if canonical(wire["expect"][:count]) == shared:
             entry = stored_case(wire | {"expect": wire["expect"][count:]}, suite.graders)
         else:
             entry = stored_case(wire)
-        entries.append(_bound(entry, suite, checks))
+        entries.append(_bound(entry, suite, named))
     return added_to(suite, entries)
 
 
-def _named_checks(suite: Suite) -> dict[str | None, check]:
-    """The checks of the suite's cases whose name stands for one function."""
-    found: dict[str | None, dict[int, check]] = {}
+def _named_code(suite: Suite) -> dict[tuple[str, str], Code]:
+    """Map each role and name that stands for one function in the suite's graders to it."""
+    found: dict[tuple[str, str], dict[int, Code]] = {}
     for entry in suite.entries:
         for grader in entry.graders:
-            if isinstance(grader, check) and grader.fn is not None:
-                found.setdefault(grader.name, {})[id(grader.fn)] = grader
+            if (code := grader.code) and code.fn is not None:
+                for name in (code.name, code.alias or code.name):
+                    found.setdefault((code.role, name), {})[id(code.fn)] = code
     return {name: next(iter(each.values())) for name, each in found.items() if len(each) == 1}
 
 
-def _bound(entry: SuiteCase, suite: Suite, checks: dict[str | None, check]) -> SuiteCase:
+def _bound(entry: SuiteCase, suite: Suite, named: dict[tuple[str, str], Code]) -> SuiteCase:
     # In order, since every lambda has the same name.
-    shared = [grader for grader in suite.graders if isinstance(grader, check)]
+    shared = [code for grader in suite.graders if (code := grader.code)]
     graders = []
     for grader in entry.graders:
-        if isinstance(grader, check) and grader.fn is None:
-            twin = next((k for k in shared if k.name == grader.name), checks.get(grader.name))
+        if (code := grader.code) and code.fn is None:
+            twin = next((k for k in shared if k.supplies(code)), named.get((code.role, code.name)))
             shared = [k for k in shared if k is not twin]
             if twin is not None and twin.fn is not None:
                 grader = grader.bound(twin.fn)

@@ -4,11 +4,13 @@ import asyncio
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Awaitable, Sequence
+from typing import cast
 
-from evalgate.graders.base import PASSED, Finding, Grader
-from evalgate.graders.custom import check
+from evalgate.graders.base import PASSED, Finding, Grader, Measurement
 from evalgate.graders.judging.judge import judge
+from evalgate.graders.metrics import Metric
 from evalgate.graders.scores import assertion_misses
 from evalgate.graders.trace import TraceGrader
 from evalgate.llm.billing import billed_to
@@ -45,8 +47,10 @@ async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Out
 
 async def _with_judges(run: Run, graders: Sequence[Grader], checks: list[Outcome]) -> list[Outcome]:
     """Adds the outcomes of the judges, which are told the checks' results."""
+    # A metric that measured has not said that the run is good, and its value may vary.
+    told = [outcome for outcome in checks if outcome.name is None]
     judging = [
-        asyncio.create_task(_judge(index, grader, run, checks))
+        asyncio.create_task(_judge(index, grader, run, told))
         for index, grader in enumerate(graders)
         if type(grader) is judge
     ]
@@ -75,34 +79,61 @@ async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> 
 
 
 def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome | Awaitable[Outcome]:
+    if run.error and grader.metric_name:
+        return _outcome(index, grader, _NOT_GRADED)
     try:
         finding = grader.grade(run)
     except Exception as error:
         return _crash(index, grader, error)
     if finding is PASSED:
         return _plain_pass(index, grader)
-    if isinstance(finding, Finding):
-        return _outcome(index, grader, finding)
+    if isinstance(finding, Finding | Measurement):
+        return _answered(index, grader, run, finding)
     if run.error and inspect.iscoroutine(finding):
         finding.close()
         return _outcome(index, grader, _NOT_GRADED)
-    return _await_check(index, grader, finding, timeout)
+    return _await_check(index, grader, run, finding, timeout)
 
 
 async def _await_check(
-    index: int, grader: Grader, pending: Awaitable[object], timeout: float
+    index: int, grader: Grader, run: Run, pending: Awaitable[object], timeout: float
 ) -> Outcome:
     meter = current_meter()
     denied = len(meter.denials) if meter else 0
     bill: list[Usage] = []
     with billed_to(bill):
-        finding, error = await within(timeout, lambda: pending)
+        finding, error = await within(
+            math.inf if grader.has_own_time_limit else timeout, lambda: pending
+        )
     if meter and len(meter.denials) > denied:
         error = meter.denials[-1]
     if isinstance(error, Overdue):
         error = GraderError(f"the grader did not finish within {timeout:g} s")
-    outcome = _outcome(index, grader, finding) if error is None else _crash(index, grader, error)
-    outcome.usage = bill.copy() or ()
+    outcome = (
+        _answered(index, grader, run, finding) if error is None else _crash(index, grader, error)
+    )
+    if bill:
+        outcome.usage = [*outcome.usage, *bill]
+    return outcome
+
+
+def _answered(index: int, grader: Grader, run: Run, answer: object) -> Outcome:
+    """Make the outcome of a check's finding, or of a metric's measurement."""
+    if not isinstance(answer, Measurement):
+        return _outcome(index, grader, cast(Finding, answer))
+    try:
+        if answer.missed:
+            finding = Finding(False, answer.reason)
+        elif answer.value is None:
+            raise GraderError(answer.reason or f"{grader.label} gave no value")
+        else:
+            finding = cast(Metric, grader).finding(run, answer)
+    except EvalgateError as error:
+        outcome = _crash(index, grader, error)
+    else:
+        outcome = _outcome(index, grader, finding)
+        outcome.value = answer.value
+    outcome.usage, outcome.model = answer.usage, answer.model and mask(answer.model)
     return outcome
 
 
@@ -114,7 +145,9 @@ def _plain_pass(index: int, grader: Grader) -> Outcome:
 
 def _outcome(index: int, grader: Grader, finding: Finding) -> Outcome:
     reasoning = finding.reasoning and shorten_middle(finding.reasoning, REASON_CHARACTERS)
-    return Outcome(index, grader.kind, grader.label, grader.severity, finding.passed, reasoning)
+    outcome = Outcome(index, grader.kind, grader.label, grader.severity, finding.passed, reasoning)
+    outcome.name = grader.metric_name
+    return outcome
 
 
 def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
@@ -141,7 +174,12 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
         )
         if why:
             outcome = dataclasses.replace(
-                outcome, passed=False, crashed=True, verdict=None, reasoning=f"cannot tell: {why}"
+                outcome,
+                passed=False,
+                crashed=True,
+                verdict=None,
+                value=None,
+                reasoning=f"cannot tell: {why}",
             )
         withheld.append(outcome)
     return withheld
@@ -154,7 +192,7 @@ def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome])
 def reads_calls(graders: Sequence[Grader]) -> bool:
     for grader in graders:
         kind: type = type(grader)
-        if _may_read_calls(kind) and (not isinstance(grader, check) or _reads_calls(grader)):
+        if _may_read_calls(kind) or (grader.code and _code_reads_calls(grader)):
             return True
     return False
 
@@ -162,7 +200,7 @@ def reads_calls(graders: Sequence[Grader]) -> bool:
 @functools.cache
 def _may_read_calls(kind: type) -> bool:
     """Cached: this is asked for every case, and `isinstance` is slow on an abstract class."""
-    return issubclass(kind, TraceGrader | judge | check)
+    return cast(type[Grader], kind).reads_tool_calls or issubclass(kind, TraceGrader | judge)
 
 
 def _depends_on(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str) -> bool:
@@ -175,12 +213,16 @@ def _depends_on(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str
         if not run.has_trace:
             return grader.could_fail(name) or grader.could_pass(run, name)
         return grader.could_fail(name) if outcome.passed else grader.could_pass(run, name)
-    if isinstance(grader, check):
-        return outcome.passed and _reads_calls(grader)
+    if grader.metric_name:
+        return grader.reads_tool_calls or _code_reads_calls(grader)
+    if grader.code:
+        return outcome.passed and _code_reads_calls(grader)
     return isinstance(grader, judge) and outcome.verdict != "fail"
 
 
 @functools.lru_cache(maxsize=MAX_GRADERS)
-def _reads_calls(grader: check) -> bool:
-    reach = Reach([grader.fn])
+def _code_reads_calls(grader: Grader) -> bool:
+    if (code := grader.code) is None or code.parameter != "run":
+        return False
+    reach = Reach([code.fn])
     return ANY in reach.tools or not _READS_CALLS.isdisjoint(reach.names)

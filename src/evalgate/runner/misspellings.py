@@ -8,7 +8,6 @@ from typing import cast
 
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
-from evalgate.graders.custom import check
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import not_called_tool, tool_order
 from evalgate.schema.errors import Aborted, DefinitionError
@@ -27,7 +26,7 @@ def refuse_misspelt_variables(suite: Suite, entry: SuiteCase, target: Target) ->
     """Refuse a variable that nearly names a parameter, unless a check or fixture reads it."""
     if not (entry.case.variables or entry.case.messages):
         return
-    readers = [g.fn for g in entry.graders if isinstance(g, check)] + [suite.around_case]
+    readers = [code.fn for g in entry.graders if (code := g.code)] + [suite.around_case]
     meant = {name for fn in readers if inspect.isfunction(fn) for name in names_in_code(fn)}
     target.refuse_misspelt(entry.case.variables, entry.case.messages, meant)
 

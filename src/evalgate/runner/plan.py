@@ -10,7 +10,6 @@ from evalgate.definitions.checkouts import CheckoutGuard
 from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.suite import Suite, SuiteCase
-from evalgate.graders.custom import check
 from evalgate.llm.gateway import Models
 from evalgate.runner.execute import execute
 from evalgate.runner.misspellings import ForbiddenTools, refuse_misspelt_variables
@@ -116,12 +115,12 @@ def make_runtime(
 
 
 def bind_checks(entries: Sequence[SuiteCase], catalog: Catalog) -> Sequence[SuiteCase]:
-    """Give the checks that were saved by name their functions."""
+    """Give the checks and metrics that were saved by name their functions."""
     distinct = {id(grader): grader for entry in entries for grader in entry.graders}
     bound = {
-        key: catalog.bind_check(grader)
+        key: grader.bound(catalog.function_for(code))
         for key, grader in distinct.items()
-        if isinstance(grader, check) and grader.fn is None
+        if (code := grader.code) and code.fn is None
     }
     if not bound:
         return entries

@@ -6,6 +6,7 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
+from evalgate.graders.metrics import Metric
 from evalgate.graders.numbers import numeric
 from evalgate.graders.output import contains, matches_expected, not_contains, regex
 from evalgate.runner.misspellings import forbidden_tool
@@ -82,7 +83,8 @@ def metering_warnings(plan: Plan) -> list[str]:
 
 
 def _expected_in_vain(entries: Sequence[SuiteCase], graders: Collection[Grader]) -> list[str]:
-    if any(isinstance(grader, matches_expected | numeric | check | judge) for grader in graders):
+    readers = matches_expected | numeric | check | judge | Metric
+    if any(isinstance(grader, readers) for grader in graders):
         return []
     return [entry.case.name for entry in entries if entry.case.expected is not None]
 

@@ -7,6 +7,7 @@ from evalgate.llm.observing.blame import begin_call
 from evalgate.llm.observing.replies import as_function_items
 from evalgate.schema.conversation import tool_calls_in, tool_events, turns_in
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json, objects_in
+from evalgate.schema.passages import passage_id
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import quote
 from evalgate.tracing.trace import current_trace, snapshot
@@ -113,10 +114,15 @@ def _hides_a_call(message: JsonObject) -> bool:
 
 
 def record_context(passages: str | Iterable[object]) -> None:
-    """Adds retrieved text to the run."""
+    """Adds retrieved passages to the run, best first. The `id`s among them are its ranking."""
     if trace := current_trace():
         listed = [passages] if isinstance(passages, str | Mapping) else passages
-        trace.run.context += [as_text(snapshot(passage)) for passage in listed]
+        run, copies = trace.run, [snapshot(passage) for passage in listed]
+        run.context += map(as_text, copies)
+        ids = [found for each in objects_in(copies) if (found := passage_id(each.get("id")))]
+        # An empty list says that nothing was retrieved.
+        if ids or not copies:
+            run.context_ids = [*(run.context_ids or ()), *ids]
 
 
 def record_usage(model: str, input_tokens: int, output_tokens: int) -> None:
