@@ -19,6 +19,8 @@ from evalgate.definitions.thresholds import (
 )
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge, judges
+from evalgate.graders.labels import label
+from evalgate.graders.metrics import metric
 from evalgate.graders.numbers import numeric
 from evalgate.graders.output import (
     contains,
@@ -28,6 +30,13 @@ from evalgate.graders.output import (
     no_error,
     not_contains,
     regex,
+)
+from evalgate.graders.retrieval import (
+    average_precision,
+    mrr,
+    ndcg_at_k,
+    precision_at_k,
+    recall_at_k,
 )
 from evalgate.graders.scores import scored
 from evalgate.graders.structured import json_field, json_schema, valid_json
@@ -100,6 +109,7 @@ __all__ = [
     "Unavailable",
     "__version__",
     "accuracy",
+    "average_precision",
     "called_tool",
     "check",
     "completed",
@@ -117,6 +127,7 @@ __all__ = [
     "judge",
     "judges",
     "kappa",
+    "label",
     "latency",
     "length",
     "load_cases",
@@ -124,6 +135,9 @@ __all__ = [
     "max_tokens",
     "max_tool_calls",
     "mean",
+    "metric",
+    "mrr",
+    "ndcg_at_k",
     "no_error",
     "not_called_tool",
     "not_contains",
@@ -131,8 +145,10 @@ __all__ = [
     "pass_rate",
     "percentile",
     "precision",
+    "precision_at_k",
     "ran_step",
     "recall",
+    "recall_at_k",
     "record_context",
     "record_messages",
     "record_usage",

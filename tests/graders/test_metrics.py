@@ -183,7 +183,7 @@ def test_what_cannot_be_a_class_is_a_grader_error(answer):
     "expected", [None, " ", ["a"], {"a": 1}, "a" * 201, Expected(any_of=["a", "b"])]
 )
 def test_a_label_needs_one_expected_class(expected):
-    with pytest.raises(DefinitionError, match=r"label\(\) (has nothing|needs one class)"):
+    with pytest.raises(DefinitionError, match=r"label\(\).* (has nothing|needs one class)"):
         g.define_eval(
             target=count_words,
             graders=[g.label().at_least(1)],

@@ -13,6 +13,7 @@ PUBLIC = """
     regex step_order tool tool_calls tool_order used_no_tools valid_json
     cost current_model define_agent define_flow http_target judge judges
     RUN_FINISHED scored
+    metric label average_precision mrr ndcg_at_k precision_at_k recall_at_k
     Client Conflict Forbidden Invalid LimitReached NotFound Refusal Unauthorized
     mean percentile pass_rate accuracy f1 precision recall kappa
 """

@@ -15,6 +15,7 @@ from evalgate.graders.base import Code, Finding, Grader, Measurement, camel_case
 from evalgate.graders.custom import NEVER_AWAITED, call_with_run, refuse_unusable, split_reason
 from evalgate.schema.errors import DefinitionError, GraderError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json
+from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.run import Run
 from evalgate.schema.text import quote
 
@@ -22,6 +23,7 @@ __all__ = ["FunctionMetric", "Measurement", "Metric", "metric"]
 
 _BOUNDS = ("at_least", "at_most")
 _NAME_CHARACTERS = 100
+_FINITE = f"a finite number within ±{MAX_VALUE:g}"
 # Bounds are inclusive, so rounding in the last bits must not turn 0.1 + 0.2 into more than 0.3.
 _ROUNDING = 1e-12
 
@@ -112,8 +114,8 @@ class Metric(Grader, abstract=True):
     def finding(self, run: Run, measured: Measurement) -> Finding:
         """Hold a measurement against the bounds. Raises GraderError if it is no finite number."""
         value, reason = measured.value, measured.reason
-        if not isinstance(value, int | float) or not math.isfinite(value):
-            raise GraderError(f"{self.label} gave {arguments.describe(value)}, not a finite number")
+        if not isinstance(value, int | float) or not abs(value) <= MAX_VALUE:
+            raise GraderError(f"{self.label} gave {arguments.describe(value)}, not {_FINITE}")
         breach = self._breach(value)
         if breach is None:
             return Finding(True, reason)
@@ -135,8 +137,8 @@ class Metric(Grader, abstract=True):
         ((which, given),) = bound.items()
         try:
             value = arguments.number(given, method)
-            if abs(value) > 1e308:
-                raise arguments.refusal(method, "a finite number", given)
+            if abs(value) > MAX_VALUE:
+                raise arguments.refusal(method, _FINITE, given)
         except DefinitionError as error:
             raise error.within(self.label) from None
         twin = self._copy_with(**{which: value})

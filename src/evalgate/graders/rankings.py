@@ -7,6 +7,7 @@ from contextlib import suppress
 from evalgate.graders.reading import NotJson, read_json
 from evalgate.schema.errors import DefinitionError, GraderError
 from evalgate.schema.jsonvalue import Json, parse_json
+from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.passages import passage_id
 from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import quote, shorten
@@ -57,7 +58,7 @@ def relevant_gains(expected: Expected | None) -> dict[str, float]:
     gains: dict[str, float] = {}
     if isinstance(value, dict):
         for key, gain in value.items():
-            if not isinstance(gain, int | float) or abs(gain) > 1e100:
+            if not isinstance(gain, int | float) or abs(gain) > MAX_VALUE:
                 raise DefinitionError(
                     f"needs a number as the gain of {quote(key, 80)}; got {quote(gain, 80)}. "
                     'Beside other values, the ids go under "relevant".'
