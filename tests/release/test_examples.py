@@ -18,7 +18,8 @@ def test_the_demo_passes_and_is_then_unchanged(project, examples):
     for ensured in ("created", "unchanged"):
         done = project.gate("--cwd", "examples", stored=True)
         assert done.code == 0, done.output
-        assert [suite["ensure"] for suite in done.report["suites"]] == [ensured] * 3
+        assert {suite["ensure"] for suite in done.report["suites"]} == {ensured}
+        assert {"orders", "help-desk"} <= {suite["name"] for suite in done.report["suites"]}
         assert ensured in done.output
     assert (examples / ".evalgate").is_dir()
 
@@ -52,13 +53,13 @@ BREAK_RESPOND = "\n_respond = respond\ndef respond(intent, message):\n"
 def test_every_case_notices_a_wrong_reply(project, examples, reply):
     with (examples / "support_bot.py").open("a") as bot:
         bot.write(f"{BREAK_RESPOND}    text = _respond(intent, message)\n    return {reply}\n")
-    assert set(project.gate("--cwd", "examples").statuses.values()) == {"failed"}
+    assert set(project.gate("--cwd", "examples", "evals").statuses.values()) == {"failed"}
 
 
 def test_every_case_notices_dropped_tool_calls(project, examples):
     shop = examples / "shop.py"
     shop.write_text(shop.read_text().replace("@tool\n", ""))
-    assert set(project.gate("--cwd", "examples").statuses.values()) == {"failed"}
+    assert set(project.gate("--cwd", "examples", "evals").statuses.values()) == {"failed"}
 
 
 def refund_agent(call):
