@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_to_wire
 from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.definitions.filecase import refuse_unasked
+from evalgate.definitions.measures import check_measures
 from evalgate.definitions.thresholds import ThresholdList, as_thresholds, threshold_to_wire
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
@@ -233,6 +234,8 @@ def define_eval(
         source=caller_source(),
         thresholds=specs,
     )
+    with inside("", f"suite {shorten(name)!r}"):
+        check_measures(suite)
     if (defined := _tracked.get()) is not None:
         defined.append(Definition.here(suite))
     return suite

@@ -9,9 +9,11 @@ from typing import Any, NoReturn, TypeAlias, get_args
 from evalgate.definitions.fields import Fields, inside, is_number, is_text
 from evalgate.graders import arguments
 from evalgate.graders.base import Grader
+from evalgate.graders.labels import expected_label
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.limits import MAX_THRESHOLDS, MAX_VALUE
+from evalgate.schema.run import Expected
 from evalgate.schema.text import shorten
 from evalgate.schema.thresholds import OF_VALUES, Measure, ThresholdSpec
 
@@ -131,7 +133,7 @@ def _threshold(
 
 
 def _name(name: object) -> str:
-    if known := getattr(name, "metric_name", None):
+    if isinstance(name, Grader) and (known := name.metric_name):
         raise DefinitionError(f"it takes a metric's name, here {readable(known)}", path="name")
     return arguments.text(name, "name")
 
@@ -148,8 +150,9 @@ def _percent(p: object) -> float:
 
 
 def _class(label: object) -> str:
-    """Read a class. One that is a number or a bool is spelt as it is in an output's text."""
-    return readable(label) if isinstance(label, int) else arguments.text(label, "label")
+    if (named := expected_label(Expected(json=label))) is None:
+        raise arguments.refusal("label", "a class: text, a number or a boolean", label)
+    return named
 
 
 def threshold_to_wire(spec: ThresholdSpec) -> JsonObject:
@@ -221,7 +224,7 @@ def _as_threshold(item: object) -> Threshold:
     if isinstance(item, Mapping):
         return _from_wire(item)
     if isinstance(item, Grader):
-        name = getattr(item, "metric_name", None)
+        name = item.metric_name
         remedy = f"mean({readable(name)})" if name else "pass_rate()"
         raise DefinitionError(
             f"{item.label} is a grader, so it goes in graders=[...]. "

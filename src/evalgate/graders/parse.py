@@ -10,6 +10,7 @@ from evalgate.graders.judging.judge import READY, TONE
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.text import shorten
+from evalgate.schema.thresholds import ThresholdSpec
 
 _PRESETS = {snake_case(preset): preset for preset in (*READY, "rightTone")}
 # The builders whose names are not their kinds.
@@ -110,6 +111,8 @@ def _as_grader(item: object) -> Grader:
     if callable(item):
         name = getattr(item, "__name__", type(item).__name__)
         raise DefinitionError(f"{name} is a function, not a grader; write check({name})")
+    if isinstance(getattr(item, "spec", None), ThresholdSpec):
+        raise DefinitionError(f"{item!r} is a threshold, so it goes in thresholds=[...]")
     if isinstance(item, list | tuple):
         raise DefinitionError("a list is not a grader; unpack it with *")
     raise DefinitionError(

@@ -20,7 +20,14 @@ from evalgate.pipeline.job import Job, RemoteJob, archive_notice
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.session import make_backend, open_session
 from evalgate.pipeline.settings import Settings
-from evalgate.runner.plan import Plan, blank_cases, min_passes_for, repeats_for
+from evalgate.runner.plan import (
+    Plan,
+    blank_case,
+    blank_cases,
+    min_passes_for,
+    note_measures,
+    repeats_for,
+)
 from evalgate.runner.session import StartMetering
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical
@@ -56,9 +63,7 @@ def blank_results(
             file, line = found.file, dict_case_lines().get(case.name, start)
         else:
             file, line = relative(case.source.file), case.source.line or 1
-        results.append(
-            CaseResult(case.name, entry.fingerprint, case.tags, file, line, added=entry.added)
-        )
+        results.append(blank_case(entry, file, line))
     return results
 
 
@@ -183,6 +188,7 @@ class Planner:
     ) -> Job:
         suite, result = converged.suite, converged.result
         result.cases = result.cases or blank_cases(entries)
+        note_measures(result, suite, entries, self.workspace.relative if self.workspace else None)
         result.repeats = repeats_for(suite, self.settings.repeats)
         result.min_passes = min_passes_for(suite.min_passes, suite.repeats, result.repeats)
         drifted = {item["name"] for item in result.drift}

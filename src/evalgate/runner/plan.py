@@ -1,13 +1,14 @@
 """A suite that is ready to run, and the checks that make it so."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
 from evalgate.definitions.filecase import refuse_unasked
+from evalgate.definitions.measures import expected_class, measured_by, ranges_of, thresholds_for
 from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.llm.gateway import Models
@@ -47,7 +48,7 @@ class Plan:
     def blank_result(self) -> SuiteResult:
         """The suite's result before any case has run."""
         suite = self.suite
-        return SuiteResult(
+        result = SuiteResult(
             suite.name,
             suite.target.type,
             blank_cases(self.entries),
@@ -56,6 +57,8 @@ class Plan:
             repeats=self.repeats,
             min_passes=min_passes_for(suite.min_passes, suite.repeats, self.repeats),
         )
+        note_measures(result, suite, self.entries)
+        return result
 
     def review(self, entry: SuiteCase, run: Run) -> None:
         """Raise Aborted for a fault of the suite that shows only once a case has run."""
@@ -64,7 +67,31 @@ class Plan:
 
 
 def blank_cases(entries: Sequence[SuiteCase]) -> list[CaseResult]:
-    return [CaseResult(e.case.name, e.fingerprint, e.case.tags, added=e.added) for e in entries]
+    return [*map(blank_case, entries)]
+
+
+def blank_case(entry: SuiteCase, file: str | None = None, line: int | None = None) -> CaseResult:
+    case = entry.case
+    result = CaseResult(case.name, entry.fingerprint, case.tags, file, line, added=entry.added)
+    if names := measured_by(entry.graders).names:
+        result.measures, result.expected_label = names, expected_class(entry)
+    return result
+
+
+def note_measures(
+    result: SuiteResult,
+    suite: Suite,
+    entries: Sequence[SuiteCase],
+    relative: Callable[[str], str] | None = None,
+) -> None:
+    """Give a result its thresholds and ranges. Without `relative`, they have no file or line."""
+    result.thresholds = [
+        dataclasses.replace(spec, file=relative(spec.file))
+        if relative and spec.file
+        else dataclasses.replace(spec, file=None, line=None)
+        for spec in thresholds_for(suite, entries)
+    ]
+    result.ranges, result.calibration = ranges_of(entries), suite.calibration
 
 
 def check_inputs(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
+from evalgate.definitions.measures import threshold_warnings
 from evalgate.definitions.replay import is_replay
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import unrunnable
@@ -80,8 +81,11 @@ class Session:
             return session._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
 
         if stored or any(entry.problem for entry in entries):
-            return _plan_with_stored(make_plan, entries, stored)
-        return make_plan(entries)
+            plan = _plan_with_stored(make_plan, entries, stored)
+        else:
+            plan = make_plan(entries)
+        plan.warnings.extend(threshold_warnings(suite, entries))
+        return plan
 
     async def close(self) -> None:
         await self.models.close()
