@@ -45,6 +45,40 @@ class Pair(NamedTuple):
 
 
 @dataclass(slots=True)
+class MetricChange:
+    """A metric's mean, or a measure of the labels, over the cases paired with the baseline's."""
+
+    before: float | None
+    after: float | None
+    count: int
+    # Of a fall, before any correction. None unless `significant` tested it.
+    p_value: float | None = None
+    # Whether a fall fails the suite, and whether that hangs on values that are missing.
+    blocks: bool = False
+    undecided: bool = False
+    # Why, in masked sentences. With neither of those it is a soft threshold's warning.
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class MetricTest:
+    """The paired test of one metric, in the direction of one bound."""
+
+    change: MetricChange
+    # With the missing values left out, then at their best and at their worst.
+    p_value: float
+    at_best: float
+    at_worst: float
+    # The p-value if every case had got worse.
+    least_p_value: float
+    # Whether any case's value changed, or may have.
+    moved: bool
+    # What changed, and in which cases.
+    finding: str
+    gates: bool = False
+
+
+@dataclass(slots=True)
 class Comparison:
     rule: Rule = "any"
     regressed: list[str] = field(default_factory=list)
@@ -59,9 +93,10 @@ class Comparison:
     worse: int = 0
     better: int = 0
     p_value: float = 1.0
-    # After Holm's correction across `tested_suites`, those that the rule `significant` judges.
+    # After Holm's correction across the suites and the metrics that the rule `significant` tests.
     adjusted_p_value: float = 1.0
     tested_suites: int = 0
+    tested_metrics: int = 0
     # The p-value if every run of every paired case had missed, and whether even that would pass.
     least_p_value: float = 1.0
     too_small: bool = False
@@ -73,6 +108,9 @@ class Comparison:
     # Before and after, over the paired cases: USD to run each once, and mean milliseconds a run.
     cost: tuple[float, float] | None = None
     latency: tuple[float, float] | None = None
+    # By each metric's name, and by what each threshold with a tag or on labels reads.
+    metrics: dict[str, MetricChange] = field(default_factory=dict)
+    metric_tests: list[MetricTest] = field(default_factory=list)
 
 
 def compare_cases(

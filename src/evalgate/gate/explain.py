@@ -1,8 +1,8 @@
 """A comparison in words that need no statistics."""
 
-from evalgate.gate.comparison import Comparison
+from evalgate.gate.comparison import Comparison, MetricTest
 from evalgate.gate.policy import Policy
-from evalgate.schema.text import plural
+from evalgate.schema.text import plural, shorten
 
 
 def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
@@ -23,7 +23,27 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
         parts.append(f"{plural(fallen, 'known failure')} fell further than chance explains.")
     if unknown := sum(pair.after.status == "undecided" for pair in comparison.pairs):
         parts.append(f"This leaves out {plural(unknown, 'undecided case')}.")
+    for name, change in comparison.metrics.items():
+        if change.blocks:
+            parts.append(f"The change in {shorten(name)} is worse than chance explains.")
+        elif change.undecided:
+            parts.append(f"Whether {shorten(name)} got worse depends on values that are missing.")
     return " ".join(parts)
+
+
+def fall_sentence(test: MetricTest, alpha: float, adjusted: float, tests: int) -> str:
+    """Say how a metric got worse, and that this is beyond chance or may be."""
+    if test.change.undecided:
+        return (
+            f"{test.finding} Whether that is a real change at alpha {alpha:g} depends on the "
+            "values that are missing: run again."
+        )
+    shared = f" ({_p(adjusted)} after allowing for {tests:,} tests)" if tests > 1 else ""
+    return (
+        f"{test.finding} With no real change, a result this bad comes up "
+        f"{_how_often(test.p_value)} ({_p(test.p_value)}), which is significant at alpha "
+        f"{alpha:g}{shared}."
+    )
 
 
 def _movement(comparison: Comparison) -> str:
@@ -59,14 +79,16 @@ def _too_small(comparison: Comparison) -> str:
 
 def _finding(comparison: Comparison, alpha: float) -> str:
     limit = f"alpha {alpha:g}"
-    if comparison.tested_suites > 1:
-        adjusted = _p(comparison.adjusted_p_value)
-        limit += f" ({adjusted} after allowing for {comparison.tested_suites:,} suites)"
+    others = [plural(comparison.tested_suites, "suite")] * (comparison.tested_suites > 1)
+    others += [plural(comparison.tested_metrics, "metric")] * (comparison.tested_metrics > 0)
+    if others:
+        limit += f" ({_p(comparison.adjusted_p_value)} after allowing for {' and '.join(others)})"
     if comparison.significant:
         return f"That is a real drop at {limit}: look at the regressed cases."
     if comparison.significant is None:
         return f"Whether it is a real drop at {limit} depends on the undecided runs: run again."
-    finding = f"That is within noise at {limit}." if comparison.worse else "There is no drop."
+    no_drop = "There is no drop in passes." if comparison.metrics else "There is no drop."
+    finding = f"That is within noise at {limit}." if comparison.worse else no_drop
     return f"{finding} {_too_small(comparison)}." if comparison.too_small else finding
 
 

@@ -7,12 +7,14 @@ from typing import TypeAlias
 from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.comparison import (
     Comparison,
+    MetricTest,
     Pair,
     may_hide_a_miss,
     newly_missing,
     own_pairs,
     p_of,
 )
+from evalgate.gate.explain import fall_sentence
 from evalgate.gate.policy import Baseline, Policy, as_reported, count_misses
 from evalgate.gate.statistics import Table, exact_test, holm, least_p_value, tarone
 from evalgate.schema.errors import ExitCode
@@ -32,30 +34,51 @@ _READINGS: tuple[_Reading, ...] = (
 
 
 def weigh(comparisons: list[Comparison], policy: Policy) -> None:
-    """Chooses each suite's rule, and tests the drops. The suites share alpha."""
+    """Chooses each suite's rule, and tests the drops. The suites and their metrics share alpha."""
     level = policy.alpha
+    metrics = [test for comparison in comparisons for test in comparison.metric_tests]
+    gating = [test for test in metrics if test.gates]
     if policy.regression == "significant":
-        level = tarone([each.least_p_value for each in comparisons], policy.alpha)
+        least = [each.least_p_value for each in comparisons]
+        level = tarone([*least, *(test.least_p_value for test in gating)], policy.alpha)
     for comparison in comparisons:
         comparison.too_small = comparison.least_p_value >= level
         if policy.regression == "significant" and not comparison.too_small:
             comparison.rule = "significant"
-    _weigh_drops([each for each in comparisons if each.rule == "significant"], policy.alpha)
+    # A metric that no case changed could not be significant however its runs were arranged.
+    able = [test for test in gating if test.moved and test.least_p_value < level]
+    _weigh_drops([each for each in comparisons if each.rule == "significant"], able, policy.alpha)
+    _report_metrics(metrics, policy.alpha)
     _weigh_falls([each for each in comparisons if each.rule == "any"], policy)
     for comparison in comparisons:
         _list_changes(comparison, policy)
 
 
-def _weigh_drops(tested: list[Comparison], alpha: float) -> None:
+def _weigh_drops(tested: list[Comparison], metrics: list[MetricTest], alpha: float) -> None:
     """Applies Holm's correction, once with every undecided attempt passing and once failing."""
-    seen = holm([comparison.p_value for comparison in tested])
-    at_best, at_worst = (
-        holm([p_of(each.pairs, reading) for each in tested]) for reading in _READINGS
-    )
-    for comparison, adjusted, best, worst in zip(tested, seen, at_best, at_worst, strict=True):
-        comparison.adjusted_p_value = adjusted
-        comparison.tested_suites = len(tested)
+    readings = [
+        (each.p_value, *(p_of(each.pairs, reading) for reading in _READINGS)) for each in tested
+    ]
+    readings += [(test.p_value, test.at_best, test.at_worst) for test in metrics]
+    adjusted = [*zip(*map(holm, zip(*readings, strict=True)), strict=True)]
+    for comparison, (seen, best, worst) in zip(tested, adjusted, strict=False):
+        comparison.adjusted_p_value = seen
+        comparison.tested_suites, comparison.tested_metrics = len(tested), len(metrics)
         comparison.significant = True if best < alpha else None if worst < alpha else False
+    for test, (seen, best, worst) in zip(metrics, adjusted[len(tested) :], strict=True):
+        change = test.change
+        if worst < alpha and not change.blocks:
+            change.blocks, change.undecided = best < alpha, best >= alpha
+            change.reason = fall_sentence(test, alpha, seen, len(readings))
+
+
+def _report_metrics(metrics: list[MetricTest], alpha: float) -> None:
+    """Give each metric its p-value. One with only soft thresholds takes no share, and warns."""
+    for test in metrics:
+        change = test.change
+        change.p_value = min(test.p_value, 1.0 if change.p_value is None else change.p_value)
+        if not test.gates and test.at_best < alpha and not change.reason:
+            change.reason = fall_sentence(test, alpha, test.p_value, 1)
 
 
 def _weigh_falls(comparisons: list[Comparison], policy: Policy) -> None:
@@ -149,8 +172,9 @@ def apply_rule(
     Returns whether the rule is broken with the undecided all passing, and with them all failing.
     """
     pairs = {id(pair.after): pair for pair in comparison.pairs}
-    surely = comparison.significant is True
-    possibly = comparison.significant is not False
+    changes = comparison.metrics.values()
+    surely = comparison.significant is True or any(change.blocks for change in changes)
+    possibly = comparison.significant is not False or any(change.undecided for change in changes)
     for case in cases:
         pair = pairs.get(id(case))
         if pair is not None and comparison.rule == "significant":

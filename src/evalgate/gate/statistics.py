@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 # The 97.5th percentile of the standard normal distribution.
 _Z = 1.959963984540054
+# Student's, for 1 to 5 degrees of freedom.
+_T = (12.706204736, 4.302652730, 3.182446305, 2.776445105, 2.570581836)
 # Far more than a float holds, and few enough to keep each step of a long sum cheap.
 _PRECISION_BITS = 256
 # A p-value is rounded to this many digits, so that one of exactly 1/20 is not below 0.05.
@@ -51,6 +53,19 @@ def wilson_interval(passed: int, total: int) -> tuple[float, float]:
     low = 0.0 if passed == 0 else (centre - spread) / scale
     high = 1.0 if passed == total else (centre + spread) / scale
     return low, high
+
+
+def t_quantile(degrees: int) -> float:
+    """The 97.5th percentile of Student's t, to 4 digits or more, by Cornish and Fisher's series."""
+    if degrees <= len(_T):
+        return _T[degrees - 1]
+    terms = (
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
+    )
+    return _Z + math.fsum(term / degrees**power for power, term in enumerate(terms, 1))
 
 
 def pass_hat_k(passes: Iterable[int], repeats: int) -> list[float]:

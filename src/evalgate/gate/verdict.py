@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
 from evalgate.gate.comparison import Comparison, compare_cases
@@ -12,6 +13,11 @@ from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Problem, Results, SuiteResult, SuiteStatus
 from evalgate.schema.text import shorten
+
+if TYPE_CHECKING:
+    from evalgate.gate.classification import Classification
+    from evalgate.gate.metrics import MetricSummary
+    from evalgate.gate.thresholds import Measures, ThresholdVerdict
 
 __all__ = [
     "Baseline",
@@ -54,6 +60,10 @@ class SuiteVerdict:
     # The run's, or a stricter one: see `policy_for`.
     policy: Policy
     comparison: Comparison | None = None
+    metrics: "dict[str, MetricSummary]" = field(default_factory=dict)
+    # In the order defined. One can fail the suite while no case blocks.
+    thresholds: "list[ThresholdVerdict]" = field(default_factory=list)
+    classification: "Classification | None" = None
 
     @property
     def passed(self) -> bool:
@@ -127,7 +137,36 @@ def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
     for case in cases:
         if case.status != "passed" and not case.blocking:
             case.excuse = f"within min_score {suite.min_score:g}"
-    return SuiteVerdict(suite, cases, status, _count(cases, "passed"), policy)
+    verdict = SuiteVerdict(suite, cases, status, _count(cases, "passed"), policy)
+    verdict = _with_measures(verdict, _measures(suite, cases))
+    return verdict if stored is None else replace(verdict, status=stored.status)
+
+
+def _measures(suite: SuiteResult, cases: list[CaseVerdict]) -> "Measures | None":
+    """Read the suite's metrics and labels. Most have none, and never import that code."""
+    if not (suite.thresholds or any(case.measures for case in suite.cases)):
+        return None
+    from evalgate.gate.thresholds import Measures
+
+    return Measures(suite, cases)
+
+
+def _with_measures(verdict: SuiteVerdict, measures: "Measures | None") -> SuiteVerdict:
+    if measures is None:
+        return verdict
+    thresholds = measures.thresholds(verdict.policy)
+    statuses = [each.status for each in thresholds if each.blocking and each.status != "skipped"]
+    return replace(
+        verdict,
+        status=_worst([verdict.status, *statuses]),
+        metrics=measures.metrics(),
+        thresholds=thresholds,
+        classification=measures.classification(),
+    )
+
+
+def _worst(statuses: list[SuiteStatus]) -> SuiteStatus:
+    return min(statuses, key=lambda status: _PRECEDENCE.index(_EXIT_CODES[status]))
 
 
 def decide_baseline(baseline: Baseline) -> list[SuiteVerdict]:
@@ -145,6 +184,10 @@ def decide(results: Results, policy: Policy) -> Verdict:
         suites = _decide_against(baseline, results, policy)
     if not problems and results.interrupted is None:
         problems = _nothing_to_check(results.suites) or _not_comparable(suites, policy)
+        if results.selected is None and any(suite.thresholds for suite in suites):
+            from evalgate.gate.metrics import unknown_scores
+
+            problems += [each for s in suites for each in unknown_scores(s.result, s.cases)]
     removed: list[str] = []
     if baseline is not None and not problems:
         earlier = [_as_written(suite) for suite in baseline.suites]
@@ -177,8 +220,7 @@ def _apply_min_score(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
     """The status under `min_score`, which the checkout's own cases must also meet alone."""
     own = [case for case in cases if not case.result.added]
     groups = [cases, own] if 0 < len(own) < len(cases) else [cases]
-    statuses = [_score_status(group, min_score) for group in groups]
-    return min(statuses, key=lambda status: _PRECEDENCE.index(_EXIT_CODES[status]))
+    return _worst([_score_status(group, min_score) for group in groups])
 
 
 def _score_status(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
@@ -204,10 +246,14 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
         own = policy_for(suite.cases, policy)
         cases, before = _decide_cases(suite, own), earlier.get(as_reported(suite.name), [])
         comparison = compare_cases(cases, before, partial(_is_selected, results, suite))
-        compared.append((suite, own, cases, comparison))
+        if measures := _measures(suite, cases):
+            from evalgate.gate.changes import compare_metrics
+
+            compare_metrics(comparison, measures, own)
+        compared.append((suite, own, cases, measures, comparison))
     weigh([comparison for *_, comparison in compared], policy)
     verdicts = []
-    for suite, own, cases, comparison in compared:
+    for suite, own, cases, measures, comparison in compared:
         surely_broken, possibly_broken = apply_rule(cases, comparison, own)
         # The default of 1 would leave a baseline nothing to excuse.
         status = _apply_min_score(cases, suite.min_score if suite.min_score < 1 else 0)
@@ -215,8 +261,8 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
             status = "failed"
         elif possibly_broken and status == "passed":
             status = "undecided"
-        passed = _count(cases, "passed")
-        verdicts.append(SuiteVerdict(suite, cases, status, passed, own, comparison))
+        verdict = SuiteVerdict(suite, cases, status, _count(cases, "passed"), own, comparison)
+        verdicts.append(_with_measures(verdict, measures))
     return verdicts
 
 

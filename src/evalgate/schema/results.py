@@ -331,8 +331,8 @@ class StoredVerdict:
     case_statuses: list[Status]
     # As `Policy.why_verdicts`.
     why_verdicts: str | None
-    # Each threshold's status and value.
-    thresholds: Sequence[tuple[ThresholdStatus, float | None]] = ()
+    # Each threshold's value, status, whether it blocked, and reason.
+    thresholds: Sequence[tuple[float | None, ThresholdStatus, bool, str]] = ()
 
 
 @dataclass(slots=True)

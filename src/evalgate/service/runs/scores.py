@@ -6,6 +6,7 @@ from typing import Literal, NotRequired
 from pydantic import StrictBool, StrictFloat
 from typing_extensions import TypedDict
 
+from evalgate.gate.aggregates import Total
 from evalgate.schema.scores import make_score
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id
@@ -78,8 +79,7 @@ def totals_by_name(totals: list[ScoreTotal]) -> list[ScoreSummary]:
 
 
 def _summary(name: str, totals: list[ScoreTotal]) -> ScoreSummary:
-    valued = sum(total.valued for total in totals)
-    average = sum(total.sum or 0.0 for total in totals) / valued if valued else None
+    average = Total.merged((total.valued, total.sum or 0.0) for total in totals).mean
     summary = ScoreSummary(name=name, avg=average, count=sum(total.scores for total in totals))
     if categories := sorted((t.category, t.scores) for t in totals if t.category is not None):
         summary["categories"] = dict(categories)
