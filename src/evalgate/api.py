@@ -72,12 +72,14 @@ from evalgate.targets.recording import record_context, record_messages, record_u
 from evalgate.targets.tools.tool import tool
 
 if TYPE_CHECKING:
+    from evalgate.definitions.calibration import define_calibration
     from evalgate.definitions.casefiles import load_cases
     from evalgate.sdk.client import Client
     from evalgate.targets.http.target import http_target
 else:
     # The modules that a run does not import anyway.
     _LAZY = {
+        "define_calibration": "definitions.calibration",
         "load_cases": "definitions.casefiles",
         "Client": "sdk.client",
         "http_target": "targets.http.target",
@@ -117,6 +119,7 @@ __all__ = [
     "cost",
     "current_model",
     "define_agent",
+    "define_calibration",
     "define_eval",
     "define_flow",
     "f1",

@@ -7,7 +7,7 @@ import evalgate
 
 PUBLIC = """
     Case DefinitionError EvalgateError Expected FlowContext Run Suite Unavailable __version__
-    called_tool check completed contains define_eval flow json_field
+    called_tool check completed contains define_calibration define_eval flow json_field
     json_schema latency length load_cases matches_expected max_tokens max_tool_calls no_error
     not_called_tool not_contains numeric ran_step record_context record_messages record_usage
     regex step_order tool tool_calls tool_order used_no_tools valid_json

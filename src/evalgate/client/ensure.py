@@ -31,7 +31,8 @@ async def ensure_suite(
     """
     definition, digest = suite.stored_form()
     if external is None:
-        external = not isinstance(suite.target, TargetName)
+        # Every backend has a calibration's target.
+        external = not (isinstance(suite.target, TargetName) or suite.calibration)
     # The definition's name rather than the suite's, because it is masked.
     request = EnsureSuite(definition["name"], digest, external=external)
     request.added_cases = "archive" if replace_all else "keep"

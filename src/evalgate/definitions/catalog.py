@@ -17,6 +17,7 @@ from evalgate.schema.tracebacks import is_project_file
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.flows.flow import Flow
 from evalgate.targets.function import FunctionTarget
+from evalgate.targets.labelled import LABELLED_OUTPUT
 from evalgate.targets.tools.tool import tool_of
 
 T = TypeVar("T")
@@ -74,6 +75,8 @@ class Catalog:
         return found
 
     def _in_code(self, wanted: TargetName) -> Target | None:
+        if wanted == TargetName(LABELLED_OUTPUT.type, LABELLED_OUTPUT.name):
+            return LABELLED_OUTPUT
         subject = f"{wanted.type} {wanted.name!r}"
         declared = [
             (module, target)

@@ -276,7 +276,7 @@ def _same(first: Suite, second: Suite) -> bool:
     """Compare two suites by hash and by their functions, which the hash leaves out."""
 
     def code(suite: Suite) -> list[object]:
-        checks = [getattr(g, "fn", None) for entry in suite.entries for g in entry.graders]
+        checks = [g.code and g.code.fn for entry in suite.entries for g in entry.graders]
         target = getattr(suite.target, "fn", suite.target)
         return [target, suite.around_suite, suite.around_case, *checks]
 

@@ -2,6 +2,7 @@
 
 # Importing a module registers its graders by kind, which reading a wire form relies on.
 from evalgate.graders import (  # noqa: F401
+    calibration,
     custom,
     labels,
     metrics,

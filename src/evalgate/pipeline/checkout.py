@@ -15,6 +15,7 @@ from evalgate.definitions.checkouts import ENVIRONMENT_MARKS, checkout_at, check
 from evalgate.definitions.discovery import SUFFIX, Workspace
 from evalgate.definitions.suite import SuiteCase
 from evalgate.graders.base import Code
+from evalgate.graders.calibration import calibration
 from evalgate.graders.judging.judge import judge
 from evalgate.pipeline.settings import Settings
 from evalgate.schema.errors import ConfigError
@@ -217,7 +218,8 @@ class Supplied:
     def _add_graders(self, entries: Sequence[SuiteCase]) -> None:
         graders = {id(grader): grader for entry in entries for grader in entry.graders}
         found: dict[str, bool] = {}
-        for grader in graders.values():
+        for given in graders.values():
+            grader = given.grader if isinstance(given, calibration) else given
             if isinstance(grader, judge) and grader.judge_flow_id:
                 self.add_target(TargetName("flow", grader.judge_flow_id))
             elif (code := grader.code) and not found.get(name := f"the {code.role} {code.name!r}"):

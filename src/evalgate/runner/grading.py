@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Sequence
 from typing import cast
 
 from evalgate.graders.base import PASSED, Finding, Grader, Measurement
+from evalgate.graders.calibration import calibration
+from evalgate.graders.judging.identity import criteria_hash
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.metrics import Metric
 from evalgate.graders.scores import assertion_misses
@@ -38,7 +40,9 @@ async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Out
         return []
     checks = []
     for index, grader in enumerate(graders):
-        if type(grader) is not judge:
+        if type(grader) is calibration:
+            checks.append(await _calibrate(index, grader, run, timeout))
+        elif type(grader) is not judge:
             outcome = _check(index, grader, run, timeout)
             checks.append(outcome if isinstance(outcome, Outcome) else await outcome)
     outcomes = checks if len(checks) == len(graders) else await _with_judges(run, graders, checks)
@@ -75,7 +79,29 @@ async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> 
     outcome.crashed = said.crashed or said.verdict is None
     outcome.verdict, outcome.evidence = said.verdict, said.evidence
     outcome.model, outcome.usage = said.model and mask(said.model), said.usage
+    outcome.criteria_hash = criteria_hash(grader)
     return outcome
+
+
+async def _calibrate(index: int, grader: calibration, run: Run, timeout: float) -> Outcome:
+    """Apply the grader under test to the run that a person labelled, and take its verdict."""
+    from evalgate.graders.recorded_run import check_outcomes, original_run, read_recorded_run
+
+    if run.error:
+        return _outcome(index, grader, _NOT_GRADED)
+    try:
+        recorded, tested = read_recorded_run(run.variables), grader.grader
+        original = original_run(run, recorded)
+        tested.check_case(original.expectation)
+    except EvalgateError as error:
+        return _crash(index, grader, error)
+    if type(tested) is judge:
+        said = await _judge(index, tested, original, check_outcomes(recorded))
+    else:
+        # Only a judge is kept from the case's name, which may give the label away.
+        original.case_name = original.case_name or run.case_name
+        (said,) = await grade(original, [tested], timeout)
+    return grader.relabel(said, index)
 
 
 def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome | Awaitable[Outcome]:

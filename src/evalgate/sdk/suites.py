@@ -15,6 +15,7 @@ from evalgate.client.cases import (
     with_saved_graders,
 )
 from evalgate.client.export import export_cases
+from evalgate.client.reviews import export_reviews
 from evalgate.client.waiting import finished
 from evalgate.definitions.case import Case
 from evalgate.definitions.suite import GraderList, ToolMode
@@ -164,6 +165,24 @@ class Suites(Resource):
                 overwrite=overwrite,
                 allow_masked=allow_masked,
             )
+        )
+
+    def export_reviews(
+        self,
+        suite_id: str,
+        path: str | PathLike[str],
+        *,
+        judge: str | Iterable[str] = (),
+        overwrite: bool = False,
+    ) -> Reply:
+        """Merges the reviewed verdicts into a case file, as a calibration's cases.
+
+        `judge` is a part of the criteria of the judge whose reviews are wanted, or several such.
+        """
+        file = Path(path).expanduser().absolute()
+        wanted = [judge] if isinstance(judge, str) else list(judge)
+        return self._connection.run(
+            lambda backend: export_reviews(backend, suite_id, file, wanted, overwrite=overwrite)
         )
 
     def preview_capture(self, execution_id: str) -> Reply:

@@ -1,7 +1,7 @@
-"""Queries on the scores of runs, and on people's reviews of the grades that judges gave."""
+"""Queries on the scores of runs."""
 
 import time
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, case, func, select
 
@@ -9,7 +9,7 @@ from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.rows import fetch_all, select_fields
-from evalgate.store.tables.runs import outcomes, reviews, runs, scores, suite_runs
+from evalgate.store.tables.runs import runs, scores
 
 
 class StoredScore(NamedTuple):
@@ -88,46 +88,3 @@ def score_totals(
     name, label, value = query.join_from(runs, scores).where(runs.c[by] == key).subquery().c
     totals = select(name, label, func.count(), func.count(value), func.sum(value))
     return fetch_all(connection, ScoreTotal, totals.group_by(name, label))
-
-
-HumanVerdict: TypeAlias = Literal["agree", "disagree"]
-
-
-class Grade(NamedTuple):
-    """A stored outcome's identity, its grader's kind, and the suite that it was graded for."""
-
-    run_id: str
-    grader_index: int
-    kind: str
-    suite_id: str
-
-
-def find_grade(connection: Connection, account: str, run_id: str, index: int) -> Grade | None:
-    query = (
-        select(outcomes.c.detail, suite_runs.c.suite_id)
-        .select_from(outcomes.join(runs).join(suite_runs))
-        .where(runs.c.account == account, runs.c.id == run_id, outcomes.c.grader_index == index)
-    )
-    row = connection.execute(query).first()
-    return None if row is None else Grade(run_id, index, row.detail["kind"], row.suite_id)
-
-
-def replace_review(
-    connection: Connection, account: str, grade: Grade, verdict: HumanVerdict | None
-) -> None:
-    row = {"run_id": grade.run_id, "grader_index": grade.grader_index}
-    connection.execute(reviews.delete().filter_by(**row))
-    if verdict is not None:
-        row |= {"account": account, "suite_id": grade.suite_id, "verdict": verdict}
-        connection.execute(reviews.insert(), row)
-
-
-def reviews_of(connection: Connection, suite_run_id: str) -> dict[tuple[str, int], HumanVerdict]:
-    """Read a suite run's reviews, by run and grader."""
-    query = select(reviews).join(runs).where(runs.c.suite_run_id == suite_run_id)
-    return {(row.run_id, row.grader_index): row.verdict for row in connection.execute(query)}
-
-
-def count_verdicts(connection: Connection, account: str, suite_id: str) -> dict[HumanVerdict, int]:
-    query = select(reviews.c.verdict, func.count()).filter_by(account=account, suite_id=suite_id)
-    return {row[0]: row[1] for row in connection.execute(query.group_by(reviews.c.verdict))}

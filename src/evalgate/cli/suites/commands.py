@@ -23,6 +23,7 @@ from evalgate.cli.suites import proposals
 from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend, all_suites, start, suite_id_of, target_id_of
 from evalgate.client.cases import with_graders
+from evalgate.client.reviews import export_reviews
 from evalgate.client.waiting import wait_for_suite_run
 from evalgate.gate.verdict import Policy, decide
 from evalgate.pipeline.baseline import results_of
@@ -200,6 +201,37 @@ def review(
     request = {"scoreId": subject, "verdict": None if verdict == "clear" else verdict}
     reply = ask(settings, lambda backend: backend.call("review_score", request))
     return Output(reply, f"{one_line(subject)}: {reply['humanVerdict'] or 'cleared'}")
+
+
+@commands.command("export-reviews")
+def export_reviewed(
+    settings: Settings,
+    suite: SuiteRef,
+    file: Annotated[Path, typer.Argument(help="JSON, JSON Lines or YAML. Its cases stay.")],
+    judge: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="The judge whose criteria hold this text. Repeatable."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the file's cases where they differ.")
+    ] = False,
+) -> Output:
+    """Write a suite's reviewed verdicts to a case file, as a calibration's cases."""
+
+    async def write(backend: Backend) -> JsonObject:
+        suite_id = await suite_id_of(backend, suite)
+        return await export_reviews(
+            backend, suite_id, file.absolute(), judge or [], overwrite=overwrite
+        )
+
+    reply = ask(settings, write)
+    outcomes = ("added", "updated", "unchanged", "kept")
+    counts = [f"{plural(len(reply[key]), 'case')} {key}" for key in outcomes if reply[key]]
+    lines = [f"{file}: {', '.join(counts)}"]
+    if reply["added"]:
+        lines.append("define_calibration(cases=load_cases(...)) tests a judge against them.")
+    lines += [f"warning: {warning}" for warning in reply["warnings"]]
+    return Output(reply, "\n".join(map(one_line, lines)))
 
 
 def _fields(

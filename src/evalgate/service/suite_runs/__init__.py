@@ -22,6 +22,9 @@ OPERATIONS = {
     "review_score": Operation(
         "POST", "/v1/eval/scores/{scoreId}/review", "reviews", RUN, tag="scores", idempotent=True
     ),
+    "export_reviews": Operation(
+        "GET", "/v1/eval/suites/{id}/reviews", "labelled", READ_SCORES, tag="scores"
+    ),
     "list_run_cases": Operation("GET", _RUN + "/cases", "history", READ, tag="run_cases"),
     "get_run_case": Operation("GET", _RUN + "/case", "history", READ, tag="run_cases"),
     "compare_suite_runs": Operation(

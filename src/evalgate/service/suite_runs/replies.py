@@ -13,7 +13,7 @@ from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import RunResult, Status, TargetType
 from evalgate.schema.text import quote
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision
-from evalgate.store import scores, suite_runs
+from evalgate.store import suite_runs
 from evalgate.store.suite_runs import UNFINISHED, Notes, Phase, SuiteRun, SuiteRunStatus
 
 RunRecord: TypeAlias = Annotated[JsonObject, Wire(RunResult)]
@@ -157,13 +157,3 @@ def latest_runs(
         for suite_id in suite_ids
         for suite_run in suite_runs.newest_suite_runs(connection, account, 1, suite_id=suite_id)
     }
-
-
-class JudgeAgreement(TypedDict):
-    agree: int
-    total: int
-
-
-def judge_agreement(connection: Connection, account: str, suite_id: str) -> JudgeAgreement:
-    counts = scores.count_verdicts(connection, account, suite_id)
-    return {"agree": counts.get("agree", 0), "total": sum(counts.values())}

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, StrictBool, field_validator
 from evalgate.schema.limits import MAX_CASES, MAX_REPEATS
 from evalgate.schema.secrets import mask_json
 from evalgate.service.request import Id, Limit, Offset, Request
-from evalgate.store.scores import HumanVerdict
+from evalgate.store.reviews import HumanVerdict
 from evalgate.store.suite_runs import Phase
 
 _SECONDS_A_DAY = 86_400

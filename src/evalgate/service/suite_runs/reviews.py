@@ -15,7 +15,7 @@ from evalgate.service.suite_runs.decisions import read_decision
 from evalgate.service.suite_runs.replies import find_run, headline
 from evalgate.service.suite_runs.requests import OneRun, Review
 from evalgate.service.vendors.runtype import SuiteRunScores, name_saved_cases, scores_reply
-from evalgate.store import runs, scores, suite_runs
+from evalgate.store import reviews, runs, suite_runs
 
 # A run's id and a grader's index, which identify an outcome for good.
 _SCORE_ID = re.compile(r"score_([0-9a-f]+)_(0|[1-9][0-9]{0,3})")
@@ -41,7 +41,7 @@ def get_scores(service: Service, caller: Caller, request: OneRun) -> SuiteRunSco
 
 def add_reviews(connection: Connection, suite_run_id: str, records: Iterable[JsonObject]) -> None:
     """Give each outcome of these runs its `scoreId` and `humanVerdict`."""
-    reviewed = scores.reviews_of(connection, suite_run_id)
+    reviewed = reviews.reviews_of(connection, suite_run_id)
     for record in records:
         run_id, graded = record["id"], record["outcomes"]
         for at, outcome in enumerate(graded):
@@ -54,7 +54,7 @@ def add_reviews(connection: Connection, suite_run_id: str, records: Iterable[Jso
 
 class ReviewedScore(TypedDict):
     scoreId: str
-    humanVerdict: scores.HumanVerdict | None
+    humanVerdict: reviews.HumanVerdict | None
 
 
 def review_score(service: Service, caller: Caller, request: Review) -> ReviewedScore:
@@ -65,7 +65,7 @@ def review_score(service: Service, caller: Caller, request: Review) -> ReviewedS
     if not (parts := _SCORE_ID.fullmatch(score_id)):
         raise missing
     with service.store.write(score_id) as connection:
-        found = scores.find_grade(connection, caller.account, f"run_{parts[1]}", int(parts[2]))
+        found = reviews.find_grade(connection, caller.account, f"run_{parts[1]}", int(parts[2]))
         if found is None:
             raise missing
         if found.kind != "ai":
@@ -74,5 +74,5 @@ def review_score(service: Service, caller: Caller, request: Review) -> ReviewedS
                 f"{quote(found.kind)}, whose verdict is deterministic",
                 "SCORE_NOT_REVIEWABLE",
             )
-        scores.replace_review(connection, caller.account, found, request.verdict)
+        reviews.replace_review(connection, caller.account, found, request.verdict)
     return {"scoreId": score_id, "humanVerdict": request.verdict}

@@ -9,10 +9,9 @@ from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
+from evalgate.service.suite_runs.agreement import JudgeAgreement, judge_agreement
 from evalgate.service.suite_runs.replies import (
-    JudgeAgreement,
     SuiteRunProgress,
-    judge_agreement,
     latest_runs,
     timestamp,
 )
@@ -139,7 +138,7 @@ def get_suite_summary(service: Service, caller: Caller, request: requests.SuiteI
         return {
             **_summaries(connection, caller.account, [suite])[0],
             "file": suite_runs.last_file(connection, suite.id),
-            "judgeAgreement": judge_agreement(connection, caller.account, suite.id),
+            "judgeAgreement": judge_agreement(connection, suite),
         }
 
 
@@ -246,7 +245,7 @@ def _detail(connection: Connection, suite: SuiteRow) -> SuiteDetail:
         **_summaries(connection, suite.account, [suite])[0],
         "cases": [case_reply(case, suite) for case in cases.all_cases(connection, suite.id)],
         "drift": edits_of(connection, suite).changes,
-        "judgeAgreement": judge_agreement(connection, suite.account, suite.id),
+        "judgeAgreement": judge_agreement(connection, suite),
     }
 
 
