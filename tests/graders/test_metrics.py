@@ -265,7 +265,14 @@ def test_a_saved_metric_finds_its_function_by_either_name():
         assert outcome_of(grader.bound(catalog.function_for(grader.code))).value == 2
 
 
-def test_a_partial_is_never_replaced_by_the_function_inside_it():
-    saved = grader_from_wire(g.metric("words", functools.partial(count_words)).wire)
+@pytest.mark.parametrize(
+    "fn",
+    [
+        functools.partial(count_words),
+        functools.wraps(count_words)(lambda run: 2 * count_words(run)),
+    ],
+)
+def test_a_wrapper_is_never_replaced_by_the_function_inside_it(fn):
+    saved = grader_from_wire(g.metric("words", fn).wire)
     with pytest.raises(ConfigError, match="the metric 'words' has no function here"):
         catalog_of(count_words=count_words).function_for(saved.code)

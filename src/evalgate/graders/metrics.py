@@ -176,7 +176,7 @@ class FunctionMetric(Metric, abstract=True):
     def _validate(self) -> None:
         if self.fn is not None:
             refuse_unusable(self.fn, self.kind)
-            self._store(fn_name=_global_name(self.fn) or self.name or "<lambda>")
+            self._store(fn_name=global_name(self.fn) or self.name or "<lambda>")
 
     @property
     def code(self) -> Code | None:
@@ -192,10 +192,12 @@ class FunctionMetric(Metric, abstract=True):
             yield "fn", self.wire_fields["fn"], self.fn_name
 
 
-def _global_name(fn: object) -> str | None:
+def global_name(fn: object) -> str | None:
     """Name a module's function. A partial or a closure holds more than a name would restore."""
-    is_global = inspect.isfunction(fn) and fn.__qualname__.isidentifier()
-    return getattr(fn, "__name__", None) if is_global else None
+    if not inspect.isfunction(fn):
+        return None
+    module = getattr(inspect.unwrap(fn), "__globals__", {})
+    return fn.__name__ if module.get(fn.__name__) is fn else None
 
 
 class metric(FunctionMetric):
