@@ -34,8 +34,10 @@ def ranking_of(run: Run) -> list[str]:
 
 def _ids_in_output(run: Run) -> list[str] | None:
     output = run.output
-    if type(output) is list and all(type(item) is str and item.strip() for item in output):
-        return [item.strip() for item in output]
+    if type(output) is list and {*map(type, output)} <= {str}:
+        # The usual output, which needs no parsing.
+        stripped = [*map(str.strip, output)]
+        return stripped if all(stripped) else None
     if run.text.lstrip().startswith("[") and not isinstance(output, Set):
         with suppress(NotJson):
             items = read_json(run.text)
@@ -52,9 +54,9 @@ def relevant_gains(expected: Expected | None) -> dict[str, float]:
             f"needs the relevant ids as the case's expected value, {_FORMS}. "
             'If a case file has them in another column, pass load_cases(expected="...").'
         )
-    value = _unpacked(expected.text if expected.json is None else expected.json)
+    value = unpacked(expected.text if expected.json is None else expected.json)
     if isinstance(value, dict) and "relevant" in value:
-        value = _unpacked(value["relevant"])
+        value = unpacked(value["relevant"])
     gains: dict[str, float] = {}
     if isinstance(value, dict):
         for key, gain in value.items():
@@ -84,7 +86,7 @@ def _id(value: Json) -> str:
     return found
 
 
-def _unpacked(value: Json) -> Json:
+def unpacked(value: Json) -> Json:
     """Read text as a table's cell: a list or a map that it spells, or ids with separators."""
     if not isinstance(value, str):
         return value

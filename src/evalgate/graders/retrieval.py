@@ -105,10 +105,11 @@ class average_precision(RetrievalMetric):
 def _describe(ranking: list[str], gains: dict[str, float]) -> str:
     """Say where the relevant ids are. With none found, show what was, as the ids may not match."""
     found = [f"{each} at {rank}" for rank, each in enumerate(ranking, 1) if each in gains]
-    retrieved = set(ranking)
-    missing = [each for each in gains if each not in retrieved]
     said = f"found {_some(found)}" if found else f"retrieved {_some(ranking) or 'nothing'}"
-    return f"{said}; missed {_some(missing)}" if missing else said
+    if len(found) == len(gains):
+        return said
+    retrieved = set(ranking)
+    return f"{said}; missed {_some([each for each in gains if each not in retrieved])}"
 
 
 def _some(ids: list[str]) -> str:
