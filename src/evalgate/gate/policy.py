@@ -18,6 +18,7 @@ Miss: TypeAlias = int | tuple[str, str]
 _UNGRADED: Miss = ("ungraded", "")
 _PARTICULARS = r"""(?s)(?<!\w)(["'])(?:\\.|.)*?(?:\1|$)|\w+://\S+|(?<!answered )\b\d+(?:[.,]\d+)*"""
 _END_OF_CLAUSE = r"[:;.]\s|\n|, and "
+_BOUND = r"\.at_(least|most)\([^()]*\)$"
 _JUDGE_KIND = "ai"
 # Fewer abstained cases than this are the exception, however small the suite.
 _FEWEST = 3
@@ -104,11 +105,17 @@ def _is_judge(outcome: Outcome) -> bool:
 
 def _was_decided(case: CaseResult, policy: Policy) -> bool:
     return any(
-        policy.gates(outcome) and not (outcome.crashed or outcome.abstained)
+        policy.gates(outcome)
+        and not (outcome.crashed or outcome.abstained or _only_measured(outcome))
         for attempt in case.attempts
         if attempt.error is None
         for outcome in attempt.outcomes
     )
+
+
+def _only_measured(outcome: Outcome) -> bool:
+    """Whether it is a metric with no bound, which passes whatever its value."""
+    return outcome.name is not None and outcome.passed and not re.search(_BOUND, outcome.label)
 
 
 def as_reported(text: str) -> str:
