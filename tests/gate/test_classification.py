@@ -83,7 +83,8 @@ def test_a_threshold_is_decided_only_if_no_missing_label_could_change_it():
 
 def test_the_confusion_folds_letter_case_and_counts_an_error_as_a_wrong_label():
     verdict = decided(
-        ["Spam", "spam", "ham", "ham", "ham", "ham"], ["SPAM", ERRORED, "Ham", "spam", "ham", CRASHED]
+        ["Spam", "spam", "ham", "ham", "ham", "ham"],
+        ["SPAM", ERRORED, "Ham", "spam", "ham", CRASHED],
     )
     found = verdict.classification
     assert found.confusion == {"ham": {"ham": 2, "Spam": 1}, "Spam": {"(errored)": 1, "Spam": 1}}
@@ -97,7 +98,9 @@ def test_the_confusion_folds_letter_case_and_counts_an_error_as_a_wrong_label():
 
 
 def test_each_repeat_counts():
-    verdict = decided("ab", [["a", "b"], ["b", "b"]], ThresholdSpec("recall", label="A", at_least=1))
+    verdict = decided(
+        "ab", [["a", "b"], ["b", "b"]], ThresholdSpec("recall", label="A", at_least=1)
+    )
     assert verdict.thresholds[0].value == 0.5
     assert verdict.classification.confusion == {"a": {"a": 1, "b": 1}, "b": {"b": 2}}
 

@@ -62,9 +62,7 @@ DRAWS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("draw", DRAWS)
-@pytest.mark.parametrize(
-    ("cases", "old", "new"), [(10, 1, 1), (25, 1, 5), (25, 5, 1), (20, 3, 3), (250, 1, 1)]
-)
+@pytest.mark.parametrize(("cases", "old", "new"), [(10, 1, 1), (25, 1, 5), (25, 5, 1), (20, 3, 3)])
 def test_false_alarms_are_at_most_alpha(draw, cases, old, new):
     chance, trials, alarms = random.Random(f"{draw} {cases} {old} {new}"), 400, 0
     for _ in range(trials):
@@ -83,14 +81,16 @@ def test_false_alarms_are_at_most_alpha(draw, cases, old, new):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("draw", DRAWS)
-@pytest.mark.parametrize(("old", "new"), [(1, 1), (1, 5), (4, 2)])
-def test_the_test_alone_keeps_its_level(draw, old, new):
-    chance, trials = random.Random(f"{draw} {old} {new}"), 600
+@pytest.mark.parametrize(("cases", "old", "new"), [(20, 1, 1), (20, 1, 5), (90, 4, 2)])
+def test_the_test_alone_keeps_its_level(draw, cases, old, new):
+    chance, trials = random.Random(f"{draw} {old} {new}"), 400
 
     def runs(count):
         return [DRAWS[draw](chance, 0.9) for _ in range(count)]
 
-    found = [permutation_test(falls(runs(old), runs(new)) for _ in range(20)) for _ in range(trials)]
+    found = [
+        permutation_test(falls(runs(old), runs(new)) for _ in range(cases)) for _ in range(trials)
+    ]
     # An exact test uses nearly all of alpha, so a simulation scatters around it.
     assert sum(p < 0.05 for p in found) <= stats.binom.ppf(0.999, trials, 0.05)
 

@@ -97,7 +97,9 @@ def test_a_value_is_never_dropped(values, spec, within, status, value):
 def test_missing_values_leave_it_undecided_just_when_they_could_change_it():
     chance = random.Random(2)
     for _ in range(300):
-        values = [chance.choice([chance.random(), chance.random(), OUTAGE, ERRORED]) for _ in "12345"]
+        values = [
+            chance.choice([chance.random(), chance.random(), OUTAGE, ERRORED]) for _ in "12345"
+        ]
         bound = {chance.choice(["at_least", "at_most"]): chance.random()}
         spec = chance.choice([mean_of(**bound), percentile_of(chance.randint(0, 100), **bound)])
         fillings = itertools.product(*([0, 1] if each is OUTAGE else [each] for each in values))
@@ -210,7 +212,9 @@ def test_a_closed_runs_thresholds_stand():
     assert (verdict.status, found.status, found.value, found.worst) == ("passed", "passed", 0.9, ())
 
 
-@pytest.mark.parametrize(("label", "status"), [("mrr()", "undecided"), ("mrr().at_least(1)", "passed")])
+@pytest.mark.parametrize(
+    ("label", "status"), [("mrr()", "undecided"), ("mrr().at_least(1)", "passed")]
+)
 def test_a_metric_that_only_measures_does_not_stand_in_for_a_judge(label, status):
     result = measured([1.0])
     outcomes = result.cases[0].attempts[0].outcomes
