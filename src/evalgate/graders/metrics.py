@@ -196,8 +196,8 @@ def global_name(fn: object) -> str | None:
     """Name a module's function. A partial or a closure holds more than a name would restore."""
     if not inspect.isfunction(fn):
         return None
-    module = getattr(inspect.unwrap(fn), "__globals__", {})
-    return fn.__name__ if module.get(fn.__name__) is fn else None
+    name, module = fn.__name__, getattr(inspect.unwrap(fn), "__globals__", {})
+    return name if module.get(name) is fn else None
 
 
 class metric(FunctionMetric):
