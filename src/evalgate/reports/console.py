@@ -1,6 +1,7 @@
 """What `evalgate run` prints: progress, then what to fix, and last the verdict."""
 
-from typing import TextIO
+from textwrap import indent
+from typing import TYPE_CHECKING, TextIO
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import Policy, SuiteVerdict, Verdict, decide_case
@@ -21,20 +22,31 @@ from evalgate.reports.summary import (
     SUITE_LABELS,
     conclusion,
     interval_text,
+    measurements,
     run_notes,
     score_text,
     suite_facts,
 )
-from evalgate.reports.terminal import Screen
+from evalgate.reports.terminal import Screen, table
+from evalgate.reports.thresholds import (
+    SuiteCheck,
+    describe_check,
+    describe_disagreement,
+    unmet_checks,
+)
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.text import one_line, plural, shorten
+
+if TYPE_CHECKING:
+    from evalgate.reports.tables import Measurements, Table
 
 _MAX_FAILURES = 30
 _MAX_WARNINGS = 10
 _MAX_REASONS = 10
 _MAX_NAMES = 5
 _MAX_FIXES = 5
+_MAX_DISAGREEMENTS = 10
 _SUITE_COLOURS = {"passed": "green", "failed": "red", "undecided": "yellow"}
 _EXIT_COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.MISCONFIGURED: "red"}
 
@@ -78,15 +90,25 @@ class Console:
     def show(self, verdict: Verdict) -> None:
         self._progress.stop()
         entries = entries_of(verdict)
+        measured = [measurements(suite) for suite in verdict.suites]
+        # The long tables go first, so that what blocks is still on the screen at the end.
+        for suite, found in zip(verdict.suites, measured, strict=True):
+            if found is not None:
+                self._show_labels(suite.result, found)
         self._show_fixes(fixed_cases(verdict))
         passed = [entry for entry in entries if entry[1].status == "passed"]
         self._show_warnings([e for e in passed if e[1].warnings or e[1].blocking])
         self._show_undecided([e for e in entries if e[1].status == "undecided"])
         self._show_failures([e for e in entries if e[1].status in ("failed", "errored")])
+        self._show_checks(unmet_checks(verdict))
         if verdict.suites:
             self._screen.say()
-        for suite in verdict.suites:
+        for suite, found in zip(verdict.suites, measured, strict=True):
             self._show_suite(suite, verdict.policy)
+            for each in found.summaries if found else ():
+                self._show_table(each)
+            if found and suite is not verdict.suites[-1]:
+                self._screen.say()
         if len(verdict.suites) > 1 and (spent := spend_line(case.result for _, case in entries)):
             self._screen.say(f"Spent in all: {spent}")
         for note in run_notes(verdict):
@@ -134,6 +156,28 @@ class Console:
                 text = describe_in_suite(suite, case, self._command)
                 self._paragraph(text, "red" if case.blocking else "yellow")
         self._show_rest(len(entries) - _MAX_FAILURES, "failed")
+
+    def _show_checks(self, checks: list[SuiteCheck]) -> None:
+        for check in sorted(checks[:_MAX_FAILURES], key=lambda each: (each.fails, each.blocking)):
+            text = describe_check(check, self._command)
+            self._paragraph(text, "red" if check.fails else "yellow")
+        if (rest := len(checks) - _MAX_FAILURES) > 0:
+            self._paragraph(f"… and {plural(rest, 'more threshold')}; --json FILE lists all.")
+
+    def _show_labels(self, suite: SuiteResult, found: "Measurements") -> None:
+        for each in found.disagreements[:_MAX_DISAGREEMENTS]:
+            self._paragraph(describe_disagreement(suite, each), "yellow")
+        if (rest := len(found.disagreements) - _MAX_DISAGREEMENTS) > 0:
+            self._paragraph(f"… and {plural(rest, 'more disagreement')}; --json FILE lists all.")
+        if found.label_summary:
+            self._paragraph(f"Labels of {_name(suite.name)}")
+            self._screen.say(indent("".join(found.label_summary), "  "))
+        for shown in found.labels:
+            self._show_table(shown)
+
+    def _show_table(self, shown: "Table") -> None:
+        text = table(shown.headers, shown.rows, shown.numeric, " " if shown.is_dense else "  ")
+        self._paragraph(indent(f"{text}\n{shown.note}".rstrip(), "  "))
 
     def _show_rest(self, count: int, what: str) -> None:
         if count > 0:

@@ -43,9 +43,13 @@ def outcome_line(outcome: Outcome) -> str:
 
 
 def heading(suite: SuiteResult, case: CaseVerdict) -> str:
-    file, line = case.result.file or suite.file, case.result.line
-    place = "" if file is None else f"{file}  " if line is None else f"{file}:{line}  "
-    return one_line(f"{_LABELS[case.status]} {place}{title(suite, case)}")
+    where = place(case.result.file or suite.file, case.result.line)
+    return one_line(f"{_LABELS[case.status]} {where}{title(suite, case)}")
+
+
+def place(file: str | None, line: int | None) -> str:
+    """A file and line with the gap that follows them, or nothing."""
+    return "" if file is None else f"{file}  " if line is None else f"{file}:{line}  "
 
 
 def title(suite: SuiteResult, case: CaseVerdict) -> str:
@@ -83,24 +87,24 @@ def describe(
     if case.status == "passed":
         lines += _outcome_lines(case)
     elif attempt is None or attempt.error is not None or not (case.faults or case.warnings):
-        lines.append(_indent(reason(case), 2))
+        lines.append(indent(reason(case), 2))
     else:
         lines += _outcome_lines(case)
         if attempt.undecided:
-            lines.append(_indent(attempt.undecided, 2))
+            lines.append(indent(attempt.undecided, 2))
     if case.note:
         lines.append(f"  {case.note}")
     if before is not None:
-        lines.append(_field("before:", _past(before, case)))
+        lines.append(field_line("before:", _past(before, case)))
     if attempt is not None:
         if attempt.output_excerpt or (attempt.error is None and attempt.outcomes):
-            lines.append(_field("output:", attempt.output_excerpt or "(empty)"))
+            lines.append(field_line("output:", attempt.output_excerpt or "(empty)"))
         if attempt.traceback:
-            lines.append(_indent(attempt.traceback, 4))
+            lines.append(indent(attempt.traceback, 4))
         if attempt.printed.strip():
-            lines.append(_field("printed:", attempt.printed))
+            lines.append(field_line("printed:", attempt.printed))
         if spent := spend_line([case.result]):
-            lines.append(_field("spent: ", spent))
+            lines.append(field_line("spent: ", spent))
     if suite.file is not None:
         lines.append(f"  rerun:  {printable(rerun_command(command, suite.file, case.result.name))}")
     return "\n".join(lines)
@@ -124,8 +128,8 @@ def fixed_cases(verdict: Verdict) -> list[Entry]:
 def describe_fix(suite: SuiteVerdict, case: CaseVerdict) -> str:
     lines = [f"FIXED {one_line(title(suite.result, case))}"]
     if (before := _before(suite, case)) is not None:
-        lines.append(_field("before:", _past(before, case)))
-    return "\n".join([*lines, _field("output:", _output(case))])
+        lines.append(field_line("before:", _past(before, case)))
+    return "\n".join([*lines, field_line("output:", _output(case))])
 
 
 def _before(suite: SuiteVerdict, case: CaseVerdict) -> CaseVerdict | None:
@@ -164,12 +168,23 @@ def errors_outside_cases(verdict: Verdict) -> list[tuple[str | None, str, str]]:
         errors.insert(0, (None, "interrupted", f"The run was {interruption(verdict.interrupted)}"))
     # Such as a drop in pass rates that leaves every case at its min_passes.
     for suite in verdict.suites:
-        is_explained = any(case.blocking and case.status != "passed" for case in suite.cases)
-        if suite.cases and not suite.passed and not is_explained:
+        if is_unexplained(suite):
             why = comparison_sentence(suite.comparison, verdict.policy) if suite.comparison else ""
             message = f"{shorten(suite.result.name)} did not pass. {why}".rstrip()
             errors.append((suite.result.file, suite.status, message))
     return errors
+
+
+def is_unexplained(suite: SuiteVerdict) -> bool:
+    """Whether a suite did not pass, and no case, threshold or metric is to blame."""
+    changes = suite.comparison.metrics.values() if suite.comparison else ()
+    return not (
+        suite.passed
+        or not suite.cases
+        or any(case.blocking and case.status != "passed" for case in suite.cases)
+        or any(threshold.blocking for threshold in suite.thresholds)
+        or any(change.blocks or change.undecided for change in changes)
+    )
 
 
 def interruption(code: ExitCode) -> str:
@@ -206,21 +221,21 @@ def _outcome_lines(case: CaseVerdict) -> list[str]:
     noted += [(outcome, "  (warning)") for outcome in case.warnings]
     lines = []
     for outcome, note in noted[:_MAX_OUTCOMES]:
-        lines += [f"  {one_line(outcome.label)}{note}", _indent(_finding(outcome), 4)]
+        lines += [f"  {one_line(outcome.label)}{note}", indent(_finding(outcome), 4)]
         lines += judge_lines(outcome)
     if len(noted) > _MAX_OUTCOMES:
         lines.append(f"  … and {len(noted) - _MAX_OUTCOMES} more graders")
     return lines
 
 
-def _indent(text: str, width: int, limit: int = 4000) -> str:
+def indent(text: str, width: int, limit: int = 4000) -> str:
     margin = " " * width
     return margin + printable(shorten_middle(text, limit)).rstrip().replace("\n", "\n" + margin)
 
 
-def _field(label: str, text: str) -> str:
+def field_line(label: str, text: str) -> str:
     width = len(label) + 3
-    return f"  {label} {_indent(text, width, 1200)[width:]}"
+    return f"  {label} {indent(text, width, 1200)[width:]}"
 
 
 def suite_notes(suite: SuiteResult) -> list[str]:

@@ -13,6 +13,7 @@ from evalgate.reports.failure import (
     title,
 )
 from evalgate.reports.terminal import Screen, safe
+from evalgate.reports.thresholds import SuiteCheck, describe_check, unmet_checks
 from evalgate.schema.descriptors import drain
 from evalgate.schema.text import one_line, plural, shorten, shorten_middle
 
@@ -65,23 +66,34 @@ class GitHubActions:
             self._token = None
 
     def _annotate_run(self, verdict: Verdict, command: str) -> None:
-        errors = errors_outside_cases(verdict)
-        for file, _, message in errors[:_MAX_ANNOTATIONS]:
+        outside = errors_outside_cases(verdict)
+        for file, _, message in outside[:_MAX_ANNOTATIONS]:
             self._annotate("error", "evalgate", message, file)
+        unmet = unmet_checks(verdict)
+        gating = [check for check in unmet if check.blocking]
+        for check in gating[: max(_MAX_ANNOTATIONS - len(outside), 0)]:
+            self._annotate_check("error", check, command)
+        errors = len(outside) + len(gating)
         entries = entries_of(verdict)
         blocking = [entry for entry in entries if entry[1].blocking]
-        for suite, case in most_urgent(blocking, max(_MAX_ANNOTATIONS - len(errors), 0)):
+        for suite, case in most_urgent(blocking, max(_MAX_ANNOTATIONS - errors, 0)):
             self._annotate_case("error", suite, case, command)
         warned = [
             (suite, case)
             for suite, case in entries
             if not case.blocking and (case.status != "passed" or case.warnings or case.flaky)
         ]
-        for suite, case in most_urgent(warned, _MAX_ANNOTATIONS):
+        soft = [check for check in unmet if not check.blocking][:_MAX_ANNOTATIONS]
+        for check in soft:
+            self._annotate_check("warning", check, command)
+        for suite, case in most_urgent(warned, _MAX_ANNOTATIONS - len(soft)):
             self._annotate_case("warning", suite, case, command)
-        if (rest := len(errors) + len(blocking) - _MAX_ANNOTATIONS) > 0:
+        if (rest := errors + len(blocking) - _MAX_ANNOTATIONS) > 0:
             message = f"{plural(rest, 'more error')} without an annotation; see the step summary."
             self._annotate("notice", "evalgate", message)
+
+    def _annotate_check(self, level: str, check: SuiteCheck, command: str) -> None:
+        self._annotate(level, check.title, describe_check(check, command), check.file, check.line)
 
     def _annotate_case(
         self, level: str, suite: SuiteVerdict, case: CaseVerdict, command: str

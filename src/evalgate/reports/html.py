@@ -7,15 +7,19 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from evalgate.gate.classification import Disagreement
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_status
 from evalgate.reports import failure, summary
+from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
+from evalgate.reports.tables import figure
 from evalgate.schema.codec import summary_record
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import RunResult
+from evalgate.schema.text import shorten
 
 _MAX_ROWS = 20_000
 # Cases open until their markup is this long. The rest get a line each.
@@ -24,7 +28,16 @@ _MAX_BODY_CHARACTERS = 9_000_000
 _LAST_PASS_TO_OPEN = 1_500
 _STYLES = ("base.css", "results.css", "report/page.css")
 _CHANGES = ("regressed", "fixed", "added", "edited")
-_STATES = ("blocking", "failed", "errored", "undecided", "warning", "flaky", "passed", *_CHANGES)
+_STATES = (
+    "blocking",
+    "failed",
+    "errored",
+    "undecided",
+    "warning",
+    "flaky",
+    "mislabelled",
+    "passed",
+)
 _TONES = {ExitCode.PASSED: "good", ExitCode.FAILED: "bad", ExitCode.MISCONFIGURED: "bad"}
 
 
@@ -35,12 +48,16 @@ class _Row:
     case: CaseVerdict
     # How it differs from the baseline.
     change: str | None
+    # A wrong label that it was given, and whether an unmet threshold names it among its worst.
+    mislabelled: Disagreement | None
+    is_among_worst: bool
     body: Markup | None = None
 
     @property
     def states(self) -> list[str]:
         case = self.case
         flags = {"blocking": case.blocking, "warning": case.warnings, "flaky": case.flaky}
+        flags["mislabelled"] = self.mislabelled is not None
         states = [case.status, self.change, *(name for name, flag in flags.items() if flag)]
         return [state for state in states if state]
 
@@ -53,7 +70,9 @@ class _Row:
             self.change != "regressed",
             case.status == "passed",
             not case.missed,
+            not self.is_among_worst,
             not (case.warnings or case.flaky),
+            self.mislabelled is None,
             self.change != "fixed",
         )
 
@@ -64,7 +83,14 @@ class _Row:
             return failure.reason(case)
         if case.warnings:
             return failure.outcome_line(case.warnings[0])
-        return case.attempt.output_excerpt
+        if (wrong := self.mislabelled) is not None:
+            return f"{shorten(wrong.predicted, 80)}, and not {shorten(wrong.expected, 80)}"
+        values = [
+            f"{outcome.name} {figure(outcome.value)}"
+            for outcome in case.attempt.outcomes
+            if isinstance(outcome.value, int | float)
+        ]
+        return " · ".join([*values, case.attempt.output_excerpt])
 
 
 def render_html(verdict: Verdict, command: str) -> bytes:
@@ -91,11 +117,13 @@ def render_html(verdict: Verdict, command: str) -> bytes:
         words=summary,
         suite_notes=failure.suite_notes,
         comparison_sentence=comparison_sentence,
+        measures_report=measures_report,
+        changes_report=changes_report,
         rows=rows,
         excerpted=sum(row.body is not None and _lacks_detail(row.case) for row in rows),
         closed=sum(row.body is None for row in rows),
         unlisted=len(every_row) - len(rows),
-        states={state: states[state] for state in _STATES if state in states},
+        states={state: states[state] for state in _STATES + _CHANGES if state in states},
         tags={tag: number for number, tag in enumerate(tags)},
         style=Markup(style),
         script=Markup(script),
@@ -114,8 +142,12 @@ def _rows(verdict: Verdict) -> list[_Row]:
             name: change for change in _CHANGES for name in getattr(suite.comparison, change, ())
         }
         turns: Counter[tuple[bool, ...]] = Counter()
+        labels = suite.classification
+        wrong = {id(each.case): each for each in labels.disagreements} if labels else {}
+        worst = {id(case) for each in suite.thresholds for case, _ in each.worst}
         for case in suite.cases:
-            row = _Row(number, suite, case, changes.get(case.result.name))
+            change = changes.get(case.result.name)
+            row = _Row(number, suite, case, change, wrong.get(id(case)), id(case) in worst)
             urgency = row.urgency
             turns[urgency] += case.status != "passed"
             ranked.append(((urgency, turns[urgency]), row))

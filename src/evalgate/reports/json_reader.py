@@ -12,12 +12,13 @@ from evalgate.gate.verdict import Policy, decide_case, policy_for
 from evalgate.reports.json_report import FORMAT
 from evalgate.schema.codec import decode
 from evalgate.schema.errors import ConfigError, ExitCode
-from evalgate.schema.fields import LOCAL, Amount, Count, Limits, ReadAs
+from evalgate.schema.fields import LOCAL, Amount, Count, Key, Limits, ReadAs
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_CASES
 from evalgate.schema.refusals import Invalid
 from evalgate.schema.results import CaseResult, Problem, Results, RunResult, Status, SuiteResult
 from evalgate.schema.text import quote
+from evalgate.schema.thresholds import ThresholdSpec, ThresholdStatus
 
 _REMEDY = "Use a file written by a finished `evalgate run --json FILE`."
 
@@ -50,8 +51,19 @@ class _Drift(TypedDict):
 
 
 @dataclass(slots=True)
+class _Change:
+    undecided: bool
+
+
+@dataclass(slots=True)
 class _Comparison:
     removed: list[str]
+    metrics: dict[str, _Change] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Threshold:
+    status: ThresholdStatus
 
 
 @dataclass(slots=True, kw_only=True)
@@ -60,6 +72,18 @@ class _Suite(SuiteResult):
     drift: Annotated[list[JsonObject], ReadAs(list[_Drift])]
     total_cases: Count
     comparison: _Comparison | None = None
+    thresholds: Annotated[list[ThresholdSpec], Key("thresholdDetails")] = field(
+        default_factory=list
+    )
+    stated: Annotated[list[_Threshold], Key("thresholds")] = field(default_factory=list)
+
+    @property
+    def lacked_values(self) -> bool:
+        """Whether a threshold or a metric's change was undecided, as it can be with no case."""
+        changes = self.comparison.metrics.values() if self.comparison else ()
+        return any(each.status == "undecided" for each in self.stated) or any(
+            change.undecided for change in changes
+        )
 
 
 @dataclass(slots=True)
@@ -140,6 +164,12 @@ def _check_suite(suite: _Suite, policy: Policy) -> None:
             f"is truncated or edited: the suite {quote(suite.name)} counts "
             f"{suite.total_cases:,} cases and lists {len(suite.cases):,}. {_REMEDY}"
         )
+    if len(suite.stated) != len(suite.thresholds):
+        raise _Unusable(
+            f"is truncated or edited: the suite {quote(suite.name)} has "
+            f'{len(suite.stated):,} "thresholds" and {len(suite.thresholds):,} '
+            f'"thresholdDetails". {_REMEDY}'
+        )
     _refuse_duplicates([case.name for case in suite.cases], f"cases of {quote(suite.name)}")
     # Released reports let every abstention pass.
     readings = (policy_for(suite.cases, policy), policy)
@@ -176,6 +206,7 @@ def _problems(report: Report) -> list[Problem]:
     if errors := [error for error in report.errors if not error.removal]:
         return [Problem(error.message, error.file, kind) for error in errors]
     all_passed = all(c.passed and c.passes >= s.repeats for s in report.suites for c in s.cases)
-    if code == ExitCode.MISCONFIGURED or (code == kind and all_passed):
+    is_explained = not all_passed or any(suite.lacked_values for suite in report.suites)
+    if code == ExitCode.MISCONFIGURED or (code == kind and not is_explained):
         return [Problem(f"The run ended with exit code {code.value}.", None, kind)]
     return []

@@ -13,6 +13,7 @@ from evalgate.gate.verdict import (
     attempt_status,
 )
 from evalgate.reports.failure import interruption, reason
+from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.spend import spend_fields
 from evalgate.schema.codec import outcome_record
 from evalgate.schema.jsonvalue import JsonObject, readable
@@ -87,6 +88,7 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     }
     if pass_hat_k := suite.pass_hat_k:
         report["passHatK"] = pass_hat_k
+    report |= measures_report(suite)
     if suite.comparison is not None:
         report["comparison"] = _comparison(suite.comparison, policy)
     outcomes = _Outcomes()
@@ -106,7 +108,7 @@ def _baseline(verdict: Verdict) -> JsonObject | None:
 
 
 def _comparison(comparison: Comparison, policy: Policy) -> JsonObject:
-    return {
+    report = {
         "regressed": mask_json(comparison.regressed),
         "fixed": mask_json(comparison.fixed),
         "added": mask_json(comparison.added),
@@ -121,6 +123,7 @@ def _comparison(comparison: Comparison, policy: Policy) -> JsonObject:
         "latencyMs": _before_and_after(comparison.latency),
         "summary": comparison_sentence(comparison, policy),
     }
+    return report | {"metrics": changes_report(comparison)} if comparison.metrics else report
 
 
 def _before_and_after(change: tuple[float, float] | None) -> JsonObject | None:
@@ -167,6 +170,12 @@ def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
     }
     if result.added:
         report["added"] = True
+    if result.measures:
+        report["measures"] = [*map(mask, result.measures)]
+    if result.expected_label is not None:
+        report["expectedLabel"] = mask(result.expected_label)
+    if attempt.values:
+        report["values"] = _values(attempt)
     # Otherwise the fields above say all that is needed to judge the case again.
     if case.repeats > 1 or case.status == "undecided":
         report["attempts"] = [_attempt(each, policy, outcomes) for each in result.attempts]
@@ -174,7 +183,7 @@ def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
 
 
 def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObject:
-    return {
+    report = {
         "status": attempt_status(attempt, policy),
         "error": _masked(attempt.error),
         "undecided": _masked(attempt.undecided),
@@ -187,12 +196,21 @@ def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObj
         "judgeCostUsd": attempt.judge_cost_usd,
         "outcomes": outcomes.of(attempt),
     }
+    return report | {"values": _values(attempt)} if attempt.values else report
+
+
+def _values(attempt: RunResult) -> JsonObject:
+    return {mask(name): value for name, value in attempt.values.items()}
 
 
 def _outcome(outcome: Outcome) -> JsonObject:
     """The stored form, masked again in case a secret was learnt since."""
     report = _OUTCOME | outcome_record(outcome)
     report.update({key: _masked(report[key]) for key in ("label", "reasoning", "model")})
+    if outcome.name is not None:
+        report["name"] = mask(outcome.name)
+    if isinstance(outcome.value, str):
+        report["value"] = mask(outcome.value)
     report["passed"] = outcome.passed and not outcome.crashed
     if not outcome.verdict:
         report["evidence"] = None

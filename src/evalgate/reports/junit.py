@@ -16,6 +16,7 @@ from evalgate.reports.failure import (
     with_file,
 )
 from evalgate.reports.spend import replay_line
+from evalgate.reports.thresholds import SuiteCheck, checks_of, describe_check
 from evalgate.schema.text import one_line, printable, shorten, shorten_middle
 
 _MAX_BYTES = 29_000_000
@@ -33,6 +34,7 @@ def render_junit(verdict: Verdict, command: str) -> bytes:
         for suite in verdict.suites
         for case in suite.cases
     )
+    detailed += sum(len(suite.thresholds) for suite in verdict.suites)
     detail = min(_MAX_DETAIL, _TOTAL_DETAIL // max(detailed, 1))
     while True:
         data = _Document(command, max(detail, _MIN_DETAIL)).render(verdict)
@@ -68,9 +70,12 @@ class _Document:
         if replayed := replay_line(result):
             facts["replayed"] = "true"
             notes.insert(0, f"replayed: {replayed}")
+        for metric, summary in suite.metrics.items():
+            facts[f"metric.{_name(metric)}"] = summary.mean
+        tests = [self._case(name, suite, case) for case in suite.cases]
         return TestSuite(
             name,
-            [self._case(name, suite, case) for case in suite.cases],
+            tests + [self._check(name, check) for check in checks_of(suite)],
             file=result.file and one_line(result.file),
             properties={key: value for key, value in facts.items() if value is not None},
             stdout=_clip("\n".join(notes), _MAX_DETAIL),
@@ -102,6 +107,23 @@ class _Document:
             test.add_failure_info(message, text, case.status)
         else:
             test.add_error_info(message, text, case.status)
+        return test
+
+    def _check(self, classname: str, check: SuiteCheck) -> TestCase:
+        test = self._test(classname, check.name)
+        message = printable(shorten(check.reason, self._message_room))
+        if check.status == "passed":
+            test.stdout = message
+        elif check.status == "skipped":
+            test.add_skipped_info(message, message)
+        else:
+            text = _clip(describe_check(check, self._command), self._text_room)
+            if not check.blocking:
+                test.stdout = f"warning: {text}"
+            elif check.status == "failed":
+                test.add_failure_info(message, text, check.status)
+            else:
+                test.add_error_info(message, text, check.status)
         return test
 
     def _invocation(self, verdict: Verdict) -> list[TestSuite]:

@@ -5,6 +5,7 @@ Users' and models' words appear only as code, where no HTML, link, image or ment
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import SuiteVerdict, Verdict
@@ -22,25 +23,32 @@ from evalgate.reports.summary import (
     SUITE_LABELS,
     conclusion,
     interval_text,
+    measurements,
     name_text,
     run_notes,
     score_text,
     suite_facts,
 )
+from evalgate.reports.tables import Measurements, Quoted, Table
 from evalgate.reports.terminal import safe
+from evalgate.reports.thresholds import describe_check, describe_disagreement, unmet_checks
 from evalgate.schema.text import one_line, shorten, shorten_middle
 
 # A GitHub comment holds 65,536 characters. Each section has its share, and passes on the rest.
 _SHARES = {
-    "errors": 8_000,
-    "table": 8_000,
-    "suites": 14_000,
-    "blocking": 20_000,
+    "errors": 7_000,
+    "table": 7_000,
+    "thresholds": 6_000,
+    "suites": 10_000,
+    "blocking": 14_000,
     "warnings": 4_000,
-    "others": 5_000,
-    "fixed": 3_000,
+    "metrics": 7_000,
+    "others": 3_000,
+    "fixed": 2_000,
+    "disagreements": 2_000,
 }
 _MAX_BLOCKS = 30
+_MAX_DISAGREEMENTS = 10
 _MAX_BLOCK_BYTES = 2_500
 _BACKTICKS = re.compile("`+")
 # Renderers disagree about very long runs of backticks, and about a backslash before a pipe.
@@ -55,6 +63,9 @@ def render_markdown(verdict: Verdict, command: str) -> bytes:
     page.add("errors", "### Errors", map(_block, problems), len(problems))
     suites = sorted(verdict.suites, key=lambda suite: suite.passed)
     page.add("table", _TABLE_HEAD, map(_row, suites), len(suites), joint="\n")
+    unmet = unmet_checks(verdict)
+    blocks = (_block(describe_check(check, command)) for check in unmet[:_MAX_BLOCKS])
+    page.add("thresholds", "### Thresholds not met", blocks, len(unmet))
     details = [text for suite in suites if (text := _details(suite, verdict))]
     page.add("suites", "### Suites", details, len(details))
 
@@ -68,11 +79,19 @@ def render_markdown(verdict: Verdict, command: str) -> bytes:
     add_cases("blocking", "Blocking", [entry for entry in entries if entry[1].blocking])
     warnings = _warnings(verdict)
     page.add("warnings", "### Warnings", warnings, len(warnings), joint="\n")
+    measured = [(suite.result, found) for suite in suites if (found := measurements(suite))]
+    # Every suite's figures come before any suite's matrix, in case there is no room for all.
+    parts = [_summaries(suite.name, found) for suite, found in measured]
+    parts += [part for suite, found in measured for part in _labels(suite.name, found)]
+    page.add("metrics", "### Metrics", parts, len(parts))
     others = [(s, c) for s, c in entries if not c.blocking and (c.status != "passed" or c.warnings)]
     add_cases("others", "Not blocking", others)
     fixed = fixed_cases(verdict)
     blocks = (_block(describe_fix(suite, case)) for suite, case in fixed[:_MAX_BLOCKS])
     page.add("fixed", "### Fixed", blocks, len(fixed))
+    differing = [(suite, each) for suite, found in measured for each in found.disagreements]
+    blocks = (_block(describe_disagreement(*each)) for each in differing[:_MAX_DISAGREEMENTS])
+    page.add("disagreements", "### Disagreements", blocks, len(differing))
     return f"{page.text}\n".encode()
 
 
@@ -118,9 +137,36 @@ def _details(suite: SuiteVerdict, verdict: Verdict) -> str:
     if result.run_id:
         facts.append(f"run: {_name(result.run_id)}")
     parts = ["\n".join(f"- {fact}" for fact in facts)] if facts else []
-    if suite.comparison is not None:
-        parts.insert(0, comparison_sentence(suite.comparison, verdict.policy))
+    if (comparison := suite.comparison) is not None:
+        # The sentence names metrics.
+        as_code = {_name(name): change for name, change in comparison.metrics.items()}
+        parts.insert(0, comparison_sentence(replace(comparison, metrics=as_code), verdict.policy))
     return "\n\n".join([f"#### {_name(result.name)}", *parts]) if parts else ""
+
+
+def _summaries(suite: str, found: Measurements) -> str:
+    return "\n\n".join([f"#### {_name(suite)}", *map(_table, found.summaries)])
+
+
+def _labels(suite: str, found: Measurements) -> list[str]:
+    if not found.labels:
+        return []
+    parts = [f"#### Labels of {_name(suite)}\n\n{''.join(map(_words, found.label_summary))}"]
+    return parts + [_table(table) for table in found.labels]
+
+
+def _table(table: Table) -> str:
+    rule = ["--:" if column in table.numeric else "---" for column in range(len(table.headers))]
+    lines = (
+        " | ".join(_words(cell).replace("|", r"\|") for cell in row)
+        for row in (table.headers, rule, *table.rows)
+    )
+    text = "\n".join(f"| {line} |" for line in lines)
+    return f"{text}\n\n{table.note}".rstrip()
+
+
+def _words(text: str) -> str:
+    return _code(text) if isinstance(text, Quoted) else text
 
 
 def _warnings(verdict: Verdict) -> list[str]:

@@ -2,15 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.regression import Removal
 from evalgate.gate.verdict import SuiteVerdict, Verdict
-from evalgate.reports.failure import interruption
+from evalgate.reports.failure import interruption, is_unexplained
 from evalgate.reports.progress import tally
 from evalgate.reports.spend import dollars, replay_line, spend_line
+from evalgate.reports.thresholds import checks_of
 from evalgate.schema.errors import ExitCode
+from evalgate.schema.results import RunResult
 from evalgate.schema.text import one_line, plural, shorten
+
+if TYPE_CHECKING:
+    from evalgate.reports.tables import Measurements
 
 SUITE_LABELS = {"passed": "PASS", "failed": "FAIL", "undecided": "UNDECIDED"}
 
@@ -30,21 +36,71 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
         parts.append(f"{flaky:,} flaky")
     if warnings := sum(len(case.warnings) for case in cases):
         parts.append(plural(warnings, "warning"))
+    parts += _suite_findings(verdict.suites)
     if lost := sum(isinstance(problem, Removal) for problem in verdict.problems):
         parts.append(f"cases are gone from {plural(lost, 'suite')}")
     if verdict.interrupted is not None:
         parts.append(interruption(verdict.interrupted))
     elif verdict.exit_code == ExitCode.UNDECIDED:
         is_broken = any(case.blocking and _has_broken_judge(case) for case in cases)
-        parts.append("a judge needs fixing" if is_broken else "retrying may help")
+        if is_broken:
+            parts.append("a judge needs fixing")
+        elif _may_pass_on_retry(verdict):
+            parts.append("retrying may help")
     word = "INTERRUPTED" if verdict.interrupted is not None else verdict.exit_code.name
     ending = f"({verdict.duration_ms / 1000:.1f} s, exit {int(verdict.exit_code)})"
     return word, f"{', '.join(parts)} {ending}"
 
 
+def _suite_findings(suites: Sequence[SuiteVerdict]) -> list[str]:
+    """Count what the cases' statuses do not show, since a suite can fail with all passing."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for suite in suites:
+        for check in checks_of(suite):
+            if check.status != "passed":
+                noun, missed = ("metric", "got worse") if check.metric else ("threshold", "missed")
+                state = missed if check.status == "failed" else check.status
+                if not check.blocking and check.status != "skipped":
+                    state += " (not blocking)"
+                counts[noun, state] += 1
+        if is_unexplained(suite):
+            counts["suite", suite.status] += 1
+    return [f"{plural(count, noun)} {state}" for (noun, state), count in counts.items()]
+
+
+def _may_pass_on_retry(verdict: Verdict) -> bool:
+    """Not if all that is undecided is a threshold whose runs finished and gave it no value."""
+    return bool(verdict.problems) or any(
+        not any(threshold.blocking for threshold in suite.thresholds)
+        or any(
+            len(case.result.attempts) < case.repeats
+            or any(map(_was_cut_short, case.result.attempts))
+            or case.status == "undecided"
+            for case in suite.cases
+        )
+        for suite in verdict.suites
+        if suite.status == "undecided"
+    )
+
+
+def _was_cut_short(attempt: RunResult) -> bool:
+    return attempt.undecided is not None or any(outcome.crashed for outcome in attempt.outcomes)
+
+
 def _has_broken_judge(case: CaseVerdict) -> bool:
     """Whether a judge failed in a way that will recur. One that met an outage has no verdict."""
     return any(outcome.crashed and outcome.verdict for outcome in case.faults)
+
+
+def measurements(suite: SuiteVerdict) -> "Measurements | None":
+    """The suite's tables. Most suites measure nothing, and never import that code."""
+    if not (suite.metrics or suite.thresholds):
+        return None
+    from evalgate.reports.measures import changes_report, measures_report
+    from evalgate.reports.tables import measurements_of
+
+    changes = changes_report(suite.comparison) if suite.comparison else None
+    return measurements_of(measures_report(suite), changes)
 
 
 def score_text(suite: SuiteVerdict) -> str:

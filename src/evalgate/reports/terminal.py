@@ -4,8 +4,9 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import TextIO
 
 from evalgate.schema.descriptors import drain, original, write_all
@@ -22,19 +23,27 @@ def safe(text: str) -> str:
     return _CI_COMMAND.sub(r"\g<0>\\", printable(text))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns of safe text, one line a row. None is an empty cell."""
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    right: Container[int] = (),
+    gap: str = "  ",
+) -> str:
+    """Aligned columns of safe text, one line a row. None is an empty cell.
+
+    The columns in `right` are aligned to the right.
+    """
     cells = [
         ["" if cell is None else safe(one_line(str(cell))) for cell in row]
         for row in (headers, *rows)
     ]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
-        ).rstrip()
-        for row in cells
-    )
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - _width(cell))
+        return padding + cell if column in right else cell + padding
+
+    return "\n".join(gap.join(starmap(padded, enumerate(row))).rstrip() for row in cells)
 
 
 def _width(text: str) -> int:

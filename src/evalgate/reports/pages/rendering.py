@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from evalgate.reports.spend import dollars
+from evalgate.reports.tables import figure, measurements_of
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.text import plural, printable, shorten, shorten_middle
 
@@ -130,6 +131,8 @@ def environment() -> Environment:
         shorten=shorten,
         clip=shorten_middle,
         word_diff=word_diff,
+        figure=figure,
+        measurements=measurements_of,
         segment=lambda text: quote(text, safe="", errors="surrogatepass"),
     )
     return made
