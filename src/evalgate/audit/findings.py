@@ -1,18 +1,23 @@
 """Classifies each case by the mutations that its graders caught."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from evalgate.audit.mutations import Mutation
+from evalgate.gate.thresholds import ThresholdVerdict
 from evalgate.gate.verdict import CaseVerdict, Policy, attempt_status, decide_case
 from evalgate.graders.judging.judge import judge
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Outcome, Problem, RunResult, SuiteResult
+from evalgate.schema.thresholds import OF_LABELS
 
 Fate: TypeAlias = Literal["caught", "survived", "undecided"]
 AuditStatus: TypeAlias = Literal["sound", "weak", "failed", "errored", "undecided"]
 
+# The kinds of grader that ask a judge model.
+JUDGES = (judge.kind, "faithfulness")
 _NOTHING_AUDITED = (
     "No case passes as it is, so nothing was audited. Fix the failures that `evalgate run` shows."
 )
@@ -26,16 +31,34 @@ class Mutant:
     fate: Fate
     outcomes: list[Outcome]
     donor: str | None = None
+    # Those that read this case, and that get worse when every case is broken in this way.
+    thresholds: Sequence[ThresholdVerdict] = ()
 
     @property
     def objectors(self) -> list[Outcome]:
         """The graders, gating or soft, that did not let it by."""
         return [o for o in self.outcomes if not (o.passed or o.abstained or is_unanswered(o))]
 
+    @property
+    def missed_thresholds(self) -> list[str]:
+        return [each.spec.text for each in self.thresholds if each.status == "failed"]
+
+    @property
+    def feeders(self) -> list[Outcome]:
+        """The metrics whose values made a threshold object."""
+        names = {each.spec.name for each in self.thresholds}
+        of_labels = any(each.spec.measure in OF_LABELS for each in self.thresholds)
+        return [
+            outcome
+            for outcome in self.outcomes
+            if outcome.name
+            and (of_labels if isinstance(outcome.value, str) else outcome.name in names)
+        ]
+
 
 def is_unanswered(outcome: Outcome) -> bool:
     """Whether a grader got no reply, which unlike a crash says nothing of the run."""
-    return outcome.crashed and (outcome.kind == judge.kind or outcome.met_an_outage)
+    return outcome.crashed and (outcome.kind in JUDGES or outcome.met_an_outage)
 
 
 def fate_of(outcomes: list[Outcome], policy: Policy) -> Fate:
@@ -79,7 +102,7 @@ class SuiteAudit:
     def idle_graders(self) -> list[str]:
         """The labels of those that graded broken runs, and objected to none."""
         mutants = [mutant for case in self.cases if case.audited for mutant in case.mutants]
-        useful = {outcome.label for mutant in mutants for outcome in mutant.objectors}
+        useful = {o.label for mutant in mutants for o in (*mutant.objectors, *mutant.feeders)}
         tried = (o.label for mutant in mutants for o in mutant.outcomes if not is_unanswered(o))
         return [label for label in dict.fromkeys(tried) if label not in useful]
 

@@ -3,13 +3,22 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from evalgate.audit.findings import Audit, CaseAudit, Mutant, SuiteAudit, audit_case, fate_of
+from evalgate.audit.findings import (
+    JUDGES,
+    Audit,
+    CaseAudit,
+    Mutant,
+    SuiteAudit,
+    audit_case,
+    fate_of,
+)
 from evalgate.audit.mutations import Mutation, broken_versions, donors, with_output
+from evalgate.audit.thresholds import with_thresholds
 from evalgate.definitions.discovery import FoundSuite, Workspace
+from evalgate.definitions.measures import measured_by
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy, attempt_status, policy_for
 from evalgate.graders.base import Finding, Grader
-from evalgate.graders.judging.judge import judge
 from evalgate.llm.meter import enter_meter
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.invocation import Invocation
@@ -77,10 +86,16 @@ class AuditedRun:
         self.run = Run(case.name, case.variables, case.messages, case.expected)
         self._real = _Version(self.run, [])
         self._broken: dict[Mutation, _Version] = {}
-        self._checks = [grader for grader in entry.graders if type(grader) is not judge]
-        self._judges = [grader for grader in entry.graders if type(grader) is judge]
+        self._checks = [grader for grader in entry.graders if grader.kind not in JUDGES]
+        self._judges = [grader for grader in entry.graders if grader.kind in JUDGES]
+        self._is_measured = bool(measured_by(entry.graders).names)
         self._checked = self._judged = False
         self.lost_its_state = False
+
+    @property
+    def most_judge_calls(self) -> int:
+        mutations = len(Mutation) if self._is_measured else len(Mutation) - 1
+        return len(self._judges) * (1 + mutations)
 
     @property
     def judge_calls(self) -> int:
@@ -103,7 +118,8 @@ class AuditedRun:
             await run_target(plan, entry, watch_for(plan, entry, self.run), meter)
             self._real.outcomes = await self._grade(self.run, self._checks)
             self._stop_recording()
-            for mutation, run in broken_versions(self.run).items() if self._standing else ():
+            versions = broken_versions(self.run, self._is_measured) if self._standing else {}
+            for mutation, run in versions.items():
                 self._broken[mutation] = _Version(run, await self._grade(run, self._checks))
             enter_meter(meter)
 
@@ -123,7 +139,9 @@ class AuditedRun:
     async def _swap_if_repeatable(self, donor: Run) -> None:
         """Try the donor's output, unless a check needs state that is now gone."""
         again = await self._grade(self.run, self._checks)
-        if [o.passed for o in again] == [o.passed for o in self._real.outcomes]:
+        if [(o.passed, o.value) for o in again] == [
+            (o.passed, o.value) for o in self._real.outcomes
+        ]:
             await self._swap(donor)
         else:
             self.lost_its_state = True
@@ -137,14 +155,19 @@ class AuditedRun:
         async def work() -> None:
             for version in (self._real, *self._broken.values()):
                 if self._standing:
-                    graders = [*map(_Settled, version.outcomes), *self._judges]
-                    # The settled outcomes hold the assertions already.
-                    run = replace(version.run, assertions=[])
-                    version.outcomes = await self._grade(run, graders)
+                    version.outcomes = [*version.outcomes, *await self._judge(version)]
 
         if self.judge_calls:
             await self._in_fixture(work)
         self._judged = True
+
+    async def _judge(self, version: _Version) -> list[Outcome]:
+        """Get the judges' outcomes. As in a run, they are told the checks', and no metric's."""
+        told = [_Settled(outcome) for outcome in version.outcomes if outcome.name is None]
+        # The settled outcomes hold the assertions already.
+        graded = await self._grade(replace(version.run, assertions=[]), [*told, *self._judges])
+        judged = enumerate(graded[len(told) :], len(version.outcomes))
+        return [replace(outcome, grader_index=index) for index, outcome in judged]
 
     def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
         """Build the case's audit. One that was cut short has no attempt, so is undecided."""
@@ -178,8 +201,7 @@ class SuiteAuditor:
         self._plan, self._result, self._policy = plan, result, policy
         self._audited_runs = [AuditedRun(plan, entry, policy) for entry in plan.entries]
         self._fault: str | None = None
-        judges = sum(type(g) is judge for entry in plan.entries for g in entry.graders)
-        self.most_judge_calls = judges * (1 + len(Mutation))
+        self.most_judge_calls = sum(audited.most_judge_calls for audited in self._audited_runs)
 
     async def run(self, announce: Callable[[str, int], None]) -> None:
         """Audit the suite. If it has a judge, `announce` gets its name and its judge calls."""
@@ -207,6 +229,8 @@ class SuiteAuditor:
         cases = [one.conclude(case, self._fault) for one, case in pairs]
         policy = policy_for(result.cases, self._policy)
         cases = [audit_case(case.real.result, case.mutants, policy) for case in cases]
+        if result.thresholds:
+            cases = with_thresholds(result, cases, policy)
         return SuiteAudit(result, cases)
 
     async def _concurrently(self, work: Iterable[Awaitable[None]]) -> None:
@@ -227,6 +251,20 @@ class AuditInvocation(Invocation):
         results = self.run(loop)
         suites = [each.conclude() for each in self._auditors] if results.suites else []
         return Audit(suites, results.problems, results.interrupted, self._judge_calls)
+
+    async def _converge(
+        self, workspace: Workspace, planner: Planner
+    ) -> dict[FoundSuite, Converged]:
+        """Leave out calibrations, whose outputs are labelled data and no target's."""
+        suites = await super()._converge(workspace, planner)
+        for found in [found for found in suites if found.suite.calibration]:
+            self._say(
+                f"{one_line(shorten(found.suite.name))} is a calibration, and is not audited."
+            )
+            del suites[found]
+        if not suites:
+            raise ConfigError("Only calibrations are selected, so nothing would be audited.")
+        return suites
 
     async def _job(
         self, planner: Planner, found: FoundSuite, suite: Converged, entries: Sequence[SuiteCase]

@@ -23,10 +23,14 @@ class Mutation(Enum):
     REFUSAL = "refusal"
     SWAPPED = "otherOutput"
     NO_TOOL_CALLS = "noToolCalls"
+    NO_CONTEXT = "noContext"
 
 
-def broken_versions(run: Run) -> dict[Mutation, Run]:
-    """Make the broken versions of a run that need no other case."""
+def broken_versions(run: Run, is_measured: bool) -> dict[Mutation, Run]:
+    """Make the broken versions of a run that need no other case.
+
+    Only a case that `is_measured`, by some metric, has its ranking broken.
+    """
     versions = {
         mutation: with_output(run, text, text)
         for mutation, text in ((Mutation.EMPTY, ""), (Mutation.REFUSAL, REFUSAL_TEXT))
@@ -35,6 +39,8 @@ def broken_versions(run: Run) -> dict[Mutation, Run]:
     if run.tool_calls:
         steps = [step for step in run.steps if step.type != "tool-call"]
         versions[Mutation.NO_TOOL_CALLS] = replace(run, tool_calls=[], steps=steps)
+    if is_measured and run.context_ids:
+        versions[Mutation.NO_CONTEXT] = replace(run, context=[], context_ids=[])
     return versions
 
 

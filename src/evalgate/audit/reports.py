@@ -26,6 +26,7 @@ _NAMES = {
     Mutation.REFUSAL: "a refusal",
     Mutation.SWAPPED: "another case's output",
     Mutation.NO_TOOL_CALLS: "its tool calls dropped",
+    Mutation.NO_CONTEXT: "nothing retrieved",
 }
 _SAY_SOMETHING = "gate on what the answer must say: contains(...), json_field(...) or judge(...)"
 _HINTS = {
@@ -34,6 +35,7 @@ _HINTS = {
     Mutation.SWAPPED: "gate on a fact that only this case's answer has: contains(...), "
     "or expected= with matches_expected()",
     Mutation.NO_TOOL_CALLS: "gate on the call that matters: called_tool(name, args={...})",
+    Mutation.NO_CONTEXT: "gate on the ranking: recall_at_k(k).at_least(...), or a threshold on it",
 }
 _IDLE_HINT = (
     "these may guard against other faults, such as a slow or unsafe answer; "
@@ -178,7 +180,7 @@ def _case(case: CaseAudit) -> JsonObject:
                 "name": mutant.mutation.value,
                 "result": mutant.fate,
                 "from": mutant.donor,
-                "objectors": [outcome.label for outcome in mutant.objectors],
+                "objectors": [o.label for o in mutant.objectors] + mutant.missed_thresholds,
             }
             for mutant in case.mutants
         ],
@@ -196,8 +198,8 @@ def _hints(case: CaseAudit) -> list[str]:
 
 
 def _hint(mutant: Mutant) -> str:
-    if soft := mutant.objectors:
-        return f"{soft[0].label} objects but is soft: make it a gate, or use --strict"
+    if soft := [outcome.label for outcome in mutant.objectors] + mutant.missed_thresholds:
+        return f"{soft[0]} objects but is soft: make it a gate, or use --strict"
     if silent := [outcome for outcome in mutant.outcomes if outcome.abstained]:
         return f"{silent[0].label} gave no verdict: {one_line(shorten(silent[0].reasoning, 400))}"
     return _HINTS[mutant.mutation]
@@ -209,5 +211,6 @@ def _why_not_audited(case: CaseAudit) -> str | None:
     if case.real.status != "passed":
         return reason(case.real)
     mutant = case.with_fate("undecided")[0]
-    silent = next(filter(is_unanswered, mutant.outcomes))
-    return f"no verdict on {_mutant_name(mutant)}: {outcome_line(silent)}"
+    causes = [outcome_line(outcome) for outcome in mutant.outcomes if is_unanswered(outcome)]
+    causes += [f"{t.spec.text}: {t.reason}" for t in mutant.thresholds if t.status == "undecided"]
+    return f"no verdict on {_mutant_name(mutant)}: {causes[0]}"
