@@ -15,6 +15,7 @@ from unittest.mock import patch
 import pytest
 
 from evalgate.definitions.discovery import SUFFIX, FoundSuite, discover
+from evalgate.definitions.measures import thresholds_for
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, decide_case, decide_suite
 from evalgate.pipeline.event_loop import EventLoop
@@ -151,6 +152,7 @@ class SuiteRun:
         self._reported: set[int] = set()
         self._settled: dict[int, CaseVerdict] | None = None
         self._suite_failed = False
+        self._whole: SuiteVerdict | None = None
         self._runner = SuiteRunner(job.plan, job.result)
         # The runner's task, which waits inside the suite's fixture between batches.
         self._task: asyncio.Task[SuiteResult] | None = None
@@ -162,7 +164,7 @@ class SuiteRun:
         cases = self.result.cases
         if index in self._reported:  # A plugin is retrying the test.
             cases[index].attempts = []
-            self._settled, self._suite_failed = None, False
+            self._settled, self._suite_failed, self._whole = None, False, None
         self._reported.add(index)
         if not cases[index].attempts:
             ahead = 0 if self._stops_early else self._runner.plan.concurrency - 1
@@ -176,6 +178,27 @@ class SuiteRun:
             if self._settled is not None:
                 return self._settled.get(index, case)
         return case
+
+    def whole_verdict(self) -> SuiteVerdict:
+        """Run the cases that are left, and decide the suite with its thresholds."""
+        if self._whole is None:
+            if batch := list(self._waiting(0)):
+                self._run(batch)
+            plan, result, counted = self._runner.plan, self.result, self._counted()
+            # Skip marks leave cases out, as a filter does.
+            applied = thresholds_for(plan.suite, [plan.entries[i] for i in counted])
+            specs = [
+                dataclasses.replace(spec, skipped=each.skipped)
+                for spec, each in zip(result.thresholds, applied, strict=True)
+            ]
+            cases = [result.cases[i] for i in counted]
+            scored = dataclasses.replace(result, cases=cases, thresholds=specs)
+            self._whole = decide_suite(scored, self._engine.policy)
+        return self._whole
+
+    def _counted(self) -> list[int]:
+        cases = enumerate(self.result.cases)
+        return [i for i, case in cases if case.attempts or i not in self._skippable]
 
     def _decide(self, index: int) -> CaseVerdict:
         result = self.result
@@ -192,9 +215,9 @@ class SuiteRun:
         """Unless `whole`, stops as soon as the suite has failed."""
         if self._settled is not None or (self._suite_failed and not whole):
             return
-        cases = self.result.cases
-        counted = [i for i, case in enumerate(cases) if case.attempts or i not in self._skippable]
-        scored = dataclasses.replace(self.result, cases=[cases[i] for i in counted])
+        cases, counted = self.result.cases, self._counted()
+        # A missed threshold fails its own test, and no case's.
+        scored = dataclasses.replace(self.result, cases=[cases[i] for i in counted], thresholds=[])
 
         def so_far() -> SuiteVerdict:
             return decide_suite(scored, self._engine.policy)

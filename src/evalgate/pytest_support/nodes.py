@@ -1,9 +1,9 @@
-"""The collection tree: file::suite::case."""
+"""The collection tree: file::suite::case, and file::suite::threshold."""
 
 import functools
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ from evalgate.pipeline.job import ignoring_model_override
 from evalgate.pipeline.planner import blank_results
 from evalgate.pytest_support.engine import Engine, SuiteRun
 from evalgate.reports.failure import describe, reason
+from evalgate.reports.thresholds import checks_of, describe_check
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import CaseResult
 from evalgate.schema.text import one_line, printable, shorten
+from evalgate.schema.thresholds import ThresholdSpec
 
 _MODEL_UNUSED = (
     "The `model` setting had no effect: the target never read it. Code calls current_model()."
@@ -52,7 +54,7 @@ class SuiteNode(pytest.Collector):
         self.add_marker("evalgate")
 
     @functools.cached_property
-    def _items(self) -> list["CaseItem"]:
+    def cases(self) -> list["CaseItem"]:
         entries = self.found.suite.entries
         names = _node_names(entry.case.name for entry in entries)
         places = blank_results(self.engine.workspace, self.found, entries)
@@ -61,8 +63,21 @@ class SuiteNode(pytest.Collector):
             for name, entry, place in zip(names, entries, places, strict=True)
         ]
 
-    def collect(self) -> list["CaseItem"]:
-        return list(self._items)
+    @functools.cached_property
+    def thresholds(self) -> list["ThresholdItem"]:
+        specs = self.found.suite.thresholds
+        if not specs:
+            return []
+        taken = [item.name for item in self.cases]
+        texts = [spec.text.translate(_NO_BRACKETS) for spec in specs]
+        names = list(_node_names([*taken, *texts]))[len(taken) :]
+        return [
+            ThresholdItem.from_parent(self, name=name, spec=spec, index=index)
+            for index, (name, spec) in enumerate(zip(names, specs, strict=True))
+        ]
+
+    def collect(self) -> list["SuiteItem"]:
+        return [*self.cases, *self.thresholds]
 
     def plan(self, selected: list["CaseItem"]) -> None:
         job = self.engine.plan(self.found, [item.entry for item in selected])
@@ -107,24 +122,43 @@ class SuiteNode(pytest.Collector):
             warn(self.config, _MODEL_UNUSED, self.path)
 
 
-class CaseItem(pytest.Item):
+class SuiteItem(pytest.Item):
+    """A test that is written at a line of a suite or a case file."""
+
     parent: SuiteNode
+
+    def __init__(self, *, file: str | None, line: int | None, **node: Any) -> None:
+        super().__init__(**node)
+        self._file = self.parent.engine.workspace.folder / (file or self.path)
+        self._line = line or 1
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self._file, self._line - 1, f"{self.parent.name} › {self.name}"
+
+    @contextmanager
+    def _running_cases(self) -> Iterator[SuiteRun]:
+        try:
+            yield self.parent.run
+        except EvalgateError as error:
+            self.session.shouldstop = "no other case can run after that error"
+            raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+
+    def _warn(self, text: str) -> None:
+        warn(self.config, text, self._file, self._line, self.nodeid)
+
+
+class CaseItem(SuiteItem):
     # Among the suite's selected cases.
     index: int
 
     def __init__(self, *, entry: SuiteCase, place: CaseResult, **node: Any) -> None:
-        super().__init__(**node)
+        super().__init__(file=place.file, line=place.line, **node)
         self.entry = entry
-        self._file = self.parent.engine.workspace.folder / (place.file or self.path)
-        self._line = place.line or 1
         self.extra_keyword_matches.update(entry.case.tags)
 
     @property
     def may_be_skipped(self) -> bool:
         return any(mark.name in ("skip", "skipif") for mark in self.iter_markers())
-
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self._file, self._line - 1, f"{self.parent.name} › {self.name}"
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         # pytest would spend a tenth of a second on a traceback that is never shown.
@@ -133,21 +167,38 @@ class CaseItem(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def runtest(self) -> None:
-        run = self.parent.run
-        try:
+        with self._running_cases() as run:
             case = run.verdict(self.index)
-        except EvalgateError as error:
-            self.session.shouldstop = "no other case can run after that error"
-            raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
         if case.status == "passed" and not case.warnings:
             return
         text = describe(run.result, case, self.parent.engine.command)
         if case.status == "passed":
-            warn(self.config, text, self._file, self._line, self.nodeid)
+            self._warn(text)
         elif case.blocking:
             pytest.fail(text, pytrace=False)
         else:
             pytest.xfail(one_line(shorten(f"{case.status}, {case.excuse}: {reason(case)}", 1000)))
+
+
+class ThresholdItem(SuiteItem):
+    def __init__(self, *, spec: ThresholdSpec, index: int, **node: Any) -> None:
+        super().__init__(file=spec.file, line=spec.line, **node)
+        self._index = index
+
+    def runtest(self) -> None:
+        with self._running_cases() as run:
+            suite = run.whole_verdict()
+        if not suite.cases:
+            pytest.skip("every case of its suite was skipped")
+        check = checks_of(suite)[self._index]
+        if check.status == "skipped":
+            pytest.skip(printable(check.reason))
+        if check.status == "passed":
+            return
+        text = describe_check(check, self.parent.engine.command)
+        if check.blocking:
+            pytest.fail(text, pytrace=False)
+        self._warn(text)
 
 
 def warn(config: pytest.Config, text: str, file: Path, line: int = 1, nodeid: str = "") -> None:

@@ -11,7 +11,8 @@ import pytest
 from evalgate.definitions.discovery import SUFFIX, FoundSuite
 from evalgate.pipeline.selection import NOTHING
 from evalgate.pytest_support.engine import Engine
-from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteNode
+from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteItem, SuiteNode
+from evalgate.pytest_support.selection import complete_selection
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import Problem
 from evalgate.schema.text import one_line, printable
@@ -118,10 +119,16 @@ class Plugin:
         # However they were ordered, a suite's cases run together and once.
         groups: dict[SuiteNode | int, dict[Any, None]] = {}
         for position, item in enumerate(session.items):
-            group = item.parent if isinstance(item, CaseItem) else position
+            group = item.parent if isinstance(item, SuiteItem) else position
             groups.setdefault(group, {})[item] = None
+        to_run = {}
+        for node in [key for key in groups if isinstance(key, SuiteNode)]:
+            tests, cases = complete_selection(node, list(groups[node]))
+            groups[node] = dict.fromkeys(tests)
+            if cases:
+                to_run[node] = cases
         if not self._problems and not self._config.getoption("collectonly"):
-            self._plan({k: list(items) for k, items in groups.items() if isinstance(k, SuiteNode)})
+            self._plan(to_run)
         session.items[:] = [
             item
             for key, items in groups.items()
