@@ -13,6 +13,13 @@ GSM8K_CORRECT = {
 }
 # Cases passed of 50, in trial 0 and trial 1, in the order of the suite's graders.
 TAU_PASSED = [[30, 41, 27, 5, 10, 22], [29, 37, 27, 6, 12, 19]]
+# Average precision, reciprocal rank, precision@10, recall@100, and nDCG@10 without and with gains.
+TREC = {
+    "301": [0.0324, 0.1667, 0.2, 0.0485, 0.1518, 0.0439],
+    "302": [0.4175, 1, 0.7, 0.5455, 0.7530, 0.7530],
+    "303": [0.0858, 0.0526, 0, 0.9, 0, 0],
+    "mean": [0.1785, 0.4064, 0.3, 0.4980, 0.3016, 0.2656],
+}
 
 
 @pytest.mark.slow
@@ -87,3 +94,73 @@ def test_trace_graders_give_the_tau_bench_counts(project):
         for suite in done.report["suites"]
     ]
     assert passed == TAU_PASSED
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", [False, True], ids=["virtual", "stored"])
+def test_20_newsgroups_gives_the_figures_of_scikit_learn(project, stored):
+    data = shared_file("data/20news-predictions.csv")
+    project.suite(f"""
+        suite = define_eval(
+            name="news",
+            target=lambda predicted: predicted,
+            cases=load_cases({str(data)!r}),
+            graders=[label()],
+            thresholds=[
+                figure.at_least(0.9)
+                for figure in (accuracy(), f1(), kappa(), recall("group-19"), precision("group-19"))
+            ],
+        )
+    """)
+
+    done = project.gate(stored=stored)
+
+    assert done.code == 1, done.output
+    (suite,) = done.report["suites"]
+    assert [(round(each["value"], 6), each["status"]) for each in suite["thresholds"]] == [
+        (0.920074, "passed"),
+        (0.919097, "passed"),
+        (0.915801, "passed"),
+        (0.830508, "failed"),
+        (0.924528, "passed"),
+    ]
+    assert sum(sum(row.values()) for row in suite["confusion"].values()) == 3766
+    (failed,) = (test for test in done.junit.iter("testcase") if test.find("failure") is not None)
+    assert 'recall("group-19")' in failed.get("name")
+
+
+def test_retrieval_metrics_give_the_figures_of_trec_eval(project):
+    data = shared_file("data/trec-topics.jsonl")
+    project.suite(f"""
+        def ranking(retrieved):
+            return retrieved
+
+        def recorded(retrieved):
+            record_context([{{"id": id, "text": "A document."}} for id in retrieved])
+            return "An answer."
+
+        def topics(target, column, graders):
+            return define_eval(
+                name=column,
+                target=target,
+                cases=load_cases({str(data)!r}, expected=column),
+                graders=graders,
+                thresholds=[mean("ndcg@10").at_least(0.3)],
+            )
+
+        binary = [average_precision(), mrr(), precision_at_k(10), recall_at_k(100), ndcg_at_k(10)]
+        suites = [topics(ranking, "relevant", binary), topics(recorded, "gains", [ndcg_at_k(10)])]
+    """)
+
+    done = project.gate()
+
+    assert done.code == 1, done.output
+    suites = done.report["suites"]
+    found = {}
+    for suite in suites:
+        for case in suite["cases"]:
+            found.setdefault(case["name"], []).extend(o["value"] for o in case["outcomes"])
+        means = (suite["metrics"][o["name"]]["mean"] for o in suite["cases"][0]["outcomes"])
+        found.setdefault("mean", []).extend(means)
+    assert {name: [round(value, 4) for value in row] for name, row in found.items()} == TREC
+    assert [suite["thresholds"][0]["status"] for suite in suites] == ["passed", "failed"]
