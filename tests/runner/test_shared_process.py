@@ -36,6 +36,18 @@ def test_time_lost_to_other_cases_is_not_latency(project, target):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("figure", "bound", "code"), [("95", 1000, 0), ("50", 100, 1)])
+def test_time_lost_to_other_cases_misses_no_threshold(project, figure, bound, code):
+    project.suite(f"""{WORK}
+    from evalgate import percentile
+
+    slow = percentile("latency_ms", {figure}).at_most({bound})
+    suite = define_eval(target=blocks, graders=[contains("ok")], cases=cases, thresholds=[slow])
+    """)
+    assert project.gate().code == code
+
+
+@pytest.mark.slow
 def test_a_slow_case_still_misses_while_others_block(project):
     project.suite(f"""{WORK}
     async def bot(n):

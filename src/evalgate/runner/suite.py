@@ -149,7 +149,7 @@ class SuiteRunner:
     async def _run_items(self, items: Sequence[Item]) -> None:
         width = min(self.plan.concurrency, len(items))
         running = (self.plan.entries[item.case_index] for item in items if item.run is None)
-        timing = FairTiming.for_cases(running, width)
+        timing = FairTiming.for_cases(running, width, self.plan.suite.thresholds)
         try:
             await run_concurrently((self._run_item(item, timing) for item in items), width)
         finally:

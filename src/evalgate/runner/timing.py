@@ -1,4 +1,4 @@
-"""Keeps the time that a case loses to other cases out of its `latency`.
+"""Keeps the time that a case loses to other cases out of its `latency` and `latency_ms`.
 
 Whether a case was waiting for the loop or the processor while others held them cannot be seen.
 So a miss that they could explain is measured again, with nothing else running.
@@ -19,6 +19,7 @@ from evalgate.schema.errors import Aborted
 from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
+from evalgate.schema.thresholds import ThresholdSpec
 from evalgate.tracing.waits import Contention, LoopLag, current_contention
 
 if TYPE_CHECKING:
@@ -26,11 +27,15 @@ if TYPE_CHECKING:
 
 RunCase: TypeAlias = Callable[[SuiteCase, "AttemptMeter | None"], Awaitable[tuple[Run, RunResult]]]
 
+# A threshold reads every case's time. Below this share of it, a loss is not worth a second run.
+_TOLERATED_LOSS = 0.2
+
 
 class FairTiming:
     """Runs a suite's cases side by side, and one alone when its latency must be measured again."""
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, thresholds: Sequence[ThresholdSpec]) -> None:
+        self._thresholds = thresholds
         self._lag = LoopLag()
         # Once this is used up, the cases plainly do hold each other up, and take turns instead.
         self._second_runs_left = concurrency
@@ -39,10 +44,13 @@ class FairTiming:
         self._idle = asyncio.Event()
 
     @classmethod
-    def for_cases(cls, entries: Iterable[SuiteCase], concurrency: int) -> "FairTiming | None":
-        """Make one if a case's time is graded and cases run side by side."""
-        needed = concurrency > 1 and any(_limits(entry.graders) for entry in entries)
-        return cls(concurrency) if needed else None
+    def for_cases(
+        cls, entries: Iterable[SuiteCase], concurrency: int, thresholds: Sequence[ThresholdSpec]
+    ) -> "FairTiming | None":
+        """Make one if a case's time is graded or bounded, and cases run side by side."""
+        timed = [spec for spec in thresholds if spec.name == "latency_ms"]
+        needed = concurrency > 1 and (timed or any(_limits(entry.graders) for entry in entries))
+        return cls(concurrency, timed) if needed else None
 
     def close(self) -> None:
         self._lag.close()
@@ -52,14 +60,19 @@ class FairTiming:
     ) -> tuple[Run, RunResult]:
         """Runs and grades the case. A second run gives nothing but its duration."""
         limits = _limits(entry.graders)
-        if limits and self._second_runs_left <= 0:
+        bounds = [
+            spec.at_most
+            for spec in self._thresholds
+            if spec.at_most is not None and spec.tag in (None, *entry.case.tags)
+        ]
+        if (limits or bounds) and self._second_runs_left <= 0:
             async with self._alone():
                 return await run_case(entry, meter)
         if self._entrance.locked():  # A case is being timed alone, or waits to be.
             async with self._entrance:
                 pass
         contention = Contention(self._lag)
-        token = current_contention.set(contention if limits else None)
+        token = current_contention.set(contention if limits or bounds else None)
         self._running += 1
         try:
             run, attempt = await run_case(entry, meter)
@@ -69,7 +82,10 @@ class FairTiming:
             current_contention.reset(token)
         least_ms = run.duration_ms - contention.lost_ms
         uncertain = [i for i, g in limits.items() if least_ms <= g.max_ms < run.duration_ms]
-        if not uncertain or run.error or run.undecided:
+        is_inflated = contention.lost_ms > _TOLERATED_LOSS * run.duration_ms and any(
+            bound < run.duration_ms for bound in bounds
+        )
+        if not (uncertain or is_inflated) or run.error or run.undecided:
             return run, attempt
 
         self._second_runs_left -= 1
@@ -88,6 +104,9 @@ class FairTiming:
                 )
         retimed = RunResult.of(run, outcomes)
         retimed.replayed_calls = attempt.replayed_calls
+        if failure and is_inflated:
+            # Its time is not known, so a threshold reads it as missing.
+            run.duration_ms = retimed.duration_ms = 0.0
         return run, retimed
 
     async def _time_alone(
