@@ -217,10 +217,28 @@ def test_a_fall_since_the_baseline_is_shown_and_blamed(tmp_path, schema):
     assert "mrr 0.9000 0.6000 -0.3000 20 < 0.001 worse" in reports.rows
     assert all("-0.3000" in text and "change in mrr" in text for text in reports.texts)
     assert reports.rows[-1].startswith("FAILED 20 passed, 1 metric got worse (")
+    assert f"FAIL {FILE}:99 bot › change in mrr" in reports.rows
     schema.validate(reports.junit)
     red = [test.get("name") for test in reports.junit.findall(".//failure/..")]
     assert (red, reports.junit.get("errors")) == (["change in mrr"], "0")
     assert reports.suite["comparison"]["metrics"]["mrr"]["blocks"] is True
+
+
+def test_a_drop_in_passes_is_not_blamed_on_an_undecided_threshold(tmp_path):
+    def results(second):
+        found = measured([1.0, second] * 20, threshold("mean", "tokens", at_most=5), repeats=2)
+        found.suites[0].min_passes = 1
+        return found
+
+    before, after = results(1.0), results(0.0)
+    for case in after.suites[0].cases:
+        case.attempts[1].outcomes.append(Outcome(1, "contains", "", "gate", False))
+    baseline = baseline_from_file(Reports(before).saved(tmp_path))
+
+    reports = Reports(after, baseline=baseline, regression="significant")
+
+    assert "1 threshold undecided, 1 suite failed (" in reports.rows[-1]
+    assert [error.get("type") for error in reports.junit.iter("error")] == ["undecided", "failed"]
 
 
 def test_labels_have_a_matrix_and_each_class_its_scores(tmp_path):

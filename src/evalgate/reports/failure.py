@@ -182,8 +182,8 @@ def is_unexplained(suite: SuiteVerdict) -> bool:
         suite.passed
         or not suite.cases
         or any(case.blocking and case.status != "passed" for case in suite.cases)
-        or any(threshold.blocking for threshold in suite.thresholds)
-        or any(change.blocks or change.undecided for change in changes)
+        or any(each.blocking and each.status == suite.status for each in suite.thresholds)
+        or any(each.undecided if suite.status == "undecided" else each.blocks for each in changes)
     )
 
 

@@ -65,7 +65,8 @@ def _suite_findings(suites: Sequence[SuiteVerdict]) -> list[str]:
                 counts[noun, state] += 1
         if is_unexplained(suite):
             counts["suite", suite.status] += 1
-    return [f"{plural(count, noun)} {state}" for (noun, state), count in counts.items()]
+    blocking_first = sorted(counts, key=lambda key: key[1].endswith((")", "skipped")))
+    return [f"{plural(counts[noun, state], noun)} {state}" for noun, state in blocking_first]
 
 
 def _may_pass_on_retry(verdict: Verdict) -> bool:

@@ -115,7 +115,11 @@ def _changes(changes: JsonObject) -> Table:
                 _label(name, 100),
                 figure(before),
                 figure(after),
-                figure(after - before, "+") if is_known else _UNKNOWN,
+                _UNKNOWN
+                if not is_known
+                else "0"
+                if after == before
+                else figure(after - before, "+"),
                 f"{change['count']:,}",
                 "" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}",
                 finding,

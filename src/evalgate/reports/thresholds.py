@@ -50,7 +50,9 @@ def checks_of(suite: SuiteVerdict) -> list[SuiteCheck]:
             status: ThresholdStatus = "undecided" if change.undecided else "failed"
             found = (status, change.blocks or change.undecided, change.reason)
             name = f"change in {shorten(metric)}"
-            checks.append(SuiteCheck(result, name, *found, result.file, metric=metric))
+            bounds = (spec for spec in result.thresholds if spec.name == metric and spec.file)
+            file, line = next(((spec.file, spec.line) for spec in bounds), (result.file, None))
+            checks.append(SuiteCheck(result, name, *found, file, line, metric=metric))
     return checks
 
 
