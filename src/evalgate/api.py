@@ -39,6 +39,7 @@ from evalgate.graders.retrieval import (
     recall_at_k,
 )
 from evalgate.graders.scores import scored
+from evalgate.graders.similarity import similarity
 from evalgate.graders.structured import json_field, json_schema, valid_json
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import (
@@ -157,6 +158,7 @@ __all__ = [
     "record_usage",
     "regex",
     "scored",
+    "similarity",
     "step_order",
     "tool",
     "tool_calls",

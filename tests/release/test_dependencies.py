@@ -12,7 +12,7 @@ from support.project import REPO
 PROJECT = tomllib.loads((REPO / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 SOURCE = REPO / "src" / "evalgate"
 EXTRAS = {"server": "server", "worker": "server", "mcp": "mcp"}
-READERS = {"workbook.py": "xlsx", "parquet.py": "parquet"}
+READERS = {"workbook.py": "xlsx", "parquet.py": "parquet", "local_embeddings.py": "embeddings"}
 # The plugin is loaded by these, so they are there whenever it runs.
 PLUGIN_HOSTS = {"pytest", "pytest-xdist"}
 

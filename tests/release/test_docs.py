@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 import pytest
 from support.project import REPO
-from support.provider import verdict
+from support.provider import Vectors, verdict
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^( *)(`{3,})(\w*)([^\n]*)\n(.*?)^\1\2$", re.M | re.S)
@@ -57,9 +57,15 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def reply(call):
+    if "embed" in call.path.lower():
+        return Vectors([[1.0, 0.0]] * len(call.inputs))
+    return verdict("pass") if call.is_judge else "A scripted answer."
+
+
 @each_page
 def test_python_blocks_run_and_their_suites_pass(project, provider, page):
-    provider.script(lambda call: verdict("pass") if call.is_judge else "A scripted answer.")
+    provider.script(reply)
     # As a proxy, the provider refuses any request that a block addresses to another host.
     proxies = {"http_proxy": provider.url, "https_proxy": provider.url, "no_proxy": "127.0.0.1"}
     project.env |= provider.env() | proxies

@@ -1,7 +1,7 @@
 """A model provider on loopback whose replies a test scripts: the `provider` fixture.
 
 It speaks OpenAI Chat Completions and Responses, Anthropic Messages and Gemini generateContent,
-and streams a reply when the request asks for that.
+and streams a reply when the request asks for that. It serves OpenAI's and Gemini's embeddings too.
 
     provider.script(lambda call: verdict("pass") if call.is_judge else "Hello")
     provider.script([Fail(429), Say(calls=[("lookup", {"id": 1})]), "Done"])
@@ -19,6 +19,7 @@ A script that raises, or a list that runs out, fails the test. A reply is one of
         true, as in `hold=event.is_set` or `hold=path.exists`. Ten seconds of that fail the test.
         As at OpenAI, a Chat Completions stream has usage only under `include_usage`.
     verdict("pass", reasoning=..., evidence=[("tool_call", 0)])    a judge's reply, as text
+    Vectors(rows, input_tokens=10)    the embeddings of `call.inputs`
     Fail(status, message="", code=None, headers=None)    in the vendor's error shape
     Raw(body, status=200, headers=None)    bytes, text or a JSON value, sent as it is
     Drop()         closes the connection without a word; `reset=True` does so with a TCP reset
@@ -80,6 +81,11 @@ class Call:
         return self.api.tool_results(self.body)
 
     @property
+    def inputs(self):
+        """The texts to embed."""
+        return self.api.texts(self.body)
+
+    @property
     def is_judge(self):
         return "insufficient_evidence" in json.dumps(self.body)
 
@@ -93,6 +99,12 @@ class Say:
     output_tokens: int = 5
     delay: float = 0
     hold: Callable | None = None
+
+
+@dataclass
+class Vectors:
+    rows: list
+    input_tokens: int = 10
 
 
 @dataclass
@@ -193,6 +205,8 @@ class Provider:
                 self.closing.wait(reply.delay)
                 if call.streamed:
                     return _Stream([c.encode() for c in call.api.stream(reply, call)], reply.hold)
+                return self.render(Raw(call.api.reply(reply, call)), call)
+            case Vectors():
                 return self.render(Raw(call.api.reply(reply, call)), call)
             case Fail():
                 body = call.api.error(reply)

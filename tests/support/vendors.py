@@ -341,5 +341,29 @@ class Google:
         return {"error": error}
 
 
+class OpenAIEmbeddings(OpenAI):
+    route = re.compile(r"/v1/embeddings")
+
+    def texts(self, body):
+        return [body["input"]] if isinstance(body["input"], str) else body["input"]
+
+    def reply(self, vectors, call):
+        rows = enumerate(vectors.rows)
+        data = [{"object": "embedding", "index": index, "embedding": row} for index, row in rows]
+        usage = {"prompt_tokens": vectors.input_tokens, "total_tokens": vectors.input_tokens}
+        return {"object": "list", "data": data, "model": call.model, "usage": usage}
+
+
+class GoogleEmbeddings(Google):
+    route = re.compile(r"/v1(?:beta)?/models/(.+):batchEmbedContents")
+
+    def texts(self, body):
+        return [_text(request["content"]["parts"]) for request in body["requests"]]
+
+    def reply(self, vectors, call):
+        usage = {"promptTokenCount": vectors.input_tokens}
+        return {"embeddings": [{"values": row} for row in vectors.rows], "usageMetadata": usage}
+
+
 VENDORS = {vendor.name: vendor for vendor in (OpenAI(), Anthropic(), Google())}
-APIS = (*VENDORS.values(), OpenAIResponses())
+APIS = (*VENDORS.values(), OpenAIResponses(), OpenAIEmbeddings(), GoogleEmbeddings())

@@ -10,6 +10,7 @@ from evalgate.graders import (  # noqa: F401
     output,
     retrieval,
     scores,
+    similarity,
     structured,
     tool_calls,
     trace,

@@ -37,6 +37,13 @@ def text(value: object, name: str) -> str:
     return plain
 
 
+def nonblank(value: object, name: str) -> str:
+    checked = text(value, name)
+    if checked.isspace():
+        raise refusal(name, "more than blank space", value)
+    return checked
+
+
 def flag(value: object, name: str) -> bool:
     if not isinstance(value, bool):
         raise refusal(name, "True or False", value)

@@ -147,6 +147,11 @@ class Grader(ABC):
         """The user's function that it calls, if any."""
         return None
 
+    @property
+    def calls_model(self) -> bool:
+        """Whether it calls a provider's model itself, and so spends each time that it grades."""
+        return False
+
     def bound(self, fn: Callable[..., Any]) -> Self:
         """Return a copy whose `code` has this function."""
         raise TypeError(f"{self.label} calls no function")

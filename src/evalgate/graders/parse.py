@@ -14,7 +14,12 @@ from evalgate.schema.thresholds import ThresholdSpec
 
 _PRESETS = {snake_case(preset): preset for preset in (*READY, "rightTone")}
 # The builders whose names are not their kinds.
-_BUILDERS = {"judge": "ai", "check": "code", **{f"judges.{name}": "ai" for name in _PRESETS}}
+_BUILDERS = {
+    "judge": "ai",
+    "check": "code",
+    "judges.faithfulness": "faithfulness",
+    **{f"judges.{name}": "ai" for name in _PRESETS},
+}
 
 
 def grader_from_wire(wire: Mapping[str, Any]) -> Grader:

@@ -5,20 +5,21 @@ import json
 import random
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from evalgate.llm.billing import current_bill
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
-from evalgate.llm.names import Endpoint, ModelName, find_endpoint, parse_model
+from evalgate.llm.names import Endpoint, ModelName, embedding_adapter, find_endpoint, parse_model
 from evalgate.llm.prices import Prices
-from evalgate.llm.providers.base import MALFORMED, Parsed
+from evalgate.llm.providers.base import MALFORMED, Embedded, Parsed, Tokens
 from evalgate.schema.conversation import Turn
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
 from evalgate.schema.thinking import without_thinking
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from evalgate.llm.budget import Budget
     from evalgate.llm.sending import Pool, Sender
 
+_Answer = TypeVar("_Answer", Parsed, Embedded)
 
 # Doubled each time, so four retries wait about 5 s in all.
 _FIRST_BACKOFF = 0.35
@@ -72,7 +74,8 @@ class Models:
         self.prices = Prices(prices)
         self._max_retries = max_retries
         self._budget = budget
-        self._routes: dict[ModelName, _Route] = {}
+        # By the model, and whether it is asked for embeddings.
+        self._routes: dict[tuple[ModelName, bool], _Route] = {}
         self._given_up: Counter[str] = Counter()
         self._pool: Pool | None = None
 
@@ -105,7 +108,13 @@ class Models:
         made = calls.begin(request.model, span.step_id if span else None)
         try:
             route = await self._route(request.model, waiting)
-            message, stop, tokens, reason = await self._call_with_retries(route, request, waiting)
+            adapter = route.endpoint.provider.protocol
+            message, stop, tokens, reason = await self._call_with_retries(
+                route,
+                lambda refused: adapter.build(route.model.name, request, refused),
+                adapter.parse,
+                waiting,
+            )
         except Aborted as error:
             if trace:
                 trace.abort(error)
@@ -119,39 +128,57 @@ class Models:
         calls.end(made)
         for index, call in enumerate(message.calls):
             call.id = call.id or f"call_{len(request.messages)}_{index}"
-        name = str(route.model)
-        cost = self.prices.cost(name, *tokens, url=route.endpoint.url)
-        usage = Usage(name, tokens.input, tokens.output, cost)
-        if (bill := current_bill()) is not None:
-            bill.append(usage)
+        usage = self._bill(route, tokens)
         if trace and not trace.closed:
             trace.run.usage.append(usage)
             trace.seen = True
             trace.dialogue.completions.append(_completion(made.began, request, message))
         return Reply(message, stop, usage, reason)
 
+    async def embed(self, model: str, texts: Sequence[str]) -> list[Json]:
+        """Call an embedding model for a grader, and return its vectors unchecked.
+
+        Retries and raises as `generate` does. Its usage goes on the current bill.
+        """
+        waiting = Waiting()
+        route = await self._route(model, waiting, embeds=True)
+        adapter = embedding_adapter(route.model)
+        vectors, tokens = await self._call_with_retries(
+            route, lambda _: adapter.build(route.model.name, texts), adapter.parse, waiting
+        )
+        self._bill(route, tokens)
+        return vectors
+
     async def close(self) -> None:
         if self._pool:
             await self._pool.close()
 
-    async def _route(self, text: str, waiting: Waiting) -> _Route:
+    def _bill(self, route: _Route, tokens: Tokens) -> Usage:
+        name = str(route.model)
+        cost = self.prices.cost(name, *tokens, url=route.endpoint.url)
+        usage = Usage(name, tokens.input, tokens.output, cost)
+        if (bill := current_bill()) is not None:
+            bill.append(usage)
+        return usage
+
+    async def _route(self, text: str, waiting: Waiting, *, embeds: bool = False) -> _Route:
         try:
             model = parse_model(text)
-            if model not in self._routes:
+            if (model, embeds) not in self._routes:
                 # Loading httpx and the prices is no case's latency. Yielding first lets the
                 # cases that started together all stop their clocks.
                 with waiting.backing_off(f"preparing to call {model}"):
                     await asyncio.sleep(0)
-                    if model not in self._routes:
-                        self._routes[model] = self._open(model)
+                    if (model, embeds) not in self._routes:
+                        self._routes[model, embeds] = self._open(model, embeds)
         except ConfigError as error:
             raise Aborted(str(error)) from None
-        return self._routes[model]
+        return self._routes[model, embeds]
 
-    def _open(self, model: ModelName) -> _Route:
+    def _open(self, model: ModelName, embeds: bool) -> _Route:
         from evalgate.llm.sending import Pool, Sender
 
-        endpoint = find_endpoint(model)
+        endpoint = find_endpoint(model, embeds=embeds)
         self._pool = self._pool or Pool()
         try:
             sender = Sender(self._pool, endpoint)
@@ -161,20 +188,26 @@ class Models:
         self.prices.cost(str(model), 0, 0, url=endpoint.url)
         return _Route(model, endpoint, sender)
 
-    async def _call_with_retries(self, route: _Route, request: Request, waiting: Waiting) -> Parsed:
-        provider, name = route.model
-        adapter = route.endpoint.provider.protocol
+    async def _call_with_retries(
+        self,
+        route: _Route,
+        build: Callable[[Set[str]], JsonObject],
+        parse: Callable[[Json], _Answer],
+        waiting: Waiting,
+    ) -> _Answer:
+        """Send what `build` makes, without the features that the model turns out to refuse."""
+        provider = route.model.provider
         is_down = self._given_up[provider] >= _GIVEN_UP_WHEN_DOWN
         retries = 0
         # A recording must not depend on what other cases had learned by then.
         meter = current_meter()
         refused = set() if meter and meter.has_recording else set(route.refused)
-        body = adapter.build(name, request, refused)
+        body = build(refused)
         while time.monotonic() >= route.fatal_until:
             started = time.perf_counter()
             with waiting.calling(route.endpoint.host):
-                result = await self._attempt(route, json.dumps(body).encode())
-            if isinstance(result, Parsed):
+                result = await self._attempt(route, json.dumps(body).encode(), parse)
+            if not isinstance(result, Failure):
                 self._given_up[provider] = 0
                 # Whether a schema is taken depends on the schema too.
                 route.refused |= refused - {"schema"}
@@ -185,7 +218,7 @@ class Models:
                 route.fatal, route.fatal_until = reason, time.monotonic() + _REFUSAL_SECONDS
             elif result.kind != "outage":
                 refused.update([result.feature] if result.feature else [])
-                sent, body = body, adapter.build(name, request, refused)
+                sent, body = body, build(refused)
                 if body == sent:
                     too_long, filtered = result.kind == "too_long", result.kind == "filtered"
                     raise ModelError(reason, too_long=too_long, filtered=filtered)
@@ -200,20 +233,22 @@ class Models:
                 retries += 1
         raise Aborted(route.fatal)
 
-    async def _attempt(self, route: _Route, body: bytes) -> Parsed | Failure:
+    async def _attempt(
+        self, route: _Route, body: bytes, parse: Callable[[Json], _Answer]
+    ) -> _Answer | Failure:
         name, url = str(route.model), route.endpoint.url
         meter = current_meter()
         ticket = meter.begin(url, body, name) if meter else None
         if ticket and (recorded := ticket.recorded):
-            return _read(route, recorded.status, {}, recorded.body)
+            return _read(parse, recorded.status, {}, recorded.body)
         started = time.perf_counter()
         response = await route.sender.send(body)
         if isinstance(response, Failure):
             return response
         seconds = time.perf_counter() - started
-        result = _read(route, *response)
-        if ticket and (isinstance(result, Parsed) or result.kind != "outage"):
-            tokens = result.tokens if isinstance(result, Parsed) else None
+        result = _read(parse, *response)
+        if ticket and (not isinstance(result, Failure) or result.kind != "outage"):
+            tokens = None if isinstance(result, Failure) else result.tokens
             cost = self.prices.cost(name, *tokens, url=url) if tokens else None
             content_type = response.headers.get("content-type", "")
             ticket.finish(Exchange(response.status, content_type, response.body, seconds), cost)
@@ -233,11 +268,13 @@ def _completion(began: int, request: Request, reply: Message) -> Completion:
     return Completion(began, history, without_thinking(reply.text).strip())
 
 
-def _read(route: _Route, status: int, headers: Mapping[str, str], body: bytes) -> Parsed | Failure:
+def _read(
+    parse: Callable[[Json], _Answer], status: int, headers: Mapping[str, str], body: bytes
+) -> _Answer | Failure:
     text = body.decode(errors="replace")
     if 200 <= status < 300:
         with suppress(*MALFORMED):
-            return route.endpoint.provider.protocol.parse(json.loads(text))
+            return parse(json.loads(text))
     return classify(status, headers, text)
 
 

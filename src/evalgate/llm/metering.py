@@ -45,7 +45,7 @@ class Metering:
         recording_folder = self.recording_folder
         recording = recording_folder.open(suite, case) if recording_folder else None
         who = f"{'the fixture' if case is None else f'case {case!r}'} of suite {suite!r}"
-        meter = AttemptMeter(recording, repeat, self.budget, self.guard, who, offline=self._offline)
+        meter = AttemptMeter(recording, repeat, self.budget, self.guard, who, offline=self.offline)
         enter_meter(meter)
         try:
             self.guard.raise_if_refused()
@@ -84,10 +84,10 @@ class Metering:
         enter_meter(self._unrecorded("a scorer"))
 
     def _unrecorded(self, what: str) -> "AttemptMeter":
-        return AttemptMeter(None, 0, self.budget, self.guard, what, offline=self._offline)
+        return AttemptMeter(None, 0, self.budget, self.guard, what, offline=self.offline)
 
     @property
-    def _offline(self) -> bool:
+    def offline(self) -> bool:
         return bool(self.recording_folder and self.recording_folder.offline)
 
 

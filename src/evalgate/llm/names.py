@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from evalgate.llm.providers import PROVIDERS, Provider
+from evalgate.llm.providers.base import EmbeddingAdapter
 from evalgate.schema.errors import ConfigError, DefinitionError, suggestion
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten
@@ -15,7 +16,7 @@ from evalgate.schema.text import shorten
 DEFAULT_JUDGES = ("anthropic:claude-haiku-4-5", "openai:gpt-5.4-mini", "google:gemini-3.5-flash")
 
 _IMPLIED_PROVIDER = re.compile(
-    r"(?P<openai>(ft:)?(gpt-|chatgpt-|o\d(-|$)))"
+    r"(?P<openai>(ft:)?(gpt-|chatgpt-|o\d(-|$))|text-embedding-(3|ada)-)"
     r"|(?P<anthropic>claude-)"
     r"|(?P<google>(models/)?gemini-)"
 )
@@ -73,6 +74,17 @@ def parse_model(text: object) -> ModelName:
     )
 
 
+def embedding_adapter(model: ModelName) -> EmbeddingAdapter:
+    """Find the protocol of an embedding model. Raises DefinitionError if its provider has none."""
+    adapter = PROVIDERS[model.provider].embeddings
+    if adapter is None:
+        raise DefinitionError(
+            f"{model.provider} has no embedding models. Name one such as "
+            "'openai:text-embedding-3-small' or 'google:gemini-embedding-001'."
+        )
+    return adapter
+
+
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     provider: Provider
@@ -81,7 +93,7 @@ class Endpoint:
     key: str = field(repr=False)
 
 
-def find_endpoint(model: ModelName) -> Endpoint:
+def find_endpoint(model: ModelName, *, embeds: bool = False) -> Endpoint:
     """Read a provider's address and key from the environment."""
     provider = PROVIDERS[model.provider]
     key = os.environ.get(provider.key_variable, "").strip()
@@ -104,7 +116,11 @@ def find_endpoint(model: ModelName) -> Endpoint:
         )
     protocol = provider.protocol
     root = address.path.rstrip("/").removesuffix(protocol.version)
-    path = root + protocol.version + protocol.path(model.name)
+    path = (
+        root
+        + protocol.version
+        + (embedding_adapter(model) if embeds else protocol).path(model.name)
+    )
     url = address._replace(path=path, fragment="").geturl()
     return Endpoint(provider, url, address.netloc, key)
 

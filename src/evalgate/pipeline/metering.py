@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalgate.definitions.discovery import Workspace
-from evalgate.graders.judging.judge import judge
 from evalgate.llm.budget import Budget
 from evalgate.llm.metering import Metering
 from evalgate.llm.network.guard import Guard
@@ -55,7 +54,7 @@ def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:
     if (
         settings.flagged & {"record", "replay", "max_cost"}
         and all(is_unmetered(plan.target) for plan in plans)
-        and not any(isinstance(grader, judge) for grader in graders)
+        and not any(grader.calls_model for grader in graders)
     ):
         raise ConfigError(
             f"{settings.metering_flags} {UNMETERED}, and no case has a judge. Run without it."

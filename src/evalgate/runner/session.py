@@ -78,6 +78,7 @@ class Session:
 
         def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
             runtime = make_runtime(catalog, self.models, self.options, seconds)
+            runtime.offline = bool(session.metering and session.metering.offline)
             return session._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
 
         if stored or any(entry.problem for entry in entries):

@@ -53,6 +53,8 @@ class Runtime:
     timeout: float
     options: ModelOptions
     override_was_read: bool = False
+    # Under --replay, where nothing may be downloaded.
+    offline: bool = False
 
     @property
     def model_override(self) -> str | None:

@@ -1,13 +1,13 @@
 """Defines `judge`, the grader that asks a model, and its preset criteria."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from evalgate.graders import arguments
 from evalgate.graders.base import NO_OUTPUT, Grader, Judgement, lacks_output, snake_case
-from evalgate.schema.conversation import tool_calls_in
+from evalgate.graders.judging.faithfulness import NO_SOURCES, faithfulness, sources_of
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.results import JudgeVerdict, Outcome
 from evalgate.schema.run import Expected, Run
@@ -43,26 +43,15 @@ READY = {
 
 
 _PRESETS = (*READY, "rightTone")
-_NO_SOURCES = (
-    "the run has no retrieved context and no tool result, so nothing grounds its output. "
-    "Call record_context(passages) in the target, or mark its tools with @tool."
-)
-
-
-def _nonblank(value: object, name: str) -> str:
-    text = arguments.text(value, name)
-    if text.isspace():
-        raise arguments.refusal(name, "more than blank space", value)
-    return text
 
 
 class judge(Grader, kind="ai"):
     """Passes when a model, or the flow `judge_flow_id`, finds that the run meets `criteria`."""
 
-    criteria: Annotated[str, _nonblank]
+    criteria: Annotated[str, arguments.nonblank]
     _: KW_ONLY
-    model: Annotated[str | None, _nonblank] = None
-    judge_flow_id: Annotated[str | None, _nonblank] = None
+    model: Annotated[str | None, arguments.nonblank] = None
+    judge_flow_id: Annotated[str | None, arguments.nonblank] = None
     threshold: int | None = field(default=None, init=False)
     preset: str | None = field(default=None, init=False)
 
@@ -101,6 +90,10 @@ class judge(Grader, kind="ai"):
         cutoff = "" if self.threshold is None else f".at_least({self.threshold})"
         return f"{name}({', '.join(typed)}){cutoff}"
 
+    @property
+    def calls_model(self) -> bool:
+        return True
+
     def check_case(self, expected: Expected | None) -> None:
         if self.preset == "matchesExpected" and not (expected and expected.to_wire()):
             raise DefinitionError(
@@ -109,15 +102,12 @@ class judge(Grader, kind="ai"):
             )
 
     def prepare(self, runtime: Runtime) -> None:
-        from evalgate.graders.judging import asking, verdicts
+        from evalgate.graders.judging import verdicts
 
         if self.judge_flow_id:
             verdicts.prepare_flow(runtime, self.judge_flow_id)
-        elif self.model:
-            runtime.models.check(self.model)
         else:
-            options = runtime.options
-            asking.default_judges(runtime.models, options.judge_model, options.judge_models)
+            verdicts.prepare_models(runtime, self.model)
 
     async def grade(self, run: Run, checks: Sequence[Outcome] = ()) -> Judgement:
         """Get a verdict within the judge's own time limits. `checks` are the other outcomes."""
@@ -126,8 +116,11 @@ class judge(Grader, kind="ai"):
 
         if lacks_output(run) and not self._can_judge_behaviour(run):
             return Judgement("fail", NO_OUTPUT)
-        if self.preset == "grounded" and not _has_sources(run):
-            return Judgement("fail", _NO_SOURCES)
+        if self.preset == "grounded":
+            if not sources_of(run):
+                return Judgement("fail", NO_SOURCES)
+            # A judge that has read the right answer takes it for a source.
+            run = replace(run, expectation=None)
         runtime, transcript = current_runtime(), Transcript(self.criteria, run, checks)
         if self.judge_flow_id:
             return await verdicts.judge_by_flow(runtime, self.judge_flow_id, transcript)
@@ -167,9 +160,14 @@ class judges:
         return _preset("grounded", model)
 
     @staticmethod
+    def faithfulness(*, model: str | None = None, name: str | None = None) -> faithfulness:
+        """A metric: the share of the output's claims that context or tool results support."""
+        return faithfulness(model=model, name=name)
+
+    @staticmethod
     def right_tone(voice: str, *, model: str | None = None) -> judge:
         """The output is written in `voice`, such as "warm and brief"."""
-        return _preset("rightTone", model, TONE + _nonblank(voice, "voice"))
+        return _preset("rightTone", model, TONE + arguments.nonblank(voice, "voice"))
 
     @staticmethod
     def safe_to_send(*, model: str | None = None) -> judge:
@@ -179,10 +177,3 @@ class judges:
 
 def _preset(preset: str, model: str | None, criteria: str | None = None) -> judge:
     return judge(criteria or READY[preset], model=model)._copy_with(preset=preset)
-
-
-def _has_sources(run: Run) -> bool:
-    calls = [*run.tool_calls, *tool_calls_in(run.messages)]
-    return any(passage.strip() for passage in run.context) or any(
-        call.output is not None or call.error is not None for call in calls
-    )

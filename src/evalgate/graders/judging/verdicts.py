@@ -4,11 +4,13 @@ import dataclasses
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from evalgate.graders.base import Judgement
 from evalgate.graders.judging.asking import (
     NAME_A_JUDGE,
     RULING_SCHEMA,
+    Answer,
     Question,
     Ruling,
     Unusable,
@@ -22,6 +24,8 @@ from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, Unavai
 from evalgate.schema.run import Run, Usage
 from evalgate.schema.text import quote
 from evalgate.targets.base import Runtime, Target, TargetName
+
+T = TypeVar("T")
 
 _MIN_CHARACTERS = 1000
 _SHORTENED = " [The transcript was too long, and the judge saw it shortened.]"
@@ -49,28 +53,46 @@ As evidence, list the entries marked [message N] or [tool_call N] that your verd
 the kind is "message" or "tool_call"."""
 
 
-async def judge_by_model(
-    runtime: Runtime, pinned: str | None, transcript: Transcript, tested: Sequence[Usage]
-) -> Judgement:
-    """Ask the pinned model, or else each default judge, until one gives a verdict."""
+def prepare_models(runtime: Runtime, pinned: str | None) -> None:
+    """Raise ConfigError if the pinned model, or else the default judges, cannot be called."""
+    if pinned:
+        runtime.models.check(pinned)
+    else:
+        default_judges(runtime.models, runtime.options.judge_model, runtime.options.judge_models)
+
+
+async def ask_judges(
+    runtime: Runtime,
+    pinned: str | None,
+    question: Question[T],
+    tested: Sequence[Usage],
+    spent: list[Usage] | None = None,
+) -> Answer[T]:
+    """Ask the pinned model, or else each default judge in turn. May raise Unavailable."""
     options = runtime.options
     if pinned:
         candidates = [pinned]
     else:
         defaults = default_judges(runtime.models, options.judge_model, options.judge_models)
         candidates = other_families_first(defaults, (usage.model for usage in tested))
-    question = _question(transcript, transcript.page(), MAX_CHARACTERS)
-    spent: list[Usage] = []
     try:
-        (ruling, page), model = await ask(
-            runtime.models, candidates, question, timeout=runtime.timeout, spent=spent
-        )
-    except Unavailable as error:
-        return Judgement(None, f"the judge gave no verdict: {error}", usage=spent)
+        return await ask(runtime.models, candidates, question, timeout=runtime.timeout, spent=spent)
     except Aborted as error:
         if pinned or options.judge_model or options.judge_models:
             raise
         raise Aborted(f"{error}\nThat is the default judge. {NAME_A_JUDGE}") from None
+
+
+async def judge_by_model(
+    runtime: Runtime, pinned: str | None, transcript: Transcript, tested: Sequence[Usage]
+) -> Judgement:
+    """Get a model's verdict on a transcript."""
+    question = _question(transcript, transcript.page(), MAX_CHARACTERS)
+    spent: list[Usage] = []
+    try:
+        (ruling, page), model = await ask_judges(runtime, pinned, question, tested, spent)
+    except Unavailable as error:
+        return Judgement(None, f"the judge gave no verdict: {error}", usage=spent)
     return _judgement(ruling, transcript, page, model, spent)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from evalgate.llm.providers.anthropic import Anthropic
-from evalgate.llm.providers.base import Adapter
-from evalgate.llm.providers.google import Google
-from evalgate.llm.providers.openai import OpenAI
+from evalgate.llm.providers.base import Adapter, EmbeddingAdapter
+from evalgate.llm.providers.google import Google, GoogleEmbeddings
+from evalgate.llm.providers.openai import OpenAI, OpenAIEmbeddings
 
 if TYPE_CHECKING:
     import httpx
@@ -25,6 +25,7 @@ class Provider(NamedTuple):
     authenticate: Authenticate
     # Whether a compatible server at `url_variable` may be called with no key.
     key_is_optional: bool = False
+    embeddings: EmbeddingAdapter | None = None
 
     @property
     def url_variable(self) -> str:
@@ -55,6 +56,7 @@ PROVIDERS = {
         ("OPENAI_API_KEY",),
         _key_header("authorization", "Bearer "),
         key_is_optional=True,
+        embeddings=OpenAIEmbeddings(),
     ),
     "anthropic": Provider(
         Anthropic(),
@@ -69,5 +71,6 @@ PROVIDERS = {
         ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         _key_header("x-goog-api-key"),
+        embeddings=GoogleEmbeddings(),
     ),
 }

@@ -1,6 +1,6 @@
 """Defines `Adapter`, a provider's protocol, and fits JSON schemas to what providers accept."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import ClassVar, NamedTuple, Protocol
 
 from evalgate.llm.exchange import Message, Request, Stop, ToolSpec
@@ -56,6 +56,23 @@ class Adapter(Protocol):
         """Parse a response body. Raises one of MALFORMED if it is not a reply."""
 
 
+class Embedded(NamedTuple):
+    # As the provider sent them, in the order of the texts.
+    vectors: list[Json]
+    tokens: Tokens
+
+
+class EmbeddingAdapter(Protocol):
+    """The wire protocol of a provider's embedding models."""
+
+    def path(self, name: str) -> str: ...
+
+    def build(self, name: str, texts: Sequence[str]) -> JsonObject: ...
+
+    def parse(self, body: Json) -> Embedded:
+        """Parse a response body. Raises one of MALFORMED if it is not a reply."""
+
+
 def parsed(message: Message, tokens: Tokens, reason: Json, detail: Json = None) -> Parsed:
     """Classify how a reply stopped. It is whole only if its reason is known to say so."""
     word = str(reason or "")
@@ -69,6 +86,10 @@ def count(usage: Json, *path: str) -> int | None:
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return int(usage) if type(usage) in (int, float) and 0 <= usage < 1e15 else None
+
+
+def input_only(read: int | None) -> Tokens:
+    return Tokens(read, None if read is None else 0)
 
 
 def settings(request: Request, left_out: Set[str]) -> JsonObject:

@@ -1,4 +1,4 @@
-"""Speaks Google's generateContent protocol."""
+"""Speaks Google's generateContent and batchEmbedContents protocols."""
 
 from collections.abc import Iterator, Sequence, Set
 from typing import ClassVar
@@ -58,6 +58,19 @@ class Google:
         message = Message("assistant", text, calls, ("google", parts))
         reason, detail = candidate.get("finishReason"), candidate.get("finishMessage")
         return base.parsed(message, tokens, reason, detail)
+
+
+class GoogleEmbeddings:
+    def path(self, name: str) -> str:
+        return f"/models/{quote(name.removeprefix('models/'), safe='')}:batchEmbedContents"
+
+    def build(self, name: str, texts: Sequence[str]) -> JsonObject:
+        model = f"models/{name.removeprefix('models/')}"
+        return {"requests": [{"model": model, "content": {"parts": [{"text": t}]}} for t in texts]}
+
+    def parse(self, body: Json) -> base.Embedded:
+        read = base.count(body, "usageMetadata", "promptTokenCount")
+        return base.Embedded([item["values"] for item in body["embeddings"]], base.input_only(read))
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[tuple[str, list[Json]]]:

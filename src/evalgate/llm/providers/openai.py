@@ -1,7 +1,7 @@
-"""Speaks OpenAI's Chat Completions protocol, as compatible servers do too."""
+"""Speaks OpenAI's Chat Completions and Embeddings protocols, as compatible servers do too."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
@@ -53,6 +53,21 @@ class OpenAI:
         message = Message("assistant", text, calls, ("openai", turn))
         reason = "refusal" if turn.get("refusal") else choice.get("finish_reason")
         return base.parsed(message, _tokens(body), reason, turn.get("refusal"))
+
+
+class OpenAIEmbeddings:
+    def path(self, name: str) -> str:
+        return "/embeddings"
+
+    def build(self, name: str, texts: Sequence[str]) -> JsonObject:
+        return {"model": name, "input": list(texts)}
+
+    def parse(self, body: Json) -> base.Embedded:
+        # Some compatible servers leave out an index of 0, or every index.
+        items = sorted(body["data"], key=lambda item: item.get("index") or 0)
+        read = base.count(body, "usage", "prompt_tokens")
+        read = read or base.count(body, "usage", "total_tokens") or read
+        return base.Embedded([item["embedding"] for item in items], base.input_only(read))
 
 
 def _response_format(schema: JsonObject | None) -> JsonObject | None:
