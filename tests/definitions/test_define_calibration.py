@@ -31,7 +31,7 @@ def calibrate(**given):
 
 @pytest.mark.parametrize(
     ("label", "spellings"),
-    [("pass", ["PASS", " Yes ", "True", True, 1, 1.0, "1"]), ("fail", ["Fail", "NO", False, 0, "0"])],
+    [("pass", ["PASS", " Yes ", "True", True, 1, 1.0, "1", "1.0"]), ("fail", ["Fail", "NO", False, 0, "0"])],
 )
 def test_every_spelling_of_a_label_gives_one_suite(label, spellings):
     cases = [labelled(spelling) for spelling in spellings]

@@ -52,7 +52,7 @@ class RecordedRun:
 
 def read_recorded_run(variables: JsonObject) -> RecordedRun:
     """Read `recorded_run`, or without it the variables `context` and `reference`."""
-    if (given := variables.get(RECORDED_RUN)) is None:
+    if (given := variables.get(RECORDED_RUN)) in (None, ""):
         passages = _passages(variables.get("context"))
         reference = variables.get("reference")
         expected = {"text" if isinstance(reference, str) else "json": reference}
@@ -69,7 +69,7 @@ def read_recorded_run(variables: JsonObject) -> RecordedRun:
 def _parsed(value: Json) -> Json:
     """Read a list or an object that a table's cell holds as JSON text."""
     try:
-        return parse_json(value) if isinstance(value, str) and value[:1] in "[{" else value
+        return parse_json(value) if isinstance(value, str) else value
     except ValueError:
         return value
 

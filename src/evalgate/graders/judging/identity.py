@@ -25,7 +25,9 @@ def judge_identity(given: judge | Outcome) -> str:
 
 
 def criteria_name(outcome: Outcome) -> str:
-    """Name a judge by its criteria alone."""
+    """Name a judge by its criteria alone, or by its place if another client sent no label."""
+    if outcome.label == outcome.kind:
+        return f"the judge at graderIndex {outcome.grader_index}"
     label = re.sub(_PINNED, ")", re.sub(_CUTOFF, "", outcome.label))
     return _with_hash(label, outcome.criteria_hash)
 
