@@ -1,8 +1,11 @@
 """Reviews of a judge's verdicts add up, and become the cases of a calibration."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
+from support.project import REPO
 from support.provider import MODELS, verdict
 
 from evalgate import (
@@ -230,3 +233,33 @@ def test_the_command_writes_labels_and_spares_other_files(local, project):
 
     assert (done.code, done.stdout.splitlines()[0]) == (0, "labels.jsonl: 2 cases added")
     assert sorted(labels(project.root / "labels.jsonl")) == [("kind", "pass"), ("rude", "pass")]
+
+
+def test_a_review_in_the_first_releases_store_counts_and_is_exported(project, tmp_path):
+    (project.root / ".evalgate").mkdir()
+    with closing(sqlite3.connect(project.root / ".evalgate" / "evalgate.db")) as database:
+        database.executescript((REPO / "tests/release/fixtures/v0.1/store.sql").read_text("utf-8"))
+        database.execute(
+            "INSERT INTO reviews SELECT run_id, grader_index, runs.account, suite_id, 'disagree' "
+            "FROM outcomes JOIN runs ON runs.id = run_id "
+            "JOIN suite_runs ON suite_runs.id = suite_run_id WHERE outcomes.detail LIKE '%verdict%'"
+        )
+        database.commit()
+        (suite_id,) = database.execute("SELECT suite_id FROM reviews").fetchone()
+    with Client() as client:
+        assert agreement(client, suite_id) == (0, 1)
+        client.evals.suites.export_reviews(suite_id, tmp_path / "labels.json")
+    (case,) = load_cases(tmp_path / "labels.json")
+    assert case.expected.text == "fail"
+    assert case.variables["recorded_run"]["toolCalls"][0]["name"] == "look_up"
+
+
+def test_reviews_are_read_alike_on_each_database(database_url, monkeypatch, tmp_path):
+    monkeypatch.setenv("EVALGATE_DB", database_url)
+    with Client() as client:
+        suite_id = review(client, replies(POLITE), "agree", "disagree")
+        assert agreement(client, suite_id) == (1, 2)
+        assert len(client.evals.suites.export_reviews(suite_id, tmp_path / "labels.json").added) == 2
+        monkeypatch.setenv("EVALGATE_JUDGE_MODEL", MODELS["google"])
+    with Client() as client:
+        assert agreement(client, review(client, replies(POLITE))) == (0, 0)
