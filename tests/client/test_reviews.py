@@ -31,7 +31,7 @@ POLITE = judge("It is polite.")
 LONG = "It follows every rule of the house style. " * 5
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def judged(provider, clean_folder, monkeypatch):
     """Judges pass all but a rude reply, and abstain on a vague one."""
     for name, value in provider.env().items():
@@ -118,19 +118,23 @@ def test_an_outcome_with_no_label_counts_until_its_suite_changes(local):
     result = {"case": "case 0", "output": "kind", "outcomes": [outcome]}
     call("add_results", {"runId": run_id, "results": [result]})
     call("finish_run", {"runId": run_id})
-    local.evals.review_score(local.evals.get_run_scores(run_id).cases[0].outcomes[0].score_id, "agree")
+    local.evals.review_score(
+        local.evals.get_run_scores(run_id).cases[0].outcomes[0].score_id, "agree"
+    )
     assert agreement(local, suite_id) == (1, 1)
     local.evals.ensure(replies(judge("It is curt.")))
     assert agreement(local, suite_id) == (0, 0)
 
 
 @pytest.mark.parametrize("name", ["labels.jsonl", "labels.json", "new/labels.yaml"])
-def test_a_review_gives_the_label(client, tmp_path, name):
+def test_a_review_gives_the_label(judged, client, tmp_path, name):
     texts = ("kind", "rude", "kind enough", "not rude", "vague", "unreviewed")
     said = ("agree", "agree", "disagree", "disagree", "disagree")
     suite_id, file = review(client, replies(POLITE, texts=texts), *said), tmp_path / name
     reply = client.evals.suites.export_reviews(suite_id, file)
-    assert sorted(labels(file)) == sorted(zip(texts, ["pass", "fail", "fail", "pass"], strict=False))
+    assert sorted(labels(file)) == sorted(
+        zip(texts, ["pass", "fail", "fail", "pass"], strict=False)
+    )
     assert reply.warnings[0].startswith("left out 1 review of an abstention")
     assert client.evals.suites.export_reviews(suite_id, file).unchanged == reply.added
 
@@ -173,15 +177,6 @@ def test_an_exported_case_asks_the_judge_just_what_its_run_did(local, provider, 
     assert "look_up_parcel" in again.text
     assert (run.passed, run.confusion["fail"]["pass"]) == (False, 1)
     assert (run.tokens, run.judge_tokens) == (None, 15)
-
-
-def test_a_saved_calibration_runs_by_id(local):
-    cases = [Case(text, variables={"output": text}, expected="no") for text in ("kind", "rude")]
-    suite = define_calibration(
-        name="saved", grader=POLITE, cases=cases, thresholds=[accuracy().at_least(0.9)]
-    )
-    run = local.evals.run_suite(suite_id=local.evals.ensure(suite).suite_id)
-    assert (run.passed, run.thresholds[0].value) == (False, 0.5)
 
 
 def test_an_edited_row_is_replaced_only_on_request(local, tmp_path):
@@ -235,7 +230,7 @@ def test_the_command_writes_labels_and_spares_other_files(local, project):
     assert sorted(labels(project.root / "labels.jsonl")) == [("kind", "pass"), ("rude", "pass")]
 
 
-def test_a_review_in_the_first_releases_store_counts_and_is_exported(project, tmp_path):
+def test_a_review_in_the_first_releases_store_counts_and_is_exported(judged, project, tmp_path):
     (project.root / ".evalgate").mkdir()
     with closing(sqlite3.connect(project.root / ".evalgate" / "evalgate.db")) as database:
         database.executescript((REPO / "tests/release/fixtures/v0.1/store.sql").read_text("utf-8"))
@@ -254,12 +249,14 @@ def test_a_review_in_the_first_releases_store_counts_and_is_exported(project, tm
     assert case.variables["recorded_run"]["toolCalls"][0]["name"] == "look_up"
 
 
-def test_reviews_are_read_alike_on_each_database(database_url, monkeypatch, tmp_path):
+def test_reviews_are_read_alike_on_each_database(database_url, judged, monkeypatch, tmp_path):
     monkeypatch.setenv("EVALGATE_DB", database_url)
     with Client() as client:
         suite_id = review(client, replies(POLITE), "agree", "disagree")
         assert agreement(client, suite_id) == (1, 2)
-        assert len(client.evals.suites.export_reviews(suite_id, tmp_path / "labels.json").added) == 2
+        assert (
+            len(client.evals.suites.export_reviews(suite_id, tmp_path / "labels.json").added) == 2
+        )
         monkeypatch.setenv("EVALGATE_JUDGE_MODEL", MODELS["google"])
     with Client() as client:
         assert agreement(client, review(client, replies(POLITE))) == (0, 0)

@@ -31,7 +31,10 @@ def calibrate(**given):
 
 @pytest.mark.parametrize(
     ("label", "spellings"),
-    [("pass", ["PASS", " Yes ", "True", True, 1, 1.0, "1", "1.0"]), ("fail", ["Fail", "NO", False, 0, "0"])],
+    [
+        ("pass", ["PASS", " Yes ", "True", True, 1, 1.0, "1", "1.0"]),
+        ("fail", ["Fail", "NO", False, 0, "0"]),
+    ],
 )
 def test_every_spelling_of_a_label_gives_one_suite(label, spellings):
     cases = [labelled(spelling) for spelling in spellings]
@@ -41,7 +44,10 @@ def test_every_spelling_of_a_label_gives_one_suite(label, spellings):
 
 
 def test_it_reads_back_from_its_definition():
-    suite = calibrate(grader=POLITE.soft(), cases=[{"name": "a", "input": {"variables": {"output": "Hi"}}, "expected": True}])
+    suite = calibrate(
+        grader=POLITE.soft(),
+        cases=[{"name": "a", "input": {"variables": {"output": "Hi"}}, "expected": True}],
+    )
     assert suite.content_hash == calibrate().content_hash
     assert suite_from_wire(suite.definition).content_hash == suite.content_hash
     assert suite.source.file == __file__
@@ -76,8 +82,14 @@ def test_a_calibration_that_could_mislead_is_refused(given, said):
         ("output,expected\nHi,pass\nHo,maybe\n", r'labels.csv:3: .*pass or fail.*got "maybe"'),
         ("output,expected\nHi,pass\nHo,\n", r"labels.csv:3: .*it has none"),
         ("reply,expected\nHi,pass\n", r"labels.csv:2: .*needs the variable 'output'"),
-        ("output,expected,Annotator 2\nHi,pass,no\n", r"labels.csv:2: .*'Annotator 2' looks like a label"),
-        ('output,expected,recorded_run\nHi,pass,"{""step"": 1}"\n', r"labels.csv:2: .*recorded_run"),
+        (
+            "output,expected,Annotator 2\nHi,pass,no\n",
+            r"labels.csv:2: .*'Annotator 2' looks like a label",
+        ),
+        (
+            'output,expected,recorded_run\nHi,pass,"{""step"": 1}"\n',
+            r"labels.csv:2: .*recorded_run",
+        ),
     ],
 )
 def test_a_bad_row_is_refused_with_its_file_and_line(project, text, said):

@@ -54,7 +54,10 @@ def test_a_judge_is_gated_on_labels_that_it_never_sees(project, provider, judged
     }
     assert suite["thresholds"][0]["value"] == pytest.approx(1 / 3)
     assert (suite["tokens"], suite["judgeTokens"]) == (None, 60)
-    for text in (done.stdout, *((project.root / f"report.{e}").read_text() for e in ("md", "html"))):
+    for text in (
+        done.stdout,
+        *((project.root / f"report.{e}").read_text() for e in ("md", "html")),
+    ):
         assert "case for pass" in text
         assert "case for insufficient" in text
     # Two cases that differ only in their names and labels.
@@ -82,7 +85,7 @@ def test_the_judge_is_recorded_replayed_and_budgeted(project, provider, judged):
     done = project.gate("--max-cost", "0.0000001", "--concurrency", "1")
     assert (done.code, len(provider.calls)) == (3, 5), done.output
     audited = project.cli("audit")
-    assert ("calibration" in audited.output, len(provider.calls)) == (True, 5), audited.output
+    assert ("is a calibration" in audited.output, len(provider.calls)) == (True, 5), audited.output
 
 
 OTHERS = """
@@ -115,6 +118,7 @@ suites = [
 """
 
 
+@pytest.mark.slow
 def test_any_grader_with_a_verdict_can_be_calibrated(project):
     project.suite(OTHERS)
     done = project.gate(stored=True)
@@ -143,6 +147,9 @@ def test_gpt_35_agrees_with_pandalms_annotators_as_published(project):
 
     (suite,) = done.report["suites"]
     assert done.code == 1, done.output
-    assert suite["confusion"] == {"pass": {"pass": 332, "fail": 84}, "fail": {"fail": 430, "pass": 128}}
+    assert suite["confusion"] == {
+        "pass": {"pass": 332, "fail": 84},
+        "fail": {"fail": 430, "pass": 128},
+    }
     found = [(round(each["value"], 6), each["status"]) for each in suite["thresholds"]]
     assert found == [(0.782341, "passed"), (0.561134, "failed")]

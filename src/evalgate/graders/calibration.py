@@ -15,7 +15,10 @@ from evalgate.schema.run import Expected, Run
 from evalgate.schema.text import quote
 from evalgate.targets.base import Runtime
 
-_SPELLINGS = {"pass": ("pass", "true", "yes", "1", "1.0"), "fail": ("fail", "false", "no", "0", "0.0")}
+_SPELLINGS = {
+    "pass": ("pass", "true", "yes", "1", "1.0"),
+    "fail": ("fail", "false", "no", "0", "0.0"),
+}
 _LABELS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
