@@ -87,3 +87,20 @@ def test_the_agent_example_notices_an_agent_that_only_talks(project, examples, p
     provider.script(lambda call: verdict("pass") if call.is_judge else "Refund RF-1002 is sent.")
     done = project.gate("--cwd", "examples/agent", env=provider.env())
     assert list(done.statuses.values()) == ["failed"] * 3
+
+
+def test_the_classifier_example_fails_on_one_class_as_its_guide_shows(project, examples):
+    guide = (REPO / "docs" / "guides" / "classifiers.md").read_text(encoding="utf-8")
+    labels, failure = re.findall(r"```text\n(.+?)```", guide, re.S)
+    done = project.gate("--cwd", "examples", "classifier")
+    assert done.code == 0, done.output
+    assert labels in done.output
+
+    router = examples / "classifier" / "ticket_router.py"
+    router.write_text(router.read_text().replace("someone|phishing|hacked|", ""))
+    done = project.gate("--cwd", "examples", "classifier")
+
+    assert done.code == 1
+    assert failure in done.output
+    statuses = [each["status"] for each in done.report["suites"][0]["thresholds"]]
+    assert statuses == ["passed", "passed", "failed", "passed"]
