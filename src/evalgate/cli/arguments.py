@@ -22,6 +22,15 @@ Graders = Annotated[
         help='A grader, such as {"kind": "no_error"}, or a list. Repeatable; replaces all others.',
     ),
 ]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold",
+        metavar="JSON",
+        help='A threshold, such as {"measure": "accuracy", "atLeast": 0.9}, or a list. '
+        "Repeatable; replaces all others.",
+    ),
+]
 Expected = Annotated[str | None, typer.Option(metavar="TEXT", help="The expected text.")]
 ExpectedJson = Annotated[str | None, typer.Option(metavar="JSON", help="The expected JSON value.")]
 Notes = Annotated[str | None, typer.Option(metavar="TEXT", help="Notes on the case.")]
@@ -40,9 +49,14 @@ def read_json(flag: str, text: str | None) -> Json:
 
 
 def read_graders(texts: list[str] | None) -> list[Json] | None:
+    return read_list("--grader", texts)
+
+
+def read_list(flag: str, texts: list[str] | None) -> list[Json] | None:
+    """Read a repeatable flag, each of whose values is one item or a list."""
     if not texts:
         return None
-    values = [read_json("--grader", text) for text in texts]
+    values = [read_json(flag, text) for text in texts]
     return [each for value in values for each in (value if isinstance(value, list) else [value])]
 
 

@@ -14,6 +14,7 @@ from evalgate.cli.early import is_baseline
 from evalgate.cli.options import Alpha, Cwd, Db, Html, JsonReport, Junit, Markdown, Regression, Url
 from evalgate.cli.output import STDOUT, echo
 from evalgate.client.backend import Backend
+from evalgate.client.waiting import blocked_by
 from evalgate.gate.verdict import Policy, attempt_status, decide, decide_suite
 from evalgate.pipeline.baseline import as_decided, baseline_from_file
 from evalgate.pipeline.settings import Settings, load_settings
@@ -52,8 +53,9 @@ def history(
 
     runs = newest(suite=suite, limit=limit)
     if runs:
-        headers = ("RUN", "STARTED", "SUITE", "STATUS", "PASSED", "SCORE")
-        echo(table(headers, [_history_row(run) for run in runs]))
+        rows = [_history_row(run) for run in runs]
+        last = "BLOCKED BY" if any(row[-1] for row in rows) else ""
+        echo(table(("RUN", "STARTED", "SUITE", "STATUS", "PASSED", "SCORE", last), rows))
     elif suite is None:
         echo("No runs are stored yet. `evalgate run` stores them, unless it is --virtual.")
     else:
@@ -111,6 +113,7 @@ def _history_row(run: JsonObject) -> list[str]:
         f"{run['passedCases'] if finished else '-'}/{run['totalCases']}",
         # Rounded down, so that a run with a miss never reads 1.00.
         f"{100 * run['passedCases'] // max(run['totalCases'], 1) / 100:.2f}" if finished else "-",
+        blocked_by(run),
     ]
 
 
@@ -156,7 +159,8 @@ def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
     yield from _fields(result, ending, "  ")
     for outcome in attempt.outcomes:
         word = "crashed" if outcome.crashed else "held" if outcome.passed else "missed"
-        yield f"  {'abstained' if outcome.abstained else word}: {outcome.label}"
+        value = "" if outcome.value is None else f" = {readable(outcome.value)}"
+        yield f"  {'abstained' if outcome.abstained else word}: {outcome.label}{value}"
         if outcome.reasoning:
             yield textwrap.indent(outcome.reasoning, "    ")
         yield from judge_lines(outcome)

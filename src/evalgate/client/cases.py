@@ -10,6 +10,7 @@ from evalgate.definitions.casefiles import load_cases, read_rows
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.shapes import read_shape, refuse_stray_checks
 from evalgate.definitions.fields import inside
+from evalgate.definitions.thresholds import as_thresholds, threshold_to_wire
 from evalgate.definitions.wire import wire_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
@@ -29,6 +30,8 @@ def wire_fields(fields: Mapping[str, Any]) -> JsonObject:
     for key in ("graders", "expect"):
         if wire.get(key) is not None:
             wire[key] = wire_graders(wire[key], key)
+    if wire.get("thresholds") is not None:
+        wire["thresholds"] = [*map(threshold_to_wire, as_thresholds(wire["thresholds"]))]
     if (expected := wire.get("expected")) is not None:
         wire["expected"] = _wire_expected(expected)
     masked: JsonObject = mask_json({key: strict_json(value, key) for key, value in wire.items()})

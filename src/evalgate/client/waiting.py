@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Collection
 
 from evalgate.client.backend import Backend
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, ExitCode, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import SuiteResult
 
 ENDED = ("succeeded", "failed", "cancelled")
 
@@ -86,6 +88,17 @@ async def _read_once_ended(
         f"the batch {run_id} has finished no case in {_STALL_SECONDS // 60} minutes. "
         "A server started with --no-worker needs an `evalgate worker`."
     )
+
+
+def suite_result(record: JsonObject) -> SuiteResult:
+    """Read a suite run's record. Its `thresholds` are only figures: the details define them."""
+    return restore(SuiteResult, record | {"thresholds": record.get("thresholdDetails")})
+
+
+def blocked_by(run: JsonObject) -> str:
+    """Name the thresholds that kept a listed suite run from passing, on one short line."""
+    labels = [each["label"] for each in run.get("blockingThresholds", ())]
+    return ", ".join(labels[:2]) + (f" and {len(labels) - 2:,} more" if labels[2:] else "")
 
 
 def raise_problem(record: JsonObject) -> None:

@@ -4,15 +4,15 @@ import asyncio
 import os
 import re
 
+from evalgate.client.waiting import suite_result
 from evalgate.gate.regression import strictness_clash
 from evalgate.gate.verdict import Baseline
 from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
-from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
-from evalgate.schema.results import Problem, Results, StoredVerdict, SuiteResult
+from evalgate.schema.results import Problem, Results, StoredVerdict
 from evalgate.schema.text import shorten
 
 # No dot and no slash, which nearly every path has.
@@ -22,7 +22,7 @@ _REMEDY = "Use a run that finished."
 
 def results_of(record: JsonObject) -> Results:
     """The suite run with whatever cut it short, so that its finished cases never pass alone."""
-    results = Results([restore(SuiteResult, record)])
+    results = Results([suite_result(record)])
     if problem := record.get("problem"):
         results.problems.append(Problem(problem["message"], None, ExitCode(problem["exitCode"])))
     return results
@@ -33,7 +33,9 @@ def as_decided(record: JsonObject) -> Results:
     results = results_of(record)
     if record["finishedAt"] is not None:
         statuses = [case["status"] for case in record["cases"]]
-        verdict = StoredVerdict(record["status"], statuses, record.get("whyVerdicts"))
+        pairs = zip(record.get("thresholds", ()), record.get("thresholdDetails", ()), strict=True)
+        thresholds = [(t["value"], t["status"], d["blocking"], d["reason"]) for t, d in pairs]
+        verdict = StoredVerdict(record["status"], statuses, record.get("whyVerdicts"), thresholds)
         results.suites[0].stored_verdict = verdict
     return results
 

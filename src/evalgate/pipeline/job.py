@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
-from evalgate.client.waiting import raise_problem, wait_for_suite_run
+from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
-from evalgate.schema.codec import restore
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
@@ -109,7 +108,7 @@ class RemoteJob(Job):
         result.run_id = reply["runId"]
         record = await wait_for_suite_run(self.backend, reply, observer.cases_finished_elsewhere)
         written_at = {mask(case.name): case for case in result.cases}
-        graded = restore(SuiteResult, record)
+        graded = suite_result(record)
         for case in graded.cases:
             if here := written_at.get(case.name):
                 case.file, case.line = here.file, here.line

@@ -9,14 +9,15 @@ from contextlib import suppress
 
 from evalgate.client.backend import Backend, new_key
 from evalgate.definitions.suite import SuiteCase
-from evalgate.graders.base import Grader
 from evalgate.pipeline.job import Job
 from evalgate.runner.suite import Graded
+from evalgate.schema.codec import encode, restore
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MIB
 from evalgate.schema.results import RunResult
 from evalgate.schema.secrets import mask, mask_json
+from evalgate.schema.thresholds import ThresholdSpec
 from evalgate.service.suite_runs.uploads import (
     AddResults,
     CaseGrader,
@@ -135,7 +136,7 @@ class Recorder:
 async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backend) -> Recorder:
     """Open the job's suite run in the store."""
     result = job.result
-    outline = functools.cache(_outline)
+    outline = functools.cache(CaseGrader.of)
     request = StartRun(
         "",
         strict=job.policy.strict,
@@ -153,10 +154,13 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
                 case.line,
                 case.added,
                 [*map(outline, entry.graders)],
+                case.expected_label,
             )
             for case, entry in zip(result.cases, entries, strict=True)
         ],
         drift=[ReportedDrift(each["name"], each["change"]) for each in result.drift],
+        thresholds=[restore(ThresholdSpec, mask_json(encode(t))) for t in result.thresholds]
+        or None,
     )
 
     async def send(saved: JsonObject) -> JsonObject:
@@ -168,8 +172,3 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
     run_id: str = (await job.on_own_suite(backend, send))["runId"]
     result.run_id = run_id
     return Recorder(backend, run_id)
-
-
-def _outline(grader: Grader) -> CaseGrader:
-    wire = grader.wire
-    return CaseGrader(wire["kind"], wire.get("severity", "gate"), wire.get("threshold"))

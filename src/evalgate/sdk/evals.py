@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from evalgate.client.backend import Backend, start
 from evalgate.client.ensure import ensure_suite
-from evalgate.client.waiting import raise_problem, wait_for_suite_run
+from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
 from evalgate.definitions.wire import suite_from_wire
@@ -17,7 +17,6 @@ from evalgate.pipeline.job import Silence
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.json_report import suite_report
 from evalgate.runner.session import StartMetering
-from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
@@ -115,7 +114,7 @@ class Evals:
 async def _run_saved(backend: Backend, request: JsonObject, policy: Policy) -> JsonObject:
     record = await wait_for_suite_run(backend, await start(backend, "run_eval", request))
     raise_problem(record)
-    return await _scores(backend, restore(SuiteResult, record), policy, record["modelOverrideUsed"])
+    return await _scores(backend, suite_result(record), policy, record["modelOverrideUsed"])
 
 
 async def _run(

@@ -19,6 +19,7 @@ from evalgate.client.reviews import export_reviews
 from evalgate.client.waiting import finished
 from evalgate.definitions.case import Case
 from evalgate.definitions.suite import GraderList, ToolMode
+from evalgate.definitions.thresholds import ThresholdList
 from evalgate.definitions.wire import wire_graders
 from evalgate.graders.base import camel_case
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -38,6 +39,7 @@ class Suites(Resource):
         agent_id: str | None = None,
         description: str | None = None,
         graders: GraderList = (),
+        thresholds: ThresholdList = (),
         cases: Cases = (),
         is_default: bool | None = None,
         recorded_tool_mode: ToolMode | None = None,
@@ -55,7 +57,8 @@ class Suites(Resource):
         )
         shared = wire_graders(graders)
         content = {"graders": shared, "cases": with_graders(wire_cases(cases), shared)}
-        return self._connection.call("create_suite", wire_fields(fields) | content)
+        settings = wire_fields(fields | {"thresholds": thresholds})
+        return self._connection.call("create_suite", settings | content)
 
     def list(
         self,
@@ -79,6 +82,7 @@ class Suites(Resource):
         name: str = _KEEP,
         description: str | None = _KEEP,
         graders: GraderList = _KEEP,
+        thresholds: ThresholdList = _KEEP,
         is_default: bool = _KEEP,
         baseline_batch_execution_id: str | None = _KEEP,
         recorded_tool_mode: ToolMode = _KEEP,
@@ -88,6 +92,7 @@ class Suites(Resource):
             name=name,
             description=description,
             graders=graders,
+            thresholds=thresholds,
             is_default=is_default,
             baseline_batch_execution_id=baseline_batch_execution_id,
             recorded_tool_mode=recorded_tool_mode,

@@ -4,7 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Text, bindparam, func, select, type_coerce
@@ -18,6 +18,7 @@ from evalgate.store.rows import fetch_all, select_fields
 from evalgate.store.scores import StoredScore, add_scores, new_score
 from evalgate.store.suite_runs import SuiteRun
 from evalgate.store.tables.runs import outcomes, runs, steps
+from evalgate.store.tables.runs import scores as score_table
 
 T = TypeVar("T")
 
@@ -30,10 +31,12 @@ UNFINISHED = (QUEUED, RUNNING)
 
 # The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
 _SUMMARY = frozenset(encode(RunResult())) - {"outcomes"}
-_SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured"}
+_SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured", "values"}
 _STORED_APART = frozenset(("steps", "toolCalls", "outcomes", "id", "app", "scores"))
 # Past this many, naming the cases is no quicker than reading them all.
 _MOST_NAMED = 5000
+# The metric whose model is no judge.
+_EMBEDS = "similarity"
 
 
 def stored_repeats(
@@ -64,6 +67,7 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
     run_rows: list[JsonObject] = []
     step_rows: list[JsonObject] = []
     outcome_rows: list[JsonObject] = []
+    value_rows: list[JsonObject] = []
     scores: list[StoredScore] = []
     alike: dict[tuple[object, ...], JsonObject] = {}
     for run_id, result in zip(_free_ids(connection, results), results, strict=True):
@@ -74,6 +78,7 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
             {"run_id": run_id, "grader_index": each["graderIndex"], "detail": _shared(each, alike)}
             for each in record["outcomes"]
         ]
+        value_rows += _value_rows(suite_run.account, run_id, result)
         for score in result.detail.scores if result.detail else ():
             if score.run_id is None or score.run_id == result.id:
                 scores.append(new_score(run_id, score))
@@ -81,6 +86,7 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
                 scores.append(new_score(score.run_id, score, scorer=suite_run.target_name))
     for table, rows in ((runs, run_rows), (steps, step_rows), (outcomes, outcome_rows)):
         insert_many(connection, table, rows)
+    insert_many(connection, score_table, value_rows)
     if scores:
         known = own_run_ids(connection, suite_run.account, {score.run_id for score in scores})
         kept = [score for score in scores if score.run_id in known]
@@ -248,6 +254,33 @@ def _run_row(run_id: str, result: RunResult, record: JsonObject) -> JsonObject:
         "ended_at": result.started_at + result.duration_ms / 1000,
         **record_columns(record),
     }
+
+
+_metric_key = lru_cache(maxsize=1024)(name_key)
+
+
+def _value_rows(account: str, run_id: str, result: RunResult) -> list[JsonObject]:
+    """Make a score of each metric's value. Its id is its outcome's."""
+    rows: dict[str, JsonObject] = {}
+    for outcome in result.outcomes:
+        name, value = outcome.name, outcome.value
+        if name is None or value is None or value == "" or name in rows:
+            continue
+        is_class = isinstance(value, str)
+        rows[name] = {
+            "id": f"score_{run_id.removeprefix('run_')}_{outcome.grader_index}",
+            "account": account,
+            "run_id": run_id,
+            "name": name,
+            "name_key": _metric_key(name),
+            "data_type": "categorical" if is_class else "numeric",
+            "value": None if is_class else value,
+            "source": "llm-judge" if outcome.model and outcome.kind != _EMBEDS else "code",
+            "created_at": result.started_at + result.duration_ms / 1000,
+            "string_value": value if is_class else None,
+            "comment": outcome.reasoning or None,
+        }
+    return [*rows.values()]
 
 
 def _step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:

@@ -1,8 +1,8 @@
 """Queries suite runs, their tallies, and the chunks that queued ones have left."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Status, TargetType
+from evalgate.schema.thresholds import ThresholdStatus
 from evalgate.store.columns import equals, name_key
 from evalgate.store.tables.runs import batches, chunks, selections, suite_runs, tallies
 
@@ -37,6 +38,12 @@ _IN_PHASE: dict[Phase, ColumnElement[bool]] = {
     "completed": ~_IS_RUNNING & ~_IS_ABORTED,
     "failed": _IS_ABORTED,
 }
+
+
+class BlockingThreshold(TypedDict):
+    label: str
+    status: ThresholdStatus
+    reason: str
 
 
 @dataclass(kw_only=True)
@@ -78,6 +85,7 @@ class SuiteRun:
     cost_is_partial: bool = False
     judge_cost_is_partial: bool = False
     why_verdicts: str | None = None
+    blocking_thresholds: list[BlockingThreshold] = field(default_factory=list)
 
     @property
     def is_open(self) -> bool:
@@ -103,6 +111,8 @@ class SelectedCase(TypedDict):
     file: NotRequired[str | None]
     line: NotRequired[int | None]
     added: NotRequired[bool]
+    measures: NotRequired[list[str]]
+    expectedLabel: NotRequired[str]
 
 
 class Notes(TypedDict):
@@ -112,11 +122,23 @@ class Notes(TypedDict):
     warnings: list[str]
 
 
+class Criteria(TypedDict, total=False):
+    """What a suite run's values are judged by: those fields of `SuiteResult`, in JSON."""
+
+    thresholds: list[JsonObject]
+    ranges: dict[str, list[float | None]]
+    calibration: bool
+
+
 def insert_suite_run(
-    connection: Connection, suite_run: SuiteRun, cases: list[SelectedCase], notes: Notes
+    connection: Connection,
+    suite_run: SuiteRun,
+    cases: list[SelectedCase],
+    criteria: Criteria,
+    notes: Notes,
 ) -> None:
     connection.execute(suite_runs.insert(), vars(suite_run))
-    selection = {"suite_run_id": suite_run.id, "notes": notes, "cases": cases}
+    selection = {"suite_run_id": suite_run.id, "notes": notes, "cases": cases, "criteria": criteria}
     connection.execute(selections.insert(), selection)
 
 
@@ -150,6 +172,12 @@ def required_graders(connection: Connection, run_id: str) -> list[JsonObject]:
     query = select(selections.c.graders).where(selections.c.suite_run_id == run_id)
     groups: list[JsonObject] = connection.execute(query).scalar_one()
     return groups
+
+
+def criteria_of(connection: Connection, run_id: str) -> Criteria:
+    query = select(selections.c.criteria).where(selections.c.suite_run_id == run_id)
+    criteria: Criteria = connection.execute(query).scalar_one()
+    return criteria
 
 
 def notes_of(connection: Connection, run_id: str) -> Notes:
@@ -240,12 +268,16 @@ class Reasons(NamedTuple):
 
 
 def replace_tally(
-    connection: Connection, suite_run_id: str, tally: Tally, reasons: dict[int, Reasons]
+    connection: Connection,
+    suite_run_id: str,
+    tally: Tally,
+    reasons: dict[int, Reasons],
+    measures: Mapping[str, object],
 ) -> None:
     connection.execute(tallies.delete().where(tallies.c.suite_run_id == suite_run_id))
     rows = [[position, *each] for position, each in reasons.items()]
     row = {"suite_run_id": suite_run_id, "cases": tally._asdict(), "reasons": rows}
-    connection.execute(tallies.insert(), row)
+    connection.execute(tallies.insert(), row | {"measures": measures})
 
 
 def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
@@ -258,6 +290,12 @@ def reasons_of(connection: Connection, suite_run_id: str) -> dict[int, Reasons]:
     """Read the reasons of the cases that are no plain pass, by position."""
     query = select(tallies.c.reasons).where(tallies.c.suite_run_id == suite_run_id)
     return {row[0]: Reasons._make(row[1:]) for row in connection.execute(query).scalar_one()}
+
+
+def measures_of(connection: Connection, suite_run_id: str) -> JsonObject:
+    query = select(tallies.c.measures).where(tallies.c.suite_run_id == suite_run_id)
+    measures: JsonObject = connection.execute(query).scalar_one()
+    return measures
 
 
 def insert_batch(

@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from evalgate.cli.arguments import Graders, given_fields, read_cases, read_graders, require_changes
+from evalgate.cli.arguments import (
+    Graders,
+    Thresholds,
+    given_fields,
+    read_cases,
+    read_graders,
+    read_list,
+    require_changes,
+)
 from evalgate.cli.asking import (
     AsJson,
     BackendCommands,
@@ -24,7 +32,8 @@ from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend, all_suites, start, suite_id_of, target_id_of
 from evalgate.client.cases import with_graders
 from evalgate.client.reviews import export_reviews
-from evalgate.client.waiting import wait_for_suite_run
+from evalgate.client.waiting import blocked_by, wait_for_suite_run
+from evalgate.definitions.thresholds import as_thresholds
 from evalgate.gate.verdict import Policy, decide
 from evalgate.pipeline.baseline import results_of
 from evalgate.pipeline.job import MODEL_UNUSED, gave_output
@@ -69,6 +78,7 @@ def show(settings: Settings, suite: SuiteRef) -> Output:
         "description": saved.get("description"),
         "target": _target(saved),
         "graders": saved["graders"] and quote(saved["graders"], 2000),
+        "thresholds": ", ".join(spec.text for spec in as_thresholds(saved.get("thresholds"))),
         "last written by": saved.get("lastModifiedSource"),
         "latest run": _latest(saved),
         "judge agreement": agreement.get("total") and f"{agreement['agree']}/{agreement['total']}",
@@ -85,6 +95,7 @@ def create(
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="A saved flow, or id.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="A saved agent, or id.")] = None,
     graders: Graders = None,
+    thresholds: Thresholds = None,
     cases: Annotated[Path | None, typer.Option(metavar="FILE", help="A case file.")] = None,
     description: _Description = None,
     recorded_tool_mode: _ToolMode = None,
@@ -95,7 +106,7 @@ def create(
     if not target or (flow and agent):
         raise ConfigError("a suite has one target: give either --flow or --agent")
     request = _fields(
-        name, description, graders, recorded_tool_mode, recorded_tool_unmatched_policy
+        name, description, graders, thresholds, recorded_tool_mode, recorded_tool_unmatched_policy
     )
     if cases:
         request["cases"] = with_graders(read_cases(cases), request.get("graders", []))
@@ -115,13 +126,14 @@ def update(
     suite: SuiteRef,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="A new name.")] = None,
     graders: Graders = None,
+    thresholds: Thresholds = None,
     description: _Description = None,
     recorded_tool_mode: _ToolMode = None,
     recorded_tool_unmatched_policy: _Unmatched = None,
 ) -> Output:
     """Change a suite's definition. Its target cannot change."""
     changes = _fields(
-        name, description, graders, recorded_tool_mode, recorded_tool_unmatched_policy
+        name, description, graders, thresholds, recorded_tool_mode, recorded_tool_unmatched_policy
     )
     require_changes(changes, "update")
     saved = call_on_suite(settings, "update_suite", suite, changes)
@@ -238,6 +250,7 @@ def _fields(
     name: str | None,
     description: str | None,
     graders: list[str] | None,
+    thresholds: list[str] | None,
     tool_mode: str | None,
     unmatched: str | None,
 ) -> JsonObject:
@@ -245,6 +258,7 @@ def _fields(
         "name": name,
         "description": description,
         "graders": read_graders(graders),
+        "thresholds": read_list("--threshold", thresholds),
         "recordedToolMode": tool_mode,
         "recordedToolUnmatchedPolicy": unmatched,
     }
@@ -264,7 +278,8 @@ def _latest(suite: JsonObject) -> str:
     if not (run := suite.get("latestRun")):
         return ""
     tally = f", {run['passedCases']}/{run['totalCases']} passed" if run.get("completedAt") else ""
-    return f"{run['runId']} {run['status']}{tally}"
+    blocked = f", blocked by {labels}" if (labels := blocked_by(run)) else ""
+    return f"{run['runId']} {run['status']}{tally}{blocked}"
 
 
 def _judge_scores(scores: JsonObject) -> str:

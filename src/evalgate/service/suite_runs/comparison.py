@@ -16,7 +16,7 @@ from evalgate.schema.results import RunResult
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import case_result, read_decision
 from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
-from evalgate.service.suite_runs.replies import SuiteRunSummary, find_run, summary
+from evalgate.service.suite_runs.replies import MeasuredSummary, find_run, summary
 from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
 from evalgate.store import runs
 from evalgate.store.suite_runs import SuiteRun
@@ -50,8 +50,8 @@ class SuiteRunDifferences(TypedDict):
 
 
 class SuiteRunComparison(TypedDict):
-    base: SuiteRunSummary
-    head: SuiteRunSummary
+    base: MeasuredSummary
+    head: MeasuredSummary
     comparison: SuiteRunDifferences
     explanation: str | None
     sharedCases: int
@@ -120,8 +120,8 @@ def compare_suite_runs(
         for side in (base, head):
             side.read([name for _, name in shown])
         return {
-            "base": summary(base.suite_run),
-            "head": summary(head.suite_run),
+            "base": {**summary(base.suite_run), **base.decision.measures},
+            "head": {**summary(head.suite_run), **head.decision.measures},
             "comparison": {
                 "regressed": found.regressed,
                 "fixed": found.fixed,

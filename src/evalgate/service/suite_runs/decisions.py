@@ -5,15 +5,18 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 from sqlalchemy import Connection
 
 from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.policy import Policy
-from evalgate.gate.verdict import decide_suite
+from evalgate.gate.verdict import SuiteVerdict, decide_suite
+from evalgate.schema.codec import restore
 from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult
+from evalgate.service.suite_runs.measures import Measures, blocking_thresholds
 from evalgate.store import runs, suite_runs
-from evalgate.store.suite_runs import Reasons, SelectedCase, SuiteRun, Tally
+from evalgate.store.suite_runs import Criteria, Reasons, SelectedCase, SuiteRun, Tally
 
 # Enough of a hash to notice that a case was edited.
 _FINGERPRINT_KEPT = 12
@@ -43,6 +46,7 @@ class Decision:
     tally: Tally
     # Of the cases that are no plain pass, by position.
     reasons: dict[int, Reasons]
+    measures: Measures
 
     def cases(self) -> list[DecidedCase]:
         return list(map(self.case_at, range(len(self.selected))))
@@ -74,19 +78,33 @@ def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
     """Read a closed suite run's stored verdict, or decide an open one as far as it has come."""
     selected = suite_runs.selected_cases(connection, suite_run.id)
     if suite_run.is_open:
-        return decide(suite_run, selected, runs.run_results(connection, suite_run.id))
+        criteria = suite_runs.criteria_of(connection, suite_run.id)
+        return decide(suite_run, selected, criteria, runs.run_results(connection, suite_run.id))
     (tally,) = suite_runs.tallies_of(connection, [suite_run.id]).values()
-    return Decision(suite_run, selected, tally, suite_runs.reasons_of(connection, suite_run.id))
+    reasons = suite_runs.reasons_of(connection, suite_run.id)
+    return Decision(suite_run, selected, tally, reasons, stored_measures(connection, suite_run))
+
+
+def stored_measures(connection: Connection, suite_run: SuiteRun) -> Measures:
+    """Read a suite run's figures as they were at its close. An open one has none."""
+    stored = {} if suite_run.is_open else suite_runs.measures_of(connection, suite_run.id)
+    return cast(Measures, stored)
 
 
 def decide(
-    suite_run: SuiteRun, selected: list[SelectedCase], results: Mapping[str, list[RunResult]]
+    suite_run: SuiteRun,
+    selected: list[SelectedCase],
+    criteria: Criteria,
+    results: Mapping[str, list[RunResult]],
 ) -> Decision:
     """Decide a suite run from its runs, which are by case and in the order of their repeats."""
     cases = [case_result(case, results.get(case["name"], [])) for case in selected]
-    suite = SuiteResult(suite_run.name, suite_run.target_type, cases, min_score=suite_run.min_score)
+    suite = restore(SuiteResult, {"name": suite_run.name, **criteria})
+    suite.target_type, suite.cases = suite_run.target_type, cases
+    suite.min_score = suite_run.min_score
     suite.repeats, suite.min_passes = suite_run.repeats, suite_run.min_passes
     verdict = decide_suite(suite, Policy(suite_run.strict, suite_run.require_verdicts))
+    measures = _measures(verdict)
     attempts = [attempt for case in cases for attempt in case.attempts]
     # A run that never started has a time of zero.
     times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms]
@@ -96,6 +114,7 @@ def decide(
         score=verdict.score,
         passed_cases=verdict.passed_cases,
         why_verdicts=verdict.policy.why_verdicts,
+        blocking_thresholds=blocking_thresholds(measures),
         finished_at=time.time(),
         cost_usd=_total(each.cost_usd for each in attempts),
         cost_is_partial=any(a.model is not None and a.cost_usd is None for a in attempts),
@@ -115,12 +134,29 @@ def decide(
         for at, case in enumerate(verdict.cases)
         if case.warnings or not case.passes == case.repeats == suite_run.repeats
     }
-    return Decision(closed, selected, tally, reasons)
+    return Decision(closed, selected, tally, reasons, measures)
 
 
 def case_result(case: SelectedCase, attempts: list[RunResult]) -> CaseResult:
-    added = case.get("added", False)
-    return CaseResult(case["name"], case["fingerprint"], attempts=attempts, added=added)
+    return CaseResult(
+        case["name"],
+        case["fingerprint"],
+        tuple(case.get("tags", ())),
+        case.get("file"),
+        case.get("line"),
+        attempts,
+        added=case.get("added", False),
+        expected_label=case.get("expectedLabel"),
+        measures=tuple(case.get("measures", ())),
+    )
+
+
+def _measures(verdict: SuiteVerdict) -> Measures:
+    if not (verdict.metrics or verdict.thresholds):
+        return {}
+    from evalgate.reports.measures import measures_report
+
+    return cast(Measures, measures_report(verdict))
 
 
 def _reasons(case: CaseVerdict, policy: Policy) -> Reasons:

@@ -1,25 +1,32 @@
-"""Records a suite run whose cases run elsewhere, and checks its results against their graders."""
+"""Records a suite run whose cases run elsewhere."""
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from evalgate.schema.codec import encode, restore
+from evalgate.definitions.measures import expected_class, thresholds_for
+from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.wire import saved_suite, stored_case
+from evalgate.graders.base import KINDS
+from evalgate.schema.codec import encode
 from evalgate.schema.errors import suggestion
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
-from evalgate.schema.results import Outcome, RunResult
-from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.secrets import mask
-from evalgate.schema.text import plural, quote
+from evalgate.schema.text import quote
+from evalgate.schema.thresholds import UNBOUNDED, Range, ThresholdSpec
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs import lifecycle
+from evalgate.service.suite_runs.decisions import stored_measures
 from evalgate.service.suite_runs.lifecycle import check_hash
-from evalgate.service.suite_runs.replies import SuiteRunSummary, find_run, summary
+from evalgate.service.suite_runs.measures import make_criteria
+from evalgate.service.suite_runs.outcomes import check_results, is_label, metric_class
+from evalgate.service.suite_runs.replies import MeasuredSummary, find_run, summary
 from evalgate.service.suite_runs.uploads import (
     AddResults,
     CaseGrader,
@@ -27,14 +34,18 @@ from evalgate.service.suite_runs.uploads import (
     PlannedCase,
     StartRun,
 )
-from evalgate.service.suites.saved import find_suite, full_case, invalid, suite_graders
+from evalgate.service.suites.saved import full_case, invalid, suite_graders
+from evalgate.service.suites.snapshots import Snapshot, suite_snapshot
 from evalgate.store import runs, suite_runs, suites
 from evalgate.store.cases import all_cases
 from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
+from evalgate.store.suites import SuiteRow
 
 # Small enough that other writers never wait long.
 _RESULTS_PER_TRANSACTION = 500
-_JUDGE, _SCORED = "ai", "scored"
+
+# Some cases' graders, and their expected class.
+_Group: TypeAlias = tuple[tuple[CaseGrader, ...], str | None]
 
 
 class StartedSuiteRun(TypedDict):
@@ -56,9 +67,27 @@ def start_run(service: Service, caller: Caller, request: StartRun) -> StartedSui
         if suite is None:
             raise NotFound(f"there is no suite {quote(request.suite_id)}. Ensure it again.")
         check_hash(request.content_hash, suite.name, suite.content_hash)
-        cases = [*map(_selected, request.cases or ())] or _enabled(connection, caller, suite.id)
-        planned = request.cases or [PlannedCase(case["name"]) for case in cases]
-        graders = _group_graders(connection, caller.account, suite.id, planned)
+        planned, ids = request.cases, dict[str, str]()
+        if not planned:
+            planned, ids = _enabled(connection, caller.account, suite.id)
+        thresholds = request.thresholds or []
+        takes_thresholds = not thresholds and "thresholds" in suite.definition
+        if takes_thresholds or any(case.graders is None for case in planned):
+            saved = _saved_entries(connection, suite)
+            planned = [_completed(at, case, saved) for at, case in enumerate(planned)]
+            if takes_thresholds:
+                thresholds = _saved_thresholds(connection, suite, planned, saved)
+    groups = _group_graders(planned)
+    cases = _selected(planned, groups, ids)
+    graders = [
+        {"graders": [*map(encode, each)], "cases": [planned[at].name for at in positions]}
+        | ({"expectedLabel": expected} if expected else {})
+        for (each, expected), positions in groups.items()
+    ]
+    is_calibration = any(each["kind"] == "calibration" for each in suite_graders(suite))
+    criteria = make_criteria(thresholds, _ranges(groups), calibration=is_calibration)
+    skipped = [spec for spec in thresholds if spec.skipped and takes_thresholds]
+    warnings = [f"{spec.text} was skipped: {spec.skipped}" for spec in skipped]
     suite_run = lifecycle.make_suite_run(
         caller,
         request,
@@ -71,11 +100,11 @@ def start_run(service: Service, caller: Caller, request: StartRun) -> StartedSui
     )
     if request.min_score is not None:
         suite_run.min_score = request.min_score
-    notes: Notes = {"drift": [*map(encode, request.drift or ())], "warnings": []}
+    notes: Notes = {"drift": [*map(encode, request.drift or ())], "warnings": warnings}
     with service.store.write(quota.subject(caller.account)) as connection:
         if earlier := already_begun(connection):
             return {"runId": earlier.id}
-        lifecycle.begin(connection, caller, suite_run, cases, notes)
+        lifecycle.begin(connection, caller, suite_run, cases, criteria, notes)
         lifecycle.add_warnings(connection, suite_run.id, request.warnings or ())
         suite_runs.update_selection(connection, suite_run.id, graders=graders)
     return {"runId": suite_run.id}
@@ -93,7 +122,7 @@ def add_results(service: Service, caller: Caller, request: AddResults) -> Receiv
         with service.store.read() as connection:
             suite_run = _find_external(connection, caller, run_id)
             groups = suite_runs.required_graders(connection, run_id)
-        _check_results(suite_run, groups, results)
+        check_results(suite_run, groups, results)
     for start in range(0, len(results) or 1, _RESULTS_PER_TRANSACTION):
         part = results[start : start + _RESULTS_PER_TRANSACTION]
         with service.store.write(run_id) as connection:
@@ -102,14 +131,15 @@ def add_results(service: Service, caller: Caller, request: AddResults) -> Receiv
     return {"runId": run_id, "received": len(results)}
 
 
-def finish_run(service: Service, caller: Caller, request: FinishRun) -> SuiteRunSummary:
+def finish_run(service: Service, caller: Caller, request: FinishRun) -> MeasuredSummary:
     """Close a suite run. Sent again, it only adds its warnings."""
     with service.store.write(request.run_id) as connection:
         suite_run = _find_external(connection, caller, request.run_id)
         if request.undecided and suite_run.is_open:
             runs.mark_undecided(connection, suite_run.id, mask(request.undecided))
         lifecycle.add_warnings(connection, suite_run.id, request.warnings or ())
-        return summary(lifecycle.close(connection, suite_run))
+        closed = lifecycle.close(connection, suite_run)
+        return MeasuredSummary(**summary(closed), **stored_measures(connection, closed))
 
 
 def _find_external(connection: Connection, caller: Caller, run_id: str) -> SuiteRun:
@@ -122,112 +152,116 @@ def _find_external(connection: Connection, caller: Caller, run_id: str) -> Suite
     return suite_run
 
 
-def _selected(case: PlannedCase) -> SelectedCase:
-    return {
-        "name": case.name,
-        "fingerprint": case.fingerprint,
-        "tags": case.tags,
-        "file": case.file,
-        "line": case.line,
-        "added": case.added,
-    }
+def _saved_suite(connection: Connection, account: str, suite_id: str) -> tuple[Suite, Snapshot]:
+    from evalgate.service.suite_runs.planning import check_saved_measures
 
-
-def _enabled(connection: Connection, caller: Caller, suite_id: str) -> list[SelectedCase]:
-    from evalgate.definitions.wire import saved_suite
-    from evalgate.service.suite_runs.planning import case_records
-    from evalgate.service.suites.snapshots import suite_snapshot
-
-    snapshot = suite_snapshot(connection, caller.account, suite_id)
+    snapshot = suite_snapshot(connection, account, suite_id)
     if not snapshot.definition["cases"]:
         raise Invalid(
             "the suite has no enabled case, so nothing would be checked", "NOTHING_SELECTED"
         )
-    return case_records(saved_suite(snapshot.definition).entries, snapshot.case_ids)
+    suite = saved_suite(snapshot.definition)
+    check_saved_measures(suite)
+    return suite, snapshot
 
 
-def _group_graders(
-    connection: Connection, account: str, suite_id: str, cases: list[PlannedCase]
-) -> list[JsonObject]:
-    """List each set of graders once, with its cases. A case with none has the saved case's."""
-    saved: Mapping[str, list[JsonObject]] = {}
-    if any(case.graders is None for case in cases):
-        shared = suite_graders(find_suite(connection, account, suite_id))
-        rows = all_cases(connection, suite_id)
-        saved = {row.name: full_case(row, shared)["expect"] for row in rows}
+def _enabled(
+    connection: Connection, account: str, suite_id: str
+) -> tuple[list[PlannedCase], dict[str, str]]:
+    """Plan a run of the enabled cases, and give their ids by name."""
+    suite, snapshot = _saved_suite(connection, account, suite_id)
+    cases = [PlannedCase(entry.case.name, entry.fingerprint) for entry in suite.entries]
+    return cases, snapshot.case_ids
+
+
+def _saved_entries(connection: Connection, suite: SuiteRow) -> dict[str, SuiteCase]:
+    shared = suite_graders(suite)
+    return {
+        row.name: stored_case(full_case(row, shared)) for row in all_cases(connection, suite.id)
+    }
+
+
+def _completed(at: int, case: PlannedCase, saved: Mapping[str, SuiteCase]) -> PlannedCase:
+    """Fill in what a case leaves to the saved one of its name."""
+    if entry := saved.get(case.name):
+        case = replace(
+            case,
+            tags=case.tags or list(entry.case.tags),
+            graders=[*map(CaseGrader.of, entry.graders)] if case.graders is None else case.graders,
+            expected_label=case.expected_label or expected_class(entry),
+        )
+    if case.graders is None:
+        raise invalid(
+            f"cases[{at}].name",
+            f"the suite has no case {quote(case.name)}. {suggestion(case.name, saved)} "
+            "Ensure the suite again, or give the case's `graders`.",
+        )
+    return case
+
+
+def _group_graders(cases: list[PlannedCase]) -> dict[_Group, list[int]]:
+    """Find the positions of the cases that share their graders and their expected class."""
     groups = defaultdict(list)
     for at, case in enumerate(cases):
-        if (graders := case.graders) is None:
-            if case.name not in saved:
+        groups[tuple(case.graders or ()), case.expected_label].append(at)
+    for (graders, expected), (first, *_) in groups.items():
+        for index, grader in enumerate(graders):
+            is_metric = metric_class(grader.kind) is not None
+            if is_metric != (grader.name is not None) and (is_metric or grader.kind in KINDS):
                 raise invalid(
-                    f"cases[{at}].name",
-                    f"the suite has no case {quote(case.name)}. {suggestion(case.name, saved)} "
-                    "Ensure the suite again, or give the case's `graders`.",
+                    f"cases[{first}].graders[{index}].name",
+                    "a metric needs its name" if is_metric else "only a metric has one",
                 )
-            graders = [restore(CaseGrader, grader) for grader in saved[case.name]]
-        groups[tuple(graders)].append(case.name)
-    return [{"graders": [*map(encode, each)], "cases": names} for each, names in groups.items()]
+            if is_label(grader.kind) and not expected:
+                raise invalid(
+                    f"cases[{first}].expectedLabel", "a case with a label needs its expected class"
+                )
+    return groups
 
 
-def _check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[RunResult]) -> None:
-    """Check results against their cases' graders. A stray case is found at the close."""
-    by_case: dict[str, tuple[CaseGrader, ...]] = {}
-    for group in groups:
-        shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
-        by_case |= dict.fromkeys(group["cases"], shared)
-    for at, result in enumerate(results):
-        if suite_run.min_passes and result.repeat >= suite_run.repeats:
-            raise invalid(
-                f"results[{at}].repeat",
-                f"the run has {plural(suite_run.repeats, 'repeat')}, numbered from 0. "
-                "A further one would be another chance to reach minPasses.",
-            )
-        if (graders := by_case.get(result.case)) is not None:
-            _check_outcomes(f"results[{at}].outcomes", result, graders)
+def _selected(
+    cases: list[PlannedCase], groups: Mapping[_Group, list[int]], ids: Mapping[str, str]
+) -> list[SelectedCase]:
+    selected: list[SelectedCase] = [
+        {
+            "name": case.name,
+            "fingerprint": case.fingerprint,
+            "tags": case.tags,
+            "file": case.file,
+            "line": case.line,
+            "added": case.added,
+        }
+        for case in cases
+    ]
+    for case in selected if ids else ():
+        case["caseId"] = ids[case["name"]]
+    for (graders, expected), positions in groups.items():
+        names = list(dict.fromkeys(grader.name for grader in graders if grader.name))
+        has_label = any(is_label(grader.kind) for grader in graders)
+        for at in positions if names else ():
+            selected[at]["measures"] = names
+            if has_label and expected:
+                selected[at]["expectedLabel"] = expected
+    return selected
 
 
-def _check_outcomes(path: str, result: RunResult, graders: Sequence[CaseGrader]) -> None:
-    """Check one result, and give an outcome that has no severity its grader's."""
-    answered = set()
-    for at, outcome in enumerate(result.outcomes):
-        index = outcome.grader_index
-        if index >= len(graders) and outcome.kind == ASSERTION_KIND:
-            # Only a soft `scored` grader of its name makes an assertion soft.
-            may_be_soft = any((g.kind, g.severity) == (_SCORED, "soft") for g in graders)
-            grader = CaseGrader(ASSERTION_KIND, outcome.severity if may_be_soft else "gate")
-        elif index >= len(graders) or outcome.kind != graders[index].kind:
-            raise invalid(
-                f"{path}[{at}].{'kind' if index < len(graders) else 'graderIndex'}",
-                f"the case {quote(result.case)} has no {quote(outcome.kind)} grader at "
-                f"graderIndex {index}. {_listed(graders)}",
-            )
-        else:
-            grader = graders[index]
-            answered.add(index)
-        if fault := _softening(outcome, grader):
-            raise invalid(f"{path}[{at}].{fault[0]}", fault[1])
-        if outcome.inherits_severity:
-            outcome.severity = grader.severity
-    if len(answered) < len(graders) and result.error is None and result.undecided is None:
-        missing = min(set(range(len(graders))) - answered)
-        raise invalid(
-            path,
-            f"the case {quote(result.case)} has no outcome for graderIndex {missing}. "
-            f"{_listed(graders)} Send one for each, or say why not in `error` or `undecided`.",
-        )
+def _ranges(groups: Iterable[_Group]) -> dict[str, Range]:
+    return {
+        grader.name: kind.value_range if (kind := metric_class(grader.kind)) else UNBOUNDED
+        for graders, _ in groups
+        for grader in graders
+        if grader.name and not is_label(grader.kind)
+    }
 
 
-def _softening(outcome: Outcome, grader: CaseGrader) -> tuple[str, str] | None:
-    """Find the field by which a miss would not count, and say what is wrong with it."""
-    if outcome.severity == "soft" and grader.severity == "gate":
-        return "severity", "the case's grader is a gate, so its outcome cannot be soft"
-    if outcome.verdict == "insufficient_evidence" and grader.kind != _JUDGE:
-        return "verdict", "only a judge can abstain. Send `crashed` if the check could not tell."
-    # A judge whose threshold is 1 accepts either verdict.
-    if outcome.verdict == "fail" and outcome.passed and grader.threshold != 1:
-        return "passed", 'it cannot be true when the verdict is "fail"'
-    return None
-
-
-def _listed(graders: Sequence[CaseGrader]) -> str:
-    return f"Its graders, from index 0, are {quote([each.kind for each in graders], 400)}."
+def _saved_thresholds(
+    connection: Connection,
+    suite: SuiteRow,
+    cases: list[PlannedCase],
+    saved: Mapping[str, SuiteCase],
+) -> list[ThresholdSpec]:
+    """The saved suite's thresholds. One is skipped only if it needs cases that were left out."""
+    whole, _ = _saved_suite(connection, suite.account, suite.id)
+    if any(case.name not in saved for case in cases):
+        return [*whole.thresholds]
+    return thresholds_for(whole, [saved[case.name] for case in cases])

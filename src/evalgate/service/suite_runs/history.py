@@ -12,7 +12,13 @@ from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.results import RunResult, Status
 from evalgate.schema.text import quote, shorten
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.decisions import DecidedCase, Decision, read_decision
+from evalgate.service.suite_runs.decisions import (
+    DecidedCase,
+    Decision,
+    read_decision,
+    stored_measures,
+)
+from evalgate.service.suite_runs.measures import Measures
 from evalgate.service.suite_runs.replies import (
     CaseStanding,
     RunRecord,
@@ -55,19 +61,24 @@ class RecordedCase(SelectedCase, CaseStanding):
     attempts: list[RunRecord]
 
 
-class SuiteRunRecord(SuiteRunState):
+class MeasuredSuiteRun(SuiteRunState, Measures):
+    pass
+
+
+class SuiteRunRecord(MeasuredSuiteRun):
     # Why it was decided as if verdicts were required, when they were not asked for.
     whyVerdicts: str | None
     cases: list[RecordedCase]
 
 
-def get_run(service: Service, caller: Caller, request: GetRun) -> SuiteRunRecord | SuiteRunState:
+def get_run(service: Service, caller: Caller, request: GetRun) -> SuiteRunRecord | MeasuredSuiteRun:
     with service.store.read() as connection:
         suite_run = find_run(connection, caller.account, request.run_id)
         notes = suite_runs.notes_of(connection, suite_run.id)
         if request.summary:
             counted = runs.count_finished_cases(connection, suite_run.id, suite_run.repeats)
-            return state(suite_run, notes, min(counted, suite_run.total_cases))
+            so_far = state(suite_run, notes, min(counted, suite_run.total_cases))
+            return MeasuredSuiteRun(**so_far, **stored_measures(connection, suite_run))
         decision = read_decision(connection, suite_run)
         records = runs.run_records(connection, suite_run.id)
     cases: list[RecordedCase] = [
@@ -75,7 +86,9 @@ def get_run(service: Service, caller: Caller, request: GetRun) -> SuiteRunRecord
         for case in decision.cases()
     ]
     reply = state(suite_run, notes, sum(len(c["attempts"]) >= suite_run.repeats for c in cases))
-    return SuiteRunRecord(**reply, whyVerdicts=suite_run.why_verdicts, cases=cases)
+    return SuiteRunRecord(
+        **reply, **decision.measures, whyVerdicts=suite_run.why_verdicts, cases=cases
+    )
 
 
 class CaseResults(TypedDict):
@@ -150,7 +163,7 @@ def case_reply(
     }
 
 
-class SuiteRunCasePage(SuiteRunState):
+class SuiteRunCasePage(MeasuredSuiteRun):
     interval: list[float]
     passHatK: list[float]
     tags: dict[str, int]
@@ -186,6 +199,7 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
         tags = Counter(tag for c in decision.selected for tag in dict.fromkeys(c.get("tags", ())))
         return {
             **state(suite_run, suite_runs.notes_of(connection, suite_run.id), len(every) - pending),
+            **decision.measures,
             "passedCases": passed,
             "interval": list(wilson_interval(passed, len(every))),
             "passHatK": pass_hat_k(decision.tally.passes, repeats) if repeats > 1 else [],

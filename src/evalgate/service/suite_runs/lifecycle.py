@@ -22,7 +22,7 @@ from evalgate.store import runs, suite_runs
 from evalgate.store.cases import case_counts
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
-from evalgate.store.suite_runs import Mode, Notes, SelectedCase, SuiteRun
+from evalgate.store.suite_runs import Criteria, Mode, Notes, SelectedCase, SuiteRun
 
 
 class SuiteRunOptions(Protocol):
@@ -104,12 +104,14 @@ def begin(
     caller: Caller,
     suite_run: SuiteRun,
     cases: list[SelectedCase],
+    criteria: Criteria,
     notes: Notes,
 ) -> None:
     """Store a new suite run. The transaction must lock `quota.subject`."""
     quota.reserve(connection, caller, suite_run.id)
     ((_, enabled),) = case_counts(connection, [suite_run.suite_id]).values()
-    suite_runs.insert_suite_run(connection, replace(suite_run, suite_cases=enabled), cases, notes)
+    counted = replace(suite_run, suite_cases=enabled)
+    suite_runs.insert_suite_run(connection, counted, cases, criteria, notes)
 
 
 def store_results(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
@@ -143,8 +145,13 @@ def close(
     if not suite_run.is_open:
         return suite_run
     results = runs.run_results(connection, suite_run.id)
-    decision = decide(suite_run, suite_runs.selected_cases(connection, suite_run.id), results)
-    suite_runs.replace_tally(connection, suite_run.id, decision.tally, decision.reasons)
+    selected = suite_runs.selected_cases(connection, suite_run.id)
+    decision = decide(
+        suite_run, selected, suite_runs.criteria_of(connection, suite_run.id), results
+    )
+    suite_runs.replace_tally(
+        connection, suite_run.id, decision.tally, decision.reasons, decision.measures
+    )
     closed = decision.closed
     if problem is not None:
         quota.release(connection, suite_run.id)

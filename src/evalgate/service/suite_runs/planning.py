@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from evalgate.definitions.measures import check_measures, expected_class, measured_by
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import holds_masked_secret
 from evalgate.runner.plan import Plan
@@ -73,6 +74,14 @@ def plan_request(
         raise Invalid(mask(str(error))) from None
 
 
+def check_saved_measures(suite: Suite) -> None:
+    """Refuse a saved suite whose edits have left a threshold with nothing to read, or no gate."""
+    try:
+        check_measures(suite)
+    except DefinitionError as error:
+        raise error.within(f"the enabled cases of {quote(suite.name)}") from None
+
+
 def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> list[SelectedCase]:
     cases = []
     for entry in entries:
@@ -84,6 +93,10 @@ def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> l
         }
         if entry.added:
             case["added"] = True
+        if names := measured_by(entry.graders).names:
+            case["measures"] = list(names)
+            if (expected := expected_class(entry)) is not None:
+                case["expectedLabel"] = expected
         cases.append(case)
     return cases
 

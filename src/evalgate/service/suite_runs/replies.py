@@ -13,8 +13,16 @@ from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import RunResult, Status, TargetType
 from evalgate.schema.text import quote
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision
+from evalgate.service.suite_runs.measures import Measures
 from evalgate.store import suite_runs
-from evalgate.store.suite_runs import UNFINISHED, Notes, Phase, SuiteRun, SuiteRunStatus
+from evalgate.store.suite_runs import (
+    UNFINISHED,
+    BlockingThreshold,
+    Notes,
+    Phase,
+    SuiteRun,
+    SuiteRunStatus,
+)
 
 RunRecord: TypeAlias = Annotated[JsonObject, Wire(RunResult)]
 
@@ -38,6 +46,21 @@ class SuiteRunScore(TypedDict):
     score: float | None
     passedCases: int | None
     totalCases: int
+    # The thresholds that kept it from passing, which they can although every case passed.
+    blockingThresholds: NotRequired[list[BlockingThreshold]]
+
+
+def _score(suite_run: SuiteRun) -> SuiteRunScore:
+    reply: SuiteRunScore = {
+        "runId": suite_run.id or None,
+        "passed": suite_run.status == "passed",
+        "score": suite_run.score,
+        "passedCases": suite_run.passed_cases,
+        "totalCases": suite_run.total_cases,
+    }
+    if suite_run.blocking_thresholds:
+        reply["blockingThresholds"] = suite_run.blocking_thresholds
+    return reply
 
 
 class SuiteRunProblem(TypedDict):
@@ -45,33 +68,33 @@ class SuiteRunProblem(TypedDict):
     exitCode: int
 
 
-class SuiteRunHeadline(SuiteRunScore):
+class _CutShort(TypedDict, total=False):
+    problem: SuiteRunProblem
+
+
+class SuiteRunHeadline(SuiteRunScore, _CutShort):
     suiteId: str | None
     name: str
     targetType: TargetType
     strict: bool
     status: Literal[SuiteRunStatus, "unfinished"]
     modelOverrideUsed: bool
-    problem: NotRequired[SuiteRunProblem]
 
 
 def headline(suite_run: SuiteRun) -> SuiteRunHeadline:
-    reply: SuiteRunHeadline = {
-        "runId": suite_run.id or None,
-        "passed": suite_run.status == "passed",
-        "score": suite_run.score,
-        "passedCases": suite_run.passed_cases,
-        "totalCases": suite_run.total_cases,
-        "suiteId": suite_run.suite_id or None,
-        "name": suite_run.name,
-        "targetType": suite_run.target_type,
-        "strict": suite_run.strict,
-        "status": UNFINISHED if suite_run.phase == UNFINISHED else suite_run.status,
-        "modelOverrideUsed": suite_run.model_override_used,
-    }
+    cut_short: _CutShort = {}
     if suite_run.problem_code is not None:
-        reply["problem"] = {"message": suite_run.problem, "exitCode": suite_run.problem_code}
-    return reply
+        cut_short["problem"] = {"message": suite_run.problem, "exitCode": suite_run.problem_code}
+    return SuiteRunHeadline(
+        **_score(suite_run),
+        **cut_short,
+        suiteId=suite_run.suite_id or None,
+        name=suite_run.name,
+        targetType=suite_run.target_type,
+        strict=suite_run.strict,
+        status=UNFINISHED if suite_run.phase == UNFINISHED else suite_run.status,
+        modelOverrideUsed=suite_run.model_override_used,
+    )
 
 
 class SuiteRunSummary(SuiteRunHeadline):
@@ -101,6 +124,10 @@ def summary(suite_run: SuiteRun) -> SuiteRunSummary:
     }
 
 
+class MeasuredSummary(SuiteRunSummary, Measures):
+    pass
+
+
 class SuiteRunState(SuiteRunSummary, Notes):
     finishedCases: int
 
@@ -120,11 +147,7 @@ class SuiteRunProgress(SuiteRunScore):
 
 def progress(suite_run: SuiteRun) -> SuiteRunProgress:
     return {
-        "runId": suite_run.id,
-        "passed": suite_run.status == "passed",
-        "score": suite_run.score,
-        "passedCases": suite_run.passed_cases,
-        "totalCases": suite_run.total_cases,
+        **_score(suite_run),
         "status": suite_run.phase,
         "verdict": None if suite_run.is_open else suite_run.status,
         "startedAt": timestamp(suite_run.started_at),

@@ -12,6 +12,7 @@ from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import read_decision
+from evalgate.service.suite_runs.measures import Measures
 from evalgate.service.suite_runs.replies import find_run, headline
 from evalgate.service.suite_runs.requests import OneRun, Review
 from evalgate.service.vendors.runtype import SuiteRunScores, name_saved_cases, scores_reply
@@ -27,7 +28,7 @@ def get_scores(service: Service, caller: Caller, request: OneRun) -> SuiteRunSco
         notes = suite_runs.notes_of(connection, suite_run.id)
         # Clients poll a batch until it has cases, so it shows none before it has them all.
         if suite_run.mode == "batch" and suite_run.is_open:
-            return {**headline(suite_run), **notes, "passedCases": 0, "cases": []}
+            return {**headline(suite_run), **notes, **Measures(), "passedCases": 0, "cases": []}
         decision = read_decision(connection, suite_run)
         name_saved_cases(connection, suite_run, decision.selected)
         records = runs.run_records(connection, suite_run.id)

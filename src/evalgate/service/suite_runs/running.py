@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from evalgate.definitions.agent import agent_from_wire
 from evalgate.definitions.fields import inside
 from evalgate.definitions.flow import flow_from_wire
+from evalgate.definitions.measures import ranges_of, thresholds_for
 from evalgate.definitions.replay import is_replay
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import Suite, SuiteCase
@@ -40,9 +41,11 @@ from evalgate.service.suite_runs.lifecycle import (
     finish,
     make_suite_run,
 )
+from evalgate.service.suite_runs.measures import make_criteria
 from evalgate.service.suite_runs.planning import (
     Overrides,
     case_records,
+    check_saved_measures,
     plan_request,
     run_into_store,
 )
@@ -54,7 +57,7 @@ from evalgate.service.vendors.runtype import ScoredSuiteRun, stored_reply, virtu
 from evalgate.store import suite_runs
 from evalgate.store.cases import case_outlines
 from evalgate.store.database import Store
-from evalgate.store.suite_runs import Mode, Notes, SelectedCase, SuiteRun
+from evalgate.store.suite_runs import Criteria, Mode, Notes, SelectedCase, SuiteRun
 from evalgate.store.targets import version_by_hash
 
 _POLL_SECONDS = 0.2
@@ -128,6 +131,7 @@ class _Prepared:
     asked: Overrides
     suite_run: SuiteRun
     cases: list[SelectedCase]
+    criteria: Criteria
     notes: Notes
     definition: JsonObject
     targets: list[JsonObject]
@@ -193,7 +197,7 @@ def _begin(service: Service, caller: Caller, request: RunEval, prepared: _Prepar
     with service.store.write(quota.subject(caller.account)) as connection:
         if _earlier(connection, caller, request):
             return False
-        begin(connection, caller, suite_run, prepared.cases, prepared.notes)
+        begin(connection, caller, suite_run, prepared.cases, prepared.criteria, prepared.notes)
         if suite_run.mode == "batch":
             cases = [queued_form(entry) for entry in prepared.plan.entries]
             definition = prepared.definition | {"cases": cases}
@@ -225,6 +229,7 @@ def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
             raise _nothing_selected("the suite has no enabled case")
         if not checkout:
             suite = saved_suite(definition, saved.authored, is_mocked=saved.is_mocked)
+            check_saved_measures(suite)
     entries = _select(suite, request.selection)
     mode = _mode(request, entries)
     asked = Overrides(
@@ -250,7 +255,9 @@ def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
     suite_run.min_passes = min_passes_for(suite.min_passes, suite.repeats, plan.repeats)
     cases = case_records(entries, saved.case_ids if saved else {})
     notes: Notes = {"drift": saved.drift if saved else [], "warnings": mask_json(plan.warnings)}
-    return _Prepared(plan, asked, suite_run, cases, notes, definition, targets)
+    thresholds = thresholds_for(suite, entries)
+    criteria = make_criteria(thresholds, ranges_of(entries), calibration=suite.calibration)
+    return _Prepared(plan, asked, suite_run, cases, criteria, notes, definition, targets)
 
 
 def _from_checkout(
@@ -377,4 +384,4 @@ async def _run_virtual(service: Service, caller: Caller, request: RunEval) -> Sc
     suite_run.model_override_used = prepared.plan.used_model_override
     runs = (attempt for case in result.cases for attempt in case.attempts)
     notes, detail = prepared.notes, bool(request.detail)
-    return virtual_reply(suite_run, prepared.cases, runs, notes, detail=detail)
+    return virtual_reply(suite_run, prepared.cases, prepared.criteria, runs, notes, detail=detail)

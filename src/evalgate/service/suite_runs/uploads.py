@@ -1,11 +1,16 @@
 """Defines the requests that record an external suite run. Importing them loads no pydantic."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from evalgate.schema.fields import Check, Count, Id, Limits, Text
+from evalgate.definitions.thresholds import as_thresholds
+from evalgate.graders.base import Grader
+from evalgate.graders.metrics import Metric
+from evalgate.schema.fields import Check, Count, Id, Limits, Number, Text
 from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
 from evalgate.schema.results import RunResult, Severity
+from evalgate.schema.secrets import mask
+from evalgate.schema.thresholds import ThresholdSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +20,17 @@ class CaseGrader:
     kind: Text
     severity: Severity = "gate"
     threshold: float | None = None
+    # A metric's name and bounds.
+    name: Text | None = None
+    at_least: Number | None = None
+    at_most: Number | None = None
+
+    @classmethod
+    def of(cls, grader: Grader) -> Self:
+        if isinstance(grader, Metric):
+            name = mask(grader.metric_name)
+            return cls(grader.kind, grader.severity, None, name, grader.minimum, grader.maximum)
+        return cls(grader.kind, grader.severity, grader.wire.get("threshold"))
 
 
 @dataclass(slots=True)
@@ -27,6 +43,8 @@ class PlannedCase:
     added: bool = False
     # By default, those of the saved case.
     graders: Annotated[list[CaseGrader], Limits(max_length=MAX_GRADERS)] | None = None
+    # The class that its `label` grader expects. By default, the saved case's.
+    expected_label: Text | None = None
 
 
 @dataclass(slots=True)
@@ -39,6 +57,11 @@ def _named_once(cases: list[PlannedCase]) -> list[PlannedCase]:
     if len({case.name for case in cases}) < len(cases):
         raise ValueError("two cases have one name")
     return cases
+
+
+def _well_formed(thresholds: list[ThresholdSpec]) -> list[ThresholdSpec]:
+    as_thresholds(thresholds)
+    return thresholds
 
 
 _Cases = Annotated[
@@ -59,6 +82,8 @@ class StartRun:
     cases: _Cases | None = None
     drift: list[ReportedDrift] | None = None
     warnings: list[str] | None = None
+    # By default, those of the saved suite.
+    thresholds: Annotated[list[ThresholdSpec], Check(_well_formed)] | None = None
 
 
 @dataclass(slots=True)

@@ -78,6 +78,7 @@ class SuiteFields(Request):
     name: Name | None = None
     description: Prose | None = None
     graders: list[JsonObject] | None = None
+    thresholds: list[JsonObject] | None = None
     is_default: StrictBool | None = None
     recorded_tool_mode: Literal["next_step", "continue"] | None = None
     recorded_tool_unmatched_policy: Literal["fail", "stub"] | None = None

@@ -3,7 +3,9 @@
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from evalgate.definitions.wire import wire_graders
+from evalgate.definitions.measures import check_measures
+from evalgate.definitions.thresholds import as_thresholds, threshold_to_wire
+from evalgate.definitions.wire import saved_suite, wire_graders
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.schema.secrets import mask, mask_json
@@ -41,6 +43,7 @@ from evalgate.store.suites import SuiteRow
 # A definition leaves out a setting that has its default value.
 _DEFAULTS: JsonObject = {
     "graders": [],
+    "thresholds": [],
     "recordedToolMode": "next_step",
     "recordedToolUnmatchedPolicy": "fail",
 }
@@ -56,6 +59,7 @@ class SuiteSummary(TypedDict):
     agentId: str | None
     external: bool
     graders: list[JsonObject]
+    thresholds: list[JsonObject]
     recordedToolMode: str
     recordedToolUnmatchedPolicy: str
     minScore: float
@@ -170,6 +174,7 @@ def create_suite(service: Service, caller: Caller, request: requests.CreateSuite
         suite = find_suite(connection, caller.account, suite_id)
         check_runnable(service, connection, suite, drafts, "cases[{index}]")
         append(connection, suite_id, drafts)
+        _check_thresholds(connection, suite)
         return _detail(connection, find_suite(connection, caller.account, suite_id))
 
 
@@ -190,6 +195,8 @@ def update_suite(service: Service, caller: Caller, request: requests.UpdateSuite
         if values:
             suites.update_suite(connection, suite.id, values)
         updated = find_suite(connection, caller.account, suite.id)
+        if request.graders is not None or request.thresholds is not None:
+            _check_thresholds(connection, updated)
         return _summaries(connection, caller.account, [updated])[0]
 
 
@@ -225,11 +232,21 @@ def _edited_settings(settings: JsonObject, request: requests.SuiteFields) -> Jso
     fields = {
         "name": request.name and mask(request.name),
         "graders": request.graders and wire_graders(request.graders),
+        "thresholds": request.thresholds
+        and mask_json([*map(threshold_to_wire, as_thresholds(request.thresholds))]),
         "recordedToolMode": request.recorded_tool_mode,
         "recordedToolUnmatchedPolicy": request.recorded_tool_unmatched_policy,
     }
     given = {key: value for key, value in fields.items() if value is not None}
     return {key: value for key, value in (settings | given).items() if value != _DEFAULTS.get(key)}
+
+
+def _check_thresholds(connection: Connection, suite: SuiteRow) -> None:
+    """Refuse a threshold that the enabled cases give nothing to read, if there are any yet."""
+    if "thresholds" in suite.definition:
+        saved = suite_snapshot(connection, suite.account, suite.id)
+        if saved.definition["cases"]:
+            check_measures(saved_suite(saved.definition, saved.authored))
 
 
 def _check_name_is_free(connection: Connection, account: str, name: str) -> None:
@@ -270,6 +287,7 @@ def _summary(
         "agentId": suite.target_id if kind == "agent" else None,
         "external": suite.external,
         "graders": suite_graders(suite),
+        "thresholds": list(settings["thresholds"]),
         "recordedToolMode": settings["recordedToolMode"],
         "recordedToolUnmatchedPolicy": settings["recordedToolUnmatchedPolicy"],
         "minScore": suite.definition.get("minScore", 1.0),

@@ -15,6 +15,7 @@ from evalgate.schema.results import Outcome, RunDetail, RunResult
 from evalgate.schema.run import Step, ToolCall, known_total
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision, decide, read_decision
+from evalgate.service.suite_runs.measures import Measures
 from evalgate.service.suite_runs.replies import (
     CaseStanding,
     RunRecord,
@@ -31,7 +32,7 @@ from evalgate.service.suite_runs.replies import (
 from evalgate.service.suite_runs.requests import ListBatches, OneBatch
 from evalgate.store import runs, suite_runs
 from evalgate.store.cases import case_outlines
-from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
+from evalgate.store.suite_runs import Criteria, Notes, SelectedCase, SuiteRun
 
 _DEFAULT_PAGE = 50
 _LARGEST_PAGE = 100
@@ -60,11 +61,11 @@ class DetailedCase(SelectedCase, CaseScore):
     attempts: list[RunRecord]
 
 
-class SuiteRunScores(SuiteRunHeadline, Notes):
+class SuiteRunScores(SuiteRunHeadline, Notes, Measures):
     cases: list[ScoredCase]
 
 
-class DetailedSuiteRun(SuiteRunState):
+class DetailedSuiteRun(SuiteRunState, Measures):
     whyVerdicts: str | None
     cases: list[DetailedCase]
 
@@ -83,6 +84,7 @@ def stored_reply(connection: Connection, suite_run: SuiteRun, *, detail: bool) -
 def virtual_reply(
     suite_run: SuiteRun,
     cases: list[SelectedCase],
+    criteria: Criteria,
     results: Iterable[RunResult],
     notes: Notes,
     *,
@@ -95,7 +97,7 @@ def virtual_reply(
         record = encode(result)
         shown = runs.record_columns(record)["summary"]
         records[result.case].append(shown | {"id": None, "outcomes": record["outcomes"]})
-    decision = decide(replace(suite_run, id=""), cases, by_case)
+    decision = decide(replace(suite_run, id=""), cases, criteria, by_case)
     build = _detailed_reply if detail else scores_reply
     return build(decision.closed, decision, records, notes)
 
@@ -111,7 +113,7 @@ def scores_reply(
         }
         for case in decision.cases()
     ]
-    return {**headline(suite_run), **notes, "cases": cases}
+    return {**headline(suite_run), **notes, **decision.measures, "cases": cases}
 
 
 def _detailed_reply(
@@ -122,7 +124,7 @@ def _detailed_reply(
         for case in decision.cases()
     ]
     reply = state(suite_run, notes, sum(len(c["attempts"]) >= suite_run.repeats for c in cases))
-    return {**reply, "whyVerdicts": suite_run.why_verdicts, "cases": cases}
+    return {**reply, **decision.measures, "whyVerdicts": suite_run.why_verdicts, "cases": cases}
 
 
 def _score(decision: Decision, case: DecidedCase, records: _Records) -> CaseScore:

@@ -50,6 +50,8 @@ suite_runs = table(
     Column("judge_cost_is_partial", Boolean, nullable=False, server_default=false()),
     # Why it was decided as if verdicts were required, when they were not asked for.
     Column("why_verdicts", ExactText),
+    # The thresholds that kept it from passing, so that a list can say why.
+    Column("blocking_thresholds", JsonText, nullable=False, server_default="[]"),
     Index("suite_runs_by_time", "account", "started_at"),
     Index("suite_runs_by_name", "account", "name_key", "started_at"),
     Index("suite_runs_by_suite", "suite_id", "started_at"),
@@ -66,7 +68,10 @@ selections = table(
     Column("notes", JsonText, nullable=False),
     Column("cases", JsonText, nullable=False),
     # What an external run's results must hold: each {"graders", "cases"}, the cases by name.
+    # Cases with a label also share an "expectedLabel".
     Column("graders", JsonText, nullable=False, server_default="[]"),
+    # Its thresholds and its metrics' ranges, as they were at the start.
+    Column("criteria", JsonText, nullable=False, server_default="{}"),
 )
 
 # How each case of a suite run was decided at its close. Pages and replies read this.
@@ -77,6 +82,8 @@ tallies = table(
     Column("cases", JsonText, nullable=False),
     # For each case that is no plain pass: its position, and then the fields of `Reasons`.
     Column("reasons", JsonText, nullable=False, server_default="[]"),
+    # Its metrics, thresholds and confusion matrix, as a JSON report has them.
+    Column("measures", JsonText, nullable=False, server_default="{}"),
 )
 
 # What a queued suite run needs besides its cases, as it was at the start. Deleted at the close.

@@ -1,4 +1,4 @@
-"""Adds what results, added cases and jobs are checked against, verdicts and sessions."""
+"""Adds what results, added cases and jobs are checked against, verdicts, metrics and sessions."""
 
 import json
 from collections import defaultdict
@@ -32,6 +32,12 @@ def upgrade() -> None:
         op.add_column("suite_runs", Column(name, Boolean, nullable=False, server_default=false()))
     op.add_column("suite_runs", Column("why_verdicts", Text))
     op.add_column("tallies", Column("reasons", Text, nullable=False, server_default="[]"))
+    for table, name, empty in (
+        ("suite_runs", "blocking_thresholds", "[]"),
+        ("selections", "criteria", "{}"),
+        ("tallies", "measures", "{}"),
+    ):
+        op.add_column(table, Column(name, Text, nullable=False, server_default=empty))
     connection = op.get_bind()
     for (suite_run_id,) in connection.execute(text("SELECT suite_run_id FROM tallies")).all():
         _fill(connection, suite_run_id)
