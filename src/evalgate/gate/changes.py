@@ -2,14 +2,17 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 from evalgate.gate.aggregates import Total
 from evalgate.gate.classification import Confusion, Labelled, Labels
 from evalgate.gate.comparison import Comparison, MetricChange, MetricTest, Pair
 from evalgate.gate.metrics import LATENCY, Column, Runs, direction, runs_of
-from evalgate.gate.permutation import falls, permutation_test
+from evalgate.gate.permutation import Falls, falls, permutation_test
 from evalgate.gate.policy import Policy, as_reported
 from evalgate.gate.thresholds import NAMED, Measures, bounds_of, gates, name_text, number, subject
 from evalgate.graders.labels import class_key
@@ -18,42 +21,135 @@ from evalgate.schema.thresholds import OF_LABELS, ThresholdSpec
 
 
 class _Paired(NamedTuple):
-    """One case's values in the baseline and now, signed so that more is better."""
+    """One case's values in the baseline and now."""
 
     pair: Pair
-    before: list[float]
-    after: list[float]
-    # How many values are missing now, and the worst and the best that each could be.
+    before: Sequence[float]
+    after: Sequence[float]
+    # How many values are missing now, and the least and the greatest that each could be.
     missing: int
-    ends: tuple[float, float]
+    low: float
+    high: float
 
     @property
     def arrangements(self) -> int:
         old, new = len(self.before), len(self.after) + self.missing
         return 2 if old == new else old + new
 
+    def worsening(self, sign: int, missing: float | None = None) -> Falls:
+        """Its falls if more is better, and its rises if less is. None leaves the missing out."""
+        after = self.after if missing is None else [*self.after, *[missing] * self.missing]
+        if not after:
+            return ()
+        return falls(self.before, after) if sign > 0 else falls(after, self.before)
+
+
+@dataclass(frozen=True)
+class _Values:
+    """A metric's runs in each pair that the baseline has it for."""
+
+    column: Column
+    rows: list[tuple[Pair, Runs, Runs]]
+
+    def change(self, sign: int) -> MetricChange:
+        """The means over the cases that have a value on both sides."""
+        worst, _ = self.column.ends(sign)
+        before, after = [], []
+        for _, old, new in self.rows:
+            first, second = old.mean(worst), new.mean(worst)
+            if first is not None and second is not None and math.isfinite(first + second):
+                before.append(first)
+                after.append(second)
+        return MetricChange(Total.of(before).mean, Total.of(after).mean, len(before))
+
+    def paired(self, sign: int) -> list[_Paired]:
+        """Where no value is the worst possible, an errored run takes the worst on either side."""
+        errored, _ = self.column.ends(sign)
+        if math.isinf(errored):
+            seen = (value for _, old, new in self.rows for value in (*old.values, *new.values))
+            errored = min(seen, default=0.0) if sign > 0 else max(seen, default=0.0)
+        low, high = self.column.low, self.column.high
+        return [
+            _Paired(pair, old.filled(errored), new.filled(errored), new.missing, low, high)
+            for pair, old, new in self.rows
+        ]
+
+    def describe(self, case: _Paired) -> str:
+        before, after = (math.fsum(side) / len(side) for side in (case.before, case.after))
+        return f"{number(before, after)} to {number(after, before)}"
+
+
+@dataclass(frozen=True)
+class _Predictions:
+    """A measure of labels, and those of each pair that had one in the baseline."""
+
+    measure: str
+    label: str | None
+    rows: list[tuple[Pair, Labelled, Labelled]]
+
+    def change(self, sign: int) -> MetricChange:
+        both = [(old, new) for _, old, new in self.rows if new.has_a_label]
+        before, after = (Confusion.of(each[side] for each in both) for side in (0, 1))
+        measure = self.measure, self.label
+        return MetricChange(before.measure(*measure), after.measure(*measure), len(both))
+
+    def paired(self, sign: int) -> list[_Paired]:
+        """Value each label by what it adds to the measure, so that a rare class is not drowned.
+
+        The weights come from both sides together, and so are the same for every arrangement.
+        """
+        pooled = Confusion.of(side for _, old, new in self.rows for side in (old, new))
+        weights = pooled.weights(self.measure, self.label)
+        if_wrong = [0.0, *(wrong for wrong, _ in weights.values())]
+        low, high = min(if_wrong), max(if_wrong)
+
+        def values(case: Labelled) -> list[float]:
+            return [weights[p][p == case.expected] for p in case.predicted if p is not None]
+
+        paired = []
+        for pair, old, new in self.rows:
+            _, if_right = weights[old.expected]
+            ends = min(low, if_right), max(high, if_right)
+            paired.append(_Paired(pair, values(old), values(new), new.predicted.count(None), *ends))
+        return paired
+
+    def describe(self, case: _Paired) -> str:
+        labels = Labels([case.pair.after])
+        for wrong in labels.disagreements(labels.cases):
+            return f"{name_text(wrong.predicted)} for {name_text(wrong.expected)}"
+        return "the expected label"
+
 
 def compare_metrics(comparison: Comparison, measures: Measures, policy: Policy) -> None:
     """Fill in the changes, and under `significant` the tests that `regression.weigh` decides."""
     suite, changes = measures.suite, comparison.metrics
-    for name, column in measures.columns.items():
-        if change := _change(comparison.pairs, name, column, direction(suite, name)):
-            changes[name] = change
+    # The test groups cases by their order, which must not be the file's.
+    pairs = sorted(comparison.pairs, key=lambda pair: as_reported(pair.after.result.name))
+    values = {name: _read_values(pairs, name, column) for name, column in measures.columns.items()}
+    labels = _read_labels(pairs) if measures.labels.cases else []
+    for name, each in values.items():
+        if each.rows:
+            changes[name] = each.change(direction(suite, name))
     tests: dict[tuple[str, int], MetricTest] = {}
     for spec in suite.thresholds:
         if spec.skipped or spec.measure == "pass_rate":
             continue
-        pairs = [p for p in comparison.pairs if spec.tag in (None, *p.after.result.tags)]
-        for sign, _ in bounds_of(spec):
-            key = _key(spec)
-            if change := changes.get(key) or _change_under(spec, pairs, measures, sign):
-                changes[key] = change
+        read: _Values | _Predictions
+        if spec.measure in OF_LABELS:
+            read = _Predictions(spec.measure, spec.label and class_key(spec.label), labels)
+        else:
+            read = values[spec.name or ""]
+        if spec.tag is not None:
+            read = _among(read, [spec.tag in row[0].after.result.tags for row in read.rows])
+        key = _key(spec)
+        for sign, _ in bounds_of(spec) if read.rows else ():
+            if key not in changes:
+                changes[key] = read.change(sign)
             # The machine's load moves every case's time together, which would read as a change.
-            if change is None or policy.regression != "significant" or spec.name == LATENCY:
-                continue
-            if (key, sign) not in tests:
-                tests[key, sign] = _test(spec, pairs, measures, sign, change)
-            tests[key, sign].gates |= gates(spec, policy)
+            if policy.regression == "significant" and spec.name != LATENCY:
+                if (key, sign) not in tests:
+                    tests[key, sign] = _test(spec, read, sign, changes[key], policy.alpha)
+                tests[key, sign].gates |= gates(spec, policy)
     comparison.metric_tests = [*tests.values()]
 
 
@@ -64,176 +160,96 @@ def _key(spec: ThresholdSpec) -> str:
     return name if spec.tag is None else f"{shorten(name)} in the tag {name_text(spec.tag)}"
 
 
-def _change_under(
-    spec: ThresholdSpec, pairs: list[Pair], measures: Measures, sign: int
-) -> MetricChange | None:
-    """The change in what a threshold with a tag, or on labels, reads."""
-    if spec.measure not in OF_LABELS:
-        name = spec.name or ""
-        return _change(pairs, name, measures.columns[name], sign)
-    label = None if spec.label is None else class_key(spec.label)
-    labelled = [each for each in _labels(pairs) if any(p is not None for p in each[2].predicted)]
-    before = Confusion.of(old for _, old, _ in labelled).measure(spec.measure, label)
-    after = Confusion.of(new for _, _, new in labelled).measure(spec.measure, label)
-    return MetricChange(before, after, len(labelled)) if any(_labels(pairs)) else None
+def _read_values(pairs: list[Pair], name: str, column: Column) -> _Values:
+    rows = []
+    for pair in pairs:
+        if (case := pair.after.result.name) in column.whole or case in column.gaps:
+            old = runs_of(pair.before, name)
+            if old.values or old.errored:
+                rows.append((pair, old, runs_of(pair.after, name)))
+    return _Values(column, rows)
 
 
-def _runs(pairs: list[Pair], name: str, column: Column) -> Iterator[tuple[Pair, Runs, Runs]]:
-    """The runs of each pair that counts for a metric. A baseline may predate an inline score."""
-    found = (
-        (pair, runs_of(pair.before, name), runs_of(pair.after, name))
-        for pair in pairs
-        if (case := pair.after.result.name) in column.whole or case in column.gaps
-    )
-    return ((pair, old, new) for pair, old, new in found if old.values or old.errored)
-
-
-def _change(pairs: list[Pair], name: str, column: Column, sign: int) -> MetricChange | None:
-    """The means over the cases that have a value on both sides."""
-    worst, _ = column.ends(sign)
-    means = [(old.mean(worst), new.mean(worst)) for _, old, new in _runs(pairs, name, column)]
-    both = [(a, b) for a, b in means if a is not None and b is not None and math.isfinite(a + b)]
-    before, after = Total.of([a for a, _ in both]), Total.of([b for _, b in both])
-    return MetricChange(before.mean, after.mean, len(both)) if means else None
-
-
-def _paired_values(pairs: list[Pair], name: str, column: Column, sign: int) -> list[_Paired]:
-    every = [*_runs(pairs, name, column)]
-    worst, best = column.ends(sign)
-    errored = worst
-    if math.isinf(errored):
-        seen = (sign * value for _, old, new in every for value in (*old.values, *new.values))
-        errored = sign * min(seen, default=0.0)
-    return [
-        _Paired(
-            pair,
-            [sign * value for value in old.filled(errored)],
-            [sign * value for value in new.filled(errored)],
-            new.missing,
-            (sign * worst, sign * best),
-        )
-        for pair, old, new in every
-    ]
-
-
-def _labels(pairs: list[Pair]) -> Iterator[tuple[Pair, Labelled, Labelled]]:
-    """The labels of each pair that had one in the baseline."""
+def _read_labels(pairs: list[Pair]) -> list[tuple[Pair, Labelled, Labelled]]:
     expecting = [pair for pair in pairs if all(c.result.expected_label is not None for c in pair)]
     before, after = (Labels([pair[side] for pair in expecting]).cases for side in (0, 1))
-    for pair, old, new in zip(expecting, before, after, strict=True):
-        if any(each is not None for each in old.predicted):
-            yield pair, old, new
+    return [row for row in zip(expecting, before, after, strict=True) if row[1].has_a_label]
 
 
-def _paired_labels(pairs: list[Pair], spec: ThresholdSpec, sign: int) -> list[_Paired]:
-    """Value each label by what it adds to the measure, so that a rare class is not drowned.
-
-    The weights come from both sides together, and so are the same for every arrangement.
-    """
-    every = [*_labels(pairs)]
-    pooled = Confusion.of(side for _, old, new in every for side in (old, new))
-    weights = pooled.weights(spec.measure, None if spec.label is None else class_key(spec.label))
-    if_wrong = [0.0, *(sign * wrong for wrong, _ in weights.values())]
-    worst, best = min(if_wrong), max(if_wrong)
-
-    def values(case: Labelled) -> list[float]:
-        return [sign * weights[p][p == case.expected] for p in case.predicted if p is not None]
-
-    return [
-        _Paired(
-            pair,
-            values(old),
-            values(new),
-            new.predicted.count(None),
-            (min(worst, if_right), max(best, if_right)),
-        )
-        for pair, old, new in every
-        for if_right in [sign * weights[new.expected][True]]
-    ]
+def _among(read: _Values | _Predictions, kept: list[bool]) -> _Values | _Predictions:
+    if isinstance(read, _Values):
+        return _Values(read.column, [*compress(read.rows, kept)])
+    return _Predictions(read.measure, read.label, [*compress(read.rows, kept)])
 
 
 def _test(
-    spec: ThresholdSpec, pairs: list[Pair], measures: Measures, sign: int, change: MetricChange
+    spec: ThresholdSpec, read: _Values | _Predictions, sign: int, change: MetricChange, alpha: float
 ) -> MetricTest:
-    """Test for a fall. Cases added in the store can show one, and never hide one."""
-
-    def paired(some: list[Pair]) -> list[_Paired]:
-        if spec.measure in OF_LABELS:
-            return _paired_labels(some, spec, sign)
-        return _paired_values(some, spec.name or "", measures.columns[spec.name or ""], sign)
-
-    pairs = sorted(pairs, key=lambda pair: as_reported(pair.after.result.name))
-    own = [pair for pair in pairs if not pair.after.result.added]
-    groups = [paired(pairs), paired(own)] if len(own) < len(pairs) else [paired(pairs)]
-    seen, at_best, at_worst = map(min, zip(*map(_p_values, groups), strict=True))
-    cases = groups[0]
-    return MetricTest(
-        change,
-        seen,
-        at_best,
-        at_worst,
-        least_p_value=_chance_of_one_arrangement(cases),
-        moved=any(case.missing or falls(case.before, case.after) for case in cases),
-        finding=_finding(spec, sign, change, cases),
-    )
+    """Test for a worsening. Cases added in the store can show one, and never hide one."""
+    cases = read.paired(sign)
+    moves = [case.worsening(sign) for case in cases]
+    p_values = _p_values(cases, moves, sign)
+    if not all(is_own := [not case.pair.after.result.added for case in cases]):
+        own = _among(read, is_own).paired(sign)
+        alone = _p_values(own, [case.worsening(sign) for case in own], sign)
+        p_values = [*map(min, p_values, alone)]
+    seen, at_best, at_worst = p_values
+    moved = any(moves) or any(case.missing for case in cases)
+    finding = _finding(spec, read, change, cases, moves) if at_worst < alpha else ""
+    return MetricTest(change, seen, at_best, at_worst, _least_p_value(cases), moved, finding)
 
 
-def _p_values(cases: list[_Paired]) -> tuple[float, float, float]:
+def _p_values(cases: list[_Paired], moves: list[Falls], sign: int) -> list[float]:
     """The p-value of the values that are there, then with the missing at their best and worst."""
-    seen = permutation_test(falls(case.before, case.after) for case in cases if case.after)
+    seen = permutation_test(moves)
     if not any(case.missing for case in cases):
-        return seen, seen, seen
-    at_worst, at_best = (_p_value_if(cases, end) for end in (0, 1))
-    return seen, max(at_best, at_worst), at_worst
+        return [seen] * 3
+    at_best, at_worst = (_p_value_if(cases, moves, sign, best=each) for each in (True, False))
+    return [seen, max(at_best, at_worst), at_worst]
 
 
-def _p_value_if(cases: list[_Paired], end: int) -> float:
+def _p_value_if(cases: list[_Paired], moves: list[Falls], sign: int, *, best: bool) -> float:
     """An infinite value outweighs the rest: a good one hides any fall, and a bad one adds to it."""
-    endless = [case for case in cases if case.missing and math.isinf(case.ends[end])]
-    if endless and end:
-        return 1.0
-    return _chance_of_one_arrangement(endless) * permutation_test(
-        falls(case.before, case.after + [case.ends[end]] * case.missing)
-        for case in cases
-        if not (endless and case.missing)
-    )
+    filled, endless = [], []
+    for case, move in zip(cases, moves, strict=True):
+        end = case.high if best == (sign > 0) else case.low
+        if case.missing and math.isinf(end):
+            endless.append(case)
+        else:
+            filled.append(case.worsening(sign, end) if case.missing else move)
+    return 1.0 if endless and best else _least_p_value(endless) * permutation_test(filled)
 
 
-def _chance_of_one_arrangement(cases: Sequence[_Paired]) -> float:
-    return 2 ** -math.fsum(math.log2(case.arrangements) for case in cases)
+def _least_p_value(cases: list[_Paired]) -> float:
+    """The chance of any one arrangement of these cases."""
+    counts = Counter(case.arrangements for case in cases)
+    return math.prod(math.pow(ways, -count) for ways, count in counts.items())
 
 
-def _finding(spec: ThresholdSpec, sign: int, change: MetricChange, cases: list[_Paired]) -> str:
+def _finding(
+    spec: ThresholdSpec,
+    read: _Values | _Predictions,
+    change: MetricChange,
+    cases: list[_Paired],
+    moves: list[Falls],
+) -> str:
     """How the metric moved, and the cases that got most worse."""
     name = subject(spec) if spec.measure in OF_LABELS else f"the mean of {shorten(_key(spec))}"
     before, after = change.before, change.after
-    text = f"{name[0].upper()}{name[1:]} cannot be compared with the baseline's."
+    went = "has no value to compare with the baseline's"
     if before is not None and after is not None:
-        text = (
-            f"{name[0].upper()}{name[1:]} went from {number(before, after)} to "
-            f"{number(after, before)} over {plural(change.count, 'paired case')}."
-        )
-    moves = [(each[0], c) for c in cases if c.after and (each := falls(c.before, c.after))]
-    worse = [(fall, case) for fall, case in moves if fall > 0]
+        paired = plural(change.count, "paired case")
+        went = f"went from {number(before, after)} to {number(after, before)} over {paired}"
+    text = f"{name[0].upper()}{name[1:]} {went}."
+    worse = [(move[0], c) for move, c in zip(moves, cases, strict=True) if move and move[0] > 0]
     if not worse:
         return text
-    furthest = heapq.nlargest(NAMED, worse, key=lambda each: each[0])
-    listed = ", ".join(_move(spec, sign, case) for _, case in furthest)
-    better = sum(fall < 0 for fall, _ in moves)
-    return f"{text} {len(worse):,} got worse and {better:,} improved; the worst: {listed}."
-
-
-def _move(spec: ThresholdSpec, sign: int, case: _Paired) -> str:
-    name = name_text(case.pair.after.result.name)
-    if any(run.error is not None for run in case.pair.after.result.attempts):
-        return f"{name} (errored)"
-    if spec.measure in OF_LABELS:
-        labels = Labels([case.pair.after])
-        wrong = labels.disagreements(labels.cases)
-        return (
-            f"{name} ({name_text(wrong[0].predicted)} for {name_text(wrong[0].expected)})"
-            if wrong
-            else name
-        )
-    before, after = (sign * math.fsum(side) / len(side) + 0.0 for side in (case.before, case.after))
-    return f"{name} ({number(before, after)} to {number(after, before)})"
+    listed = []
+    for _, case in heapq.nlargest(NAMED, worse, key=lambda each: each[0]):
+        result = case.pair.after.result
+        errored = any(run.error is not None for run in result.attempts)
+        listed.append(f"{name_text(result.name)} ({'errored' if errored else read.describe(case)})")
+    better = sum(move[0] < 0 for move in moves if move)
+    return (
+        f"{text} {len(worse):,} got worse and {better:,} improved; the worst: {', '.join(listed)}."
+    )

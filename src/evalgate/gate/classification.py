@@ -65,6 +65,10 @@ class Labelled(NamedTuple):
     def name(self) -> str:
         return self.verdict.result.name
 
+    @property
+    def has_a_label(self) -> bool:
+        return self.predicted.count(None) < len(self.predicted)
+
 
 class Confusion:
     """Counts of runs by expected and predicted class."""

@@ -73,7 +73,7 @@ class MetricTest:
     least_p_value: float
     # Whether any case's value changed, or may have.
     moved: bool
-    # What changed, and in which cases.
+    # What changed, and in which cases. Empty if it cannot be significant.
     finding: str
     gates: bool = False
 

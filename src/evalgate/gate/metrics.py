@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from evalgate.gate.aggregates import Total, mean_interval
@@ -43,15 +44,18 @@ class Runs(NamedTuple):
     errored: int
     missing: int
 
-    def filled(self, errored: float, missing: float | None = None) -> list[float]:
+    def filled(self, errored: float, missing: float | None = None) -> Sequence[float]:
         """Every run's value, given those of the errored and the missing. None leaves those out."""
+        if not (self.errored or self.missing):
+            return self.values
         unknown = [] if missing is None else [missing] * self.missing
         return [*self.values, *[errored] * self.errored, *unknown]
 
     def mean(self, errored: float, missing: float | None = None) -> float | None:
         if self.errored and math.isinf(errored):
             return errored
-        return Total.of(self.filled(errored, missing)).mean
+        values = self.filled(errored, missing)
+        return math.fsum(values) / len(values) if values else None
 
 
 @dataclass(slots=True)
@@ -128,6 +132,12 @@ def _range(suite: SuiteResult, name: str) -> Range:
 def runs_of(case: CaseVerdict, name: str) -> Runs:
     """Read one metric from a case's runs. Those that were planned and never ran are missing."""
     attempts = case.result.attempts
+    if (
+        case.repeats == 1
+        and attempts
+        and (only := _value(case.result, attempts[0], name)) is not None
+    ):
+        return Runs((only,), 0, 0)
     values = [value for run in attempts if (value := _value(case.result, run, name)) is not None]
     errored = sum(run.error is not None for run in attempts)
     return Runs(values, errored, case.repeats - len(values) - errored)
@@ -147,8 +157,13 @@ def _value(case: CaseResult, run: RunResult, name: str) -> float | None:
         value = _BUILT_IN[name](run) if name in _BUILT_IN else run.values.get(name)
     if isinstance(value, str):
         expected = case.expected_label
-        return None if expected is None else float(class_key(value) == class_key(expected))
+        return None if expected is None else _is_right(value, expected)
     return value if value is not None and -MAX_VALUE <= value <= MAX_VALUE else None
+
+
+@lru_cache(maxsize=4096)
+def _is_right(predicted: str, expected: str) -> float:
+    return float(class_key(predicted) == class_key(expected))
 
 
 def direction(suite: SuiteResult, name: str) -> int:

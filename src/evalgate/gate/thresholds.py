@@ -212,7 +212,7 @@ def _of_labels(spec: ThresholdSpec, cases: list[Labelled], labels: Labels) -> _F
         key=lambda each: _ORDER.index(each[0]),
     )
     judged = [case for case in cases if _bears_on(case, spec.measure, label)]
-    count = sum(any(each is not None for each in case.predicted) for case in judged)
+    count = sum(case.has_a_label for case in judged)
     parts = [_standing(spec, value, count, sign, bound)]
     worst: dict[str, str | None] = dict.fromkeys(missing[:NAMED] if status == "undecided" else ())
     if status == "failed" and sign > 0:
