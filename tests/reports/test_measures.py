@@ -119,7 +119,9 @@ def folder(tmp_path_factory):
 
 
 def test_a_missed_threshold_can_be_fixed_from_any_report(tmp_path, monkeypatch):
-    reports = Reports(measured([1.0, 0.25, 1.0, 0.5], threshold("mean", "mrr", at_least=0.8)))
+    results = measured([1.0, 0.25, 1.0, 0.5], threshold("mean", "mrr", at_least=0.8))
+    results.suites[0].cases[1].attempts[0].outcomes[0].reasoning = "found refunds at 4"
+    reports = Reports(results)
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
@@ -130,6 +132,7 @@ def test_a_missed_threshold_can_be_fixed_from_any_report(tmp_path, monkeypatch):
     for text in (*reports.texts, failure.text, log.getvalue()):
         for fact in (f"{FILE}:99", "0.6875", "at least 0.8", "case 1", "cases.csv:3", "said 0.25"):
             assert fact in text
+        assert "found refunds at 4" in text
     assert log.getvalue().startswith(f"::error file={FILE},line=99,")
     assert reports.rows[-1].startswith("FAILED 4 passed, 1 threshold missed (")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.failure import field_line, indent, place, rerun_command
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.results import RunResult, SuiteResult
+from evalgate.schema.results import Outcome, RunResult, SuiteResult
 from evalgate.schema.text import one_line, printable, shorten
 from evalgate.schema.thresholds import ThresholdStatus
 
@@ -25,6 +25,8 @@ class SuiteCheck:
     file: str | None
     line: int | None = None
     worst: Sequence[tuple[CaseVerdict, float | str | None]] = ()
+    # The metric that a mean or a percentile reads.
+    reads: str | None = None
     # The metric, if this is a fall.
     metric: str | None = None
 
@@ -44,7 +46,7 @@ def checks_of(suite: SuiteVerdict) -> list[SuiteCheck]:
         spec = each.spec
         file, line = (spec.file, spec.line) if spec.file else (result.file, None)
         found = (each.status, each.blocking, each.reason)
-        checks.append(SuiteCheck(result, spec.text, *found, file, line, each.worst))
+        checks.append(SuiteCheck(result, spec.text, *found, file, line, each.worst, spec.name))
     for metric, change in suite.comparison.metrics.items() if suite.comparison else ():
         if change.reason:
             status: ThresholdStatus = "undecided" if change.undecided else "failed"
@@ -72,7 +74,10 @@ def describe_check(check: SuiteCheck, command: str) -> str:
         result = case.result
         where = place(result.file or check.suite.file, result.line)
         lines.append(one_line(f"  {where}{shorten(result.name, 80)}"))
-        if attempt := _attempt_behind(case, value):
+        if attempt := _attempt_behind(case, check.reads, value):
+            for outcome in attempt.outcomes:
+                if outcome.reasoning and _gave(outcome, check.reads, value):
+                    lines.append(f"    {one_line(shorten(outcome.reasoning, 400))}")
             lines.append(f"    {one_line(shorten(_gist(attempt), 160))}")
     if check.suite.file is not None:
         lines.append(f"  rerun:  {printable(rerun_command(command, check.suite.file, ''))}")
@@ -91,12 +96,27 @@ def describe_disagreement(suite: SuiteResult, found: JsonObject) -> str:
     return "\n".join([*lines, field_line("output:", found["outputExcerpt"] or "(empty)")])
 
 
-def _attempt_behind(case: CaseVerdict, value: float | str | None) -> RunResult | None:
-    """The repeat that gave this value, or else the one that explains the case."""
+def _gave(outcome: Outcome, metric: str | None, value: float | str | None) -> bool:
+    """Whether this outcome is a value of the metric, or is the predicted label."""
+    if metric is None:
+        return isinstance(value, str) and outcome.value == value
+    return outcome.name == metric and outcome.value is not None
+
+
+def _attempt_behind(
+    case: CaseVerdict, metric: str | None, value: float | str | None
+) -> RunResult | None:
+    """The repeat nearest to this value, or else the one that explains the case."""
     attempts = case.result.attempts
-    giving = (a for a in attempts if any(o.name and o.value == value for o in a.outcomes))
+    giving = [(o.value, a) for a in attempts for o in a.outcomes if _gave(o, metric, value)]
+    if giving and value is not None:
+        return min(giving, key=lambda pair: _distance(pair[0], value))[1]
     broken = (a for a in attempts if a.error is not None or a.undecided is not None)
-    return next(giving, None) or next(broken, None) or case.attempt
+    return next(broken, None) or case.attempt
+
+
+def _distance(one: float | str | None, other: float | str) -> float:
+    return abs(one - other) if isinstance(one, int | float) and not isinstance(other, str) else 0
 
 
 def _gist(attempt: RunResult) -> str:
