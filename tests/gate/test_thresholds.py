@@ -139,6 +139,10 @@ def test_a_reason_names_errors_and_gaps_and_never_rounds_up_to_the_bound():
     reason = only(measured([1, ERRORED, OUTAGE], mean_of(at_least=0.9))).reason
     assert '1 case errored, which counts as 0: "case 1"' in reason
     assert '1 case has no value, which cannot change the result: "case 2"' in reason
+    assert only(measured([9, ERRORED], mean_of(at_most=5), within=ANY)).reason == (
+        "The mean of m has no value, and must be at most 5. "
+        '1 case errored, which counts as worse than any value: "case 1".'
+    )
     assert "is 0.799996 over" in only(measured([0.799996], mean_of(at_least=0.8))).reason
     assert "is 12,346 over" in only(measured([12345.6], mean_of(at_most=2), within=ANY)).reason
 

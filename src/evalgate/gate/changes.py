@@ -149,6 +149,7 @@ def compare_metrics(comparison: Comparison, measures: Measures, policy: Policy) 
             if policy.regression == "significant" and spec.name != LATENCY:
                 if (key, sign) not in tests:
                     tests[key, sign] = _test(spec, read, sign, changes[key], policy.alpha)
+                changes[key].spec = changes[key].spec or spec
                 tests[key, sign].gates |= gates(spec, policy)
     comparison.metric_tests = [*tests.values()]
 
@@ -239,6 +240,7 @@ def _finding(
     went = "has no value to compare with the baseline's"
     if before is not None and after is not None:
         paired = plural(change.count, "paired case")
+        paired += " with values" * (change.count < len(cases))
         went = f"went from {number(before, after)} to {number(after, before)} over {paired}"
     text = f"{name[0].upper()}{name[1:]} {went}."
     worse = [(move[0], c) for move, c in zip(moves, cases, strict=True) if move and move[0] > 0]

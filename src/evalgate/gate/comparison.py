@@ -8,6 +8,7 @@ from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.policy import Policy, Rule, as_reported, count_misses, echoes, miss_of, misses
 from evalgate.gate.statistics import Table, exact_test, least_p_value
 from evalgate.schema.results import CaseResult, RunResult
+from evalgate.schema.thresholds import ThresholdSpec
 
 
 class Pair(NamedTuple):
@@ -58,6 +59,8 @@ class MetricChange:
     undecided: bool = False
     # Why, in masked sentences. With neither of those it is a soft threshold's warning.
     reason: str = ""
+    # The first threshold for which it was tested.
+    spec: ThresholdSpec | None = None
 
 
 @dataclass(slots=True)

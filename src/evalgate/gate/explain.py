@@ -23,11 +23,11 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
         parts.append(f"{plural(fallen, 'known failure')} fell further than chance explains.")
     if unknown := sum(pair.after.status == "undecided" for pair in comparison.pairs):
         parts.append(f"This leaves out {plural(unknown, 'undecided case')}.")
-    for name, change in comparison.metrics.items():
-        if change.blocks:
-            parts.append(f"The change in {shorten(name)} is worse than chance explains.")
-        elif change.undecided:
-            parts.append(f"Whether {shorten(name)} got worse depends on values that are missing.")
+    changes = comparison.metrics.items()
+    if worse := ", ".join(shorten(name) for name, change in changes if change.blocks):
+        parts.append(f"The change in {worse} is worse than chance explains.")
+    if unsure := ", ".join(shorten(name) for name, change in changes if change.undecided):
+        parts.append(f"Whether {unsure} got worse depends on values that are missing.")
     return " ".join(parts)
 
 

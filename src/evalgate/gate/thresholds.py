@@ -177,7 +177,8 @@ def _of_values(spec: ThresholdSpec, column: Column, sign: int, bound: float) -> 
     if status != "failed":
         unknown = [(name, None) for name in missing[:NAMED] if status == "undecided"]
         return _Finding(status, shown, " ".join(parts), unknown)
-    beyond = (name for name, each in known.items() if not _meets(each, sign, bound))
+    # With no value to show, the errors alone are the cause.
+    beyond = (name for name, v in known.items() if shown is not None and not _meets(v, sign, bound))
     measured = [name for name in beyond if name in column.whole or not column.gaps[name].errored]
     furthest = heapq.nsmallest(NAMED, measured, key=lambda name: sign * known[name])
     if furthest and spec.measure == "pass_rate":
