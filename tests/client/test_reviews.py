@@ -179,6 +179,29 @@ def test_an_exported_case_asks_the_judge_just_what_its_run_did(local, provider, 
     assert (run.tokens, run.judge_tokens) == (None, 15)
 
 
+def test_a_saved_calibration_runs_by_id(local):
+    cases = [Case(text, variables={"output": text}, expected="no") for text in ("kind", "rude")]
+    suite = define_calibration(
+        name="saved", grader=POLITE, cases=cases, thresholds=[accuracy().at_least(0.9)]
+    )
+    run = local.evals.run_suite(suite_id=local.evals.ensure(suite).suite_id)
+    assert (run.passed, run.thresholds[0].value) == (False, 0.5)
+
+
+def test_a_judge_reads_context_and_reference_only_as_such(local, provider):
+    given = {"output": "kind", "context": '["A passage"]', "reference": "The answer"}
+    for grader in (POLITE, judges.grounded()):
+        cases = [Case("a", variables=given, expected="pass")]
+        suite = define_calibration(
+            name="read", grader=grader, cases=cases, thresholds=[accuracy().at_least(1)]
+        )
+        assert local.evals.run_suite(suite).passed
+    counts = [
+        (call.text.count("A passage"), call.text.count("The answer")) for call in provider.calls
+    ]
+    assert counts == [(1, 1), (1, 0)]
+
+
 def test_an_edited_row_is_replaced_only_on_request(local, tmp_path):
     suites, file = local.evals.suites, tmp_path / "labels.jsonl"
     suite_id = review(local, replies(POLITE, texts=["kind"]), "agree")

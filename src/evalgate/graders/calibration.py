@@ -63,6 +63,10 @@ class calibration(label):
         return label.kind
 
     @property
+    def calls_model(self) -> bool:
+        return self.grader.calls_model
+
+    @property
     def code(self) -> Code | None:
         return self.grader.code
 

@@ -79,11 +79,18 @@ def _passages(context: Json) -> list[str]:
     return [as_text(passage) for passage in listed if passage not in (None, "")]
 
 
-def original_run(run: Run, recorded: RecordedRun) -> Run:
-    """Rebuild the run that a person labelled. It has neither that label nor the case's name."""
-    variables = {name: value for name, value in run.variables.items() if name not in _RESERVED}
+def original_run(run: Run, recorded: RecordedRun, *, for_judge: bool) -> Run:
+    """Rebuild the run that a person labelled, without that label.
+
+    A judge is also kept from the case's name, which may give the label away, and reads the
+    context and the reference only in those roles.
+    """
+    hidden: tuple[str, ...] = _RESERVED
+    if for_judge and not run.variables.get(RECORDED_RUN):
+        hidden += ("context", "reference")
+    variables = {name: value for name, value in run.variables.items() if name not in hidden}
     return Run(
-        case_name=recorded.case,
+        case_name=recorded.case or ("" if for_judge else run.case_name),
         variables=variables | recorded.variables,
         messages=run.messages,
         expectation=None if recorded.expected is None else Expected.from_wire(recorded.expected),

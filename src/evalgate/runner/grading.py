@@ -91,15 +91,13 @@ async def _calibrate(index: int, grader: calibration, run: Run, timeout: float) 
         return _outcome(index, grader, _NOT_GRADED)
     try:
         recorded, tested = read_recorded_run(run.variables), grader.grader
-        original = original_run(run, recorded)
+        original = original_run(run, recorded, for_judge=type(tested) is judge)
         tested.check_case(original.expectation)
     except EvalgateError as error:
         return _crash(index, grader, error)
     if type(tested) is judge:
         said = await _judge(index, tested, original, check_outcomes(recorded))
     else:
-        # Only a judge is kept from the case's name, which may give the label away.
-        original.case_name = original.case_name or run.case_name
         (said,) = await grade(original, [tested], timeout)
     return grader.relabel(said, index)
 
