@@ -53,6 +53,28 @@ def test_the_local_model_tells_close_from_far_and_then_needs_no_hub(project, no_
     assert values(project.gate("--replay", "calls", env=no_hub)) == found
 
 
+def test_an_interrupt_while_the_model_works_is_a_clean_exit(project):
+    project.suite("""
+        import asyncio, os, signal, sys, time
+        class Lingering:
+            # Keeps the interpreter shutting down until the model's threads come back to it.
+            def __del__(self, sleep=time.sleep):
+                sleep(1)
+        sys.modules["lingering"] = Lingering()
+        def bot(n):
+            return " ".join(f"word {n} {i}" for i in range(5000 if n else 1))
+        async def interrupt(run):
+            await asyncio.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.Event().wait()
+        long = [Case(str(n), variables={"n": n}, expected="Hi") for n in range(1, 7)]
+        short = Case("short", variables={"n": 0}, expected="Hi", expect=[check(interrupt)])
+        suite = define_eval(target=bot, graders=[similarity().at_least(0.5)], cases=[*long, short])
+    """)
+    done = project.gate()
+    assert done.code == 130, done.output
+
+
 def test_a_model_that_is_not_cached(project, no_hub):
     project.suite(SUITE)
     env = no_hub | {"HF_HUB_CACHE": str(project.root / "hub")}

@@ -1,12 +1,14 @@
 """Embeds text with a small local model, which is downloaded once. Needs the extra `embeddings`."""
 
 import asyncio
+import atexit
 import functools
 import os
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from evalgate.schema.errors import Aborted, ConfigError, GraderError, Unavailable
@@ -34,9 +36,42 @@ _WINDOW = 254
 _MOST_UNKNOWN = 0.2
 # How long a failed download stands, so that every case does not wait for one of its own.
 _FAILURE_SECONDS = 60
+_EXIT_SECONDS = 10
+
+
+class _NativeCalls:
+    """Holds up the exit while a thread is in native code: ending it there aborts the process."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._running = 0
+        self._is_closed = False
+
+    @contextmanager
+    def one(self) -> Iterator[None]:
+        with self._changed:
+            if self._is_closed:
+                raise Unavailable("the process is exiting")
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._running, _EXIT_SECONDS)
+
+
+_native = _NativeCalls()
+atexit.register(_native.close)
 
 
 class LocalModel:
+    @_native.one()
     def __init__(self, tokenizer_file: str, weights_file: str) -> None:
         self._tokenizer = Tokenizer.from_file(tokenizer_file)
         self._tokenizer.no_truncation()
@@ -78,11 +113,13 @@ class LocalModel:
                 "Give similarity() a multilingual model, with model= or embed=."
             )
 
+    @_native.one()
     def _encode(self, text: str) -> Any:
         # The tokenizer refuses a lone surrogate.
         whole = text.encode(errors="replace").decode()
         return self._tokenizer.encode(whole, add_special_tokens=False)
 
+    @_native.one()
     def _run(self, window: tuple[int, ...]) -> Any:
         ids = numpy.array([[self._start, *window, self._end]], dtype=numpy.int64)
         inputs = {
