@@ -83,3 +83,34 @@ def test_the_threshold_is_named_and_its_metric_is_not_idle(suites):
     assert "accuracy().at_least(0.7) objects but is soft" in suites["soft"]["cases"][0]["hints"][0]
     results = {m["name"]: m["result"] for m in suites["ranking"]["cases"][0]["mutations"]}
     assert results == {"emptyOutput": "survived", "refusal": "survived", "noContext": "caught"}
+
+
+JUDGED = """
+def answer():
+    record_context(["Paris is the capital of France."])
+    return "It is Paris."
+
+suite = define_eval(name="judged", target=answer, cases=[Case("a")],
+                    graders=[metric("size", lambda run: len(run.text)), judges.faithfulness()],
+                    thresholds=[mean("faithfulness").at_least(0.9), mean("size").at_most(20)])
+"""
+
+
+@pytest.mark.slow
+def test_a_metric_that_calls_a_model_is_announced_and_keeps_the_other_values(project, provider):
+    provider.script(lambda call: json.dumps({"claims": [{"claim": "a", "verdict": "supported"}]}))
+    project.suite(JUDGED)
+    project.env |= provider.env("openai")
+    (project.root / "tapes").mkdir()
+
+    offline = project.cli("audit", env={"EVALGATE_REPLAY": "tapes"})
+    assert (offline.code, provider.calls) == (2, []), offline.output
+    done = project.cli("audit", "--json", "report.json")
+
+    assert done.code == 0, done.output
+    assert len(provider.calls) <= done.report["judgeCalls"] == 3
+    objectors = {each["name"]: each["objectors"] for each in done.cases["a"]["mutations"]}
+    assert objectors == {
+        "emptyOutput": ["judges.faithfulness()", 'mean("faithfulness").at_least(0.9)'],
+        "refusal": ['mean("size").at_most(20)'],
+    }

@@ -17,7 +17,7 @@ Fate: TypeAlias = Literal["caught", "survived", "undecided"]
 AuditStatus: TypeAlias = Literal["sound", "weak", "failed", "errored", "undecided"]
 
 # The kinds of grader that ask a judge model.
-JUDGES = (judge.kind, "faithfulness")
+_JUDGES = (judge.kind, "faithfulness")
 _NOTHING_AUDITED = (
     "No case passes as it is, so nothing was audited. Fix the failures that `evalgate run` shows."
 )
@@ -58,7 +58,7 @@ class Mutant:
 
 def is_unanswered(outcome: Outcome) -> bool:
     """Whether a grader got no reply, which unlike a crash says nothing of the run."""
-    return outcome.crashed and (outcome.kind in JUDGES or outcome.met_an_outage)
+    return outcome.crashed and (outcome.kind in _JUDGES or outcome.met_an_outage)
 
 
 def fate_of(outcomes: list[Outcome], policy: Policy) -> Fate:

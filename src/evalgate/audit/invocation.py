@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from evalgate.audit.findings import (
-    JUDGES,
     Audit,
     CaseAudit,
     Mutant,
@@ -86,8 +85,8 @@ class AuditedRun:
         self.run = Run(case.name, case.variables, case.messages, case.expected)
         self._real = _Version(self.run, [])
         self._broken: dict[Mutation, _Version] = {}
-        self._checks = [grader for grader in entry.graders if grader.kind not in JUDGES]
-        self._judges = [grader for grader in entry.graders if grader.kind in JUDGES]
+        self._checks = [grader for grader in entry.graders if not grader.calls_model]
+        self._judges = [grader for grader in entry.graders if grader.calls_model]
         self._is_measured = bool(measured_by(entry.graders).names)
         self._checked = self._judged = False
         self.lost_its_state = False
