@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 APP = f"""
 import contextlib, contextvars, os, httpx
-from evalgate import flow, tool
+from evalgate import flow, record_context, tool
 
 opened = contextvars.ContextVar("opened", default="")
 
@@ -45,6 +45,10 @@ async def desk(ctx, ask):
     if ask == "boom": raise ValueError("boom")
     if ask == "fixtures": return opened.get()
     if ask == "stock": return stock()
+    if ask.startswith("say "):
+        record_context([{{"id": id, "text": "A passage."}} for id in "ab"])
+        await ctx.score("letters", len(ask) - 4)
+        return ask[4:]
     try:
         return (await ctx.step.ai.generate("draft", model={MODELS["openai"]!r}, prompt=ask)).text
     except Exception:
@@ -83,6 +87,13 @@ class Row:
     warnings: list = field(default_factory=list)
     options: str = ""
     on_a_server: bool = True
+    # By label: each threshold's value and status.
+    thresholds: dict = field(default_factory=dict)
+    # By name: each metric's mean and count.
+    metrics: dict = field(default_factory=dict)
+    confusion: dict | None = None
+    # The start of the call that defines it.
+    call: str = "define_eval(target=target"
 
 
 SUITES = {
@@ -131,17 +142,57 @@ SUITES = {
         answered=1,
         warnings=["desk has no parameter for 'locale', so it never sees that"],
     ),
+    "measured": Row(
+        {
+            "first": ('"say one", mrr(), expected=["a"], tags=["top"]', "passed"),
+            "second": ('"say three", mrr().at_least(0.5), expected=["b"]', "passed"),
+        },
+        options="repeats=2",
+        thresholds={
+            'mean("mrr").at_least(0.8)': (0.75, "failed"),
+            'mean("mrr", tag="top").at_least(1)': (1, "passed"),
+            'percentile("letters", 25).at_most(4)': (3.5, "passed"),
+            'mean("cost_usd").at_most(1)': (None, "undecided"),
+        },
+        metrics={"mrr": (0.75, 2), "letters": (4, 2)},
+    ),
+    "labelled": Row(
+        {
+            "right": ('"say HAM", label(), expected="ham"', "passed"),
+            "wrong": ('"say ham", label(), expected="spam", tags=["spam"]', "passed"),
+            "found": ('"say spam", label(), no_error(), expected="spam", tags=["spam"]', "passed"),
+            "broke": ('"boom", label(), expected="spam", tags=["spam"]', "errored"),
+        },
+        thresholds={
+            "accuracy().at_least(0.5)": (0.5, "passed"),
+            'recall("spam").at_least(0.5)': (1 / 3, "failed"),
+            'pass_rate(tag="spam").at_least(0.9)': (2 / 3, "failed"),
+        },
+        confusion={"ham": {"ham": 1}, "spam": {"ham": 1, "spam": 1, "(errored)": 1}},
+    ),
+    "calibrated": Row(
+        {
+            "agreed": ('"France", unused={"output": "Paris"}, expected="yes"', "passed"),
+            "disputed": ('"When", unused={"output": "Soon"}, expected="fail"', "passed"),
+        },
+        answered=2,
+        thresholds={"accuracy().at_least(0.5)": (0.5, "passed")},
+        confusion={"pass": {"pass": 1}, "fail": {"pass": 1}},
+        call='define_calibration(grader=judge("It names a city")',
+    ),
 }
 SPEND = ("tokens", "costUsd", "judgeTokens", "judgeCostUsd")
 LABELS = {"FAIL": "failed", "ERROR": "errored", "UNDECIDED": "undecided"}
 _BLOCK = rf"^({'|'.join(LABELS)}) .* › (\w+)\n((?:  .*\n)*)"
+_UNMET = r"^(FAIL|UNDECIDED) .* › (\w+\(.*\))$"
 
 
 def suite_file():
     lines = [HEADER]
     for name, row in SUITES.items():
         cases = ", ".join(f"case({case!r}, {given})" for case, (given, _) in row.cases.items())
-        defined = f"define_eval(name={name!r}, target=target, cases=[{cases}], {row.options})"
+        options = f"thresholds=[{', '.join(row.thresholds)}], {row.options}"
+        defined = f"{row.call}, name={name!r}, cases=[{cases}], {options})"
         lines.append(f"{name} = {defined}" + ("" if row.on_a_server else " if not NAMED else None"))
     return "\n".join(lines)
 
@@ -156,10 +207,14 @@ def from_text(name, text):
     for label, first, rest in re.findall(_BLOCK, text, re.MULTILINE):
         alike = re.findall(r"for the same reason: (.*)", rest)
         statuses |= dict.fromkeys(", ".join([first, *alike]).split(", "), LABELS[label])
+    unmet = {check: LABELS[word] for word, check in re.findall(_UNMET, text, re.MULTILINE)}
     known = {warning for row in SUITES.values() for warning in row.warnings}
     return {
         "name": name,
         "cases": [{"name": c, "status": statuses.get(c, "passed")} for c in SUITES[name].cases],
+        "thresholds": [
+            {"label": each, "status": unmet.get(each, "passed")} for each in SUITES[name].thresholds
+        ],
         "warnings": sorted(warning for warning in known if warning in " ".join(text.split())),
     }
 
@@ -249,6 +304,25 @@ def test_statuses_and_warnings_agree(world, path):
         statuses = {case["name"]: case["status"] for case in suite["cases"]}
         assert statuses == {name: status for name, (_, status) in row.cases.items()}
         assert suite["warnings"] == row.warnings
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_thresholds_agree(world, path):
+    for suite in world.results(path):
+        wanted = SUITES[suite["name"]].thresholds
+        found = [(each["label"], each["status"]) for each in suite.get("thresholds", ())]
+        assert found == [(label, status) for label, (_, status) in wanted.items()]
+
+
+@pytest.mark.parametrize("path", [*REPORTS, *CLIENTS])
+def test_figures_agree(world, path):
+    for suite in world.results(path):
+        row = SUITES[suite["name"]]
+        values = [each["value"] for each in suite.get("thresholds", ())]
+        assert values == pytest.approx([value for value, _ in row.thresholds.values()])
+        for name, figures in row.metrics.items():
+            assert (suite["metrics"][name]["mean"], suite["metrics"][name]["count"]) == figures
+        assert suite.get("confusion") == row.confusion
 
 
 @pytest.mark.parametrize("path", [path for path in PATHS if path != "show"])
