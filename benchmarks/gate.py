@@ -59,6 +59,18 @@ def growth(scratch: Path, peer: str, rounds: int) -> None:
     _ratio("A history of 100,000 runs beside 10,000", *in_turns(pair, rounds * 2), 1.2)
 
 
+def metrics(scratch: Path, peer: str, rounds: int) -> None:
+    for own, whose in enumerate(("built-in", "own")):
+        for label, flags in (("virtual", ["--virtual"]), ("stored", [])):
+            pair = [
+                gate(project(scratch, "metrics"), *flags, CASES=_MANY, METRICS=n, OWN=own)
+                for n in (1, 0)
+            ]
+            in_turns(pair, 1)
+            work = f"{_MANY:,} cases, {whose} metrics beside checks, {label}"
+            _ratio(work, *in_turns(pair, rounds), 1.2)
+
+
 def memory(scratch: Path, peer: str, rounds: int) -> None:
     peak = gate(project(scratch, "checks"), CASES=_MANY, SIZE=50_000).measure().megabytes
     work = "10,000 outputs of 50 KB, stored: peak memory"

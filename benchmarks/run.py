@@ -11,6 +11,7 @@ PARTS = {
     "peer": gate.beside_the_peer,
     "agent": gate.beside_sockets,
     "growth": gate.growth,
+    "metrics": gate.metrics,
     "memory": gate.memory,
     "probes": hosted.probes,
     "datasets": hosted.datasets,
