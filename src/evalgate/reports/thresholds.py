@@ -52,8 +52,8 @@ def checks_of(suite: SuiteVerdict) -> list[SuiteCheck]:
             status: ThresholdStatus = "undecided" if change.undecided else "failed"
             found = (status, change.blocks or change.undecided, change.reason)
             name = f"change in {shorten(metric)}"
-            bounds = (spec for spec in result.thresholds if spec.name == metric and spec.file)
-            file, line = next(((spec.file, spec.line) for spec in bounds), (result.file, None))
+            bound = change.spec
+            file, line = (bound.file, bound.line) if bound and bound.file else (result.file, None)
             checks.append(SuiteCheck(result, name, *found, file, line, metric=metric))
     return checks
 
