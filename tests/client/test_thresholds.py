@@ -113,3 +113,41 @@ def test_the_commands_read_a_stored_threshold_back(project):
     assert project.cli("suites", "update", "wordy", "--threshold", lower).code == 0
     assert project.cli("suites", "run", "wordy").code == 0
     assert project.gate(stored=True).code == 1
+
+
+@pytest.mark.slow
+def test_the_server_and_the_pipeline_agree_wherever_the_target_runs(project, server, key):
+    project.suite("""
+        echo = define_flow(
+            name="echo",
+            steps=[{"type": "template", "name": "say", "config": {"template": "{{say}}"}}],
+        )
+        cases = [Case("lost", variables={"say": "ok"}, expected="fraud", tags=["rare"])]
+        cases += [Case(f"fine {n}", variables={"say": "ok"}, expected="ok") for n in range(60)]
+        shared = {"graders": [label()], "thresholds": [recall("fraud").at_least(0.9)]}
+        here = define_eval(name="here", target=lambda say: say, cases=cases, **shared)
+        there = define_eval(name="there", target={"flow": "echo"}, cases=cases[:2], **shared)
+        queued = define_eval(name="queued", target={"flow": "echo"}, cases=cases, **shared)
+        polite = define_calibration(
+            name="polite",
+            grader=contains("please"),
+            cases=[
+                Case("kind", variables={"output": "please"}, expected="pass"),
+                Case("sly", variables={"output": "please leave"}, expected="fail", tags=["rare"]),
+            ],
+            thresholds=[recall("fail").at_least(0.9)],
+        )
+    """)
+    remote = {"stored": True, "env": {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": key}}
+    assert project.cli("flows", "ensure", env=remote["env"]).code == 0
+    for flags, code, status in [([], 1, "failed"), (["--exclude-tag", "rare"], 0, "skipped")]:
+        done = project.gate("--deployed", *flags, **remote)
+        assert done.code == code, done.output
+        assert len(done.report["suites"]) == 4
+        with Client(server.url, key) as client:
+            for reported in done.report["suites"]:
+                stored = client.evals.get_run_scores(reported["runId"])
+                assert [each["status"] for each in stored["thresholds"]] == [status]
+                for figure in ("status", "metrics", "thresholds", "confusion", "calibration"):
+                    assert stored.get(figure) == reported.get(figure), (reported["name"], figure)
+                assert stored["warnings"] == reported["warnings"]
