@@ -11,10 +11,11 @@ from xml.etree import ElementTree
 
 import pytest
 from support.project import Project
-from support.provider import MODELS, Fail, Provider, verdict
+from support.provider import MODELS, Fail, Provider, Vectors, verdict
 
 pytestmark = pytest.mark.slow
 
+EMBEDDER = "text-embedding-3-small"
 APP = f"""
 import contextlib, contextvars, os, httpx
 from evalgate import flow, record_context, tool
@@ -37,6 +38,9 @@ def asking(*_):
     yield
     ask_directly()
 
+def letters(texts):
+    return [[text.count("a"), text.count("b")] for text in texts]
+
 @tool
 def stock(): raise AssertionError("a replay called the real tool")
 
@@ -57,7 +61,7 @@ async def desk(ctx, ask):
 """
 HEADER = """
 import os
-from desk import ask_directly, asking, desk, opening
+from desk import ask_directly, asking, desk, letters, opening
 from evalgate import *
 
 MOCKS = [{"toolName": "stock", "output": "7 left"}]
@@ -156,6 +160,19 @@ SUITES = {
         },
         metrics={"mrr": (0.75, 2), "letters": (4, 2)},
     ),
+    "meaning": Row(
+        {
+            "code": (
+                '"say aaabbbb", similarity(embed=letters, name="own"), expected="a"',
+                "passed",
+            ),
+            "model": (f'"say a", similarity(model={EMBEDDER!r}), expected="b"', "passed"),
+            "claims": ('"say a", judges.faithfulness().at_least(1)', "failed"),
+        },
+        answered=2,
+        thresholds={'mean("similarity").at_least(0.5)': (0.8, "passed")},
+        metrics={"own": (0.6, 1), "similarity": (0.8, 1), "faithfulness": (0.5, 1)},
+    ),
     "labelled": Row(
         {
             "right": ('"say HAM", label(), expected="ham"', "passed"),
@@ -198,6 +215,11 @@ def suite_file():
 
 
 def reply(call):
+    if call.path.endswith("/embeddings"):
+        return Vectors([[3, 4], [0, 1]], input_tokens=15)
+    if "not_a_claim" in call.text:
+        claims = [{"claim": word, "verdict": word} for word in ("supported", "unsupported")]
+        return json.dumps({"claims": claims})
     return verdict("pass") if call.is_judge else Fail(503) if "down" in call.text else "Paris"
 
 
