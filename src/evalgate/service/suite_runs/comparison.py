@@ -22,6 +22,10 @@ from evalgate.store import runs
 from evalgate.store.suite_runs import SuiteRun
 
 _PAGE = 20
+_PASSES_ONLY = (
+    "This tests only the passes. To test the metrics, use `evalgate run --baseline` with "
+    "`--regression significant`."
+)
 
 
 class ComparedCaseSide(SuiteRunCase):
@@ -134,7 +138,7 @@ def compare_suite_runs(
                 "costUsd": list(found.cost) if found.cost else None,
                 "meanDurationMs": list(found.latency) if found.latency else None,
             },
-            "explanation": _explanation(found),
+            "explanation": _explanation(found, has_metrics="metrics" in head.decision.measures),
             "sharedCases": len(found.before) + len(steady),
             "counts": {change: len(names) for change, names in changes.items()},
             "total": len(listed),
@@ -203,7 +207,7 @@ def _changes(found: Comparison, head: _Side, steady: set[str]) -> dict[CaseChang
     return dict(zip(get_args(CaseChange), [*gated, undecided, unchanged], strict=True))
 
 
-def _explanation(comparison: Comparison) -> str | None:
+def _explanation(comparison: Comparison, *, has_metrics: bool) -> str | None:
     """Say whether the change may be chance, as the rule `significant` would for one suite."""
     if not comparison.pairs:
         return None
@@ -211,4 +215,5 @@ def _explanation(comparison: Comparison) -> str | None:
     significant = comparison.p_value < policy.alpha
     tested = replace(comparison, rule="significant", tested_suites=1, significant=significant)
     tested.too_small = least_p_of(comparison.pairs) >= policy.alpha
-    return comparison_sentence(tested, policy)
+    sentence = comparison_sentence(tested, policy)
+    return f"{sentence} {_PASSES_ONLY}" if has_metrics else sentence
