@@ -114,13 +114,16 @@ def test_an_output_that_lists_ids_is_the_ranking(output):
     assert g.mrr().measure(run_of(output, "7")).value == 0.5
 
 
-@pytest.mark.parametrize(
-    "output", [None, "", "7", 7, {"ids": [7]}, {7, 8}, [7, None], [{"text": "7"}]]
-)
+@pytest.mark.parametrize("output", ["", "7", 7, {"ids": [7]}, {7, 8}, [7, None], [{"text": "7"}]])
 def test_a_run_with_no_ranking_is_a_grader_error(output):
     (outcome,) = asyncio.run(grade(run_of(output, [7]), [g.mrr()], 60))
     assert (outcome.name, outcome.value, outcome.crashed) == ("mrr", None, True)
     assert outcome.reasoning.startswith("no ranking")
+
+
+def test_a_retriever_that_returns_none_misses():
+    (outcome,) = asyncio.run(grade(run_of(None, [7]), [g.mrr()], 60))
+    assert (outcome.value, outcome.passed, outcome.crashed) == (0, False, False)
 
 
 def test_a_miss_names_the_ids():

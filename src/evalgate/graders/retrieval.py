@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Annotated, ClassVar
 
 from evalgate.graders import arguments
-from evalgate.graders.base import Measurement
+from evalgate.graders.base import NO_OUTPUT, Measurement, lacks_output
 from evalgate.graders.metrics import Metric
 from evalgate.graders.rankings import ranking_of, relevant_gains
 from evalgate.schema.errors import DefinitionError
@@ -31,6 +31,8 @@ class RetrievalMetric(Metric, abstract=True):
             raise DefinitionError(f"{self.label} {error}", path="expected") from None
 
     def measure(self, run: Run) -> Measurement:
+        if lacks_output(run) and run.context_ids is None and not run.context:
+            return Measurement(0.0, NO_OUTPUT, missed=True)
         gains, ranking = self._gains(run.expectation), self._cut(ranking_of(run))
         value = self._score(ranking, gains)
         return Measurement(value, _describe(ranking, gains) if value < 1 else "")
