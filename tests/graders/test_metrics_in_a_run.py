@@ -125,3 +125,37 @@ def test_a_saved_suite_finds_its_metrics_functions_in_an_app(project, serve, is_
     assert done.code == 1, done.output
     assert "expected words to be at most 2, but it is 3" in done.output
     assert "1/2 passed" in done.output
+
+
+def test_editing_the_graders_hides_no_fall_in_a_metric(project):
+    source = """
+        from evalgate import *
+
+        NOW = {now}
+
+        def search(query): return ["x", "a"] if NOW else ["a"]
+
+        def suite(name, graders, query="q"):
+            cases = [Case(f"c{{n}}", variables={{"query": query}}, expected=["a"])
+                     for n in range(12)]
+            return define_eval(name=name, target=search, cases=cases, graders=graders,
+                               thresholds=[mean("m").at_least(0.1)])
+
+        rank = mrr(name="m")
+        suites = [
+            suite("added", [rank, *[no_error(), recall_at_k(2)] * NOW]),
+            suite("bounded", [rank.at_least(0.1) if NOW else rank]),
+            suite("another metric", [precision_at_k(1 + NOW, name="m")]),
+            suite("another input", [rank], query=str(NOW)),
+        ]
+    """
+    project.write("search_eval.py", source.format(now=0))
+    project.cli("run", "--json", "main.json")
+    project.write("search_eval.py", source.format(now=1))
+    done = project.gate("--baseline", "main.json", "--regression", "significant")
+    assert {each["name"]: each["status"] for each in done.report["suites"]} == {
+        "added": "failed",
+        "bounded": "failed",
+        "another metric": "passed",
+        "another input": "passed",
+    }

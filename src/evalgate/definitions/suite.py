@@ -58,6 +58,11 @@ class SuiteCase:
     # Why this stored case cannot run. It is then errored, and its target is not called.
     problem: str | None = None
 
+    @property
+    def input_fingerprint(self) -> str:
+        """A short hash of the input and expected value, which no edit of the graders changes."""
+        return sha256(canonical([self.wire.get("input"), self.wire.get("expected")]))[-16:]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Suite:

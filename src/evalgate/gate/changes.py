@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from evalgate.gate.thresholds import NAMED, Measures, bounds_of, gates, name_tex
 from evalgate.graders.labels import class_key
 from evalgate.schema.text import plural, shorten
 from evalgate.schema.thresholds import OF_LABELS, ThresholdSpec
+
+# What ends a metric's label without changing its values.
+_BOUNDS = re.compile(r"(\.(at_least|at_most|soft)\([^()]*\))+$")
 
 
 class _Paired(NamedTuple):
@@ -124,7 +128,10 @@ def compare_metrics(comparison: Comparison, measures: Measures, policy: Policy) 
     """Fill in the changes, and under `significant` the tests that `regression.weigh` decides."""
     suite, changes = measures.suite, comparison.metrics
     # The test groups cases by their order, which must not be the file's.
-    pairs = sorted(comparison.pairs, key=lambda pair: as_reported(pair.after.result.name))
+    pairs = sorted(
+        [*comparison.pairs, *comparison.same_input],
+        key=lambda pair: as_reported(pair.after.result.name),
+    )
     values = {name: _read_values(pairs, name, column) for name, column in measures.columns.items()}
     labels = _read_labels(pairs) if measures.labels.cases else []
     for name, each in values.items():
@@ -161,18 +168,47 @@ def _key(spec: ThresholdSpec) -> str:
     return name if spec.tag is None else f"{shorten(name)} in the tag {name_text(spec.tag)}"
 
 
+def _measured_alike(pair: Pair, name: str) -> bool:
+    """Whether the metric of that name is the same on both sides, but for its bounds."""
+    if pair.before.result.fingerprint == pair.after.result.fingerprint:
+        return True
+    before, after = (
+        {
+            _BOUNDS.sub("", o.label)
+            for run in case.result.attempts
+            for o in run.outcomes
+            if o.name == name
+        }
+        for case in pair
+    )
+    return before == after or not (before and after)
+
+
+def _labelled_alike(pair: Pair) -> bool:
+    if pair.before.result.fingerprint == pair.after.result.fingerprint:
+        return True
+    outcomes = (outcome for run in pair.after.result.attempts for outcome in run.outcomes)
+    return all(
+        _measured_alike(pair, o.name) for o in outcomes if o.name and isinstance(o.value, str)
+    )
+
+
 def _read_values(pairs: list[Pair], name: str, column: Column) -> _Values:
     rows = []
     for pair in pairs:
         if (case := pair.after.result.name) in column.whole or case in column.gaps:
             old = runs_of(pair.before, name)
-            if old.values or old.errored:
+            if (old.values or old.errored) and _measured_alike(pair, name):
                 rows.append((pair, old, runs_of(pair.after, name)))
     return _Values(column, rows)
 
 
 def _read_labels(pairs: list[Pair]) -> list[tuple[Pair, Labelled, Labelled]]:
-    expecting = [pair for pair in pairs if all(c.result.expected_label is not None for c in pair)]
+    expecting = [
+        pair
+        for pair in pairs
+        if all(c.result.expected_label is not None for c in pair) and _labelled_alike(pair)
+    ]
     before, after = (Labels([pair[side] for pair in expecting]).cases for side in (0, 1))
     return [row for row in zip(expecting, before, after, strict=True) if row[1].has_a_label]
 

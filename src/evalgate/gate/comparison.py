@@ -93,6 +93,8 @@ class Comparison:
     before: dict[str, CaseVerdict] = field(default_factory=dict)
     # The unedited cases that the baseline decided, and how many pass rates surely fell and rose.
     pairs: list[Pair] = field(default_factory=list)
+    # The edited cases of which only the graders changed. Their metrics are still compared.
+    same_input: list[Pair] = field(default_factory=list)
     worse: int = 0
     better: int = 0
     p_value: float = 1.0
@@ -133,6 +135,9 @@ def compare_cases(
         found.before[name] = before
         if before.result.fingerprint != case.result.fingerprint:
             found.edited.append(name)
+            asked = case.result.input_fingerprint
+            if asked and asked == before.result.input_fingerprint and before.status != "undecided":
+                found.same_input.append(Pair(before, case))
         elif before.status != "undecided":
             found.pairs.append(Pair(before, case))
     found.removed = [case.result.name for case in unmatched.values() if is_selected(case.result)]

@@ -7,7 +7,10 @@ from evalgate.schema.text import plural, shorten
 
 def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
     if not comparison.pairs:
-        return "No case can be paired with the baseline, so every miss blocks."
+        unpaired = "No case can be paired with the baseline, so every miss blocks."
+        if comparison.metrics:
+            unpaired = "The graders have changed, so every miss blocks. Metrics are still compared."
+        return " ".join([unpaired, *_metric_findings(comparison)])
     parts = [_movement(comparison)]
     if comparison.rule == "significant":
         parts.append(_finding(comparison, policy.alpha))
@@ -23,12 +26,17 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
         parts.append(f"{plural(fallen, 'known failure')} fell further than chance explains.")
     if unknown := sum(pair.after.status == "undecided" for pair in comparison.pairs):
         parts.append(f"This leaves out {plural(unknown, 'undecided case')}.")
+    return " ".join([*parts, *_metric_findings(comparison)])
+
+
+def _metric_findings(comparison: Comparison) -> list[str]:
+    parts = []
     changes = comparison.metrics.items()
     if worse := ", ".join(shorten(name) for name, change in changes if change.blocks):
         parts.append(f"The change in {worse} is worse than chance explains.")
     if unsure := ", ".join(shorten(name) for name, change in changes if change.undecided):
         parts.append(f"Whether {unsure} got worse depends on values that are missing.")
-    return " ".join(parts)
+    return parts
 
 
 def fall_sentence(test: MetricTest, alpha: float, adjusted: float, tests: int) -> str:

@@ -155,6 +155,7 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
                 case.added,
                 [*map(outline, entry.graders)],
                 case.expected_label,
+                case.input_fingerprint,
             )
             for case, entry in zip(result.cases, entries, strict=True)
         ],

@@ -172,6 +172,8 @@ def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
         report["added"] = True
     if result.measures:
         report["measures"] = [*map(mask, result.measures)]
+    if result.input_fingerprint is not None:
+        report["inputFingerprint"] = result.input_fingerprint
     if result.expected_label is not None:
         report["expectedLabel"] = mask(result.expected_label)
     if attempt.values:

@@ -75,6 +75,7 @@ def blank_case(entry: SuiteCase, file: str | None = None, line: int | None = Non
     result = CaseResult(case.name, entry.fingerprint, case.tags, file, line, added=entry.added)
     if names := measured_by(entry.graders).names:
         result.measures, result.expected_label = names, expected_class(entry)
+        result.input_fingerprint = entry.input_fingerprint
     return result
 
 

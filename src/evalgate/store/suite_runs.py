@@ -113,6 +113,7 @@ class SelectedCase(TypedDict):
     added: NotRequired[bool]
     measures: NotRequired[list[str]]
     expectedLabel: NotRequired[str]
+    inputFingerprint: NotRequired[str]
 
 
 class Notes(TypedDict):

@@ -148,6 +148,7 @@ def case_result(case: SelectedCase, attempts: list[RunResult]) -> CaseResult:
         added=case.get("added", False),
         expected_label=case.get("expectedLabel"),
         measures=tuple(case.get("measures", ())),
+        input_fingerprint=case.get("inputFingerprint"),
     )
 
 

@@ -233,6 +233,9 @@ def _selected(
         }
         for case in cases
     ]
+    for case, planned in zip(selected, cases, strict=True):
+        if planned.input_fingerprint is not None:
+            case["inputFingerprint"] = planned.input_fingerprint
     for case in selected if ids else ():
         case["caseId"] = ids[case["name"]]
     for (graders, expected), positions in groups.items():

@@ -95,6 +95,7 @@ def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> l
             case["added"] = True
         if names := measured_by(entry.graders).names:
             case["measures"] = list(names)
+            case["inputFingerprint"] = entry.input_fingerprint
             if (expected := expected_class(entry)) is not None:
                 case["expectedLabel"] = expected
         cases.append(case)

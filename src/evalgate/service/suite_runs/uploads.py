@@ -45,6 +45,7 @@ class PlannedCase:
     graders: Annotated[list[CaseGrader], Limits(max_length=MAX_GRADERS)] | None = None
     # The class that its `label` grader expects. By default, the saved case's.
     expected_label: Text | None = None
+    input_fingerprint: Text | None = None
 
 
 @dataclass(slots=True)
