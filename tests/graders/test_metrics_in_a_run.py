@@ -133,18 +133,22 @@ def test_editing_the_graders_hides_no_fall_in_a_metric(project):
 
         NOW = {now}
 
-        def search(query): return ["x", "a"] if NOW else ["a"]
+        @flow("search")
+        async def search(ctx, query):
+            await ctx.score("own", 0.5 if NOW else 1)
+            return ["x", "a"] if NOW else ["a"]
 
-        def suite(name, graders, query="q"):
+        def suite(name, graders, query="q", of="m"):
             cases = [Case(f"c{{n}}", variables={{"query": query}}, expected=["a"])
                      for n in range(12)]
             return define_eval(name=name, target=search, cases=cases, graders=graders,
-                               thresholds=[mean("m").at_least(0.1)])
+                               thresholds=[mean(of).at_least(0.1)])
 
         rank = mrr(name="m")
         suites = [
             suite("added", [rank, *[no_error(), recall_at_k(2)] * NOW]),
             suite("bounded", [rank.at_least(0.1) if NOW else rank]),
+            suite("scored", [no_error(), *[contains("a")] * NOW], of="own"),
             suite("another metric", [precision_at_k(1 + NOW, name="m")]),
             suite("another input", [rank], query=str(NOW)),
         ]
@@ -156,6 +160,7 @@ def test_editing_the_graders_hides_no_fall_in_a_metric(project):
     assert {each["name"]: each["status"] for each in done.report["suites"]} == {
         "added": "failed",
         "bounded": "failed",
+        "scored": "failed",
         "another metric": "passed",
         "another input": "passed",
     }

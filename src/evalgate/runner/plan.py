@@ -93,6 +93,9 @@ def note_measures(
         for spec in thresholds_for(suite, entries)
     ]
     result.ranges, result.calibration = ranges_of(entries), suite.calibration
+    # A threshold on a score or a built-in reads the cases that have no metric too.
+    for case, entry in zip(result.cases, entries, strict=True) if suite.thresholds else ():
+        case.input_fingerprint = case.input_fingerprint or entry.input_fingerprint
 
 
 def check_inputs(

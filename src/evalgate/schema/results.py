@@ -321,7 +321,7 @@ class CaseResult:
     expected_label: Text | None = None
     # The names of its metrics, so that it counts towards them even if it errors or never runs.
     measures: Annotated[tuple[Text, ...], WHEN_SET] = ()
-    # If it has metrics, a hash of its input and expected value, by which their values pair.
+    # With metrics or thresholds, a hash of its input and expected value, by which values pair.
     input_fingerprint: Text | None = None
 
 

@@ -82,7 +82,9 @@ def check_saved_measures(suite: Suite) -> None:
         raise error.within(f"the enabled cases of {quote(suite.name)}") from None
 
 
-def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> list[SelectedCase]:
+def case_records(
+    suite: Suite, entries: Sequence[SuiteCase], case_ids: Mapping[str, str]
+) -> list[SelectedCase]:
     cases = []
     for entry in entries:
         case: SelectedCase = {
@@ -95,9 +97,10 @@ def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> l
             case["added"] = True
         if names := measured_by(entry.graders).names:
             case["measures"] = list(names)
-            case["inputFingerprint"] = entry.input_fingerprint
             if (expected := expected_class(entry)) is not None:
                 case["expectedLabel"] = expected
+        if names or suite.thresholds:
+            case["inputFingerprint"] = entry.input_fingerprint
         cases.append(case)
     return cases
 
