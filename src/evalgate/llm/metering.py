@@ -21,6 +21,11 @@ from evalgate.llm.recordings.entries import (
 from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.schema.errors import Aborted
 
+RERUN_NOT_RECORDED = (
+    "--replay has no recording of this rerun. Run with --record and the same baseline, and commit "
+    "the result, or pass --no-confirm"
+)
+
 
 @dataclass
 class Metering:
@@ -40,12 +45,18 @@ class Metering:
         *,
         repeats: int = 1,
         all_repeats: bool = True,
+        is_rerun: bool = False,
     ) -> Iterator["AttemptMeter"]:
         """Make a meter current. On leaving, raise what the code inside may have caught."""
         recording_folder = self.recording_folder
-        recording = recording_folder.open(suite, case) if recording_folder else None
+        recording = None
+        if recording_folder:
+            recording = (recording_folder.reopen if is_rerun else recording_folder.open)(
+                suite, case
+            )
         who = f"{'the fixture' if case is None else f'case {case!r}'} of suite {suite!r}"
         meter = AttemptMeter(recording, repeat, self.budget, self.guard, who, offline=self.offline)
+        meter.is_rerun = is_rerun
         enter_meter(meter)
         try:
             self.guard.raise_if_refused()
@@ -59,11 +70,14 @@ class Metering:
             self.calls[suite] += meter.calls
             if recording_folder:
                 is_kept = meter.keep_live_calls()
-                self.unreplayable[suite] += not is_kept
+                self.unreplayable[suite] += not (is_kept or (is_rerun and self.offline))
                 whole = meter.ran_to_its_end and is_kept
-                recording_folder.end_attempt(
-                    suite, case, whole=whole, repeats=repeats, all_repeats=all_repeats
-                )
+                if is_rerun:
+                    recording_folder.end_rerun(suite, case, repeat, whole=whole)
+                else:
+                    recording_folder.end_attempt(
+                        suite, case, whole=whole, repeats=repeats, all_repeats=all_repeats
+                    )
 
     @contextmanager
     def unrecorded(self, what: str) -> Iterator["AttemptMeter"]:
@@ -126,6 +140,8 @@ class AttemptMeter:
         self.budget = budget
         self.rules = guard.rules_for(who, self._note_refusal)
         self.has_ended = False
+        # Which cases are rerun is up to chance, so a replay that lacks one is no faulty set-up.
+        self.is_rerun = False
         self._guard, self._who = guard, who
         self.calls = self.replayed_calls = 0
         self.replayed_ms = 0.0
@@ -201,6 +217,8 @@ class AttemptMeter:
             self.replayed_ms += entry.latency_ms - entry.overlap_ms
         elif not self._offline:
             call.replaces = entry
+        elif self.is_rerun:
+            raise BudgetSpent(RERUN_NOT_RECORDED)
         elif entry:
             raise Aborted(recording.explain_masked(call.model))
         else:

@@ -40,6 +40,8 @@ class Plan:
     checkout: CheckoutGuard
     metering: "Metering | None"
     metering_flags: str
+    # Whether its runs confirm a miss, after the planned ones.
+    is_rerun: bool = False
 
     @property
     def used_model_override(self) -> bool:

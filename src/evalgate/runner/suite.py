@@ -96,6 +96,8 @@ class SuiteRunner:
         self.result = result or plan.blank_result()
         # Why every case is undecided, if the suite's fixture raised.
         self.fault: str | None = None
+        # The model calls of the suite's fixture, until a run is charged with them.
+        self.bill: list[Usage] = []
         self._on_graded = on_graded
         # Graded runs for which a tool may yet be called, oldest first.
         self._held: deque[tuple[Watch, Graded]] = deque()
@@ -124,7 +126,7 @@ class SuiteRunner:
         return await self._in_suite(work)
 
     async def _in_suite(self, work: Callable[[], Awaitable[None]]) -> SuiteResult:
-        bill: list[Usage] = []
+        bill = self.bill
         try:
             with billed_to(bill):
                 self.fault = await in_suite(self.plan, work)
@@ -261,6 +263,7 @@ def metered(
         repeat,
         repeats=1 if case is None else plan.repeats,
         all_repeats=plan.repeats >= plan.suite.repeats,
+        is_rerun=plan.is_rerun,
     )
 
 

@@ -54,6 +54,25 @@ class RecordingFolder:
             self.unused[suite][recording] = unused
         recording.save()
 
+    def reopen(self, suite: str, case: str | None) -> CaseRecording:
+        """Open a recording for a rerun. The suite's fixture is served its calls once more."""
+        if case is not None and (suite, case) not in self._open:
+            # One with unused entries may be pruned, which must not undo what the rerun adds.
+            path = files.path_of(self.root, suite, case)
+            if kept := next((each for each in self.unused[suite] if each.path == path), None):
+                self._open[suite, case] = kept
+        return self.open(suite, case)
+
+    def end_rerun(self, suite: str, case: str | None, repeat: int, *, whole: bool) -> None:
+        """Save a rerun's calls, and stop counting those that it needed as unused."""
+        recording, unused = self._open[suite, case], self.unused[suite]
+        recording.save()
+        if recording in unused:
+            spare = set(recording.unused(None) if whole else ())
+            unused[recording] = [e for e in unused[recording] if e.repeat != repeat or e in spare]
+            if not unused[recording]:
+                del unused[recording]
+
     def save_unfinished(self) -> None:
         """Save the open recordings, so that a stop between repeats loses no paid call."""
         recordings, self._open = self._open, {}
