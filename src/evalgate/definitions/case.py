@@ -14,8 +14,9 @@ from evalgate.schema.run import EXPECTED_KEYS, Expected, lists_answers
 from evalgate.schema.text import shorten
 from evalgate.targets.tools.tool import tool_of
 
-_WIRE_KEYS = ("name", "input", "expected", "expect", "tags")
+_WIRE_KEYS = ("name", "input", "expected", "expect", "tags", "knownFailure")
 _INPUT_KEYS = ("variables", "messages", "toolMocks", "checkpoint")
+_MAX_REASON = 1000
 _ANY_OF_CELL = re.compile(r'\s*\{\s*"(anyOf|any_of)"\s*:')
 
 
@@ -39,6 +40,7 @@ class Case:
         "checkpoint",
         "expect",
         "expected",
+        "known_failure",
         "messages",
         "name",
         "source",
@@ -58,6 +60,7 @@ class Case:
         expected: Json = None,
         expect: Iterable[Grader | Mapping[str, Any]] = (),
         tags: Iterable[str] = (),
+        known_failure: str | None = None,
         **unknown: object,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -74,6 +77,7 @@ class Case:
             self.expected = _expected(expected)
             self.expect = as_graders(expect, "expect")
             self.tags = _tags(tags)
+            self.known_failure = _known_failure(known_failure)
         except DefinitionError as error:
             raise error.within(f"case {shorten(name)!r}") from None
 
@@ -89,6 +93,8 @@ def case_to_wire(case: Case, graders: Iterable[Grader]) -> JsonObject:
         wire["expected"] = case.expected.to_wire()
     if case.tags:
         wire["tags"] = list(case.tags)
+    if case.known_failure:
+        wire["knownFailure"] = case.known_failure
     return wire
 
 
@@ -121,6 +127,7 @@ def case_from_wire(wire: Mapping[str, Any]) -> Case:
         expected=expected,
         expect=() if wire.get("expect") is None else wire["expect"],
         tags=() if wire.get("tags") is None else wire["tags"],
+        known_failure=wire.get("knownFailure"),
     )
     case.source = None
     return case
@@ -220,6 +227,22 @@ def _tags(tags: object) -> tuple[str, ...]:
                 sorted(listed) if isinstance(tags, set | frozenset) else dict.fromkeys(listed)
             )
     raise DefinitionError('tags must be a list of texts, such as ["billing"]', path="tags")
+
+
+def _known_failure(reason: object) -> str | None:
+    if reason is None or reason is False:
+        return None
+    if not isinstance(reason, str) or not reason.strip():
+        raise DefinitionError(
+            'known_failure must say why the case fails, as in "misreads dates"; '
+            f"got {shorten(repr(reason))}. Leave it out for a case that must pass.",
+            path="knownFailure",
+        )
+    if len(reason) > _MAX_REASON:
+        raise DefinitionError(
+            f"known_failure is past the limit of {_MAX_REASON:,} characters", path="knownFailure"
+        )
+    return reason.strip()
 
 
 def _tool_mocks(given: object) -> list[JsonObject] | None:

@@ -40,6 +40,7 @@ GraderList: TypeAlias = Iterable[Grader | Mapping[str, Any]]
 ToolMode: TypeAlias = Literal["next_step", "continue"]
 
 DEFAULT_TIMEOUT = 120
+_INPUT_HASH_CHARACTERS = 16
 # The settings that are in the wire form, and so in the hash, when they differ from their defaults.
 SETTINGS = ("recordedToolMode", "recordedToolUnmatchedPolicy", "minScore", "repeats", "minPasses")
 
@@ -57,11 +58,18 @@ class SuiteCase:
     added: bool = False
     # Why this stored case cannot run. It is then errored, and its target is not called.
     problem: str | None = None
+    # A hash of the case without its graders.
+    input_fingerprint: str | None = None
 
     @property
-    def input_fingerprint(self) -> str:
-        """A short hash of the input and expected value, which no edit of the graders changes."""
-        return sha256(canonical([self.wire.get("input"), self.wire.get("expected")]))[-16:]
+    def grader_keys(self) -> tuple[str, ...]:
+        return _shared(tuple([grader.wire_hash for grader in self.graders]))
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Keep one copy of the keys that many cases have."""
+    return keys
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -323,12 +331,26 @@ def suite_case(
         for grader in graders:
             grader.check_case(case.expected)
         wire = case_to_wire(case, graders)
-        content = wire.copy()
-        del content["name"]
-        content.pop("tags", None)
-        text = canonical(content)
+        content = _ungraded(wire)
+        ungraded = canonical(content)
+        # The canonical form with `expect`, which sorts first. This way each part is encoded once.
+        text = f'{{"expect":[{",".join([g.wire_text for g in graders])}],{ungraded[1:]}'
+        content["expect"] = wire["expect"]
         if len(text) > MAX_CASE_BYTES and utf8_size(readable(content)) > MAX_CASE_BYTES:
             raise DefinitionError(f"it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
     except DefinitionError as error:
         raise error.within(f"case {shorten(case.name)!r}") from None
-    return SuiteCase(case, graders, wire, sha256(text))
+    of_input = sha256(ungraded)[:_INPUT_HASH_CHARACTERS]
+    return SuiteCase(case, graders, wire, sha256(text), input_fingerprint=of_input)
+
+
+def input_fingerprint(wire: JsonObject) -> str:
+    """Hash a case's wire form without its graders, as `SuiteCase.input_fingerprint` is."""
+    return content_hash(_ungraded(wire))[:_INPUT_HASH_CHARACTERS]
+
+
+def _ungraded(wire: JsonObject) -> JsonObject:
+    content = wire.copy()
+    for key in ("name", "expect", "tags", "knownFailure"):
+        content.pop(key, None)
+    return content

@@ -37,6 +37,11 @@ class CaseVerdict:
     def missed(self) -> bool:
         return self.status in ("failed", "errored")
 
+    @property
+    def known(self) -> bool:
+        """Whether it is marked as a known failure, and failed. The mark excuses no error."""
+        return self.result.known_failure is not None and self.status == "failed"
+
     def has_abstention(self, policy: Policy) -> bool:
         return any(_abstained(attempt, policy) for attempt in self.result.attempts)
 
@@ -79,7 +84,12 @@ def decide_case(
         status = "undecided"
     else:
         status = "errored" if errors else "failed"
+    if case.known_failure and status == "failed" and passes + failures < repeats:
+        # Each run that is undecided could have been an error.
+        status = "undecided"
     verdict = CaseVerdict(case, status, None, [], [], passes, failures, repeats)
+    if verdict.known:
+        verdict.excuse = f"known failure: {case.known_failure}"
     if status == "passed" and passes > 1:
         passing = (a for a, each in zip(case.attempts, statuses, strict=True) if each == status)
         verdict.explain_by(max(passing, key=lambda a: _warning_rank(a, policy)), policy)

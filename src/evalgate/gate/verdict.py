@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
 from evalgate.gate.comparison import Comparison, compare_cases
+from evalgate.gate.known import block_alone, checks_others, with_stale_marks
 from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
 from evalgate.gate.regression import apply_rule, gone_cases, removals, strictness_clash, weigh
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import CaseResult, Problem, Results, SuiteResult, SuiteStatus
+from evalgate.schema.results import CaseResult, Problem, Results, Shard, SuiteResult, SuiteStatus
 from evalgate.schema.text import shorten
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ class Verdict:
     # Whether filters left cases out, and the baseline's selected suites that this run lacks.
     narrowed: bool = False
     removed_suites: list[str] = field(default_factory=list)
+    shard: Shard | None = None
 
     @property
     def abstained_cases(self) -> int:
@@ -118,8 +120,11 @@ class Verdict:
         )
 
 
-def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
-    """Decides a suite on its own, as it is stored. Only `decide` looks at the baseline."""
+def decide_suite(suite: SuiteResult, policy: Policy, *, alone: bool = True) -> SuiteVerdict:
+    """Decides a suite on its own, as it is stored. Only `decide` looks at the baseline.
+
+    Unless it is `alone`, a suite of which only known failures were selected may pass.
+    """
     stored = suite.stored_verdict
     if stored is None:
         policy = policy_for(suite.cases, policy)
@@ -127,7 +132,7 @@ def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
         policy = replace(policy, require_verdicts=True, why_verdicts=stored.why_verdicts)
     cases = _decide_cases(suite, policy)
     if stored is None:
-        status = _apply_min_score(cases, suite.min_score)
+        status = _apply_min_score(cases, suite.min_score, alone=alone)
     else:
         status = stored.status
         for case, case_status in zip(cases, stored.case_statuses, strict=True):
@@ -135,9 +140,10 @@ def decide_suite(suite: SuiteResult, policy: Policy) -> SuiteVerdict:
         if status != "passed":
             _apply_min_score(cases, suite.min_score)
     for case in cases:
-        if case.status != "passed" and not case.blocking:
+        if case.status != "passed" and not case.blocking and not case.known:
             case.excuse = f"within min_score {suite.min_score:g}"
-    verdict = SuiteVerdict(suite, cases, status, _count(cases, "passed"), policy)
+    result = with_stale_marks(suite, cases)
+    verdict = SuiteVerdict(result, cases, status, _count(cases, "passed"), policy)
     verdict = _with_measures(verdict, _measures(suite, cases))
     return verdict if stored is None else replace(verdict, status=stored.status)
 
@@ -179,7 +185,8 @@ def decide(results: Results, policy: Policy) -> Verdict:
     problems = list(results.problems)
     baseline = policy.baseline
     if baseline is None:
-        suites = [decide_suite(suite, policy) for suite in results.suites]
+        alone = not checks_others(results)
+        suites = [decide_suite(suite, policy, alone=alone) for suite in results.suites]
     else:
         suites = _decide_against(baseline, results, policy)
     if not problems and results.interrupted is None:
@@ -201,7 +208,8 @@ def decide(results: Results, policy: Policy) -> Verdict:
         codes.append(results.interrupted)
     exit_code = min(codes, key=_PRECEDENCE.index)
     verdict = Verdict(exit_code, suites, problems, results.interrupted, policy, results.duration_ms)
-    return replace(verdict, narrowed=results.selected is not None, removed_suites=removed)
+    narrowed = results.selected is not None
+    return replace(verdict, narrowed=narrowed, removed_suites=removed, shard=results.shard)
 
 
 def _as_written(suite: SuiteResult) -> SuiteResult:
@@ -216,11 +224,23 @@ def _count(cases: list[CaseVerdict], status: str) -> int:
     return sum(case.status == status for case in cases)
 
 
-def _apply_min_score(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
-    """The status under `min_score`, which the checkout's own cases must also meet alone."""
+def _apply_min_score(
+    cases: list[CaseVerdict], min_score: float, *, alone: bool = True
+) -> SuiteStatus:
+    """The status under `min_score`, which the checkout's own cases must also meet by themselves.
+
+    Known failures are left out of the score.
+    """
     own = [case for case in cases if not case.result.added]
     groups = [cases, own] if 0 < len(own) < len(cases) else [cases]
-    return _worst([_score_status(group, min_score) for group in groups])
+    statuses: list[SuiteStatus] = ["passed"]
+    for group in groups:
+        if (scored := [case for case in group if not case.known]) or not group:
+            statuses.append(_score_status(scored, min_score))
+        elif alone:
+            block_alone(group)
+            statuses.append("failed")
+    return _worst(statuses)
 
 
 def _score_status(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
@@ -252,16 +272,17 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
             compare_metrics(comparison, measures, own)
         compared.append((suite, own, cases, measures, comparison))
     weigh([comparison for *_, comparison in compared], policy)
-    verdicts = []
+    verdicts, alone = [], not checks_others(results)
     for suite, own, cases, measures, comparison in compared:
         surely_broken, possibly_broken = apply_rule(cases, comparison, own)
         # The default of 1 would leave a baseline nothing to excuse.
-        status = _apply_min_score(cases, suite.min_score if suite.min_score < 1 else 0)
+        status = _apply_min_score(cases, suite.min_score if suite.min_score < 1 else 0, alone=alone)
         if surely_broken:
             status = "failed"
         elif possibly_broken and status == "passed":
             status = "undecided"
-        verdict = SuiteVerdict(suite, cases, status, _count(cases, "passed"), own, comparison)
+        result = with_stale_marks(suite, cases)
+        verdict = SuiteVerdict(result, cases, status, _count(cases, "passed"), own, comparison)
         verdicts.append(_with_measures(verdict, measures))
     return verdicts
 

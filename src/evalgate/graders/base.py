@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform
 
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
-from evalgate.schema.jsonvalue import Json, JsonObject, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, canonical, readable, sha256
 from evalgate.schema.results import Evidence, JudgeVerdict, Severity
 from evalgate.schema.run import Expected, Run, Usage
 from evalgate.schema.text import shorten
 from evalgate.targets.base import Runtime
 
+_HASH_CHARACTERS = 10
 KINDS: dict[str, type["Grader"]] = {}
 
 
@@ -167,6 +168,16 @@ class Grader(ABC):
         return wire
 
     @cached_property
+    def wire_text(self) -> str:
+        """The wire form as it is hashed."""
+        return canonical(self.wire)
+
+    @cached_property
+    def wire_hash(self) -> str:
+        """A short hash, by which a baseline's grader is found again."""
+        return sha256(self.wire_text)[:_HASH_CHARACTERS]
+
+    @cached_property
     def label(self) -> str:
         """The call that builds this grader, on one line, without its severity."""
         return (
@@ -199,7 +210,7 @@ class Grader(ABC):
 
     def _copy_with(self, **changes: object) -> Self:
         twin = copy.copy(self)
-        for cached in ("wire", "label"):
+        for cached in ("wire", "wire_text", "wire_hash", "label"):
             twin.__dict__.pop(cached, None)
         twin._store(**changes)
         return twin

@@ -9,10 +9,11 @@ from evalgate.gate.regression import strictness_clash
 from evalgate.gate.verdict import Baseline
 from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
+from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
-from evalgate.schema.results import Problem, Results, StoredVerdict
+from evalgate.schema.results import Problem, Results, Shard, StoredVerdict
 from evalgate.schema.text import shorten
 
 # No dot and no slash, which nearly every path has.
@@ -23,6 +24,8 @@ _REMEDY = "Use a run that finished."
 def results_of(record: JsonObject) -> Results:
     """The suite run with whatever cut it short, so that its finished cases never pass alone."""
     results = Results([suite_result(record)])
+    if shard := record.get("shard"):
+        results.shard = restore(Shard, shard)
     if problem := record.get("problem"):
         results.problems.append(Problem(problem["message"], None, ExitCode(problem["exitCode"])))
     return results

@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
 from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
+from evalgate.schema.codec import encode
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
-from evalgate.schema.results import CaseResult, SuiteResult
+from evalgate.schema.results import CaseResult, Shard, SuiteResult
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
 
@@ -44,6 +45,7 @@ class Job(ABC):
     policy: Policy
     # None when the suite is virtual.
     content_hash: str | None
+    shard: Shard | None = field(default=None, kw_only=True)
 
     @abstractmethod
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
@@ -104,7 +106,10 @@ class RemoteJob(Job):
 
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
         result = self.result
-        reply = await start(self.backend, "run_eval", self.request | {"detail": True})
+        request = self.request | result.provenance | {"detail": True}
+        if self.shard:
+            request["shard"] = encode(self.shard)
+        reply = await start(self.backend, "run_eval", request)
         result.run_id = reply["runId"]
         record = await wait_for_suite_run(self.backend, reply, observer.cases_finished_elsewhere)
         written_at = {mask(case.name): case for case in result.cases}

@@ -15,7 +15,7 @@ from evalgate.schema.codec import encode, restore
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MIB
-from evalgate.schema.results import RunResult
+from evalgate.schema.results import PROVENANCE, RunResult
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.thresholds import ThresholdSpec
 from evalgate.service.suite_runs.uploads import (
@@ -156,13 +156,18 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
                 [*map(outline, entry.graders)],
                 case.expected_label,
                 case.input_fingerprint,
+                list(case.grader_keys),
+                case.known_failure and mask(case.known_failure),
             )
             for case, entry in zip(result.cases, entries, strict=True)
         ],
         drift=[ReportedDrift(each["name"], each["change"]) for each in result.drift],
         thresholds=[restore(ThresholdSpec, mask_json(encode(t))) for t in result.thresholds]
         or None,
+        shard=job.shard,
     )
+    for key, value in result.provenance.items():
+        setattr(request, PROVENANCE[key], value)
 
     async def send(saved: JsonObject) -> JsonObject:
         request.suite_id, request.content_hash = saved["suiteId"], saved["contentHash"]

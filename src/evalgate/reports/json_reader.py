@@ -16,7 +16,15 @@ from evalgate.schema.fields import LOCAL, Amount, Count, Key, Limits, ReadAs
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_CASES
 from evalgate.schema.refusals import Invalid
-from evalgate.schema.results import CaseResult, Problem, Results, RunResult, Status, SuiteResult
+from evalgate.schema.results import (
+    CaseResult,
+    Problem,
+    Results,
+    RunResult,
+    Shard,
+    Status,
+    SuiteResult,
+)
 from evalgate.schema.text import quote
 from evalgate.schema.thresholds import ThresholdSpec, ThresholdStatus
 
@@ -37,7 +45,7 @@ class _Case(CaseResult):
     @classmethod
     def from_fields(cls, **values: Any) -> Self:
         case = cls(**{name: values.pop(name) for name in values.keys() & cls.__dataclass_fields__})
-        # Only an undecided or a repeated case lists its attempts.
+        # Only an undecided, a repeated or a rerun case lists its attempts.
         if not case.attempts and case.status != "undecided":
             error = values.pop("error", None)
             cause = {"error": error or ""} if case.status == "errored" else {"undecided": error}
@@ -104,6 +112,7 @@ class Report:
     require_verdicts: bool
     narrowed: bool
     duration_ms: Amount
+    shard: Shard | None = None
     results: Annotated[Results, LOCAL] = field(default_factory=Results)
 
 
@@ -191,6 +200,7 @@ def _refuse_duplicates(names: list[str], things: str) -> None:
 
 def _results(report: Report) -> Results:
     results = Results([*report.suites], _problems(report), duration_ms=report.duration_ms)
+    results.shard = report.shard
     if report.narrowed:
         # The filters are not known here, so only what that run found missing counts as removed.
         gone = {(s.name, n) for s in report.suites if s.comparison for n in s.comparison.removed}

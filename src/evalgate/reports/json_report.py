@@ -15,7 +15,7 @@ from evalgate.gate.verdict import (
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.spend import spend_fields
-from evalgate.schema.codec import outcome_record
+from evalgate.schema.codec import encode, outcome_record
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.results import Outcome, Problem, RunResult
 from evalgate.schema.secrets import mask, mask_json
@@ -40,6 +40,7 @@ def render_json(verdict: Verdict) -> bytes:
         "strict": verdict.policy.strict,
         "requireVerdicts": verdict.policy.require_verdicts,
         "narrowed": verdict.narrowed,
+        **({"shard": encode(verdict.shard)} if verdict.shard else {}),
         "replayed": any(suite.result.replayed_calls for suite in verdict.suites),
         "baseline": _baseline(verdict),
         "abstainedCases": verdict.abstained_cases,
@@ -66,6 +67,7 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         "suiteId": result.suite_id,
         "runId": result.run_id,
         "ensure": result.ensure,
+        **{key: value for key, value in result.provenance.items() if key != "invocation"},
         "targetType": result.target_type,
         "status": suite.status,
         "score": suite.score,
@@ -159,33 +161,41 @@ def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
         "durationMs": _milliseconds(attempt.duration_ms),
         "model": _masked(attempt.model),
         **spend_fields([result]),
-        "replayed": any(each.replayed_calls for each in result.attempts),
+        "replayed": any(each.replayed_calls for each in result.runs),
         "passes": case.passes,
         "repeats": case.repeats,
         "flaky": case.flaky,
         "blocking": case.blocking,
-        "excuse": case.excuse,
+        "excuse": _masked(case.excuse),
         "note": case.note,
         "outcomes": outcomes.of(attempt),
     }
+    if result.input_fingerprint:
+        report["inputFingerprint"] = result.input_fingerprint
+    if result.grader_keys:
+        report["graderKeys"] = list(result.grader_keys)
+    if result.known_failure:
+        report["knownFailure"] = mask(result.known_failure)
+    if attempt.path:
+        report["path"] = [*map(mask, attempt.path)]
+    if result.reruns:
+        report["reruns"] = [_attempt(each, policy, outcomes) for each in result.reruns]
     if result.added:
         report["added"] = True
     if result.measures:
         report["measures"] = [*map(mask, result.measures)]
-    if result.input_fingerprint is not None:
-        report["inputFingerprint"] = result.input_fingerprint
     if result.expected_label is not None:
         report["expectedLabel"] = mask(result.expected_label)
     if attempt.values:
         report["values"] = _values(attempt)
     # Otherwise the fields above say all that is needed to judge the case again.
-    if case.repeats > 1 or case.status == "undecided":
+    if case.repeats > 1 or case.status == "undecided" or result.reruns:
         report["attempts"] = [_attempt(each, policy, outcomes) for each in result.attempts]
     return report
 
 
 def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObject:
-    report = {
+    report: JsonObject = {
         "status": attempt_status(attempt, policy),
         "error": _masked(attempt.error),
         "undecided": _masked(attempt.undecided),
@@ -198,6 +208,8 @@ def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObj
         "judgeCostUsd": attempt.judge_cost_usd,
         "outcomes": outcomes.of(attempt),
     }
+    if attempt.path:
+        report["path"] = [*map(mask, attempt.path)]
     return report | {"values": _values(attempt)} if attempt.values else report
 
 

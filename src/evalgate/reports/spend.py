@@ -40,7 +40,7 @@ def replay_line(suite: SuiteResult) -> str:
 def _totals(cases: Iterable[CaseResult]) -> tuple[Spend | None, Spend | None]:
     target, judges = [], []
     for case in cases:
-        for attempt in case.attempts:
+        for attempt in case.runs:
             if attempt.model is not None:
                 target.append(Spend(attempt.tokens, attempt.cost_usd))
             for outcome in attempt.outcomes:

@@ -75,9 +75,10 @@ def blank_cases(entries: Sequence[SuiteCase]) -> list[CaseResult]:
 def blank_case(entry: SuiteCase, file: str | None = None, line: int | None = None) -> CaseResult:
     case = entry.case
     result = CaseResult(case.name, entry.fingerprint, case.tags, file, line, added=entry.added)
+    result.input_fingerprint, result.grader_keys = entry.input_fingerprint, entry.grader_keys
+    result.known_failure = case.known_failure
     if names := measured_by(entry.graders).names:
         result.measures, result.expected_label = names, expected_class(entry)
-        result.input_fingerprint = entry.input_fingerprint
     return result
 
 
@@ -95,9 +96,6 @@ def note_measures(
         for spec in thresholds_for(suite, entries)
     ]
     result.ranges, result.calibration = ranges_of(entries), suite.calibration
-    # A threshold on a score or a built-in reads the cases that have no metric too.
-    for case, entry in zip(result.cases, entries, strict=True) if suite.thresholds else ():
-        case.input_fingerprint = case.input_fingerprint or entry.input_fingerprint
 
 
 def check_inputs(

@@ -146,6 +146,10 @@ def summary_record(result: RunResult) -> JsonObject:
         record["replayedCalls"] = result.replayed_calls
     if result.values:
         record["values"] = result.values
+    if result.path:
+        record["path"] = list(result.path)
+    if result.rerun:
+        record["rerun"] = True
     return record
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
+from evalgate.schema.call_path import MAX_CALLS, call_path
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.fields import (
     LOCAL,
@@ -16,6 +17,7 @@ from evalgate.schema.fields import (
     Check,
     Count,
     Default,
+    Id,
     Key,
     Limits,
     Milliseconds,
@@ -42,6 +44,9 @@ EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
 JudgeVerdict: TypeAlias = Literal["pass", "fail", "insufficient_evidence"]
 Repeats: TypeAlias = Annotated[int, Limits(ge=1, le=MAX_REPEATS)]
 
+# The fields that say where a suite run came from, by their keys in JSON.
+PROVENANCE = {name: name for name in ("label", "commit", "branch", "model", "invocation")}
+PROVENANCE["regradeOf"] = "regrade_of"
 _SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
 _EXCERPT_CHARACTERS = 500
 REASON_CHARACTERS = 2000
@@ -209,6 +214,10 @@ class RunResult:
     replayed_calls: Count = 0
     # The numeric and boolean scores that the run made of itself, by name.
     values: dict[Text, Number] = field(default_factory=dict)
+    # An outline of its tool calls, with those that it asked for next.
+    path: Annotated[tuple[Text, ...], RequestLimits(max_length=MAX_CALLS + 1)] = ()
+    # Whether it was run again to confirm a miss. Its `repeat` follows the planned ones.
+    rerun: bool = False
     detail: Annotated[RunDetail | None, LOCAL] = None
     # The detail's JSON cut to size, for as long as the HTML report's budget lasts.
     html_detail: Annotated[JsonObject | None, LOCAL] = None
@@ -230,6 +239,8 @@ class RunResult:
             started_at=run.started_at,
         )
         result.count_usage(run)
+        if run.tool_calls or run.next_step_calls:
+            result.path = call_path([*run.tool_calls, *(run.next_step_calls or ())])
         if run.scores:
             result.values = _own_values(run.scores)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
@@ -290,6 +301,9 @@ class RunResult:
             self.output_excerpt = shorten_middle(self.detail.output, _EXCERPT_CHARACTERS)
         if self.detail and not self.values:
             self.values = _own_values(self.detail.scores)
+        if self.detail and not self.path:
+            asked = [ToolCall(c.name, c.input) for c in self.detail.next_step_tool_calls or ()]
+            self.path = call_path([*self.detail.tool_calls, *asked])
         return self
 
 
@@ -321,8 +335,18 @@ class CaseResult:
     expected_label: Text | None = None
     # The names of its metrics, so that it counts towards them even if it errors or never runs.
     measures: Annotated[tuple[Text, ...], WHEN_SET] = ()
-    # With metrics or thresholds, a hash of its input and expected value, by which values pair.
+    # A hash of the case without its graders, and one of each grader. Older records have neither.
     input_fingerprint: Text | None = None
+    grader_keys: Annotated[tuple[str, ...], WHEN_SET] = ()
+    # Why it is expected to miss.
+    known_failure: Text | None = None
+    # The runs that confirm a miss. They count in spend, and in no score, threshold or other test.
+    reruns: Annotated[list[RunResult], WHEN_SET] = field(default_factory=list)
+
+    @property
+    def runs(self) -> list[RunResult]:
+        """Every run that was paid for."""
+        return self.attempts + self.reruns if self.reruns else self.attempts
 
 
 @dataclass(frozen=True, slots=True)
@@ -358,10 +382,25 @@ class SuiteResult:
     calibration: Annotated[bool, WHEN_SET] = False
     # The possible values of each numeric metric, by name.
     ranges: Annotated[dict[Text, Range], WHEN_SET] = field(default_factory=dict)
+    # What the run was named, and the code and the model that it ran on.
+    label: Text | None = None
+    commit: Text | None = None
+    branch: Text | None = None
+    model: Text | None = None
+    # An id that the suite runs of one command share, and the suite run that this one regrades.
+    invocation: str | None = None
+    regrade_of: str | None = None
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """Those of the fields in `PROVENANCE` that are set, masked."""
+        return {
+            key: mask(value) for key, name in PROVENANCE.items() if (value := getattr(self, name))
+        }
 
     @property
     def replayed_calls(self) -> int:
-        return sum(attempt.replayed_calls for case in self.cases for attempt in case.attempts)
+        return sum(run.replayed_calls for case in self.cases for run in case.runs)
 
 
 @dataclass(slots=True)
@@ -371,6 +410,16 @@ class Problem:
     message: str
     file: str | None = None
     exit_code: ExitCode = ExitCode.MISCONFIGURED
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """One share of a run's cases: the `index`th of `count`, from 1."""
+
+    index: Annotated[int, Limits(ge=1)]
+    count: Annotated[int, Limits(ge=1)]
+    # A hash of the whole selection and its policy, which the shards of one run share.
+    selection: Id
 
 
 @dataclass(slots=True)
@@ -384,3 +433,4 @@ class Results:
     # Whether filters cover a case, given its suite's name, its own and its tags. None covers all.
     selected: Callable[[str, str, Sequence[str]], bool] | None = None
     duration_ms: float = 0.0
+    shard: Shard | None = None

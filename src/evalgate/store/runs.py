@@ -31,7 +31,7 @@ UNFINISHED = (QUEUED, RUNNING)
 
 # The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
 _SUMMARY = frozenset(encode(RunResult())) - {"outcomes"}
-_SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured", "values"}
+_SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured", "values", "path", "rerun"}
 _STORED_APART = frozenset(("steps", "toolCalls", "outcomes", "id", "app", "scores"))
 # Past this many, naming the cases is no quicker than reading them all.
 _MOST_NAMED = 5000
@@ -127,7 +127,7 @@ def run_results(
 ) -> defaultdict[str, list[RunResult]]:
     """Read runs without their details, by case and in the order of their repeats.
 
-    Given `cases`, the runs of other cases may be left out.
+    Reruns come last. Given `cases`, the runs of other cases may be left out.
     """
     chosen, found = _of_cases(suite_run_id, cases), defaultdict(list)
     graded = _outcomes(connection, chosen, _outcome)
@@ -200,7 +200,8 @@ def _summaries(
     connection: Connection, chosen: ColumnElement[bool]
 ) -> Iterator[tuple[str, JsonObject]]:
     query = select(runs.c.id, runs.c.summary).where(chosen).order_by(runs.c.case_key, runs.c.repeat)
-    return ((run_id, summary) for run_id, summary in connection.execute(query).all())
+    rows = connection.execute(query).all()
+    return ((run_id, summary) for run_id, summary in sorted(rows, key=lambda r: "rerun" in r[1]))
 
 
 def _outcomes(

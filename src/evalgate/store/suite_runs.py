@@ -86,6 +86,13 @@ class SuiteRun:
     judge_cost_is_partial: bool = False
     why_verdicts: str | None = None
     blocking_thresholds: list[BlockingThreshold] = field(default_factory=list)
+    label: str | None = None
+    commit: str | None = None
+    branch: str | None = None
+    model: str | None = None
+    invocation: str | None = None
+    regrade_of: str | None = None
+    shard: JsonObject | None = None
 
     @property
     def is_open(self) -> bool:
@@ -114,6 +121,8 @@ class SelectedCase(TypedDict):
     measures: NotRequired[list[str]]
     expectedLabel: NotRequired[str]
     inputFingerprint: NotRequired[str]
+    graderKeys: NotRequired[list[str]]
+    knownFailure: NotRequired[str]
 
 
 class Notes(TypedDict):

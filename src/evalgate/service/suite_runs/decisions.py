@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -47,6 +47,8 @@ class Decision:
     # Of the cases that are no plain pass, by position.
     reasons: dict[int, Reasons]
     measures: Measures
+    # What the verdict warns of. They join the suite run's own when it closes.
+    warnings: Sequence[str] = ()
 
     def cases(self) -> list[DecidedCase]:
         return list(map(self.case_at, range(len(self.selected))))
@@ -105,9 +107,11 @@ def decide(
     suite.repeats, suite.min_passes = suite_run.repeats, suite_run.min_passes
     verdict = decide_suite(suite, Policy(suite_run.strict, suite_run.require_verdicts))
     measures = _measures(verdict)
-    attempts = [attempt for case in cases for attempt in case.attempts]
+    attempts = [attempt for case in cases for attempt in case.runs]
     # A run that never started has a time of zero.
-    times = [attempt.duration_ms for attempt in attempts if attempt.duration_ms]
+    times = [
+        attempt.duration_ms for attempt in attempts if attempt.duration_ms and not attempt.rerun
+    ]
     closed = replace(
         suite_run,
         status=verdict.status,
@@ -134,21 +138,24 @@ def decide(
         for at, case in enumerate(verdict.cases)
         if case.warnings or not case.passes == case.repeats == suite_run.repeats
     }
-    return Decision(closed, selected, tally, reasons, measures)
+    return Decision(closed, selected, tally, reasons, measures, verdict.result.warnings)
 
 
-def case_result(case: SelectedCase, attempts: list[RunResult]) -> CaseResult:
+def case_result(case: SelectedCase, results: list[RunResult]) -> CaseResult:
     return CaseResult(
         case["name"],
         case["fingerprint"],
         tuple(case.get("tags", ())),
         case.get("file"),
         case.get("line"),
-        attempts,
+        [each for each in results if not each.rerun],
         added=case.get("added", False),
         expected_label=case.get("expectedLabel"),
         measures=tuple(case.get("measures", ())),
         input_fingerprint=case.get("inputFingerprint"),
+        grader_keys=tuple(case.get("graderKeys", ())),
+        known_failure=case.get("knownFailure"),
+        reruns=[each for each in results if each.rerun],
     )
 
 

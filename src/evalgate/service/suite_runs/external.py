@@ -170,7 +170,15 @@ def _enabled(
 ) -> tuple[list[PlannedCase], dict[str, str]]:
     """Plan a run of the enabled cases, and give their ids by name."""
     suite, snapshot = _saved_suite(connection, account, suite_id)
-    cases = [PlannedCase(entry.case.name, entry.fingerprint) for entry in suite.entries]
+    cases = [
+        PlannedCase(
+            entry.case.name,
+            entry.fingerprint,
+            input_fingerprint=entry.input_fingerprint,
+            grader_keys=list(entry.grader_keys),
+        )
+        for entry in suite.entries
+    ]
     return cases, snapshot.case_ids
 
 
@@ -184,6 +192,9 @@ def _saved_entries(connection: Connection, suite: SuiteRow) -> dict[str, SuiteCa
 def _completed(at: int, case: PlannedCase, saved: Mapping[str, SuiteCase]) -> PlannedCase:
     """Fill in what a case leaves to the saved one of its name."""
     if entry := saved.get(case.name):
+        # A mark belongs to the graders that miss, so the saved one excuses no other graders.
+        if case.graders is None and not case.known_failure:
+            case = replace(case, known_failure=entry.case.known_failure)
         case = replace(
             case,
             tags=case.tags or list(entry.case.tags),
@@ -234,8 +245,12 @@ def _selected(
         for case in cases
     ]
     for case, planned in zip(selected, cases, strict=True):
-        if planned.input_fingerprint is not None:
+        if planned.input_fingerprint:
             case["inputFingerprint"] = planned.input_fingerprint
+        if planned.grader_keys:
+            case["graderKeys"] = planned.grader_keys
+        if planned.known_failure:
+            case["knownFailure"] = planned.known_failure
     for case in selected if ids else ():
         case["caseId"] = ids[case["name"]]
     for (graders, expected), positions in groups.items():

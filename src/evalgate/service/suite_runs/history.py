@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NotRequired, TypeAlias, get_args
 
 from typing_extensions import TypedDict
 
@@ -20,10 +20,12 @@ from evalgate.service.suite_runs.decisions import (
 )
 from evalgate.service.suite_runs.measures import Measures
 from evalgate.service.suite_runs.replies import (
+    CaseRuns,
     CaseStanding,
     RunRecord,
     SuiteRunState,
     SuiteRunSummary,
+    case_runs,
     find_run,
     standing,
     state,
@@ -57,8 +59,8 @@ def history(service: Service, caller: Caller, request: History) -> SuiteRunHisto
     return {"runs": [summary(suite_run) for suite_run in newest]}
 
 
-class RecordedCase(SelectedCase, CaseStanding):
-    attempts: list[RunRecord]
+class RecordedCase(SelectedCase, CaseStanding, CaseRuns):
+    pass
 
 
 class MeasuredSuiteRun(SuiteRunState, Measures):
@@ -82,7 +84,7 @@ def get_run(service: Service, caller: Caller, request: GetRun) -> SuiteRunRecord
         decision = read_decision(connection, suite_run)
         records = runs.run_records(connection, suite_run.id)
     cases: list[RecordedCase] = [
-        {**case.selected, **standing(decision, case), "attempts": records[case.name]}
+        {**case.selected, **standing(decision, case), **case_runs(records[case.name])}
         for case in decision.cases()
     ]
     reply = state(suite_run, notes, sum(len(c["attempts"]) >= suite_run.repeats for c in cases))
@@ -219,6 +221,7 @@ class SuiteRunCaseDetail(SuiteRunCase):
     line: int | None
     run: SuiteRunSummary
     results: list[RunRecord]
+    reruns: NotRequired[list[RunRecord]]
 
 
 def get_run_case(service: Service, caller: Caller, request: GetRunCase) -> SuiteRunCaseDetail:
@@ -228,14 +231,18 @@ def get_run_case(service: Service, caller: Caller, request: GetRunCase) -> Suite
         case = decision.case_at(_position(decision.tally.names, request))
         records = runs.run_records(connection, suite_run.id, case.name, whole=True)[case.name]
         add_reviews(connection, suite_run.id, records)
-    statuses = zip(records, case.reasons.statuses, strict=True)
-    return {
+    split = case_runs(records)
+    statuses = zip(split["attempts"], case.reasons.statuses, strict=True)
+    reply: SuiteRunCaseDetail = {  # type: ignore[typeddict-item]
         **case_reply(suite_run, decision, case, [restore(RunResult, each) for each in records]),
         "file": case.selected.get("file"),
         "line": case.selected.get("line"),
         "run": summary(suite_run),
         "results": [record | {"status": status} for record, status in statuses],
     }
+    if "reruns" in split:
+        reply["reruns"] = split["reruns"]
+    return reply
 
 
 def _position(names: list[str], request: GetRunCase) -> int:

@@ -8,10 +8,11 @@ from typing import Protocol
 from sqlalchemy import Connection
 
 from evalgate.runner.plan import min_passes_for
+from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict
-from evalgate.schema.results import RunResult, TargetType
+from evalgate.schema.results import RunResult, Shard, TargetType
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
@@ -33,6 +34,13 @@ class SuiteRunOptions(Protocol):
     repeats: int | None
     file: str | None
     idempotency_key: str | None
+    label: str | None
+    commit: str | None
+    branch: str | None
+    model: str | None
+    invocation: str | None
+    regrade_of: str | None
+    shard: Shard | None
 
 
 def make_suite_run(
@@ -74,6 +82,13 @@ def make_suite_run(
         total_cases=total_cases,
         started_at=now,
         alive_at=now,
+        label=request.label and mask(request.label),
+        commit=request.commit and mask(request.commit),
+        branch=request.branch and mask(request.branch),
+        model=request.model and mask(request.model),
+        invocation=request.invocation,
+        regrade_of=request.regrade_of,
+        shard=encode(request.shard) if request.shard else None,
     )
 
 
@@ -152,6 +167,7 @@ def close(
     suite_runs.replace_tally(
         connection, suite_run.id, decision.tally, decision.reasons, decision.measures
     )
+    add_warnings(connection, suite_run.id, decision.warnings)
     closed = decision.closed
     if problem is not None:
         quota.release(connection, suite_run.id)

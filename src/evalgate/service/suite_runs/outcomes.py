@@ -37,7 +37,12 @@ def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[R
         shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
         by_case |= dict.fromkeys(group["cases"], (shared, group.get("expectedLabel")))
     for at, result in enumerate(results):
-        if suite_run.min_passes and result.repeat >= suite_run.repeats:
+        if result.rerun and result.repeat < suite_run.repeats:
+            raise invalid(
+                f"results[{at}].repeat",
+                f"a rerun is numbered on from the run's {plural(suite_run.repeats, 'repeat')}",
+            )
+        if suite_run.min_passes and result.repeat >= suite_run.repeats and not result.rerun:
             raise invalid(
                 f"results[{at}].repeat",
                 f"the run has {plural(suite_run.repeats, 'repeat')}, numbered from 0. "

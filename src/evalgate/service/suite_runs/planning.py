@@ -82,9 +82,7 @@ def check_saved_measures(suite: Suite) -> None:
         raise error.within(f"the enabled cases of {quote(suite.name)}") from None
 
 
-def case_records(
-    suite: Suite, entries: Sequence[SuiteCase], case_ids: Mapping[str, str]
-) -> list[SelectedCase]:
+def case_records(entries: Sequence[SuiteCase], case_ids: Mapping[str, str]) -> list[SelectedCase]:
     cases = []
     for entry in entries:
         case: SelectedCase = {
@@ -93,14 +91,18 @@ def case_records(
             "fingerprint": entry.fingerprint,
             "tags": [*map(mask, entry.case.tags)],
         }
+        if entry.input_fingerprint:
+            case["inputFingerprint"] = entry.input_fingerprint
+        if entry.graders:
+            case["graderKeys"] = list(entry.grader_keys)
+        if entry.case.known_failure:
+            case["knownFailure"] = mask(entry.case.known_failure)
         if entry.added:
             case["added"] = True
         if names := measured_by(entry.graders).names:
             case["measures"] = list(names)
             if (expected := expected_class(entry)) is not None:
                 case["expectedLabel"] = expected
-        if names or suite.thresholds:
-            case["inputFingerprint"] = entry.input_fingerprint
         cases.append(case)
     return cases
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Literal, NotRequired, TypeAlias
+from typing import Annotated, Literal, NotRequired, TypeAlias, cast
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from evalgate.schema.codec import Wire
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
-from evalgate.schema.results import RunResult, Status, TargetType
+from evalgate.schema.results import PROVENANCE, RunResult, Shard, Status, TargetType
 from evalgate.schema.text import quote
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision
 from evalgate.service.suite_runs.measures import Measures
@@ -97,7 +97,17 @@ def headline(suite_run: SuiteRun) -> SuiteRunHeadline:
     )
 
 
-class SuiteRunSummary(SuiteRunHeadline):
+class _Provenance(TypedDict, total=False):
+    label: str
+    commit: str
+    branch: str
+    model: str
+    invocation: str
+    regradeOf: str
+    shard: Annotated[JsonObject, Wire(Shard)]
+
+
+class SuiteRunSummary(SuiteRunHeadline, _Provenance):
     file: str | None
     contentHash: str | None
     requireVerdicts: bool
@@ -110,8 +120,11 @@ class SuiteRunSummary(SuiteRunHeadline):
 
 
 def summary(suite_run: SuiteRun) -> SuiteRunSummary:
+    fields = PROVENANCE | {"shard": "shard"}
+    given = {key: value for key, name in fields.items() if (value := getattr(suite_run, name))}
     return {
         **headline(suite_run),
+        **cast(_Provenance, given),
         "file": suite_run.file,
         "contentHash": suite_run.content_hash,
         "requireVerdicts": suite_run.require_verdicts,
@@ -169,6 +182,20 @@ def standing(decision: Decision, case: DecidedCase) -> CaseStanding:
         "passes": case.passes,
         "repeats": decision.repeats_of(case),
     }
+
+
+class CaseRuns(TypedDict):
+    attempts: list[RunRecord]
+    # The runs that confirm a miss, and count towards no score.
+    reruns: NotRequired[list[RunRecord]]
+
+
+def case_runs(records: list[JsonObject]) -> CaseRuns:
+    """Split a case's records, in which reruns come last."""
+    if not (records and "rerun" in records[-1]):
+        return {"attempts": records}
+    planned = sum("rerun" not in record for record in records)
+    return {"attempts": records[:planned], "reruns": records[planned:]}
 
 
 def latest_runs(

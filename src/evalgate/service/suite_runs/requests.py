@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, StrictBool, field_validator
 
+from evalgate.schema.codec import Wire
 from evalgate.schema.limits import MAX_CASES, MAX_REPEATS
+from evalgate.schema.results import Shard
 from evalgate.schema.secrets import mask_json
 from evalgate.service.request import Id, Limit, Offset, Request
 from evalgate.store.reviews import HumanVerdict
@@ -37,6 +39,13 @@ class _HostedRun(Request):
     concurrency: Annotated[int, Field(ge=1)] | None = None
     detail: StrictBool | None = None
     agent: dict[str, str | None] | None = None
+    label: str | None = None
+    commit: str | None = None
+    branch: str | None = None
+    model: str | None = None
+    invocation: Id | None = None
+    regrade_of: Id | None = None
+    shard: Annotated[Shard, Wire(Shard, request=True)] | None = None
 
     @field_validator("agent")
     @classmethod

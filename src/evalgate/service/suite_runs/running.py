@@ -253,7 +253,7 @@ def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
     )
     suite_run.min_score, suite_run.repeats = suite.min_score, plan.repeats
     suite_run.min_passes = min_passes_for(suite.min_passes, suite.repeats, plan.repeats)
-    cases = case_records(suite, entries, saved.case_ids if saved else {})
+    cases = case_records(entries, saved.case_ids if saved else {})
     notes: Notes = {"drift": saved.drift if saved else [], "warnings": mask_json(plan.warnings)}
     thresholds = thresholds_for(suite, entries)
     criteria = make_criteria(thresholds, ranges_of(entries), calibration=suite.calibration)

@@ -8,7 +8,7 @@ from evalgate.graders.base import Grader
 from evalgate.graders.metrics import Metric
 from evalgate.schema.fields import Check, Count, Id, Limits, Number, Text
 from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
-from evalgate.schema.results import RunResult, Severity
+from evalgate.schema.results import RunResult, Severity, Shard
 from evalgate.schema.secrets import mask
 from evalgate.schema.thresholds import ThresholdSpec
 
@@ -46,6 +46,9 @@ class PlannedCase:
     # The class that its `label` grader expects. By default, the saved case's.
     expected_label: Text | None = None
     input_fingerprint: Text | None = None
+    grader_keys: Annotated[list[Text], Limits(max_length=MAX_GRADERS)] | None = None
+    # Why it is expected to miss. Without `graders`, by default the saved case's.
+    known_failure: Text | None = None
 
 
 @dataclass(slots=True)
@@ -85,6 +88,13 @@ class StartRun:
     warnings: list[str] | None = None
     # By default, those of the saved suite.
     thresholds: Annotated[list[ThresholdSpec], Check(_well_formed)] | None = None
+    label: Text | None = None
+    commit: Text | None = None
+    branch: Text | None = None
+    model: Text | None = None
+    invocation: Id | None = None
+    regrade_of: Id | None = None
+    shard: Shard | None = None
 
 
 @dataclass(slots=True)

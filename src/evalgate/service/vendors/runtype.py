@@ -17,11 +17,12 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision, decide, read_decision
 from evalgate.service.suite_runs.measures import Measures
 from evalgate.service.suite_runs.replies import (
+    CaseRuns,
     CaseStanding,
-    RunRecord,
     SuiteRunHeadline,
     SuiteRunProgress,
     SuiteRunState,
+    case_runs,
     find_run,
     headline,
     progress,
@@ -57,8 +58,8 @@ class ScoredCase(CaseScore):
     name: str
 
 
-class DetailedCase(SelectedCase, CaseScore):
-    attempts: list[RunRecord]
+class DetailedCase(SelectedCase, CaseScore, CaseRuns):
+    pass
 
 
 class SuiteRunScores(SuiteRunHeadline, Notes, Measures):
@@ -98,6 +99,7 @@ def virtual_reply(
         shown = runs.record_columns(record)["summary"]
         records[result.case].append(shown | {"id": None, "outcomes": record["outcomes"]})
     decision = decide(replace(suite_run, id=""), cases, criteria, by_case)
+    notes = {**notes, "warnings": [*notes["warnings"], *decision.warnings]}
     build = _detailed_reply if detail else scores_reply
     return build(decision.closed, decision, records, notes)
 
@@ -120,7 +122,11 @@ def _detailed_reply(
     suite_run: SuiteRun, decision: Decision, records: _Records, notes: Notes
 ) -> DetailedSuiteRun:
     cases: list[DetailedCase] = [
-        {**case.selected, **_score(decision, case, records), "attempts": records.get(case.name, [])}
+        {
+            **case.selected,
+            **_score(decision, case, records),
+            **case_runs(records.get(case.name, [])),
+        }
         for case in decision.cases()
     ]
     reply = state(suite_run, notes, sum(len(c["attempts"]) >= suite_run.repeats for c in cases))

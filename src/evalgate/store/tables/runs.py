@@ -52,6 +52,16 @@ suite_runs = table(
     Column("why_verdicts", ExactText),
     # The thresholds that kept it from passing, so that a list can say why.
     Column("blocking_thresholds", JsonText, nullable=False, server_default="[]"),
+    # What it was named, and the code and the model that it ran on.
+    Column("label", ExactText),
+    Column("commit", ExactText),
+    Column("branch", ExactText),
+    Column("model", ExactText),
+    # An id that the suite runs of one command share, and the suite run that this one regrades.
+    Column("invocation", ExactText),
+    Column("regrade_of", ExactText),
+    # Null unless it is one shard of a run.
+    Column("shard", JsonText),
     Index("suite_runs_by_time", "account", "started_at"),
     Index("suite_runs_by_name", "account", "name_key", "started_at"),
     Index("suite_runs_by_suite", "suite_id", "started_at"),
