@@ -29,7 +29,7 @@ def test_a_failure_says_where_what_and_how_to_rerun():
         '  contains("refund")',
         "    it is not in the output",
         "  output: no",
-        "  rerun:  evalgate run evals/bot_eval.py -k 'case 1'",
+        "  rerun:  evalgate run evals/bot_eval.py --case 'case 1'",
         "",
         "FAIL flow:bot  1/2 passed  score 0.50 (95% interval 0.09-0.91)  unchanged  run run_1",
         "",
@@ -53,10 +53,8 @@ def test_a_score_is_not_rounded_up_to_the_mark_it_missed():
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("--strict", ["-k--strict"]),
-        ("it's $(x)", ["-k", "it's $(x)"]),
-        ("one\nand two", ["-k", "and two"]),
-        ("##[error]", ["-k", "[error]"]),
+        ("--strict", ["--case=--strict"]),
+        ("it's $(x)", ["--case", "it's $(x)"]),
     ],
 )
 def test_the_rerun_line_can_be_pasted(name, words):

@@ -11,6 +11,7 @@ from evalgate.audit.invocation import AuditInvocation
 from evalgate.audit.reports import AuditFile, show_audit
 from evalgate.cli.options import (
     Apps,
+    CaseNames,
     Concurrency,
     Cwd,
     ExcludeTags,
@@ -40,6 +41,7 @@ def audit(
     cwd: Cwd = None,
     apps: Apps = None,
     keyword: Keyword = None,
+    names: CaseNames = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
     concurrency: Concurrency = None,
@@ -56,7 +58,9 @@ def audit(
         show_audit(Screen(STDOUT), found)
         return found.exit_code
 
-    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
+    selection = Selection(
+        filters or (), keyword, tags or (), exclude_tags or (), Path.cwd(), names=names or ()
+    )
     try:
         selection, settings = selection.load_settings(
             cwd,

@@ -28,6 +28,14 @@ Keyword = Annotated[
     list[str] | None,
     typer.Option("-k", metavar="TEXT", help="Only cases whose name holds this. Repeatable."),
 ]
+CaseNames = Annotated[
+    list[str] | None,
+    typer.Option("--case", metavar="NAME", help="Only the case of exactly this name. Repeatable."),
+]
+Failed = Annotated[
+    bool | None,
+    typer.Option("--failed", help="Only the cases that did not pass when they last ran here."),
+]
 Tags = Annotated[
     list[str] | None,
     typer.Option("--tag", metavar="TAG", help="Only cases with one of these tags. Repeatable."),

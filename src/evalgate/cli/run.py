@@ -11,10 +11,12 @@ from evalgate.cli.early import is_baseline
 from evalgate.cli.options import (
     Alpha,
     Apps,
+    CaseNames,
     Concurrency,
     Cwd,
     Db,
     ExcludeTags,
+    Failed,
     Filters,
     Html,
     JsonReport,
@@ -33,6 +35,7 @@ from evalgate.cli.quick import QuickCommand
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.invocation import Invocation
+from evalgate.pipeline.last_failed import LastFailed
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.console import Console
@@ -103,6 +106,8 @@ def run(
         int | None, typer.Option(metavar="N", help="Run each case this many times.")
     ] = None,
     keyword: Keyword = None,
+    names: CaseNames = None,
+    failed: Failed = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
     concurrency: Concurrency = None,
@@ -139,7 +144,15 @@ def run(
     ] = None,
 ) -> int:
     """Run the suites, and exit with the verdict."""
-    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
+    selection = Selection(
+        filters or (),
+        keyword,
+        tags or (),
+        exclude_tags or (),
+        Path.cwd(),
+        names=names or (),
+        failed=bool(failed),
+    )
     selection, settings = selection.load_settings(
         cwd,
         strict=strict,
@@ -183,6 +196,7 @@ def run(
     except EvalgateError as error:
         policy, unusable = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
     console = Console(STDOUT, command=command)
+    last_failed = LastFailed(settings.root)
     os.chdir(settings.folder)
     with (
         GitHubActions(STDOUT, settings.folder) as github,
@@ -191,6 +205,7 @@ def run(
     ):
         results = unusable or Invocation(settings, selection, policy, console).run(loop)
         verdict = reports.write(results, policy)
+        last_failed.update(verdict)
         console.show(verdict)
         github.publish(verdict, command)
     return verdict.exit_code

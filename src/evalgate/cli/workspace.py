@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from evalgate.cli.options import Apps, Cwd, ExcludeTags, Filters, Keyword, Tags
+from evalgate.cli.options import Apps, CaseNames, Cwd, ExcludeTags, Failed, Filters, Keyword, Tags
 from evalgate.cli.output import echo, echo_error
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import Workspace, discover, load_apps
@@ -50,18 +50,30 @@ def list_suites(
     cwd: Cwd = None,
     apps: Apps = None,
     keyword: Keyword = None,
+    names: CaseNames = None,
+    failed: Failed = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
 ) -> None:
     """List the suites and their cases, without running any."""
-    selection = Selection(filters or (), keyword, tags or (), exclude_tags or (), Path.cwd())
+    selection = Selection(
+        filters or (),
+        keyword,
+        tags or (),
+        exclude_tags or (),
+        Path.cwd(),
+        names=names or (),
+        failed=bool(failed),
+    )
     selection, settings = selection.load_settings(cwd, apps=apps)
     chosen = selection.suites(load_workspace(settings))
-    selection.require_matches([found.suite.entries for found in chosen])
+    selection.require_matches({found.suite.name: found.suite.entries for found in chosen})
     for found in chosen:
-        if entries := selection.cases(found.suite.entries):
+        if entries := selection.cases(found.suite.name, found.suite.entries):
             lines = [f"{one_line(found.suite.name)}  {found.file}  {plural(len(entries), 'case')}"]
             for entry in entries:
                 tagged = f"  [{', '.join(entry.case.tags)}]" if entry.case.tags else ""
-                lines.append(f"  {one_line(entry.case.name + tagged)}")
+                reason = entry.case.known_failure
+                marked = f"  (known failure: {reason})" if reason else ""
+                lines.append(f"  {one_line(entry.case.name + tagged + marked)}")
             echo("\n".join(lines))

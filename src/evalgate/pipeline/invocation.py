@@ -145,11 +145,14 @@ class Invocation:
 
     async def _plan(self, workspace: Workspace, planner: Planner) -> dict[FoundSuite, Job]:
         suites = await self._converge(workspace, planner)
-        self._selection.require_matches([converged.entries for converged in suites.values()])
+        self._selection.require_matches({f.suite.name: each.entries for f, each in suites.items()})
         jobs = {}
         for found, converged in suites.items():
             try:
-                if entries := self._selection.cases(converged.entries):
+                if entries := self._selection.cases(found.suite.name, converged.entries):
+                    converged.result.warnings += self._selection.notes(
+                        len(entries), len(converged.entries)
+                    )
                     jobs[found] = await self._job(planner, found, converged, entries)
             except ConfigError as error:
                 message = f"suite {found.suite.name!r}: {error}"

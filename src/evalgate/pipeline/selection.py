@@ -3,7 +3,7 @@
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 from evalgate.definitions.discovery import SUFFIX, FoundSuite, Workspace, project_of, suite_files
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.policy import as_reported
+from evalgate.pipeline.last_failed import Failures, LastFailed
 from evalgate.pipeline.settings import (
     Settings,
     folders,
@@ -18,8 +20,9 @@ from evalgate.pipeline.settings import (
     peek_exclusions,
     project_values,
 )
+from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ConfigError, suggestion
-from evalgate.schema.text import shorten
+from evalgate.schema.text import plural, shorten
 
 NOTHING = "so nothing would be checked"
 # Takes the working folder and every suite file, and keeps the files that were asked for.
@@ -71,6 +74,10 @@ class Selection:
     typed_in: Path | None = None
     # The settings in force, which must be those of every suite that is selected.
     settings: Settings | None = None
+    # Those of --case.
+    names: Sequence[str] = ()
+    # Whether to keep only the cases that did not pass when they last ran.
+    failed: bool = False
 
     def load_settings(self, cwd: Path | None, **flags: Any) -> tuple["Selection", Settings]:
         """Load the settings of the selected project, and tie the selection to them."""
@@ -119,20 +126,46 @@ class Selection:
 
     @property
     def case_filter(self) -> CaseFilter:
-        return CaseFilter(self.keyword, self.tags, self.exclude_tags)
+        return CaseFilter(self.keyword, self.tags, self.exclude_tags, self.names or None)
 
-    def cases(self, entries: Sequence[SuiteCase]) -> Sequence[SuiteCase]:
-        return self.case_filter.apply(entries)
+    @property
+    def has_every_case(self) -> bool:
+        """Whether each suite that is selected runs whole."""
+        return not (self.case_filter.is_set or self.failed)
+
+    def cases(self, suite: str, entries: Sequence[SuiteCase]) -> Sequence[SuiteCase]:
+        chosen = self.case_filter.apply(entries)
+        if not self.failed:
+            return chosen
+        return [entry for entry in chosen if self._has_failed(suite, entry.case.name)]
+
+    def notes(self, chosen: int, total: int) -> list[str]:
+        """Say what --failed left out of a suite, since the command does not show it."""
+        if not self.failed or chosen == total:
+            return []
+        return [
+            f"--failed ran {chosen:,} of its {plural(total, 'case')}; the rest were not checked"
+        ]
+
+    @functools.cached_property
+    def _failures(self) -> Failures:
+        assert self.settings
+        return LastFailed(self.settings.root).read()
+
+    def _has_failed(self, suite: str, case: str) -> bool:
+        return as_reported(case) in self._failures.get(as_reported(suite), ())
 
     def coverage(
         self, chosen: Sequence[FoundSuite]
     ) -> Callable[[str, str, Sequence[str]], bool] | None:
         """Whether a case of an earlier run is within what was asked for now. None is all."""
-        if not (self.filters or self.keyword or self.tags or self.exclude_tags):
+        if self.has_every_case and not self.filters:
             return None
         names, wanted = {found.suite.name for found in chosen}, self.case_filter
         return lambda suite, case, tags: (
-            (suite in names or not self.filters) and wanted.admits(case, tags)
+            (suite in names or not self.filters)
+            and wanted.admits(case, tags)
+            and (not self.failed or self._has_failed(suite, case))
         )
 
     def idle_exclusions(self, workspace: Workspace) -> list[str]:
@@ -146,7 +179,8 @@ class Selection:
             if tag not in known
         ]
 
-    def require_matches(self, suites: Sequence[Sequence[SuiteCase]]) -> None:
+    def require_matches(self, by_suite: Mapping[str, Sequence[SuiteCase]]) -> None:
+        suites = list(by_suite.values())
         if self.tags:
             known = {tag for entries in suites for entry in entries for tag in entry.case.tags}
             for tag in self.tags:
@@ -161,7 +195,9 @@ class Selection:
                     f"No case matches -k {text!r}, {NOTHING} for it. "
                     + shorten(suggestion(text, names), 400)
                 )
-        if not any(self.cases(entries) for entries in suites):
+        if self.names:
+            self._require_names([entry for entries in suites for entry in entries])
+        if not any(self.case_filter.apply(entries) for entries in suites):
             asked = [f"-k {text!r}" for text in self.keyword or ()]
             asked += [f"--tag {tag}" for tag in self.tags]
             asked += [f"--exclude-tag {tag}" for tag in self.exclude_tags]
@@ -169,6 +205,32 @@ class Selection:
                 f"No case matches {' '.join(asked) or 'the selection'}, {NOTHING}. "
                 "`evalgate list` shows the cases."
             )
+        if self.failed and not any(self.cases(*suite) for suite in by_suite.items()):
+            raise ConfigError(
+                f"--failed selects no case, {NOTHING}: each one passed when it last ran here, is "
+                "a known failure, or has not run here yet. Run without --failed."
+            )
+
+    def _require_names(self, entries: Sequence[SuiteCase]) -> None:
+        """Refuse a --case that no case has, or that another filter leaves out."""
+        named = [entry.case for entry in CaseFilter(names=self.names).apply(entries)]
+        wanted = self.case_filter
+        known = {typed_name(case.name) for case in named}
+        kept = {typed_name(case.name) for case in named if wanted.admits(case.name, case.tags)}
+        for name in map(typed_name, self.names):
+            if name not in known:
+                hint = _nearest(name, [typed_name(entry.case.name) for entry in entries])
+                raise ConfigError(f"No selected case is named {name!r}, {NOTHING} for it. {hint}")
+            if name not in kept:
+                raise ConfigError(
+                    f"--case {name!r} is left out by -k, --tag or --exclude-tag, {NOTHING} for it."
+                )
+
+
+def _nearest(name: str, names: list[str]) -> str:
+    if holding := [each for each in names if name.casefold() in each.casefold()]:
+        return f"Did you mean {min(holding, key=len)!r}? -k takes a part of a name."
+    return shorten(suggestion(name, set(names)), 400)
 
 
 def _relative(path: Path, folder: Path) -> str:

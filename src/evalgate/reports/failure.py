@@ -1,7 +1,6 @@
 """The words for a case that did not pass, shared by the console and the report files."""
 
 import heapq
-import re
 import shlex
 from collections import Counter
 from typing import TypeAlias
@@ -9,6 +8,7 @@ from typing import TypeAlias
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.spend import spend_line
+from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import Outcome, SuiteResult
 from evalgate.schema.text import one_line, printable, shorten, shorten_middle
@@ -20,8 +20,6 @@ _NEVER_FINISHED = "the run was stopped before the case finished"
 _NO_GRADER = "no grader checked this case, so it cannot pass"
 _MAX_OUTCOMES = 20
 _MAX_EVIDENCE = 10
-# The parts of a name that would not reach the reader as they were typed.
-_UNTYPEABLE = re.compile(r"\[masked:[^\]]*\]|(?<=#)#|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def reason(case: CaseVerdict) -> str:
@@ -196,11 +194,9 @@ def with_file(file: str | None, message: str) -> str:
 
 
 def rerun_command(command: str, file: str, name: str) -> str:
-    # -k matches any part of a name, so the longest part that can be pasted will do.
-    part = max(_UNTYPEABLE.split(shorten(name, 201)[:200]), key=len)
     words = [f"./{file}" if file.startswith("-") else file]
-    if part:
-        words += [f"-k{part}"] if part.startswith("-") else ["-k", part]
+    if name := typed_name(name):
+        words += [f"--case={name}"] if name.startswith("-") else ["--case", name]
     return f"{command} {shlex.join(words)}"
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NotRequired, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 from typing_extensions import TypedDict
 
@@ -221,7 +221,7 @@ class SuiteRunCaseDetail(SuiteRunCase):
     line: int | None
     run: SuiteRunSummary
     results: list[RunRecord]
-    reruns: NotRequired[list[RunRecord]]
+    reruns: list[RunRecord]
 
 
 def get_run_case(service: Service, caller: Caller, request: GetRunCase) -> SuiteRunCaseDetail:
@@ -233,16 +233,14 @@ def get_run_case(service: Service, caller: Caller, request: GetRunCase) -> Suite
         add_reviews(connection, suite_run.id, records)
     split = case_runs(records)
     statuses = zip(split["attempts"], case.reasons.statuses, strict=True)
-    reply: SuiteRunCaseDetail = {  # type: ignore[typeddict-item]
+    return {
         **case_reply(suite_run, decision, case, [restore(RunResult, each) for each in records]),
         "file": case.selected.get("file"),
         "line": case.selected.get("line"),
         "run": summary(suite_run),
         "results": [record | {"status": status} for record, status in statuses],
+        "reruns": split.get("reruns", []),
     }
-    if "reruns" in split:
-        reply["reruns"] = split["reruns"]
-    return reply
 
 
 def _position(names: list[str], request: GetRunCase) -> int:

@@ -1,0 +1,122 @@
+"""Remembers which cases did not pass when they last ran in a project, for `--failed`.
+
+The list lies beside the local store. Until a run has used that store it lies in the home folder,
+so that `--virtual` and `--url` add nothing to the project.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from evalgate.gate.policy import as_reported
+from evalgate.gate.verdict import SuiteVerdict, Verdict
+from evalgate.schema.errors import ConfigError
+from evalgate.schema.jsonvalue import sha256
+
+# The names of cases by their suite's, as a report spells both.
+Failures: TypeAlias = Mapping[str, frozenset[str]]
+
+
+class LastFailed:
+    def __init__(self, root: Path) -> None:
+        # Settled now, because a suite may change the environment.
+        home = os.environ.get("XDG_STATE_HOME", "")
+        home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
+        self._in_home = Path(home, "evalgate", "failed", f"{sha256(ascii(str(root)))[:24]}.json")
+        self._in_project = root / ".evalgate" / "failed.json"
+
+    def read(self) -> Failures:
+        """Read the list, or raise `ConfigError` if it is damaged."""
+        path = self._in_project if os.path.exists(self._in_project) else self._in_home
+        try:
+            return {
+                suite: frozenset(names) for suite, names in json.loads(path.read_bytes()).items()
+            }
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            raise ConfigError(
+                f"--failed cannot read its list of cases, {path}: {error}. "
+                "Run once without --failed, which writes it again."
+            ) from None
+
+    def update(self, verdict: Verdict) -> None:
+        """Take in the result of each case that ran. A list that cannot be written is dropped."""
+        is_stored = any(suite.result.run_id for suite in verdict.suites)
+        is_here = os.path.exists(self._in_project if not is_stored else self._in_project.parent)
+        path = self._in_project if is_here else self._in_home
+        try:
+            if not os.path.exists(path.parent):
+                if not _updated(self._known() or {}, verdict):
+                    return self._in_home.unlink(missing_ok=True)
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with _locked(path.parent):
+                before = self._known()
+                after = _updated(before or {}, verdict)
+                if after != before:
+                    _write(path, after)
+                    if is_here:
+                        _remove(self._in_home)
+        except OSError:
+            _remove(path)
+
+    def _known(self) -> Failures | None:
+        try:
+            return self.read()
+        except ConfigError:
+            return None
+
+
+def _updated(before: Failures, verdict: Verdict) -> Failures:
+    after = dict(before)
+    for suite in verdict.suites:
+        name = as_reported(suite.result.name)
+        after[name] = _failures(suite, after.get(name, frozenset()), verdict.narrowed)
+    return {suite: names for suite, names in after.items() if names}
+
+
+def _failures(suite: SuiteVerdict, earlier: frozenset[str], narrowed: bool) -> frozenset[str]:
+    """A case that did not finish keeps its earlier result, as does one that a filter left out."""
+    names = set(earlier if narrowed else ())
+    for case in suite.cases:
+        is_fine = (case.status == "passed" and not case.blocking) or case.known
+        if is_fine and not earlier:
+            continue
+        name = as_reported(case.result.name)
+        if not is_fine and (case.result.attempts or name in earlier):
+            names.add(name)
+        else:
+            names.discard(name)
+    return frozenset(names)
+
+
+def _write(path: Path, failures: Failures) -> None:
+    staged = path.with_suffix(".tmp")
+    staged.write_text(json.dumps({suite: sorted(names) for suite, names in failures.items()}))
+    staged.replace(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep runs that end together, such as shards, from losing each other's failures."""
+    if os.name != "posix":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network disks have no locks.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
