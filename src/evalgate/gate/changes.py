@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -128,16 +128,13 @@ def compare_metrics(comparison: Comparison, measures: Measures, policy: Policy) 
     """Fill in the changes, and under `significant` the tests that `regression.weigh` decides."""
     suite, changes = measures.suite, comparison.metrics
     # The test groups cases by their order, which must not be the file's.
-    pairs = sorted(
-        [*comparison.pairs, *comparison.same_input],
-        key=lambda pair: as_reported(pair.after.result.name),
-    )
+    pairs = sorted(comparison.same_input, key=lambda pair: as_reported(pair.after.result.name))
     values = {name: _read_values(pairs, name, column) for name, column in measures.columns.items()}
     labels = _read_labels(pairs) if measures.labels.cases else []
     for name, each in values.items():
         if each.rows:
             changes[name] = each.change(direction(suite, name))
-    tests: dict[tuple[str, int], MetricTest] = {}
+    tests: dict[tuple[str, int], list[MetricTest]] = {}
     for spec in suite.thresholds:
         if spec.skipped or spec.measure == "pass_rate":
             continue
@@ -155,10 +152,11 @@ def compare_metrics(comparison: Comparison, measures: Measures, policy: Policy) 
             # The machine's load moves every case's time together, which would read as a change.
             if policy.regression == "significant" and spec.name != LATENCY:
                 if (key, sign) not in tests:
-                    tests[key, sign] = _test(spec, read, sign, changes[key], policy.alpha)
+                    tests[key, sign] = _tests(spec, read, sign, changes[key], policy.alpha)
                 changes[key].spec = changes[key].spec or spec
-                tests[key, sign].gates |= gates(spec, policy)
-    comparison.metric_tests = [*tests.values()]
+                for test in tests[key, sign]:
+                    test.gates |= gates(spec, policy)
+    comparison.metric_tests = [test for each in tests.values() for test in each]
 
 
 def _key(spec: ThresholdSpec) -> str:
@@ -219,18 +217,25 @@ def _among(read: _Values | _Predictions, kept: list[bool]) -> _Values | _Predict
     return _Predictions(read.measure, read.label, [*compress(read.rows, kept)])
 
 
+def _tests(
+    spec: ThresholdSpec, read: _Values | _Predictions, sign: int, change: MetricChange, alpha: float
+) -> list[MetricTest]:
+    """Test the own cases, and then all: added ones can show a fall, and never hide one."""
+    is_own = [not row[0].after.result.added for row in read.rows]
+    if all(is_own):
+        return [_test(spec, read, sign, change, alpha)]
+    every = replace(_test(spec, read, sign, change, alpha), added=True)
+    if not any(is_own):
+        return [every]
+    return [_test(spec, _among(read, is_own), sign, change, alpha), every]
+
+
 def _test(
     spec: ThresholdSpec, read: _Values | _Predictions, sign: int, change: MetricChange, alpha: float
 ) -> MetricTest:
-    """Test for a worsening. Cases added in the store can show one, and never hide one."""
     cases = read.paired(sign)
     moves = [case.worsening(sign) for case in cases]
-    p_values = _p_values(cases, moves, sign)
-    if not all(is_own := [not case.pair.after.result.added for case in cases]):
-        own = _among(read, is_own).paired(sign)
-        alone = _p_values(own, [case.worsening(sign) for case in own], sign)
-        p_values = [*map(min, p_values, alone)]
-    seen, at_best, at_worst = p_values
+    seen, at_best, at_worst = _p_values(cases, moves, sign)
     moved = any(moves) or any(case.missing for case in cases)
     finding = _finding(spec, read, change, cases, moves) if at_worst < alpha else ""
     return MetricTest(change, seen, at_best, at_worst, _least_p_value(cases), moved, finding)

@@ -1,17 +1,28 @@
 """Pairs a suite's cases with the baseline's, and says what changed."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from evalgate.gate.cases import CaseVerdict
-from evalgate.gate.policy import Policy, Rule, as_reported, count_misses, echoes, miss_of, misses
+from evalgate.gate.pairing import find_cases, has_same_input, shared_graders, with_graders
+from evalgate.gate.policy import Policy, Rule, count_misses, echoes, miss_of, misses
 from evalgate.gate.statistics import Table, exact_test, least_p_value
 from evalgate.schema.results import CaseResult, RunResult
 from evalgate.schema.thresholds import ThresholdSpec
 
+if TYPE_CHECKING:
+    from evalgate.gate.broken import Suspect
+
+FindingStatus: TypeAlias = Literal["failed", "undecided", "unconfirmed", "noise", "loosened"]
+# Decides a case as its suite does.
+Decider: TypeAlias = Callable[[CaseResult], CaseVerdict]
+
 
 class Pair(NamedTuple):
+    """A case in the baseline and now, each decided on the graders that both have."""
+
     before: CaseVerdict
     after: CaseVerdict
 
@@ -43,6 +54,30 @@ class Pair(NamedTuple):
     @property
     def at_worst(self) -> int:
         return self.table(self.unknown).change
+
+
+# A pair's runs, with the undecided ones all passing or all missing.
+Reading: TypeAlias = Callable[[Pair], Table]
+READINGS: tuple[Reading, ...] = (lambda pair: pair.table(0), lambda pair: pair.table(pair.unknown))
+
+
+class TagDrop(NamedTuple):
+    """A tag's paired cases, which dropped beyond chance or, if not `surely`, may have."""
+
+    pairs: list[Pair]
+    p_value: float
+    surely: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What was found of one tag, case or threshold. The sentence is masked, plain text."""
+
+    kind: Literal["tag", "case", "threshold"]
+    # The first two keep the suite from passing.
+    status: FindingStatus
+    name: str
+    sentence: str
 
 
 @dataclass(slots=True)
@@ -79,6 +114,8 @@ class MetricTest:
     # What changed, and in which cases. Empty if it cannot be significant.
     finding: str
     gates: bool = False
+    # Whether it takes in cases that were added in the store. The checkout's own have another test.
+    added: bool = False
 
 
 @dataclass(slots=True)
@@ -91,15 +128,21 @@ class Comparison:
     removed: list[str] = field(default_factory=list)
     # The baseline's verdict on each case that it has, edited ones too, by the name in this run.
     before: dict[str, CaseVerdict] = field(default_factory=dict)
-    # The unedited cases that the baseline decided, and how many pass rates surely fell and rose.
+    # The cases with the same input that the baseline decided, and how many surely fell and rose.
     pairs: list[Pair] = field(default_factory=list)
-    # The edited cases of which only the graders changed. Their metrics are still compared.
+    # The cases whose metrics are compared, each with all its graders, changed or not.
     same_input: list[Pair] = field(default_factory=list)
     worse: int = 0
     better: int = 0
+    # Each case that has graders which the baseline lacks: its whole verdict, and their indexes.
+    regraded: dict[str, tuple[CaseVerdict, frozenset[int]]] = field(default_factory=dict)
+    # Those marked as known failures. They are in no test, however they did.
+    marked: list[Pair] = field(default_factory=list)
     p_value: float = 1.0
     # After Holm's correction across the suites and the metrics that the rule `significant` tests.
     adjusted_p_value: float = 1.0
+    # The share of alpha that it must be below.
+    level: float | None = None
     tested_suites: int = 0
     tested_metrics: int = 0
     # The p-value if every run of every paired case had missed, and whether even that would pass.
@@ -107,6 +150,17 @@ class Comparison:
     too_small: bool = False
     # Whether the drop is significant; None when that hangs on undecided attempts.
     significant: bool | None = False
+    # The rest of what `significant` finds: tags that dropped, cases that may be broken, and words.
+    tag_drops: dict[str, TagDrop] = field(default_factory=dict)
+    suspects: "list[Suspect]" = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    # How many runs were added to tell broken cases from flaky ones.
+    reruns: int = 0
+    # The repeats that the baseline needs for that, if it has too few.
+    repeats_needed: int | None = None
+    # The baseline's branch, and its number of own cases (False) and of added ones (True).
+    branch: str | None = None
+    baseline_sizes: Counter[bool] = field(default_factory=Counter)
     # Under `any`, how each known failure fell beyond chance, and those that may have.
     fallen: dict[str, str] = field(default_factory=dict)
     may_have_fallen: set[str] = field(default_factory=set)
@@ -117,47 +171,78 @@ class Comparison:
     metrics: dict[str, MetricChange] = field(default_factory=dict)
     metric_tests: list[MetricTest] = field(default_factory=list)
 
+    @property
+    def broken(self) -> list[str]:
+        """The names of the cases that chance does not explain, each on its own."""
+        return [f.name for f in self.findings if f.kind == "case" and f.status == "failed"]
+
+    @property
+    def has_added_cases(self) -> bool:
+        return any(pair.after.result.added for pair in self.pairs)
+
 
 def compare_cases(
     cases: list[CaseVerdict],
     earlier: list[CaseVerdict],
+    deciders: tuple[Decider, Decider],
     is_selected: Callable[[CaseResult], bool],
+    may_be_renamed: Callable[[CaseResult], bool],
 ) -> Comparison:
-    """Pairs cases with the baseline's by name. `regression.weigh` completes the result."""
+    """Pair cases with the baseline's. `regression.weigh` completes the result.
+
+    `deciders` are the baseline's and this run's, for the cases whose graders have changed.
+    """
     found = Comparison()
-    unmatched = {as_reported(case.result.name): case for case in earlier}
-    for case in cases:
+    old, new = ([case.result for case in side] for side in (earlier, cases))
+    places = find_cases(new, old, may_be_renamed)
+    for case, at in zip(cases, places, strict=True):
         name = case.result.name
-        before = unmatched.pop(as_reported(name), None)
-        if before is None:
+        if at is None:
             found.added.append(name)
             continue
-        found.before[name] = before
-        if before.result.fingerprint != case.result.fingerprint:
+        before = found.before[name] = earlier[at]
+        is_measured = before.status != "undecided" and case.result.known_failure is None
+        if is_measured and has_same_input(before.result, case.result):
+            found.same_input.append(Pair(before, case))
+        if (pair := _pair(before, case, deciders, found)) is None:
             found.edited.append(name)
-            asked = case.result.input_fingerprint
-            if asked and asked == before.result.input_fingerprint and before.status != "undecided":
-                found.same_input.append(Pair(before, case))
-        elif before.status != "undecided":
-            found.pairs.append(Pair(before, case))
-    found.removed = [case.result.name for case in unmatched.values() if is_selected(case.result)]
+        elif case.result.known_failure is not None:
+            found.marked.append(pair)
+        elif pair.before.status != "undecided":
+            found.pairs.append(pair)
+    matched = set(places)
+    found.removed = [c.name for at, c in enumerate(old) if at not in matched and is_selected(c)]
+    found.baseline_sizes = Counter(case.added for case in old)
+    found.reruns = sum(len(case.reruns) for case in new)
     found.worse = sum(pair.at_best < 0 for pair in found.pairs)
     found.better = sum(pair.at_worst > 0 for pair in found.pairs)
-    found.p_value = found.adjusted_p_value = p_of(found.pairs, lambda pair: pair.decided)
-    found.least_p_value = least_p_of(own_pairs(found.pairs))
+    own = own_pairs(found.pairs)
+    # Cases added in the store can show a drop, and never hide one.
+    groups = [found.pairs, own] if len(own) < len(found.pairs) else [own]
+    found.p_value = min(exact_test(pair.decided for pair in group) for group in groups)
+    found.adjusted_p_value, found.least_p_value = found.p_value, least_p_of(own)
     found.cost, found.latency = _cost(found.pairs), _latency(found.pairs)
     return found
 
 
+def _pair(
+    before: CaseVerdict, after: CaseVerdict, deciders: tuple[Decider, Decider], found: Comparison
+) -> Pair | None:
+    """Pair a case on the graders that it kept, and note the new ones. None if it was edited."""
+    old, new = before.result, after.result
+    if old.fingerprint == new.fingerprint:
+        return Pair(before, after)
+    if not (has_same_input(old, new) and (shared := shared_graders(old, new))):
+        return None
+    decide_before, decide_after = deciders
+    if added := frozenset(range(len(new.grader_keys))).difference(shared.values()):
+        found.regraded[new.name] = after, added
+        after = decide_after(with_graders(new, {index: index for index in shared.values()}))
+    return Pair(decide_before(with_graders(old, shared)), after)
+
+
 def own_pairs(pairs: list[Pair]) -> list[Pair]:
     return [pair for pair in pairs if not pair.after.result.added]
-
-
-def p_of(pairs: list[Pair], table: Callable[[Pair], Table]) -> float:
-    """The p-value of a drop. Cases added in the store can show one, and never hide one."""
-    own = own_pairs(pairs)
-    groups = [pairs, own] if len(own) < len(pairs) else [pairs]
-    return min(exact_test(map(table, group)) for group in groups)
 
 
 def least_p_of(pairs: list[Pair]) -> float:
@@ -183,7 +268,7 @@ def may_hide_a_miss(pair: Pair, policy: Policy) -> bool:
         if (outcome.crashed or outcome.abstained) and policy.is_fault(outcome)
     }
     if len(attempts) < pair.after.repeats or any(a.undecided is not None for a in attempts):
-        # The case is unedited, so its graders are those that ran in the baseline.
+        # The pair's graders are those that ran in the baseline.
         graders = {
             miss_of(outcome)
             for attempt in pair.before.result.attempts

@@ -1,8 +1,18 @@
 """A comparison in words that need no statistics."""
 
+from collections import Counter
+
 from evalgate.gate.comparison import Comparison, MetricTest
 from evalgate.gate.policy import Policy
 from evalgate.schema.text import plural, shorten
+
+_SAID = {
+    ("case", "failed"): "broke",
+    ("tag", "failed"): "dropped further than chance explains",
+    ("case", "undecided"): "may have broken, which undecided runs leave open: run again",
+    ("tag", "undecided"): "may have dropped, which undecided runs leave open: run again",
+    ("case", "unconfirmed"): "may have broken, which only reruns would tell",
+}
 
 
 def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
@@ -15,18 +25,46 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
     if comparison.rule == "significant":
         parts.append(_finding(comparison, policy.alpha))
     elif comparison.too_small and (policy.regression == "significant" or comparison.worse):
-        parts.append(f"{_too_small(comparison)}, so any new miss blocks.")
+        but = ", unless the case was reliable and passes again" * bool(comparison.suspects)
+        parts.append(f"{_too_small(comparison)}, so any new miss blocks{but}.")
     elif len(comparison.regressed) > len(comparison.fallen):
         parts.append("Any new miss blocks.")
         if comparison.worse and comparison.p_value >= policy.alpha:
             parts.append("If these cases are flaky, use --regression significant.")
     elif not comparison.fallen and comparison.p_value < policy.alpha:
         parts.append("No case has a new miss; --regression significant would block this drop.")
+    parts += _narrower_findings(comparison)
     if fallen := len(comparison.fallen):
         parts.append(f"{plural(fallen, 'known failure')} fell further than chance explains.")
     if unknown := sum(pair.after.status == "undecided" for pair in comparison.pairs):
         parts.append(f"This leaves out {plural(unknown, 'undecided case')}.")
+    if comparison.repeats_needed:
+        parts.append(
+            "The baseline has too few repeats to tell one broken case from a flaky one: it needs "
+            f"--repeats {comparison.repeats_needed} or more."
+        )
     return " ".join([*parts, *_metric_findings(comparison)])
+
+
+def _narrower_findings(comparison: Comparison) -> list[str]:
+    """Count the findings. Their names are users' text, which each report must escape."""
+    counts: Counter[tuple[str, str]] = Counter(
+        (each.kind, each.status) for each in comparison.findings
+    )
+    # An undecided suspect that never missed has no finding of its own.
+    counts["case", "undecided"] += sum(
+        each.state == "undecided" and not each.misses for each in comparison.suspects
+    )
+    parts = [
+        f"{plural(count, kind)} {said}."
+        for (kind, status), said in _SAID.items()
+        if (count := counts[kind, status])
+    ]
+    if comparison.reruns:
+        parts.append(f"It took {plural(comparison.reruns, 'rerun')} to check single cases.")
+    if added := len(comparison.regraded):
+        parts.append(f"{plural(added, 'case')} gained a grader, whose misses block.")
+    return parts
 
 
 def _metric_findings(comparison: Comparison) -> list[str]:
@@ -49,7 +87,7 @@ def fall_sentence(test: MetricTest, alpha: float, adjusted: float, tests: int) -
     shared = f" ({_p(adjusted)} after allowing for {tests:,} tests)" if tests > 1 else ""
     return (
         f"{test.finding} With no real change, a result this bad comes up "
-        f"{_how_often(test.p_value)} ({_p(test.p_value)}), which is significant at alpha "
+        f"{how_often(test.p_value)} ({_p(test.p_value)}), which is significant at alpha "
         f"{alpha:g}{shared}."
     )
 
@@ -61,7 +99,7 @@ def _movement(comparison: Comparison) -> str:
     return (
         f"Of {paired}, {comparison.worse:,} got worse and {comparison.better:,} improved"
         f"{_pass_rates(comparison)}; with no real change, a result this bad comes up "
-        f"{_how_often(comparison.p_value)} ({_p(comparison.p_value)})."
+        f"{how_often(comparison.p_value)} ({_p(comparison.p_value)})."
     )
 
 
@@ -89,18 +127,23 @@ def _finding(comparison: Comparison, alpha: float) -> str:
     limit = f"alpha {alpha:g}"
     others = [plural(comparison.tested_suites, "suite")] * (comparison.tested_suites > 1)
     others += [plural(comparison.tested_metrics, "metric")] * (comparison.tested_metrics > 0)
+    others += ["the added cases"] * comparison.has_added_cases
     if others:
         limit += f" ({_p(comparison.adjusted_p_value)} after allowing for {' and '.join(others)})"
     if comparison.significant:
         return f"That is a real drop at {limit}: look at the regressed cases."
     if comparison.significant is None:
         return f"Whether it is a real drop at {limit} depends on the undecided runs: run again."
+    if comparison.level and comparison.level <= comparison.adjusted_p_value < alpha:
+        limit += f", of which this test has {comparison.level:.3g}"
+    others_block = any(each.status in ("failed", "undecided") for each in comparison.findings)
     no_drop = "There is no drop in passes." if comparison.metrics else "There is no drop."
-    finding = f"That is within noise at {limit}." if comparison.worse else no_drop
+    subject = "For the suite as a whole that" if others_block else "That"
+    finding = f"{subject} is within noise at {limit}." if comparison.worse else no_drop
     return f"{finding} {_too_small(comparison)}." if comparison.too_small else finding
 
 
-def _how_often(chance: float) -> str:
+def how_often(chance: float) -> str:
     if chance < 1e-6:
         return "less than once in a million runs"
     if chance < 0.1:

@@ -17,6 +17,8 @@ _MAX_BITS = 200
 _STEPS = 8192
 # Two values this close, relatively, differ only by rounding.
 _SAME = 1e-9
+# A change this small, relatively, is a tie: single precision, or another processor, gives as much.
+_TIE = 1e-6
 
 
 def falls(before: Sequence[float], after: Sequence[float]) -> Falls:
@@ -29,10 +31,10 @@ def falls(before: Sequence[float], after: Sequence[float]) -> Falls:
     old, new = len(before), len(after)
     if old == new:
         first, second = math.fsum(before) / old, math.fsum(after) / new
-        same = math.isclose(first, second, rel_tol=_SAME)
+        same = math.isclose(first, second, rel_tol=_TIE)
         return () if same else (first - second, second - first)
     runs = [*before, *after]
-    if math.isclose(min(runs), max(runs), rel_tol=_SAME):
+    if math.isclose(min(runs), max(runs), rel_tol=_TIE):
         return ()
     sums, total = [0.0, *accumulate(runs + runs)], math.fsum(runs)
     kept = (sums[start + old] - sums[start] for start in range(old + new))

@@ -15,6 +15,10 @@ Rule: TypeAlias = Literal["any", "significant"]
 # A grader's index, or a kind of miss and its name.
 Miss: TypeAlias = int | tuple[str, str]
 
+# The share of alpha for tests that take in cases added in the store. It is kept back even when
+# there are none, so that adding one never loosens a test of the checkout's own.
+ADDED_SHARE = 0.1
+
 _UNGRADED: Miss = ("ungraded", "")
 _PARTICULARS = r"""(?s)(?<!\w)(["'])(?:\\.|.)*?(?:\1|$)|\w+://\S+|(?<!answered )\b\d+(?:[.,]\d+)*"""
 _END_OF_CLAUSE = r"[:;.]\s|\n|, and "
@@ -46,6 +50,8 @@ class Policy:
     allow_removed: bool = False
     # Why one suite requires verdicts although they were not asked for.
     why_verdicts: str | None = None
+    # Whether cases that may be broken are run again. One that then lacks its reruns is undecided.
+    confirm: bool = False
 
     @classmethod
     def of_stored(cls, suite_run: Mapping[str, Any]) -> Self:

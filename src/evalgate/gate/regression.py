@@ -1,75 +1,59 @@
 """Applies the regression rules, finds removed cases, and says when a baseline is unusable."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
 from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.comparison import (
+    READINGS,
     Comparison,
     MetricTest,
     Pair,
+    Reading,
     may_hide_a_miss,
     newly_missing,
     own_pairs,
-    p_of,
 )
 from evalgate.gate.explain import fall_sentence
-from evalgate.gate.policy import Baseline, Policy, as_reported, count_misses
-from evalgate.gate.statistics import Table, exact_test, holm, least_p_value, tarone
+from evalgate.gate.policy import (
+    ADDED_SHARE,
+    Baseline,
+    Policy,
+    as_reported,
+    count_misses,
+    miss_of,
+    misses,
+)
+from evalgate.gate.statistics import Table, exact_test, least_p_value, tarone
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import CaseResult, Problem, SuiteResult
-from evalgate.schema.text import quote
+from evalgate.schema.results import CaseResult, Problem, RunResult, SuiteResult
+from evalgate.schema.text import quote, shorten
 
 _KNOWN = "known in the baseline"
 _NOISE = "within noise"
 _MAX_NAMES = 10
 
-# A pair's runs, with the undecided ones all passing or all missing.
-_Reading: TypeAlias = Callable[[Pair], Table]
-_READINGS: tuple[_Reading, ...] = (
-    lambda pair: pair.table(0),
-    lambda pair: pair.table(pair.unknown),
-)
+# A suspect's state, or that the case is in a tag that dropped ("drop") or may have ("maybe").
+_Found: TypeAlias = str
 
 
-def weigh(comparisons: list[Comparison], policy: Policy) -> None:
-    """Chooses each suite's rule, and tests the drops. The suites and their metrics share alpha."""
-    level = policy.alpha
-    metrics = [test for comparison in comparisons for test in comparison.metric_tests]
-    gating = [test for test in metrics if test.gates]
+def weigh(comparisons: list[Comparison], policies: Sequence[Policy], policy: Policy) -> None:
+    """Choose each suite's rule, and run its tests. `policies` are the suites' own."""
     if policy.regression == "significant":
-        least = [each.least_p_value for each in comparisons]
-        level = tarone([*least, *(test.least_p_value for test in gating)], policy.alpha)
-    for comparison in comparisons:
-        comparison.too_small = comparison.least_p_value >= level
-        if policy.regression == "significant" and not comparison.too_small:
-            comparison.rule = "significant"
-    # A metric that no case changed could not be significant however its runs were arranged.
-    able = [test for test in gating if test.moved and test.least_p_value < level]
-    _weigh_drops([each for each in comparisons if each.rule == "significant"], able, policy.alpha)
-    _report_metrics(metrics, policy.alpha)
+        from evalgate.gate.drops import weigh_drops
+        from evalgate.gate.findings import findings_of
+
+        weigh_drops(comparisons, policies, policy)
+        for comparison in comparisons:
+            comparison.findings[:0] = findings_of(comparison)
+    else:
+        for comparison in comparisons:
+            comparison.too_small = comparison.least_p_value >= policy.alpha
+    _report_metrics([test for each in comparisons for test in each.metric_tests], policy.alpha)
     _weigh_falls([each for each in comparisons if each.rule == "any"], policy)
     for comparison in comparisons:
         _list_changes(comparison, policy)
-
-
-def _weigh_drops(tested: list[Comparison], metrics: list[MetricTest], alpha: float) -> None:
-    """Applies Holm's correction, once with every undecided attempt passing and once failing."""
-    readings = [
-        (each.p_value, *(p_of(each.pairs, reading) for reading in _READINGS)) for each in tested
-    ]
-    readings += [(test.p_value, test.at_best, test.at_worst) for test in metrics]
-    adjusted = [*zip(*map(holm, zip(*readings, strict=True)), strict=True)]
-    for comparison, (seen, best, worst) in zip(tested, adjusted, strict=False):
-        comparison.adjusted_p_value = seen
-        comparison.tested_suites, comparison.tested_metrics = len(tested), len(metrics)
-        comparison.significant = True if best < alpha else None if worst < alpha else False
-    for test, (seen, best, worst) in zip(metrics, adjusted[len(tested) :], strict=True):
-        change = test.change
-        if worst < alpha and not change.blocks:
-            change.blocks, change.undecided = best < alpha, best >= alpha
-            change.reason = fall_sentence(test, alpha, seen, len(readings))
 
 
 def _report_metrics(metrics: list[MetricTest], alpha: float) -> None:
@@ -86,13 +70,12 @@ def _weigh_falls(comparisons: list[Comparison], policy: Policy) -> None:
     known = [pair for each in comparisons for pair in each.pairs if pair.before.missed]
     if not any(pair.before.repeats > 1 or pair.after.repeats > 1 for pair in known):
         return
-    every = [comparison.pairs for comparison in comparisons]
-    surely, possibly = (_fallen(every, policy, reading) for reading in _READINGS)
-    if any(pair.after.result.added for pairs in every for pair in pairs):
-        # The added cases' shares of alpha must not excuse one of the checkout's own.
-        own = [own_pairs(pairs) for pairs in every]
-        for found, reading in zip((surely, possibly), _READINGS, strict=True):
-            found.update(_fallen(own, policy, reading))
+    # The checkout's own cases have their share of alpha, whatever was added in the store.
+    own, level = [own_pairs(each.pairs) for each in comparisons], policy.alpha * (1 - ADDED_SHARE)
+    surely, possibly = (_fallen(own, policy, reading, level) for reading in READINGS)
+    if every := [each.pairs for each in comparisons if each.has_added_cases]:
+        for found, reading in zip((surely, possibly), READINGS, strict=True):
+            found.update(_fallen(every, policy, reading, policy.alpha * ADDED_SHARE))
     for comparison in comparisons:
         for pair in comparison.pairs:
             case, key = pair.after, id(pair.after)
@@ -102,10 +85,12 @@ def _weigh_falls(comparisons: list[Comparison], policy: Policy) -> None:
                 comparison.may_have_fallen.add(case.result.name)
 
 
-def _fallen(suites: list[list[Pair]], policy: Policy, reading: _Reading) -> dict[int, str]:
+def _fallen(
+    suites: list[list[Pair]], policy: Policy, reading: Reading, alpha: float
+) -> dict[int, str]:
     """How each such case fell, by its id. Every test that could succeed has a share of alpha."""
     tests = [test for pairs in suites for test in _tests(pairs, policy, reading)]
-    level = tarone([least_p_value(table for _, table in test) for test in tests], policy.alpha)
+    level = tarone([least_p_value(table for _, table in test) for test in tests], alpha)
     found: dict[int, str] = {}
     for test in tests:
         if exact_test(table for _, table in test) >= level:
@@ -117,7 +102,7 @@ def _fallen(suites: list[list[Pair]], policy: Policy, reading: _Reading) -> dict
 
 
 def _tests(
-    pairs: list[Pair], policy: Policy, reading: _Reading
+    pairs: list[Pair], policy: Policy, reading: Reading
 ) -> Iterator[list[tuple[Pair, Table]]]:
     """Each case's pass rate and each of its ways of missing, then the known failures together."""
     for pair in pairs:
@@ -147,6 +132,7 @@ def _fall_text(table: Table, cases: int) -> str:
 
 
 def _list_changes(comparison: Comparison, policy: Policy) -> None:
+    broken = set(comparison.broken)
     for pair in comparison.pairs:
         before, after = pair
         name = after.result.name
@@ -158,9 +144,10 @@ def _list_changes(comparison: Comparison, policy: Policy) -> None:
                 or newly_missing(pair, policy) is not None
             )
             fixed = fixed and before.missed and after.status == "passed"
-        if regressed:
+        whole, added = comparison.regraded.get(name, (after, frozenset()))
+        if regressed or name in broken or (whole.missed and _missed_by(added, whole, policy)):
             comparison.regressed.append(name)
-        elif fixed and not after.has_abstention(policy):
+        elif fixed and not whole.has_abstention(policy) and whole.status == after.status:
             comparison.fixed.append(name)
 
 
@@ -171,18 +158,96 @@ def apply_rule(
 
     Returns whether the rule is broken with the undecided all passing, and with them all failing.
     """
-    pairs = {id(pair.after): pair for pair in comparison.pairs}
+    pairs = {pair.after.result.name: pair for pair in comparison.pairs}
+    marked = {pair.after.result.name: pair for pair in comparison.marked}
     changes = comparison.metrics.values()
     surely = comparison.significant is True or any(change.blocks for change in changes)
     possibly = comparison.significant is not False or any(change.undecided for change in changes)
+    found = _found_of_each(comparison)
     for case in cases:
-        pair = pairs.get(id(case))
-        if pair is not None and comparison.rule == "significant":
-            _apply_significant(pair, comparison.significant, policy)
-        elif case.status != "passed":
-            surely |= _apply_any(case, pair, comparison, policy)
+        name = case.result.name
+        if case.result.known_failure is not None:
+            surely |= _apply_mark(case, marked.get(name), policy)
             possibly |= case.blocking
+            continue
+        pair = pairs.get(name)
+        judged = case if pair is None else pair.after
+        if pair is not None and (comparison.rule == "significant" or name in found):
+            surely |= _apply_significant(pair, found.get(name, ()), comparison, policy)
+        elif judged.status != "passed":
+            surely |= _apply_any(judged, pair, comparison, policy)
+        if judged is not case:
+            surely |= _apply_new_graders(case, judged, comparison.regraded[name][1], policy)
+        possibly |= case.blocking
+    sentences = {each.name: each.sentence for each in comparison.findings if each.kind == "case"}
+    for case in cases if sentences else ():
+        case.note = sentences.get(case.result.name, case.note)
     return surely, possibly
+
+
+def _apply_mark(case: CaseVerdict, pair: Pair | None, policy: Policy) -> bool:
+    """Judge a case marked as a known failure. Only the baseline can excuse its errors."""
+    if case.known or case.status == "passed":
+        return False
+    known = count_misses(pair.before.result, policy).keys() if pair else set()
+    errors = [attempt for attempt in case.result.attempts if attempt.error is not None]
+    new = next((attempt for attempt in errors if misses(attempt, policy) - known), None)
+    if case.missed and new is not None:
+        case.explain_by(new, policy)
+    case.blocking = new is not None or not case.missed
+    case.excuse = None if case.blocking else _KNOWN
+    return case.blocking and case.missed
+
+
+def _found_of_each(comparison: Comparison) -> dict[str, set[_Found]]:
+    """What the tests of tags and of single cases say of each case that they have a say on."""
+    found: dict[str, set[_Found]] = {}
+    for drop in comparison.tag_drops.values():
+        for pair in drop.pairs:
+            found.setdefault(pair.after.result.name, set()).add("drop" if drop.surely else "maybe")
+    for suspect in comparison.suspects:
+        if not suspect.in_a_drop and suspect.state != "unconfirmed":
+            found.setdefault(suspect.pair.after.result.name, set()).add(suspect.state)
+    return found
+
+
+def _apply_new_graders(
+    case: CaseVerdict, kept: CaseVerdict, added: frozenset[int], policy: Policy
+) -> bool:
+    """Give a case the verdict on the graders that it kept, and block on the new ones' misses."""
+    case.blocking, case.excuse, case.note = kept.blocking, kept.excuse, kept.note
+    if case.status == "passed":
+        if kept.blocking:
+            _show_a_miss(case, policy)
+        return False
+    if (attempt := _missed_by(added, case, policy)) is not None:
+        case.blocking, case.excuse = True, None
+        if attempt_status(attempt, policy) == case.status:
+            case.explain_by(attempt, policy)
+        missed = (o for o in attempt.outcomes if miss_of(o) in added & misses(attempt, policy))
+        labels = shorten(", ".join(outcome.label for outcome in missed))
+        case.note = f"the baseline was not graded by {labels}, so it excuses no miss of that"
+        return case.missed
+    attempts = case.result.attempts
+    if len(attempts) < case.repeats or any(_is_unanswered(added, a, policy) for a in attempts):
+        case.blocking, case.excuse = True, None
+    return False
+
+
+def _missed_by(graders: frozenset[int], case: CaseVerdict, policy: Policy) -> RunResult | None:
+    """The first attempt that one of these graders missed."""
+    attempts = case.result.attempts if graders else ()
+    return next((attempt for attempt in attempts if misses(attempt, policy) & graders), None)
+
+
+def _is_unanswered(graders: frozenset[int], attempt: RunResult, policy: Policy) -> bool:
+    return attempt.error is None and (
+        attempt.undecided is not None
+        or any(
+            (each.crashed or each.abstained) and policy.is_fault(each) and miss_of(each) in graders
+            for each in attempt.outcomes
+        )
+    )
 
 
 def _apply_any(
@@ -205,19 +270,27 @@ def _apply_any(
     return False
 
 
-def _apply_significant(pair: Pair, significant: bool | None, policy: Policy) -> None:
+def _apply_significant(
+    pair: Pair, found: Collection[_Found], comparison: Comparison, policy: Policy
+) -> bool:
+    """Block a case that is in a drop, or is or may be broken. Returns whether it fails for sure."""
     case = pair.after
-    if significant is None:
-        case.blocking = pair.unknown > 0
-    elif significant:
-        case.blocking = pair.at_worst < 0
-        if case.blocking and case.status == "passed":
-            lost = (a for a in case.result.attempts if attempt_status(a, policy) != "passed")
-            if attempt := next(lost, None):
-                case.explain_by(attempt, policy)
+    fell = pair.at_worst < 0 and (comparison.significant or "drop" in found)
+    unsure = pair.unknown > 0 and (comparison.significant is None or "maybe" in found)
+    case.blocking = bool(fell or unsure or {"broken", "open", "undecided"}.intersection(found))
+    if case.blocking and case.status == "passed":
+        _show_a_miss(case, policy)
     if not case.blocking and case.status != "passed":
         is_known = pair.before.missed and pair.at_worst >= 0 and not newly_missing(pair, policy)
         case.excuse = _KNOWN if is_known else _NOISE
+    return "broken" in found or "drop" in found
+
+
+def _show_a_miss(case: CaseVerdict, policy: Policy) -> None:
+    """Explain a case that blocks, although it met `min_passes`, by a run that did not pass."""
+    lost = (a for a in case.result.attempts if attempt_status(a, policy) != "passed")
+    if attempt := next(lost, None):
+        case.explain_by(attempt, policy)
 
 
 def strictness_clash(baseline: Baseline, strict: bool) -> str | None:

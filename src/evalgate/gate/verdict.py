@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
-from evalgate.gate.comparison import Comparison, compare_cases
+from evalgate.gate.comparison import Comparison, Decider, compare_cases
 from evalgate.gate.known import block_alone, checks_others, with_stale_marks
 from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
 from evalgate.gate.regression import apply_rule, gone_cases, removals, strictness_clash, weigh
@@ -199,6 +199,8 @@ def decide(results: Results, policy: Policy) -> Verdict:
     if baseline is not None and not problems:
         earlier = [_as_written(suite) for suite in baseline.suites]
         gone = gone_cases(earlier, [_as_written(suite) for suite in results.suites])
+        renamed = _renamed(suites)
+        gone = {name: [c for c in cases if id(c) not in renamed] for name, cases in gone.items()}
         removed = [name for name in _removed_suites(baseline, results) if gone[name]]
         if results.selected is None and results.interrupted is None and not policy.allow_removed:
             problems = [*removals(earlier, gone)]
@@ -210,6 +212,19 @@ def decide(results: Results, policy: Policy) -> Verdict:
     verdict = Verdict(exit_code, suites, problems, results.interrupted, policy, results.duration_ms)
     narrowed = results.selected is not None
     return replace(verdict, narrowed=narrowed, removed_suites=removed, shard=results.shard)
+
+
+def _renamed(suites: list[SuiteVerdict]) -> set[int]:
+    """The ids of the baseline's cases that the checkout has under another name."""
+    return {
+        id(before.result)
+        for suite in suites
+        for case in suite.cases
+        if suite.comparison
+        and (before := suite.comparison.before.get(case.result.name))
+        and before.result.name != case.result.name
+        and not case.result.added
+    }
 
 
 def _as_written(suite: SuiteResult) -> SuiteResult:
@@ -260,18 +275,18 @@ def _score_status(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
 
 
 def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> list[SuiteVerdict]:
-    earlier = {as_reported(suite.result.name): suite.cases for suite in decide_baseline(baseline)}
+    earlier = {as_reported(suite.result.name): suite for suite in decide_baseline(baseline)}
     compared = []
     for suite in results.suites:
         own = policy_for(suite.cases, policy)
-        cases, before = _decide_cases(suite, own), earlier.get(as_reported(suite.name), [])
-        comparison = compare_cases(cases, before, partial(_is_selected, results, suite))
+        cases = _decide_cases(suite, own)
+        comparison = _compare(cases, suite, own, earlier.get(as_reported(suite.name)), results)
         if measures := _measures(suite, cases):
             from evalgate.gate.changes import compare_metrics
 
             compare_metrics(comparison, measures, own)
         compared.append((suite, own, cases, measures, comparison))
-    weigh([comparison for *_, comparison in compared], policy)
+    weigh([each[-1] for each in compared], [each[1] for each in compared], policy)
     verdicts, alone = [], not checks_others(results)
     for suite, own, cases, measures, comparison in compared:
         surely_broken, possibly_broken = apply_rule(cases, comparison, own)
@@ -285,6 +300,30 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
         verdict = SuiteVerdict(result, cases, status, _count(cases, "passed"), own, comparison)
         verdicts.append(_with_measures(verdict, measures))
     return verdicts
+
+
+def _compare(
+    cases: list[CaseVerdict],
+    suite: SuiteResult,
+    policy: Policy,
+    earlier: SuiteVerdict | None,
+    results: Results,
+) -> Comparison:
+    if earlier is None:
+        return Comparison(added=[case.result.name for case in cases])
+    is_selected = partial(_is_selected, results, suite)
+    deciders = _decider(earlier.result, earlier.policy), _decider(suite, policy)
+    comparison = compare_cases(cases, earlier.cases, deciders, is_selected, is_selected)
+    comparison.branch = earlier.result.branch
+    if earlier.result.thresholds:
+        from evalgate.gate.findings import loosened_thresholds
+
+        comparison.findings = loosened_thresholds(earlier.result.thresholds, suite.thresholds)
+    return comparison
+
+
+def _decider(suite: SuiteResult, policy: Policy) -> Decider:
+    return partial(decide_case, policy=policy, repeats=suite.repeats, min_passes=suite.min_passes)
 
 
 def _is_selected(results: Results, suite: SuiteResult, case: CaseResult) -> bool:

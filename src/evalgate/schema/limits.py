@@ -4,6 +4,8 @@ MIB = 1024 * 1024
 
 MAX_CASES = 100_000
 MAX_REPEATS = 1000
+# The runs added to one case, to tell whether it is broken or flaky.
+MAX_RERUNS = 40
 MAX_GRADERS = 200
 MAX_THRESHOLDS = 1000
 MAX_CASE_BYTES = 10 * MIB

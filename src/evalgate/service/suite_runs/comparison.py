@@ -7,12 +7,12 @@ from typing import get_args
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from evalgate.gate.cases import CaseVerdict
+from evalgate.gate.cases import CaseVerdict, decide_case
 from evalgate.gate.comparison import Comparison, Pair, compare_cases, least_p_of
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.policy import Policy
+from evalgate.gate.policy import ADDED_SHARE, Policy
 from evalgate.gate.regression import weigh
-from evalgate.schema.results import RunResult
+from evalgate.schema.results import CaseResult, RunResult
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import case_result, read_decision
 from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
@@ -84,6 +84,12 @@ class _Side:
         counts = case.passes, case.failures, self.decision.repeats_of(case)
         unjudged = case.reasons.unjudged
         return CaseVerdict(result, case.status, None, [], [], *counts, unjudged=unjudged)
+
+    def decide(self, case: CaseResult) -> CaseVerdict:
+        """Decide a case afresh, as is needed when only some of its graders are compared."""
+        run = self.suite_run
+        policy = Policy(run.strict, run.require_verdicts or run.why_verdicts is not None)
+        return decide_case(case, policy, run.repeats, run.min_passes)
 
     def spending(self, names: set[str]) -> tuple[float | None, float]:
         """Compute the USD to run the named cases once, and their mean milliseconds.
@@ -170,14 +176,19 @@ def _compare(base: _Side, head: _Side, steady: set[str]) -> Comparison:
         name
         for name in (base.cases.keys() & head.cases.keys()) - steady
         if repeated
+        or base.cases[name].selected["fingerprint"] != head.cases[name].selected["fingerprint"]
         or head.cases[name].reasons.unjudged
         or (base.cases[name].failures and head.cases[name].failures)
     ]
     base.read(needed)
     head.read(needed)
     before, after = ([s.verdict(n) for n in s.cases if n not in steady] for s in (base, head))
-    found = compare_cases(after, before, is_selected=lambda _: True)
-    weigh([found], Policy(head.suite_run.strict, head.suite_run.require_verdicts))
+    # The page sets the cases side by side under one name, so a renamed one is new here.
+    found = compare_cases(
+        after, before, (base.decide, head.decide), lambda _: True, lambda _: False
+    )
+    policy = Policy(head.suite_run.strict, head.suite_run.require_verdicts)
+    weigh([found], [policy], policy)
     found.cost = found.latency = None
     if decided := steady.union(p.after.result.name for p in found.pairs if _is_decided(p)):
         (old_cost, old_time), (new_cost, new_time) = base.spending(decided), head.spending(decided)
@@ -212,8 +223,10 @@ def _explanation(comparison: Comparison, *, has_metrics: bool) -> str | None:
     if not comparison.pairs:
         return None
     policy = Policy(regression="significant")
-    significant = comparison.p_value < policy.alpha
+    # A suite with no tags and no repeats has this much of alpha.
+    level = policy.alpha * (1 - ADDED_SHARE)
+    significant = comparison.p_value < level
     tested = replace(comparison, rule="significant", tested_suites=1, significant=significant)
-    tested.too_small = least_p_of(comparison.pairs) >= policy.alpha
+    tested.level, tested.too_small = level, least_p_of(comparison.pairs) >= level
     sentence = comparison_sentence(tested, policy)
     return f"{sentence} {_PASSES_ONLY}" if has_metrics else sentence
