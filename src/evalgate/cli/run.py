@@ -3,7 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -108,6 +108,13 @@ def run(
     keyword: Keyword = None,
     names: CaseNames = None,
     failed: Failed = None,
+    resume: Annotated[
+        bool | None,
+        typer.Option(
+            "--resume",
+            help="Finish the last interrupted, killed or undecided run, keeping what it decided.",
+        ),
+    ] = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
     concurrency: Concurrency = None,
@@ -153,8 +160,7 @@ def run(
         names=names or (),
         failed=bool(failed),
     )
-    selection, settings = selection.load_settings(
-        cwd,
+    flags: dict[str, Any] = dict(  # noqa: C408
         strict=strict,
         virtual=virtual,
         apps=apps,
@@ -180,6 +186,13 @@ def run(
         prune=prune,
         max_cost=max_cost,
     )
+    earlier = None
+    if resume:
+        from evalgate.pipeline.resuming.earlier import find_earlier
+
+        earlier = find_earlier(cwd, selection, flags)
+        selection, flags = earlier.selection(selection), earlier.flags(flags)
+    selection, settings = selection.load_settings(cwd, **flags)
     command = _rerun_command(settings, cwd)
     named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
@@ -197,16 +210,21 @@ def run(
         policy, unusable = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
     console = Console(STDOUT, command=command)
     last_failed = LastFailed(settings.root)
+    resumption = None
+    if earlier or not settings.virtual:
+        from evalgate.pipeline.resuming.resumption import Resumption
+
+        resumption = Resumption(settings, selection, flags, cwd, earlier, console)
     os.chdir(settings.folder)
     with (
         GitHubActions(STDOUT, settings.folder) as github,
         EventLoop() as loop,
         routed_output(echo_error),
     ):
-        results = unusable or Invocation(settings, selection, policy, console).run(loop)
+        results = unusable or Invocation(settings, selection, policy, console, resumption).run(loop)
         verdict = reports.write(results, policy)
         last_failed.update(verdict)
-        console.show(verdict)
+        console.show(verdict, resumption.end(verdict) if resumption else None)
         github.publish(verdict, command)
     return verdict.exit_code
 

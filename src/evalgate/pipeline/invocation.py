@@ -4,6 +4,7 @@ import dataclasses
 import re
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
@@ -23,15 +24,24 @@ from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.results import Problem, Results
 from evalgate.schema.text import plural, shorten
 
+if TYPE_CHECKING:
+    from evalgate.pipeline.resuming.resumption import Resumption
+
 
 class Invocation:
     def __init__(
-        self, settings: Settings, selection: Selection, policy: Policy, observer: Observer
+        self,
+        settings: Settings,
+        selection: Selection,
+        policy: Policy,
+        observer: Observer,
+        resumption: "Resumption | None" = None,
     ) -> None:
         self._settings = settings
         self._selection = selection
         self._policy = policy
         self._observer = observer
+        self._resumption = resumption
         self._results = Results()
 
     def run(self, loop: EventLoop) -> Results:
@@ -84,6 +94,8 @@ class Invocation:
             from evalgate.pipeline.metering import require_effect, review_recordings
 
             require_effect(settings, [job.plan for job in local])
+        if self._resumption:
+            await self._resumption.begin([*jobs.values()], session)
         results.suites = [job.result for job in jobs.values()]
         self._observer.begin(sum(len(suite.cases) for suite in results.suites), self._policy)
         # One suite at a time: a suite's fixture and its imports are not another's to see.
@@ -104,6 +116,8 @@ class Invocation:
         """Score the runs in the local store. A failure is a warning, never part of the verdict."""
         settings = self._settings
         stored = [suite.run_id for suite in self._results.suites if suite.run_id]
+        # A kept result is scored where it was first stored, and only once.
+        stored += self._resumption.earlier_suite_runs if self._resumption and stored else []
         if settings.url or not stored or not catalog.scorers():
             return
         from evalgate.service.jobs import InlineQueue

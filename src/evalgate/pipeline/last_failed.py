@@ -20,12 +20,17 @@ from evalgate.schema.jsonvalue import sha256
 Failures: TypeAlias = Mapping[str, frozenset[str]]
 
 
+def state_path(subject: str, root: Path) -> Path:
+    """Name the place in the home folder for what is remembered of a project."""
+    home = os.environ.get("XDG_STATE_HOME", "")
+    home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
+    return Path(home, "evalgate", subject, sha256(ascii(str(root)))[:24])
+
+
 class LastFailed:
     def __init__(self, root: Path) -> None:
         # Settled now, because a suite may change the environment.
-        home = os.environ.get("XDG_STATE_HOME", "")
-        home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
-        self._in_home = Path(home, "evalgate", "failed", f"{sha256(ascii(str(root)))[:24]}.json")
+        self._in_home = state_path("failed", root).with_suffix(".json")
         self._in_project = root / ".evalgate" / "failed.json"
 
     def read(self) -> Failures:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.pipeline.details import Details
@@ -11,6 +12,9 @@ from evalgate.runner.plan import Plan
 from evalgate.runner.suite import Graded, SuiteRunner
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.secrets import mask_json
+
+if TYPE_CHECKING:
+    from evalgate.pipeline.resuming.progress import Progress
 
 
 @dataclass
@@ -22,36 +26,45 @@ class LocalJob(Job):
     details: Details | None
     # How many warnings the store has. None until it has closed the suite run.
     _stored_warnings: int | None = None
+    # None unless the invocation can be resumed.
+    progress: "Progress | None" = field(default=None, kw_only=True)
 
     @property
     def read_model_override(self) -> bool:
         return self.plan.used_model_override
 
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
-        result, recorder = self.result, None
+        result, recorder, progress = self.result, None, self.progress
         if self.backend:
             from evalgate.pipeline.recorder import start_recording
 
             recorder = await start_recording(self, self.plan.entries, self.backend)
 
-        async def on_graded(graded: Graded) -> None:
-            case = result.cases[graded.case_index]
-            if self.details:
+        async def record(graded: Graded) -> None:
+            if self.details and not graded.attempt.rerun:
                 self.details.offer(result, graded)
-            if len(case.attempts) == result.repeats:
-                observer.case_finished(result, case)
             if recorder:
                 await recorder.add(graded)
 
+        async def on_graded(graded: Graded) -> None:
+            case = result.cases[graded.case_index]
+            if progress:
+                progress.graded(graded.attempt)
+            if len(case.attempts) == result.repeats:
+                observer.case_finished(result, case)
+            await record(graded)
+
         runner = SuiteRunner(self.plan, result, on_graded)
         try:
-            await runner.run()
+            await (progress.run(runner, observer, record) if progress else runner.run())
         finally:
             try:
                 if recorder:
                     await asyncio.shield(recorder.finish(runner.fault, result.warnings))
                     self._stored_warnings = len(result.warnings)
             except EvalgateError as error:
+                if progress:
+                    progress.not_stored(each for case in result.cases for each in case.attempts)
                 note(error)
 
     async def store_warnings(self) -> None:

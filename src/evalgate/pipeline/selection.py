@@ -31,16 +31,20 @@ Choose = Callable[[Path, list[Path]], list[Path]]
 
 def load_project_settings(cwd: Path | None, choose: Choose, **flags: Any) -> Settings:
     """Load the settings of the project that holds the chosen suite files. Imports none of them."""
+    files, root, project = _locate(cwd, choose)
+    settings = load_settings(cwd, root=root, project=project, **flags)
+    require_settings_apply(settings, files)
+    return settings
+
+
+def _locate(cwd: Path | None, choose: Choose) -> tuple[list[Path], Path, Path | None]:
+    """Find the chosen suite files, their root, and the nested project whose settings apply."""
     folder, root = folders(cwd)
     files = choose(folder, suite_files(root, folder, peek_exclusions(root)))
     projects = _projects(files, root) or [root]
     if root in projects:
-        settings = load_settings(cwd, **flags)
-    else:
-        inner_root = project_of(Path(os.path.commonpath(projects)), root)
-        settings = load_settings(cwd, root=inner_root, project=projects[0], **flags)
-    require_settings_apply(settings, files)
-    return settings
+        return files, root, None
+    return files, project_of(Path(os.path.commonpath(projects)), root), projects[0]
 
 
 def require_settings_apply(settings: Settings, files: Iterable[Path]) -> None:
@@ -78,11 +82,16 @@ class Selection:
     names: Sequence[str] = ()
     # Whether to keep only the cases that did not pass when they last ran.
     failed: bool = False
+    # Those cases, for a run that is resumed. By default they are read from the project's list.
+    failures: Failures | None = None
 
     def load_settings(self, cwd: Path | None, **flags: Any) -> tuple["Selection", Settings]:
         """Load the settings of the selected project, and tie the selection to them."""
         settings = load_project_settings(cwd, self.files, **flags)
         return replace(self, settings=settings), settings
+
+    def project_root(self, cwd: Path | None) -> Path:
+        return _locate(cwd, self.files)[1]
 
     def files(self, folder: Path, files: list[Path]) -> list[Path]:
         """Keep the suite files that the filters name. A suite's name selects no file yet."""
@@ -148,12 +157,12 @@ class Selection:
         ]
 
     @functools.cached_property
-    def _failures(self) -> Failures:
+    def last_failures(self) -> Failures:
         assert self.settings
-        return LastFailed(self.settings.root).read()
+        return self.failures or LastFailed(self.settings.root).read()
 
     def _has_failed(self, suite: str, case: str) -> bool:
-        return as_reported(case) in self._failures.get(as_reported(suite), ())
+        return as_reported(case) in self.last_failures.get(as_reported(suite), ())
 
     def coverage(
         self, chosen: Sequence[FoundSuite]

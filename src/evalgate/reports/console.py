@@ -82,12 +82,16 @@ class Console:
             with self._progress.paused():
                 self._screen.say(f"{self._progress.position} ran {_name(suite.name)}")
 
+    def tell(self, message: str) -> None:
+        with self._progress.paused():
+            self._screen.say(message)
+
     def warn(self, message: str) -> None:
         self._warned.add(message)
         with self._progress.paused():
             self._screen.say(f"warning: {message}", "yellow")
 
-    def show(self, verdict: Verdict) -> None:
+    def show(self, verdict: Verdict, advice: str | None = None) -> None:
         self._progress.stop()
         entries = entries_of(verdict)
         measured = [measurements(suite) for suite in verdict.suites]
@@ -115,6 +119,8 @@ class Console:
             self._paragraph(f"warning: {note}", "yellow")
         for problem in verdict.problems:
             self._paragraph(f"error: {with_file(problem.file, problem.message).rstrip()}", "red")
+        if advice:
+            self._paragraph(advice)
         self._paragraph(
             " ".join(conclusion(verdict)), _EXIT_COLOURS.get(verdict.exit_code, "yellow")
         )

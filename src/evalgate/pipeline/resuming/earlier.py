@@ -29,6 +29,8 @@ class Earlier:
     journal: Journal
     header: JsonObject
     root: Path
+    # The ids of its stored suite runs.
+    suite_runs: list[str]
 
     def selection(self, typed: Selection) -> Selection:
         """The filters that were typed now, and the earlier ones for the rest."""
@@ -97,7 +99,7 @@ def find_earlier(cwd: Path | None, selection: Selection, flags: Mapping[str, Any
     for path, header in alike or here:
         with suppress(FileNotFoundError):  # It finished meanwhile.
             try:
-                return Earlier(Journal.take_over(path), header, root)
+                journal = Journal.take_over(path)
             except BlockingIOError:
                 raise ConfigError(
                     "The last unfinished run is still going, in another process. Wait for it, or "
@@ -105,6 +107,7 @@ def find_earlier(cwd: Path | None, selection: Selection, flags: Mapping[str, Any
                 ) from None
             except PermissionError as error:
                 raise ConfigError(f"--resume cannot write to {path}: {error.strerror}.") from None
+            return Earlier(journal, header, root, [id_ for _, id_ in journal.notes["suite_run"]])
     others = [os.path.relpath(root / h["folder"]) for _, h in everywhere if "folder" in h]
     if others and not here:
         raise ConfigError(f"There is nothing to resume in this folder. Add --cwd {others[0]}.")

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from evalgate.gate.cases import attempt_status
 from evalgate.gate.policy import Policy, policy_for
+from evalgate.pipeline.job import Observer
 from evalgate.pipeline.resuming.journal import Journal, Note
-from evalgate.runner.suite import Graded, Item
+from evalgate.runner.suite import Graded, Item, OnGraded, SuiteRunner
 from evalgate.schema.results import RunResult, SuiteResult
 from evalgate.schema.secrets import mask
 
@@ -44,7 +45,7 @@ class Progress:
         self._kept: dict[str, dict[str, tuple[int, RunResult]]] = {}
         # The stored suite runs that this one carries on, oldest first.
         notes = journal.notes
-        self.earlier: list[str] = [
+        self._earlier: list[str] = [
             run_id
             for name, run_id in notes["suite_run"]
             if name == self._name and run_id not in notes["fixture_broke"]
@@ -60,7 +61,7 @@ class Progress:
         indexes = {mask(case.name): at for at, case in enumerate(result.cases)}
         # A later run of a case's repeat is a copy, or replaces one that was undecided.
         latest: dict[tuple[int, int], tuple[str, RunResult]] = {}
-        for run_id in self.earlier:
+        for run_id in self._earlier:
             for case in suite_result(await job.backend.call("get_run", {"runId": run_id})).cases:
                 for attempt in case.runs:
                     latest[indexes[case.name], attempt.repeat] = run_id, attempt
@@ -78,31 +79,41 @@ class Progress:
         if self._name in self._journal.notes["read_model"]:
             job.plan.runtime.override_was_read = True
 
-    def remaining(self) -> list[Item] | None:
-        """List the runs still to make. None if there is nothing to do, not even a fixture."""
-        result, notes = self._job.result, self._journal.notes
+    async def run(self, runner: SuiteRunner, observer: Observer, record: OnGraded) -> None:
+        """Record the kept runs again, for the new suite run and the reports, and make the rest."""
+        result, journal = self._job.result, self._journal
+        if result.run_id:
+            journal.note("suite_run", [self._name, result.run_id])
+        async for graded in self._whole():
+            await record(graded)
         items: list[Item] = []
         for index, case in enumerate(result.cases):
             done = {attempt.repeat for attempt in case.attempts}
             items += [Item(index, at) for at in range(result.repeats) if at not in done]
-        unchecked = self._job.suite.around_suite and self._name not in notes["fixture_left"]
-        return items if items or unchecked else None
+            if len(done) == result.repeats:
+                observer.case_finished(result, case)
+        # A fixture's clean-up may fail, so no suite passes until it has run once.
+        unchecked = self._job.suite.around_suite and self._name not in journal.notes["fixture_left"]
+        if not items and not unchecked:
+            return
+        try:
+            await runner.run(items)
+        finally:
+            if runner.fault:
+                journal.note("fixture_broke", result.run_id)
+        if not runner.fault:
+            self._note_once("fixture_left")
 
-    async def kept(self) -> AsyncIterator[Graded]:
-        """Read the kept runs whole, for the new suite run and the reports."""
-        from evalgate.client.results import whole_results
-
+    async def _whole(self) -> AsyncIterator[Graded]:
         for run_id, kept in self._kept.items():
+            from evalgate.client.results import whole_results
+
             assert self._job.backend
             async for page in whole_results(self._job.backend, run_id):
                 for whole in page:
                     if whole.id in kept:
                         index, attempt = kept[whole.id]
                         yield Graded(index, whole.to_run(), attempt)
-
-    def began(self) -> None:
-        if run_id := self._job.result.run_id:
-            self._journal.note("suite_run", [self._name, run_id])
 
     def graded(self, attempt: RunResult) -> None:
         if self._job.plan.used_model_override:
@@ -115,12 +126,6 @@ class Progress:
         policy = self._job.policy
         if any(attempt_status(each, policy) in ("failed", "errored") for each in attempts):
             self._note_once("unstored_miss")
-
-    def left_fixture(self, fault: str | None) -> None:
-        if fault:
-            self._journal.note("fixture_broke", self._job.result.run_id)
-        else:
-            self._note_once("fixture_left")
 
     def _note_once(self, kind: Note) -> None:
         if self._name not in self._journal.notes[kind]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evalgate.gate.verdict import Verdict
-from evalgate.pipeline.job import Job, Observer
+from evalgate.pipeline.job import Job
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.resuming import terms
 from evalgate.pipeline.resuming.earlier import START_AGAIN, Earlier
@@ -20,6 +20,7 @@ from evalgate.pipeline.resuming.progress import Progress, is_unfinished
 from evalgate.pipeline.resuming.watch import FileWatch
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
+from evalgate.reports.console import Console
 from evalgate.reports.files import REPORT_KINDS
 from evalgate.runner.session import Session
 from evalgate.schema.descriptors import original
@@ -47,7 +48,9 @@ class Resumption:
         flags: Mapping[str, Any],
         cwd: Path | None,
         earlier: Earlier | None,
+        console: Console,
     ) -> None:
+        self._console = console
         self._settings, self._earlier, root = settings, earlier, settings.root
         self._outputs = _outputs(settings)
         if earlier:
@@ -71,7 +74,11 @@ class Resumption:
         self._watch = FileWatch(root)
         self._beating: threading.Thread | None = None
 
-    async def begin(self, jobs: Sequence[Job], session: Session, observer: Observer) -> None:
+    @property
+    def earlier_suite_runs(self) -> list[str]:
+        return self._earlier.suite_runs if self._earlier else []
+
+    async def begin(self, jobs: Sequence[Job], session: Session) -> None:
         """Open the journal once the suites are planned, and give each what it keeps."""
         local = [job for job in jobs if isinstance(job, LocalJob)]
         remote = next((job for job in jobs if not isinstance(job, LocalJob)), None)
@@ -85,7 +92,7 @@ class Resumption:
             return
         self._header["suites"] = {mask(job.suite.name): terms.suite_terms(job) for job in local}
         with self._watch.paused():
-            journal = await self._carry_on(local, observer) if self._earlier else self._open(local)
+            journal = await self._carry_on(local) if self._earlier else self._open(local)
             if journal is None:
                 self._watch.stop()
                 return
@@ -117,7 +124,7 @@ class Resumption:
             job.progress = Progress(job, journal)
         return journal
 
-    async def _carry_on(self, jobs: Sequence[LocalJob], observer: Observer) -> Journal:
+    async def _carry_on(self, jobs: Sequence[LocalJob]) -> Journal:
         earlier = self._earlier
         assert earlier
         earlier.refuse(terms.suite_changes(earlier.header["suites"], self._header["suites"]))
@@ -130,10 +137,10 @@ class Resumption:
                 earlier.give_up(f"the store no longer has it. Instead, {START_AGAIN}.")
             if job.backend is None:
                 name = shorten(job.suite.name)
-                observer.warn(f"the suite {name!r} is virtual, so all of it is run again")
+                self._console.warn(f"the suite {name!r} is virtual, so all of it is run again")
         kept = sum(len(case.attempts) for job in jobs for case in job.result.cases)
         total = sum(len(job.result.cases) * job.result.repeats for job in jobs)
-        observer.tell(f"Resuming: {kept:,} of {plural(total, 'result')} kept")
+        self._console.tell(f"Resuming: {kept:,} of {plural(total, 'result')} kept")
         return earlier.journal
 
     def _digest(self, journal: Journal) -> Iterator[None]:
