@@ -39,7 +39,9 @@ class Earlier:
         if "filters" in taken:
             taken["typed_in"] = self.root / self.header["typedIn"]
         if self.header["failures"]:
-            taken["failures"] = {k: frozenset(names) for k, names in self.header["failures"].items()}
+            taken["failures"] = {
+                k: frozenset(names) for k, names in self.header["failures"].items()
+            }
         return dataclasses.replace(typed, **taken)
 
     def flags(self, typed: Mapping[str, Any]) -> dict[str, Any]:

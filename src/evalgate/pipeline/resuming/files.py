@@ -23,8 +23,8 @@ from evalgate.store.tables import VERSION_TABLE
 Listing: TypeAlias = dict[str, dict[str, int]]
 Change: TypeAlias = Literal["added", "edited", "removed"]
 
-_SOURCE = (".py", ".pyx", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".rb", ".sh")
-_SOURCE += (".java", ".kt", ".cs", ".php", ".c", ".cpp", ".h", ".sql", ".env")
+_SCRIPTS = (".py", ".pyx", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".rb", ".sh")
+_SOURCE = (*_SCRIPTS, ".java", ".kt", ".cs", ".php", ".c", ".cpp", ".h", ".sql", ".env")
 _DATABASES = (".db", ".sqlite", ".sqlite3", ".duckdb")
 # Compiled code reads these unseen, and git is often told to ignore them.
 _DATA = (*_DATABASES, ".parquet", ".arrow", ".faiss", ".index", ".onnx", ".gguf", ".safetensors")
@@ -76,7 +76,7 @@ def list_files(root: Path) -> Listing:
 
 
 def digests(root: Path, notes: Notes, since: float) -> Iterator[tuple[str, str | None, int]]:
-    """Give the path, digest and size of each file yet to be digested. One touched `since` gets none.
+    """Give the path, digest and size of each file that is left. One touched `since` gets none.
 
     Those that the run has read come first, and then source code.
     """

@@ -20,8 +20,22 @@ from evalgate.schema.version import __version__
 from evalgate.targets.base import DefinedTarget
 
 # The settings on which a result, or whether it is decided, depends.
-_FIXED = ("model", "judge_model", "judge_models", "strict", "require_verdicts", "timeout")
-_FIXED += ("repeats", "apps", "prices", "record", "replay", "url", "db", "deployed")
+_FIXED = (
+    "model",
+    "judge_model",
+    "judge_models",
+    "strict",
+    "require_verdicts",
+    "timeout",
+    "repeats",
+    "apps",
+    "prices",
+    "record",
+    "replay",
+    "url",
+    "db",
+    "deployed",
+)
 _PATHS = (*REPORT_KINDS, "baseline", "record", "replay")
 # A URL's user and password, and its query.
 _CREDENTIALS = r"(?<=://)[^/]*:.*@|\?.*(?i:pass|key|token|secret).*"
@@ -58,7 +72,11 @@ def saved_selection(selection: Selection) -> JsonObject:
     """The filters that were typed."""
     values = {field.name: getattr(selection, field.name) for field in dataclasses.fields(selection)}
     del values["typed_in"], values["settings"], values["failures"]
-    return {name: [*value] if isinstance(value, list | tuple) else value for name, value in values.items() if value}
+    return {
+        name: [*value] if isinstance(value, list | tuple) else value
+        for name, value in values.items()
+        if value
+    }
 
 
 def fixed_settings(settings: Settings) -> dict[str, str]:
