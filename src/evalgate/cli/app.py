@@ -31,6 +31,7 @@ _COMMANDS = {
     "history": "history:history",
     "decompose": "decompose:decompose",
     "show": "history:show",
+    "prune": "prune:prune",
     "view": "serve:view",
     "serve": "serve:serve",
     "worker": "serve:worker",

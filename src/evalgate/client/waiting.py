@@ -33,6 +33,7 @@ async def wait_for_run(
         run: JsonObject = await backend.call("get_flow_run", {"id": run_id})
         if run["status"] in ENDED or run["status"] in until:
             return run
+        run_id = run["id"]  # `last` must not move on to a newer run.
         left = interval if timeout is None else started + timeout - time.monotonic()
         if left <= 0:
             raise StillRunning(

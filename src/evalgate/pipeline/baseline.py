@@ -3,7 +3,9 @@
 import asyncio
 import os
 import re
+from collections.abc import Collection, Iterable
 
+from evalgate.client.results import suite_run_ids
 from evalgate.client.waiting import suite_result
 from evalgate.gate.regression import strictness_clash
 from evalgate.gate.verdict import Baseline
@@ -15,6 +17,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.results import Problem, Results, Shard, StoredVerdict
 from evalgate.schema.text import shorten
+from evalgate.service.operation import LAST
 
 # No dot and no slash, which nearly every path has.
 _RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
@@ -43,18 +46,42 @@ def as_decided(record: JsonObject) -> Results:
     return results
 
 
-def load_baseline(settings: Settings) -> Baseline:
-    """Loads the baseline, or refuses it before any case has run or any model has been paid."""
-    source = settings.baseline
-    if not source:
-        raise ConfigError("--baseline is empty. Give it a JSON report or a run id.")
-    if os.path.lexists(source) or not _RUN_ID.fullmatch(source):
-        baseline = baseline_from_file(source)
-    else:
-        baseline = _from_stored_run(source, asyncio.run(_fetch(settings, source)))
+def is_stored(source: str) -> bool:
+    """Whether it names a stored run, by its id or as `last`, and not a file."""
+    return not os.path.lexists(source) and bool(_RUN_ID.fullmatch(source))
+
+
+def load_baseline(settings: Settings, judged: Collection[str] = ()) -> Baseline:
+    """Loads the baseline, or refuses it before any case has run or any model has been paid.
+
+    `judged` are the ids of stored suite runs that it will judge, and so cannot be.
+    """
+    if not settings.baseline:
+        raise ConfigError("--baseline is empty. Give it a JSON report, a run id or last.")
+    baseline = read_baseline(settings, settings.baseline, judged)
     if clash := strictness_clash(baseline, settings.strict):
         raise ConfigError(clash)
     return baseline
+
+
+def read_baseline(settings: Settings, source: str, judged: Collection[str] = ()) -> Baseline:
+    if not is_stored(source):
+        return baseline_from_file(source)
+    # Ids sort by time.
+    runs = fetch_runs(settings, source, "baseline", min(judged, default=None))
+    if any(run["runId"] in judged for run in runs):
+        raise ConfigError(
+            f"The baseline {source} is the run that is being judged, so it would excuse every "
+            "failure. Name an earlier run, or `last` for the one before it."
+        )
+    label = runs[0]["runId"] if len(runs) == 1 else source
+    results = joined(map(as_decided, runs))
+    if any(run["finishedAt"] is None for run in runs) or not _ran_every_case(results):
+        raise ConfigError(
+            f"The baseline {label} is incomplete: that run is still going, or was stopped before "
+            f"every case had run. {_REMEDY}"
+        )
+    return _baseline(label, results, runs[0]["strict"], runs[0]["requireVerdicts"])
 
 
 def baseline_from_file(path: str) -> Baseline:
@@ -64,25 +91,35 @@ def baseline_from_file(path: str) -> Baseline:
     return _baseline(path, report.results, report.strict, report.require_verdicts)
 
 
-async def _fetch(settings: Settings, run_id: str) -> JsonObject:
-    try:
+def fetch_runs(
+    settings: Settings, source: str, role: str, before: str | None = None
+) -> list[JsonObject]:
+    """Read the suite runs that an id or `last` names. `role` names them in an error."""
+
+    async def fetch() -> list[JsonObject]:
         async with open_backend(settings) as backend:
-            return dict(await backend.call("get_run", {"runId": run_id}))
-    except NotFound:
+            ids = await suite_run_ids(backend, source, before)
+            return [await backend.call("get_run", {"runId": run_id}) for run_id in ids]
+
+    try:
+        return asyncio.run(fetch())
+    except NotFound as error:
+        if source == LAST:
+            raise ConfigError(f"The {role} {error}") from None
         raise ConfigError(
-            f"The baseline {run_id} does not exist: it is neither a file nor a stored run. "
+            f"The {role} {source} does not exist: it is neither a file nor a stored run. "
             "`evalgate history` lists the stored runs."
         ) from None
 
 
-def _from_stored_run(run_id: str, run: JsonObject) -> Baseline:
-    results = as_decided(run)
-    if run["finishedAt"] is None or not _ran_every_case(results):
-        raise ConfigError(
-            f"The baseline {run_id} is incomplete: that run is still going, or was stopped before "
-            f"every case had run. {_REMEDY}"
-        )
-    return _baseline(run_id, results, run["strict"], run["requireVerdicts"])
+def joined(parts: Iterable[Results]) -> Results:
+    """Put the suite runs of one invocation together again."""
+    whole = Results()
+    for part in parts:
+        whole.suites += part.suites
+        whole.problems += part.problems
+        whole.shard = whole.shard or part.shard
+    return whole
 
 
 def _baseline(label: str, results: Results, strict: bool, verdicts: bool) -> Baseline:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from evalgate.pipeline.checkout import Sources, Supplied
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, RemoteJob, archive_notice
 from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.provenance import commit_and_branch
 from evalgate.pipeline.session import make_backend, open_session
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import (
@@ -140,6 +142,7 @@ class Planner:
         # Where to look for a name that no loaded module defines.
         self.workspace: Workspace | None = None
         self._backend, self._owns_backend = backend, backend is None
+        self._invocation, self._head = os.urandom(12).hex(), commit_and_branch(settings.root)
 
     def backend(self) -> Backend:
         """Open the backend on first use: a virtual run of the checkout's code opens no store."""
@@ -155,6 +158,8 @@ class Planner:
 
     def as_written(self, suite: Suite) -> Converged:
         result = SuiteResult(suite.name, suite.target.type, [], min_score=suite.min_score)
+        result.label, result.model = self.settings.label or None, self.settings.model
+        result.invocation, (result.commit, result.branch) = self._invocation, self._head
         return Converged(suite, suite.entries, result)
 
     async def converge(self, suite: Suite, catalog: Catalog | None = None) -> Converged:

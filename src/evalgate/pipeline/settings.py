@@ -20,6 +20,7 @@ from evalgate.schema.spelling import near_miss
 _Written = dict[str, tuple[Any, str]]
 
 _PREFIX = "EVALGATE_"
+_MAX_LABEL = 200
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTH |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -36,6 +37,12 @@ def _text(value: Any) -> str:
 
 def _folder(value: Any) -> str:
     if not (text := _text(value)).strip() or "\0" in text:
+        raise ValueError
+    return text
+
+
+def _label(value: Any) -> str:
+    if len(text := _text(value).strip()) > _MAX_LABEL or len(text.splitlines()) > 1:
         raise ValueError
     return text
 
@@ -128,10 +135,11 @@ class Settings:
         _whole(1, MAX_REPEATS),
         f"at least 1, or nothing would be checked, and at most {MAX_REPEATS:,}",
     )
-    baseline: str | None = _setting(None, _text, "a JSON report or a run id")
+    baseline: str | None = _setting(None, _text, "a JSON report, a run id or last")
     regression: Literal["any", "significant"] = _setting("any", _rule, "any or significant")
     alpha: float = _setting(0.05, _probability, "above 0 and below 1")
     allow_removed: bool = _setting(False, _switch, "true or false")
+    label: str | None = _setting(None, _label, f"one line of at most {_MAX_LABEL} characters")
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")
     url: str | None = _setting(None, _text, "the address of an evalgate server")
     deployed: bool = _setting(False, _switch, "true or false")

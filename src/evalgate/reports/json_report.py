@@ -17,7 +17,7 @@ from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.spend import spend_fields
 from evalgate.schema.codec import encode, outcome_record
 from evalgate.schema.jsonvalue import JsonObject, readable
-from evalgate.schema.results import Outcome, Problem, RunResult
+from evalgate.schema.results import Outcome, Problem, RunResult, SuiteResult, commonest_model
 from evalgate.schema.secrets import mask, mask_json
 
 FORMAT = 1
@@ -67,7 +67,7 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         "suiteId": result.suite_id,
         "runId": result.run_id,
         "ensure": result.ensure,
-        **{key: value for key, value in result.provenance.items() if key != "invocation"},
+        **_provenance(result),
         "targetType": result.target_type,
         "status": suite.status,
         "score": suite.score,
@@ -95,6 +95,12 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
         report["comparison"] = _comparison(suite.comparison, policy)
     outcomes = _Outcomes()
     return report | {"cases": [_case(case, suite.policy, outcomes) for case in suite.cases]}
+
+
+def _provenance(result: SuiteResult) -> JsonObject:
+    found = {key: value for key, value in result.provenance.items() if key != "invocation"}
+    model = result.model or commonest_model(run for case in result.cases for run in case.runs)
+    return found | {"model": mask(model)} if model else found
 
 
 def _baseline(verdict: Verdict) -> JsonObject | None:
@@ -189,7 +195,7 @@ def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
     if attempt.values:
         report["values"] = _values(attempt)
     # Otherwise the fields above say all that is needed to judge the case again.
-    if case.repeats > 1 or case.status == "undecided" or result.reruns:
+    if case.repeats > 1 or case.status == "undecided" or result.reruns or attempt.regraded:
         report["attempts"] = [_attempt(each, policy, outcomes) for each in result.attempts]
     return report
 
@@ -210,6 +216,8 @@ def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObj
     }
     if attempt.path:
         report["path"] = [*map(mask, attempt.path)]
+    if attempt.regraded:
+        report["regraded"] = True
     return report | {"values": _values(attempt)} if attempt.values else report
 
 

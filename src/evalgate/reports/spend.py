@@ -41,7 +41,7 @@ def _totals(cases: Iterable[CaseResult]) -> tuple[Spend | None, Spend | None]:
     target, judges = [], []
     for case in cases:
         for attempt in case.runs:
-            if attempt.model is not None:
+            if attempt.model is not None and not attempt.regraded:
                 target.append(Spend(attempt.tokens, attempt.cost_usd))
             for outcome in attempt.outcomes:
                 if outcome.usage:

@@ -98,7 +98,9 @@ async def execute(
             value, error = (said, said), None
     if error is None:
         run.output, run.text = value
-    run.transcript = trace.dialogue.transcript(run)
+    run.transcript, run.target_calls = trace.dialogue.transcript(run), len(run.usage)
+    if runtime.options.store_prompts:
+        run.prompts = trace.dialogue.prompts()
     if error is not None or trace.fault or trace.model_calls.has_unanswered:
         _attribute_fault(run, trace, error, timeout)
     # A case with real tools is not to blame for what it made of losing one.

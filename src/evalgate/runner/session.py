@@ -44,6 +44,8 @@ class Session:
     # Those of --record, --replay and --max-cost that are in force, for messages.
     metering_flags: str = ""
     start_metering: "StartMetering | None" = None
+    # False when it only grades stored runs, and so needs no key or tool of a target.
+    calls_targets: bool = True
 
     def metered(self, work_id: str | None = None) -> "Session":
         """Return a session with its metering started, if the settings ask for any."""
@@ -105,7 +107,8 @@ class Session:
             if found is None:
                 raise catalog.unknown_target(target)
             target = found
-        target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
+        if self.calls_targets:
+            target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
         entries = bind_checks(entries, catalog)
         unused = check_inputs(suite, entries, target, runtime)
         graders = {id(grader): grader for entry in entries for grader in entry.graders}.values()

@@ -150,6 +150,8 @@ def summary_record(result: RunResult) -> JsonObject:
         record["path"] = list(result.path)
     if result.rerun:
         record["rerun"] = True
+    if result.regraded:
+        record["regraded"] = True
     return record
 
 
@@ -187,6 +189,12 @@ def detail_record(detail: RunDetail) -> JsonObject:
         record["missedCalls"] = mask_json(detail.missed_calls)
     if detail.context_ids is not None:
         record["contextIds"] = [*map(mask, detail.context_ids)]
+    if detail.prompts:
+        record["prompts"] = mask_json(detail.prompts)
+    if detail.fixture_calls:
+        record["fixtureCalls"] = detail.fixture_calls
+    if detail.output_type:
+        record["outputType"] = mask(detail.output_type)
     return record
 
 

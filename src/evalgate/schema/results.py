@@ -1,7 +1,8 @@
 """The record of graded runs, which the verdict, the store, HTTP and the reports all read."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
@@ -48,6 +49,7 @@ Repeats: TypeAlias = Annotated[int, Limits(ge=1, le=MAX_REPEATS)]
 PROVENANCE = {name: name for name in ("label", "commit", "branch", "model", "invocation")}
 PROVENANCE["regradeOf"] = "regrade_of"
 _SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
+_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _EXCERPT_CHARACTERS = 500
 REASON_CHARACTERS = 2000
 _YEAR_9000 = 221_845_392_000
@@ -144,6 +146,11 @@ class RunDetail:
     assertions: list[Assertion] = field(default_factory=list)
     missed_calls: dict[Text, Text] = field(default_factory=dict)
     context_ids: list[Text] | None = None
+    prompts: list[Object] = field(default_factory=list)
+    # How many of the first `usage` are the fixtures', which no grader sees.
+    fixture_calls: Count = 0
+    # The type in the output that its JSON does not bring back, if there is one.
+    output_type: Text | None = None
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -167,6 +174,9 @@ class RunDetail:
             assertions=run.assertions,
             missed_calls=run.missed_calls,
             context_ids=run.context_ids,
+            prompts=run.prompts,
+            fixture_calls=0 if run.target_calls is None else len(run.usage) - run.target_calls,
+            output_type=_foreign_type(run.output),
         )
 
     @property
@@ -176,6 +186,23 @@ class RunDetail:
             return parse_json(self.output) if self.output_is_json else self.output
         except ValueError:
             return self.output
+
+
+def _foreign_type(output: object) -> str | None:
+    """Name the first type that is none of JSON's own. Every kind of set is "set"."""
+    waiting: list[Any] = [output]
+    seen = set()
+    while waiting:
+        kind = type(value := waiting.pop())
+        if kind is not dict and kind is not list:
+            if kind not in _JSON_SCALARS:
+                return "set" if isinstance(value, Set) else kind.__name__
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if kind is dict and not {*map(type, value)} <= {str}:
+                return "dict whose keys are not text"
+            waiting += value.values() if kind is dict else value
+    return None
 
 
 def _one_for_each_grader(outcomes: list[Outcome]) -> list[Outcome]:
@@ -218,6 +245,8 @@ class RunResult:
     path: Annotated[tuple[Text, ...], RequestLimits(max_length=MAX_CALLS + 1)] = ()
     # Whether it was run again to confirm a miss. Its `repeat` follows the planned ones.
     rerun: bool = False
+    # Whether it is a stored run, graded again. What its target used was spent then, and not now.
+    regraded: bool = False
     detail: Annotated[RunDetail | None, LOCAL] = None
     # The detail's JSON cut to size, for as long as the HTML report's budget lasts.
     html_detail: Annotated[JsonObject | None, LOCAL] = None
@@ -288,6 +317,8 @@ class RunResult:
             assertions=detail.assertions,
             missed_calls=detail.missed_calls,
             context_ids=detail.context_ids,
+            prompts=detail.prompts,
+            target_calls=len(detail.usage) - detail.fixture_calls,
         )
 
     @classmethod
@@ -305,6 +336,12 @@ class RunResult:
             asked = [ToolCall(c.name, c.input) for c in self.detail.next_step_tool_calls or ()]
             self.path = call_path([*self.detail.tool_calls, *asked])
         return self
+
+
+def commonest_model(results: Iterable[RunResult]) -> str | None:
+    """Name the model that most of these runs ended on."""
+    counts = Counter(result.model for result in results if result.model)
+    return max(sorted(counts), key=counts.__getitem__, default=None)
 
 
 def _own_values(scores: list[Score]) -> dict[str, float]:

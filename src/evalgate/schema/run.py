@@ -178,6 +178,10 @@ class Run:
     transcript: list[JsonObject] = field(default_factory=list)
     # The ids of the retrieved documents, best first. None if no ranking was recorded.
     context_ids: list[str] | None = None
+    # Under `store_prompts`: what the app's own SDK asked of models, and their replies.
+    prompts: list[JsonObject] = field(default_factory=list)
+    # How many of the last `usage` are the target's. Any before them are the fixtures'.
+    target_calls: int | None = None
 
     @property
     def expected(self) -> Json:

@@ -12,6 +12,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Forbidden, Invalid, Refusal
 from evalgate.schema.secrets import mask
 from evalgate.service.context import Caller, Service
+from evalgate.service.operation import LAST
 from evalgate.service.operations import OPERATIONS, asks_a_model
 
 
@@ -30,6 +31,12 @@ async def perform(service: Service, caller: Caller, name: str, request: object) 
     handler = handler_of(name)
     try:
         if isinstance(request, dict):
+            if LAST in request.values():
+                from evalgate.service.last import with_last_resolved
+
+                request = await asyncio.to_thread(
+                    with_last_resolved, service, caller, name, request
+                )
             request = await asyncio.to_thread(_validated, name, request)
         if asks_a_model(name, getattr(request, "cached", False)):
             return await _perform_metered(service, caller, name, request)

@@ -12,6 +12,8 @@ RUN = ("FLOWS:EXECUTE", "EVALS:WRITE")
 EXECUTE = ("FLOWS:EXECUTE",)
 DEPLOY = ("FLOWS:WRITE",)
 
+# Stands for the newest run, wherever the id of one is taken.
+LAST = "last"
 NEXT_CURSOR_HEADER = "X-Next-Cursor"
 
 

@@ -91,7 +91,9 @@ def items_of(
 
 
 def insert_eval_set(connection: Connection, account: str, eval_set: EvalSet) -> None:
-    earlier = select(func.count()).where(eval_sets.c.dataset_id == eval_set.dataset_id)
+    earlier = select(func.coalesce(func.max(eval_sets.c.position) + 1, 0)).where(
+        eval_sets.c.dataset_id == eval_set.dataset_id
+    )
     keys = {"account": account, "position": connection.scalar(earlier)}
     connection.execute(eval_sets.insert(), eval_set._asdict() | keys)
 

@@ -32,6 +32,7 @@ UNFINISHED = (QUEUED, RUNNING)
 # The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
 _SUMMARY = frozenset(encode(RunResult())) - {"outcomes"}
 _SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured", "values", "path", "rerun"}
+_SUMMARY |= {"regraded"}
 _STORED_APART = frozenset(("steps", "toolCalls", "outcomes", "id", "app", "scores"))
 # Past this many, naming the cases is no quicker than reading them all.
 _MOST_NAMED = 5000
@@ -61,7 +62,6 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
         "shadow": True,
         "depth": 0,
         "attempt": 1,
-        "unannounced_since": time.time(),
         "origin": {},
     }
     run_rows: list[JsonObject] = []
@@ -70,9 +70,15 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
     value_rows: list[JsonObject] = []
     scores: list[StoredScore] = []
     alike: dict[tuple[object, ...], JsonObject] = {}
+    now = time.time()
     for run_id, result in zip(_free_ids(connection, results), results, strict=True):
         record = encode(result)
         run_rows.append(shared | _run_row(run_id, result, record))
+        # Deferred scorers have heard of the original, and would only spend again.
+        is_copy = result.regraded or (
+            result.id != run_id and bool(result.id) and _is_copy(connection, suite_run, result)
+        )
+        run_rows[-1]["unannounced_since"] = None if is_copy else now
         step_rows += _step_rows(run_id, record)
         outcome_rows += [
             {"run_id": run_id, "grader_index": each["graderIndex"], "detail": _shared(each, alike)}
@@ -91,6 +97,10 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
         known = own_run_ids(connection, suite_run.account, {score.run_id for score in scores})
         kept = [score for score in scores if score.run_id in known]
         add_scores(connection, suite_run.account, kept, once=True)
+
+
+def _is_copy(connection: Connection, suite_run: SuiteRun, result: RunResult) -> bool:
+    return bool(own_run_ids(connection, suite_run.account, {result.id}))
 
 
 def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]:

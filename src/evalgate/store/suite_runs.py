@@ -205,6 +205,7 @@ def newest_suite_runs(
     suite_name: str | None = None,
     suite_id: str | None = None,
     in_phase: Phase | None = None,
+    before: float | None = None,
 ) -> list[SuiteRun]:
     query = select(suite_runs).where(suite_runs.c.account == account)
     if suite_name is not None:
@@ -213,8 +214,18 @@ def newest_suite_runs(
         query = query.where(equals(suite_runs.c.suite_id, suite_id))
     if in_phase is not None:
         query = query.where(_IN_PHASE[in_phase])
+    if before is not None:
+        query = query.where(suite_runs.c.started_at < before)
     query = query.order_by(suite_runs.c.started_at.desc()).limit(limit).offset(offset)
     return _all(connection, query)
+
+
+def of_invocation(connection: Connection, suite_run: SuiteRun) -> list[SuiteRun]:
+    """List the suite runs that one command began, this one among them, oldest first."""
+    if suite_run.invocation is None:
+        return [suite_run]
+    query = select(suite_runs).filter_by(account=suite_run.account, invocation=suite_run.invocation)
+    return _all(connection, query.order_by(suite_runs.c.started_at))
 
 
 def finished_before(connection: Connection, suite_run: SuiteRun) -> str | None:

@@ -25,6 +25,7 @@ class Completion:
     # Where the provider keeps the history: the ids that name this point, and the one continued.
     ids: Sequence[str] = ()
     continues: str = ""
+    model: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +71,24 @@ class Dialogue:
         elif not _replies(recorded) <= _replies(turns):
             turns += recorded
         return [{"role": role, "content": text} for role, text in turns]
+
+    def prompts(self) -> list[JsonObject]:
+        """List the observed calls. One that `continues` the one before holds only what it adds."""
+        prompts: list[JsonObject] = []
+        system, earlier = None, list[Turn]()
+        for call in sorted(self.completions, key=lambda c: c.began):
+            if call.system is None:
+                continue
+            prompt: JsonObject = {"model": call.model}
+            added = call.history
+            if call.system == system and added[: len(earlier)] == earlier:
+                prompt["continues"], added = True, added[len(earlier) :]
+            elif call.system:
+                prompt["system"] = call.system
+            messages = [{"role": role, "content": text} for role, text in added if text]
+            prompts.append(prompt | {"messages": messages, "reply": call.reply})
+            system, earlier = call.system, [*call.history, Turn("assistant", call.reply)]
+        return prompts
 
 
 def is_conversation(run: Run) -> bool:

@@ -31,6 +31,7 @@ from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import one_line, quote
+from evalgate.service.operation import LAST
 
 commands = BackendCommands(help="Start, read, score, fork and compare the runs of flows.")
 
@@ -93,7 +94,8 @@ def show(settings: Settings, run: RunId) -> Output:
     async def fetch(backend: Backend) -> JsonObject:
         found: JsonObject = await backend.call("get_flow_run", {"id": run})
         return found | {
-            part: await backend.call(f"list_{part}", {"id": run}) for part in ("steps", "scores")
+            part: await backend.call(f"list_{part}", {"id": found["id"]})
+            for part in ("steps", "scores")
         }
 
     found = ask(settings, fetch)
@@ -247,11 +249,12 @@ def fork(
     change["realTools"] = real_tools
 
     async def start(backend: Backend) -> JsonObject:
-        started = await backend.call("fork_run", mask_json(change) | {"id": run})
+        base = (await backend.call("get_flow_run", {"id": run}))["id"] if run == LAST else run
+        started = await backend.call("fork_run", mask_json(change) | {"id": base})
         forked = await _wait_unless_ended(backend, started["id"], no_wait, timeout)
         if no_wait:
             return forked
-        both = await backend.call("compare_runs", {"id": run, "with": forked["id"]})
+        both = await backend.call("compare_runs", {"id": base, "with": forked["id"]})
         return forked | {"comparison": both}
 
     forked = run_with_flows(settings, apps, start)

@@ -223,7 +223,9 @@ def completion_of(began: int, request: ModelRequest, reading: Reading | None) ->
     ids = [id_ for id_ in (reading and reading.id, stored) if isinstance(id_, str)]
     continues = body.get("previous_response_id") or stored
     history = turns_in(messages)
-    return Completion(began, history, reply.strip(), "".join(system), ids, str(continues or ""))
+    return Completion(
+        began, history, reply.strip(), "".join(system), ids, str(continues or ""), request.model
+    )
 
 
 def _messages(request: ModelRequest) -> list[JsonObject]:

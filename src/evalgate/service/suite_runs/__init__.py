@@ -18,6 +18,8 @@ OPERATIONS = {
     "history": Operation("GET", "/v1/eval/runs", "history", READ, tag="run_history"),
     "get_run": Operation("GET", _RUN, "history", READ, tag="run_history"),
     "get_case_results": Operation("GET", _RUN + "/results", "history", READ, tag="run_history"),
+    "list_records": Operation("GET", _RUN + "/records", "records", READ, tag="run_records"),
+    "get_last_runs": Operation("GET", "/v1/eval/last", "latest", READ, tag="last_runs"),
     "get_scores": Operation("GET", _RUN + "/scores", "reviews", READ_SCORES, tag="scores"),
     "review_score": Operation(
         "POST", "/v1/eval/scores/{scoreId}/review", "reviews", RUN, tag="scores", idempotent=True

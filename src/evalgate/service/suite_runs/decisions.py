@@ -13,7 +13,7 @@ from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import SuiteVerdict, decide_suite
 from evalgate.schema.codec import restore
-from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult
+from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult, commonest_model
 from evalgate.service.suite_runs.measures import Measures, blocking_thresholds
 from evalgate.store import runs, suite_runs
 from evalgate.store.suite_runs import Criteria, Reasons, SelectedCase, SuiteRun, Tally
@@ -108,6 +108,7 @@ def decide(
     verdict = decide_suite(suite, Policy(suite_run.strict, suite_run.require_verdicts))
     measures = _measures(verdict)
     attempts = [attempt for case in cases for attempt in case.runs]
+    paid = [attempt for attempt in attempts if not attempt.regraded]
     # A run that never started has a time of zero.
     times = [
         attempt.duration_ms for attempt in attempts if attempt.duration_ms and not attempt.rerun
@@ -120,8 +121,9 @@ def decide(
         why_verdicts=verdict.policy.why_verdicts,
         blocking_thresholds=blocking_thresholds(measures),
         finished_at=time.time(),
-        cost_usd=_total(each.cost_usd for each in attempts),
-        cost_is_partial=any(a.model is not None and a.cost_usd is None for a in attempts),
+        model=suite_run.model or suite_run.model_override or commonest_model(attempts),
+        cost_usd=_total(each.cost_usd for each in paid),
+        cost_is_partial=any(a.model is not None and a.cost_usd is None for a in paid),
         judge_cost_usd=_total(each.judge_cost_usd for each in attempts),
         judge_cost_is_partial=any(a.judge_cost_usd is None and _was_judged(a) for a in attempts),
         latency_ms=_total(taken / len(times) for taken in times),
