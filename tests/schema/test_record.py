@@ -53,7 +53,7 @@ usage = every_field(
 )
 runs = every_field(
     Run,
-    ["id", "text"],
+    ["id", "text", "target_calls"],
     case_name=text,
     variables=an_object,
     messages=few(an_object),
@@ -91,6 +91,7 @@ runs = every_field(
     next_step_calls=st.none() | few(st.builds(ToolCall, text, value)),
     missed_calls=st.dictionaries(text, text, max_size=2),
     transcript=few(an_object),
+    prompts=few(an_object),
 )
 outcome = every_field(
     Outcome,
@@ -116,6 +117,7 @@ outcome = every_field(
 @given(runs, st.lists(outcome, max_size=3, unique_by=lambda each: each.grader_index), count)
 def test_any_run_comes_back_from_its_json(run, outcomes, repeat):
     run.text = run.output if isinstance(run.output, str) else json.dumps(run.output)
+    run.target_calls = 1 if len(run.usage) == 2 else None
     summary = RunResult.of(run, outcomes, repeat)
     record = summary.with_detail(run)
     sent = json.loads(json.dumps(encode(record)))

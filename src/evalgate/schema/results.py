@@ -318,7 +318,7 @@ class RunResult:
             missed_calls=detail.missed_calls,
             context_ids=detail.context_ids,
             prompts=detail.prompts,
-            target_calls=len(detail.usage) - detail.fixture_calls,
+            target_calls=len(detail.usage) - detail.fixture_calls if detail.fixture_calls else None,
         )
 
     @classmethod
