@@ -11,7 +11,7 @@ from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
 from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import quote
 
-_FIRST_KEYS = ("name", "tags", "input", "expected")
+_FIRST_KEYS = ("name", "tags", "knownFailure", "input", "expected")
 _WARNINGS = {
     "disabled": "left out, being disabled: {}. Enable them, or export --all.",
     "enabled": "disabled in the saved suite, but a file's cases always run: {}.",

@@ -49,7 +49,8 @@ async def export_reviews(
             names["unchanged"].append(name)
         elif overwrite:
             index, case = in_file[name]
-            replaced[index] = row | ({"tags": list(case.tags)} if case.tags else {})
+            own = {"tags": list(case.tags), "knownFailure": case.known_failure}
+            replaced[index] = row | {key: value for key, value in own.items() if value}
         else:
             names["kept"].append(name)
     warnings = [
@@ -112,5 +113,5 @@ def _labelled_cases(file: Path) -> dict[str, tuple[int, Case]]:
 
 
 def _content(case: Case) -> str:
-    """Write what a review decides about a case. Its tags are the user's."""
-    return canonical(case_to_wire(case, ()) | {"tags": None})
+    """Write what a review decides about a case. Its tags and its mark are the user's."""
+    return canonical(case_to_wire(case, ()) | {"tags": None, "knownFailure": None})

@@ -96,6 +96,13 @@ def threshold_warnings(suite: "Suite", entries: Sequence["SuiteCase"]) -> list[s
 
 def check_measures(suite: "Suite") -> None:
     """Refuse clashing metric names, a threshold with nothing to read, and a suite with no gate."""
+    unmarked = [entry for entry in suite.entries if not entry.case.known_failure]
+    if suite.entries and not unmarked:
+        raise DefinitionError(
+            "every case is a known failure, so nothing would be checked. Add a case that must "
+            "pass, or remove a known_failure.",
+            path="cases",
+        )
     cases = _Cases(suite.entries)
     if not cases.metrics and not suite.thresholds:
         return
@@ -110,7 +117,7 @@ def check_measures(suite: "Suite") -> None:
             _check_bounds(spec, _range(spec, ranges))
     # A pass rate of cases that cannot fail is no gate.
     gates = (spec for spec in suite.thresholds if spec.measure != "pass_rate")
-    if not _has_a_gate(suite.entries) and not any(_bites(s, _range(s, ranges)) for s in gates):
+    if not _has_a_gate(unmarked) and not any(_bites(s, _range(s, ranges)) for s in gates):
         name, first = next(iter(cases.metrics.items()), ("latency_ms", None))
         example = "accuracy()" if isinstance(first, label) else f"mean({readable(shorten(name))})"
         raise DefinitionError(

@@ -86,7 +86,7 @@ def as_replay(entry: SuiteCase) -> SuiteCase:
 
 
 def holds_masked_secret(wire: JsonObject) -> bool:
-    return MARKER in canonical(wire | {"name": None, "tags": None})
+    return MARKER in canonical(wire | {"name": None, "tags": None, "knownFailure": None})
 
 
 def unrunnable(entry: SuiteCase, cause: str) -> SuiteCase:

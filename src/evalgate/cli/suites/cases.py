@@ -72,12 +72,18 @@ def edit_case(
     expected_json: ExpectedJson = None,
     graders: Graders = None,
     notes: Notes = None,
+    known_failure: Annotated[
+        str | None,
+        typer.Option(metavar="REASON", help='Why it is expected to miss. "" removes the mark.'),
+    ] = None,
 ) -> Output:
     """Change a case."""
     fields: JsonObject = {"name": name, "notes": notes, "graders": read_graders(graders)}
     fields["input"] = read_json("--input", case_input)
     fields["expected"] = read_expected(expected, expected_json)
     changes = given_fields(fields)
+    if known_failure is not None:
+        changes |= saved_cases.wire_fields({"knownFailure": known_failure or None})
     require_changes(changes, "edit-case")
     reply = _on_case(settings, "update_case", suite, case, changes)
     return Output(reply, f"{one_line(case)}: updated")

@@ -33,7 +33,7 @@ from evalgate.definitions.filecase import FileCase
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
-from evalgate.schema.jsonvalue import Json, JsonObject, content_hash, strict_json
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, content_hash, strict_json
 from evalgate.schema.run import Expected
 from evalgate.schema.secrets import MARKER, mask
 from evalgate.schema.text import quote, shorten
@@ -48,6 +48,9 @@ _MASKED = re.compile(re.escape(MARKER) + r"[^\]]*\]?")
 _WORD = re.compile(r"\W*([^\W\d_]+(?:['’][^\W\d_]+)?|\d{1,4})\W*")
 _TYPED_FORMATS = {".json", ".jsonl", ".ndjson", ".yaml", ".yml"}
 _REAL_WORDS = ("expert", "except")
+_KNOWN_FAILURE = "knownfailure"
+# How a column that is filled in for every row says that this one is no known failure.
+_NO_MARK = {"", "false", "no", "n", "f", "0", "0.0", "none", "null", "nan", "n/a", "na", "#n/a"}
 
 
 def load_cases(
@@ -135,6 +138,7 @@ class _Columns(NamedTuple):
     expect: str | None
     messages: str | None
     tool_mocks: str | None
+    known_failure: str | None
     variables: dict[str, str]
 
 
@@ -203,6 +207,8 @@ class _CaseBuilder:
         for key, wanted in (("name", self.name), ("expected", self.expected)):
             if column := _find_column(wanted, row):
                 wire[key] = wire.pop(column)
+        if column := _mark_column(row):
+            wire["knownFailure"] = _known_failure(wire.pop(column))
         # This shape is exact, so that an exported name comes back with its spaces.
         if not (isinstance(wire.get("name"), str) and wire["name"].strip()):
             wire["name"] = _name(wire.get("name"))
@@ -254,6 +260,7 @@ class _CaseBuilder:
             expected=shape.expected if expected is None else expected,
             expect=self.with_shared(own_graders),
             tags=[*_tags(_cell(row, columns.tags)), *shape.tags],
+            known_failure=_known_failure(_cell(row, columns.known_failure)),
         )
         case.unasked = Unasked(case.variables if self.variables is None else (), are_columns=True)
         return case, own_graders
@@ -274,13 +281,16 @@ class _CaseBuilder:
         )
         messages = chosen or messages
         mocks = _find_column("toolMocks", free) or _find_column("tool_mocks", free)
-        rest = [key for key in free if key not in (tags, expect, messages, mocks)]
+        mark = _mark_column(free)
+        rest = [key for key in free if key not in (tags, expect, messages, mocks, mark)]
         for key in rest:
             if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
                 raise _near_miss(key, meant)
+            if _misspelling_of(_letters(key), (_KNOWN_FAILURE,)):
+                raise _near_miss(key, "known_failure")
         if self.variables is None:
             variables = {key: key for key in rest}
-        return _Columns(name, expected, tags, expect, messages, mocks, variables)
+        return _Columns(name, expected, tags, expect, messages, mocks, mark, variables)
 
     def with_shared(self, own: Json) -> tuple[Grader, ...]:
         if own is None:
@@ -349,6 +359,28 @@ def _tags(value: Json) -> Json:
         return ()
     tags = value if isinstance(value, list) else [value]
     return [str(tag) if type(tag) in (int, float) else tag for tag in tags]
+
+
+def _mark_column(keys: Collection[str]) -> str | None:
+    """Find the column of known failures, however its two words are joined."""
+    found = [key for key in keys if _letters(key) == _KNOWN_FAILURE]
+    if len(found) > 1:
+        raise DefinitionError(f"{found[0]!r} and {found[1]!r} are the same column. Rename one.")
+    return found[0] if found else None
+
+
+@lru_cache(maxsize=256)
+def _letters(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.casefold())
+
+
+def _known_failure(value: Json) -> Json:
+    """Read a reason, which may be a ticket's number or a plain yes. A no or a dash is no mark."""
+    if not isinstance(value, str | int | float):
+        return value
+    text = as_text(value).strip()
+    is_mark = text.casefold() not in _NO_MARK and re.search(r"[\w✓✔✅☑]", text)
+    return text if is_mark else None
 
 
 def _find_column(wanted: str | None, keys: Collection[str]) -> str | None:

@@ -16,7 +16,7 @@ _PROMPTFOO_COLUMN = re.compile(
 _ALWAYS_CHECKS = re.compile(r"asserts?|assertions|evaluators|graders|__?expected\d*", re.IGNORECASE)
 _OFTEN_CHECKS = ("expect", "expects", "assertion", "checks", "expectations")
 _DATASET_KEYS = {"name", "inputs", "metadata", "expected_output", "evaluators"}
-_OUR_KEYS = {"expect", "expected", "tags"}
+_OUR_KEYS = {"expect", "expected", "tags", "known_failure", "knownFailure"}
 _SANDBOX_KEYS = ("sandbox", "files", "setup")
 # What openai/evals and Inspect call the right answer.
 ANSWER_COLUMNS = ("ideal", "target")

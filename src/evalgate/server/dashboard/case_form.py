@@ -29,6 +29,7 @@ def fields_of(case: JsonObject) -> Fields:
         "expected_anyOf": _as_json(expected["anyOf"]) if "anyOf" in expected else "",
         "graders": "" if case.get("graders") is None else _as_json(case["graders"]),
         "tags": one_line(", ".join(case.get("tags", ()))),
+        "knownFailure": one_line(case.get("knownFailure") or ""),
         "notes": printable(case.get("notes") or ""),
     }
 
@@ -58,7 +59,7 @@ def _value(key: str, text: str) -> Json:
         return _parts(text, ",")
     if key == "expected_facts":
         return _parts(text, "\n")
-    return text if key in ("expected_text", "notes") else _from_json(key, text)
+    return text if key in ("expected_text", "knownFailure", "notes") else _from_json(key, text)
 
 
 def _parts(text: str, separator: str) -> list[str]:

@@ -74,7 +74,7 @@ class _CurrentJudges:
             self._fingerprints[run_id] = {each["name"]: each["fingerprint"] for each in selected}
         if then := self._fingerprints[run_id].get(review.case):
             return then == content_hash(
-                {k: v for k, v in case.items() if k not in ("name", "tags")}
+                {k: v for k, v in case.items() if k not in ("name", "tags", "knownFailure")}
             )
         ran = suite_runs.suite_run_by_id(self._connection, suite.account, run_id)
         is_as_ensured = suite.content_hash is not None and not suite.cases_touched

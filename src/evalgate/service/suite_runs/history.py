@@ -117,6 +117,7 @@ class SuiteRunCase(TypedDict):
     name: str
     position: int
     tags: list[str]
+    knownFailure: str | None
     status: _ShownStatus
     flaky: bool
     passes: int
@@ -151,6 +152,7 @@ def case_reply(
         "name": case.name,
         "position": case.position,
         "tags": case.selected.get("tags", []),
+        "knownFailure": case.selected.get("knownFailure"),
         "status": status,
         "flaky": bool(case.passes and case.failures),
         "passes": case.passes,

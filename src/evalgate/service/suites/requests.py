@@ -65,6 +65,7 @@ class EditedCase(Request):
         None, description="Replace the suite's; null inherits."
     )
     tags: list[str] | None = None
+    known_failure: str | None = None
     enabled: StrictBool | None = None
     notes: Prose | None = None
 

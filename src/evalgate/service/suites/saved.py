@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NotRequired
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -68,6 +69,7 @@ class SavedCase(TypedDict):
     expected: JsonObject | None
     graders: list[JsonObject] | None
     tags: list[str]
+    knownFailure: NotRequired[str]
     enabled: bool
     origin: str
     notes: str | None
@@ -77,7 +79,7 @@ class SavedCase(TypedDict):
 
 def case_reply(case: CaseRow, suite: SuiteRow) -> SavedCase:
     only_inherited = case.inherits and not case.definition["expect"]
-    return {
+    reply: SavedCase = {
         "id": case.id,
         "suiteId": case.suite_id,
         "name": case.name,
@@ -91,6 +93,9 @@ def case_reply(case: CaseRow, suite: SuiteRow) -> SavedCase:
         "createdAt": timestamp(case.created_at),
         "updatedAt": timestamp(case.updated_at),
     }
+    if reason := case.definition.get("knownFailure"):
+        reply["knownFailure"] = reason
+    return reply
 
 
 def differing_keys(before: JsonObject, after: JsonObject) -> list[str]:
