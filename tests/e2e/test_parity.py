@@ -146,6 +146,17 @@ SUITES = {
         answered=1,
         warnings=["desk has no parameter for 'locale', so it never sees that"],
     ),
+    "known": Row(
+        {
+            "sound": ('"say a", contains("a")', "passed"),
+            "marked": ('"say a", contains("b"), known_failure="no b yet"', "failed"),
+            "mended": ('"say b", contains("b"), known_failure="no b yet"', "passed"),
+        },
+        warnings=[
+            '"mended" passed, but is marked as a known failure (no b yet). '
+            "Remove its known_failure, so that a miss blocks again."
+        ],
+    ),
     "measured": Row(
         {
             "first": ('"say one", mrr(), expected=["a"], tags=["top"]', "passed"),
@@ -229,6 +240,7 @@ def from_text(name, text):
     for label, first, rest in re.findall(_BLOCK, text, re.MULTILINE):
         alike = re.findall(r"for the same reason: (.*)", rest)
         statuses |= dict.fromkeys(", ".join([first, *alike]).split(", "), LABELS[label])
+    statuses |= dict.fromkeys(re.findall(r"known failures: (\w+)", text), "failed")
     unmet = {check: LABELS[word] for word, check in re.findall(_UNMET, text, re.MULTILINE)}
     known = {warning for row in SUITES.values() for warning in row.warnings}
     return {
@@ -258,10 +270,13 @@ def under_pytest(world):
     assert done.code == 1, done.output
     texts = dict.fromkeys(SUITES, "")
     for test in ElementTree.parse(world.project.root / "pytest.xml").iter("testcase"):
-        texts[test.get("classname").rpartition(".")[2]] += "".join(f"{e.text}\n" for e in test)
-    summary = done.stdout.partition("warnings summary")[2]
+        name = test.get("classname").rpartition(".")[2]
+        texts[name] += "".join(f"{e.text}\n" for e in test)
+        if any("known failure" in e.get("message") for e in test.iter("skipped")):
+            texts[name] += f"known failures: {test.get('name')}\n"
+    summary = " ".join(done.stdout.partition("warnings summary")[2].split())
     return [
-        from_text(name, text + (summary if SUITES[name].warnings else ""))
+        from_text(name, text + "\n".join(w for w in SUITES[name].warnings if w in summary))
         for name, text in texts.items()
     ]
 
@@ -326,6 +341,12 @@ def test_statuses_and_warnings_agree(world, path):
         statuses = {case["name"]: case["status"] for case in suite["cases"]}
         assert statuses == {name: status for name, (_, status) in row.cases.items()}
         assert suite["warnings"] == row.warnings
+
+
+@pytest.mark.parametrize("path", [*REPORTS, *CLIENTS])
+def test_a_known_failure_blocks_on_no_path(world, path):
+    suite = next(suite for suite in world.results(path) if suite["name"] == "known")
+    assert (suite["status"], suite["cases"][1]["excuse"]) == ("passed", "known failure: no b yet")
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -170,7 +170,7 @@ class SuiteRun:
             ahead = 0 if self._stops_early else self._runner.plan.concurrency - 1
             self._run([index, *islice(self._waiting(index + 1), ahead)])
         case = self._decide(index)
-        case.blocking = case.status != "passed"
+        case.blocking = case.status != "passed" and not case.known
         # Whether an abstention passes depends on how the suite's other cases were judged.
         abstained = case.status == "passed" and case.has_abstention(self._engine.policy)
         if abstained or (case.blocking and self.result.min_score < 1):

@@ -11,6 +11,7 @@ import pytest
 
 from evalgate.definitions.discovery import FoundSuite
 from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.known import has_stale_mark, stale_mark
 from evalgate.pipeline.invocation import usual_model
 from evalgate.pipeline.job import ignoring_model_override
 from evalgate.pipeline.planner import blank_results
@@ -169,6 +170,8 @@ class CaseItem(SuiteItem):
     def runtest(self) -> None:
         with self._running_cases() as run:
             case = run.verdict(self.index)
+        if has_stale_mark(case):
+            self._warn(stale_mark(case))
         if case.status == "passed" and not case.warnings:
             return
         text = describe(run.result, case, self.parent.engine.command)

@@ -146,6 +146,7 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
         "replayed": replay_line(suite.result),
         "repeats": _pass_hat_k(suite.pass_hat_k),
         "flaky": _some([f"{name(c.result.name)} ({c.passes}/{c.repeats})" for c in flaky]),
+        "known failures": _some([name(case.result.name) for case in suite.cases if case.known]),
         "tags": _some(
             [
                 f"{name(tag)} {ok:,}/{total:,} ({ok / total:.2f})"

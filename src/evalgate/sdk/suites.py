@@ -123,7 +123,12 @@ class Suites(Resource):
         known_failure: str | None = _KEEP,
     ) -> Reply:
         changes = _changes(
-            name=name, input=input, expected=expected, graders=graders, enabled=enabled, notes=notes,
+            name=name,
+            input=input,
+            expected=expected,
+            graders=graders,
+            enabled=enabled,
+            notes=notes,
             known_failure=known_failure,
         )
         return self._connection.call("update_case", {"id": suite_id, "caseId": case_id} | changes)

@@ -42,7 +42,12 @@ from evalgate.store.suites import SuiteRow
 from evalgate.targets.base import TargetName
 
 # The fields of a request that are part of the case, by their keys on the wire.
-_CONTENT = {"input": "input", "expected": "expected", "tags": "tags", "knownFailure": "known_failure"}
+_CONTENT = {
+    "input": "input",
+    "expected": "expected",
+    "tags": "tags",
+    "knownFailure": "known_failure",
+}
 _NO_EDITS = requests.EditedCase.model_construct()
 _TAKES_ANYTHING = {"named": [], "takesRest": True}
 
@@ -240,7 +245,10 @@ def read_cases(given: Iterable[requests.NewCase]) -> list[Draft]:
 def edited(draft: Draft, edits: requests.EditedCase = _NO_EDITS) -> Draft:
     """Apply edits, validate and mask. Null clears a field, except those that every case has."""
     given, saved = edits.model_fields_set, draft.definition
-    content = {key: getattr(edits, field) if field in given else saved.get(key) for key, field in _CONTENT.items()}
+    content = {
+        key: getattr(edits, field) if field in given else saved.get(key)
+        for key, field in _CONTENT.items()
+    }
     case = case_from_wire(content | {"name": edits.name or saved["name"]})
     own, inherits = saved["expect"], draft.inherits
     if "graders" in given:
