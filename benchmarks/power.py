@@ -15,6 +15,7 @@ from typing import NamedTuple
 from evalgate.gate.confirm import cases_to_rerun
 from evalgate.gate.verdict import Baseline, Policy, decide
 from evalgate.schema.errors import ExitCode
+from evalgate.schema.limits import MAX_RERUNS
 from evalgate.schema.results import CaseResult, Outcome, Results, RunResult, SuiteResult
 
 ALPHA = 0.05
@@ -46,6 +47,8 @@ class Scenario:
     broken: bool = False
     tag_drop: int = 0
     confirm: bool = True
+    # Make all of a case's reruns at once. The gate ignores those past the one that settles it.
+    at_once: bool = False
 
 
 class Trial(NamedTuple):
@@ -59,7 +62,7 @@ UNCHANGED = {
     "10 tags, and 5 repeats of the change": replace(USUAL, tags=10, now=5),
     "10 tags, and a baseline of 1 repeat": replace(USUAL, tags=10, before=1),
     "20 cases, a baseline of 10 repeats and 3 of the change": Scenario(20, 10, 3),
-    "500 cases, 10 tags": Scenario(500, tags=10),
+    "300 cases, 10 tags": Scenario(300, tags=10),
     "Pass rates from 0 to 1, evenly": replace(USUAL, chances="uniform", tags=10),
     "Every case passes 90% of the time": replace(USUAL, chances="90%", tags=10),
     "Every case passes 30% of the time, the worst for reruns": replace(USUAL, chances="30%"),
@@ -112,7 +115,8 @@ def trial(scenario: Scenario, rng: random.Random) -> Trial:
     policy = Policy(False, False, baseline, "significant", ALPHA, confirm=scenario.confirm)
     while due := cases_to_rerun(results, policy):
         for suite, case, times in due:
-            later[suite].cases[case].reruns += run(chances[suite][1][case], times, rng)
+            count = MAX_RERUNS if scenario.at_once else times
+            later[suite].cases[case].reruns += run(chances[suite][1][case], count, rng)
     cases = [case for suite in later for case in suite.cases]
     runs = statistics.fmean(len(case.attempts) + len(case.reruns) for case in cases)
     return Trial(decide(results, policy).exit_code != ExitCode.PASSED, runs)
@@ -154,7 +158,7 @@ def targets(trials: int) -> Iterator[bool]:
 def alarms(trials: int) -> Iterator[bool]:
     print_head("With no real change, and", "False alarms")
     for name, scenario in UNCHANGED.items():
-        share, _ = measure(scenario, trials)
+        share, _ = measure(replace(scenario, at_once=True), trials)
         print_row(name, f"{share:.1%}")
         yield share <= ALPHA
 

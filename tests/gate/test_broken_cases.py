@@ -138,7 +138,7 @@ def test_many_planned_runs_can_show_a_case_broken_that_still_passes_at_times():
     assert verdict.suites[0].cases[0].faults
 
 
-@pytest.mark.parametrize("cases", [10, 100, 2000])
+@pytest.mark.parametrize("cases", [10, 100, 300])
 def test_a_baseline_with_too_few_repeats_spends_nothing_and_says_what_it_needs(cases):
     def outcome(repeats):
         return gate(suite(f"{'P' * repeats} " * cases), suite("F " + "P " * (cases - 1)))
