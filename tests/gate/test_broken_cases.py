@@ -246,3 +246,46 @@ def test_added_cases_can_show_a_drop_and_can_break():
     assert gate(before, suite("P " * 20 + "F " * 10, added=20)).exit_code == 1
     verdict = gate(suite("PPPPP " * 30, added=20), suite("P " * 29 + "F", added=20))
     assert (verdict.exit_code, found(verdict).broken) == (1, ["c29"])
+
+
+def sides(letters):
+    """A baseline's and a run's words, with tags, for the same cases."""
+
+    def of(sizes):
+        old, new = (
+            st.text(each, min_size=n, max_size=n) for each, n in zip(letters, sizes, strict=True)
+        )
+        return st.lists(st.tuples(old, new, st.sampled_from("aab")), min_size=6, max_size=14)
+
+    return st.sampled_from([(1, 1), (5, 1), (5, 3)]).flatmap(of)
+
+
+def suites_of(cases, **options):
+    before, after = [old for old, _, _ in cases], [f"{new}:{tag}" for _, new, tag in cases]
+    return suite(" ".join(before), **options), suite(" ".join(after), **options)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(sides(["PPPPPF", "PPFFU"]), st.randoms(use_true_random=False))
+def test_a_decided_run_stays_so_however_its_undecided_runs_turn_out(cases, rng):
+    verdict = gate(*suites_of(cases), alpha=0.3)
+    filled = [
+        (old, "".join(rng.choice("PF") if each == "U" else each for each in new), tag)
+        for old, new, tag in cases
+    ]
+    if verdict.exit_code != 3 and not found(verdict).reruns:
+        assert gate(*suites_of(filled), alpha=0.3).exit_code == verdict.exit_code
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(sides(["PPPPPF", "PPPPFEU"]), st.text("FFFPU", min_size=1), st.sampled_from([None, 1]))
+def test_reruns_feed_no_other_test_and_a_red_run_has_a_case_to_blame(cases, reruns, min_passes):
+    verdict = gate(*suites_of(cases, min_passes=min_passes), reruns)
+    without = gate(*suites_of(cases, min_passes=min_passes), confirm=False)
+    figures = [
+        (each.p_value, each.significant, [*each.tag_drops], side.suites[0].score)
+        for side in (verdict, without)
+        for each in [found(side)]
+    ]
+    assert figures[0] == figures[1]
+    assert any(case.blocking for case in verdict.suites[0].cases) == (verdict.exit_code != 0)

@@ -54,6 +54,8 @@ def test_a_second_tau_bench_trial_is_noise(project):
     assert (done.code, changes(done)) == (0, (9, 10, pytest.approx(0.676, abs=5e-4)))
     assert "p = 0.676" in done.output
     assert project.cli("compare", "base.json", "report.json").code == 1
+    backwards = ("compare", "report.json", "base.json", "--regression", "significant")
+    assert project.cli(*backwards).code == 0
 
 
 def test_a_weaker_gsm8k_model_is_a_regression(project):
@@ -101,3 +103,23 @@ def test_compare_never_passes_a_broken_head_nor_overwrites_an_input(project):
     assert (errored.code, clash.code, missing.code) == (3, 2, 2)
     assert (project.root / "base.json").read_text() == good
     assert "absent.json does not exist" in missing.junit.find(".//error").get("message")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_new_grader_blocks_only_on_its_own_misses(project, stored):
+    source = """
+        suite = define_eval(name="bot", target=lambda say: say, graders={},
+                            cases=[Case(say, variables={{"say": say}}) for say in ("ok", "no", "ok!")])
+    """
+    project.suite(source.format('[contains("ok")]'))
+    first = project.gate(stored=stored)
+    (project.root / "report.json").rename(project.root / "base.json")
+    baseline = first.report["suites"][0]["runId"] if stored else "base.json"
+    project.suite(source.format('[not_contains("!"), contains("ok")]'))
+
+    done = project.gate("--baseline", baseline, stored=stored)
+
+    assert [name for name, case in done.cases.items() if case["blocking"]] == ["ok!"]
+    assert (done.code, done.cases["no"]["excuse"]) == (1, "known in the baseline")
+    assert 'the baseline was not graded by not_contains("!")' in done.stdout

@@ -9,29 +9,16 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from evalgate.gate.cases import attempt_status
-from evalgate.gate.comparison import Pair
+from evalgate.gate.comparison import Pair, State
 from evalgate.gate.policy import Policy
 from evalgate.gate.statistics import exact_test
 from evalgate.schema.limits import MAX_RERUNS
 
 # A reliable case missed at most one in this many of the baseline's runs.
 _RELIABLE = 5
-
-State: TypeAlias = Literal[
-    # Chance is ruled out.
-    "broken",
-    # It also passed.
-    "flaky",
-    # Another run would tell more, and is due.
-    "open",
-    # It would, but reruns are off.
-    "unconfirmed",
-    # The runs that would tell were not decided.
-    "undecided",
-]
 
 
 @dataclass(slots=True)
@@ -73,13 +60,13 @@ def _limits(runs_before: int, repeats: int, level: float) -> _Limits:
     streaks = {}
     for missed in reliable:
         for streak in range(1, repeats + MAX_RERUNS + 1):
-            if chance_of_streak(missed, runs_before, streak) < each:
+            if _chance_of_streak(missed, runs_before, streak) < each:
                 streaks[missed] = streak
                 break
     return _Limits(streaks, each * has_fisher)
 
 
-def chance_of_streak(missed_before: int, runs_before: int, streak: int) -> float:
+def _chance_of_streak(missed_before: int, runs_before: int, streak: int) -> float:
     """The most that the chance can be of this baseline and then so many misses in a row.
 
     That is at the pass rate which the runs show when they are pooled.

@@ -15,6 +15,19 @@ from evalgate.schema.thresholds import ThresholdSpec
 if TYPE_CHECKING:
     from evalgate.gate.broken import Suspect
 
+# What is known of a case that may be broken.
+State: TypeAlias = Literal[
+    # Chance is ruled out.
+    "broken",
+    # It also passed.
+    "flaky",
+    # Another run would tell more, and is due.
+    "open",
+    # It would, but reruns are off.
+    "unconfirmed",
+    # The runs that would tell were not decided.
+    "undecided",
+]
 FindingStatus: TypeAlias = Literal["failed", "undecided", "unconfirmed", "noise", "loosened"]
 # Decides a case as its suite does.
 Decider: TypeAlias = Callable[[CaseResult], CaseVerdict]
@@ -256,6 +269,12 @@ def newly_missing(pair: Pair, policy: Policy) -> RunResult | None:
     known = count_misses(pair.before.result, policy).keys()
     attempts = pair.after.result.attempts
     return next((a for a in attempts if misses(a, policy) - echoes(a, policy) - known), None)
+
+
+def missed_by(graders: frozenset[int], case: CaseVerdict, policy: Policy) -> RunResult | None:
+    """The first attempt that one of these graders missed."""
+    attempts = case.result.attempts if graders else ()
+    return next((attempt for attempt in attempts if misses(attempt, policy) & graders), None)
 
 
 def may_hide_a_miss(pair: Pair, policy: Policy) -> bool:

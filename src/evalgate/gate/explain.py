@@ -32,7 +32,7 @@ def comparison_sentence(comparison: Comparison, policy: Policy) -> str:
         if comparison.worse and comparison.p_value >= policy.alpha:
             parts.append("If these cases are flaky, use --regression significant.")
     elif not comparison.fallen and comparison.p_value < policy.alpha:
-        parts.append("No case has a new miss; --regression significant would block this drop.")
+        parts.append("No case has a new miss; --regression significant tests such a drop.")
     parts += _narrower_findings(comparison)
     if fallen := len(comparison.fallen):
         parts.append(f"{plural(fallen, 'known failure')} fell further than chance explains.")

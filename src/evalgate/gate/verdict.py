@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from evalgate.gate.blocking import apply_rule
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
 from evalgate.gate.comparison import Comparison, Decider, compare_cases
 from evalgate.gate.known import block_alone, checks_others, with_stale_marks
 from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
-from evalgate.gate.regression import apply_rule, gone_cases, removals, strictness_clash, weigh
+from evalgate.gate.regression import gone_cases, removals, strictness_clash, weigh
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Problem, Results, Shard, SuiteResult, SuiteStatus
