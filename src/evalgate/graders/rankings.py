@@ -34,17 +34,26 @@ def ranking_of(run: Run) -> list[str]:
 
 def _ids_in_output(run: Run) -> list[str] | None:
     output = run.output
-    if type(output) is list and {*map(type, output)} <= {str}:
-        # The usual output, which needs no parsing.
-        stripped = [*map(str.strip, output)]
-        return stripped if all(stripped) else None
+    if ids := _plain_ids(output):
+        return ids
     if run.text.lstrip().startswith("[") and not isinstance(output, Set):
         with suppress(NotJson):
             items = read_json(run.text)
-            ids = [passage_id(item.get("id") if type(item) is dict else item) for item in items]
-            if None not in ids:
-                return [each for each in ids if each is not None]
+            found = [passage_id(item.get("id") if type(item) is dict else item) for item in items]
+            if None not in found:
+                return [each for each in found if each is not None]
     return None
+
+
+def _plain_ids(value: object) -> list[str] | None:
+    """Read a list of texts, which is the usual form and needs no parsing."""
+    if type(value) is not list:
+        return None
+    try:
+        ids = [*map(str.strip, value)]
+    except TypeError:
+        return None
+    return ids if all(ids) else None
 
 
 def relevant_gains(expected: Expected | None) -> dict[str, float]:
@@ -54,6 +63,8 @@ def relevant_gains(expected: Expected | None) -> dict[str, float]:
             f"needs the relevant ids as the case's expected value, {_FORMS}. "
             'If a case file has them in another column, pass load_cases(expected="...").'
         )
+    if ids := _plain_ids(expected.json):
+        return dict.fromkeys(ids, 1)
     value = unpacked(expected.text if expected.json is None else expected.json)
     if isinstance(value, dict) and "relevant" in value:
         value = unpacked(value["relevant"])

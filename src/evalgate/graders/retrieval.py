@@ -82,18 +82,25 @@ class ndcg_at_k(TopMetric):
 
     def _score(self, ranking: list[str], gains: dict[str, float]) -> float:
         best = sorted(gains.values(), reverse=True)[: self.k]
-        return min(_discounted(gains.get(each, 0) for each in ranking) / _discounted(best), 1.0)
+        return min(_discounted(map(gains.get, ranking)) / _discounted(best), 1.0)
 
 
-def _discounted(gains: Iterable[float]) -> float:
-    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1) if gain)
+def _discounted(gains: Iterable[float | None]) -> float:
+    total = 0.0
+    for rank, gain in enumerate(gains, 1):
+        if gain:
+            total += gain / math.log2(rank + 1)
+    return total
 
 
 class mrr(RetrievalMetric):
     """Gives 1 divided by the rank of the first relevant id, or 0 if none was retrieved."""
 
     def _score(self, ranking: list[str], gains: dict[str, float]) -> float:
-        return next((1 / rank for rank, each in enumerate(ranking, 1) if each in gains), 0.0)
+        for rank, each in enumerate(ranking, 1):
+            if each in gains:
+                return 1 / rank
+        return 0.0
 
 
 class average_precision(RetrievalMetric):
