@@ -95,6 +95,14 @@ def run(
     ] = None,
     regression: Regression = None,
     alpha: Alpha = None,
+    confirm: Annotated[
+        bool | None,
+        typer.Option(
+            "--confirm/--no-confirm",
+            help="Under --regression significant, run a reliable case that missed again, until "
+            "it passes or chance is ruled out.",
+        ),
+    ] = None,
     allow_removed: Annotated[
         bool | None,
         typer.Option(
@@ -174,6 +182,7 @@ def run(
         baseline=baseline,
         regression=regression,
         alpha=alpha,
+        confirm=confirm,
         allow_removed=allow_removed,
         repeats=repeats,
         concurrency=concurrency,
@@ -244,6 +253,7 @@ def _policy(settings: Settings) -> Policy:
         settings.regression,
         settings.alpha,
         settings.allow_removed,
+        confirm=settings.confirm and baseline is not None and settings.regression == "significant",
     )
 
 

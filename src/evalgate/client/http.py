@@ -19,14 +19,14 @@ from evalgate.schema.refusals import Forbidden, NotFound, Oversized, Refusal, Un
 from evalgate.schema.text import shorten
 from evalgate.schema.version import __version__
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
-from evalgate.service.operations import OPERATIONS
+from evalgate.service.operations import OPERATIONS, RUN_A_SUITE
 
 _REFUSALS = {kind.status: kind for kind in Refusal.__subclasses__()}
 _CHECK_ADDRESS = "Check that --url or EVALGATE_URL is the address of `evalgate serve`."
 _BACKOFF_SECONDS = (0.25, 0.5, 1, 2)
 _TIMEOUT = httpx.Timeout(120, connect=10, pool=None)
 # These answer only once targets and models have.
-_SLOW = {"run_eval", "run_suite", "decompose_criteria", "generate_cases", "get_coverage"}
+_SLOW = {*RUN_A_SUITE, "decompose_criteria", "generate_cases", "get_coverage"}
 _SLOW_TIMEOUT = httpx.Timeout(120, connect=10, pool=None, read=6 * 3600)
 _PARAMETER = re.compile(r"\{(\w+)\}")
 

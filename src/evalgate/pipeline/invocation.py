@@ -106,6 +106,10 @@ class Invocation:
             self._observer.suite_finished(job.result)
         if settings.model:
             _require_model_used(list(jobs.values()), settings.model)
+        if self._policy.confirm:
+            from evalgate.pipeline.confirm import confirm_misses
+
+            await confirm_misses(results, self._policy, jobs, workspace, self._observer, self._note)
         if metering:
             review_recordings(metering, settings, self._selection, workspace, local)
         for job in local:

@@ -138,6 +138,7 @@ class Settings:
     baseline: str | None = _setting(None, _text, "a JSON report, a run id or last")
     regression: Literal["any", "significant"] = _setting("any", _rule, "any or significant")
     alpha: float = _setting(0.05, _probability, "above 0 and below 1")
+    confirm: bool = _setting(True, _switch, "true or false")
     allow_removed: bool = _setting(False, _switch, "true or false")
     label: str | None = _setting(None, _label, f"one line of at most {_MAX_LABEL} characters")
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")

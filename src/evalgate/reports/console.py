@@ -16,6 +16,7 @@ from evalgate.reports.failure import (
     suite_notes,
     with_file,
 )
+from evalgate.reports.findings import finding_lines
 from evalgate.reports.progress import Progress
 from evalgate.reports.spend import spend_line
 from evalgate.reports.summary import (
@@ -48,6 +49,7 @@ _MAX_NAMES = 5
 _MAX_FIXES = 5
 _MAX_DISAGREEMENTS = 10
 _SUITE_COLOURS = {"passed": "green", "failed": "red", "undecided": "yellow"}
+_FINDING_COLOURS = {"failed": "red", "undecided": "yellow", "unconfirmed": "yellow"}
 _EXIT_COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.MISCONFIGURED: "red"}
 
 
@@ -60,6 +62,7 @@ class Console:
         self._command = command
         self._policy = Policy()
         self._warned: set[str] = set()
+        self._confirmed: set[str] = set()
 
     def begin(self, total_cases: int, policy: Policy) -> None:
         self._policy = policy
@@ -85,6 +88,17 @@ class Console:
     def tell(self, message: str) -> None:
         with self._progress.paused():
             self._screen.say(message)
+
+    def confirming(self, suite: SuiteResult, cases: int) -> None:
+        """Say that a round of reruns begins. Only a suite's first gets a line of its own."""
+        self._progress.suite_name = f"confirming {cases:,} in {suite.name}"
+        if suite.name not in self._confirmed:
+            self._confirmed.add(suite.name)
+            with self._progress.paused():
+                self._screen.say(
+                    f"Confirming: rerunning {plural(cases, 'reliable case')} that missed in "
+                    f"{_name(suite.name)}"
+                )
 
     def warn(self, message: str) -> None:
         self._warned.add(message)
@@ -204,6 +218,8 @@ class Console:
             self._screen.say(f"  {fact}")
         if suite.comparison is not None:
             self._screen.say(f"  {comparison_sentence(suite.comparison, policy)}")
+            for line, status in finding_lines(suite):
+                self._screen.say(f"  {line}", _FINDING_COLOURS.get(status))
         excusable = result.min_score == 0 or suite.comparison is not None
         if suite.status == "failed" and suite.passed_cases == 0 and excusable:
             self._screen.say("  A suite in which nothing passes never passes.")

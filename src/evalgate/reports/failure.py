@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
+from evalgate.reports.divergence import NO_CALL, Divergence, divergence_of
+from evalgate.reports.findings import blocks, findings_in
 from evalgate.reports.spend import spend_line
 from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ExitCode
@@ -71,11 +73,15 @@ def most_urgent(entries: list[Entry], limit: int) -> list[Entry]:
 
 def describe_in_suite(suite: SuiteVerdict, case: CaseVerdict, command: str) -> str:
     """Describes a case, with what the same case said in the baseline."""
-    return describe(suite.result, case, command, _before(suite, case))
+    return describe(suite.result, case, command, _before(suite, case), divergence_of(suite, case))
 
 
 def describe(
-    suite: SuiteResult, case: CaseVerdict, command: str, before: CaseVerdict | None = None
+    suite: SuiteResult,
+    case: CaseVerdict,
+    command: str,
+    before: CaseVerdict | None = None,
+    divergence: Divergence | None = None,
 ) -> str:
     """A heading, and enough below it to fix the case without opening anything else."""
     lines = [heading(suite, case) + (f"  ({case.excuse})" if case.excuse else "")]
@@ -92,6 +98,12 @@ def describe(
             lines.append(indent(attempt.undecided, 2))
     if case.note:
         lines.append(f"  {case.note}")
+    if divergence is not None:
+        lines += [
+            f"  left the baseline's path at tool call {divergence.call:,}",
+            f"    before: {one_line(divergence.before or NO_CALL)}",
+            f"    now:    {one_line(divergence.after or NO_CALL)}",
+        ]
     if before is not None:
         lines.append(field_line("before:", _past(before, case)))
     if attempt is not None:
@@ -168,6 +180,7 @@ def errors_outside_cases(verdict: Verdict) -> list[tuple[str | None, str, str]]:
     for suite in verdict.suites:
         if is_unexplained(suite):
             why = comparison_sentence(suite.comparison, verdict.policy) if suite.comparison else ""
+            why = " ".join([why, *(each.sentence for each in findings_in(suite) if blocks(each))])
             message = f"{shorten(suite.result.name)} did not pass. {why}".rstrip()
             errors.append((suite.result.file, suite.status, message))
     return errors

@@ -4,14 +4,17 @@ import os
 from pathlib import Path
 from typing import Self, TextIO
 
+from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
     describe_in_suite,
     entries_of,
     errors_outside_cases,
+    is_unexplained,
     most_urgent,
     title,
 )
+from evalgate.reports.findings import blocks, findings_in
 from evalgate.reports.terminal import Screen, safe
 from evalgate.reports.thresholds import SuiteCheck, describe_check, unmet_checks
 from evalgate.schema.descriptors import drain
@@ -66,7 +69,14 @@ class GitHubActions:
             self._token = None
 
     def _annotate_run(self, verdict: Verdict, command: str) -> None:
+        # A case's finding is in that case's annotation.
+        found = [(s, f) for s in verdict.suites for f in findings_in(s) if f.kind != "case"]
         outside = errors_outside_cases(verdict)
+        outside += [
+            (suite.result.file, each.status, each.sentence)
+            for suite, each in found
+            if blocks(each) and not is_unexplained(suite)
+        ]
         for file, _, message in outside[:_MAX_ANNOTATIONS]:
             self._annotate("error", "evalgate", message, file)
         unmet = unmet_checks(verdict)
@@ -83,10 +93,19 @@ class GitHubActions:
             for suite, case in entries
             if not case.blocking and (case.status != "passed" or case.warnings or case.flaky)
         ]
-        soft = [check for check in unmet if not check.blocking][:_MAX_ANNOTATIONS]
+        notes = [(suite, each.sentence) for suite, each in found if not blocks(each)]
+        notes += [
+            (suite, comparison_sentence(suite.comparison, verdict.policy))
+            for suite in verdict.suites
+            if suite.comparison and suite.comparison.repeats_needed
+        ]
+        for suite, message in notes[:_MAX_ANNOTATIONS]:
+            self._annotate("warning", suite.result.name, message, suite.result.file)
+        room = max(_MAX_ANNOTATIONS - len(notes), 0)
+        soft = [check for check in unmet if not check.blocking][:room]
         for check in soft:
             self._annotate_check("warning", check, command)
-        for suite, case in most_urgent(warned, _MAX_ANNOTATIONS - len(soft)):
+        for suite, case in most_urgent(warned, room - len(soft)):
             self._annotate_case("warning", suite, case, command)
         if (rest := errors + len(blocking) - _MAX_ANNOTATIONS) > 0:
             message = f"{plural(rest, 'more error')} without an annotation; see the step summary."

@@ -12,6 +12,8 @@ from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_status
 from evalgate.reports import failure, summary
+from evalgate.reports.divergence import divergence_of
+from evalgate.reports.findings import finding_lines
 from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
@@ -117,6 +119,7 @@ def render_html(verdict: Verdict, command: str) -> bytes:
         words=summary,
         suite_notes=failure.suite_notes,
         comparison_sentence=comparison_sentence,
+        finding_lines=finding_lines,
         measures_report=measures_report,
         changes_report=changes_report,
         rows=rows,
@@ -163,6 +166,7 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
             case=case,
             anchor=anchor,
             before=comparison.before.get(case.result.name) if comparison else None,
+            divergence=divergence_of(row.suite, case),
             attempts=[
                 (status, summary_record(attempt), attempt.html_detail)
                 for status, attempt in _shown_attempts(case, policy).items()

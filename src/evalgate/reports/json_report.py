@@ -1,5 +1,6 @@
 """The JSON report: the whole verdict, for scripts."""
 
+import dataclasses
 import re
 
 from evalgate.gate.explain import comparison_sentence
@@ -12,6 +13,7 @@ from evalgate.gate.verdict import (
     Verdict,
     attempt_status,
 )
+from evalgate.reports.divergence import divergence_of
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.spend import spend_fields
@@ -94,7 +96,7 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     if suite.comparison is not None:
         report["comparison"] = _comparison(suite.comparison, policy)
     outcomes = _Outcomes()
-    return report | {"cases": [_case(case, suite.policy, outcomes) for case in suite.cases]}
+    return report | {"cases": [_case(suite, case, outcomes) for case in suite.cases]}
 
 
 def _provenance(result: SuiteResult) -> JsonObject:
@@ -125,6 +127,11 @@ def _comparison(comparison: Comparison, policy: Policy) -> JsonObject:
         "pairedCases": len(comparison.pairs),
         "pValue": comparison.p_value,
         "adjustedPValue": comparison.adjusted_p_value,
+        "alpha": comparison.level,
+        "broken": mask_json(comparison.broken),
+        "reruns": comparison.reruns,
+        "repeatsNeeded": comparison.repeats_needed,
+        "findings": [mask_json(dataclasses.asdict(each)) for each in comparison.findings],
         "rule": comparison.rule,
         "tooSmall": comparison.too_small,
         "costUsd": _before_and_after(comparison.cost),
@@ -149,8 +156,8 @@ class _Outcomes:
         return [known.get(id(o)) or known.setdefault(id(o), _outcome(o)) for o in attempt.outcomes]
 
 
-def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
-    result = case.result
+def _case(suite: SuiteVerdict, case: CaseVerdict, outcomes: _Outcomes) -> JsonObject:
+    result, policy = case.result, suite.policy
     attempt = case.attempt or _NO_ATTEMPT
     broke = case.status in ("errored", "undecided")
     report = {
@@ -184,6 +191,8 @@ def _case(case: CaseVerdict, policy: Policy, outcomes: _Outcomes) -> JsonObject:
         report["knownFailure"] = mask(result.known_failure)
     if attempt.path:
         report["path"] = [*map(mask, attempt.path)]
+    if divergence := divergence_of(suite, case):
+        report["divergence"] = mask_json(divergence._asdict())
     if result.reruns:
         report["reruns"] = [_attempt(each, policy, outcomes) for each in result.reruns]
     if result.added:

@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
-from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
+from evalgate.gate.explain import comparison_sentence
+from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
     describe_in_suite,
     errors_outside_cases,
@@ -15,6 +16,7 @@ from evalgate.reports.failure import (
     suite_notes,
     with_file,
 )
+from evalgate.reports.findings import finding_lines
 from evalgate.reports.spend import replay_line
 from evalgate.reports.thresholds import SuiteCheck, checks_of, describe_check
 from evalgate.schema.text import one_line, printable, shorten, shorten_middle
@@ -52,7 +54,7 @@ class _Document:
         self._names: Counter[tuple[str, str]] = Counter()
 
     def render(self, verdict: Verdict) -> bytes:
-        suites = [self._suite(suite) for suite in verdict.suites]
+        suites = [self._suite(suite, verdict.policy) for suite in verdict.suites]
         root = ElementTree.Element("testsuites", name="evalgate")
         root.extend([_element(suite) for suite in suites + self._invocation(verdict)])
         for count in ("tests", "failures", "errors"):
@@ -62,11 +64,14 @@ class _Document:
         body = ElementTree.tostring(root, encoding="unicode")
         return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'.encode()
 
-    def _suite(self, suite: SuiteVerdict) -> TestSuite:
+    def _suite(self, suite: SuiteVerdict, policy: Policy) -> TestSuite:
         result = suite.result
         name = _name(result.name)
         facts = {"score": suite.score, "minScore": result.min_score, "runId": result.run_id}
         notes = [f"warning: {text}" for text in suite_notes(result)]
+        if suite.comparison is not None:
+            notes.append(comparison_sentence(suite.comparison, policy))
+            notes += [line for line, _ in finding_lines(suite)]
         if replayed := replay_line(result):
             facts["replayed"] = "true"
             notes.insert(0, f"replayed: {replayed}")

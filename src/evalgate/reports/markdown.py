@@ -19,6 +19,7 @@ from evalgate.reports.failure import (
     suite_notes,
     with_file,
 )
+from evalgate.reports.findings import finding_lines
 from evalgate.reports.summary import (
     SUITE_LABELS,
     conclusion,
@@ -141,6 +142,8 @@ def _details(suite: SuiteVerdict, verdict: Verdict) -> str:
         # The sentence names metrics.
         as_code = {_name(name): change for name, change in comparison.metrics.items()}
         parts.insert(0, comparison_sentence(replace(comparison, metrics=as_code), verdict.policy))
+        if found := finding_lines(suite):
+            parts.insert(1, _block("\n".join(line for line, _ in found)))
     return "\n\n".join([f"#### {_name(result.name)}", *parts]) if parts else ""
 
 

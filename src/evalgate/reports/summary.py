@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from evalgate.gate.cases import CaseVerdict
+from evalgate.gate.cases import CaseVerdict, attempt_status
+from evalgate.gate.policy import Policy
 from evalgate.gate.regression import Removal
 from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.reports.failure import interruption, is_unexplained
+from evalgate.reports.findings import findings_in
 from evalgate.reports.progress import tally
 from evalgate.reports.spend import dollars, replay_line, spend_line
 from evalgate.reports.thresholds import checks_of
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import RunResult
+from evalgate.schema.results import CaseResult, RunResult
 from evalgate.schema.text import one_line, plural, shorten
 
 if TYPE_CHECKING:
@@ -20,6 +22,12 @@ if TYPE_CHECKING:
 
 SUITE_LABELS = {"passed": "PASS", "failed": "FAIL", "undecided": "UNDECIDED"}
 
+_FINDINGS = {
+    ("case", "failed"): "broken",
+    ("case", "undecided"): "not confirmed",
+    ("case", "unconfirmed"): "not confirmed (not blocking)",
+    ("tag", "failed"): "dropped",
+}
 _MAX_NAMES = 20
 _MAX_NAME = 100
 # pass^k is shown for every k up to this, and then for the last.
@@ -63,6 +71,9 @@ def _suite_findings(suites: Sequence[SuiteVerdict]) -> list[str]:
                 if not check.blocking and check.status != "skipped":
                     state += " (not blocking)"
                 counts[noun, state] += 1
+        for finding in findings_in(suite):
+            if said := _FINDINGS.get((finding.kind, finding.status)):
+                counts[finding.kind, said] += 1
         if is_unexplained(suite):
             counts["suite", suite.status] += 1
     blocking_first = sorted(counts, key=lambda key: key[1].endswith((")", "skipped")))
@@ -147,6 +158,9 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
         "repeats": _pass_hat_k(suite.pass_hat_k),
         "flaky": _some([f"{name(c.result.name)} ({c.passes}/{c.repeats})" for c in flaky]),
         "known failures": _some([name(case.result.name) for case in suite.cases if case.known]),
+        "reruns": _some(
+            [_reruns(c.result, suite.policy, name) for c in suite.cases if c.result.reruns]
+        ),
         "tags": _some(
             [
                 f"{name(tag)} {ok:,}/{total:,} ({ok / total:.2f})"
@@ -161,6 +175,11 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
         facts["cost"] = _change(comparison.cost, dollars)
         facts["mean latency"] = _change(comparison.latency, _duration)
     return [f"{label}: {text}" for label, text in facts.items() if text]
+
+
+def _reruns(case: CaseResult, policy: Policy, name: Callable[[str], str]) -> str:
+    statuses = Counter(attempt_status(each, policy) for each in case.reruns)
+    return f"{name(case.name)} ({tally(statuses)})"
 
 
 def _some(items: Sequence[str]) -> str:

@@ -78,12 +78,15 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
         is_copy = result.regraded or (
             result.id != run_id and bool(result.id) and _is_copy(connection, suite_run, result)
         )
-        run_rows[-1]["unannounced_since"] = None if is_copy else now
+        # Only misses are rerun, so a rerun's scores would skew every mean.
+        run_rows[-1]["unannounced_since"] = None if is_copy or result.rerun else now
         step_rows += _step_rows(run_id, record)
         outcome_rows += [
             {"run_id": run_id, "grader_index": each["graderIndex"], "detail": _shared(each, alike)}
             for each in record["outcomes"]
         ]
+        if result.rerun:
+            continue
         value_rows += _value_rows(suite_run.account, run_id, result)
         for score in result.detail.scores if result.detail else ():
             if score.run_id is None or score.run_id == result.id:

@@ -8,6 +8,7 @@ _RUN = "/v1/eval/runs/{runId}"
 OPERATIONS = {
     "run_eval": Operation("POST", "/v1/eval/run", "running", RUN),
     "run_suite": Operation("POST", "/v1/eval/suites/{id}/run", "running", RUN),
+    "rerun_cases": Operation("POST", "/v1/eval/reruns", "reruns", RUN, idempotent=True),
     "start_run": Operation("POST", "/v1/eval/runs", "external", RUN, tag="external_runs"),
     "add_results": Operation(
         "POST", _RUN + "/results", "external", RUN, tag="external_runs", idempotent=True

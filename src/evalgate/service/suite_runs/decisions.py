@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 from sqlalchemy import Connection
 
@@ -108,7 +108,6 @@ def decide(
     verdict = decide_suite(suite, Policy(suite_run.strict, suite_run.require_verdicts))
     measures = _measures(verdict)
     attempts = [attempt for case in cases for attempt in case.runs]
-    paid = [attempt for attempt in attempts if not attempt.regraded]
     # A run that never started has a time of zero.
     times = [
         attempt.duration_ms for attempt in attempts if attempt.duration_ms and not attempt.rerun
@@ -122,11 +121,8 @@ def decide(
         blocking_thresholds=blocking_thresholds(measures),
         finished_at=time.time(),
         model=suite_run.model or suite_run.model_override or commonest_model(attempts),
-        cost_usd=_total(each.cost_usd for each in paid),
-        cost_is_partial=any(a.model is not None and a.cost_usd is None for a in paid),
-        judge_cost_usd=_total(each.judge_cost_usd for each in attempts),
-        judge_cost_is_partial=any(a.judge_cost_usd is None and _was_judged(a) for a in attempts),
         latency_ms=_total(taken / len(times) for taken in times),
+        **spend_with(suite_run, attempts),
     )
     tally = Tally(
         names=[case.name for case in cases],
@@ -141,6 +137,19 @@ def decide(
         if case.warnings or not case.passes == case.repeats == suite_run.repeats
     }
     return Decision(closed, selected, tally, reasons, measures, verdict.result.warnings)
+
+
+def spend_with(suite_run: SuiteRun, more: Sequence[RunResult]) -> dict[str, Any]:
+    """Add runs to the columns of a suite run's spend, which are empty while it is open."""
+    paid = [attempt for attempt in more if not attempt.regraded]
+    return {
+        "cost_usd": _total([suite_run.cost_usd, *(each.cost_usd for each in paid)]),
+        "cost_is_partial": suite_run.cost_is_partial
+        or any(each.model is not None and each.cost_usd is None for each in paid),
+        "judge_cost_usd": _total([suite_run.judge_cost_usd, *(a.judge_cost_usd for a in more)]),
+        "judge_cost_is_partial": suite_run.judge_cost_is_partial
+        or any(each.judge_cost_usd is None and _was_judged(each) for each in more),
+    }
 
 
 def case_result(case: SelectedCase, results: list[RunResult]) -> CaseResult:

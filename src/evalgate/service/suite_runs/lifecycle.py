@@ -1,7 +1,7 @@
 """Begins, adds to and closes a stored suite run, wherever its cases run."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -11,13 +11,14 @@ from evalgate.runner.plan import min_passes_for
 from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import Conflict
+from evalgate.schema.limits import MAX_RERUNS
+from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.results import RunResult, Shard, TargetType
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
-from evalgate.service.suite_runs.decisions import decide
+from evalgate.service.suite_runs.decisions import decide, spend_with
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import runs, suite_runs
 from evalgate.store.cases import case_counts
@@ -130,7 +131,10 @@ def begin(
 
 
 def store_results(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
-    """Store the first result of each case and repeat, so that sending one again does no harm."""
+    """Store the first result of each case and repeat, so that sending one again does no harm.
+
+    A closed suite run takes only reruns, which add to its spend and leave its verdict alone.
+    """
     seen = runs.stored_repeats(connection, suite_run.id, {result.case for result in results})
     fresh = []
     for result in results:
@@ -138,8 +142,25 @@ def store_results(connection: Connection, suite_run: SuiteRun, results: list[Run
             seen.add(key)
             fresh.append(result)
     if fresh and not suite_run.is_open:
-        raise Conflict(f"the run {suite_run.id} is finished, and takes no more results")
+        if not all(result.rerun for result in fresh):
+            raise Conflict(f"the run {suite_run.id} is finished, and takes no more results")
+        check_reruns(suite_run, [(result.case, result.repeat) for result in fresh])
+        known = {case["name"] for case in suite_runs.selected_cases(connection, suite_run.id)}
+        if stray := {result.case for result in fresh} - known:
+            raise Invalid(f"the run {suite_run.id} has no case {quote(min(stray))} to rerun")
+        suite_runs.update_suite_run(connection, suite_run.id, **spend_with(suite_run, fresh))
     runs.insert_runs(connection, suite_run, fresh)
+
+
+def check_reruns(suite_run: SuiteRun, reruns: Iterable[tuple[str, int]]) -> None:
+    """Refuse a rerun, given by its case and repeat, that is numbered out of bounds."""
+    allowed = range(suite_run.repeats, suite_run.repeats + MAX_RERUNS)
+    for case, repeat in reruns:
+        if repeat not in allowed:
+            raise Invalid(
+                f"a rerun of {quote(case)} has the repeat {repeat}. They are numbered on from the "
+                f"planned ones, from {allowed[0]} to {allowed[-1]}."
+            )
 
 
 def add_warnings(connection: Connection, suite_run_id: str, warnings: Sequence[str]) -> None:

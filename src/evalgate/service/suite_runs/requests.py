@@ -77,6 +77,18 @@ class RunEval(_HostedRun):
     targets: Annotated[list[InlineTarget], Field(max_length=1000)] | None = None
 
 
+class Rerun(Request):
+    case: str
+    repeat: Offset
+
+
+class RerunCases(RunEval):
+    """The request that began a suite run, and the runs to add to it."""
+
+    run_id: Id | None = None
+    reruns: Annotated[list[Rerun], Field(min_length=1, max_length=1000)]
+
+
 class RunSuite(_HostedRun):
     id: Id
 

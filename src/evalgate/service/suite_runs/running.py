@@ -56,6 +56,7 @@ from evalgate.service.suites.snapshots import Snapshot, saved_targets, suite_sna
 from evalgate.service.vendors.runtype import ScoredSuiteRun, stored_reply, virtual_reply
 from evalgate.store import suite_runs
 from evalgate.store.cases import case_outlines
+from evalgate.store.columns import new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import Criteria, Mode, Notes, SelectedCase, SuiteRun
 from evalgate.store.targets import version_by_hash
@@ -126,7 +127,7 @@ MAX_SYNC_CASES = 50
 
 
 @dataclass(frozen=True)
-class _Prepared:
+class Prepared:
     plan: Plan
     asked: Overrides
     suite_run: SuiteRun
@@ -150,11 +151,8 @@ async def run_eval(
     service: Service, caller: Caller, request: RunEval
 ) -> ScoredSuiteRun | batches.QueuedSuiteRun:
     """Run a saved suite or an inline definition."""
-    if (request.suite_id is None) == (request.definition is None):
-        raise DefinitionError("give either suiteId or definition, and not both", path="suiteId")
-    if request.checkout and request.suite_id is None:
-        raise DefinitionError("a checkout is run as a saved suite: give suiteId", path="checkout")
-    if not _is_stored(request):
+    check_source(request)
+    if not is_stored(request):
         return await _run_virtual(service, caller, request)
 
     def look_for_earlier() -> SuiteRun | None:
@@ -169,7 +167,7 @@ async def run_eval(
     while True:
         suite_run = await asyncio.to_thread(look_for_earlier)
         if suite_run is None:
-            prepared = await asyncio.to_thread(_prepare, service, caller, request)
+            prepared = await asyncio.to_thread(prepare, service, caller, request)
             suite_run = prepared.suite_run
             if not await asyncio.to_thread(_begin, service, caller, request, prepared):
                 continue
@@ -182,7 +180,14 @@ async def run_eval(
         return await asyncio.to_thread(reply, suite_run.id)
 
 
-def _is_stored(request: RunEval) -> bool:
+def check_source(request: RunEval) -> None:
+    if (request.suite_id is None) == (request.definition is None):
+        raise DefinitionError("give either suiteId or definition, and not both", path="suiteId")
+    if request.checkout and request.suite_id is None:
+        raise DefinitionError("a checkout is run as a saved suite: give suiteId", path="checkout")
+
+
+def is_stored(request: RunEval) -> bool:
     return request.definition is None and not request.virtual
 
 
@@ -191,7 +196,7 @@ def _earlier(connection: Connection, caller: Caller, request: RunEval) -> SuiteR
     return already_begun(connection, caller, key, suite_id, external=False)
 
 
-def _begin(service: Service, caller: Caller, request: RunEval, prepared: _Prepared) -> bool:
+def _begin(service: Service, caller: Caller, request: RunEval, prepared: Prepared) -> bool:
     """Store the suite run. False if another try of this request got there first."""
     suite_run = prepared.suite_run
     with service.store.write(quota.subject(caller.account)) as connection:
@@ -205,7 +210,11 @@ def _begin(service: Service, caller: Caller, request: RunEval, prepared: _Prepar
     return True
 
 
-def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
+def prepare(
+    service: Service, caller: Caller, request: RunEval, run_id: str | None = None
+) -> Prepared:
+    """Plan a request. Given the id of a suite run, the plan shares that one's budget."""
+    run_id = run_id or new_id("eval")
     suite_id, checkout, saved = request.suite_id, request.checkout, None
     # One transaction, so that the cases and the targets are those of one moment.
     with service.store.read() as connection:
@@ -239,7 +248,8 @@ def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
         request.concurrency,
         request.repeats,
     )
-    plan = plan_request(service, asked, suite, entries, targets, saved.authored if saved else ())
+    authored = saved.authored if saved else ()
+    plan = plan_request(service, asked, suite, entries, targets, authored, run_id)
     suite_run = make_suite_run(
         caller,
         request,
@@ -251,13 +261,13 @@ def _prepare(service: Service, caller: Caller, request: RunEval) -> _Prepared:
         content_hash=saved.content_hash if saved else suite.content_hash,
         model_override=request.model_override,
     )
-    suite_run.min_score, suite_run.repeats = suite.min_score, plan.repeats
+    suite_run.id, suite_run.min_score, suite_run.repeats = run_id, suite.min_score, plan.repeats
     suite_run.min_passes = min_passes_for(suite.min_passes, suite.repeats, plan.repeats)
     cases = case_records(entries, saved.case_ids if saved else {})
     notes: Notes = {"drift": saved.drift if saved else [], "warnings": mask_json(plan.warnings)}
     thresholds = thresholds_for(suite, entries)
     criteria = make_criteria(thresholds, ranges_of(entries), calibration=suite.calibration)
-    return _Prepared(plan, asked, suite_run, cases, criteria, notes, definition, targets)
+    return Prepared(plan, asked, suite_run, cases, criteria, notes, definition, targets)
 
 
 def _from_checkout(
@@ -340,10 +350,10 @@ def _select(suite: Suite, selection: CaseSelection | None) -> list[SuiteCase]:
 
 
 def _mode(request: RunEval, entries: list[SuiteCase]) -> Mode:
-    is_large = _is_stored(request) and len(entries) > MAX_SYNC_CASES
+    is_large = is_stored(request) and len(entries) > MAX_SYNC_CASES
     if (request.mode or ("batch" if is_large else "sync")) == "sync":
         return "sync"
-    if not _is_stored(request):
+    if not is_stored(request):
         raise DefinitionError(
             "a batch is always stored, so it takes a saved suite and cannot be virtual", path="mode"
         )
@@ -371,7 +381,7 @@ def _runs_elsewhere() -> Invalid:
 
 
 async def _run_virtual(service: Service, caller: Caller, request: RunEval) -> ScoredSuiteRun:
-    prepared = await asyncio.to_thread(_prepare, service, caller, request)
+    prepared = await asyncio.to_thread(prepare, service, caller, request)
     suite_run = prepared.suite_run
     slot = suite_run.id
     if caller.daily_limit is not None and request.idempotency_key:
