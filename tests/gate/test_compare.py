@@ -114,8 +114,8 @@ def test_a_new_grader_blocks_only_on_its_own_misses(project, stored):
     """
     project.suite(source.format('[contains("ok")]'))
     first = project.gate(stored=stored)
-    (project.root / "report.json").rename(project.root / "base.json")
     baseline = first.report["suites"][0]["runId"] if stored else "base.json"
+    (project.root / "report.json").rename(project.root / "base.json")
     project.suite(source.format('[not_contains("!"), contains("ok")]'))
 
     done = project.gate("--baseline", baseline, stored=stored)
