@@ -46,8 +46,10 @@ def _dispatch(arguments: list[str], reports: "ReportFiles") -> int:
     from evalgate.cli.app import command_for
     from evalgate.cli.output import echo_error
     from evalgate.runner.guards import guard_exec
+    from evalgate.tracing.debugging import catch_breakpoints
 
     guard_exec(outside_runs=True)
+    catch_breakpoints()
     try:
         command = command_for(arguments)
         gc.freeze()  # Our modules stay to the end, so no collection needs to scan them.

@@ -36,6 +36,12 @@ Failed = Annotated[
     bool | None,
     typer.Option("--failed", help="Only the cases that did not pass when they last ran here."),
 ]
+Quiet = Annotated[
+    bool | None, typer.Option("-q", "--quiet", help="Print only what blocks, and the verdict.")
+]
+Verbose = Annotated[
+    bool | None, typer.Option("-v", "--verbose", help="Detail the misses that do not block too.")
+]
 Tags = Annotated[
     list[str] | None,
     typer.Option("--tag", metavar="TAG", help="Only cases with one of these tags. Repeatable."),

@@ -23,6 +23,7 @@ from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_frames, user_traceback
+from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.trace import describe_exception
 
 
@@ -219,6 +220,7 @@ def _load(workspace: Workspace, file: str, load: Callable[[], ModuleType]) -> Mo
         raise
     except BaseException as error:
         learn_secrets()
+        post_mortem(error)
         workspace.checkout.check_imports()
         workspace.problems.append(Problem(_load_failure(workspace, error), file))
         return None

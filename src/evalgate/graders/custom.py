@@ -14,6 +14,7 @@ from evalgate.schema.errors import DefinitionError, GraderError, refuse_unknown_
 from evalgate.schema.jsonvalue import Json, copy_json
 from evalgate.schema.run import Run, Step, ToolCall
 from evalgate.schema.text import shorten
+from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.workers import call, function_name
 
 NEVER_AWAITED = "a coroutine that was never awaited; make it an async def, and await it there"
@@ -59,6 +60,7 @@ class check(Grader, kind="code"):
         try:
             answer = await call_with_run(self, run)
         except AssertionError as error:
+            post_mortem(error)
             return miss(shorten(str(error) or _failed_line(error), _REASON_LIMIT))
         return self._finding(answer)
 

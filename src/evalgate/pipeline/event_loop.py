@@ -76,7 +76,11 @@ class EventLoop:
             signal.raise_signal(number)
         if self.interrupted:
             _exit_now(self.interrupted)  # Asked twice. The report files still say "incomplete".
-        self.interrupted = _SIGNALS[signal.Signals(number)]
+        self.interrupt(_SIGNALS[signal.Signals(number)])
+
+    def interrupt(self, code: ExitCode = ExitCode.INTERRUPTED) -> None:
+        """Stop the invocation as a signal does. Any thread may call this."""
+        self.interrupted = code
         if self.raising:
             raise Interrupted
         if self._task is not None:

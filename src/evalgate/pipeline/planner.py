@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -36,6 +37,7 @@ from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.targets.base import DefinedTarget, TargetName
+from evalgate.tracing import debugging
 
 _NAME_KEY = re.compile(r"""["']name["']\s*:\s*(["'])(.*?)\1""")
 _AS_WRITTEN = (
@@ -216,7 +218,7 @@ class Planner:
         own_code = supplied.add_cases(entries)
         catalog = supplied.catalog.with_saved(supplied.saved)
         needs_this_process = self.settings.metering_flags or suite.around_suite or suite.around_case
-        if has_target and needs_this_process:
+        if has_target and (needs_this_process or debugging.active):
             return await self._local_job(converged, entries, catalog)
         if own_code:
             try:
@@ -299,6 +301,8 @@ class Planner:
 
     def _timeout(self, suite: Suite) -> float | None:
         """Choose a case's timeout: the flag, else the suite's own, else the project's setting."""
+        if debugging.active:
+            return math.inf
         if "timeout" in self.settings.flagged or suite.timeout == DEFAULT_TIMEOUT:
             return self.settings.timeout
         return suite.timeout
@@ -314,6 +318,8 @@ class Planner:
             raise ConfigError(
                 f"{flags} cannot take effect on a target that the server runs. {remedy}"
             )
+        if debugging.active:
+            raise ConfigError(f"--pdb cannot stop in a target that the server runs. {remedy}")
         if suite.around_suite or suite.around_case:
             raise ConfigError(f"its fixtures cannot wrap a target that the server runs. {remedy}")
         is_filtered = len(entries) < len(converged.entries)

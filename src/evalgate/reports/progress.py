@@ -45,10 +45,11 @@ class Progress:
     def position(self) -> str:
         return f"[{self._done:,}/{self._total:,}]"
 
-    def start(self, total: int) -> None:
+    def start(self, total: int, *, shown: bool = True) -> None:
         self._total = total
         self._started = time.monotonic()
-        threading.Thread(target=self._tick, name="evalgate-progress", daemon=True).start()
+        if shown:
+            threading.Thread(target=self._tick, name="evalgate-progress", daemon=True).start()
 
     def count(self, status: Status) -> None:
         self._done += 1

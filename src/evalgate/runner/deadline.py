@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from evalgate.runner.leftovers import stop
+from evalgate.tracing import debugging
 from evalgate.tracing.scope import Scope, current_scope
 
 _TICK = 0.1
@@ -97,6 +98,8 @@ async def within(
 ) -> Ending:
     """Runs `work` in a task of its own, and stops all that it started if it is cut short."""
     loop = asyncio.get_running_loop()
+    if debugging.active and debugging.active.has_quit:
+        await loop.create_future()  # Nothing more starts: this task is about to be cancelled.
     alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
     alarm.add(deadline)
     scope = scope or Scope()

@@ -19,6 +19,7 @@ from evalgate.targets.output import output_text
 from evalgate.targets.tools.checkpoint import Checkpoint
 from evalgate.targets.tools.tool import is_tool_name
 from evalgate.tracing.background.replays import replays
+from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
 from evalgate.tracing.waits import current_contention
@@ -128,6 +129,7 @@ def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeou
     elif error is not None and not isinstance(failure, Aborted):
         run.error = describe_exception(_sole(error, trace))
         run.traceback = user_traceback(_sole(error, trace))
+        post_mortem(_sole(error, trace))
     elif failure:
         run.error = f"the target hid a refused request, and no later call succeeded: {failure}"
     if trace.fault:

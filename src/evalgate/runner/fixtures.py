@@ -10,6 +10,7 @@ from typing import Any
 from evalgate.runner.deadline import Overdue, time_limit
 from evalgate.runner.leftovers import leaving_nothing
 from evalgate.schema.text import shorten_middle
+from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.trace import describe_exception
 from evalgate.tracing.workers import lease_worker
 
@@ -51,6 +52,7 @@ async def run_inside(
                 f"{_TIMEOUTS_ALLOWED} times a case's timeout: raise --timeout if it needs longer"
             )
         if ours is None:
+            post_mortem(error)
             return shorten_middle(f"the {name} fixture raised {describe_exception(error)}", 1000)
     if ours is not None:
         raise ours

@@ -27,6 +27,7 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.tracing.background.reach import ANY, Reach
+from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.trace import describe_exception
 
 _NOT_GRADED = Finding(False, "not graded: the target gave no output")
@@ -180,6 +181,7 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     if isinstance(error, EvalgateError):
         reason = str(error)
     else:
+        post_mortem(error)
         reason = f"the grader raised {describe_exception(error)}\n{user_traceback(error)}".rstrip()
     outcome = _outcome(index, grader, Finding(False, reason))
     outcome.crashed = True

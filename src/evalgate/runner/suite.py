@@ -13,7 +13,7 @@ from evalgate.definitions.suite import SuiteCase
 from evalgate.llm.billing import billed_to
 from evalgate.llm.observing import observing_models
 from evalgate.llm.observing.setting import Setting, enter_setting
-from evalgate.runner.capture import printed_tail, start_capture
+from evalgate.runner.capture import printed_tail, release_lines, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
@@ -247,8 +247,9 @@ async def in_case(
             "around_case", fixture, (entry.case,), work, plan.runtime.timeout
         ):
             run.undecided = broke
-    if printed and not run.printed:
-        run.printed = printed_tail(printed)
+    if printed:
+        release_lines(printed)
+        run.printed = run.printed or printed_tail(printed)
 
 
 def metered(

@@ -10,19 +10,19 @@ _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_OURS, "<frozen ", "<string>", os.path.join(os.path.dirname(os.__file__), ""))
 
 
-def _is_users(filename: str) -> bool:
+def is_users_file(filename: str) -> bool:
     return not filename.startswith(_PLUMBING) or (
         "site-packages" in filename and not filename.startswith(_OURS)
     )
 
 
 def is_project_file(filename: str) -> bool:
-    return _is_users(filename) and "site-packages" not in filename
+    return is_users_file(filename) and "site-packages" not in filename
 
 
 def user_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__, limit=-60)
-    return [frame for frame in frames if _is_users(frame.filename)]
+    return [frame for frame in frames if is_users_file(frame.filename)]
 
 
 def user_traceback(error: BaseException) -> str:

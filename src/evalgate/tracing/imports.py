@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -75,6 +75,23 @@ class ImportWatcher:
                     spec.loader = _Loader(spec, loaded)  # type: ignore[assignment]
                 return spec
         return None
+
+
+def when_imported(name: str, loaded: Callable[[ModuleType], None]) -> None:
+    """Call `loaded` with a top-level module, now or whenever it is imported."""
+
+    class Finder:
+        @staticmethod
+        def find_spec(wanted: str, *_: object, **__: object) -> ModuleSpec | None:
+            spec = PathFinder.find_spec(name) if wanted == name else None
+            if spec and spec.loader:
+                spec.loader = _Loader(spec, loaded)  # type: ignore[assignment]
+            return spec
+
+    if name in sys.modules:
+        loaded(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, Finder)
 
 
 class _Loader:
