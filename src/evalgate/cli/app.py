@@ -17,6 +17,7 @@ _COMMANDS = {
     "run": "run:run",
     "eval": "run:eval_commands",
     "audit": "audit:audit",
+    "merge": "merge:merge",
     "compare": "history:compare",
     "init": "init:init",
     "list": "workspace:list_suites",

@@ -27,6 +27,10 @@ def early_reports(arguments: Sequence[str]) -> ReportFiles:
         return _reports({"json": flags.get("json", [])})
     if words[:1] == ["compare"]:
         return _reports(flags, _positionals(arguments))
+    if words[:1] == ["merge"]:
+        settings = peek_settings(Path(flags.get("cwd", ["."])[-1]))
+        baselines = [*flags.get("baseline", ()), settings.get("baseline")]
+        return _reports(flags, [*_positionals(arguments), *baselines])
     if words[:1] == ["run"] or words[:2] == ["eval", "run"]:
         values: dict[str, list[object]] = {}
         for cwd in flags.get("cwd", ["."]):

@@ -123,6 +123,10 @@ def run(
             help="Finish the last interrupted, killed or undecided run, keeping what it decided.",
         ),
     ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Run share I of N, for `merge` to decide. Needs --json."),
+    ] = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
     concurrency: Concurrency = None,
@@ -167,6 +171,7 @@ def run(
         Path.cwd(),
         names=names or (),
         failed=bool(failed),
+        shard=shard,
     )
     flags: dict[str, Any] = dict(  # noqa: C408
         strict=strict,
@@ -202,6 +207,10 @@ def run(
         earlier = find_earlier(cwd, selection, flags)
         selection, flags = earlier.selection(selection), earlier.flags(flags)
     selection, settings = selection.load_settings(cwd, **flags)
+    if selection.shard is not None:
+        from evalgate.pipeline.shard import check_shard
+
+        check_shard(selection, settings)
     command = _rerun_command(settings, cwd)
     named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
@@ -214,7 +223,7 @@ def run(
     reports = ReportFiles(paths, command=command)
     reports.mark_incomplete()
     try:
-        policy, unusable = _policy(settings), None
+        policy, unusable = policy_of(settings), None
     except EvalgateError as error:
         policy, unusable = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
     console = Console(STDOUT, command=command)
@@ -231,6 +240,8 @@ def run(
         routed_output(echo_error),
     ):
         results = unusable or Invocation(settings, selection, policy, console, resumption).run(loop)
+        if results.split:
+            results.split.command = command
         verdict = reports.write(results, policy)
         last_failed.update(verdict)
         console.show(verdict, resumption.end(verdict) if resumption else None)
@@ -238,7 +249,7 @@ def run(
     return verdict.exit_code
 
 
-def _policy(settings: Settings) -> Policy:
+def policy_of(settings: Settings) -> Policy:
     baseline = None
     if settings.baseline is not None:
         from evalgate.pipeline.baseline import load_baseline

@@ -16,11 +16,17 @@ def cases_to_rerun(results: Results, policy: Policy) -> list[tuple[int, int, int
         return []
     if results.interrupted is not None:
         return []
-    verdict = decide(results, policy)
+    whole = results
+    if results.split is not None:
+        from evalgate.gate.shard import at_best
+
+        whole = at_best(results, policy)
+    verdict = decide(whole, policy)
     if verdict.exit_code == ExitCode.MISCONFIGURED:
         return []
     due = []
-    for index, suite in enumerate(verdict.suites):
+    # Those of a shard come first.
+    for index, suite in enumerate(verdict.suites[: len(results.suites)]):
         suspects = suite.comparison.suspects if suite.comparison else []
         names = {
             s.pair.after.result.name for s in suspects if s.state == "open" and not s.in_a_drop

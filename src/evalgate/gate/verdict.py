@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalgate.gate.classification import Classification
     from evalgate.gate.metrics import MetricSummary
     from evalgate.gate.thresholds import Measures, ThresholdVerdict
+    from evalgate.schema.shards import Split
 
 __all__ = [
     "Baseline",
@@ -33,6 +34,7 @@ __all__ = [
     "decide_baseline",
     "decide_case",
     "decide_suite",
+    "exit_code_of",
     "policy_for",
 ]
 
@@ -66,6 +68,8 @@ class SuiteVerdict:
     # In the order defined. One can fail the suite while no case blocks.
     thresholds: "list[ThresholdVerdict]" = field(default_factory=list)
     classification: "Classification | None" = None
+    # In a shard, how many of the suite's cases the other shards have.
+    cases_elsewhere: int | None = None
 
     @property
     def passed(self) -> bool:
@@ -110,6 +114,7 @@ class Verdict:
     narrowed: bool = False
     removed_suites: list[str] = field(default_factory=list)
     shard: Shard | None = None
+    split: "Split | None" = None
 
     @property
     def abstained_cases(self) -> int:
@@ -183,6 +188,10 @@ def decide_baseline(baseline: Baseline) -> list[SuiteVerdict]:
 
 
 def decide(results: Results, policy: Policy) -> Verdict:
+    if results.split is not None:
+        from evalgate.gate.shard import decide_shard
+
+        return decide_shard(results, policy)
     problems = list(results.problems)
     baseline = policy.baseline
     if baseline is None:
@@ -205,14 +214,18 @@ def decide(results: Results, policy: Policy) -> Verdict:
         removed = [name for name in _removed_suites(baseline, results) if gone[name]]
         if results.selected is None and results.interrupted is None and not policy.allow_removed:
             problems = [*removals(earlier, gone)]
-    codes = [_EXIT_CODES[suite.status] for suite in suites]
-    codes += [problem.exit_code for problem in problems]
-    if results.interrupted is not None:
-        codes.append(results.interrupted)
-    exit_code = min(codes, key=_PRECEDENCE.index)
+    exit_code = exit_code_of(suites, problems, results.interrupted)
     verdict = Verdict(exit_code, suites, problems, results.interrupted, policy, results.duration_ms)
     narrowed = results.selected is not None
     return replace(verdict, narrowed=narrowed, removed_suites=removed, shard=results.shard)
+
+
+def exit_code_of(
+    suites: list[SuiteVerdict], problems: list[Problem], interrupted: ExitCode | None
+) -> ExitCode:
+    codes = [_EXIT_CODES[suite.status] for suite in suites]
+    codes += [problem.exit_code for problem in problems]
+    return min([*codes, interrupted or ExitCode.PASSED], key=_PRECEDENCE.index)
 
 
 def _renamed(suites: list[SuiteVerdict]) -> set[int]:
@@ -288,6 +301,10 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
             compare_metrics(comparison, measures, own)
         compared.append((suite, own, cases, measures, comparison))
     weigh([each[-1] for each in compared], [each[1] for each in compared], policy)
+    if results.shard:
+        from evalgate.gate.shard import keep_sure_findings
+
+        keep_sure_findings([each[-1] for each in compared], policy.alpha)
     verdicts, alone = [], not checks_others(results)
     for suite, own, cases, measures, comparison in compared:
         surely_broken, possibly_broken = apply_rule(cases, comparison, own)
@@ -299,7 +316,7 @@ def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> lis
             status = "undecided"
         result = with_stale_marks(suite, cases)
         verdict = SuiteVerdict(result, cases, status, _count(cases, "passed"), own, comparison)
-        verdicts.append(_with_measures(verdict, measures))
+        verdicts.append(verdict if results.shard else _with_measures(verdict, measures))
     return verdicts
 
 

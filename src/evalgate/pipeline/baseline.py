@@ -76,6 +76,11 @@ def read_baseline(settings: Settings, source: str, judged: Collection[str] = ())
         )
     label = runs[0]["runId"] if len(runs) == 1 else source
     results = joined(map(as_decided, runs))
+    if shard := results.shard:
+        raise ConfigError(
+            f"The baseline {label} is only shard {shard.index}/{shard.count} of a run. "
+            "Use the report that `evalgate merge --json FILE` writes."
+        )
     if any(run["finishedAt"] is None for run in runs) or not _ran_every_case(results):
         raise ConfigError(
             f"The baseline {label} is incomplete: that run is still going, or was stopped before "

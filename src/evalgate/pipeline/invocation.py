@@ -13,7 +13,7 @@ from evalgate.gate.verdict import Policy
 from evalgate.llm.names import parse_model
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.event_loop import EventLoop
-from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, ignoring_model_override
+from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, Ran, ignoring_model_override
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
@@ -94,6 +94,11 @@ class Invocation:
             from evalgate.pipeline.metering import require_effect, review_recordings
 
             require_effect(settings, [job.plan for job in local])
+        if self._selection.shard is not None:
+            from evalgate.pipeline.shard import note_model_use, take_shard
+
+            jobs = take_shard(results, jobs, self._selection, settings, self._policy)
+            local = [job for job in local if job.result.cases]
         if self._resumption:
             await self._resumption.begin([*jobs.values()], session)
         results.suites = [job.result for job in jobs.values()]
@@ -104,8 +109,10 @@ class Invocation:
             self._observer.suite_started(job.result)
             await job.run(self._observer, self._note)
             self._observer.suite_finished(job.result)
-        if settings.model:
-            _require_model_used(list(jobs.values()), settings.model)
+        if results.split:
+            note_model_use(results.split, jobs)
+        elif settings.model:
+            require_model_used(list(jobs.values()), settings.model)
         if self._policy.confirm:
             from evalgate.pipeline.confirm import confirm_misses
 
@@ -183,7 +190,7 @@ class Invocation:
         return await planner.job_for(found, suite, entries)
 
 
-def usual_model(job: Job, asked: str) -> str | None:
+def usual_model(job: Ran, asked: str) -> str | None:
     """Name a model that the target called, unless it also called the one that was asked for."""
     models = {a.model for case in job.result.cases for a in case.attempts if a.model}
     # A reply may give the name with a date.
@@ -191,14 +198,14 @@ def usual_model(job: Job, asked: str) -> str | None:
     return None if any(map(same.fullmatch, models)) else min(models, default=None)
 
 
-def _require_model_used(jobs: list[Job], model: str) -> None:
+def require_model_used(jobs: Sequence[Ran], model: str) -> None:
     unmoved = ignoring_model_override(jobs)
     if len(unmoved) == len(jobs):
         raise ConfigError(MODEL_UNUSED)
     for job in unmoved:
         if other := usual_model(job, model):
             raise ConfigError(
-                f"suite {job.suite.name!r} ran on {other}. {MODEL_UNUSED} "
+                f"suite {job.result.name!r} ran on {other}. {MODEL_UNUSED} "
                 "If that suite keeps its own model, select the others."
             )
         job.result.warnings.append(MODEL_UNUSED)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
 from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
@@ -77,7 +77,19 @@ class Job(ABC):
         raise Unavailable(f"other branches keep ensuring the suite {self.suite.name!r}. Try again.")
 
 
-def ignoring_model_override(jobs: Sequence[Job]) -> list[Job]:
+class Ran(Protocol):
+    """A suite that has run, here or in shards."""
+
+    @property
+    def result(self) -> SuiteResult: ...
+    @property
+    def read_model_override(self) -> bool: ...
+
+
+R = TypeVar("R", bound=Ran)
+
+
+def ignoring_model_override(jobs: Sequence[R]) -> list[R]:
     """List the jobs whose target gave output without reading --model."""
     return [job for job in jobs if not job.read_model_override and gave_output(job.result)]
 

@@ -72,7 +72,7 @@ def review_recordings(
     metering.guard.raise_if_refused()
     if not (folder := metering.recording_folder):
         return
-    has_every_case = selection.has_every_case
+    has_every_case = selection.has_every_case and selection.shard is None
     for job in jobs:
         name, warnings = job.suite.name, job.result.warnings
         # A suite whose calls were not seen at all may still be making them.

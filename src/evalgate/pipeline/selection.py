@@ -84,6 +84,8 @@ class Selection:
     failed: bool = False
     # Those cases, for a run that is resumed. By default they are read from the project's list.
     failures: Failures | None = None
+    # As typed after --shard. The selection is split only once it is planned.
+    shard: str | None = None
 
     def load_settings(self, cwd: Path | None, **flags: Any) -> tuple["Selection", Settings]:
         """Load the settings of the selected project, and tie the selection to them."""

@@ -25,6 +25,7 @@ from evalgate.schema.results import (
     Status,
     SuiteResult,
 )
+from evalgate.schema.shards import Split
 from evalgate.schema.text import quote
 from evalgate.schema.thresholds import ThresholdSpec, ThresholdStatus
 
@@ -113,6 +114,7 @@ class Report:
     narrowed: bool
     duration_ms: Amount
     shard: Shard | None = None
+    split: Split | None = None
     results: Annotated[Results, LOCAL] = field(default_factory=Results)
 
 
@@ -120,10 +122,18 @@ class _Unusable(Exception):
     """Why a report cannot be used. The message continues a sentence about the file."""
 
 
-def read_report(path: str, role: str) -> Report:
-    """Reads a report, or raises `ConfigError`. `role`, such as "baseline", names it there."""
+def read_report(path: str, role: str, *, shard: bool = False) -> Report:
+    """Reads a report, or raises `ConfigError`. `role`, such as "baseline", names it there.
+
+    A shard's report is refused, except with `shard`.
+    """
     try:
         report = _parse(Path(path))
+        if report.shard and not shard:
+            raise _Unusable(
+                f"is only shard {report.shard.index}/{report.shard.count} of a run. "
+                "Use the report that `evalgate merge --json FILE` writes."
+            )
         _check(report)
     except _Unusable as cause:
         raise ConfigError(f"The {role} {path} {cause}") from None

@@ -17,6 +17,7 @@ from evalgate.reports.divergence import divergence_of
 from evalgate.reports.failure import interruption, reason
 from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.spend import spend_fields
+from evalgate.reports.summary import SHARD_NOTE
 from evalgate.schema.codec import encode, outcome_record
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.results import Outcome, Problem, RunResult, SuiteResult, commonest_model
@@ -42,7 +43,7 @@ def render_json(verdict: Verdict) -> bytes:
         "strict": verdict.policy.strict,
         "requireVerdicts": verdict.policy.require_verdicts,
         "narrowed": verdict.narrowed,
-        **({"shard": encode(verdict.shard)} if verdict.shard else {}),
+        **_shard(verdict),
         "replayed": any(suite.result.replayed_calls for suite in verdict.suites),
         "baseline": _baseline(verdict),
         "abstainedCases": verdict.abstained_cases,
@@ -54,6 +55,13 @@ def render_json(verdict: Verdict) -> bytes:
     # Many parsers refuse a lone surrogate even when it is escaped, so it is spelled out as text.
     text = _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", readable(report))
     return f"{text}\n".encode()
+
+
+def _shard(verdict: Verdict) -> JsonObject:
+    if verdict.shard is None:
+        return {}
+    report = {"shard": encode(verdict.shard) | {"note": SHARD_NOTE}}
+    return report | {"split": mask_json(encode(verdict.split))} if verdict.split else report
 
 
 def _error(problem: Problem) -> JsonObject:
@@ -96,7 +104,23 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     if suite.comparison is not None:
         report["comparison"] = _comparison(suite.comparison, policy)
     outcomes = _Outcomes()
-    return report | {"cases": [_case(suite, case, outcomes) for case in suite.cases]}
+    cases = [_case(suite, case, outcomes) for case in suite.cases]
+    if suite.cases_elsewhere is not None:
+        for case, written in zip(suite.cases, cases, strict=True):
+            _add_for_merge(case, written)
+    return report | {"cases": cases}
+
+
+def _add_for_merge(case: CaseVerdict, written: JsonObject) -> None:
+    """Add to a shard's case what only the other reports show, so that the merge can write them."""
+    listed = written.get("attempts", [written]) + written.get("reruns", [])
+    for run, record in zip(case.result.runs, listed, strict=True):
+        extra = {
+            "traceback": mask(run.traceback),
+            "printed": mask(run.printed),
+            "replayedCalls": run.replayed_calls,
+        }
+        record.update({key: value for key, value in extra.items() if value})
 
 
 def _provenance(result: SuiteResult) -> JsonObject:

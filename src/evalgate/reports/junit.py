@@ -18,6 +18,7 @@ from evalgate.reports.failure import (
 )
 from evalgate.reports.findings import finding_lines
 from evalgate.reports.spend import replay_line
+from evalgate.reports.summary import SHARD_NOTE
 from evalgate.reports.thresholds import SuiteCheck, checks_of, describe_check
 from evalgate.schema.text import one_line, printable, shorten, shorten_middle
 
@@ -134,6 +135,10 @@ class _Document:
     def _invocation(self, verdict: Verdict) -> list[TestSuite]:
         """What went wrong outside any case, as one suite for each file concerned."""
         tests: dict[str | None, list[TestCase]] = {}
+        if shard := verdict.shard:
+            test = self._test("evalgate", f"shard {shard.index}/{shard.count}")
+            test.add_skipped_info(SHARD_NOTE, SHARD_NOTE)
+            tests[None] = [test]
         for file, kind, message in errors_outside_cases(verdict):
             test = self._test("evalgate", file or kind)
             text = with_file(file, message)

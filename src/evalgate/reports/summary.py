@@ -28,6 +28,8 @@ _FINDINGS = {
     ("case", "unconfirmed"): "not confirmed (not blocking)",
     ("tag", "failed"): "dropped",
 }
+SHARD_NOTE = "this is no verdict: the merge decides (evalgate merge)"
+
 _MAX_NAMES = 20
 _MAX_NAME = 100
 # pass^k is shown for every k up to this, and then for the last.
@@ -37,7 +39,8 @@ _MAX_K = 8
 def conclusion(verdict: Verdict) -> tuple[str, str]:
     """The verdict in a word, and the counts behind it."""
     cases = [case for suite in verdict.suites for case in suite.cases]
-    parts = [tally(Counter(case.status for case in cases)) or "nothing was checked"]
+    nothing = "no case fell to it" if verdict.shard else "nothing was checked"
+    parts = [tally(Counter(case.status for case in cases)) or nothing]
     if excused := sum(case.status != "passed" and not case.blocking for case in cases):
         parts[0] += f" ({excused:,} not blocking)"
     if flaky := sum(case.flaky for case in cases):
@@ -56,6 +59,9 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
         elif _may_pass_on_retry(verdict):
             parts.append("retrying may help")
     word = "INTERRUPTED" if verdict.interrupted is not None else verdict.exit_code.name
+    if shard := verdict.shard:
+        word = f"SHARD {shard.index}/{shard.count} {'DONE' if word == 'PASSED' else word}"
+        parts[-1] += f"; {SHARD_NOTE}"
     ending = f"({verdict.duration_ms / 1000:.1f} s, exit {int(verdict.exit_code)})"
     return word, f"{', '.join(parts)} {ending}"
 
@@ -65,7 +71,8 @@ def _suite_findings(suites: Sequence[SuiteVerdict]) -> list[str]:
     counts: Counter[tuple[str, str]] = Counter()
     for suite in suites:
         for check in checks_of(suite):
-            if check.status != "passed":
+            is_left_to_merge = suite.cases_elsewhere is not None and check.status == "skipped"
+            if check.status != "passed" and not is_left_to_merge:
                 noun, missed = ("metric", "got worse") if check.metric else ("threshold", "missed")
                 state = missed if check.status == "failed" else check.status
                 if not check.blocking and check.status != "skipped":
@@ -153,6 +160,7 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
     flaky = [case for case in suite.cases if case.flaky]
     lowest_first = sorted(suite.tag_scores.items(), key=lambda item: item[1][0] / item[1][1])
     facts = {
+        "shard": _share(suite),
         "spent": spend_line(suite.result.cases),
         "replayed": replay_line(suite.result),
         "repeats": _pass_hat_k(suite.pass_hat_k),
@@ -180,6 +188,13 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
 def _reruns(case: CaseResult, policy: Policy, name: Callable[[str], str]) -> str:
     statuses = Counter(attempt_status(each, policy) for each in case.reruns)
     return f"{name(case.name)} ({tally(statuses)})"
+
+
+def _share(suite: SuiteVerdict) -> str:
+    if suite.cases_elsewhere is None:
+        return ""
+    whole = plural(suite.total_cases + suite.cases_elsewhere, "case")
+    return f"{suite.total_cases:,} of its {whole}; the merge decides the suite"
 
 
 def _some(items: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from evalgate.schema.text import plural, shorten
 from evalgate.targets.base import Runtime, Target
 from evalgate.targets.function import FunctionTarget
 
+NO_MODEL_CALL = "had no effect: no model call was seen."
 UNMETERED = (
     "cannot take effect on the model calls that an HTTP target's service makes, which are not "
     "seen from here"
@@ -72,7 +73,7 @@ def metering_warnings(plan: Plan) -> list[str]:
     """What --record, --replay and --max-cost did not cover, once the suite has run."""
     metering, name, warnings = plan.metering, plan.suite.name, []
     if metering and not metering.calls[name] and not is_unmetered(plan.target):
-        warnings.append(f"{plan.metering_flags} had no effect: no model call was seen.")
+        warnings.append(f"{plan.metering_flags} {NO_MODEL_CALL}")
     if metering and (count := metering.unreplayable[name]):
         warnings.append(
             f"{plural(count, 'run')} cannot be replayed: a model call failed, was cut short or "

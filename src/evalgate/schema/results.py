@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from evalgate.schema.call_path import MAX_CALLS, call_path
 from evalgate.schema.errors import ExitCode
@@ -37,6 +37,9 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.thresholds import Range, ThresholdSpec, ThresholdStatus
 from evalgate.schema.thresholds import Severity as Severity
+
+if TYPE_CHECKING:
+    from evalgate.schema.shards import Split
 
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
 SuiteStatus: TypeAlias = Literal["passed", "failed", "undecided"]
@@ -471,3 +474,5 @@ class Results:
     selected: Callable[[str, str, Sequence[str]], bool] | None = None
     duration_ms: float = 0.0
     shard: Shard | None = None
+    # The run that the shard is part of, while the shard is being run.
+    split: "Split | None" = None

@@ -67,6 +67,7 @@ class Resumption:
         }
         # The filters tell it from other unfinished runs, and may select a nested project.
         words = ["evalgate", "run", *selection.filters, *(["--cwd", str(cwd)] if cwd else [])]
+        words += ["--shard", selection.shard] if selection.shard else []
         self._command = shlex.join([*words, "--resume"])
         self._journal: Journal | None = None
         self._session: Session | None = None
@@ -192,7 +193,8 @@ class Resumption:
                 self._session.metering.guard.raise_if_refused()
             except Aborted:  # A run that is stored may have made the refused call.
                 return True
-        if verdict.exit_code == ExitCode.PASSED:
+        # The merge may yet need what a shard left undecided.
+        if verdict.exit_code == ExitCode.PASSED and not verdict.shard:
             return True
         if verdict.interrupted or any(p.exit_code == ExitCode.UNDECIDED for p in verdict.problems):
             return False

@@ -105,7 +105,13 @@ def decide(
     suite.target_type, suite.cases = suite_run.target_type, cases
     suite.min_score = suite_run.min_score
     suite.repeats, suite.min_passes = suite_run.repeats, suite_run.min_passes
-    verdict = decide_suite(suite, Policy(suite_run.strict, suite_run.require_verdicts))
+    policy = Policy(suite_run.strict, suite_run.require_verdicts)
+    if suite_run.shard is None:
+        verdict = decide_suite(suite, policy)
+    else:
+        from evalgate.gate.shard import decide_stored_shard
+
+        verdict = decide_stored_shard(suite, (suite_run.suite_cases or 0) - len(cases), policy)
     measures = _measures(verdict)
     attempts = [attempt for case in cases for attempt in case.runs]
     # A run that never started has a time of zero.

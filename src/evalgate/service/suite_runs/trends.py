@@ -40,7 +40,7 @@ def _point(suite_run: SuiteRun) -> TrendPoint:
         **progress(suite_run),
         "interval": None if passed is None else list(wilson_interval(passed, total)),
         "suiteCases": suite_run.suite_cases,
-        "filtered": total < (suite_run.suite_cases or 0),
+        "filtered": total < (suite_run.suite_cases or 0) or suite_run.shard is not None,
         "minScore": suite_run.min_score,
         "repeats": suite_run.repeats,
         "modelOverride": suite_run.model_override,
