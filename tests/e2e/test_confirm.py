@@ -250,6 +250,10 @@ def test_reruns_count_in_spend_and_stop_at_the_budget(asker, provider):
     assert "raise --max-cost" in comparison_of(done)["findings"][0]["sentence"]
     assert "$10.00" in asker.cli("show", done.report["suites"][0]["runId"]).stdout
 
+    resumed = asker.cli("run", "--resume", "--max-cost", 100)
+    assert (resumed.code, comparison_of(resumed)["broken"]) == (1, ["c0"]), resumed.output
+    assert len(provider.calls) == 8 + comparison_of(resumed)["reruns"]
+
 
 @slow
 def test_only_recorded_reruns_count_in_a_replay(asker, provider):

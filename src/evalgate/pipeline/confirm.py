@@ -71,32 +71,35 @@ async def _rerun_here(
 ) -> None:
     entries = {entry.case.name: entry for entry in job.plan.entries}
     plan = dataclasses.replace(job.plan, entries=[entries[case.name] for case in cases])
-    # Stored only at the end, since the fixture's clean-up can still leave them undecided.
-    unstored: list[Graded] = []
+    recorder = None
+    if job.backend and job.result.run_id:
+        from evalgate.pipeline.recorder import Recorder
 
-    def keep(graded: Graded) -> None:
+        recorder = Recorder(job.backend, job.result.run_id)
+    # These wait for the fixture's clean-up, which can still leave them undecided.
+    held: list[Graded] = []
+
+    async def keep(graded: Graded) -> None:
         cases[graded.case_index].reruns.append(graded.attempt)
-        if job.backend:
-            unstored.append(graded)
+        if recorder and plan.suite.around_suite:
+            held.append(graded)
+        elif recorder:
+            await recorder.add(graded)
+
+    async def store_the_rest() -> None:
+        if recorder:
+            for graded in held:
+                await recorder.add(graded)
+            await recorder.finish(None)
 
     try:
         warnings = await rerun(plan, rounds, keep)
         job.result.warnings += [each for each in warnings if each not in job.result.warnings]
     finally:
         try:
-            await asyncio.shield(_store(job, unstored))
+            await asyncio.shield(store_the_rest())
         except EvalgateError as error:
             note(error)
-
-
-async def _store(job: LocalJob, reruns: list[Graded]) -> None:
-    if reruns and job.backend and job.result.run_id:
-        from evalgate.pipeline.recorder import Recorder
-
-        recorder = Recorder(job.backend, job.result.run_id)
-        for graded in reruns:
-            await recorder.add(graded)
-        await recorder.finish(None)
 
 
 async def _rerun_on_server(

@@ -3,17 +3,15 @@
 import dataclasses
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from evalgate.runner.plan import Plan
-from evalgate.runner.suite import Graded, Item, SuiteRunner
+from evalgate.runner.suite import Graded, Item, OnGraded, SuiteRunner
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask
 
 
-async def rerun(
-    plan: Plan, rounds: Iterator[Sequence[Item]], keep: Callable[[Graded], None]
-) -> list[str]:
+async def rerun(plan: Plan, rounds: Iterator[Sequence[Item]], keep: OnGraded) -> list[str]:
     """Run each round's items concurrently, all inside one entry of the suite's fixture.
 
     The first round has every case of the plan, and each later one is asked for once `keep` has
@@ -29,7 +27,7 @@ async def rerun(
     async def on_graded(graded: Graded) -> None:
         graded.attempt.rerun = True
         kept[:] = [graded]
-        keep(graded)
+        await keep(graded)
 
     runner = SuiteRunner(dataclasses.replace(plan, is_rerun=True, warnings=[]), None, on_graded)
     result = await runner.run_batches(batches())

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from operator import attrgetter
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -87,11 +88,14 @@ def _check_same_run(
 
 async def _run(plan: Plan, wanted: Sequence[tuple[str, int]]) -> list[RunResult]:
     places = {entry.case.name: index for index, entry in enumerate(plan.entries)}
-    graded: list[Graded] = []
+    results: list[RunResult] = []
+
+    async def keep(graded: Graded) -> None:
+        results.append(graded.attempt.with_detail(graded.run))
+
     try:
         if items := [Item(places[name], repeat) for name, repeat in wanted]:
-            await rerun(plan, iter([items]), graded.append)
+            await rerun(plan, iter([items]), keep)
     except Aborted as error:
         raise Invalid(mask(str(error))) from None
-    graded.sort(key=lambda each: (each.case_index, each.attempt.repeat))
-    return [each.attempt.with_detail(each.run) for each in graded]
+    return sorted(results, key=attrgetter("case", "repeat"))
