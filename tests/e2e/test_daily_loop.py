@@ -64,16 +64,15 @@ def test_a_name_that_would_not_run_is_refused(selection, said):
 
 
 def test_each_case_keeps_its_latest_result(tmp_path):
-    def after(letters, *, filtered):
-        results = Results([suite(letters)], selected=(lambda *_: True) if filtered else None)
-        LastFailed(tmp_path).update(decide(results, Policy()))
+    def after(letters):
+        LastFailed(tmp_path).update(decide(Results([suite(letters)]), Policy()))
         names = LastFailed(tmp_path).read().get("flow:bot", ())
         return "".join(sorted(name[-1] for name in names))
 
-    assert after("PWFEUN", filtered=False) == "234"
-    assert after("FPP", filtered=True) == "034"
-    assert after("NNNNP", filtered=False) == "03"
-    assert after("P", filtered=False) == ""
+    assert after("PWFEUN") == "234"
+    assert after("FPP") == "034"
+    assert after("NNNNP") == "03"
+    assert after("PPPP") == ""
     assert not [*tmp_path.iterdir()]
 
 

@@ -242,7 +242,7 @@ def _known_failure(reason: object) -> str | None:
         raise DefinitionError(
             f"known_failure is past the limit of {_MAX_REASON:,} characters", path="knownFailure"
         )
-    return reason.strip()
+    return " ".join(reason.split())
 
 
 def _tool_mocks(given: object) -> list[JsonObject] | None:

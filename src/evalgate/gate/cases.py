@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from evalgate.gate.policy import Policy
 from evalgate.schema.results import CaseResult, Outcome, RunResult, Status
+from evalgate.schema.text import one_line, shorten
 
 
 @dataclass(slots=True)
@@ -89,7 +90,7 @@ def decide_case(
         status = "undecided"
     verdict = CaseVerdict(case, status, None, [], [], passes, failures, repeats)
     if verdict.known:
-        verdict.excuse = f"known failure: {case.known_failure}"
+        verdict.excuse = one_line(shorten(f"known failure: {case.known_failure}", 300))
     if status == "passed" and passes > 1:
         passing = (a for a, each in zip(case.attempts, statuses, strict=True) if each == status)
         verdict.explain_by(max(passing, key=lambda a: _warning_rank(a, policy)), policy)

@@ -79,13 +79,13 @@ def _updated(before: Failures, verdict: Verdict) -> Failures:
     after = dict(before)
     for suite in verdict.suites:
         name = as_reported(suite.result.name)
-        after[name] = _failures(suite, after.get(name, frozenset()), verdict.narrowed)
+        after[name] = _failures(suite, after.get(name, frozenset()))
     return {suite: names for suite, names in after.items() if names}
 
 
-def _failures(suite: SuiteVerdict, earlier: frozenset[str], narrowed: bool) -> frozenset[str]:
+def _failures(suite: SuiteVerdict, earlier: frozenset[str]) -> frozenset[str]:
     """A case that did not finish keeps its earlier result, as does one that a filter left out."""
-    names = set(earlier if narrowed else ())
+    names = set(earlier)
     for case in suite.cases:
         is_fine = (case.status == "passed" and not case.blocking) or case.known
         if is_fine and not earlier:
