@@ -6,7 +6,7 @@ from evalgate.gate.verdict import Policy, decide
 from evalgate.reports.json_reader import read_report
 from evalgate.reports.json_report import render_json
 from evalgate.schema.call_path import MAX_CALL_CHARACTERS, MAX_CALLS, call_path
-from evalgate.schema.results import Results, Shard
+from evalgate.schema.results import Results
 from evalgate.schema.run import ToolCall
 
 
@@ -32,12 +32,12 @@ def test_a_report_reads_back_with_its_paths_reruns_and_marks(tmp_path):
     second.known_failure, second.reruns = "slow", ATTEMPTS["F"]() + ATTEMPTS["P"]()
     for run in second.runs:
         run.model, run.tokens = "small", 10
-    results = Results([written], shard=Shard(1, 2, "hash"))
+    results = Results([written])
     (tmp_path / "report.json").write_bytes(render_json(decide(results, Policy())))
 
     read = read_report(str(tmp_path / "report.json"), "report").results
     one, two = read.suites[0].cases
-    assert (read.shard, read.suites[0].provenance) == (results.shard, written.provenance)
+    assert read.suites[0].provenance == written.provenance
     assert one.attempts[0].path == first.attempts[0].path
     assert (one.input_fingerprint, one.grader_keys) == ("abc", ("k1", "k2"))
     assert (two.known_failure, len(two.attempts)) == ("slow", 1)
