@@ -11,12 +11,14 @@ import typer
 
 from evalgate.cli.asking import ask, call
 from evalgate.cli.early import is_baseline
+from evalgate.cli.messages import conversation_lines, prompts_of
 from evalgate.cli.options import Alpha, Cwd, Db, Html, JsonReport, Junit, Markdown, Regression, Url
 from evalgate.cli.output import STDOUT, echo
 from evalgate.client.backend import Backend
+from evalgate.client.results import suite_run_ids
 from evalgate.client.waiting import blocked_by
 from evalgate.gate.verdict import Policy, attempt_status, decide, decide_suite
-from evalgate.pipeline.baseline import as_decided, baseline_from_file
+from evalgate.pipeline.baseline import as_decided, fetch_runs, is_stored, joined, read_baseline, results_of
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
@@ -28,9 +30,11 @@ from evalgate.schema.codec import restore
 from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.results import Problem, Results, RunResult
-from evalgate.schema.text import quote
+from evalgate.schema.text import one_line, quote, shorten
 
 _MAX_LISTED = 1000
+_MAX_CELL = 60
+_SHORT_COMMIT = 8
 _NOT_ENDED = {
     "running": "This run has not finished: it is still running.",
     "unfinished": "This run is unfinished: its process was killed, or has gone silent.",
@@ -54,8 +58,8 @@ def history(
     runs = newest(suite=suite, limit=limit)
     if runs:
         rows = [_history_row(run) for run in runs]
-        last = "BLOCKED BY" if any(row[-1] for row in rows) else ""
-        echo(table(("RUN", "STARTED", "SUITE", "STATUS", "PASSED", "SCORE", last), rows))
+        used = [header for header in rows[0] if any(row[header] for row in rows)]
+        echo(table(used, ([row[header] for header in used] for row in rows)))
     elif suite is None:
         echo("No runs are stored yet. `evalgate run` stores them, unless it is --virtual.")
     else:
@@ -64,7 +68,7 @@ def history(
 
 
 def show(
-    run_id: Annotated[str, typer.Argument(help="As printed by `run` and `history`.")],
+    run_id: Annotated[str, typer.Argument(help="As printed by `run` and `history`, or `last`.")],
     keyword: Annotated[
         list[str] | None,
         typer.Option(
@@ -74,6 +78,10 @@ def show(
             "Repeatable.",
         ),
     ] = None,
+    messages: Annotated[
+        bool,
+        typer.Option("--messages", help="Show each case's conversation, and any stored prompts."),
+    ] = False,
     cwd: Cwd = None,
     url: Url = None,
     db: Db = None,
@@ -81,40 +89,76 @@ def show(
     """Show a stored run, as it was graded."""
 
     async def display(backend: Backend) -> None:
-        run = await backend.call("get_run", {"runId": run_id})
-        title = [
-            f"run {run_id}",
-            f"started {_local_time(run['startedAt'])}",
-            *_grading_flags(Policy.of_stored(run)),
-        ]
-        echo("  ".join(title) + "\n")
-        if not keyword:
-            _show_verdict(run)
-            return
-        policy = decide_suite(as_decided(run).suites[0], Policy.of_stored(run)).policy
-        for name in dict.fromkeys(n for text in keyword for n in _matching_cases(run, text)):
-            found = await backend.call("get_case_results", {"runId": run_id, "case": name})
-            if not found["results"]:
-                echo(f"UNDECIDED {name}\n  No result was stored.\n")
-            for result in found["results"]:
-                echo("\n".join(_result_lines(result, policy)) + "\n")
+        ids = await suite_run_ids(backend, run_id)
+        runs = [await backend.call("get_run", {"runId": each}) for each in ids]
+        names = [case["name"] for run in runs for case in run["cases"]]
+        wanted = {name for text in keyword or () for name in _matching_cases(names, text)}
+        for run in runs:
+            chosen = [case["name"] for case in run["cases"] if not keyword or case["name"] in wanted]
+            if not chosen:
+                continue
+            echo(("" if run is runs[0] else "\n") + _title(run) + "\n")
+            if keyword or messages:
+                await _show_cases(backend, run, chosen, messages=messages)
+            else:
+                _show_verdict(run)
 
     ask(load_settings(cwd, url=url, db=db), display)
 
 
-def _history_row(run: JsonObject) -> list[str]:
-    finished = run["finishedAt"] is not None
-    status = run["status"]
-    return [
-        run["runId"],
-        _local_time(run["startedAt"]),
-        run["name"],
-        f"{status} (strict)" if run["strict"] else status,
-        f"{run['passedCases'] if finished else '-'}/{run['totalCases']}",
-        # Rounded down, so that a run with a miss never reads 1.00.
-        f"{100 * run['passedCases'] // max(run['totalCases'], 1) / 100:.2f}" if finished else "-",
-        blocked_by(run),
+def _title(run: JsonObject) -> str:
+    known = {key: run.get(key) for key in ("label", "commit", "branch", "model")}
+    known["regrade of"] = run.get("regradeOf")
+    title = [
+        f"run {run['runId']}",
+        f"started {_local_time(run['startedAt'])}",
+        *_grading_flags(Policy.of_stored(run)),
+        *(f"{key} {one_line(value)}" for key, value in known.items() if value),
     ]
+    return "  ".join(title)
+
+
+async def _show_cases(
+    backend: Backend, run: JsonObject, names: list[str], *, messages: bool
+) -> None:
+    policy = decide_suite(as_decided(run).suites[0], Policy.of_stored(run)).policy
+    lacks_prompts = False
+    for name in names:
+        found = await backend.call("get_case_results", {"runId": run["runId"], "case": name})
+        if not found["results"]:
+            echo(f"UNDECIDED {name}\n  No result was stored.\n")
+        for result in found["results"]:
+            attempt = restore(RunResult, result)
+            status = attempt_status(attempt, policy).upper()
+            rerun = "  (rerun)" if attempt.rerun else ""
+            heading = f"{status} {attempt.case}  ({attempt.duration_ms:,.0f} ms){rerun}"
+            lines = conversation_lines(attempt) if messages else _result_lines(result, attempt)
+            echo("\n".join([heading, f"  execution: {attempt.id}", *lines]) + "\n")
+            if messages and attempt.model and attempt.detail and not prompts_of(attempt.detail):
+                lacks_prompts = True
+    if lacks_prompts:
+        echo("Prompts are stored only with store_prompts = true, or EVALGATE_STORE_PROMPTS=1.")
+
+
+def _history_row(run: JsonObject) -> dict[str, str]:
+    finished = run["finishedAt"] is not None
+    marks = {"strict": run["strict"], "regrade": run.get("regradeOf")}
+    marked = ", ".join(mark for mark, applies in marks.items() if applies)
+    # Rounded down, so that a run with a miss never reads 1.00.
+    score = 100 * run["passedCases"] // max(run["totalCases"], 1) / 100 if finished else None
+    return {
+        "RUN": run["runId"],
+        "STARTED": _local_time(run["startedAt"]),
+        "SUITE": run["name"],
+        "STATUS": f"{run['status']} ({marked})" if marked else run["status"],
+        "PASSED": f"{run['passedCases'] if finished else '-'}/{run['totalCases']}",
+        "SCORE": "-" if score is None else f"{score:.2f}",
+        "LABEL": shorten(run.get("label", ""), _MAX_CELL),
+        "COMMIT": run.get("commit", "")[:_SHORT_COMMIT],
+        "BRANCH": shorten(run.get("branch", ""), _MAX_CELL),
+        "MODEL": shorten(run.get("model", ""), _MAX_CELL),
+        "BLOCKED BY": blocked_by(run),
+    }
 
 
 def _local_time(timestamp: str) -> str:
@@ -137,8 +181,7 @@ def _show_verdict(run: JsonObject) -> None:
     Console(STDOUT, command=command).show(verdict)
 
 
-def _matching_cases(run: JsonObject, keyword: str) -> list[str]:
-    names = [case["name"] for case in run["cases"]]
+def _matching_cases(names: list[str], keyword: str) -> list[str]:
     if matching := [name for name in names if keyword.casefold() in name.casefold()]:
         return matching
     raise ConfigError(
@@ -146,11 +189,7 @@ def _matching_cases(run: JsonObject, keyword: str) -> list[str]:
     )
 
 
-def _result_lines(result: JsonObject, policy: Policy) -> Iterator[str]:
-    attempt = restore(RunResult, result)
-    status = attempt_status(attempt, policy)
-    yield f"{status.upper()} {attempt.case}  ({attempt.duration_ms:,.0f} ms)"
-    yield f"  execution: {attempt.id}"
+def _result_lines(result: JsonObject, attempt: RunResult) -> Iterator[str]:
     yield from _fields(result, ("input", "expected", "context"), "  ")
     for span in sorted(result["steps"] + result["toolCalls"], key=lambda span: span["position"]):
         yield f"  {'tool call' if 'args' in span else 'step'} {span['name']}"

@@ -1,0 +1,1 @@
+"""Grades stored runs again, with no call of a target."""

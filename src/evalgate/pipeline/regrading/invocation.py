@@ -1,0 +1,153 @@
+"""Runs one regrade: matches stored suite runs with today's suites, and grades them again."""
+
+import asyncio
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from evalgate.client.results import suite_run_ids
+from evalgate.definitions.discovery import FoundSuite, Workspace
+from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.verdict import Policy
+from evalgate.pipeline.invocation import Invocation
+from evalgate.pipeline.job import Job, Observer
+from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.planner import Converged, Planner
+from evalgate.pipeline.regrading.job import RegradeJob
+from evalgate.pipeline.selection import Selection, require_settings_apply
+from evalgate.pipeline.session import open_backend
+from evalgate.pipeline.settings import Settings
+from evalgate.runner.session import Session
+from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.refusals import NotFound
+from evalgate.schema.secrets import mask
+from evalgate.schema.text import plural, quote, shorten
+from evalgate.targets.base import Runtime, Target, TargetName
+
+
+def find_sources(settings: Settings, name: str) -> tuple[list[JsonObject], set[str]]:
+    """Read the suite runs to regrade, and list their ids with those that led to them.
+
+    A regrade stands for the run that it graded, which may hold what it could not use.
+    """
+
+    async def find() -> tuple[list[JsonObject], set[str]]:
+        async with open_backend(settings) as backend:
+            ids = await suite_run_ids(backend, name)
+            records = [await backend.call("get_run", {"runId": run_id}) for run_id in ids]
+            for at, record in enumerate(records):
+                if original := record.get("regradeOf"):
+                    try:
+                        records[at] = await backend.call("get_run", {"runId": original})
+                    except NotFound:
+                        continue
+        return records, {*ids, *(record["runId"] for record in records)}
+
+    return asyncio.run(find())
+
+
+@dataclasses.dataclass(frozen=True)
+class _OfStoredSuites(Selection):
+    """Takes its `filters` for the names of suites, as they are stored."""
+
+    def suites(self, workspace: Workspace) -> list[FoundSuite]:
+        by_name = {mask(found.suite.name): found for found in workspace.suites}
+        for name in self.filters:
+            if name not in by_name:
+                raise ConfigError(
+                    f"The stored run is of the suite {quote(name)}, which no suite file under "
+                    f"{workspace.folder} defines, so there is nothing to grade it with. "
+                    + suggestion(name, by_name)
+                )
+        chosen = [found for name, found in by_name.items() if name in self.filters]
+        assert self.settings
+        require_settings_apply(self.settings, (found.path for found in chosen))
+        return chosen
+
+
+class _Elsewhere(Target):
+    """Stands for a target that only a server has. A regrade never calls it."""
+
+    def __init__(self, named: TargetName) -> None:
+        self.type, self.name = named.type, named.name
+
+    def intercepts(self, tool_name: str, runtime: Runtime) -> bool:
+        return True
+
+    def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        return []
+
+    async def execute(self, trace: object, variables: object, messages: object) -> object:
+        raise ConfigError(f"{self.name} is not defined in this checkout")
+
+
+class Regrade(Invocation):
+    def __init__(
+        self,
+        settings: Settings,
+        selection: Selection,
+        policy: Policy,
+        observer: Observer,
+        records: Collection[JsonObject],
+    ) -> None:
+        self._records = {record["name"]: record for record in records}
+        self._asked = selection
+        chosen = {each.name: getattr(selection, each.name) for each in dataclasses.fields(selection)}
+        selection = _OfStoredSuites(**chosen | {"filters": [*self._records], "settings": settings})
+        # The model was chosen when the target ran.
+        super().__init__(dataclasses.replace(settings, model=None), selection, policy, observer)
+
+    def _planner(self) -> Planner:
+        planner = Planner(self._settings, self._policy, place="here")
+        planner.session = dataclasses.replace(planner.session, calls_targets=False)
+        return planner
+
+    async def _converge(
+        self, workspace: Workspace, planner: Planner
+    ) -> dict[FoundSuite, Converged]:
+        suites = await super()._converge(workspace, planner)
+        if others := [found.suite.name for found in workspace.suites if found not in suites]:
+            self._observer.warn(
+                f"{plural(len(others), 'suite')} not in the stored run, and so not checked: "
+                + shorten(", ".join(others), 400)
+            )
+        else:
+            self._results.selected = self._asked.coverage([*suites])
+        return suites
+
+    async def _job(
+        self, planner: Planner, found: FoundSuite, suite: Converged, entries: Sequence[SuiteCase]
+    ) -> Job:
+        settings, written = self._settings, suite.suite
+        record = self._records[mask(written.name)]
+        repeats = settings.repeats or written.repeats
+        if "repeats" not in settings.flagged:
+            repeats = max(repeats, record["repeats"])
+        planner.settings = dataclasses.replace(settings, repeats=repeats)
+        assert planner.workspace
+        catalog = planner.workspace.catalog.seen_from(found.module)
+        if isinstance(written.target, TargetName) and catalog.find_target(written.target) is None:
+            suite.suite = dataclasses.replace(written, target=_Elsewhere(written.target))
+        job = await planner.job_for(found, suite, entries)
+        assert isinstance(job, LocalJob)
+        result = job.result
+        # The outputs are those of the stored run's code and model.
+        result.commit, result.branch = record.get("commit"), record.get("branch")
+        result.model, result.regrade_of = record.get("model"), record["runId"]
+        result.label = result.label or record.get("label")
+        shared = (written, result, job.policy, job.content_hash, job.plan, job.backend, job.details)
+        return RegradeJob(*shared, record=record, source=planner.backend())
+
+    async def _run_jobs(
+        self, workspace: Workspace, session: Session, jobs: dict[FoundSuite, Job]
+    ) -> None:
+        """Grade only: nothing is rerun or scored, and no recording of a target counts as unused."""
+        suites = self._results.suites = [job.result for job in jobs.values()]
+        self._observer.begin(sum(len(suite.cases) for suite in suites), self._policy)
+        for found, job in jobs.items():
+            workspace.importer.activate(found.path)
+            self._observer.suite_started(job.result)
+            await job.run(self._observer, self._note)
+            self._observer.suite_finished(job.result)
+        if session.metering:
+            session.metering.guard.raise_if_refused()
