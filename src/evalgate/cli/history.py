@@ -215,8 +215,8 @@ def _fields(record: JsonObject, keys: tuple[str, ...], indent: str) -> Iterator[
 
 
 def compare(
-    base: Annotated[str, typer.Argument(metavar="BASE.json", help="The earlier report.")],
-    head: Annotated[str, typer.Argument(metavar="HEAD.json", help="The report to judge.")],
+    base: Annotated[str, typer.Argument(metavar="BASE", help="The earlier JSON report, or a run id.")],
+    head: Annotated[str, typer.Argument(metavar="HEAD", help="The report or run to judge.")],
     regression: Regression = None,
     alpha: Alpha = None,
     strict: Annotated[
@@ -240,8 +240,10 @@ def compare(
     json: JsonReport = None,
     markdown: Markdown = None,
     html: Html = None,
+    url: Url = None,
+    db: Db = None,
 ) -> int:
-    """Judge one JSON report against an earlier one, and exit with the verdict."""
+    """Judge one report or stored run against an earlier one, and exit with the verdict."""
     # Only flags name the outputs: the settings' report files are those of `run`, and often HEAD.
     named = {"junit": junit, "json": json, "markdown": markdown, "html": html}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
@@ -255,7 +257,7 @@ def compare(
                 "lost. Write the report to another file."
             )
         settings = load_settings(
-            None, regression=regression, alpha=alpha, allow_removed=allow_removed
+            None, regression=regression, alpha=alpha, allow_removed=allow_removed, url=url, db=db
         )
         results, policy = _load(base, head, settings, Policy(strict, require_verdicts))
     except ConfigError as error:
@@ -272,11 +274,20 @@ def compare(
 def _load(base: str, head: str, settings: Settings, asked: Policy) -> tuple[Results, Policy]:
     from evalgate.reports.json_reader import read_report
 
-    baseline = baseline_from_file(base)
-    report = read_report(head, "head report")
-    return report.results, Policy(
-        asked.strict or report.strict,
-        asked.require_verdicts or report.require_verdicts,
+    baseline = None if is_stored(base) else read_baseline(settings, base)
+    if is_stored(head):
+        runs = fetch_runs(settings, head, "head run")
+        results, graded = joined(map(results_of, runs)), Policy.of_stored(runs[0])
+        for run in (run for run in runs if run["finishedAt"] is None):
+            results.problems.append(Problem(_NOT_ENDED[run["status"]], None, ExitCode.UNDECIDED))
+    else:
+        report = read_report(head, "head report")
+        results, graded = report.results, Policy(report.strict, report.require_verdicts)
+    judged = {each for suite in results.suites for each in (suite.run_id, suite.regrade_of) if each}
+    baseline = baseline or read_baseline(settings, base, judged)
+    return results, Policy(
+        asked.strict or graded.strict,
+        asked.require_verdicts or graded.require_verdicts,
         baseline,
         settings.regression,
         settings.alpha,

@@ -1,0 +1,247 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support.project import REPO
+from support.provider import MODELS
+
+pytestmark = pytest.mark.slow
+
+APP = """
+import dataclasses, os, pathlib
+from evalgate import flow, tool
+
+refunds = []
+BANNED = ["darn"]
+
+@dataclasses.dataclass
+class Order:
+    total: int
+
+@tool
+def look_up(key):
+    return key
+
+def desk(say):
+    with pathlib.Path("calls").open("a") as log:
+        log.write(say + "\\n")
+    if say == "refund":
+        refunds.append(say)
+    if say == "raise":
+        raise KeyError(say)
+    if say == "down":
+        from evalgate import Unavailable
+        raise Unavailable("the shop is down")
+    if say in ("tool", "secret tool"):
+        look_up(os.environ["SHOP_TOKEN"] if say == "secret tool" else "7")
+    answers = {"order": Order(3), "none": None, "json": {"n": 1}, "leak": os.environ["SHOP_TOKEN"]}
+    return answers.get(say, say)
+
+@flow("scoring")
+async def scoring(ctx, say):
+    await ctx.score("length", len(say))
+    await ctx.asserts.equals(say)
+    return say
+"""
+# A case's input, its arguments when stored and when regraded, its status then, and the reason.
+PLAIN = "expect=[no_error()]"
+ROWS = {
+    "fixed grader": ("hi", "expect=[contains('ho')]", "expect=[contains('hi')]", "passed", ""),
+    "new miss": ("hi", PLAIN, "expect=[contains('ho')]", "failed", ""),
+    "fixed label": (
+        "hi",
+        "expected='ho', expect=[matches_expected()]",
+        "expected='hi', expect=[matches_expected()]",
+        "passed",
+        "",
+    ),
+    "errored": ("raise", PLAIN, PLAIN, "errored", "KeyError"),
+    "none": ("none", PLAIN, "expect=[not_contains('x')]", "failed", ""),
+    "json": ("json", PLAIN, "expect=[check(lambda run: run.output == {'n': 1})]", "passed", ""),
+    "trace": ("tool", PLAIN, "expect=[not_called_tool('look_up')]", "failed", ""),
+    "constant": ("hi", PLAIN, "expect=[check(lambda r: r.text not in BANNED)]", "passed", ""),
+    "masked, unread": ("secret tool", PLAIN, "expect=[contains('tool')]", "passed", ""),
+    "object as text": ("order", PLAIN, "expect=[contains('3')]", "passed", ""),
+    "mocks": ("tool", PLAIN, PLAIN + ", tool_mocks=[]", "undecided", "mocks have changed"),
+    "outage": ("down", PLAIN, PLAIN, "undecided", "the shop is down"),
+    "masked": ("leak", PLAIN, "expect=[not_contains('k9')]", "undecided", "masked"),
+    "masked call": (
+        "secret tool",
+        PLAIN,
+        "expect=[check(lambda run: 'k9' not in str(run.tool_calls))]",
+        "undecided",
+        "masked",
+    ),
+    "object": (
+        "order",
+        PLAIN,
+        "expect=[check(lambda run: isinstance(run.output, dict))]",
+        "undecided",
+        "Order",
+    ),
+    "state": ("refund", PLAIN, "expect=[check(lambda run: not refunds)]", "undecided", "`refunds`"),
+    "file": (
+        "hi",
+        PLAIN,
+        "expect=[check(lambda run: not os.path.exists('x'))]",
+        "undecided",
+        "`exists`",
+    ),
+}
+
+
+def write_suites(project, column, changed, extra=""):
+    cases = "".join(
+        f"Case({name!r}, variables={{'say': {row[0]!r}}}, {row[column]}),\n"
+        for name, row in ROWS.items()
+    )
+    cases += f"Case('input', variables={{'say': {changed!r}}}, {PLAIN}), {extra}"
+    project.suite(
+        "import os\nfrom shop import *\n"
+        f"a = define_eval(target=desk, recorded_tool_mode='continue', cases=[{cases}])\n"
+        f"b = define_eval(target=scoring, graders=[scored('length', at_least={column})], cases=["
+        "Case('scores', variables={'say': 'hi'}, expected='hi'),"
+        "Case('asserts', variables={'say': 'hi'}, expected='ho'),"
+        f"Case('self-scored', variables={{'say': 'a'}}, expected={changed!r})],"
+        f"thresholds=[mean('length').at_least({column})])"
+    )
+
+
+def test_each_case_is_regraded_faithfully_or_not_at_all(project, database_url):
+    project.env |= {"SHOP_TOKEN": "k9Zr4TqLw82hXv0PmB7s", "EVALGATE_DB": database_url}
+    project.write("shop.py", APP)
+    write_suites(project, 1, "a")
+    first = project.gate("--label", "first try", stored=True).report["suites"]
+    calls = (project.root / "calls").read_text()
+    write_suites(project, 2, "b", f"Case('new', variables={{'say': 'hi'}}, {PLAIN})")
+
+    wanted = {name: row[3:] for name, row in ROWS.items()} | {
+        "input": ("undecided", "input or its mocks have changed"),
+        "new": ("undecided", "new or was filtered out"),
+        "scores": ("passed", ""),
+        "asserts": ("failed", ""),
+        "self-scored": ("undecided", "scored itself"),
+    }
+    # The second time, `last` is the first regrade.
+    for _ in range(2):
+        done = project.cli("regrade", "--json", "report.json")
+        assert done.code == 1, done.output
+        assert done.statuses == {name: status for name, (status, _) in wanted.items()}
+        for name, (_, reason) in wanted.items():
+            assert reason in (done.cases[name]["error"] or ""), name
+        suites = done.report["suites"]
+        assert [suite["regradeOf"] for suite in suites] == [suite["runId"] for suite in first]
+    assert (project.root / "calls").read_text() == calls
+    history = project.cli("history").stdout
+    assert (history.count("(regrade)"), history.count("first try")) == (4, 6)
+    assert project.cli("regrade", "--case", "fixed grader").code == 0
+    assert project.cli("regrade", "--case", "new").code == 3
+
+
+JUDGED = f"""
+import contextlib
+from evalgate import define_agent
+
+desk = define_agent(name="desk", model={MODELS["openai"]!r}, system_prompt="Be brief.")
+suite = define_eval(target=desk, repeats=2, graders=[%s], thresholds=[mean("tokens").at_most(15)],
+                    cases=[Case("a", variables={{"message": "Hi"}})])
+"""
+
+
+def test_only_judges_are_paid_and_recordings_of_the_target_stay(project, provider):
+    verdict = '{"reasoning": "fine", "verdict": "pass", "evidence": []}'
+    provider.script(lambda call: verdict if "polite" in call.text else "Hello")
+    project.env |= provider.env("openai", "anthropic") | {"EVALGATE_PRUNE": "1"}
+    project.suite(JUDGED % "contains('Hello')")
+    assert project.gate("--record", "tapes", stored=True).code == 0
+    provider.calls.clear()
+
+    project.suite(JUDGED % f"judge('Is polite.', model={MODELS['anthropic']!r})")
+    assert project.cli("regrade", "--replay", "tapes").code == 2
+    assert project.cli("regrade", "--max-cost", "1e-9", "--concurrency", "1").code == 3
+    provider.calls.clear()
+    done = project.cli("regrade", "--record", "tapes", "--json", "report.json")
+    assert (done.code, len(provider.calls)) == (0, 2), done.output
+    assert (done.report["tokens"], done.report["judgeTokens"]) == (None, 30)
+    assert done.report["suites"][0]["thresholds"][0]["value"] == 15
+    assert project.cli("compare", "report.json", "report.json").code == 0
+
+    project.env = {name: value for name, value in project.env.items() if "API_KEY" not in name}
+    assert project.cli("regrade", "--replay", "tapes").code == 0
+    assert project.gate("--replay", "tapes").code == 0
+    project.suite(JUDGED % "contains('Hello')")
+    assert project.cli("regrade").code == 0
+    assert len(provider.calls) == 2
+
+
+FIXTURE = """
+import contextlib, types
+shop = types.SimpleNamespace(stock=5)
+
+@contextlib.contextmanager
+def stocked(case):
+    open("entered", "a").close()
+    shop.stock = 0
+    yield
+
+suite = define_eval(name="s", target=lambda: "ok", around_case=stocked, cases=[
+    Case("state", expect=[check(lambda run: shop.stock > 0)]),
+    Case("pure", expect=[check(lambda run: run.text == "ok")]),
+])
+"""
+
+
+def test_a_fixture_is_not_entered_and_its_state_is_not_guessed(project):
+    project.suite(FIXTURE)
+    assert project.gate(stored=True).statuses == {"state": "failed", "pure": "passed"}
+    (project.root / "entered").unlink()
+    done = project.cli("regrade", "--json", "report.json")
+    assert (done.code, done.statuses) == (3, {"state": "undecided", "pure": "passed"})
+    assert not (project.root / "entered").exists()
+
+
+ECHO = """
+a = define_eval(name="a", target=lambda: "hi", cases=[Case("x", expect=[contains("hi")])])
+b = define_eval(name="b", target=lambda: %r, cases=[
+    Case("y", expect=[contains("hi")]), Case("z", expect=[no_error()]),
+])
+"""
+
+
+@pytest.mark.parametrize("remote", [False, True], ids=["local", "server"])
+def test_last_is_a_whole_command_and_never_its_own_baseline(project, serve, remote):
+    if remote:
+        server = serve()
+        project.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    project.suite(ECHO % "hi")
+    for command in (["regrade"], ["show", "last"], ["run", "--baseline", "last"]):
+        done = project.cli(*command)
+        assert (done.code, "no run is stored" in done.output) == (2, True), done.output
+    good = [suite["runId"] for suite in project.gate(stored=True).report["suites"]]
+    assert all(run_id in project.cli("show", "last").stdout for run_id in good)
+
+    project.suite(ECHO % "ho")
+    bad = project.gate("--baseline", "last", stored=True)
+    assert bad.code == 1, bad.output
+    run_id = bad.report["suites"][1]["runId"]
+    assert project.cli("compare", "last", "last").code == 1
+    assert project.cli("compare", "last", "report.json").code == 1
+    assert project.cli("regrade", "--baseline", "last").code == 1
+    assert project.cli("regrade", "--baseline", "last").code == 1
+    own = project.cli("regrade", run_id, "--baseline", run_id)
+    assert (own.code, "is being judged" in own.output) == (2, True)
+    assert "succeeded" in project.cli("runs", "show", "last").stdout
+
+
+def test_a_run_of_the_first_release_is_regraded_or_undecided(project, provider):
+    released = REPO / "tests/release/fixtures/v0.1"
+    shutil.copytree(released / "project", project.root, dirs_exist_ok=True)
+    with closing(sqlite3.connect(project.root / "old.db")) as database:
+        database.executescript((released / "store.sql").read_text("utf-8"))
+        (run_id,) = database.execute("SELECT id FROM suite_runs WHERE name LIKE '%shout'").fetchone()
+    suite = project.root / "shop_eval.py"
+    text = suite.read_text("utf-8").replace('expected="C"', 'expected="B"')
+    suite.write_text(text.replace('"text": "a"', '"text": "A"'), "utf-8")
+    done = project.cli("regrade", run_id, "--db", "sqlite:///old.db", "--json", "report.json")
+    assert done.statuses == {"passes": "passed", "warns": "undecided", "fails": "passed"}
