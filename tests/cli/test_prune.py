@@ -73,7 +73,7 @@ async def echo(ctx, n):
 
 def test_live_runs_eval_sets_and_jobs_go_while_a_server_runs(project, serve, database_url):
     project.write("shop.py", APP)
-    server = serve(apps=["shop"], env={"EVALGATE_DB": database_url})
+    server = serve(db=database_url, apps=["shop"])
     remote = {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
     program = """
 import evalgate
