@@ -27,7 +27,9 @@ def test_old_runs_go_and_those_in_use_stay(project, database_url):
         backend.score_run(id="last", name="good", value=1)
         verdict = Outcome(0, "ai", "judge()", "gate", True, verdict="pass")
         judged = record(Run(case_name="a"), RunResult([verdict]))
-        kept["reviewed"] = finished(backend, judged, cases=[{"name": "a", "graders": [{"kind": "ai"}]}])
+        kept["reviewed"] = finished(
+            backend, judged, cases=[{"name": "a", "graders": [{"kind": "ai"}]}]
+        )
         backend.review_score(scoreId=f"score_{judged['id'][4:]}_0", verdict="agree")
         called = result("a", tool_calls=[ToolCall("pay", {}, duration_ms=1)], started_at=2e9)
         kept["captured"] = finished(backend, called)

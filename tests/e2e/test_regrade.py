@@ -239,7 +239,9 @@ def test_a_run_of_the_first_release_is_regraded_or_undecided(project, provider):
     shutil.copytree(released / "project", project.root, dirs_exist_ok=True)
     with closing(sqlite3.connect(project.root / "old.db")) as database:
         database.executescript((released / "store.sql").read_text("utf-8"))
-        (run_id,) = database.execute("SELECT id FROM suite_runs WHERE name LIKE '%shout'").fetchone()
+        (run_id,) = database.execute(
+            "SELECT id FROM suite_runs WHERE name LIKE '%shout'"
+        ).fetchone()
     suite = project.root / "shop_eval.py"
     text = suite.read_text("utf-8").replace('expected="C"', 'expected="B"')
     suite.write_text(text.replace('"text": "a"', '"text": "A"'), "utf-8")

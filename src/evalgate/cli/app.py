@@ -16,6 +16,7 @@ from evalgate.schema.version import __version__
 _COMMANDS = {
     "run": "run:run",
     "eval": "run:eval_commands",
+    "regrade": "regrade:regrade",
     "audit": "audit:audit",
     "merge": "merge:merge",
     "compare": "history:compare",

@@ -31,6 +31,10 @@ def early_reports(arguments: Sequence[str]) -> ReportFiles:
         settings = peek_settings(Path(flags.get("cwd", ["."])[-1]))
         baselines = [*flags.get("baseline", ()), settings.get("baseline")]
         return _reports(flags, [*_positionals(arguments), *baselines])
+    if words[:1] == ["regrade"]:
+        settings = peek_settings(Path(flags.get("cwd", ["."])[-1]))
+        named = {**{name: [value] for name, value in settings.items()}, **flags}
+        return _reports(named, named.get("baseline", ()))
     if words[:1] == ["run"] or words[:2] == ["eval", "run"]:
         values: dict[str, list[object]] = {}
         for cwd in flags.get("cwd", ["."]):

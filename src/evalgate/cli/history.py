@@ -18,7 +18,14 @@ from evalgate.client.backend import Backend
 from evalgate.client.results import suite_run_ids
 from evalgate.client.waiting import blocked_by
 from evalgate.gate.verdict import Policy, attempt_status, decide, decide_suite
-from evalgate.pipeline.baseline import as_decided, fetch_runs, is_stored, joined, read_baseline, results_of
+from evalgate.pipeline.baseline import (
+    as_decided,
+    fetch_runs,
+    is_stored,
+    joined,
+    read_baseline,
+    results_of,
+)
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.console import Console
 from evalgate.reports.failure import judge_lines
@@ -94,7 +101,9 @@ def show(
         names = [case["name"] for run in runs for case in run["cases"]]
         wanted = {name for text in keyword or () for name in _matching_cases(names, text)}
         for run in runs:
-            chosen = [case["name"] for case in run["cases"] if not keyword or case["name"] in wanted]
+            chosen = [
+                case["name"] for case in run["cases"] if not keyword or case["name"] in wanted
+            ]
             if not chosen:
                 continue
             echo(("" if run is runs[0] else "\n") + _title(run) + "\n")
@@ -143,6 +152,8 @@ async def _show_cases(
 def _history_row(run: JsonObject) -> dict[str, str]:
     finished = run["finishedAt"] is not None
     marks = {"strict": run["strict"], "regrade": run.get("regradeOf")}
+    if shard := run.get("shard"):
+        marks[f"shard {shard['index']}/{shard['count']}"] = True
     marked = ", ".join(mark for mark, applies in marks.items() if applies)
     # Rounded down, so that a run with a miss never reads 1.00.
     score = 100 * run["passedCases"] // max(run["totalCases"], 1) / 100 if finished else None
@@ -215,7 +226,9 @@ def _fields(record: JsonObject, keys: tuple[str, ...], indent: str) -> Iterator[
 
 
 def compare(
-    base: Annotated[str, typer.Argument(metavar="BASE", help="The earlier JSON report, or a run id.")],
+    base: Annotated[
+        str, typer.Argument(metavar="BASE", help="The earlier JSON report, or a run id.")
+    ],
     head: Annotated[str, typer.Argument(metavar="HEAD", help="The report or run to judge.")],
     regression: Regression = None,
     alpha: Alpha = None,

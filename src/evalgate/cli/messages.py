@@ -27,7 +27,8 @@ def conversation_lines(result: RunResult) -> Iterator[str]:
     has_last_reply = bool(turns) and turns[-1].get("role") == "assistant"
     for turn in turns[: len(turns) - has_last_reply]:
         yield from _message(turn)
-    for span in sorted([*detail.steps, *detail.tool_calls], key=lambda span: span.position):
+    spans: list[Step | ToolCall] = [*detail.steps, *detail.tool_calls]
+    for span in sorted(spans, key=lambda span: span.position):
         if isinstance(span, ToolCall):
             yield from _call(span)
         elif span.type == "prompt" and not turns and span.output not in (None, "", detail.output):

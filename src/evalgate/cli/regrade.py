@@ -139,7 +139,9 @@ def regrade(
         replay=replay,
         max_cost=max_cost,
     )
-    selection = Selection((), keyword, tags or (), exclude_tags or (), Path.cwd(), names=names or ())
+    selection = Selection(
+        (), keyword, tags or (), exclude_tags or (), Path.cwd(), names=names or ()
+    )
     command = rerun_command(settings, cwd)
     reports = open_reports(settings, command)
     console = Console(STDOUT, command=command)
@@ -149,7 +151,10 @@ def regrade(
         policy = policy_of(settings, judged)
         invocation = Regrade(settings, selection, policy, console, records)
     except EvalgateError as error:
-        policy, invocation = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
+        policy, invocation = (
+            Policy(),
+            Results(problems=[Problem(str(error), None, error.exit_code)]),
+        )
     os.chdir(settings.folder)
     with (
         GitHubActions(STDOUT, settings.folder) as github,

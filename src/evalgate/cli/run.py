@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,6 +72,9 @@ def run(
     strict: Strict = None,
     virtual: Annotated[
         bool | None, typer.Option("--virtual/--no-virtual", help="Neither ensure nor store.")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Name the run, for `history` and the report.")
     ] = None,
     cwd: Cwd = None,
     apps: Apps = None,
@@ -176,6 +180,7 @@ def run(
     flags: dict[str, Any] = dict(  # noqa: C408
         strict=strict,
         virtual=virtual,
+        label=label,
         apps=apps,
         url=url,
         deployed=deployed,
@@ -211,19 +216,10 @@ def run(
         from evalgate.pipeline.shard import check_shard
 
         check_shard(selection, settings)
-    command = _rerun_command(settings, cwd)
-    named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
-    paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
-    for kind, path in paths.items():
-        if is_baseline(path, settings.baseline):
-            raise ConfigError(
-                f"--baseline and --{kind} both name {path}, so the baseline would be lost. "
-                "Write the report to another file."
-            )
-    reports = ReportFiles(paths, command=command)
-    reports.mark_incomplete()
+    command = rerun_command(settings, cwd)
+    reports = open_reports(settings, command)
     try:
-        policy, unusable = policy_of(settings), None
+        policy, unusable = policy_of(settings, earlier.suite_runs if earlier else ()), None
     except EvalgateError as error:
         policy, unusable = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
     console = Console(STDOUT, command=command)
@@ -249,12 +245,27 @@ def run(
     return verdict.exit_code
 
 
-def policy_of(settings: Settings) -> Policy:
+def open_reports(settings: Settings, command: str) -> ReportFiles:
+    """Mark the report files as incomplete, unless one of them is the baseline."""
+    named = {kind: getattr(settings, kind) for kind in REPORT_KINDS}
+    paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
+    for kind, path in paths.items():
+        if is_baseline(path, settings.baseline):
+            raise ConfigError(
+                f"--baseline and --{kind} both name {path}, so the baseline would be lost. "
+                "Write the report to another file."
+            )
+    reports = ReportFiles(paths, command=command)
+    reports.mark_incomplete()
+    return reports
+
+
+def policy_of(settings: Settings, judged: Collection[str] = ()) -> Policy:
     baseline = None
     if settings.baseline is not None:
         from evalgate.pipeline.baseline import load_baseline
 
-        baseline = load_baseline(settings)
+        baseline = load_baseline(settings, judged)
     elif idle := sorted(settings.flagged & {"regression", "alpha"}):
         raise ConfigError(f"--{idle[0]} has no effect without --baseline FILE or RUN_ID.")
     return Policy(
@@ -268,7 +279,7 @@ def policy_of(settings: Settings) -> Policy:
     )
 
 
-def _rerun_command(settings: Settings, cwd: Path | None) -> str:
+def rerun_command(settings: Settings, cwd: Path | None) -> str:
     """Build the command that a failure offers for running its case again."""
     words = ["evalgate", "run", *(["--cwd", str(cwd)] if cwd else [])]
     for name in (name for name in _RERUN_FLAGS if name in settings.flagged):

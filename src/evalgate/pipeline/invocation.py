@@ -51,7 +51,7 @@ class Invocation:
         try:
             try:
                 hold_process(settings)
-                planner = Planner(settings, self._policy)
+                planner = self._planner()
                 workspace = planner.workspace = discover(
                     settings.root, settings.folder, settings.apps, settings.exclude
                 )
@@ -70,6 +70,9 @@ class Invocation:
         results.interrupted = loop.interrupted
         results.duration_ms = (time.perf_counter() - started) * 1000
         return results
+
+    def _planner(self) -> Planner:
+        return Planner(self._settings, self._policy)
 
     def _note(self, error: EvalgateError) -> None:
         problem = Problem(str(error), None, error.exit_code)

@@ -41,6 +41,11 @@ def find_sources(settings: Settings, name: str) -> tuple[list[JsonObject], set[s
                         records[at] = await backend.call("get_run", {"runId": original})
                     except NotFound:
                         continue
+        if shard := records[0].get("shard"):
+            raise ConfigError(
+                f"The run {name} is only shard {shard['index']}/{shard['count']} of a run, which "
+                "has no verdict of its own. Regrade a run that was made without --shard."
+            )
         return records, {*ids, *(record["runId"] for record in records)}
 
     return asyncio.run(find())
@@ -92,8 +97,10 @@ class Regrade(Invocation):
     ) -> None:
         self._records = {record["name"]: record for record in records}
         self._asked = selection
-        chosen = {each.name: getattr(selection, each.name) for each in dataclasses.fields(selection)}
-        selection = _OfStoredSuites(**chosen | {"filters": [*self._records], "settings": settings})
+        cases = selection.keyword, selection.tags, selection.exclude_tags
+        selection = _OfStoredSuites(
+            [*self._records], *cases, settings=settings, names=selection.names
+        )
         # The model was chosen when the target ran.
         super().__init__(dataclasses.replace(settings, model=None), selection, policy, observer)
 

@@ -74,7 +74,7 @@ class RegradeJob(LocalJob):
         places = {mask(entry.case.name): at for at, entry in enumerate(plan.entries)}
         due = {(at, repeat) for at in places.values() for repeat in range(plan.repeats)}
         async for page in whole_results(self.source, self.record["runId"]):
-            items = []
+            items: list[Item] = []
             for stored in page:
                 at = places.get(stored.case)
                 is_wanted = stored.rerun and plan.repeats == earlier.repeats

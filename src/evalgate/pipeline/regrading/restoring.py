@@ -31,9 +31,10 @@ _BLIND_TO_MASKS = (
     OutputGrader, latency, no_error, max_tokens, cost, similarity, label, judge, faithfulness
 )  # fmt: skip
 _ANY_FIELD = frozenset({"getattr", "attrgetter", "vars", "asdict", "__dict__"})
-_TRACE_FIELDS = frozenset(
-    "steps tool_calls next_step_calls context context_ids scores assertions prompts printed".split()
-)
+_TRACE_FIELDS = frozenset({
+    "steps", "tool_calls", "next_step_calls", "context", "context_ids", "scores", "assertions",
+    "prompts", "printed"
+})  # fmt: skip
 # What the first release neither followed nor stored.
 _NEWER_FIELDS = frozenset({"transcript", "assertions", "context_ids"})
 _OLD = "an earlier version of evalgate stored it"
@@ -111,7 +112,9 @@ class Restorer:
     ) -> Iterator[str]:
         suite = self._suite
         stopped = detail.next_step_tool_calls is not None
-        if entry.case.checkpoint is not None and stopped != (suite.recorded_tool_mode == "next_step"):
+        if entry.case.checkpoint is not None and stopped != (
+            suite.recorded_tool_mode == "next_step"
+        ):
             yield "recorded_tool_mode has changed since the stored run"
         if suite.recorded_tool_unmatched_policy == "fail":
             had_other = any(call.output == STUB for call in detail.tool_calls)

@@ -17,26 +17,29 @@ from evalgate.targets.base import Runtime, Target
 from evalgate.tracing.background.reach import Reach, is_apps
 
 # Names by which code gets at files, the environment, other programs and the network.
-_OUTSIDE_NAMES = frozenset(
-    "open read_text read_bytes exists is_file isfile is_dir isdir listdir scandir iterdir glob "
-    "rglob walk stat getsize environ getenv urlopen read_csv read_sql read_parquet read_json "
-    "read_excel execute connect".split()
-)
-_OUTSIDE_PACKAGES = frozenset(
-    "sqlite3 dbm shelve subprocess socket http httpx requests aiohttp urllib3 psycopg psycopg2 "
-    "asyncpg pymysql sqlalchemy django duckdb redis pymongo boto3 botocore".split()
-)
+_OUTSIDE_NAMES = frozenset({
+    "open", "read_text", "read_bytes", "exists", "is_file", "isfile", "is_dir", "isdir", "listdir",
+    "scandir", "iterdir", "glob", "rglob", "walk", "stat", "getsize", "environ", "getenv",
+    "urlopen", "read_csv", "read_sql", "read_parquet", "read_json", "read_excel", "execute",
+    "connect"
+})  # fmt: skip
+_OUTSIDE_PACKAGES = frozenset({
+    "sqlite3", "dbm", "shelve", "subprocess", "socket", "http", "httpx", "requests", "aiohttp",
+    "urllib3", "psycopg", "psycopg2", "asyncpg", "pymysql", "sqlalchemy", "django", "duckdb",
+    "redis", "pymongo", "boto3", "botocore"
+})  # fmt: skip
 _UNCHANGING = (str, bytes, int, float, tuple, frozenset, range, type, ModuleType, re.Pattern)
 _WRITES = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF")
 _COLLECTIONS = (dict, list, set)
 # The instructions and the names by which code changes one of those.
 _CHANGING_STEPS = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 _IN_PLACE = frozenset({"+=", "-=", "*=", "|=", "&=", "^="})
-_CHANGING_NAMES = frozenset(
-    "append extend insert remove pop popitem clear sort reverse update setdefault add discard "
-    "difference_update intersection_update symmetric_difference_update shuffle insort heappush "
-    "heappop setitem delitem patch getattr __setitem__ __delitem__".split()
-)
+_CHANGING_NAMES = frozenset({
+    "append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse", "update",
+    "setdefault", "add", "discard", "difference_update", "intersection_update",
+    "symmetric_difference_update", "shuffle", "insort", "heappush", "heappop", "setitem",
+    "delitem", "patch", "getattr", "__setitem__", "__delitem__"
+})  # fmt: skip
 
 
 def code_of(target: Target, runtime: Runtime) -> list[object]:
@@ -144,7 +147,9 @@ class SharedState:
         # An empty collection is there to be filled, even by code that was not found.
         if isinstance(value, Sized) and not len(value):
             return True
-        return id(value) in self._objects and (self._changes_collections or kind not in _COLLECTIONS)
+        return id(value) in self._objects and (
+            self._changes_collections or kind not in _COLLECTIONS
+        )
 
 
 def _is_code(value: object) -> bool:
