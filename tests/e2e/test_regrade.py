@@ -139,10 +139,8 @@ def test_each_case_is_regraded_faithfully_or_not_at_all(project, database_url):
     assert project.cli("regrade", "--case", "new").code == 3
 
 
+VERDICT = '{"reasoning": "fine", "verdict": "pass", "evidence": []}'
 JUDGED = f"""
-import contextlib
-from evalgate import define_agent
-
 desk = define_agent(name="desk", model={MODELS["openai"]!r}, system_prompt="Be brief.")
 suite = define_eval(target=desk, repeats=2, graders=[%s], thresholds=[mean("tokens").at_most(15)],
                     cases=[Case("a", variables={{"message": "Hi"}})])
@@ -150,8 +148,7 @@ suite = define_eval(target=desk, repeats=2, graders=[%s], thresholds=[mean("toke
 
 
 def test_only_judges_are_paid_and_recordings_of_the_target_stay(project, provider):
-    verdict = '{"reasoning": "fine", "verdict": "pass", "evidence": []}'
-    provider.script(lambda call: verdict if "polite" in call.text else "Hello")
+    provider.script(lambda call: VERDICT if "polite" in call.text else "Hello")
     project.env |= provider.env("openai", "anthropic") | {"EVALGATE_PRUNE": "1"}
     project.suite(JUDGED % "contains('Hello')")
     assert project.gate("--record", "tapes", stored=True).code == 0
@@ -239,11 +236,33 @@ def test_a_run_of_the_first_release_is_regraded_or_undecided(project, provider):
     shutil.copytree(released / "project", project.root, dirs_exist_ok=True)
     with closing(sqlite3.connect(project.root / "old.db")) as database:
         database.executescript((released / "store.sql").read_text("utf-8"))
-        (run_id,) = database.execute(
-            "SELECT id FROM suite_runs WHERE name LIKE '%shout'"
-        ).fetchone()
-    suite = project.root / "shop_eval.py"
-    text = suite.read_text("utf-8").replace('expected="C"', 'expected="B"')
-    suite.write_text(text.replace('"text": "a"', '"text": "A"'), "utf-8")
-    done = project.cli("regrade", run_id, "--db", "sqlite:///old.db", "--json", "report.json")
-    assert done.statuses == {"passes": "passed", "warns": "undecided", "fails": "passed"}
+        ids = dict(database.execute("SELECT name, id FROM suite_runs"))
+    provider.script(lambda call: VERDICT)
+    project.env |= provider.env("anthropic") | {"EVALGATE_DB": "sqlite:///old.db"}
+    done = project.cli("regrade", ids["agent:desk"])
+    assert (done.code, len(provider.calls)) == (0, 1), done.output
+    done = project.cli("regrade", ids["flow:shout"])
+    assert (done.code, "without its assertions" in done.output) == (3, True), done.output
+
+
+FLAKY = """
+import os
+
+def answer(n):
+    return "no" if n == 0 and os.environ.get("BROKEN") else "yes"
+
+cases = [Case(f"c{n}", variables={"n": n}) for n in range(6)]
+suite = define_eval(target=answer, graders=[contains("yes")], cases=cases)
+"""
+
+
+def test_a_broken_case_is_confirmed_only_by_stored_reruns(project):
+    project.suite(FLAKY)
+    assert project.cli("run", "--repeats", 5, "--json", "main.json").code == 0
+    gate = ("--baseline", "main.json", "--regression", "significant")
+    assert project.cli("run", *gate, env={"BROKEN": "1"}).code == 1
+    done = project.cli("regrade", *gate, "--json", "report.json")
+    assert (done.code, done.report["suites"][0]["comparison"]["broken"]) == (1, ["c0"])
+    assert project.cli("compare", "main.json", "last", *gate[2:]).code == 1
+    assert project.cli("run", *gate, "--no-confirm", env={"BROKEN": "1"}).code == 0
+    assert project.cli("regrade", *gate).code == 3
