@@ -37,7 +37,8 @@ def test_old_runs_go_and_those_in_use_stay(project, database_url):
         kept["only"] = finished(backend, result("a"), "flow:other")
         bulk = "".join(f"{hash(str(n)):x}" for n in range(60_000))
         old = [finished(backend, result("a", text=bulk)) for _ in range(3)]
-        kept["newest"] = finished(backend, result("a"))
+        kept["regraded"] = finished(backend, result("a"))
+        kept["newest"] = finished(backend, result("a"), regradeOf=kept["regraded"])
         backend.update_suite(id=suite_id, baselineBatchExecutionId=kept["pinned"])
 
         def stored():

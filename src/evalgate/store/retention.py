@@ -56,7 +56,7 @@ def choose(
     kept = [unit for unit in bases if unit not in unwanted]
     while kept:
         for base in bases[kept.pop()] & unwanted:
-            reasons[base] = "the base of a fork"
+            reasons[base] = "the source of a fork or a regrade"
             unwanted.remove(base)
             kept.append(base)
     return Choice(
@@ -122,7 +122,7 @@ def _captured(connection: Connection) -> set[str]:
 
 
 def _bases(connection: Connection) -> defaultdict[Unit, set[Unit]]:
-    """Map each unit that holds a fork to those that hold what it was forked from."""
+    """Map each unit that holds a fork or is a regrade to those that it was made from."""
     fork = runs.alias()
     columns = [
         each.c[name] for each in (fork, runs) for name in ("id", "suite_run_id", "eval_set_id")
@@ -130,6 +130,9 @@ def _bases(connection: Connection) -> defaultdict[Unit, set[Unit]]:
     bases = defaultdict(set)
     for row in connection.execute(select(*columns).where(fork.c.replay_of == runs.c.id)):
         bases[_unit(*row[:3])].add(_unit(*row[3:]))
+    regrades = select(suite_runs.c.id, suite_runs.c.regrade_of)
+    for run_id, source in connection.execute(regrades.where(suite_runs.c.regrade_of.is_not(None))):
+        bases[Unit("suite run", run_id)].add(Unit("suite run", source))
     return bases
 
 

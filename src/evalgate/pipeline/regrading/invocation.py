@@ -19,7 +19,6 @@ from evalgate.pipeline.settings import Settings
 from evalgate.runner.session import Session
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import NotFound
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, quote, shorten
 from evalgate.targets.base import Runtime, Target, TargetName
@@ -37,10 +36,7 @@ def find_sources(settings: Settings, name: str) -> tuple[list[JsonObject], set[s
             records = [await backend.call("get_run", {"runId": run_id}) for run_id in ids]
             for at, record in enumerate(records):
                 if original := record.get("regradeOf"):
-                    try:
-                        records[at] = await backend.call("get_run", {"runId": original})
-                    except NotFound:
-                        continue
+                    records[at] = await backend.call("get_run", {"runId": original})
         if shard := records[0].get("shard"):
             raise ConfigError(
                 f"The run {name} is only shard {shard['index']}/{shard['count']} of a run, which "
