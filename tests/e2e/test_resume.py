@@ -1,6 +1,5 @@
 """`--resume`: what is kept, what runs again, and when it is refused."""
 
-import json
 import shlex
 import signal
 import sqlite3
@@ -133,7 +132,7 @@ def test_a_killed_run_gives_the_verdict_of_an_unbroken_one(app):
     assert resumed.code == 1
 
     run_id = resumed.report["suites"][1]["runId"]
-    assert "okokokokok" in app.cli("show", run_id, "--case", "c4").stdout
+    assert "okokokokok" in app.cli("show", run_id, "-k", "c4").stdout
     against = app.cli("run", "second", "--repeats", 2, "--baseline", run_id, "--json", "report.json")
     assert against.report["suites"][0]["comparison"]["fixed"] == ["c5"], against.output
     assert NOTHING in app.cli("run", "--resume").output
@@ -300,8 +299,8 @@ def test_a_scorer_scores_each_run_once(app):
     app.write(
         "scorers.py",
         """
-        from evalgate import flow
-        @flow(triggers=[{"event": "duraton/run.finished"}])
+        from evalgate import RUN_FINISHED, flow
+        @flow("note", triggers=[{"event": RUN_FINISHED, "if": "event.data.workflow == 'answer'"}])
         async def note(ctx):
             with open("scored.txt", "a") as file:
                 file.write(str(ctx.event.data.get("output")) + "\\n")
@@ -354,10 +353,19 @@ def test_a_run_in_any_store_is_resumed(app, database_url):
 
 
 @pytest.mark.slow
-def test_the_journal_holds_no_secret(app):
-    env = {"DOWN": "1", "SERVICE_TOKEN": "tok-9Xq4Lm2Zr7Vb"}
-    first = app.cli("run", "--label", "tok-9Xq4Lm2Zr7Vb", "-k", "c", env=env)
-    assert first.code == 3
+def test_a_flag_with_a_secret_is_not_remembered(app):
+    secret = "tok-9Xq4Lm2Zr7Vb"
+    app.env["SERVICE_TOKEN"] = secret
+    first = app.cli("run", "--label", f"with {secret}", env={"DOWN": "1"})
+    assert "resume: evalgate run --resume  (and the same --label)" in first.stdout, first.output
     (journal,) = (app.root / ".evalgate" / "resume").iterdir()
-    assert "9Xq4Lm2Zr7Vb" not in journal.read_text()
-    assert json.loads(journal.read_text().splitlines()[0])["selection"] == {"keyword": ["c"]}
+    assert secret not in journal.read_text()
+
+
+@pytest.mark.slow
+def test_last_is_the_baseline_that_it_was_at_the_start(app):
+    assert app.cli("run", env={"WRONG": "0"}).code == 1
+    assert app.cli("run", "--baseline", "last", env={"WRONG": "0", "DOWN": "1"}).code == 3
+    assert app.cli("run", "--case", "c0").code == 0
+    resumed = app.cli("run", "--resume")
+    assert resumed.code == 0, resumed.output

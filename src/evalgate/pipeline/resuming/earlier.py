@@ -4,7 +4,6 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -96,21 +95,24 @@ def find_earlier(cwd: Path | None, selection: Selection, flags: Mapping[str, Any
         raise ConfigError(VIRTUAL)
     folder, root = folders(cwd)[0], selection.project_root(cwd)
     everywhere, typed = journals_in(root), terms.saved_selection(selection)
-    here = [each for each in everywhere if each[1].get("folder") == os.path.relpath(folder, root)]
+    here = [each for each in everywhere if each[1]["folder"] == os.path.relpath(folder, root)]
     alike = [each for each in here if _has_filters(each[1], typed)]
     for path, header in alike or here:
-        with suppress(FileNotFoundError):  # It finished meanwhile.
-            try:
-                journal = Journal.take_over(path)
-            except BlockingIOError:
-                raise ConfigError(
-                    "The last unfinished run is still going, in another process. Wait for it, or "
-                    "stop it and then resume."
-                ) from None
-            except PermissionError as error:
-                raise ConfigError(f"--resume cannot write to {path}: {error.strerror}.") from None
-            return Earlier(journal, header, root, [id_ for _, id_ in journal.notes["suite_run"]])
-    others = [os.path.relpath(root / h["folder"]) for _, h in everywhere if "folder" in h]
+        try:
+            journal = Journal.take_over(path)
+        except FileNotFoundError:  # It finished meanwhile.
+            continue
+        except BlockingIOError:
+            raise ConfigError(
+                "The last unfinished run is still going, in another process. Wait for it, or stop "
+                "it and then resume."
+            ) from None
+        except OSError as error:
+            raise ConfigError(
+                f"--resume cannot write to {path}: {error.strerror}. Fix that, or {START_AGAIN}."
+            ) from None
+        return Earlier(journal, header, root, [id_ for _, id_ in journal.notes["suite_run"]])
+    others = [os.path.relpath(root / h["folder"]) for _, h in everywhere]
     if others and not here:
         raise ConfigError(f"There is nothing to resume in this folder. Add --cwd {others[0]}.")
     raise ConfigError(

@@ -147,11 +147,13 @@ def changes(
     found: dict[str, Change] = {}
     made, doubtful = [], []
     for path, change in _touched(root, notes["listing"][0], read, since):
-        if not written.isdisjoint(map(str, (path, *Path(path).parents[:-1]))):
+        # A recording is two levels down in the folder of --record.
+        is_recording = path.endswith(".json") and str(Path(path).parent.parent) in written
+        if path in written or is_recording:
             continue
         old = _EMPTY if change == "added" else before.get(path)
         new = _EMPTY if change == "removed" else _digest(root / path)[0]
-        if _OURS in (old, new) or (old and old == new and change == "edited"):
+        if _OURS in (old, new) or (old and old == new and (change == "edited" or path.endswith(".env"))):
             continue
         if path in read or path.endswith(_SOURCE):
             found[path] = change

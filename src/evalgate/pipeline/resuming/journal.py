@@ -4,7 +4,6 @@ The first line says what it set out to do. Each later line is a note, appended a
 a kill loses none. The process holds a lock on the file, which ends the moment the process does.
 """
 
-import fcntl
 import json
 import os
 import time
@@ -38,6 +37,8 @@ Notes: TypeAlias = defaultdict[Note, list[Json]]
 
 BEAT_SECONDS = 0.25
 
+_FORMAT = 1
+
 
 def _folders(root: Path) -> tuple[Path, Path]:
     """Journals lie beside the local store. Without one, nothing is added to the project."""
@@ -50,7 +51,8 @@ def journals_in(root: Path) -> list[tuple[Path, JsonObject]]:
     paths = (path for folder in _folders(root) for path in folder.glob("*.jsonl"))
     for path in sorted(paths, key=lambda path: path.name, reverse=True):
         with suppress(OSError, ValueError), path.open("rb") as file:
-            if isinstance(header := json.loads(file.readline()), dict):
+            header = json.loads(file.readline())
+            if isinstance(header, dict) and header.get("format") == _FORMAT:
                 found.append((path, header))
     return found
 
@@ -59,6 +61,8 @@ class Journal:
     """A journal that this process has locked. Opening raises BlockingIOError if another has."""
 
     def __init__(self, path: Path, flags: int = 0) -> None:
+        import fcntl
+
         self.path = path
         self.notes: Notes = defaultdict(list)
         self.is_lost = False
@@ -77,7 +81,7 @@ class Journal:
         folder = in_project if in_project.parent.is_dir() else in_home
         folder.mkdir(parents=True, exist_ok=True)
         journal = cls(folder / f"{time.time_ns():020}-{os.getpid()}.jsonl", os.O_CREAT | os.O_EXCL)
-        journal._append(json.dumps(header))
+        journal._append(json.dumps({"format": _FORMAT, **header}))
         return journal
 
     @classmethod

@@ -88,7 +88,8 @@ class Resumption:
                 f"the server would run the suite {shorten(remote.suite.name)!r}, and only a run "
                 f"made here can be resumed. Instead, {START_AGAIN}."
             )
-        if not self._earlier and (remote or not any(job.backend for job in local)):
+        can_resume = os.name == "posix" and not remote and any(job.backend for job in local)
+        if not self._earlier and not can_resume:
             self._watch.stop()
             return
         self._header["suites"] = {mask(job.suite.name): terms.suite_terms(job) for job in local}
@@ -220,8 +221,8 @@ class Resumption:
         """Discard the unfinished runs of what this one has now decided."""
         ours = self._header
         for path, theirs in journals_in(self._settings.root):
-            same = all(theirs.get(key) == ours[key] for key in ("folder", "fixed"))
-            if same and ours["selection"] in ({}, theirs.get("selection")):
+            same = all(theirs[key] == ours[key] for key in ("folder", "fixed"))
+            if same and ours["selection"] in ({}, theirs["selection"]):
                 _discard(path)
 
 
