@@ -3,6 +3,7 @@
 import shlex
 import signal
 import sqlite3
+import subprocess
 from collections import Counter
 from contextlib import closing
 
@@ -111,7 +112,7 @@ def test_an_undecided_run_is_finished_by_the_command_that_it_prints(app):
 def test_a_killed_run_gives_the_verdict_of_an_unbroken_one(app):
     add_suite(app, more='thresholds=[mean("length").at_least(1)],')
     add_suite(app, "second", range(4, 10), 'thresholds=[mean("length").at_least(14)],')
-    add_suite(app, "third", range(10, 12), 'thresholds=[pass_rate().at_least(1)],')
+    add_suite(app, "third", range(10, 12), "thresholds=[pass_rate().at_least(1)],")
     assert app.cli("run", "--virtual", "--repeats", 2, "--json", "main.json").code == 0
     flags = ["--repeats", 2, "--baseline", "main.json", "--json", "report.json"]
     unbroken = app.cli("run", "--virtual", *flags, env={"WRONG": "5"}).report
@@ -133,7 +134,9 @@ def test_a_killed_run_gives_the_verdict_of_an_unbroken_one(app):
 
     run_id = resumed.report["suites"][1]["runId"]
     assert "okokokokok" in app.cli("show", run_id, "-k", "c4").stdout
-    against = app.cli("run", "second", "--repeats", 2, "--baseline", run_id, "--json", "report.json")
+    against = app.cli(
+        "run", "second", "--repeats", 2, "--baseline", run_id, "--json", "report.json"
+    )
     assert against.report["suites"][0]["comparison"]["fixed"] == ["c5"], against.output
     assert NOTHING in app.cli("run", "--resume").output
 
@@ -369,3 +372,49 @@ def test_last_is_the_baseline_that_it_was_at_the_start(app):
     assert app.cli("run", "--case", "c0").code == 0
     resumed = app.cli("run", "--resume")
     assert resumed.code == 0, resumed.output
+
+
+@pytest.mark.slow
+def test_a_target_that_the_server_runs_is_not_resumed(app, serve):
+    app.write(
+        "served.py",
+        """
+        from evalgate import Unavailable, flow
+        @flow("lookup")
+        async def lookup(ctx):
+            raise Unavailable("the index is down")
+        """,
+    )
+    app.suite(
+        'suite = define_eval(target={"flow": "lookup"}, cases=[Case("one")], graders=[no_error()])',
+        "first_eval.py",
+    )
+    server = serve(apps=["served"])
+    app.env |= {"EVALGATE_API_KEY": server.key, "EVALGATE_URL": server.url}
+    first = app.cli("run", "--deployed")
+    assert (first.code, hint(first)) == (3, None), first.output
+    refused = app.cli("run", "--deployed", "--resume")
+    assert (refused.code, "whose target a server ran" in refused.output) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_resumed_recording_can_be_replayed(app, provider):
+    subprocess.run(["git", "init", "-q"], cwd=app.root, check=True)
+    app.write(".gitignore", "scratch.txt")
+    app.suite(
+        f"""
+        agent = define_agent(name="echo", model={MODELS["openai"]!r}, system_prompt="Answer.")
+        cases = [Case(w, messages=[{{"role": "user", "content": w}}]) for w in ("ant", "bee")]
+        suite = define_eval(target=agent, cases=cases, graders=[contains("Hi")])
+        """,
+        "first_eval.py",
+    )
+    env = provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"}
+    provider.script(lambda call: Fail(503) if "bee" in call.text else "Hi")
+    first = app.cli("run", "--record", "recordings", "--prune", env=env)
+    provider.script("Hi")
+    app.write("scratch.txt", "to do")
+    resumed = app.cli(*hint(first), env=env)
+    assert resumed.code == 0, resumed.output
+    assert app.cli("run", "--replay", "recordings", env=env).code == 0
+    assert len(provider.calls) == 3

@@ -56,7 +56,7 @@ class Earlier:
         if rest := listed[_MAX_LISTED:]:
             lines.append(f"  and {len(rest):,} more")
         self.give_up(
-            "its results are of something else now:\n"
+            "this has changed since it began:\n"
             + "\n".join(lines)
             + f"\nUndo that, or {START_AGAIN}."
         )
@@ -117,7 +117,8 @@ def find_earlier(cwd: Path | None, selection: Selection, flags: Mapping[str, Any
         raise ConfigError(f"There is nothing to resume in this folder. Add --cwd {others[0]}.")
     raise ConfigError(
         "There is nothing to resume: no run here is interrupted, killed or undecided. One that is "
-        "virtual, or whose target a server ran, is never resumed. Run without --resume."
+        "virtual, or whose target a server ran, is never resumed. Run without --resume, or name "
+        "the nested project whose run it was."
     )
 
 

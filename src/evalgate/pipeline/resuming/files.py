@@ -31,7 +31,7 @@ _DATA = (*_DATABASES, ".parquet", ".arrow", ".faiss", ".index", ".onnx", ".gguf"
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages", "htmlcov"}
 _BY_PRODUCT = (
     r"(^|/)(logs?|te?mp|(\w+[_-])?caches?|mlruns|wandb|[^/]+\.egg-info)/"
-    r"|(\.(log(\.\d+)?|out|err|pid|tmp|bak|orig|sw[op]|py[co])|-(wal|shm|journal)|~)$"
+    r"|(\.(log(\.\d+)?|out|err|pid|flag|tmp|bak|orig|sw[op]|py[co])|-(wal|shm|journal)|~)$"
 )
 _REPORT = (
     rb'\s*\{\s*"format":\s*\d+,.*"exitCode"|(<\?xml[^>]*>\s*)?<testsuites name="evalgate"'
@@ -126,9 +126,10 @@ def _variables(path: Path) -> bytes:
     return ascii(kept).encode() if kept else b""
 
 
-def _touched_at(path: Path) -> float:
+def _touched_at(path: Path | str) -> float:
     try:
-        return max(path.lstat().st_ctime, path.stat().st_ctime)
+        own = os.lstat(path)
+        return max(own.st_ctime, os.stat(path).st_ctime if stat.S_ISLNK(own.st_mode) else 0)
     except OSError:
         return 0
 
@@ -153,7 +154,9 @@ def changes(
             continue
         old = _EMPTY if change == "added" else before.get(path)
         new = _EMPTY if change == "removed" else _digest(root / path)[0]
-        if _OURS in (old, new) or (old and old == new and (change == "edited" or path.endswith(".env"))):
+        if _OURS in (old, new) or (
+            old and old == new and (change == "edited" or path.endswith(".env"))
+        ):
             continue
         if path in read or path.endswith(_SOURCE):
             found[path] = change
@@ -184,7 +187,7 @@ def _touched(
             yield path, "removed"
         elif path in now and path not in before:
             yield path, "added"
-        elif before.get(path) != now.get(path) or _touched_at(root / path) >= since:
+        elif before.get(path) != now.get(path) or _touched_at(f"{root}/{path}") >= since:
             yield path, "edited"
 
 
