@@ -275,7 +275,7 @@ def test_kept_results_spend_nothing_again(app, provider):
     app.suite(
         f"""
         agent = define_agent(name="echo", model={MODELS["openai"]!r}, system_prompt="Answer.")
-        cases = [Case(word, messages=[{{"role": "user", "content": word}}]) for word in ("ant", "bee")]
+        cases = [Case(w, messages=[{{"role": "user", "content": w}}]) for w in ("ant", "bee")]
         suite = define_eval(target=agent, cases=cases, graders=[judge("Is kind.")])
         """,
         "first_eval.py",
