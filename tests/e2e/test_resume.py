@@ -40,8 +40,7 @@ NOTHING = "There is nothing to resume"
 
 
 @pytest.fixture
-def app(project, tmp_path_factory):
-    project.env["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+def app(project):
     project.write("app.py", APP)
     project.write("prompt.txt", "ok")
     add_suite(project)
