@@ -259,6 +259,15 @@ def gate(world, *args, env=None):
     return done.report["suites"]
 
 
+def sharded(world, *args, env=None):
+    paths = [f"shard-{index}.json" for index in (1, 2)]
+    for index, path in enumerate(paths, 1):
+        world.project.cli("run", "--shard", f"{index}/2", "--json", path, *args, env=env)
+    done = world.project.cli("merge", *paths, "--json", "report.json")
+    assert done.code == 1, done.output
+    return done.report["suites"]
+
+
 def shown(world):
     ids = {suite["name"]: suite["runId"] for suite in world.results("stored")}
     texts = {name: world.project.cli("show", run_id).stdout for name, run_id in ids.items()}
@@ -294,6 +303,8 @@ PATHS = {
     "show": shown,
     "url": lambda world: gate(world, env=world.server),
     "url-named": lambda world: gate(world, "--deployed", env=world.server | NAMED),
+    "sharded": sharded,
+    "sharded-named": lambda world: sharded(world, "--deployed", env=world.server | NAMED),
     "pytest": under_pytest,
     "client": by_client,
     "client-named": lambda world: by_client(
@@ -302,6 +313,8 @@ PATHS = {
 }
 REPORTS = ("virtual", "stored", "url", "url-named")
 CLIENTS = ("client", "client-named")
+# Each shard enters a suite's fixture, so these make more of its model calls.
+SHARDED = ("sharded", "sharded-named")
 
 
 @pytest.fixture(scope="module")
@@ -343,7 +356,7 @@ def test_statuses_and_warnings_agree(world, path):
         assert suite["warnings"] == row.warnings
 
 
-@pytest.mark.parametrize("path", [*REPORTS, *CLIENTS])
+@pytest.mark.parametrize("path", [*REPORTS, *SHARDED, *CLIENTS])
 def test_a_known_failure_blocks_on_no_path(world, path):
     suite = next(suite for suite in world.results(path) if suite["name"] == "known")
     assert (suite["status"], suite["cases"][1]["excuse"]) == ("passed", "known failure: no b yet")
@@ -357,7 +370,7 @@ def test_thresholds_agree(world, path):
         assert found == [(label, status) for label, (_, status) in wanted.items()]
 
 
-@pytest.mark.parametrize("path", [*REPORTS, *CLIENTS])
+@pytest.mark.parametrize("path", [*REPORTS, *SHARDED, *CLIENTS])
 def test_figures_agree(world, path):
     for suite in world.results(path):
         row = SUITES[suite["name"]]
@@ -368,7 +381,7 @@ def test_figures_agree(world, path):
         assert suite.get("confusion") == row.confusion
 
 
-@pytest.mark.parametrize("path", [path for path in PATHS if path != "show"])
+@pytest.mark.parametrize("path", [path for path in PATHS if path not in ("show", *SHARDED)])
 def test_the_same_model_calls_are_made(world, path):
     rows = [SUITES[suite["name"]] for suite in world.results(path)]
     assert world.calls[path] == sum(row.answered + row.failed for row in rows)
@@ -400,7 +413,7 @@ def keys_of(suite):
     return {*suite, *cases, *outcomes}
 
 
-@pytest.mark.parametrize("paths", [REPORTS, CLIENTS], ids=["reports", "clients"])
+@pytest.mark.parametrize("paths", [REPORTS + SHARDED, CLIENTS], ids=["reports", "clients"])
 def test_keys_agree(world, paths):
     first = {}
     for path in paths:

@@ -6,7 +6,7 @@ often in the baseline and then miss its first n runs here, whatever its true pas
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
@@ -121,10 +121,12 @@ def _follow_reruns(suspect: Suspect, policy: Policy) -> State:
     """Count the reruns of a case that has not passed here, up to the one that settles it."""
     reruns = suspect.pair.after.result.reruns
     stalled = False
+    # An abstention never ends the reruns, since a shard cannot know if verdicts will be required.
+    lenient = replace(policy, require_verdicts=False)
     for run in reruns:
         if suspect.misses >= suspect.needed:
             break
-        status = attempt_status(run, policy)
+        status = attempt_status(run, lenient)
         stalled = status == "undecided"
         suspect.cause = run.undecided or next(
             (o.reasoning for o in run.outcomes if o.crashed), None

@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from evalgate.gate.cases import CaseVerdict, decide_case
 from evalgate.gate.comparison import Comparison, Pair, own_pairs
-from evalgate.gate.known import with_stale_marks
 from evalgate.gate.policy import Policy, as_reported
 from evalgate.gate.statistics import exact_test
 from evalgate.gate.thresholds import Measures, ThresholdVerdict
@@ -121,7 +120,7 @@ def _own_part(whole: SuiteVerdict, own: SuiteResult) -> SuiteVerdict:
         for spec in own.thresholds
     ]
     return SuiteVerdict(
-        with_stale_marks(own, cases),
+        own,
         cases,
         whole.status,
         sum(case.status == "passed" for case in cases),

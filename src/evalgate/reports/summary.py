@@ -47,7 +47,7 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
         parts.append(f"{flaky:,} flaky")
     if warnings := sum(len(case.warnings) for case in cases):
         parts.append(plural(warnings, "warning"))
-    parts += _suite_findings(verdict.suites)
+    parts += _suite_findings(verdict)
     if lost := sum(isinstance(problem, Removal) for problem in verdict.problems):
         parts.append(f"cases are gone from {plural(lost, 'suite')}")
     if verdict.interrupted is not None:
@@ -66,12 +66,12 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
     return word, f"{', '.join(parts)} {ending}"
 
 
-def _suite_findings(suites: Sequence[SuiteVerdict]) -> list[str]:
+def _suite_findings(verdict: Verdict) -> list[str]:
     """Count what the cases' statuses do not show, since a suite can fail with all passing."""
     counts: Counter[tuple[str, str]] = Counter()
-    for suite in suites:
+    for suite in verdict.suites:
         for check in checks_of(suite):
-            is_left_to_merge = suite.cases_elsewhere is not None and check.status == "skipped"
+            is_left_to_merge = verdict.shard is not None and check.status == "skipped"
             if check.status != "passed" and not is_left_to_merge:
                 noun, missed = ("metric", "got worse") if check.metric else ("threshold", "missed")
                 state = missed if check.status == "failed" else check.status
