@@ -74,6 +74,7 @@ def test_the_merge_fails_what_no_shard_could_and_says_how_to_fix_it(shop):
     foreign = shop.cli("merge", *REPORTS, "--json", "report.json")
     assert (foreign.code, foreign.report["exitCode"]) == (2, 2)
     assert "shard 2/2 (s2.json) is from another run" in foreign.stdout
+    assert "a module that one imports" in foreign.stdout
 
 
 def test_a_broken_case_is_confirmed_in_its_shard_and_never_passes_unconfirmed(shop):

@@ -132,6 +132,9 @@ class RemoteJob(Job):
             if here := written_at.get(case.name):
                 case.file, case.line = here.file, here.line
         result.cases = graded.cases
-        result.warnings += graded.warnings
+        # The server sees only a shard's cases, and the merge has those that a threshold needs.
+        merged = [spec for spec in result.thresholds if self.shard and not spec.skipped]
+        untrue = tuple(f"{mask(spec.text)} was skipped:" for spec in merged)
+        result.warnings += [each for each in graded.warnings if not each.startswith(untrue)]
         self._override_used = bool(record.get("modelOverrideUsed"))
         raise_problem(record)
