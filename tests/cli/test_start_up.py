@@ -7,7 +7,7 @@ from evalgate.cli.app import command_for
 
 UNUSED_BY_A_VIRTUAL_RUN = {
     *("alembic", "dbos", "httpx", "jinja2", "jsonschema", "pydantic", "regex", "rich"),
-    *("sqlalchemy", "sqlite3", "starlette", "yaml", "importlib.metadata"),
+    *("sqlalchemy", "sqlite3", "starlette", "yaml", "pdb", "importlib.metadata"),
     *("evalgate.service", "evalgate.store", "evalgate.sdk", "evalgate.llm.metering"),
 }
 TELLS_ITS_MODULES = """
@@ -30,6 +30,14 @@ def test_a_virtual_run_imports_only_what_it_uses(project):
     assert ran.statuses == {"one": "passed"}
     loaded = set(ran.stderr.partition("loaded:")[2].split())
     assert "evalgate.runner.suite" in loaded
+    assert sorted(loaded & UNUSED_BY_A_VIRTUAL_RUN) == []
+
+
+def test_eval_run_imports_no_more_than_run(project):
+    project.write("echo_eval.py", TELLS_ITS_MODULES)
+    ran = project.cli("eval", "run", "--virtual", "-q", program="runtype")
+    loaded = set(ran.stderr.partition("loaded:")[2].split())
+    assert (ran.code, "evalgate.runner.suite" in loaded) == (0, True)
     assert sorted(loaded & UNUSED_BY_A_VIRTUAL_RUN) == []
 
 

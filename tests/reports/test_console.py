@@ -14,9 +14,9 @@ from evalgate.reports.terminal import table
 from evalgate.schema.results import Results
 
 
-def shown(results, encoding="utf-8"):
+def shown(results, encoding="utf-8", **options):
     stream = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-    Console(stream, command="evalgate run").show(decide(results, Policy()))
+    Console(stream, command="evalgate run", **options).show(decide(results, Policy()))
     return stream.buffer.getvalue().decode(encoding)
 
 
@@ -44,6 +44,31 @@ def test_detail_is_capped_and_shared_between_suites():
     assert "71 more cases failed" in text
     assert text.count("the index is down") == 1
     assert "49 more cases for the same reason" in text
+
+
+def tolerant(statuses):
+    result = suite(statuses, name="tolerant")
+    result.min_score = 0.5
+    return result
+
+
+def test_misses_that_do_not_block_are_a_short_list_unless_verbose():
+    results = Results([tolerant("P" * 60 + "F" * 40)])
+    lines = shown(results).splitlines()
+    assert lines[1:3] == [
+        "Missed, and not blocking (40); -v gives the detail:",
+        '  tolerant › case 60 (within min_score 0.5): contains("refund"): it is not in the output',
+    ]
+    assert (lines[7], len(lines)) == ("  … and 35 more", 12)
+    assert shown(results, verbose=True).count("FAIL evals") == 30
+
+
+def test_quiet_prints_only_what_blocks_and_the_verdict():
+    excused = tolerant("PPPFU")
+    excused.warnings.append("a warning")
+    assert shown(Results([excused]), quiet=True).split()[0] == "PASSED"
+    text = shown(Results([excused, suite("PF")]), quiet=True)
+    assert text.splitlines()[:-1] == shown(Results([suite("PF")])).splitlines()[:-1]
 
 
 def test_a_score_is_not_rounded_up_to_the_mark_it_missed():

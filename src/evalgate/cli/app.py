@@ -64,11 +64,12 @@ def command_for(arguments: Sequence[str]) -> Any:
     typed = [word for word in arguments[:1] if word in _COMMANDS]
     # After a command, --help is that command's. Typer would import pydantic for the root's.
     app.callback(add_help_option=not typed)(_root)
+    is_eval_run = list(arguments[:2]) == ["eval", "run"]
     for name in typed or _COMMANDS:
         module, _, attribute = _COMMANDS[name].partition(":")
         command = getattr(importlib.import_module(f"evalgate.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            app.add_typer(command, name=name, add_help_option=not is_eval_run)
         else:
             app.command(name, cls=QuickCommand if name == "run" else None)(command)
     tree = typer.main.get_command(app)

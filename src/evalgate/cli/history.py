@@ -12,7 +12,19 @@ import typer
 from evalgate.cli.asking import ask, call
 from evalgate.cli.early import is_baseline
 from evalgate.cli.messages import conversation_lines, prompts_of
-from evalgate.cli.options import Alpha, Cwd, Db, Html, JsonReport, Junit, Markdown, Regression, Url
+from evalgate.cli.options import (
+    Alpha,
+    Cwd,
+    Db,
+    Html,
+    JsonReport,
+    Junit,
+    Markdown,
+    Quiet,
+    Regression,
+    Url,
+    Verbose,
+)
 from evalgate.cli.output import STDOUT, echo
 from evalgate.client.backend import Backend
 from evalgate.client.results import suite_run_ids
@@ -189,7 +201,7 @@ def _show_verdict(run: JsonObject) -> None:
     rows = [(c.result.name, c.status, spend_line([c.result])) for c in verdict.suites[0].cases]
     echo(table(("CASE", "STATUS", "SPENT" if any(row[2] for row in rows) else ""), rows))
     command = " ".join(["evalgate run", *_grading_flags(verdict.policy)])
-    Console(STDOUT, command=command).show(verdict)
+    Console(STDOUT, command=command, verbose=True).show(verdict)
 
 
 def _matching_cases(names: list[str], keyword: str) -> list[str]:
@@ -255,6 +267,8 @@ def compare(
     html: Html = None,
     url: Url = None,
     db: Db = None,
+    quiet: Quiet = None,
+    verbose: Verbose = None,
 ) -> int:
     """Judge one report or stored run against an earlier one, and exit with the verdict."""
     # Only flags name the outputs: the settings' report files are those of `run`, and often HEAD.
@@ -279,7 +293,7 @@ def compare(
     reports = ReportFiles(outputs, command=command)
     with GitHubActions(STDOUT, Path.cwd()) as github:
         verdict = reports.write(results, policy)
-        Console(STDOUT, command=command).show(verdict)
+        Console(STDOUT, command=command, quiet=quiet, verbose=verbose).show(verdict)
         github.publish(verdict, command)
     return verdict.exit_code
 

@@ -15,8 +15,10 @@ from evalgate.cli.options import (
     JsonReport,
     Junit,
     Markdown,
+    Quiet,
     Regression,
     Url,
+    Verbose,
 )
 from evalgate.cli.output import STDOUT
 from evalgate.cli.run import policy_of
@@ -63,6 +65,8 @@ def merge(
     cwd: Cwd = None,
     url: Url = None,
     db: Db = None,
+    quiet: Quiet = None,
+    verbose: Verbose = None,
 ) -> int:
     """Join the reports of `run --shard`, and exit with the verdict."""
     settings = load_settings(
@@ -94,6 +98,6 @@ def merge(
         policy, command = Policy(), "evalgate run"
     with GitHubActions(STDOUT, settings.folder) as github:
         verdict = ReportFiles(paths, command=command).write(results, policy)
-        Console(STDOUT, command=command).show(verdict)
+        Console(STDOUT, command=command, quiet=quiet, verbose=verbose).show(verdict)
         github.publish(verdict, command)
     return verdict.exit_code

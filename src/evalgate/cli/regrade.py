@@ -20,11 +20,13 @@ from evalgate.cli.options import (
     Junit,
     Keyword,
     Markdown,
+    Quiet,
     Regression,
     Strict,
     Tags,
     Timeout,
     Url,
+    Verbose,
 )
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.run import open_reports, policy_of, rerun_command
@@ -111,6 +113,8 @@ def regrade(
         float | None,
         typer.Option(metavar="USD", help="Make no new model call once this much is spent."),
     ] = None,
+    quiet: Quiet = None,
+    verbose: Verbose = None,
 ) -> int:
     """Grade a stored run with today's graders, calling no target, and exit with the verdict."""
     settings = load_settings(
@@ -144,7 +148,7 @@ def regrade(
     )
     command = rerun_command(settings, cwd)
     reports = open_reports(settings, command)
-    console = Console(STDOUT, command=command)
+    console = Console(STDOUT, command=command, quiet=quiet, verbose=verbose)
     invocation: Regrade | Results
     try:
         records, judged = find_sources(settings, run_id)

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,11 +26,13 @@ from evalgate.cli.options import (
     Junit,
     Keyword,
     Markdown,
+    Quiet,
     Regression,
     Strict,
     Tags,
     Timeout,
     Url,
+    Verbose,
 )
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.quick import QuickCommand
@@ -165,6 +168,19 @@ def run(
         float | None,
         typer.Option(metavar="USD", help="Make no new model call once this much is spent."),
     ] = None,
+    pdb: Annotated[
+        bool | None,
+        typer.Option(
+            "--pdb",
+            help="Open the debugger on an exception or breakpoint(). Cases run one at a time, "
+            "with no capture or timeout.",
+        ),
+    ] = None,
+    live: Annotated[
+        bool | None, typer.Option("-s", help="Show what the cases print, as they do.")
+    ] = None,
+    quiet: Quiet = None,
+    verbose: Verbose = None,
 ) -> int:
     """Run the suites, and exit with the verdict."""
     selection = Selection(
@@ -195,7 +211,7 @@ def run(
         confirm=confirm,
         allow_removed=allow_removed,
         repeats=repeats,
-        concurrency=concurrency,
+        concurrency=1 if pdb else concurrency,
         timeout=timeout,
         model=model,
         judge_model=judge_model,
@@ -207,6 +223,11 @@ def run(
     )
     earlier = None
     if resume:
+        if pdb:
+            raise ConfigError(
+                "--resume cannot add results from --pdb, which has no timeout. To debug a case, "
+                "select it with --case or --failed."
+            )
         from evalgate.pipeline.resuming.earlier import find_earlier
 
         earlier = find_earlier(cwd, selection, flags)
@@ -222,10 +243,10 @@ def run(
         policy, unusable = policy_of(settings, earlier.suite_runs if earlier else ()), None
     except EvalgateError as error:
         policy, unusable = Policy(), Results(problems=[Problem(str(error), None, error.exit_code)])
-    console = Console(STDOUT, command=command)
+    console = Console(STDOUT, command=command, quiet=quiet, verbose=verbose, has_bar=not pdb)
     last_failed = LastFailed(settings.root)
     resumption = None
-    if earlier or not settings.virtual:
+    if earlier or not (settings.virtual or pdb):
         from evalgate.pipeline.resuming.resumption import Resumption
 
         resumption = Resumption(settings, selection, flags, cwd, earlier, console)
@@ -233,7 +254,8 @@ def run(
     with (
         GitHubActions(STDOUT, settings.folder) as github,
         EventLoop() as loop,
-        routed_output(echo_error),
+        _debugger(loop) if pdb else nullcontext(),
+        routed_output(echo_error, console.relay if live or pdb else None),
     ):
         results = unusable or Invocation(settings, selection, policy, console, resumption).run(loop)
         if results.split:
@@ -293,3 +315,9 @@ def rerun_command(settings: Settings, cwd: Path | None) -> str:
             for item in value if isinstance(value, tuple) else [value]:
                 words += [f"--{flag}", f"{item:g}" if isinstance(item, float) else str(item)]
     return shlex.join(words)
+
+
+def _debugger(loop: EventLoop) -> AbstractContextManager[object]:
+    from evalgate.cli.debugger import Debugger
+
+    return Debugger(loop)

@@ -14,6 +14,7 @@ from evalgate.reports.failure import (
     most_urgent,
     reason,
     suite_notes,
+    title,
     with_file,
 )
 from evalgate.reports.findings import finding_lines
@@ -47,6 +48,8 @@ _MAX_WARNINGS = 10
 _MAX_REASONS = 10
 _MAX_NAMES = 5
 _MAX_FIXES = 5
+_MAX_EXCUSED = 5
+_MAX_BRIEF = 100
 _MAX_DISAGREEMENTS = 10
 _SUITE_COLOURS = {"passed": "green", "failed": "red", "undecided": "yellow"}
 _FINDING_COLOURS = {"failed": "red", "undecided": "yellow", "unconfirmed": "yellow"}
@@ -54,9 +57,22 @@ _EXIT_COLOURS = {ExitCode.PASSED: "green", ExitCode.FAILED: "red", ExitCode.MISC
 
 
 class Console:
-    """Prints a verdict. `command` starts each rerun line, such as "evalgate run --strict"."""
+    """Prints a verdict. `command` starts each rerun line, such as "evalgate run --strict".
 
-    def __init__(self, stream: TextIO, *, command: str) -> None:
+    `quiet` leaves out what does not block, and `verbose` details it; together they cancel.
+    """
+
+    def __init__(
+        self,
+        stream: TextIO,
+        *,
+        command: str,
+        quiet: bool | None = False,
+        verbose: bool | None = False,
+        has_bar: bool = True,
+    ) -> None:
+        self._quiet, self._verbose = quiet and not verbose, verbose and not quiet
+        self._has_bar = has_bar
         self._screen = Screen(stream)
         self._progress = Progress(self._screen)
         self._command = command
@@ -66,8 +82,9 @@ class Console:
 
     def begin(self, total_cases: int, policy: Policy) -> None:
         self._policy = policy
-        self._screen.say(f"Running {plural(total_cases, 'case')}")
-        self._progress.start(total_cases)
+        if not self._quiet:
+            self._screen.say(f"Running {plural(total_cases, 'case')}")
+        self._progress.start(total_cases, shown=self._has_bar and not self._quiet)
 
     def suite_started(self, suite: SuiteResult) -> None:
         self._progress.suite_name = suite.name
@@ -81,32 +98,59 @@ class Console:
         self._progress.advance(count)
 
     def suite_finished(self, suite: SuiteResult) -> None:
-        if not self._screen.is_terminal:
+        if not (self._screen.is_terminal or self._quiet):
             with self._progress.paused():
                 self._screen.say(f"{self._progress.position} ran {_name(suite.name)}")
 
     def tell(self, message: str) -> None:
-        with self._progress.paused():
-            self._screen.say(message)
+        if not self._quiet:
+            self.relay(message)
 
     def confirming(self, suite: SuiteResult, cases: int) -> None:
         """Say that a round of reruns begins. Only a suite's first gets a line of its own."""
         self._progress.suite_name = f"confirming {cases:,} in {suite.name}"
         if suite.name not in self._confirmed:
             self._confirmed.add(suite.name)
-            with self._progress.paused():
-                self._screen.say(
-                    f"Confirming: rerunning {plural(cases, 'reliable case')} that missed in "
-                    f"{_name(suite.name)}"
-                )
+            self.tell(
+                f"Confirming: rerunning {plural(cases, 'reliable case')} that missed in "
+                f"{_name(suite.name)}"
+            )
 
     def warn(self, message: str) -> None:
         self._warned.add(message)
+        if not self._quiet:
+            with self._progress.paused():
+                self._screen.say(f"warning: {message}", "yellow")
+
+    def relay(self, text: str) -> None:
+        """Show text at once, even when quiet, such as what a case has just printed."""
         with self._progress.paused():
-            self._screen.say(f"warning: {message}", "yellow")
+            self._screen.say(text)
 
     def show(self, verdict: Verdict, advice: str | None = None) -> None:
         self._progress.stop()
+        if self._quiet:
+            self._show_blocking(verdict)
+        else:
+            self._show_all(verdict)
+        for problem in verdict.problems:
+            self._paragraph(f"error: {with_file(problem.file, problem.message).rstrip()}", "red")
+        if advice:
+            self._paragraph(advice)
+        self._paragraph(
+            " ".join(conclusion(verdict)), _EXIT_COLOURS.get(verdict.exit_code, "yellow")
+        )
+
+    def _show_blocking(self, verdict: Verdict) -> None:
+        self._show_cases([entry for entry in entries_of(verdict) if entry[1].blocking])
+        checks = unmet_checks(verdict)
+        self._show_checks([each for each in checks if each.blocking and each.status != "skipped"])
+        for suite in verdict.suites:
+            if not suite.passed:
+                self._screen.say()
+                self._show_suite(suite, verdict.policy)
+
+    def _show_all(self, verdict: Verdict) -> None:
         entries = entries_of(verdict)
         measured = [measurements(suite) for suite in verdict.suites]
         # The long tables go first, so that what blocks is still on the screen at the end.
@@ -114,10 +158,12 @@ class Console:
             if found is not None:
                 self._show_labels(suite.result, found)
         self._show_fixes(fixed_cases(verdict))
-        passed = [entry for entry in entries if entry[1].status == "passed"]
-        self._show_warnings([e for e in passed if e[1].warnings or e[1].blocking])
-        self._show_undecided([e for e in entries if e[1].status == "undecided"])
-        self._show_failures([e for e in entries if e[1].status in ("failed", "errored")])
+        # One case alone is what a rerun line selects, to see its detail.
+        if self._verbose or len(entries) == 1:
+            self._show_cases(entries)
+        else:
+            self._list_excused([e for e in entries if e[1].missed and not e[1].blocking])
+            self._show_cases([e for e in entries if e[1].blocking or not e[1].missed])
         self._show_checks(unmet_checks(verdict))
         if verdict.suites:
             self._screen.say()
@@ -131,17 +177,29 @@ class Console:
             self._screen.say(f"Spent in all: {spent}")
         for note in run_notes(verdict):
             self._paragraph(f"warning: {note}", "yellow")
-        for problem in verdict.problems:
-            self._paragraph(f"error: {with_file(problem.file, problem.message).rstrip()}", "red")
-        if advice:
-            self._paragraph(advice)
-        self._paragraph(
-            " ".join(conclusion(verdict)), _EXIT_COLOURS.get(verdict.exit_code, "yellow")
-        )
 
     def _paragraph(self, text: str, colour: str | None = None) -> None:
         self._screen.say()
         self._screen.say(text, colour)
+
+    def _show_cases(self, entries: list[Entry]) -> None:
+        passed = [entry for entry in entries if entry[1].status == "passed"]
+        self._show_warnings([e for e in passed if e[1].warnings or e[1].blocking])
+        self._show_undecided([e for e in entries if e[1].status == "undecided"])
+        self._show_failures([e for e in entries if e[1].missed])
+
+    def _list_excused(self, entries: list[Entry]) -> None:
+        if not entries:
+            return
+        self._paragraph(
+            f"Missed, and not blocking ({len(entries):,}); -v gives the detail:", "yellow"
+        )
+        for suite, case in most_urgent(entries, _MAX_EXCUSED):
+            why = one_line(shorten(reason(case), _MAX_BRIEF))
+            excuse = f" ({one_line(shorten(case.excuse, _MAX_BRIEF))})" if case.excuse else ""
+            self._screen.say(f"  {one_line(title(suite.result, case))}{excuse}: {why}")
+        if (rest := len(entries) - _MAX_EXCUSED) > 0:
+            self._screen.say(f"  … and {rest:,} more")
 
     def _show_fixes(self, entries: list[Entry]) -> None:
         for suite, case in entries[:_MAX_FIXES]:
@@ -214,7 +272,7 @@ class Console:
             result.run_id and f"run {result.run_id}",
         ]
         self._screen.say("  ".join(filter(None, parts)), _SUITE_COLOURS[suite.status])
-        for fact in suite_facts(suite):
+        for fact in () if self._quiet else suite_facts(suite):
             self._screen.say(f"  {fact}")
         if suite.comparison is not None:
             self._screen.say(f"  {comparison_sentence(suite.comparison, policy)}")
@@ -224,7 +282,7 @@ class Console:
         if suite.status == "failed" and suite.passed_cases == 0 and excusable:
             self._screen.say("  A suite in which nothing passes never passes.")
         for message in suite_notes(result):
-            if message not in self._warned:
+            if message not in self._warned and not self._quiet:
                 self._screen.say(f"  warning: {message}")
 
 

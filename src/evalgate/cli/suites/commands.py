@@ -24,7 +24,7 @@ from evalgate.cli.asking import (
     call_on_suite,
     echo_json,
 )
-from evalgate.cli.options import Apps, Strict
+from evalgate.cli.options import Apps, Quiet, Strict, Verbose
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.suites import cases as suite_cases
 from evalgate.cli.suites import proposals
@@ -159,6 +159,8 @@ def run(
         Literal["sync", "batch"] | None, typer.Option(help="Default: batch above 50 cases.")
     ] = None,
     apps: Apps = None,
+    quiet: Quiet = None,
+    verbose: Verbose = None,
     as_json: AsJson = False,
 ) -> int:
     """Run a saved suite's enabled cases, and exit with the verdict."""
@@ -191,7 +193,7 @@ def run(
     if as_json:
         echo_json(record | {"exitCode": verdict.exit_code})
     else:
-        Console(STDOUT, command="evalgate run").show(verdict)
+        Console(STDOUT, command="evalgate run", quiet=quiet, verbose=verbose).show(verdict)
     return verdict.exit_code
 
 
