@@ -396,6 +396,22 @@ def test_spend_agrees(world, path):
         assert (suite["tokens"] or 0) + (suite["judgeTokens"] or 0) == 15 * SUITES[name].answered
 
 
+@pytest.mark.parametrize("named", [False, True], ids=["stored", "url-named"])
+def test_a_regrade_agrees(world, named):
+    env = world.server | NAMED if named else None
+    first = gate(world, *["--deployed"] * named, env=env)
+    done = world.project.cli("regrade", "--json", "report.json", env=env)
+    assert (done.code, done.report["tokens"]) == (1, None), done.output
+    for before, after in zip(first, done.report["suites"], strict=True):
+        statuses = [[case["status"] for case in suite["cases"]] for suite in (before, after)]
+        if before["name"] == "aside":  # Its check reads the network.
+            assert set(statuses[1]) == {"undecided"}
+            continue
+        assert statuses[0] == statuses[1], before["name"]
+        for key in ("status", "thresholds", "confusion", "warnings", "judgeTokens"):
+            assert before.get(key) == after.get(key), (before["name"], key)
+
+
 def test_show_gives_the_spend(world):
     for stored, read in zip(world.results("stored"), world.results("show"), strict=True):
         for tokens in filter(None, (stored["tokens"], stored["judgeTokens"])):

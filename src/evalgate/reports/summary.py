@@ -56,6 +56,8 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
         is_broken = any(case.blocking and _has_broken_judge(case) for case in cases)
         if is_broken:
             parts.append("a judge needs fixing")
+        elif any(suite.result.regrade_of for suite in verdict.suites):
+            parts.append("a fresh run may decide it")
         elif _may_pass_on_retry(verdict):
             parts.append("retrying may help")
     word = "INTERRUPTED" if verdict.interrupted is not None else verdict.exit_code.name
