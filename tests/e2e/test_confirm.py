@@ -7,6 +7,7 @@ from collections import Counter
 
 import httpx
 import pytest
+from support.dashboard import signed_in
 from support.project import Project
 from support.provider import Say
 from support.server import wait_until
@@ -180,10 +181,16 @@ def test_stored_reruns_are_shown_and_compared_alike(desk, serve, place):
     done = desk.gate(*AGAINST, env={"CHANGE": "break"}, stored=True)
     assert (done.code, done.report["errors"]) == (1, []), done.output
 
-    shown = desk.cli("show", done.report["suites"][0]["runId"])
+    run_id = done.report["suites"][0]["runId"]
+    shown = desk.cli("show", run_id)
     (line,) = (line for line in done.stdout.splitlines() if line.startswith("  reruns:"))
     assert "hiccup (1 passed, 1 failed)" in line
     assert line in shown.stdout
+    assert desk.cli("show", run_id, "-k", "hiccup").stdout.count("(rerun)") == 2
+    if place == "server":
+        with signed_in(server) as web:
+            page = web.get(f"/suite-runs/{run_id}/case", params={"name": "hiccup", "repeat": 3})
+        assert 'aria-current="page">Rerun 2<' in page.text
     again = desk.cli("compare", "main.json", "report.json", *AGAINST[2:], "--json", "again.json")
     suite = json.loads((desk.root / "again.json").read_text())["suites"][0]
     assert (again.code, suite["comparison"]) == (1, comparison_of(done))
@@ -220,6 +227,31 @@ def test_each_suite_is_rerun_with_its_own_imports(project):
     for suite in done.report["suites"]:
         outputs = {each["outputExcerpt"] for each in suite["cases"][0]["reruns"]}
         assert outputs == {"no" + suite["name"]}
+
+
+@slow
+def test_a_drop_in_one_tag_is_shown_as_text_in_every_report(project):
+    project.suite("""
+        import os
+
+        def bot(n):
+            return "ok" if (n >= 8 if "CHANGE" in os.environ else not 8 <= n < 20) else "no"
+
+        cases = [Case(f"c{n}", variables={"n": n}, tags=["<i>vip"] * (n < 8)) for n in range(30)]
+        suite = define_eval(target=bot, graders=[contains("ok")], cases=cases)
+    """)
+    project.cli("run", "--virtual", "--repeats", 2, "--json", "main.json")
+    env = {"CHANGE": "1", "GITHUB_ACTIONS": "true"}
+    done = project.gate(*AGAINST, "--markdown", "out.md", "--html", "out.html", env=env)
+    finding = comparison_of(done)["findings"][0]
+    assert (done.code, finding["kind"], finding["name"]) == (1, "tag", "<i>vip"), done.output
+    sentence, lines = finding["sentence"], done.stdout.splitlines()
+    assert f"  {sentence}" in lines
+    assert any(line.startswith("::error") and line.endswith(sentence) for line in lines)
+    assert sentence in done.junit.find("testsuite/system-out").text
+    assert f"```text\n{sentence}" in (project.root / "out.md").read_text()
+    html = (project.root / "out.html").read_text()
+    assert ("it is a real drop" in html, "<i>vip" in html) == (True, False)
 
 
 @pytest.fixture

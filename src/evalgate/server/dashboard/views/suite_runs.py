@@ -36,7 +36,7 @@ async def case(visit: Visit) -> Response:
         name=visit.query("name") or None,
         position=visit.query("position") or None,
     )
-    by_repeat = {result["repeat"]: result for result in found["results"]}
+    by_repeat = {each["repeat"]: each for each in (*found["results"], *found.get("reruns", ()))}
     # People count repeats from 1.
     wanted = (visit.number("repeat") - 1, found["repeat"], *by_repeat)
     shown = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
