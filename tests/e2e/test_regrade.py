@@ -231,6 +231,28 @@ def test_last_is_a_whole_command_and_never_its_own_baseline(project, serve, remo
     assert "succeeded" in project.cli("runs", "show", "last").stdout
 
 
+RESUMED = """
+import os
+
+def answer(n):
+    if n == 1 and os.environ.get("DOWN"):
+        raise Unavailable("down")
+    return "no" if n == 0 and os.environ.get("BROKEN") else "yes"
+
+cases = [Case(f"c{n}", variables={"n": n}) for n in range(3)]
+suite = define_eval(target=answer, graders=[contains("yes")], cases=cases, min_score=0.6)
+"""
+
+
+def test_a_resumed_run_is_not_compared_with_its_own_first_half(project):
+    project.suite(RESUMED)
+    assert project.cli("run").code == 0
+    project.env["BROKEN"] = "1"
+    assert project.cli("run", env={"DOWN": "1"}).code == 3
+    assert project.cli("run", "--resume").code == 0
+    assert project.cli("compare", "last", "last").code == 1
+
+
 def test_a_run_of_the_first_release_is_regraded_or_undecided(project, provider):
     released = REPO / "tests/release/fixtures/v0.1"
     shutil.copytree(released / "project", project.root, dirs_exist_ok=True)

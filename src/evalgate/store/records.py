@@ -51,3 +51,11 @@ def page_of_records(
         score = Score(row.name, row.value, *about, step=row.step)
         records[row.run_id]["scores"].append(score_record(score))
     return [*records.values()], keys[-1] if len(keys) < len(cases) else None
+
+
+def share_a_run(connection: Connection, ours: list[str], theirs: list[str]) -> bool:
+    """Whether some of these suite runs hold a copy of a result that the others hold."""
+    other = runs.alias()
+    same = (runs.c[name] == other.c[name] for name in ("case_key", "repeat", "started_at"))
+    among = runs.c.suite_run_id.in_(ours), other.c.suite_run_id.in_(theirs)
+    return connection.scalar(select(runs.c.id).where(*among, *same).limit(1)) is not None
