@@ -214,3 +214,29 @@ def test_s_prints_whole_masked_lines_while_the_cases_still_run(project):
     *unfinished, _, verdict = done.stdout.splitlines()
     assert sorted(unfinished) == [rf"\::error::{n} unfinished" for n in "ab"]
     assert verdict.startswith("PASSED 2 passed")
+
+
+@pytest.mark.slow
+def test_a_flows_tool_is_debugged_here_and_never_on_a_server_or_in_a_resumed_run(project, provider):
+    project.suite("""
+        @tool
+        def share(among: int):
+            return 1 / among
+        @flow("split")
+        async def split(ctx, among: int):
+            return await ctx.step.run("share", share, among)
+        cases = [Case("nobody", variables={"among": 0}, expect=[no_error()])]
+        suite = define_eval(target={"flow": "split"}, cases=cases)
+    """)
+    with terminal(project, "run", "--pdb") as user:
+        assert "share()\n-> return 1 / among" in user.until()
+        user.type("c\n")
+        assert user.finish() == 1
+    refusals = {
+        "a target that the server runs": ["--url", provider.url, "--deployed"],
+        "--resume cannot add results from --pdb": ["--resume"],
+    }
+    for words, flags in refusals.items():
+        with terminal(project, *PDB, *flags) as user:
+            assert user.finish() == 2
+        assert words in user.screen
