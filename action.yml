@@ -17,8 +17,8 @@ inputs:
   branches:
     description: Branches that keep a baseline besides the default one, separated by spaces.
     default: ""
-  exact-baseline:
-    description: If true, a pull request whose base commit has no baseline is exit 3.
+  trust-older-baseline:
+    description: If true, another commit's baseline may excuse a miss when the base commit has none.
     default: "false"
   name:
     description: Names the baseline and the artifact. Give each gate of a repository its own.
@@ -51,7 +51,7 @@ runs:
         GATE_NAME: ${{ inputs.name }}
         GATE_SHARD: ${{ inputs.shard }}
         GATE_BRANCHES: ${{ inputs.branches }}
-        GATE_EXACT: ${{ inputs.exact-baseline }}
+        GATE_TRUST_OLDER: ${{ inputs.trust-older-baseline }}
         DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
         BASE_BRANCH: ${{ github.event.pull_request.base.ref || github.event.merge_group.base_ref }}
         BASE_COMMIT: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha }}
@@ -84,7 +84,7 @@ runs:
         GATE_ARGS: ${{ inputs.args }}
         GATE_REGRESSION: ${{ inputs.regression }}
         GATE_REPEATS: ${{ inputs.repeats }}
-        GATE_EXACT: ${{ inputs.exact-baseline }}
+        GATE_TRUST_OLDER: ${{ inputs.trust-older-baseline }}
         GATE_SHARD: ${{ inputs.shard }}
         GATE_REPORTS: ${{ steps.plan.outputs.reports }}
         GATE_SHARDS: ${{ steps.plan.outputs.shards }}

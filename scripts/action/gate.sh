@@ -26,6 +26,17 @@ sys.exit(bool(report["errors"]) or undecided)
 PYTHON
 }
 
+# Whether a case missed that is not marked as a known failure.
+rests_on_baseline() {
+  python -I - "$1" << 'PYTHON'
+import json, sys
+
+report = json.load(open(sys.argv[1], "rb"))
+cases = (case for suite in report["suites"] for case in suite["cases"])
+sys.exit(all(case["status"] == "passed" or "knownFailure" in case for case in cases))
+PYTHON
+}
+
 if [[ $GATE_SHARD == merge ]]; then
   shards=("$GATE_SHARDS"/*.json)
   if [[ ${#shards[@]} == 0 ]]; then
@@ -56,15 +67,11 @@ if [[ $GATE_ROLE == baseline ]]; then
 fi
 
 [[ -f $baseline ]] || GATE_FOUND_KEY=
-if [[ $GATE_ROLE == change && $GATE_FOUND_KEY != "$GATE_BASE_KEY"* ]]; then
+older=
+if [[ $GATE_ROLE == change && -n $GATE_FOUND_KEY && $GATE_FOUND_KEY != "$GATE_BASE_KEY"* ]]; then
   IFS=: read -r _ _ _ wanted _ <<< "$GATE_BASE_KEY"
-  IFS=: read -r _ _ _ found _ <<< "$GATE_FOUND_KEY"
-  if [[ $GATE_EXACT == true ]]; then
-    say error "The base commit $wanted has no baseline. Run this job again once it has."
-    finish 3
-  elif [[ -n $found ]]; then
-    say warning "The base commit $wanted has no baseline, so this is compared with $found."
-  fi
+  IFS=: read -r _ _ _ older _ <<< "$GATE_FOUND_KEY"
+  say warning "The base commit $wanted has no baseline, so this is compared with $older."
 fi
 if [[ -n $GATE_FOUND_KEY ]]; then
   set -- "$@" --baseline "$baseline"
@@ -87,6 +94,13 @@ done < "$words"
 
 code=0
 evalgate "$@" || code=$?
+
+if [[ $code == 0 && -n $older && $GATE_TRUST_OLDER == false && $GATE_SHARD != */* ]] &&
+  rests_on_baseline "$GATE_REPORTS/evals.json"; then
+  say error "Only that older baseline excuses this run's misses, and $wanted may have fixed them. \
+Run this job again once $wanted has a baseline."
+  code=3
+fi
 
 if [[ $GATE_ROLE == baseline && $GATE_SHARD != */* ]]; then
   if [[ $code -le 1 ]] && is_whole "$GATE_REPORTS/evals.json"; then

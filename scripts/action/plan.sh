@@ -17,8 +17,8 @@ key_of() {
   refuse "The input name takes letters, digits, dots, dashes and underscores."
 [[ $GATE_SHARD =~ ^([0-9]+/[0-9]+|merge)?$ ]] ||
   refuse "The input shard takes I/N, such as 2/4, or merge."
-[[ $GATE_EXACT =~ ^(true|false)$ ]] ||
-  refuse "The input exact-baseline takes true or false."
+[[ $GATE_TRUST_OLDER =~ ^(true|false)$ ]] ||
+  refuse "The input trust-older-baseline takes true or false."
 
 # A checkout from an archive has no history. In a container, another user owns the checkout.
 head=$(git -c safe.directory='*' rev-parse HEAD 2> /dev/null) || head=$GITHUB_SHA

@@ -147,7 +147,7 @@ def test_the_baseline_is_that_of_the_commit_that_the_change_was_merged_into(gith
     group = {"base_ref": "refs/heads/main", "base_sha": commits[0]}
     write_bot(github.project, failing="a")
     queued = github.start("merge_group", "refs/heads/gh-readonly-queue/main/7", merge_group=group)
-    assert queued.job({"exact-baseline": "true"}).code == 0
+    assert queued.job().code == 0
 
 
 @pytest.mark.slow
@@ -161,9 +161,10 @@ def test_only_a_decided_run_of_a_chosen_branch_becomes_the_baseline(github):
     assert len(github.cache) == 1
 
     older = pull_request(github, failing="a").job()
-    assert older.code == 0
+    assert (older.code, older.outputs["exit-code"]) == (3, "3")
     assert f"has no baseline, so this is compared with {decided}" in older.summary
-    assert github.job({"exact-baseline": "true"}).outputs["exit-code"] == "3"
+    assert github.job({"trust-older-baseline": "true"}).code == 0
+    assert pull_request(github, failing="").job().code == 0
 
     push(github, "release/1,x", failing="a").job({"branches": "next release/1,x"})
     assert [ref for ref, *_ in github.cache] == ["refs/heads/main", "refs/heads/release/1,x"]
@@ -180,7 +181,7 @@ def test_the_actions_inputs_stay_text_and_mistakes_in_them_are_exit_2(github):
     (suite,) = json.loads(github.artifacts["evalgate"]["evals.json"])["suites"]
     assert (suite["label"], suite["totalCases"]) == (label, 1)
     assert not (root / "x").exists()
-    mistakes = {"args": "-k 'b", "name": "../x", "exact-baseline": "yes", "regression": "all"}
+    mistakes = {"args": "-k 'b", "name": "../x", "trust-older-baseline": "y", "regression": "all"}
     for mistake in [*mistakes.items(), ("shard", "two"), ("shard", "merge")]:
         assert github.job([mistake]).code == 2, mistake
     assert pull_request(github, event="pull_request_target").job().code == 2
