@@ -253,6 +253,52 @@ def test_a_resumed_run_is_not_compared_with_its_own_first_half(project):
     assert project.cli("compare", "last", "last").code == 1
 
 
+TWO = """
+import os, signal, time
+
+def answer(say):
+    if say == "stop" and os.environ.get("STOP"):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(30)
+    return say
+
+def suite(name, wanted, *said):
+    cases = [Case(say, variables={"say": say}) for say in said]
+    return define_eval(
+        name=name, target=answer, graders=[contains(wanted)], cases=cases, min_score=0.5
+    )
+
+first = suite("first", "o", "go", "stop")
+second = suite("second", os.environ.get("WANTED", "h"), "hi")
+"""
+
+
+def test_suites_that_a_stopped_run_never_reached_leave_its_regrade_undecided(project):
+    project.suite(TWO)
+    assert project.cli("run", "--concurrency", "1", env={"STOP": "1"}).code == 130
+    done = project.cli("regrade", "--json", "report.json")
+    assert (done.code, "no result of 1 suite: second" in done.output) == (3, True), done.output
+    (suite,) = done.report["suites"]
+    assert suite["status"] == "passed"
+    assert project.cli("regrade", "--case", "go").code == 0
+    assert project.cli("regrade", suite["regradeOf"]).code == 0
+
+
+@pytest.mark.parametrize("remote", [False, True], ids=["local", "server"])
+def test_a_filtered_regrade_hides_no_suite_from_the_next_and_misses_are_listed(
+    project, serve, remote
+):
+    if remote:
+        server = serve()
+        project.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    project.suite(TWO)
+    assert project.cli("run").code == 0
+    assert project.cli("regrade", "--case", "go").code == 0
+    assert project.cli("regrade", env={"WANTED": "x"}).code == 1
+    assert project.cli("regrade").code == 0
+    assert project.gate("--failed", stored=True).statuses == {"hi": "passed"}
+
+
 def test_a_run_of_the_first_release_is_regraded_or_undecided(project, provider):
     released = REPO / "tests/release/fixtures/v0.1"
     shutil.copytree(released / "project", project.root, dirs_exist_ok=True)

@@ -133,3 +133,9 @@ def test_a_model_that_no_shard_read_stops_the_merge(shop):
     done = shop.cli("merge", *REPORTS)
     assert (done.code, "--model had no effect" in done.stdout) == (2, True)
     assert "--shard needs --json" in shop.cli("run", "--shard", "1/2").output
+
+
+def test_an_undecided_merge_names_the_shard_to_run_again(shop):
+    shards(shop, "--virtual", DOWN=SECOND[0])
+    done = shop.cli("merge", *REPORTS)
+    assert (done.code, "Run shard 2/2 (s2.json) again" in done.stdout) == (3, True), done.output

@@ -89,6 +89,7 @@ def merge(
                 "Write the report to another file."
             )
     ReportFiles(paths).mark_incomplete()
+    merged = None
     try:
         merged = merge_reports(reports)
         results, policy = merged.under(policy_of(replace(settings, strict=merged.policy.strict)))
@@ -98,6 +99,7 @@ def merge(
         policy, command = Policy(), "evalgate run"
     with GitHubActions(STDOUT, settings.folder) as github:
         verdict = ReportFiles(paths, command=command).write(results, policy)
-        Console(STDOUT, command=command, quiet=quiet, verbose=verbose).show(verdict)
+        console = Console(STDOUT, command=command, quiet=quiet, verbose=verbose)
+        console.show(verdict, merged.advice(verdict) if merged else None)
         github.publish(verdict, command)
     return verdict.exit_code

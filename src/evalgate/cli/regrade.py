@@ -32,6 +32,7 @@ from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.run import open_reports, policy_of, rerun_command
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.event_loop import EventLoop
+from evalgate.pipeline.last_failed import LastFailed
 from evalgate.pipeline.regrading.invocation import Regrade, find_sources
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import load_settings
@@ -153,12 +154,15 @@ def regrade(
     try:
         records, judged = find_sources(settings, run_id)
         policy = policy_of(settings, judged)
-        invocation = Regrade(settings, selection, policy, console, records)
+        invocation = Regrade(
+            settings, selection, policy, console, records, is_whole_invocation=run_id == LAST
+        )
     except EvalgateError as error:
         policy, invocation = (
             Policy(),
             Results(problems=[Problem(str(error), None, error.exit_code)]),
         )
+    last_failed = LastFailed(settings.root)
     os.chdir(settings.folder)
     with (
         GitHubActions(STDOUT, settings.folder) as github,
@@ -167,6 +171,7 @@ def regrade(
     ):
         results = invocation if isinstance(invocation, Results) else invocation.run(loop)
         verdict = reports.write(results, policy)
+        last_failed.update(verdict)
         console.show(verdict)
         github.publish(verdict, command)
     return verdict.exit_code

@@ -86,6 +86,10 @@ def _updated(before: Failures, verdict: Verdict) -> Failures:
 def _failures(suite: SuiteVerdict, earlier: frozenset[str]) -> frozenset[str]:
     """A case that did not finish keeps its earlier result, as does one that a filter left out."""
     names = set(earlier)
+    if suite.result.regrade_of:
+        # Its answers may be older than a listed miss, so it adds to the list and clears nothing.
+        missed = (c for c in suite.cases if c.status in ("failed", "errored") and not c.known)
+        return earlier | {as_reported(case.result.name) for case in missed}
     for case in suite.cases:
         is_fine = (case.status == "passed" and not case.blocking) or case.known
         if is_fine and not earlier:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evalgate.definitions.selection import CaseFilter
 from evalgate.gate.confirm import cases_to_rerun
 from evalgate.gate.policy import Policy, as_reported
+from evalgate.gate.verdict import Verdict
 from evalgate.pipeline.invocation import require_model_used
 from evalgate.reports.json_reader import Report, read_report
 from evalgate.runner.warnings import NO_MODEL_CALL
@@ -71,13 +72,32 @@ class Merged:
         problems = self.results.problems + ([self._lacking_reruns(due)] if due else [])
         return replace(self.results, problems=problems), policy
 
-    def _lacking_reruns(self, due: list[tuple[str, str]]) -> Problem:
-        wanted = set(due)
-        shards = [
+    def advice(self, verdict: Verdict) -> str | None:
+        """Name the shards whose undecided runs leave the verdict open."""
+        if verdict.exit_code != ExitCode.UNDECIDED:
+            return None
+        names = {suite.result.name for suite in verdict.suites if suite.status == "undecided"}
+        open_cases = {
+            (suite.result.name, case.result.name)
+            for suite in verdict.suites
+            if suite.result.name in names
+            for case in suite.cases
+            if case.status == "undecided"
+            or any(run.undecided for run in (*case.result.attempts, *case.result.reruns))
+        }
+        if not (shards := self._shards_of(open_cases)):
+            return None
+        return f"Run {_some(shards)} again, with --resume if it was stored, and then merge again."
+
+    def _shards_of(self, cases: set[tuple[str, str]]) -> list[str]:
+        return [
             str(part)
             for part in self._parts
-            if any((s.name, case.name) in wanted for s in part.report.suites for case in s.cases)
+            if any((s.name, case.name) in cases for s in part.report.suites for case in s.cases)
         ]
+
+    def _lacking_reruns(self, due: list[tuple[str, str]]) -> Problem:
+        shards = self._shards_of(set(due))
         return Problem(
             f"{plural(len(due), 'case')} may be broken, and the shards did not do the reruns that "
             f"would tell: {_some([quote(name) for _, name in due])}. Run {_some(shards)} again "

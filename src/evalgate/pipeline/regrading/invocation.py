@@ -17,26 +17,31 @@ from evalgate.pipeline.selection import Selection, require_settings_apply
 from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.session import Session
-from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import Problem
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, quote, shorten
+from evalgate.service.operation import LAST
 from evalgate.targets.base import Runtime, Target, TargetName
 
 
 def find_sources(settings: Settings, name: str) -> tuple[list[JsonObject], set[str]]:
     """Read the suite runs to regrade, and list their ids with those that led to them.
 
-    A regrade stands for the run that it graded, which may hold what it could not use.
+    A regrade stands for the run that it graded, which may hold what it could not use. As `last`
+    it stands for that whole invocation, since a filter may have kept it to some of the suites.
     """
 
     async def find() -> tuple[list[JsonObject], set[str]]:
         async with open_backend(settings) as backend:
             ids = await suite_run_ids(backend, name)
             records = [await backend.call("get_run", {"runId": run_id}) for run_id in ids]
-            for at, record in enumerate(records):
-                if original := record.get("regradeOf"):
-                    records[at] = await backend.call("get_run", {"runId": original})
+            if original := records[0].get("regradeOf"):
+                sources = [{"runId": original}]
+                if name == LAST:
+                    sources = (await backend.call("get_last_runs", {"of": original}))["runs"]
+                records = [await backend.call("get_run", {"runId": s["runId"]}) for s in sources]
         if shard := records[0].get("shard"):
             raise ConfigError(
                 f"The run {name} is only shard {shard['index']}/{shard['count']} of a run, which "
@@ -45,6 +50,11 @@ def find_sources(settings: Settings, name: str) -> tuple[list[JsonObject], set[s
         return records, {*ids, *(record["runId"] for record in records)}
 
     return asyncio.run(find())
+
+
+def _was_cut_short(record: JsonObject) -> bool:
+    lacks_runs = any(len(case["attempts"]) < record["repeats"] for case in record["cases"])
+    return lacks_runs or record["finishedAt"] is None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +100,12 @@ class Regrade(Invocation):
         policy: Policy,
         observer: Observer,
         records: Collection[JsonObject],
+        *,
+        is_whole_invocation: bool,
     ) -> None:
+        # A suite is stored from when it starts, so those that came later left no trace.
+        self._may_lack_suites = is_whole_invocation and any(map(_was_cut_short, records))
+        self._unreached: list[str] = []
         self._records = {record["name"]: record for record in records}
         self._asked = selection
         cases = selection.keyword, selection.tags, selection.exclude_tags
@@ -109,10 +124,13 @@ class Regrade(Invocation):
         self, workspace: Workspace, planner: Planner
     ) -> dict[FoundSuite, Converged]:
         suites = await super()._converge(workspace, planner)
-        if others := [found.suite.name for found in workspace.suites if found not in suites]:
+        others = [found.suite for found in workspace.suites if found not in suites]
+        if others and self._may_lack_suites:
+            self._unreached = [s.name for s in others if self._asked.cases(s.name, s.entries)]
+        elif others:
             self._observer.warn(
                 f"{plural(len(others), 'suite')} not in the stored run, and so not checked: "
-                + shorten(", ".join(others), 400)
+                + shorten(", ".join(suite.name for suite in others), 400)
             )
         else:
             self._results.selected = self._asked.coverage([*suites])
@@ -152,5 +170,13 @@ class Regrade(Invocation):
             self._observer.suite_started(job.result)
             await job.run(self._observer, self._note)
             self._observer.suite_finished(job.result)
+        if self._unreached:
+            message = (
+                f"The stored run did not finish, and has no result of "
+                f"{plural(len(self._unreached), 'suite')}: "
+                f"{shorten(', '.join(self._unreached), 400)}. Finish it with "
+                "`evalgate run --resume`, or regrade one suite by its id in `evalgate history`."
+            )
+            self._results.problems.append(Problem(message, exit_code=ExitCode.UNDECIDED))
         if session.metering:
             session.metering.guard.raise_if_refused()

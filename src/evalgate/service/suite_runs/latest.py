@@ -3,19 +3,26 @@
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id, Request
 from evalgate.service.suite_runs.history import SuiteRunHistory
-from evalgate.service.suite_runs.replies import summary
+from evalgate.service.suite_runs.replies import find_run, summary
 from evalgate.store import suite_runs
 from evalgate.store.records import share_a_run
 
 
 class GetLastRuns(Request):
     before: Id | None = None
+    of: Id | None = None
 
 
 def get_last_runs(service: Service, caller: Caller, request: GetLastRuns) -> SuiteRunHistory:
-    """List them oldest first. With `before`, find the newest that could be that run's baseline."""
+    """List them oldest first. With `before`, find the newest that could be that run's baseline.
+
+    With `of`, list that run's invocation instead.
+    """
     account = caller.account
     with service.store.read() as connection:
+        if request.of:
+            found = suite_runs.of_invocation(connection, find_run(connection, account, request.of))
+            return {"runs": [summary(suite_run) for suite_run in found]}
         judged = []
         later = request.before and suite_runs.suite_run_by_id(connection, account, request.before)
         if later:
