@@ -254,28 +254,36 @@ def test_a_resumed_run_is_not_compared_with_its_own_first_half(project):
 
 
 TWO = """
-import os, signal, time
+import asyncio, contextlib, os, signal
 
-def answer(say):
-    if say == "stop" and os.environ.get("STOP"):
+async def stop_in(place):
+    if os.environ.get("STOP") == place:
         os.kill(os.getpid(), signal.SIGINT)
-        time.sleep(30)
+        await asyncio.sleep(0.5)
+
+async def answer(say):
+    await stop_in(say)
     return say
+
+@contextlib.asynccontextmanager
+async def fixture():
+    yield
+    await stop_in("clean-up")
 
 def suite(name, wanted, *said):
     cases = [Case(say, variables={"say": say}) for say in said]
-    return define_eval(
-        name=name, target=answer, graders=[contains(wanted)], cases=cases, min_score=0.5
-    )
+    shared = dict(target=answer, min_score=0.5, around_suite=fixture)
+    return define_eval(name=name, graders=[contains(wanted)], cases=cases, **shared)
 
 first = suite("first", "o", "go", "stop")
 second = suite("second", os.environ.get("WANTED", "h"), "hi")
 """
 
 
-def test_suites_that_a_stopped_run_never_reached_leave_its_regrade_undecided(project):
+@pytest.mark.parametrize("place", ["stop", "clean-up"])
+def test_suites_that_a_stopped_run_never_reached_leave_its_regrade_undecided(project, place):
     project.suite(TWO)
-    assert project.cli("run", "--concurrency", "1", env={"STOP": "1"}).code == 130
+    assert project.cli("run", "--concurrency", "1", env={"STOP": place}).code == 130
     done = project.cli("regrade", "--json", "report.json")
     assert (done.code, "no result of 1 suite: second" in done.output) == (3, True), done.output
     (suite,) = done.report["suites"]

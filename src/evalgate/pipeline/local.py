@@ -16,6 +16,9 @@ from evalgate.schema.secrets import mask_json
 if TYPE_CHECKING:
     from evalgate.pipeline.resuming.progress import Progress
 
+# Stored with a suite run whose results would not show that its invocation was cut short.
+STOPPED_AFTER = "The run was interrupted after this suite's last case, so no later suite ran."
+
 
 @dataclass
 class LocalJob(Job):
@@ -55,12 +58,17 @@ class LocalJob(Job):
             await record(graded)
 
         runner = SuiteRunner(self.plan, result, on_graded)
+        stopped = []
         try:
             await (progress.run(runner, observer, record) if progress else runner.run())
+        except asyncio.CancelledError:
+            if all(len(case.attempts) == result.repeats for case in result.cases):
+                stopped = [STOPPED_AFTER]
+            raise
         finally:
             try:
                 if recorder:
-                    await asyncio.shield(recorder.finish(runner.fault, result.warnings))
+                    await asyncio.shield(recorder.finish(runner.fault, result.warnings + stopped))
                     self._stored_warnings = len(result.warnings)
             except EvalgateError as error:
                 if progress:

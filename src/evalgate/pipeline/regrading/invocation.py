@@ -10,7 +10,7 @@ from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.invocation import Invocation
 from evalgate.pipeline.job import Job, Observer
-from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.local import STOPPED_AFTER, LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.regrading.job import RegradeJob
 from evalgate.pipeline.selection import Selection, require_settings_apply
@@ -54,7 +54,7 @@ def find_sources(settings: Settings, name: str) -> tuple[list[JsonObject], set[s
 
 def _was_cut_short(record: JsonObject) -> bool:
     lacks_runs = any(len(case["attempts"]) < record["repeats"] for case in record["cases"])
-    return lacks_runs or record["finishedAt"] is None
+    return lacks_runs or record["finishedAt"] is None or STOPPED_AFTER in record["warnings"]
 
 
 @dataclasses.dataclass(frozen=True)
