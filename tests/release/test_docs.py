@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 import pytest
 from support.project import REPO
-from support.provider import Vectors, verdict
+from support.provider import Vectors, user_says, verdict
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^( *)(`{3,})(\w*)([^\n]*)\n(.*?)^\1\2$", re.M | re.S)
@@ -60,6 +60,8 @@ def anchors(page):
 def reply(call):
     if "embed" in call.path.lower():
         return Vectors([[1.0, 0.0]] * len(call.inputs))
+    if call.is_simulator:
+        return user_says("That is all.", done=True)
     return verdict("pass") if call.is_judge else "A scripted answer."
 
 

@@ -19,6 +19,7 @@ A script that raises, or a list that runs out, fails the test. A reply is one of
         true, as in `hold=event.is_set` or `hold=path.exists`. Ten seconds of that fail the test.
         As at OpenAI, a Chat Completions stream has usage only under `include_usage`.
     verdict("pass", reasoning=..., evidence=[("tool_call", 0)])    a judge's reply, as text
+    user_says("Hello", done=False)    a simulated user's reply, as text; see `call.is_simulator`
     Vectors(rows, input_tokens=10)    the embeddings of `call.inputs`
     Fail(status, message="", code=None, headers=None)    in the vendor's error shape
     Raw(body, status=200, headers=None)    bytes, text or a JSON value, sent as it is
@@ -89,6 +90,10 @@ class Call:
     def is_judge(self):
         return "insufficient_evidence" in json.dumps(self.body)
 
+    @property
+    def is_simulator(self):
+        return self.text.startswith("You play a person")
+
 
 @dataclass
 class Say:
@@ -146,6 +151,10 @@ def verdict(value="pass", *, reasoning="As scripted.", evidence=()):
     """Each piece of evidence is a (kind, index) pair, or a dict that is sent as it is."""
     cited = [e if isinstance(e, dict) else {"kind": e[0], "index": e[1]} for e in evidence]
     return json.dumps({"reasoning": reasoning, "verdict": value, "evidence": cited})
+
+
+def user_says(message, *, done=False):
+    return json.dumps({"message": message, "done": done})
 
 
 class Provider:
