@@ -17,6 +17,7 @@ from evalgate.definitions.thresholds import (
     precision,
     recall,
 )
+from evalgate.definitions.turns import Turn
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge, judges
 from evalgate.graders.labels import label
@@ -108,6 +109,7 @@ __all__ = [
     "Refusal",
     "Run",
     "Suite",
+    "Turn",
     "Unauthorized",
     "Unavailable",
     "__version__",

@@ -1,23 +1,24 @@
 """A case: an input, what is expected of it, and its own graders."""
 
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from evalgate.definitions.expected import as_expected, expected_from_wire
+from evalgate.definitions.expected import expected_from_file as expected_from_file
 from evalgate.definitions.fields import Fields, inside, is_text
+from evalgate.definitions.simulated_user import SimulatedUser, as_user
+from evalgate.definitions.turns import Turn, as_turns, turn_to_wire
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
-from evalgate.schema.jsonvalue import Json, JsonObject, parse_json, strict_json
-from evalgate.schema.run import EXPECTED_KEYS, Expected, lists_answers
+from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.text import shorten
 from evalgate.targets.tools.tool import tool_of
 
 _WIRE_KEYS = ("name", "input", "expected", "expect", "tags", "knownFailure")
-_INPUT_KEYS = ("variables", "messages", "toolMocks", "checkpoint")
+_INPUT_KEYS = ("variables", "messages", "turns", "user", "toolMocks", "checkpoint")
 _MAX_REASON = 1000
-_ANY_OF_CELL = re.compile(r'\s*\{\s*"(anyOf|any_of)"\s*:')
 
 
 class Source(NamedTuple):
@@ -46,6 +47,8 @@ class Case:
         "source",
         "tags",
         "tool_mocks",
+        "turns",
+        "user",
         "variables",
     )
 
@@ -55,6 +58,8 @@ class Case:
         *,
         variables: Mapping[str, Any] | None = None,
         messages: Sequence[Mapping[str, Any]] | None = None,
+        turns: Iterable[str | Turn | Mapping[str, Any]] | None = None,
+        user: SimulatedUser | str | Mapping[str, Any] | None = None,
         tool_mocks: Sequence[Mapping[str, Any]] | None = None,
         checkpoint: Mapping[str, Any] | None = None,
         expected: Json = None,
@@ -74,12 +79,20 @@ class Case:
             self.messages = _messages(messages)
             self.tool_mocks = _tool_mocks(tool_mocks)
             self.checkpoint = _checkpoint(checkpoint)
-            self.expected = _expected(expected)
+            self.turns = as_turns(turns)
+            self.user = as_user(user)
+            if self.turns or self.user:
+                _refuse_second_opening(self)
+            self.expected = as_expected(expected)
             self.expect = as_graders(expect, "expect")
             self.tags = _tags(tags)
             self.known_failure = _known_failure(known_failure)
         except DefinitionError as error:
             raise error.within(f"case {shorten(name)!r}") from None
+
+    @property
+    def is_conversation(self) -> bool:
+        return bool(self.turns) or self.user is not None
 
     def __repr__(self) -> str:
         return f"Case({self.name!r})"
@@ -113,18 +126,15 @@ def case_from_wire(wire: Mapping[str, Any]) -> Case:
         _refuse_loose_variables(given)
     except DefinitionError as error:
         raise error.within(f"case {shorten(str(name))!r}") from None
-    expected = wire.get("expected")
-    if isinstance(expected, Mapping) and expected.keys() <= EXPECTED_KEYS:
-        expected = Expected.from_wire(dict(expected))
-    elif isinstance(expected, Mapping):
-        expected = expected_from_file(expected)
     case = Case(
         name,
         variables=given.get("variables"),
         messages=given.get("messages"),
+        turns=given.get("turns"),
+        user=given.get("user"),
         tool_mocks=given.get("toolMocks"),
         checkpoint=given.get("checkpoint"),
-        expected=expected,
+        expected=expected_from_wire(wire.get("expected")),
         expect=() if wire.get("expect") is None else wire["expect"],
         tags=() if wire.get("tags") is None else wire["tags"],
         known_failure=wire.get("knownFailure"),
@@ -133,31 +143,48 @@ def case_from_wire(wire: Mapping[str, Any]) -> Case:
     return case
 
 
-def expected_from_file(value: Json) -> Json:
-    """Read `{"anyOf": [...]}`, or a cell that spells it, as an `Expected`. Other values stay."""
-    given = value
-    if isinstance(value, str) and _ANY_OF_CELL.match(value):
-        try:
-            given = parse_json(value)
-        except ValueError as error:
-            raise DefinitionError(
-                f'expected is not valid JSON ({error}); write {{"anyOf": ["35", "35%"]}}',
-                path="expected",
-            ) from None
-    if isinstance(given, dict) and "anyOf" not in given:
-        given = {"anyOf" if key == "any_of" else key: part for key, part in given.items()}
-    return Expected.from_wire(given) if lists_answers(given) else value
-
-
 def case_input(case: Case) -> JsonObject:
     wire: JsonObject = {"variables": case.variables} if case.variables else {}
     if case.messages:
         wire["messages"] = case.messages
+    if case.turns:
+        wire["turns"] = [*map(turn_to_wire, case.turns)]
+    if case.user:
+        wire["user"] = case.user.wire
     if case.checkpoint:
         wire["checkpoint"] = case.checkpoint
     if case.tool_mocks is not None:
         wire["toolMocks"] = case.tool_mocks
     return wire
+
+
+def _refuse_second_opening(case: Case) -> None:
+    """Refuse a conversation whose first turn is also given in some other way."""
+    other = "turns" if case.turns else "a simulated user"
+    if case.checkpoint is not None:
+        raise DefinitionError(
+            f"it has both a checkpoint and {other}, but a captured case replays one turn. "
+            "Remove one of them.",
+            path="input.checkpoint",
+        )
+    if "message" in case.variables:
+        raise DefinitionError(
+            f"it has both the variable 'message' and {other}. Make that message the first of "
+            "its turns, or rename the variable.",
+            path="input.variables.message",
+        )
+    if "session_id" in case.variables:
+        raise DefinitionError(
+            "each run of a conversation gets a session_id of its own, so that cannot be a "
+            "variable too. Rename or remove the variable.",
+            path="input.variables.session_id",
+        )
+    if case.messages and case.messages[-1]["role"] == "user":
+        raise DefinitionError(
+            f"it has {other}, and its messages end with one of the user's, which would get no "
+            "reply. Make that message the first of its turns.",
+            path="input.messages",
+        )
 
 
 def _refuse_loose_variables(given: Mapping[str, Any]) -> None:
@@ -191,29 +218,6 @@ def _messages(messages: object) -> list[JsonObject]:
             path="input.messages",
         )
     return converted
-
-
-def _expected(expected: object) -> Expected | None:
-    if expected is None:
-        return None
-    if not isinstance(expected, Expected):
-        value = strict_json(expected, "expected")
-        return Expected(text=value) if isinstance(value, str) else Expected(json=value)
-    parts = strict_json(expected.to_wire(), "expected")
-    if not isinstance(parts.get("text", ""), str):
-        raise DefinitionError(
-            "expected text must be text; use json for other values", path="expected.text"
-        )
-    facts = parts.pop("facts", [])
-    if not isinstance(facts, list) or not all(isinstance(fact, str) for fact in facts):
-        raise DefinitionError("expected facts must be a list of texts", path="expected.facts")
-    answers = parts.get("anyOf", [""])
-    if not isinstance(answers, list) or not answers or None in answers:
-        raise DefinitionError(
-            'expected anyOf must list one or more answers, none of them null, as in ["35", "35%"]',
-            path="expected.anyOf",
-        )
-    return Expected.from_wire(parts | {"facts": facts or None}) if parts or facts else None
 
 
 def _tags(tags: object) -> tuple[str, ...]:

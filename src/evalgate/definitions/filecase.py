@@ -17,12 +17,13 @@ def refuse_unasked(case: Case, target: Target, *, stored: bool = False) -> None:
     """Refuse what `target` would pass on unasked. A `stored` case may have come from a file."""
     if case.checkpoint is not None:
         return
+    variables = case.variables | {"message": ""} if case.is_conversation else case.variables
     if isinstance(case, FileCase) and case.unasked.names:
         try:
-            target.refuse_unasked(case.variables, case.messages, case.unasked)
+            target.refuse_unasked(variables, case.messages, case.unasked)
         except DefinitionError as error:
             source = case.source
             raise (error.within(f"{source.file}:{source.line}") if source else error) from None
     elif stored:
         unasked = Unasked(case.variables, are_columns=False)
-        target.refuse_unasked(case.variables, case.messages, unasked)
+        target.refuse_unasked(variables, case.messages, unasked)

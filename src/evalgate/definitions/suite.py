@@ -14,6 +14,7 @@ from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.measures import check_measures
 from evalgate.definitions.thresholds import ThresholdList, as_thresholds, threshold_to_wire
+from evalgate.definitions.turns import turns_without
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -48,7 +49,7 @@ SETTINGS = ("recordedToolMode", "recordedToolUnmatchedPolicy", "minScore", "repe
 # Never changed, but not frozen: a frozen dataclass takes several times as long to build.
 @dataclass(slots=True)
 class SuiteCase:
-    """A case as its suite runs it: with the suite's graders in front of its own."""
+    """A case as its suite runs it: with the suite's graders, then its own, then each turn's."""
 
     case: Case
     graders: tuple[Grader, ...]
@@ -60,10 +61,15 @@ class SuiteCase:
     problem: str | None = None
     # A hash of the case without its graders.
     input_fingerprint: str | None = None
+    # The turn of each grader, or None for the whole case. Empty if no turn has a grader.
+    grader_turns: tuple[int | None, ...] = ()
 
     @property
     def grader_keys(self) -> tuple[str, ...]:
-        return _shared(tuple([grader.wire_hash for grader in self.graders]))
+        keys = [grader.wire_hash for grader in self.graders]
+        for index, turn in enumerate(self.grader_turns):
+            keys[index] += f"@{turn}" if turn else ""
+        return _shared(tuple(keys))
 
 
 @functools.lru_cache(maxsize=256)
@@ -318,7 +324,11 @@ def suite_case(
     else:
         hint = "; unpack a list with *" if isinstance(given, list) else ""
         raise DefinitionError(f"a case is a Case or a dict, not a {type(given).__name__}{hint}")
-    graders = shared + case.expect
+    graders = own = shared + case.expect
+    turns: tuple[int | None, ...] = ()
+    if case.turns and (numbers := [n for n, t in enumerate(case.turns, 1) for _ in t.expect]):
+        graders += tuple(grader for turn in case.turns for grader in turn.expect)
+        turns = (*[None] * len(own), *numbers)
     try:
         if not graders and not allow_ungraded:
             raise DefinitionError(
@@ -328,20 +338,25 @@ def suite_case(
             )
         if len(graders) > MAX_GRADERS:
             raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders", path="expect")
-        for grader in graders:
+        for grader in own:
             grader.check_case(case.expected)
-        wire = case_to_wire(case, graders)
+        wire = case_to_wire(case, own)
         content = _ungraded(wire)
         ungraded = canonical(content)
         # The canonical form with `expect`, which sorts first. This way each part is encoded once.
-        text = f'{{"expect":[{",".join([g.wire_text for g in graders])}],{ungraded[1:]}'
+        text = f'{{"expect":[{",".join([g.wire_text for g in own])}],{ungraded[1:]}'
         content["expect"] = wire["expect"]
+        if turns:
+            content["input"] = wire["input"]
+            text = canonical(content)
         if len(text) > MAX_CASE_BYTES and utf8_size(readable(content)) > MAX_CASE_BYTES:
             raise DefinitionError(f"it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
     except DefinitionError as error:
         raise error.within(f"case {shorten(case.name)!r}") from None
     of_input = sha256(ungraded)[:_INPUT_HASH_CHARACTERS]
-    return SuiteCase(case, graders, wire, sha256(text), input_fingerprint=of_input)
+    return SuiteCase(
+        case, graders, wire, sha256(text), input_fingerprint=of_input, grader_turns=turns
+    )
 
 
 def input_fingerprint(wire: JsonObject) -> str:
@@ -353,4 +368,6 @@ def _ungraded(wire: JsonObject) -> JsonObject:
     content = wire.copy()
     for key in ("name", "expect", "tags", "knownFailure"):
         content.pop(key, None)
+    if turns := (content.get("input") or {}).get("turns"):
+        content["input"] = content["input"] | {"turns": turns_without(turns, "expect")}
     return content

@@ -153,12 +153,24 @@ def _value(case: CaseResult, run: RunResult, name: str) -> float | None:
             if outcome.name == name and not outcome.crashed:
                 value = outcome.value
                 break
+        if any(outcome.turn for outcome in run.outcomes) and not isinstance(value, str):
+            value = _mean_of_turns(run, name)
     else:
         value = _BUILT_IN[name](run) if name in _BUILT_IN else run.values.get(name)
     if isinstance(value, str):
         expected = case.expected_label
         return None if expected is None else _is_right(value, expected)
     return value if value is not None and -MAX_VALUE <= value <= MAX_VALUE else None
+
+
+def _mean_of_turns(run: RunResult, name: str) -> float | None:
+    """Average one value for each turn that has the metric, and one for the case if it has."""
+    values: dict[int | None, float | str | None] = {}
+    for outcome in run.outcomes:
+        if outcome.name == name and values.get(outcome.turn) is None:
+            values[outcome.turn] = None if outcome.crashed else outcome.value
+    known = [value for value in values.values() if isinstance(value, int | float)]
+    return math.fsum(known) / len(known) if known and len(known) == len(values) else None
 
 
 @lru_cache(maxsize=4096)

@@ -136,6 +136,7 @@ def _private_copy(run: Run) -> Run:
         usage=[copy.copy(usage) for usage in run.usage],
         scores=list(run.scores),
         assertions=list(run.assertions),
+        turns=[dataclasses.replace(turn, output=copy_json(turn.output)) for turn in run.turns],
     )
 
 

@@ -60,9 +60,15 @@ class contains(TextSearch):
 
 
 class not_contains(TextSearch):
-    """Passes when the text is not in the output."""
+    """Passes when the text is not in the output, nor in any reply of a conversation."""
 
     def _grade_output(self, run: Run) -> Finding:
+        for number, turn in enumerate(run.turns, 1):
+            if self._is_in(turn.reply, self.case_sensitive):
+                return miss(
+                    f"expected no reply to contain {quote(self.value)}, but that of turn "
+                    f"{number} does"
+                )
         if not self._is_in(run.text, self.case_sensitive):
             return PASSED
         return miss(f"expected the output not to contain {quote(self.value)}, but it does")

@@ -42,6 +42,8 @@ class Meter(Protocol):
     denials: list[BudgetSpent]
     # What the code under this meter may send.
     rules: "Rules"
+    # What the replayed calls took when they were recorded.
+    replayed_ms: float
 
     @property
     def has_recording(self) -> bool:

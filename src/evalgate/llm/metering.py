@@ -20,6 +20,7 @@ from evalgate.llm.recordings.entries import (
 )
 from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.schema.errors import Aborted
+from evalgate.schema.session_ids import session_id_in, with_session_id
 
 RERUN_NOT_RECORDED = (
     "--replay has no recording of this rerun. Run with --record and the same baseline, and commit "
@@ -193,6 +194,9 @@ class AttemptMeter:
                     if self.budget:
                         self.budget.admit(model, url, has_usage=has_usage)
                     self._live.append(call)
+                elif session_id := session_id_in(body):  # The reply may repeat it.
+                    reply = with_session_id(call.recorded.body, session_id)
+                    call.recorded = call.recorded._replace(body=reply)
             except Aborted as error:
                 self._aborted = self._aborted or error
                 raise

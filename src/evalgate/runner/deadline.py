@@ -119,6 +119,12 @@ async def within(
     return ending
 
 
+def seconds_left() -> float:
+    """Return how long the calling work has until it is overdue."""
+    deadline = _current.get()
+    return deadline.expires - time.monotonic() if deadline else math.inf
+
+
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Raises Overdue in the calling task, for work that cannot move to a task of its own."""

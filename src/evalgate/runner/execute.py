@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import provider_fault
@@ -24,6 +25,9 @@ from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
 from evalgate.tracing.waits import current_contention
 
+if TYPE_CHECKING:
+    from evalgate.runner.conversation import Conversation
+
 # How long calls made beside the next step, on other threads, get to show themselves.
 _PARALLEL_CALLS_SECONDS = 0.05
 
@@ -35,6 +39,7 @@ async def execute(
     mocks: MockServer | None = None,
     journal: Journal | None = None,
     watch: Watcher | None = None,
+    conversation: "Conversation | None" = None,
 ) -> None:
     """Run a target on the input in `run`, and fill that in. Aborted means no case can succeed."""
     journal = journal or Journal(
@@ -58,11 +63,14 @@ async def execute(
             watch.enter(trace)
         enter_runtime(runtime)
         enter_journal(journal)
-        variables, messages = copy_json(journal.variables), copy_json(run.messages)
-        if checkpoint:
-            messages = checkpoint.opening(trace, variables, messages)
-        trace.start_clock()
-        running = target.execute(trace, variables, messages)
+        if conversation:
+            running = conversation.take_turn(target, trace)
+        else:
+            variables, messages = copy_json(journal.variables), copy_json(run.messages)
+            if checkpoint:
+                messages = checkpoint.opening(trace, variables, messages)
+            trace.start_clock()
+            running = target.execute(trace, variables, messages)
         output = await (contention.on_loop(running) if contention else running)
         # Other cases may run before this one is taken up again.
         trace.stop_clock()
@@ -71,14 +79,17 @@ async def execute(
     run.started_at = time.time()
     scope, meter = Scope(), current_meter()
     try:
-        value, error = await within(timeout, work, scope, trace.waiting.note_timeout)
+        if conversation:
+            value, error = await conversation.play(trace, work, timeout, scope, watch)
+        else:
+            value, error = await within(timeout, work, scope, trace.waiting.note_timeout)
         if trace.aborted or isinstance(error, Aborted) or (meter and meter.denials):
             await stop(scope)
         if watch and not isinstance(error, Overdue):
             await watch.settle()
         if checkpoint and checkpoint.stopped_in_a_tool:
             await asyncio.sleep(_PARALLEL_CALLS_SECONDS)
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, Aborted):
         await stop(scope)
         raise
     finally:
@@ -99,7 +110,9 @@ async def execute(
             value, error = (said, said), None
     if error is None:
         run.output, run.text = value
-    run.transcript, run.target_calls = trace.dialogue.transcript(run), len(run.usage)
+    run.target_calls = len(run.usage)
+    if conversation is None:
+        run.transcript = trace.dialogue.transcript(run)
     if runtime.options.store_prompts:
         run.prompts = trace.dialogue.prompts()
     if error is not None or trace.fault or trace.model_calls.has_unanswered:
@@ -107,6 +120,8 @@ async def execute(
     # A case with real tools is not to blame for what it made of losing one.
     if trace.doubt and not (trace.fault or run.undecided or (mocks and run.error)):
         run.error, run.traceback, run.undecided = None, "", trace.doubt
+    if conversation:
+        conversation.conclude(trace)
 
 
 def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeout: float) -> None:

@@ -35,10 +35,52 @@ _NOT_GRADED = Finding(False, "not graded: the target gave no output")
 _READS_CALLS = frozenset({"tool_calls", "getattr", "attrgetter", "vars", "asdict", "__dict__"})
 
 
-async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
-    """An outcome for each grader, then one for each failed assertion. Raises only Aborted."""
-    if run.undecided:
-        return []
+async def grade(
+    run: Run, graders: Sequence[Grader], timeout: float, turns: Sequence[int | None] = ()
+) -> list[Outcome]:
+    """An outcome for each grader, then one for each failed assertion. Raises only Aborted.
+
+    `turns` gives each grader's turn. Those that finished are graded whatever came after them.
+    """
+    if turns:
+        outcomes = await _grade_by_turn(run, graders, timeout, turns)
+    else:
+        outcomes = [] if run.undecided else await _apply(run, graders, timeout)
+    if run.assertions and not run.undecided:
+        whole = [g for index, g in enumerate(graders) if not (turns and turns[index])]
+        for index, outcome in enumerate(assertion_misses(run, whole), len(graders)):
+            outcome.grader_index = index
+            outcomes.append(outcome)
+    return outcomes
+
+
+async def _grade_by_turn(
+    run: Run, graders: Sequence[Grader], timeout: float, turns: Sequence[int | None]
+) -> list[Outcome]:
+    groups: dict[int | None, list[int]] = {}
+    for index, turn in enumerate(turns):
+        groups.setdefault(turn, []).append(index)
+    outcomes = []
+    for turn, indexes in groups.items():
+        own = [graders[index] for index in indexes]
+        if turn and turn <= len(run.turns) and run.turns[turn - 1].finished:
+            found = await _apply(run.for_turn(turn), own, timeout)
+        elif run.undecided:
+            continue
+        elif turn is None:
+            found = await _apply(run, own, timeout)
+        else:
+            fate = "never ran" if turn > len(run.turns) else "did not finish"
+            finding = Finding(False, f"not graded: turn {turn} {fate}")
+            found = [_outcome(at, grader, finding) for at, grader in enumerate(own)]
+        outcomes += [
+            dataclasses.replace(outcome, grader_index=indexes[outcome.grader_index], turn=turn)
+            for outcome in found
+        ]
+    return sorted(outcomes, key=lambda outcome: outcome.grader_index)
+
+
+async def _apply(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
     checks = []
     for index, grader in enumerate(graders):
         if type(grader) is calibration:
@@ -46,8 +88,7 @@ async def grade(run: Run, graders: Sequence[Grader], timeout: float) -> list[Out
         elif type(grader) is not judge:
             outcome = _check(index, grader, run, timeout)
             checks.append(outcome if isinstance(outcome, Outcome) else await outcome)
-    outcomes = checks if len(checks) == len(graders) else await _with_judges(run, graders, checks)
-    return outcomes + assertion_misses(run, graders) if run.assertions else outcomes
+    return checks if len(checks) == len(graders) else await _with_judges(run, graders, checks)
 
 
 async def _with_judges(run: Run, graders: Sequence[Grader], checks: list[Outcome]) -> list[Outcome]:
@@ -190,13 +231,14 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
 
 
 def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> list[Outcome]:
-    if not run.missed_calls:
+    if not (run.missed_calls or any(turn.missed_calls for turn in run.turns)):
         return outcomes
-    missed = run.missed_calls.copy()
     withheld = []
     for outcome in outcomes:
+        seen = _seen_by(outcome, run)
+        missed = seen.missed_calls.copy()
         why = next(
-            (why for name, why in missed.items() if _depends_on(run, graders, outcome, name)), ""
+            (why for name, why in missed.items() if _depends_on(seen, graders, outcome, name)), ""
         )
         if why:
             outcome = dataclasses.replace(
@@ -212,7 +254,12 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
 
 
 def rests_on_calls(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> bool:
-    return any(_depends_on(run, graders, outcome, ANY) for outcome in outcomes)
+    return any(_depends_on(_seen_by(each, run), graders, each, ANY) for each in outcomes)
+
+
+def _seen_by(outcome: Outcome, run: Run) -> Run:
+    """The run as the outcome's grader saw it."""
+    return run.for_turn(outcome.turn) if outcome.turn and outcome.turn <= len(run.turns) else run
 
 
 def reads_calls(graders: Sequence[Grader]) -> bool:

@@ -26,9 +26,13 @@ def refuse_misspelt_variables(suite: Suite, entry: SuiteCase, target: Target) ->
     """Refuse a variable that nearly names a parameter, unless a check or fixture reads it."""
     if not (entry.case.variables or entry.case.messages):
         return
+    target.refuse_misspelt(entry.case.variables, entry.case.messages, names_read(suite, entry))
+
+
+def names_read(suite: Suite, entry: SuiteCase) -> set[str]:
+    """List the names in a case's checks and fixture, among which are the variables they read."""
     readers = [code.fn for g in entry.graders if (code := g.code)] + [suite.around_case]
-    meant = {name for fn in readers if inspect.isfunction(fn) for name in names_in_code(fn)}
-    target.refuse_misspelt(entry.case.variables, entry.case.messages, meant)
+    return {name for fn in readers if inspect.isfunction(fn) for name in names_in_code(fn)}
 
 
 def forbidden_tool(grader: Grader) -> str | None:

@@ -13,7 +13,7 @@ from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.llm.gateway import Models
 from evalgate.runner.execute import execute
-from evalgate.runner.misspellings import ForbiddenTools, refuse_misspelt_variables
+from evalgate.runner.misspellings import ForbiddenTools, names_read, refuse_misspelt_variables
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, SuiteResult
@@ -107,10 +107,14 @@ def check_inputs(
         case = entry.case
         try:
             check_mocks(suite, case, target, runtime)
-            if case.checkpoint is None:
+            if case.checkpoint is None and not case.is_conversation:
                 refuse_misspelt_variables(suite, entry, target)
             refuse_unasked(case, target, stored=entry.added)
-            ignored = target.check_input(case.variables, case.messages)
+            if case.is_conversation:
+                meant = names_read(suite, entry)
+                ignored = target.check_turns(case.variables, case.messages, meant)
+            else:
+                ignored = target.check_input(case.variables, case.messages)
             # A captured case holds its input twice: as variables, and as a conversation.
             if ignored and case.checkpoint is None:
                 unused.update(dict.fromkeys(ignored))

@@ -189,8 +189,10 @@ class SuiteRunner:
             attempt.error = run.error = mask(watch.late_refusal)
         if watch.late_doubt and not (attempt.error or attempt.undecided):
             attempt.undecided = run.undecided = mask(watch.late_doubt)
-        if run.missed_calls:
+        if run.missed_calls or run.turns:
             attempt.outcomes = withhold(run, self.plan.entries[index].graders, attempt.outcomes)
+        if run.turns:
+            attempt.keep_dialogue(run)
         self.result.cases[index].attempts.append(attempt)
         self._uncollected -= 1
         if self._uncollected == 0 and self.plan.suite.around_suite:
@@ -278,15 +280,20 @@ async def run_target(
     """Run the target on a case, which fills in the watched run."""
     run, fixture_ms = watch.run, meter.replayed_ms if meter else 0
     mocks = mocks_for(plan.suite, entry.case, plan.target)
-    handed = watch.handed
+    handed, conversation = watch.handed, None
+    if entry.case.is_conversation:
+        from evalgate.runner.conversation import Conversation
+
+        conversation = Conversation(entry.case)
     with billed_to(None):
-        await execute(plan.target, run, plan.runtime, mocks, watch=watch)
+        await execute(plan.target, run, plan.runtime, mocks, watch=watch, conversation=conversation)
     if handed and plan.suite.around_case:
         await wait_for_queued(handed, plan.runtime.timeout)
     plan.review(entry, run)
     if meter:
         meter.raise_if_aborted()
-        run.duration_ms += meter.replayed_ms - fixture_ms
+        if conversation is None:  # Each turn has counted its own.
+            run.duration_ms += meter.replayed_ms - fixture_ms
         if meter.denials:
             run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
 
@@ -310,7 +317,7 @@ async def _run_case(
     async def run_and_grade() -> None:
         if finished is None:
             await run_target(plan, entry, watch, meter)
-        outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout))
+        outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout, entry.grader_turns))
         plan.checkout.check_new_imports()  # A grader may import too.
 
     bill: list[Usage] = []

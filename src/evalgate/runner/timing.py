@@ -80,22 +80,30 @@ class FairTiming:
             self._running -= 1
             self._idle.set()
             current_contention.reset(token)
-        least_ms = run.duration_ms - contention.lost_ms
-        uncertain = [i for i, g in limits.items() if least_ms <= g.max_ms < run.duration_ms]
+        # By turn, and under None for the whole run.
+        taken = _durations(run)
+        lost: dict[int | None, float] = dict(enumerate(contention.losses_ms, 1))
+        lost[None] = contention.lost_ms
+        least = {turn: ms - lost.get(turn, 0) for turn, ms in taken.items()}
+        timed = {o.grader_index: o.turn for o in attempt.outcomes if o.grader_index in limits}
+        uncertain = [
+            index
+            for index, turn in timed.items()
+            if turn in taken and least[turn] <= limits[index].max_ms < taken[turn]
+        ]
         is_inflated = contention.lost_ms > _TOLERATED_LOSS * run.duration_ms and any(
             bound < run.duration_ms for bound in bounds
         )
-        if not (uncertain or is_inflated) or run.error or run.undecided:
+        if not (uncertain or (is_inflated and not run.undecided)) or run.error:
             return run, attempt
 
         self._second_runs_left -= 1
-        failure = await self._time_alone(entry, meter, run_case, run, least_ms)
-        regraded = dict(zip(limits, await grade(run, [*limits.values()], 0), strict=False))
+        failure = run.undecided or await self._time_alone(entry, meter, run_case, run, least)
         outcomes = list(attempt.outcomes)
         for position, outcome in enumerate(outcomes):
             if (index := outcome.grader_index) in limits:
-                outcome = dataclasses.replace(regraded[index], grader_index=index)
-                outcomes[position] = outcome
+                again, *_ = await grade(run, [limits[index]], 0, [outcome.turn])
+                outcome = outcomes[position] = dataclasses.replace(again, grader_index=index)
             if failure and index in uncertain:
                 outcome.crashed = True
                 outcome.reasoning += (
@@ -115,24 +123,30 @@ class FairTiming:
         meter: "AttemptMeter | None",
         run_case: RunCase,
         run: Run,
-        least_ms: float,
+        least: dict[int | None, float],
     ) -> str | None:
         """Corrects the run's duration and spend. Returns what went wrong, if it could not."""
-        again = meter and meter.again()
+        again, ungraded = (
+            meter and meter.again(),
+            dataclasses.replace(entry, graders=(), grader_turns=()),
+        )
         enter_meter(again)
         try:
             async with self._alone():
-                second, _ = await run_case(dataclasses.replace(entry, graders=()), again)
+                second, _ = await run_case(ungraded, again)
         except Aborted as error:
             return str(error)
         finally:
             enter_meter(meter)
         if not (meter and meter.has_recording):
             run.usage = [*second.usage, *run.usage]
+            run.simulator_usage += second.simulator_usage
         if failure := second.error or second.undecided:
             return failure
         # A cache may make the second run quicker than the first could have been.
-        run.duration_ms = max(second.duration_ms, least_ms)
+        run.duration_ms = max(second.duration_ms, least[None])
+        for number, (turn, alone) in enumerate(zip(run.turns, second.turns, strict=False), 1):
+            turn.duration_ms = max(alone.duration_ms, least[number])
         return None
 
     @asynccontextmanager
@@ -142,6 +156,10 @@ class FairTiming:
                 self._idle.clear()
                 await self._idle.wait()
             yield
+
+
+def _durations(run: Run) -> dict[int | None, float]:
+    return {None: run.duration_ms, **{n: turn.duration_ms for n, turn in enumerate(run.turns, 1)}}
 
 
 def _limits(graders: Sequence[Grader]) -> dict[int, latency]:

@@ -87,7 +87,8 @@ def _expected_in_vain(entries: Sequence[SuiteCase], graders: Collection[Grader])
     readers = matches_expected | numeric | check | judge | Metric
     if any(isinstance(grader, readers) for grader in graders):
         return []
-    return [entry.case.name for entry in entries if entry.case.expected is not None]
+    cases = (entry.case for entry in entries)
+    return [c.name for c in cases if c.expected or any(turn.expected for turn in c.turns)]
 
 
 def _captured_and_read(entries: Sequence[SuiteCase]) -> list[str]:

@@ -19,10 +19,10 @@ class Call(Protocol):
     args: Json
 
 
-def call_path(calls: Sequence[Call]) -> tuple[str, ...]:
+def call_path(calls: Sequence[Call], limit: int = MAX_CALLS) -> tuple[str, ...]:
     """Write each call as `name(key=value)`, masked. A last entry counts those past the limit."""
-    path = [_outline(call) for call in calls[:MAX_CALLS]]
-    if (rest := len(calls) - MAX_CALLS) > 0:
+    path = [_outline(call) for call in calls[:limit]]
+    if (rest := len(calls) - limit) > 0:
         path.append(f"… and {rest:,} more")
     return tuple(path)
 

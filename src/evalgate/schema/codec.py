@@ -10,7 +10,7 @@ from evalgate.schema.fields import json_fields
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Invalid
 from evalgate.schema.results import Evidence, Outcome, RunDetail, RunResult
-from evalgate.schema.run import Step, ToolCall, Usage
+from evalgate.schema.run import Step, ToolCall, TurnRecord, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
 
@@ -152,6 +152,12 @@ def summary_record(result: RunResult) -> JsonObject:
         record["rerun"] = True
     if result.regraded:
         record["regraded"] = True
+    if result.simulator_model or result.simulator_tokens or result.simulator_cost_usd:
+        record["simulatorModel"] = result.simulator_model
+        record["simulatorTokens"] = result.simulator_tokens
+        record["simulatorCostUsd"] = result.simulator_cost_usd
+    if result.dialogue:
+        record["dialogue"] = [*map(encode, result.dialogue)]
     return record
 
 
@@ -195,7 +201,23 @@ def detail_record(detail: RunDetail) -> JsonObject:
         record["fixtureCalls"] = detail.fixture_calls
     if detail.output_type:
         record["outputType"] = mask(detail.output_type)
+    if detail.turns:
+        record["turns"] = [*map(turn_record, detail.turns)]
+    if detail.session_id:
+        record["sessionId"] = detail.session_id
+    if detail.simulator_usage:
+        record["simulatorUsage"] = [*map(usage_record, detail.simulator_usage)]
     return record
+
+
+def turn_record(turn: TurnRecord) -> JsonObject:
+    """Write a turn without the lists that are empty. An empty ranking is one, and stays."""
+    fields = ((field.key, getattr(turn, field.name)) for field in json_fields(TurnRecord))
+    return {
+        key: mask_json(value)
+        for key, value in fields
+        if value is not None and (value not in ([], {}) or key == "contextIds")
+    }
 
 
 def outcome_record(outcome: Outcome) -> JsonObject:
@@ -210,6 +232,8 @@ def outcome_record(outcome: Outcome) -> JsonObject:
     }
     if outcome.name is not None:
         record["name"], record["value"] = outcome.name, outcome.value
+    if outcome.turn is not None:
+        record["turn"] = outcome.turn
     if outcome.criteria_hash is not None:
         record["criteriaHash"] = outcome.criteria_hash
     if (
@@ -287,5 +311,6 @@ _WRITERS: dict[type, Callable[[Any], JsonObject]] = {
     Step: step_record,
     ToolCall: call_record,
     Score: score_record,
+    TurnRecord: turn_record,
     Usage: usage_record,
 }

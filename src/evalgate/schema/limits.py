@@ -11,6 +11,7 @@ MAX_THRESHOLDS = 1000
 MAX_CASE_BYTES = 10 * MIB
 MAX_OUTPUT_BYTES = 10 * MIB
 MAX_REQUEST_BYTES = 64 * MIB
+MAX_TURNS = 1000
 MAX_STEPS = 10_000
 MAX_DEPTH = 100
 # Of a score or a metric. Any sum of such values, and so any average, is still finite.

@@ -30,8 +30,8 @@ from evalgate.schema.fields import (
     Value,
 )
 from evalgate.schema.jsonvalue import Json, JsonObject, parse_json
-from evalgate.schema.limits import MAX_GRADERS, MAX_REPEATS
-from evalgate.schema.run import Expected, Run, Spend, Step, ToolCall, Usage, new_run_id
+from evalgate.schema.limits import MAX_GRADERS, MAX_REPEATS, MAX_TURNS
+from evalgate.schema.run import Expected, Run, Spend, Step, ToolCall, TurnRecord, Usage, new_run_id
 from evalgate.schema.scores import Assertion, Score
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
@@ -45,6 +45,7 @@ Status: TypeAlias = Literal["passed", "failed", "errored", "undecided"]
 SuiteStatus: TypeAlias = Literal["passed", "failed", "undecided"]
 TargetType: TypeAlias = Literal["flow", "agent"]
 EnsureResult: TypeAlias = Literal["created", "updated", "unchanged"]
+TurnNumber: TypeAlias = Annotated[int, Limits(ge=1, le=2 * MAX_TURNS)]
 JudgeVerdict: TypeAlias = Literal["pass", "fail", "insufficient_evidence"]
 Repeats: TypeAlias = Annotated[int, Limits(ge=1, le=MAX_REPEATS)]
 
@@ -55,6 +56,8 @@ _SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _EXCERPT_CHARACTERS = 500
 REASON_CHARACTERS = 2000
+_EXCERPT_TURNS = 20
+_EXCERPT_CALLS = 10
 _YEAR_9000 = 221_845_392_000
 
 
@@ -98,6 +101,8 @@ class Outcome:
     value: Number | Text | None = None
     # Identifies a judge's criteria, where its label cuts them short.
     criteria_hash: Text | None = None
+    # The turn that it grades, from 1. None is the whole run.
+    turn: TurnNumber | None = None
 
     def __post_init__(self) -> None:
         self.label = self.label or self.kind
@@ -154,6 +159,9 @@ class RunDetail:
     fixture_calls: Count = 0
     # The type in the output that its JSON does not bring back, if there is one.
     output_type: Text | None = None
+    turns: list[TurnRecord] = field(default_factory=list)
+    session_id: Text | None = None
+    simulator_usage: list[Usage] = field(default_factory=list)
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -179,7 +187,12 @@ class RunDetail:
             context_ids=run.context_ids,
             prompts=run.prompts,
             fixture_calls=0 if run.target_calls is None else len(run.usage) - run.target_calls,
-            output_type=_foreign_type(run.output),
+            output_type=_foreign_type(
+                [run.output, *(turn.output for turn in run.turns)] if run.turns else run.output
+            ),
+            turns=run.turns,
+            session_id=run.session_id,
+            simulator_usage=run.simulator_usage,
         )
 
     @property
@@ -206,6 +219,37 @@ def _foreign_type(output: object) -> str | None:
                 return "dict whose keys are not text"
             waiting += value.values() if kind is dict else value
     return None
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One turn of a conversation, masked and shortened for a report."""
+
+    turn: TurnNumber
+    message: Text
+    # None for the turn in which the run's error or outage happened.
+    reply: Text | None = None
+    simulated: bool = False
+    # An outline of its tool calls.
+    calls: Annotated[tuple[Text, ...], RequestLimits(max_length=MAX_CALLS + 1)] = ()
+
+
+def _dialogue(run: Run, missed: Iterable[int]) -> list[Exchange]:
+    """Excerpt a conversation: its first and last turn, those that missed, and what led to them."""
+    ends = [*sorted({number for number in missed if number <= len(run.turns)}), len(run.turns)]
+    leading = (end - back for back in range(_EXCERPT_TURNS) for end in ends if end > back)
+    chosen = [*dict.fromkeys([1, len(run.turns), *leading])][:_EXCERPT_TURNS]
+    excerpt = []
+    for number in sorted(chosen):
+        turn = run.turns[number - 1]
+        message, reply = (
+            shorten_middle(t, _EXCERPT_CHARACTERS) for t in (turn.message, turn.reply)
+        )
+        calls = call_path(run.for_turn(number).tool_calls, _EXCERPT_CALLS)
+        excerpt.append(
+            Exchange(number, message, reply if turn.finished else None, turn.simulated, calls)
+        )
+    return excerpt
 
 
 def _one_for_each_grader(outcomes: list[Outcome]) -> list[Outcome]:
@@ -250,6 +294,11 @@ class RunResult:
     rerun: bool = False
     # Whether it is a stored run, graded again. What its target used was spent then, and not now.
     regraded: bool = False
+    simulator_model: Text | None = None
+    simulator_tokens: Count | None = None
+    simulator_cost_usd: Amount | None = None
+    # An excerpt of a conversation, kept only if something in it missed.
+    dialogue: Annotated[Sequence[Exchange], RequestLimits(max_length=_EXCERPT_TURNS)] = ()
     detail: Annotated[RunDetail | None, LOCAL] = None
     # The detail's JSON cut to size, for as long as the HTML report's budget lasts.
     html_detail: Annotated[JsonObject | None, LOCAL] = None
@@ -277,7 +326,18 @@ class RunResult:
             result.values = _own_values(run.scores)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
             result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
+        if run.simulator_usage:
+            result.simulator_model = mask(run.simulator_usage[-1].model)
+            result.simulator_tokens, result.simulator_cost_usd = Spend.total(run.simulator_usage)
+        if run.turns:
+            result.keep_dialogue(run)
         return result
+
+    def keep_dialogue(self, run: Run) -> None:
+        """Keep an excerpt of the run's turns, unless it passed with no warning."""
+        missed = [o for o in self.outcomes if o.crashed or o.abstained or not o.passed]
+        if missed or self.error or self.undecided:
+            self.dialogue = tuple(_dialogue(run, (o.turn for o in missed if o.turn)))
 
     def count_usage(self, run: Run) -> None:
         if (model := run.model) is not None:
@@ -322,6 +382,9 @@ class RunResult:
             context_ids=detail.context_ids,
             prompts=detail.prompts,
             target_calls=len(detail.usage) - detail.fixture_calls if detail.fixture_calls else None,
+            turns=detail.turns,
+            session_id=detail.session_id,
+            simulator_usage=detail.simulator_usage,
         )
 
     @classmethod

@@ -4,14 +4,26 @@ import os
 import random
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypeVar
 
-from evalgate.schema.fields import OR_NULL, Amount, Count, Milliseconds, Object, ReadAs, Text, Value
-from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.fields import (
+    LOCAL,
+    OR_NULL,
+    Amount,
+    Count,
+    Milliseconds,
+    Object,
+    ReadAs,
+    Text,
+    Value,
+)
+from evalgate.schema.jsonvalue import Json, JsonObject, parse_json
 from evalgate.schema.scores import Assertion, Score
 
 N = TypeVar("N", int, float)
+T = TypeVar("T")
 EXPECTED_KEYS = frozenset({"text", "json", "facts", "anyOf"})
 
 
@@ -108,6 +120,47 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
 
+@dataclass(slots=True)
+class TurnRecord:
+    """One turn of a conversation. Its lists of indexes pick its share of the run's lists."""
+
+    message: Text
+    # The reply as graders read it.
+    reply: Text = ""
+    reply_is_json: bool = False
+    simulated: bool = False
+    # False for the turn in which the run's error or outage happened.
+    finished: bool = False
+    # `Expected.to_wire()`.
+    expected: Object | None = None
+    duration_ms: Milliseconds = 0.0
+    steps: list[Count] = field(default_factory=list)
+    tool_calls: list[Count] = field(default_factory=list)
+    # These count from the target's first model call, after the fixtures'.
+    usage: list[Count] = field(default_factory=list)
+    context: list[Count] = field(default_factory=list)
+    scores: list[Count] = field(default_factory=list)
+    assertions: list[Count] = field(default_factory=list)
+    context_ids: list[Text] | None = None
+    # As on `Run`, for calls in the trace that may be this turn's or another's.
+    missed_calls: dict[Text, Text] = field(default_factory=dict)
+    # What the target returned. It is not stored.
+    output: Annotated[object, LOCAL] = field(default=None, repr=False, compare=False)
+
+    @property
+    def returned(self) -> object:
+        """What the target returned, or in a stored run the JSON value or text of that."""
+        if self.output is not None or (self.reply_is_json and not self.reply):
+            return self.output
+        with suppress(ValueError):
+            return parse_json(self.reply) if self.reply_is_json else self.reply
+        return self.reply
+
+
+def _picked(items: Sequence[T], indexes: list[int]) -> list[T]:
+    return [items[index] for index in indexes if index < len(items)]
+
+
 def known_total(amounts: Iterable[N | None]) -> N | None:
     """The sum, or None when there is no amount or one is unknown. None is not zero."""
     listed = list(amounts)
@@ -182,6 +235,43 @@ class Run:
     prompts: list[JsonObject] = field(default_factory=list)
     # How many of the last `usage` are the target's. Any before them are the fixtures'.
     target_calls: int | None = None
+    # A conversation's turns that began, the id that its target got, and its simulated user's calls.
+    turns: list[TurnRecord] = field(default_factory=list)
+    session_id: str | None = None
+    simulator_usage: list[Usage] = field(default_factory=list)
+
+    def for_turn(self, number: int) -> "Run":
+        """Make the run that a turn's graders see: that turn alone. Turns count from 1."""
+        if not 1 <= number <= len(self.turns):
+            raise IndexError(f"the run has no turn {number}; it has {len(self.turns)}, from 1")
+        turn = self.turns[number - 1]
+        fixture_calls = 0 if self.target_calls is None else len(self.usage) - self.target_calls
+        said = {"role": "user", "content": turn.message}
+        return Run(
+            self.case_name,
+            self.variables,
+            [said],
+            None if turn.expected is None else Expected.from_wire(turn.expected),
+            turn.returned,
+            turn.reply,
+            _picked(self.context, turn.context),
+            _picked(self.steps, turn.steps),
+            _picked(self.tool_calls, turn.tool_calls),
+            _picked(self.usage[fixture_calls:], turn.usage),
+            self.has_trace,
+            error=None if turn.finished else self.error,
+            undecided=None if turn.finished else self.undecided,
+            started_at=self.started_at,
+            duration_ms=turn.duration_ms,
+            id=self.id,
+            app=self.app,
+            scores=_picked(self.scores, turn.scores),
+            assertions=_picked(self.assertions, turn.assertions),
+            missed_calls=turn.missed_calls | self.missed_calls,
+            transcript=[said, {"role": "assistant", "content": turn.reply}],
+            context_ids=turn.context_ids,
+            session_id=self.session_id,
+        )
 
     @property
     def expected(self) -> Json:

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Container
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from evalgate.llm.gateway import Models
-from evalgate.schema.errors import ConfigError
-from evalgate.schema.jsonvalue import JsonObject, content_hash
+from evalgate.schema.errors import ConfigError, DefinitionError
+from evalgate.schema.jsonvalue import Json, JsonObject, content_hash
 from evalgate.schema.results import TargetType
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask_json
@@ -62,6 +62,23 @@ class Runtime:
         return self.options.model
 
 
+class TurnInput(NamedTuple):
+    """What a target gets for one turn of a conversation. The values are its own copies."""
+
+    # From 1.
+    number: int
+    message: str
+    # The case's messages, every earlier turn and reply, and this turn.
+    messages: list[JsonObject]
+    variables: JsonObject
+    session_id: str
+    # For a flow that scores itself: the turn's expected value, or in the last turn the case's.
+    expected: Json = None
+
+
+TakeTurn: TypeAlias = Callable[[TurnInput], Awaitable[object]]
+
+
 class Target(ABC):
     name: str
     type: TargetType = "flow"
@@ -103,6 +120,16 @@ class Target(ABC):
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         """Runs once on its own copy of the input, and returns the output."""
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        """Do for a conversation what `refuse_misspelt` and `check_input` do for other cases."""
+        raise DefinitionError(f"{self.name} cannot hold a conversation", path="input.turns")
+
+    def converse(self, trace: Trace) -> TakeTurn:
+        """Begin one run's conversation. The function is called once a turn, and keeps any state."""
+        raise ConfigError(f"{self.name} cannot hold a conversation")
 
 
 class DefinedTarget(Target):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalgate.schema.errors import DefinitionError, EvalgateError, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
+from evalgate.schema.session_ids import new_session_id
 from evalgate.schema.spelling import near_miss
 from evalgate.schema.text import quote, shorten
 from evalgate.tracing.trace import describe_exception
@@ -20,6 +21,9 @@ from evalgate.tracing.workers import without_partial
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+    from evalgate.targets.base import TurnInput
+
+_ANY_MESSAGE = "Hello"
 _EMPTY = inspect.Parameter.empty
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -91,6 +95,36 @@ class Binder:
             else:
                 kwargs[name] = value
         return args, kwargs
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str]
+    ) -> list[str]:
+        """Refuse a function that could not take a turn. List the input that it never sees."""
+        if "message" not in self.parameters and "messages" not in self.parameters:
+            takes = shorten(", ".join(self.parameters)) or "none by name"
+            raise DefinitionError(
+                f"{self._name} could not receive a turn. Give it a parameter named message, for "
+                f"this turn, or messages, for all so far; it takes {takes}.",
+                path="input.turns",
+            )
+        if "messages" in variables and "messages" in self.parameters:
+            raise DefinitionError(
+                f"{self._name} gets the conversation as 'messages', so that cannot be a variable "
+                "too. Give earlier history as the case's messages=, or rename the variable.",
+                path="input.variables.messages",
+            )
+        given = copy_json(variables) | self._named(_ANY_MESSAGE, new_session_id())
+        history = [*messages, {"role": "user", "content": _ANY_MESSAGE}]
+        self.refuse_misspelt(given, history if "messages" in self.parameters else [], meant)
+        self.bind(given, history)
+        return self.unused(variables, messages)
+
+    def bind_turn(self, turn: "TurnInput") -> tuple[list[Any], dict[str, Any]]:
+        return self.bind(turn.variables | self._named(turn.message, turn.session_id), turn.messages)
+
+    def _named(self, message: str, session_id: str) -> JsonObject:
+        given = {"message": message, "session_id": session_id}
+        return {name: value for name, value in given.items() if name in self.parameters}
 
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:

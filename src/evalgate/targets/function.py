@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from evalgate.schema.jsonvalue import JsonObject, copy_json
-from evalgate.targets.base import Target
+from evalgate.targets.base import TakeTurn, Target
 from evalgate.targets.binding import Binder
 from evalgate.targets.output import drain, is_pending, resolve
 from evalgate.targets.tools.mocks import guard_replay
@@ -32,8 +32,18 @@ class FunctionTarget(Target):
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
+        return await self._call(trace, *self.binder.bind(variables, messages))
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        return self.binder.check_turns(variables, messages, meant)
+
+    def converse(self, trace: Trace) -> TakeTurn:
+        return lambda turn: self._call(trace, *self.binder.bind_turn(turn))
+
+    async def _call(self, trace: Trace, args: list[Any], kwargs: dict[str, Any]) -> object:
         guard_replay(trace)
-        args, kwargs = self.binder.bind(variables, messages)
         if self._on_loop:
             value = self.fn(*args, **kwargs)
         else:

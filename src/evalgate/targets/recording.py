@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from evalgate.llm.observing.blame import begin_call
 from evalgate.llm.observing.replies import as_function_items
@@ -10,7 +11,10 @@ from evalgate.schema.jsonvalue import Json, JsonObject, as_text, lenient_json, o
 from evalgate.schema.passages import passage_id
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import quote
-from evalgate.tracing.trace import current_trace, snapshot
+from evalgate.tracing.trace import Trace, current_trace, snapshot
+
+if TYPE_CHECKING:
+    from evalgate.tracing.turns import Turns
 
 _MESSAGE_KEYS = {"role", "type"}
 _LANGCHAIN_ROLES = {
@@ -36,6 +40,8 @@ def record_messages(messages: Iterable[object]) -> None:
     conversation = [_message(message) for message in messages]
     # With nothing after it, the case's conversation is a log that is itself being graded.
     conversation = after_seed(conversation, trace.run.messages) or conversation
+    if trace.turns:
+        conversation = _this_turn(trace, trace.turns, conversation)
     calls = _calls_in(conversation)
     earlier = trace.conversation
     if earlier and conversation[: len(earlier)] == earlier:
@@ -50,6 +56,35 @@ def record_messages(messages: Iterable[object]) -> None:
     trace.seen = True
     for call in calls:
         trace.add(call, reported=True)
+
+
+def _this_turn(trace: Trace, turns: "Turns", conversation: list[JsonObject]) -> list[JsonObject]:
+    """Cut a history at the turn in progress. Of what comes before, only new calls are added."""
+    read = (turns_in([_unwrapped(message)]) for message in conversation)
+    said = {at: one[0].text for at, one in enumerate(read) if one and one[0].role == "user"}
+    now, last_said = len(turns.records), max(said, default=0)
+    starts: dict[int, int] = {}
+    for number in range(now, 0, -1):
+        message = turns.records[number - 1].message.strip()
+        start = next((at for at in reversed(said) if said[at] == message), None)
+        if start is None:  # The app may have put it in a template.
+            start = next((at for at in reversed(said) if message in said[at]), None)
+        if start is not None:
+            starts[number] = start
+            while said and next(reversed(said)) >= start:
+                said.popitem()
+    # A turn that resumes an earlier one may have no message of its own in the history.
+    own = end = starts.pop(now, len(conversation) if starts else last_said)
+    parts = []
+    for number, start in [*starts.items(), (now, 0)]:
+        is_resumed = end == len(conversation)
+        parts.append(
+            [(now if is_resumed else number, c) for c in _calls_in(conversation[start:end])]
+        )
+        end = start
+    turns.report_late(trace, [call for part in reversed(parts) for call in part])
+    turns.reporting.add(now)
+    return conversation[own:]
 
 
 def after_seed(conversation: list[Json], seeded: list[JsonObject]) -> list[Json]:

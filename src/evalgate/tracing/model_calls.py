@@ -54,6 +54,13 @@ class ModelCalls:
                 for other in kept:
                     other.was_overtaken = True
 
+    def begin_turn(self) -> None:
+        """Start a conversation's next turn, for which no earlier answer stands in."""
+        with _lock:
+            self._has_answer = False
+            for call in self._unanswered:
+                call.was_overtaken = True
+
     def give_up(self, call: ModelCall) -> None:
         """Notes a call that the target stopped waiting for."""
         call.ended = _tick()

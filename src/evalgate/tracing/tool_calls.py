@@ -52,6 +52,25 @@ def merge_asked(observed: list[ToolCall], recorded: list[ToolCall]) -> list[Tool
     return sorted(calls, key=lambda call: call.position)
 
 
+def drop_deferred(
+    executed: list[list[ToolCall]], asked: list[list[ToolCall]]
+) -> list[list[ToolCall]]:
+    """Drops from each turn's `asked` the calls that a later turn ran, as after an approval."""
+    waiting: list[ToolCall] = []
+    dropped = set()
+    for ran, asks in zip(executed, asked, strict=True):
+        twins = _pair(ran, asks)
+        paired = {id(call) for call in twins.values()}
+        unasked = [call for call in ran if id(call) not in paired]
+        for index, call in _pair(unasked, waiting).items() if unasked else ():
+            call.id, call.args = waiting[index].id, call.args | waiting[index].args
+            dropped.add(id(waiting[index]))
+        waiting = [call for call in waiting if id(call) not in dropped]
+        unmet = (call for index, call in enumerate(asks) if index not in twins)
+        waiting += (call for call in unmet if call.output is None and call.error is None)
+    return [[call for call in asks if id(call) not in dropped] for asks in asked]
+
+
 def _pair(executed: list[ToolCall], reported: list[ToolCall]) -> dict[int, ToolCall]:
     identical: defaultdict[tuple[str, str], deque[ToolCall]] = defaultdict(deque)
     for call in executed:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NoReturn, Protocol
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, lenient_json
@@ -19,6 +19,9 @@ from evalgate.tracing.threads import carry
 from evalgate.tracing.tool_calls import merge_asked, merge_tool_calls
 from evalgate.tracing.transcript import Dialogue
 from evalgate.tracing.waits import Waiting
+
+if TYPE_CHECKING:
+    from evalgate.tracing.turns import Turns
 
 
 class RunStopped(EvalgateError):
@@ -37,6 +40,10 @@ class Watcher(Protocol):
     """Follows the work that a target hands to other threads, tasks and processes."""
 
     def enter(self, trace: "Trace") -> None: ...
+
+    async def pause(self) -> None: ...
+
+    def catch_up(self) -> None: ...
 
     async def settle(self) -> None: ...
 
@@ -91,6 +98,7 @@ class Trace:
         self.run = run
         self.mocks = mocks
         self.checkpoint: Resumption | None = None
+        self.turns: Turns | None = None
         self.waiting = Waiting()
         self.model_calls = ModelCalls()
         self.dialogue = Dialogue()
@@ -107,6 +115,8 @@ class Trace:
         self.failed_calls: list[FailedCall] = []
         self.unfinished: dict[object, Callable[[], None]] = {}
         self._lost_sight = False
+        # The same of an earlier turn, whose conversation was not recorded either.
+        self._was_blind = False
         self.seen = False
         self.fault: str | None = None
         # Why a tool was refused to a worker that may have been working for this run.
@@ -115,9 +125,25 @@ class Trace:
         self._positions = itertools.count()
         self._started = time.perf_counter()
         self._stopped_ms: float | None = None
+        # What the earlier turns took.
+        self._earlier_ms = 0.0
 
     def elapsed_ms(self) -> float:
-        return (time.perf_counter() - self._started) * 1000
+        return self._earlier_ms + (time.perf_counter() - self._started) * 1000
+
+    def taken_ms(self) -> float:
+        """The target's time so far, less what it lost to a provider's troubles."""
+        taken_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
+        return taken_ms - self.waiting.lost_seconds() * 1000
+
+    def begin_turn(self) -> int:
+        """Start the clock again, for a conversation's next turn. Returns an unused position."""
+        self._earlier_ms, self._stopped_ms = self._stopped_ms or 0.0, None
+        self.start_clock()
+        self._was_blind |= self._lost_sight and not self.conversation
+        self._lost_sight, self.conversation = False, []
+        self.model_calls.begin_turn()
+        return next(self._positions)
 
     def start_clock(self) -> None:
         self._started = time.perf_counter()
@@ -126,17 +152,24 @@ class Trace:
         if self._stopped_ms is None:
             self._stopped_ms = self.elapsed_ms()
 
-    def add(self, entry: Step | ToolCall, *, reported: bool = False) -> None:
+    def add(
+        self, entry: Step | ToolCall, *, reported: bool = False, since: float | None = None
+    ) -> None:
+        """Add a step or a call. `since` is when the other process that made it was started."""
         entries: list[Step] | list[ToolCall] = (
             self.steps if isinstance(entry, Step) else self.reported if reported else self.executed
         )
         self._append(entries, entry)
+        if self.turns and isinstance(entry, ToolCall):
+            self.turns.note(entry, since)
         if isinstance(entry, ToolCall) and (span := current_span.get()):
             entry.step = span.step_id
             (span.reported if reported else span.executed).append(entry)
 
     def observe(self, call: ToolCall) -> None:
         self._append(self.observed, call)
+        if self.turns:
+            self.turns.note(call)
         if span := current_span.get():
             call.step = span.step_id
             span.observed.append(call)
@@ -159,7 +192,7 @@ class Trace:
         if not self.closed:
             entry.output = output
             entry.error = error
-            entry.duration_ms = self.elapsed_ms() - entry.started_ms
+            entry.duration_ms = max(0.0, self.elapsed_ms() - entry.started_ms)
 
     def stop(self, reason: str) -> NoReturn:
         self.fault = self.fault or reason
@@ -170,17 +203,23 @@ class Trace:
         self.aborted = self.aborted or error
         raise error
 
-    def close(self) -> None:
+    def finish_streams(self) -> None:
+        """Account for the replies that the app dropped before their end."""
         for finish in list(self.unfinished.values()):
             with suppress(RunStopped):
                 finish()
+
+    def close(self) -> None:
+        self.finish_streams()
         self.closed = True
         self.task = None  # Its context holds this trace, a cycle that is slow to collect.
         run = self.run
-        taken_ms = self.elapsed_ms() if self._stopped_ms is None else self._stopped_ms
-        run.duration_ms = max(0.0, taken_ms - self.waiting.lost_seconds() * 1000)
-        run.has_trace = self.seen and (not self._lost_sight or bool(self.conversation))
-        if self.seen:
+        run.duration_ms = max(0.0, self.taken_ms())
+        is_blind = self._was_blind or (self._lost_sight and not self.conversation)
+        run.has_trace = self.seen and not is_blind
+        if self.turns:
+            self.turns.close(self)
+        elif self.seen:
             run.steps = list(self.steps)
             asked = merge_asked(list(self.observed), list(self.reported))
             run.tool_calls = merge_tool_calls(list(self.executed), asked, run.steps)

@@ -93,6 +93,8 @@ class Dialogue:
 
 def is_conversation(run: Run) -> bool:
     """Whether the run has more than one turn. A tool loop is one, whatever is said on the way."""
+    if run.turns:
+        return True
     turns = [Turn(turn["role"], turn["content"]) for turn in run.transcript]
     return _has_turns(turns) or (len(_replies(turns)) > 1 and not run.tool_calls)
 

@@ -95,11 +95,17 @@ class Contention:
     def __init__(self, lag: LoopLag) -> None:
         self._lag = lag
         self._own_loop = self._own_processor = 0.0
-        self.lost_ms = 0.0
+        # An upper bound for each call of the target: one, or one for each turn of a conversation.
+        self.losses_ms: list[float] = []
+
+    @property
+    def lost_ms(self) -> float:
+        return sum(self.losses_ms)
 
     @types.coroutine
     def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
-        """Awaits `work`, timing each of its turns, and then sets `lost_ms`: an upper bound."""
+        """Awaits `work`, timing each of its steps, and then adds what it lost to `losses_ms`."""
+        self._own_loop = self._own_processor = 0.0
         lag, processor, began = self._lag.total, self._lag.processor_seconds, time.perf_counter()
         steps = work.__await__()
         resume: Callable[[Any], Any] = steps.send
@@ -118,11 +124,11 @@ class Contention:
             except BaseException as error:
                 resume, given = steps.throw, error
         if (taken := time.perf_counter() - began) < _BEAT_SECONDS:  # Too short to be worth telling.
-            self.lost_ms = (taken - self._own_loop) * 1000
+            self.losses_ms.append((taken - self._own_loop) * 1000)
             return result
         blocked = self._lag.seconds() - lag - self._own_loop
         computed = time.process_time() - processor - self._own_processor - self._own_loop
-        self.lost_ms = (max(blocked, 0.0) + max(computed, 0.0)) * 1000
+        self.losses_ms.append((max(blocked, 0.0) + max(computed, 0.0)) * 1000)
         return result
 
     def on_thread(self, fn: Callable[..., Any], *args: Any) -> Any:

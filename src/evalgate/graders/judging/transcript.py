@@ -174,9 +174,16 @@ def _inputs(run: Run) -> Iterator[_Entry]:
 
 def _conversation(run: Run) -> Iterator[_Entry]:
     """Yield the run's turns, unless the input and the final output show them already."""
-    for turn in run.transcript if is_conversation(run) else ():
-        role, section = turn["role"], "Conversation during the run, every turn of which counts"
-        yield _Entry(section, f"{quote(role)} said:", mask(turn["content"]), role == "assistant")
+    section = "Conversation during the run, every turn of which counts"
+    for index, turn in enumerate(run.transcript if is_conversation(run) else ()):
+        role, text = turn["role"], turn["content"]
+        heading = f"{quote(role)} said"
+        if run.turns:
+            heading = f"in turn {index // 2 + 1}, {heading}"
+            if index == 2 * len(run.turns) - 1 and text == run.text:
+                yield _Entry(section, f"{heading} what is under Final output.")
+                continue
+        yield _Entry(section, f"{heading}:", mask(text), role == "assistant")
 
 
 def _turn(message: JsonObject) -> Iterator[tuple[str, Json]]:
@@ -197,6 +204,7 @@ def _trajectory(run: Run) -> Iterator[_Entry]:
     if not spans:
         unseen = "Not recorded: the run may have taken steps or called tools."
         yield _Entry(section, "None." if run.has_trace else unseen)
+    made_in = {index: n for n, turn in enumerate(run.turns, 1) for index in turn.tool_calls}
     for index, span in sorted(spans, key=lambda pair: pair[1].position):
         if isinstance(span, Step):
             name, given = f"[message {index}]", span.input
@@ -204,6 +212,7 @@ def _trajectory(run: Run) -> Iterator[_Entry]:
         else:
             name, given = f"[tool_call {index}]", span.args
             title = f"{name} {quote(span.name)}"
+            title += f" in turn {made_in[index]}" if index in made_in else ""
         if given is None:
             yield _Entry(section, title)
         else:

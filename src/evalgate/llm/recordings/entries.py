@@ -16,6 +16,7 @@ from evalgate.llm.meter import Exchange
 from evalgate.schema.jsonvalue import Json, JsonObject, sha256
 from evalgate.schema.secret_shapes import is_stand_in, whole_secret
 from evalgate.schema.secrets import MARKER, mask, mask_json, plain_words
+from evalgate.schema.session_ids import with_session_id
 
 Ending: TypeAlias = Literal["answer", "filtered", "refusal", "failure"]
 
@@ -51,7 +52,7 @@ class RecordedRequest:
 
     @classmethod
     def of(cls, method: str, url: str, body: bytes) -> "RecordedRequest":
-        text = body.decode(errors="surrogateescape")
+        text = with_session_id(body).decode(errors="surrogateescape")
         try:
             content = mask_json(json.loads(text))
         except (ValueError, RecursionError):
@@ -59,6 +60,7 @@ class RecordedRequest:
         if isinstance(content, dict):
             # It cannot change the answer, and the Agents SDK makes one up for every run.
             content.pop("prompt_cache_key", None)
+        url = with_session_id(url.encode(errors="backslashreplace")).decode()
         return cls(method.upper(), _stored_url(url), content)
 
     @classmethod

@@ -88,6 +88,9 @@ class _Elsewhere(Target):
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         return []
 
+    def check_turns(self, variables: object, messages: object, meant: object = ()) -> list[str]:
+        return []
+
     async def execute(self, trace: object, variables: object, messages: object) -> object:
         raise ConfigError(f"{self.name} is not defined in this checkout")
 

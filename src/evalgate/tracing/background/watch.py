@@ -89,8 +89,13 @@ class Watch:
         self.lent: list[tuple[Work, str]] = []
         self._from_children: dict[str, ToolCall] = {}
         self._aside: Work | None = None
+        # How much of `handed` the earlier turns of a conversation have waited for.
+        self._waited_for = 0
 
     def enter(self, trace: Trace) -> None:
+        if self.is_open:  # A conversation's next turn.
+            current_work.set(Work(self))
+            return
         self.trace, self._aside = trace, current_work.get()
         if isinstance(self._aside, Aside):
             self._aside.is_active = False
@@ -103,18 +108,39 @@ class Watch:
             _open.add(self)
             replays.case_began(self)
 
+    async def pause(self) -> None:
+        """Waits between turns for what the last one handed over. That may go on afterwards."""
+        if len(self.handed) > self._waited_for:
+            await self._wait()
+            self._waited_for = len(self.handed)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Takes the calls that child processes have made so far."""
+        if self.handed:
+            hear_children()
+
     async def settle(self) -> None:
-        """Waits for what was handed over, and longer for what is seen to lead to a tool."""
+        """Waits for what was handed over, and flags the tools that it may yet call."""
         if not self.handed:
             return
         self.trace.stop_clock()
+        self._waited_for = 0
+        self.left = await self._wait()
+        for work in self.left:
+            for name in work.tools():
+                self.flag_missed(name, _UNFINISHED, who=work.what, seconds=self._patience)
+
+    async def _wait(self) -> list[Handed]:
+        """Waits longer for work that is seen to lead to a tool. Returns what is still going."""
         began = time.monotonic()
         limit, brief = began + self._patience, began + min(self._patience, _GRACE_SECONDS)
         is_wary = bool(tool_packages) and self._reads_calls()
         quiet_turns = 0
         while True:
             now = time.monotonic()
-            left = [w for w in self.handed if w.is_unfinished() and (is_wary or w.tools())]
+            handed = self.handed[self._waited_for :]
+            left = [w for w in handed if w.is_unfinished() and (is_wary or w.tools())]
             busy = [work for work in left if not work.is_serving()]
             is_stirring = now < began + _MOMENT_SECONDS and any(
                 not work.stack().is_parked for work in left if work.due < limit and work.tools()
@@ -129,12 +155,10 @@ class Watch:
             if now > limit or quiet_turns > _CALLBACK_TURNS * is_wary:
                 break
             await asyncio.sleep(min(0.02, 0.001 + (now - began) / 10) if is_awaited else 0)
-        self.left = busy
         for work in busy:
             if not work.tools() and work.started < began and work.due < brief:
                 _outlasting.add(work.what)
-            for name in work.tools():
-                self.flag_missed(name, _UNFINISHED, who=work.what, seconds=self._patience)
+        return busy
 
     def close(self) -> None:
         if not self.is_open:
@@ -228,7 +252,7 @@ class Watch:
         if "args" in line:
             call = self._from_children[line["key"]] = ToolCall(line["name"], line["args"])
             try:
-                self.trace.add(call)
+                self.trace.add(call, since=work.started if isinstance(work, Handed) else None)
             except RunStopped:  # There are too many, and the run is errored.
                 return
             self.note(work, call, "a child process")
