@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from evalgate.schema.codec import decode, encode, restore
 from evalgate.schema.refusals import Invalid
 from evalgate.schema.results import CaseResult, Evidence, Outcome, RunResult, SuiteResult
-from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
+from evalgate.schema.run import Expected, Run, Step, ToolCall, TurnRecord, Usage
 from evalgate.schema.scores import Assertion, Score
 from evalgate.schema.secrets import add_secrets
 from evalgate.schema.thresholds import ThresholdSpec
@@ -50,6 +50,22 @@ usage = every_field(
     input_tokens=st.none() | count,
     output_tokens=st.none() | count,
     cost_usd=st.none() | amount,
+)
+turn = every_field(
+    TurnRecord,
+    ["output"],
+    message=text,
+    reply=text,
+    reply_is_json=st.booleans(),
+    simulated=st.booleans(),
+    finished=st.booleans(),
+    expected=st.none() | st.just({"text": "a"}),
+    duration_ms=amount,
+    context_ids=st.none() | few(text),
+    missed_calls=st.dictionaries(text, text, max_size=2),
+    **dict.fromkeys(
+        ("steps", "tool_calls", "usage", "context", "scores", "assertions"), few(st.integers(0, 2))
+    ),
 )
 runs = every_field(
     Run,
@@ -92,6 +108,9 @@ runs = every_field(
     missed_calls=st.dictionaries(text, text, max_size=2),
     transcript=few(an_object),
     prompts=few(an_object),
+    turns=few(turn),
+    session_id=st.none() | st.just("a-session"),
+    simulator_usage=few(usage),
 )
 outcome = every_field(
     Outcome,
@@ -108,6 +127,7 @@ outcome = every_field(
     model=maybe_text,
     usage=few(usage).map(tuple),
     criteria_hash=maybe_text,
+    turn=st.none() | st.integers(1, 3),
     name=text,
     value=st.none() | st.floats(-1e6, 1e6) | st.sampled_from(["fraud", "1", ""]),
 ) | st.builds(Outcome, st.integers(0, 9), text, text, st.just("gate"), st.booleans())
@@ -180,6 +200,9 @@ def test_a_secret_is_masked_in_every_part_of_the_detail():
         next_step_calls=[ToolCall(secret, secret)],
         missed_calls={secret: secret},
         transcript=[{"content": secret}],
+        turns=[TurnRecord(secret, secret, expected={"text": secret}, finished=True, tool_calls=[0])],
+        simulator_usage=[Usage(secret, 1, 1)],
+        error="it broke",
     )
 
     assert secret not in json.dumps(encode(RunResult.of(run, []).with_detail(run)))
