@@ -9,6 +9,7 @@ from evalgate.audit.mutations import Mutation
 from evalgate.gate.thresholds import ThresholdVerdict
 from evalgate.gate.verdict import CaseVerdict, Policy, attempt_status, decide_case
 from evalgate.graders.judging.judge import judge
+from evalgate.reports.dialogue import outcome_title
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Outcome, Problem, RunResult, SuiteResult
 from evalgate.schema.thresholds import OF_LABELS
@@ -102,8 +103,12 @@ class SuiteAudit:
     def idle_graders(self) -> list[str]:
         """The labels of those that graded broken runs, and objected to none."""
         mutants = [mutant for case in self.cases if case.audited for mutant in case.mutants]
-        useful = {o.label for mutant in mutants for o in (*mutant.objectors, *mutant.feeders)}
-        tried = (o.label for mutant in mutants for o in mutant.outcomes if not is_unanswered(o))
+        useful = {
+            outcome_title(o) for mutant in mutants for o in (*mutant.objectors, *mutant.feeders)
+        }
+        tried = (
+            outcome_title(o) for mutant in mutants for o in mutant.outcomes if not is_unanswered(o)
+        )
         return [label for label in dict.fromkeys(tried) if label not in useful]
 
 

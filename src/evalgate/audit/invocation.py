@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import NamedTuple
 
 from evalgate.audit.findings import (
     Audit,
@@ -69,6 +71,12 @@ class _Settled(Grader, abstract=True):
         return Finding(self.outcome.passed, self.outcome.reasoning)
 
 
+class _Placed(NamedTuple):
+    grader: Grader
+    # None for the whole run.
+    turn: int | None
+
+
 @dataclass(slots=True)
 class _Version:
     run: Run
@@ -85,8 +93,9 @@ class AuditedRun:
         self.run = Run(case.name, case.variables, case.messages, case.expected)
         self._real = _Version(self.run, [])
         self._broken: dict[Mutation, _Version] = {}
-        self._checks = [grader for grader in entry.graders if not grader.calls_model]
-        self._judges = [grader for grader in entry.graders if grader.calls_model]
+        placed = [_Placed(*each) for each in zip_longest(entry.graders, entry.grader_turns)]
+        self._checks = [each for each in placed if not each.grader.calls_model]
+        self._judges = [each for each in placed if each.grader.calls_model]
         self._is_measured = bool(measured_by(entry.graders).names)
         self._checked = self._judged = False
         self.lost_its_state = False
@@ -129,7 +138,7 @@ class AuditedRun:
 
     async def try_output_of(self, donor: Run | None) -> None:
         if donor is not None and self._standing:
-            if any(grader.code for grader in self._checks):
+            if any(each.grader.code for each in self._checks):
                 await self._in_fixture(lambda: self._swap_if_repeatable(donor))
             else:
                 await self._swap(donor)
@@ -162,7 +171,7 @@ class AuditedRun:
 
     async def _judge(self, version: _Version) -> list[Outcome]:
         """Get the judges' outcomes. As in a run, they are told the checks', and no metric's."""
-        told = [_Settled(outcome) for outcome in version.outcomes if outcome.name is None]
+        told = [_Placed(_Settled(o), o.turn) for o in version.outcomes if o.name is None]
         # The settled outcomes hold the assertions already.
         graded = await self._grade(replace(version.run, assertions=[]), [*told, *self._judges])
         judged = enumerate(graded[len(told) :], len(version.outcomes))
@@ -171,7 +180,8 @@ class AuditedRun:
     def conclude(self, result: CaseResult, suite_fault: str | None) -> CaseAudit:
         """Build the case's audit. One that was cut short has no attempt, so is undecided."""
         run, policy = self.run, self._policy
-        outcomes = withhold(run, [*self._checks, *self._judges], list(self._real.outcomes))
+        graders = [each.grader for each in (*self._checks, *self._judges)]
+        outcomes = withhold(run, graders, list(self._real.outcomes))
         run.undecided = suite_fault or run.undecided
         if self._judged or (self._checked and not self._judges) or not self._standing:
             result.attempts = [RunResult.of(run, outcomes)]
@@ -182,8 +192,9 @@ class AuditedRun:
         ]
         return audit_case(result, mutants, policy)
 
-    async def _grade(self, run: Run, graders: Sequence[Grader]) -> list[Outcome]:
-        return await grade(run, graders, self._plan.runtime.timeout)
+    async def _grade(self, run: Run, placed: Sequence[_Placed]) -> list[Outcome]:
+        turns = [each.turn for each in placed] if self._entry.grader_turns else ()
+        return await grade(run, [each.grader for each in placed], self._plan.runtime.timeout, turns)
 
     async def _in_fixture(self, work: Callable[[], Awaitable[None]]) -> None:
         self._stop_recording()

@@ -34,23 +34,50 @@ def broken_versions(run: Run, is_measured: bool) -> dict[Mutation, Run]:
     versions = {
         mutation: with_output(run, text, text)
         for mutation, text in ((Mutation.EMPTY, ""), (Mutation.REFUSAL, REFUSAL_TEXT))
-        if run.text.strip() != text
+        if any(said.strip() != text for said in (run.text, *(turn.reply for turn in run.turns)))
     }
     if run.tool_calls:
-        steps = [step for step in run.steps if step.type != "tool-call"]
-        versions[Mutation.NO_TOOL_CALLS] = replace(run, tool_calls=[], steps=steps)
+        versions[Mutation.NO_TOOL_CALLS] = _without_calls(run)
     if is_measured and run.context_ids:
-        versions[Mutation.NO_CONTEXT] = replace(run, context=[], context_ids=[])
+        turns = [
+            replace(turn, context=[], context_ids=None if turn.context_ids is None else [])
+            for turn in run.turns
+        ]
+        versions[Mutation.NO_CONTEXT] = replace(run, context=[], context_ids=[], turns=turns)
     return versions
+
+
+def _without_calls(run: Run) -> Run:
+    kept = [index for index, step in enumerate(run.steps) if step.type != "tool-call"]
+    moved = {index: at for at, index in enumerate(kept)}
+    turns = [
+        replace(turn, tool_calls=[], steps=[moved[i] for i in turn.steps if i in moved])
+        for turn in run.turns
+    ]
+    return replace(run, tool_calls=[], steps=[run.steps[index] for index in kept], turns=turns)
 
 
 def with_output(run: Run, output: object, text: str) -> Run:
     """Copy a run with another output, also in the step and the turn that a judge would read."""
+    if run.turns:
+        return _with_replies(run, output, text)
     steps = [replace(step, output=text) if _wrote(step, run.text) else step for step in run.steps]
     turns = list(run.transcript)
     if turns and turns[-1]["role"] == "assistant":
         turns[-1] = {"role": "assistant", "content": text}
     return replace(run, output=output, text=text, steps=steps, transcript=turns)
+
+
+def _with_replies(run: Run, output: object, text: str) -> Run:
+    """Copy a conversation with this as the reply of every turn."""
+    steps = list(run.steps)
+    for turn in run.turns:
+        for index in (index for index in turn.steps if _wrote(steps[index], turn.reply)):
+            steps[index] = replace(steps[index], output=text)
+    is_json = not isinstance(output, str)
+    turns = [replace(t, output=output, reply=text, reply_is_json=is_json) for t in run.turns]
+    said = [m | {"content": text} if m["role"] == "assistant" else m for m in run.transcript]
+    return replace(run, output=output, text=text, steps=steps, transcript=said, turns=turns)
 
 
 def _wrote(step: Step, answer: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evalgate.audit.findings import Audit, CaseAudit, Mutant, SuiteAudit, is_unanswered
 from evalgate.audit.mutations import Mutation
+from evalgate.reports.dialogue import outcome_title
 from evalgate.reports.failure import interruption, outcome_line, reason
 from evalgate.reports.files import Destination, ReportFiles
 from evalgate.reports.terminal import Screen
@@ -180,7 +181,7 @@ def _case(case: CaseAudit) -> JsonObject:
                 "name": mutant.mutation.value,
                 "result": mutant.fate,
                 "from": mutant.donor,
-                "objectors": [o.label for o in mutant.objectors] + mutant.missed_thresholds,
+                "objectors": _objectors(mutant),
             }
             for mutant in case.mutants
         ],
@@ -197,11 +198,16 @@ def _hints(case: CaseAudit) -> list[str]:
     return list(dict.fromkeys(map(_hint, case.with_fate("survived"))))
 
 
+def _objectors(mutant: Mutant) -> list[str]:
+    return [*map(outcome_title, mutant.objectors), *mutant.missed_thresholds]
+
+
 def _hint(mutant: Mutant) -> str:
-    if soft := [outcome.label for outcome in mutant.objectors] + mutant.missed_thresholds:
+    if soft := _objectors(mutant):
         return f"{soft[0]} objects but is soft: make it a gate, or use --strict"
     if silent := [outcome for outcome in mutant.outcomes if outcome.abstained]:
-        return f"{silent[0].label} gave no verdict: {one_line(shorten(silent[0].reasoning, 400))}"
+        why = one_line(shorten(silent[0].reasoning, 400))
+        return f"{outcome_title(silent[0])} gave no verdict: {why}"
     return _HINTS[mutant.mutation]
 
 

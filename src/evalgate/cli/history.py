@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -40,6 +40,7 @@ from evalgate.pipeline.baseline import (
 )
 from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.console import Console
+from evalgate.reports.dialogue import outcome_title
 from evalgate.reports.failure import judge_lines
 from evalgate.reports.files import ReportFiles
 from evalgate.reports.github import GitHubActions
@@ -214,18 +215,29 @@ def _matching_cases(names: list[str], keyword: str) -> list[str]:
 
 def _result_lines(result: JsonObject, attempt: RunResult) -> Iterator[str]:
     yield from _fields(result, ("input", "expected", "context"), "  ")
-    for span in sorted(result["steps"] + result["toolCalls"], key=lambda span: span["position"]):
-        yield f"  {'tool call' if 'args' in span else 'step'} {span['name']}"
-        yield from _fields(span, ("args", "input", "output", "error"), "    ")
+    left = {key: dict(enumerate(result[key])) for key in ("steps", "toolCalls")}
+    for number, turn in enumerate(result.get("turns", ()), 1):
+        yield f"  turn {number}{' (simulated)' if turn.get('simulated') else ''}"
+        yield from _fields(turn, ("message", "expected"), "    ")
+        own = (left[key].pop(index, None) for key in left for index in turn.get(key, ()))
+        yield from _span_lines(filter(None, own), "    ")
+        yield from _fields(turn, ("reply",), "    ")
+    yield from _span_lines((span for spans in left.values() for span in spans.values()), "  ")
     ending = ("output", "error", "undecided", "traceback", "printed", "usage")
     yield from _fields(result, ending, "  ")
     for outcome in attempt.outcomes:
         word = "crashed" if outcome.crashed else "held" if outcome.passed else "missed"
         value = "" if outcome.value is None else f" = {readable(outcome.value)}"
-        yield f"  {'abstained' if outcome.abstained else word}: {outcome.label}{value}"
+        yield f"  {'abstained' if outcome.abstained else word}: {outcome_title(outcome)}{value}"
         if outcome.reasoning:
             yield textwrap.indent(outcome.reasoning, "    ")
         yield from judge_lines(outcome)
+
+
+def _span_lines(spans: Iterable[JsonObject], indent: str) -> Iterator[str]:
+    for span in sorted(spans, key=lambda span: span["position"]):
+        yield f"{indent}{'tool call' if 'args' in span else 'step'} {span['name']}"
+        yield from _fields(span, ("args", "input", "output", "error"), f"{indent}  ")
 
 
 def _fields(record: JsonObject, keys: tuple[str, ...], indent: str) -> Iterator[str]:

@@ -12,6 +12,40 @@ from evalgate.schema.run import Step, ToolCall
 def conversation_lines(result: RunResult) -> Iterator[str]:
     """List what the case gave, each turn of the run, and then what models were asked."""
     detail = result.detail or RunDetail()
+    yield from _turn_by_turn(result, detail) if detail.turns else _one_exchange(detail)
+    for word, fault in (("error", result.error), ("undecided", result.undecided)):
+        if fault:
+            yield _said(word, fault)
+    for number, prompt in enumerate(prompts_of(detail), 1):
+        place = f" in the step {prompt['step']}" if "step" in prompt else ""
+        follows = ", which continues the last" if prompt.get("continues") else ""
+        yield f"  prompt {number}{place} to {prompt.get('model')}{follows}"
+        system = [{"role": "system", "content": prompt["system"]}] if prompt.get("system") else []
+        reply = [{"role": "reply", "content": prompt["reply"]}] if prompt.get("reply") else []
+        for message in (*system, *objects_in(prompt.get("messages")), *reply):
+            yield from (f"  {line}".replace("\n", "\n  ") for line in _message(message))
+
+
+def _turn_by_turn(result: RunResult, detail: RunDetail) -> Iterator[str]:
+    if detail.input.variables:
+        yield _said("variables", readable(detail.input.variables))
+    for message in detail.input.messages:
+        yield from _message(message)
+    run = result.to_run()
+    for number, turn in enumerate(detail.turns, 1):
+        yield f"  turn {number}"
+        lines = [_said("simulated user" if turn.simulated else "user", turn.message)]
+        lines += (line for call in run.for_turn(number).tool_calls for line in _call(call))
+        if turn.finished or turn.reply:
+            lines.append(_said("assistant", turn.reply))
+        yield from (f"  {line}".replace("\n", "\n  ") for line in lines)
+    in_turns = {index for turn in detail.turns for index in turn.tool_calls}
+    if others := [call for index, call in enumerate(detail.tool_calls) if index not in in_turns]:
+        yield "  in no one turn"
+        yield from (f"  {line}".replace("\n", "\n  ") for call in others for line in _call(call))
+
+
+def _one_exchange(detail: RunDetail) -> Iterator[str]:
     turns = detail.transcript
     given = detail.input.variables
     opening = detail.input.messages
@@ -37,17 +71,6 @@ def conversation_lines(result: RunResult) -> Iterator[str]:
         yield from _message(turns[-1])
     if detail.output and not (has_last_reply and turns[-1].get("content") == detail.output.strip()):
         yield _said("output" if has_last_reply else "assistant", detail.output)
-    for word, fault in (("error", result.error), ("undecided", result.undecided)):
-        if fault:
-            yield _said(word, fault)
-    for number, prompt in enumerate(prompts_of(detail), 1):
-        place = f" in the step {prompt['step']}" if "step" in prompt else ""
-        follows = ", which continues the last" if prompt.get("continues") else ""
-        yield f"  prompt {number}{place} to {prompt.get('model')}{follows}"
-        system = [{"role": "system", "content": prompt["system"]}] if prompt.get("system") else []
-        reply = [{"role": "reply", "content": prompt["reply"]}] if prompt.get("reply") else []
-        for message in (*system, *objects_in(prompt.get("messages")), *reply):
-            yield from (f"  {line}".replace("\n", "\n  ") for line in _message(message))
 
 
 def prompts_of(detail: RunDetail) -> list[JsonObject]:

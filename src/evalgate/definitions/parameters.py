@@ -5,7 +5,7 @@ It holds names only: no code, default value or prompt leaves the checkout.
 
 import inspect
 import keyword
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from evalgate.definitions.agent import define_agent
 from evalgate.definitions.suite import Suite
@@ -29,11 +29,15 @@ def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObjec
     elif isinstance(target, Flow):
         described = _of_function(target.binder)
         described["takesRest"] |= target.reads_event
+        if target.reads_event:
+            described["takesTurns"] = True
     elif isinstance(target, Agent):
         described = _of_templates(str(path[0]) for path in target.loop.paths)
         described["agentTools"] = list(target.loop.tools)
     elif isinstance(target, DeclaredFlow):
         described = _of_templates(n for n in target.input_names() if n != "messages")
+        if not {"message", "messages"}.isdisjoint(target.input_names()):
+            described["takesTurns"] = True
     else:
         return None
     # A name that the repository uses is no misspelling: a check or a fixture may read it.
@@ -65,10 +69,20 @@ def stand_in(name: str, parameters: JsonObject) -> Target:
     def function() -> None: ...
 
     function.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
-    return _RemoteFunction(function, name)
+    remote = _RemoteFunction(function, name)
+    remote.takes_turns = bool(parameters.get("takesTurns"))
+    return remote
 
 
 class _RemoteFunction(FunctionTarget):
+    # Whether the real target may receive a turn by other means than a named parameter.
+    takes_turns = False
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        return [] if self.takes_turns else super().check_turns(variables, messages, meant)
+
     def intercepts(self, tool_name: str, runtime: object) -> bool:
         """Accept every mock: the tools are known only where the code is."""
         return True

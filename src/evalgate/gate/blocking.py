@@ -97,7 +97,9 @@ def _apply_new_graders(
         if attempt_status(attempt, policy) == case.status:
             case.explain_by(attempt, policy)
         missed = (o for o in attempt.outcomes if miss_of(o) in added & misses(attempt, policy))
-        labels = shorten(", ".join(outcome.label for outcome in missed))
+        labels = shorten(
+            ", ".join(o.label + (f" in turn {o.turn}" if o.turn else "") for o in missed)
+        )
         case.note = f"the baseline was not graded by {labels}, so it excuses no miss of that"
         return case.missed
     attempts = case.result.attempts

@@ -172,7 +172,7 @@ def _measured_alike(pair: Pair, name: str) -> bool:
         return True
     before, after = (
         {
-            _BOUNDS.sub("", o.label)
+            (o.turn, _BOUNDS.sub("", o.label))
             for run in case.result.attempts
             for o in run.outcomes
             if o.name == name

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from evalgate.schema.codec import decode, encode
 from evalgate.schema.errors import DefinitionError
-from evalgate.schema.fields import Object, Text
+from evalgate.schema.fields import Count, Object, Text
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, parse_json
 from evalgate.schema.refusals import Invalid
 from evalgate.schema.results import Outcome, RunResult
-from evalgate.schema.run import Expected, Run, Step, ToolCall, Usage
+from evalgate.schema.run import Expected, Run, Step, ToolCall, TurnRecord, Usage
 from evalgate.targets.labelled import OUTPUT
 
 RECORDED_RUN = "recorded_run"
@@ -31,6 +31,13 @@ class Turn:
 
 
 @dataclass(slots=True)
+class TurnCalls:
+    """The indexes of the tool calls that one turn of a conversation made."""
+
+    tool_calls: list[Count] = field(default_factory=list)
+
+
+@dataclass(slots=True)
 class RecordedRun:
     """The variable `recorded_run`: what a judge reads besides a run's input and output."""
 
@@ -48,6 +55,8 @@ class RecordedRun:
     # The models that the run called, which decide who judges it by default.
     models: list[Text] = field(default_factory=list)
     checks: list[CheckResult] = field(default_factory=list)
+    # Only for a conversation, whose words are in `transcript`.
+    turns: list[TurnCalls] = field(default_factory=list)
 
 
 def read_recorded_run(variables: JsonObject) -> RecordedRun:
@@ -103,6 +112,12 @@ def original_run(run: Run, recorded: RecordedRun, *, for_judge: bool) -> Run:
         usage=[Usage(model, None, None) for model in recorded.models],
         has_trace=recorded.has_trace or bool(recorded.steps or recorded.tool_calls),
         transcript=[dataclasses.asdict(turn) for turn in recorded.transcript],
+        turns=[
+            TurnRecord(said.content, reply.content, finished=True, tool_calls=made.tool_calls)
+            for made, said, reply in zip(
+                recorded.turns, recorded.transcript[::2], recorded.transcript[1::2], strict=False
+            )
+        ],
     )
 
 
@@ -114,9 +129,12 @@ def check_outcomes(recorded: RecordedRun) -> list[Outcome]:
     ]
 
 
-def labelled_input(result: RunResult, checks: list[Outcome]) -> JsonObject:
-    """Write a stored run as a case's input, from which `original_run` rebuilds it."""
+def labelled_input(result: RunResult, checks: list[Outcome], turn: int | None = None) -> JsonObject:
+    """Write a stored run, or one turn, as a case's input, from which `original_run` rebuilds it."""
     run = result.to_run()
+    is_json = result.detail and result.detail.output_is_json
+    if turn and turn <= len(run.turns):
+        run, is_json = run.for_turn(turn), run.turns[turn - 1].reply_is_json
     recorded = encode(
         RecordedRun(
             run.case_name,
@@ -130,6 +148,7 @@ def labelled_input(result: RunResult, checks: list[Outcome]) -> JsonObject:
             [Turn(turn["role"], turn["content"]) for turn in run.transcript],
             list(dict.fromkeys(usage.model for usage in run.usage)),
             [CheckResult(check.label, check.passed) for check in checks],
+            [TurnCalls(each.tool_calls) for each in run.turns],
         )
     )
     for key in ("steps", "toolCalls"):
@@ -141,7 +160,7 @@ def labelled_input(result: RunResult, checks: list[Outcome]) -> JsonObject:
             }
             for span in recorded[key]
         ]
-    returned_none = result.detail and result.detail.output_is_json and not run.text
+    returned_none = is_json and not run.text
     variables = run.variables | {
         OUTPUT: None if returned_none else run.output,
         RECORDED_RUN: {key: value for key, value in recorded.items() if value},

@@ -22,6 +22,8 @@ _MAX_ENTRIES = 200
 _MAX_ENTRY_TEXT = 4_000
 _MAX_TIMELINE_TEXT = 120_000
 _ENTRY_TEXTS = ("input", "args", "output", "error")
+_TURN_TEXTS = ("message", "reply", "expected")
+_TURN_FACTS = ("simulated", "finished", "durationMs", "toolCalls")
 
 
 class _Kept(NamedTuple):
@@ -61,7 +63,7 @@ class Details:
         if self._dropped is not None and worth < self._dropped:
             return
         detail = graded.attempt.html_detail = _detail(graded)
-        entries = len(detail["steps"]) + len(detail["toolCalls"])
+        entries = len(detail["steps"]) + len(detail["toolCalls"]) + len(detail["turns"])
         size = len(json.dumps(detail, ensure_ascii=False)) + _CASE_MARKUP + entries * _ENTRY_MARKUP
         heapq.heappush(self._kept, _Kept(worth, size, graded.attempt))
         self._size += size
@@ -90,9 +92,22 @@ def _detail(graded: Graded) -> JsonObject:
         **{key: _clipped(record[key], _MAX_TEXT) for key in texts},
         "steps": [_entry(step, share) for step in steps],
         "toolCalls": [_entry(call, share) for call in calls],
+        "turns": _turns(record.get("turns", [])),
         "stepCount": len(record["steps"]),
         "entriesLeftOut": len(record["steps"] + record["toolCalls"]) - len(steps + calls),
     }
+
+
+def _turns(turns: list[JsonObject]) -> list[JsonObject]:
+    """Cut a conversation's texts to size. A longer one is left to its excerpt."""
+    if len(turns) > _MAX_ENTRIES:
+        return []
+    share = min(_MAX_ENTRY_TEXT, _MAX_TIMELINE_TEXT // (3 * len(turns) or 1))
+    return [
+        {key: turn[key] for key in _TURN_FACTS if key in turn}
+        | {key: _clipped(turn[key], share) for key in _TURN_TEXTS if key in turn}
+        for turn in turns
+    ]
 
 
 def _entry(record: JsonObject, limit: int) -> JsonObject:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import starmap, zip_longest
 
 from evalgate.client.backend import Backend, new_key
 from evalgate.definitions.suite import SuiteCase
@@ -153,7 +154,7 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
                 case.file,
                 case.line,
                 case.added,
-                [*map(outline, entry.graders)],
+                [*starmap(outline, zip_longest(entry.graders, entry.grader_turns))],
                 case.expected_label,
                 case.input_fingerprint,
                 list(case.grader_keys),

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
+from evalgate.reports.dialogue import broken_turn, dialogue_lines, in_turn, outcome_title
 from evalgate.reports.divergence import NO_CALL, Divergence, divergence_of
 from evalgate.reports.findings import blocks, findings_in
 from evalgate.reports.spend import spend_line
@@ -30,16 +31,17 @@ def reason(case: CaseVerdict) -> str:
     if attempt is None:
         return _NEVER_FINISHED
     if attempt.error is not None:
-        return attempt.error or "the target failed"
+        return in_turn(broken_turn(attempt), attempt.error or "the target failed")
     causes = [outcome_line(outcome) for outcome in _misses_first(case.faults)]
     if attempt.undecided is not None:
         place = 0 if case.status == "undecided" else len(causes)
-        causes.insert(place, attempt.undecided or "something other than the target broke")
+        cause = attempt.undecided or "something other than the target broke"
+        causes.insert(place, in_turn(broken_turn(attempt), cause))
     return "; ".join(causes) or _NO_GRADER
 
 
 def outcome_line(outcome: Outcome) -> str:
-    return f"{outcome.label}: {_finding(outcome)}"
+    return f"{outcome_title(outcome)}: {_finding(outcome)}"
 
 
 def heading(suite: SuiteResult, case: CaseVerdict) -> str:
@@ -95,7 +97,7 @@ def describe(
     else:
         lines += _outcome_lines(case)
         if attempt.undecided:
-            lines.append(indent(attempt.undecided, 2))
+            lines.append(indent(in_turn(broken_turn(attempt), attempt.undecided), 2))
     if case.note:
         lines.append(f"  {case.note}")
     if divergence is not None:
@@ -107,7 +109,9 @@ def describe(
     if before is not None:
         lines.append(field_line("before:", _past(before, case)))
     if attempt is not None:
-        if attempt.output_excerpt or (attempt.error is None and attempt.outcomes):
+        if attempt.dialogue:
+            lines += dialogue_lines(attempt, [*case.faults, *case.warnings])
+        elif attempt.output_excerpt or (attempt.error is None and attempt.outcomes):
             lines.append(field_line("output:", attempt.output_excerpt or "(empty)"))
         if attempt.traceback:
             lines.append(indent(attempt.traceback, 4))
@@ -149,6 +153,9 @@ def _before(suite: SuiteVerdict, case: CaseVerdict) -> CaseVerdict | None:
 def _past(before: CaseVerdict, case: CaseVerdict) -> str:
     status = f"{before.passes}/{before.repeats} passed" if before.repeats > 1 else before.status
     output = _output(before)
+    if case.attempt and case.attempt.dialogue and not (before.attempt and before.attempt.error):
+        same = output == _output(case)
+        return f"({status}) {'the same last reply' if same else f'last reply: {output}'}"
     return f"({status}) {'the same output' if output == _output(case) else output}"
 
 
@@ -230,7 +237,7 @@ def _outcome_lines(case: CaseVerdict) -> list[str]:
     noted += [(outcome, "  (warning)") for outcome in case.warnings]
     lines = []
     for outcome, note in noted[:_MAX_OUTCOMES]:
-        lines += [f"  {one_line(outcome.label)}{note}", indent(_finding(outcome), 4)]
+        lines += [f"  {one_line(outcome_title(outcome))}{note}", indent(_finding(outcome), 4)]
         lines += judge_lines(outcome)
     if len(noted) > _MAX_OUTCOMES:
         lines.append(f"  … and {len(noted) - _MAX_OUTCOMES} more graders")

@@ -192,7 +192,7 @@ def _case(suite: SuiteVerdict, case: CaseVerdict, outcomes: _Outcomes) -> JsonOb
         "status": case.status,
         "passed": case.status == "passed",
         "errored": case.status == "errored",
-        "error": _masked(reason(case) if broke else attempt.undecided),
+        "error": _masked(_error_of(case) if broke else attempt.undecided),
         "outputExcerpt": mask(attempt.output_excerpt),
         "fingerprint": result.fingerprint,
         "durationMs": _milliseconds(attempt.duration_ms),
@@ -215,6 +215,10 @@ def _case(suite: SuiteVerdict, case: CaseVerdict, outcomes: _Outcomes) -> JsonOb
         report["knownFailure"] = mask(result.known_failure)
     if attempt.path:
         report["path"] = [*map(mask, attempt.path)]
+    if attempt.dialogue:
+        report["dialogue"] = _dialogue(attempt)
+    if attempt.simulator_model:
+        report["simulatorModel"] = mask(attempt.simulator_model)
     if divergence := divergence_of(suite, case):
         report["divergence"] = mask_json(divergence._asdict())
     if result.reruns:
@@ -233,6 +237,11 @@ def _case(suite: SuiteVerdict, case: CaseVerdict, outcomes: _Outcomes) -> JsonOb
     return report
 
 
+def _error_of(case: CaseVerdict) -> str:
+    """Give the target's error as it is, since a baseline's errors are compared by their kind."""
+    return (case.attempt and case.attempt.error) or reason(case)
+
+
 def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObject:
     report: JsonObject = {
         "status": attempt_status(attempt, policy),
@@ -249,9 +258,19 @@ def _attempt(attempt: RunResult, policy: Policy, outcomes: _Outcomes) -> JsonObj
     }
     if attempt.path:
         report["path"] = [*map(mask, attempt.path)]
+    if attempt.dialogue:
+        report["dialogue"] = _dialogue(attempt)
+    if attempt.simulator_model:
+        report["simulatorModel"] = mask(attempt.simulator_model)
+        report["simulatorTokens"] = attempt.simulator_tokens
+        report["simulatorCostUsd"] = attempt.simulator_cost_usd
     if attempt.regraded:
         report["regraded"] = True
     return report | {"values": _values(attempt)} if attempt.values else report
+
+
+def _dialogue(attempt: RunResult) -> list[JsonObject]:
+    return [mask_json(encode(e) | {"reply": e.reply}) for e in attempt.dialogue]
 
 
 def _values(attempt: RunResult) -> JsonObject:

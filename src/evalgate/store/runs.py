@@ -32,7 +32,7 @@ UNFINISHED = (QUEUED, RUNNING)
 # The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
 _SUMMARY = frozenset(encode(RunResult())) - {"outcomes"}
 _SUMMARY |= {"nextStepToolCalls", "replayedCalls", "misconfigured", "values", "path", "rerun"}
-_SUMMARY |= {"regraded"}
+_SUMMARY |= {"regraded", "dialogue", "simulatorModel", "simulatorTokens", "simulatorCostUsd"}
 _STORED_APART = frozenset(("steps", "toolCalls", "outcomes", "id", "app", "scores"))
 # Past this many, naming the cases is no quicker than reading them all.
 _MOST_NAMED = 5000

@@ -154,7 +154,7 @@ def preview(settings: Settings, run: _CaseRun) -> Output:
     ]
     lines = [
         table(("AT", "TOOL", "INPUT", "RESULT"), rows) if rows else "The run called no tool.",
-        f"{plural(reply['messageCount'], 'message')}; "
+        f"{plural(reply['messageCount'], 'turn' if 'turnCount' in reply else 'message')}; "
         f"the default is --at {reply['defaultForkMessageIndex']}",
     ]
     return Output(reply, "\n".join(lines if reply["replayable"] else [*lines, _NOT_REPLAYABLE]))
@@ -172,7 +172,8 @@ def capture(
             "--fork-message-index",
             metavar="N",
             min=0,
-            help="How many messages to freeze. Default: up to the last action.",
+            help="How many messages to freeze, or turns of a conversation to keep. "
+            "Default: up to the last action, or every turn.",
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="The case's name.")] = None,
@@ -186,9 +187,13 @@ def capture(
     fields |= {"graders": read_graders(graders), "expected": read_expected(expected, expected_json)}
     reply = call_on_suite(settings, "capture_case", suite, given_fields(fields))
     given = reply["case"]["input"]
+    if "turns" in given:
+        kept = plural(len(given["turns"]), "turn")
+    else:
+        kept = plural(given["checkpoint"]["forkMessageIndex"], "frozen message")
     lines = [
         f"{one_line(suite)}: captured {quote(reply['case']['name'])}, with "
-        f"{plural(given['checkpoint']['forkMessageIndex'], 'frozen message')} and "
+        f"{kept} and "
         f"{plural(len(given['toolMocks']), 'mock')}",
         "Keep it in the repository with `evalgate suites export`.",
     ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from evalgate.definitions.replay import is_replay
 from evalgate.definitions.suite import Suite, SuiteCase, input_fingerprint
+from evalgate.definitions.turns import turns_without
 from evalgate.graders.base import Grader, OutputGrader
 from evalgate.graders.judging.faithfulness import faithfulness
 from evalgate.graders.judging.judge import judge
@@ -17,7 +18,7 @@ from evalgate.graders.trace import cost, max_tokens
 from evalgate.pipeline.regrading.state import Footprint, SharedState, code_of
 from evalgate.runner.plan import Plan
 from evalgate.schema.codec import detail_record
-from evalgate.schema.jsonvalue import JsonObject, json_equal, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, json_equal, readable
 from evalgate.schema.results import CaseResult, RunDetail, RunResult
 from evalgate.schema.run import Run, new_run_id
 from evalgate.schema.secrets import MARKER
@@ -65,6 +66,8 @@ class Restorer:
         case, run = entry.case, stored.to_run()
         run.id, run.case_name, run.started_at = new_run_id(), case.name, time.time()
         run.variables, run.messages, run.expectation = case.variables, case.messages, case.expected
+        for record, turn in zip(run.turns, case.turns, strict=False):
+            record.expected = turn.expected.to_wire() if turn.expected else None
         if detail.output_is_json and not detail.output:
             run.output = None
         if not then.input_fingerprint and not isinstance(self._plan.target, DefinedTarget):
@@ -82,10 +85,23 @@ class Restorer:
         if stored.undecided is not None:
             yield f"its stored run was undecided ({shorten(stored.undecided, 400)})"
         if not _has_same_input(entry, then, detail):
-            yield "its input or its mocks have changed since the stored run"
+            yield (
+                "its turns, user, input or mocks have changed since the stored run"
+                if detail.turns or entry.case.is_conversation
+                else "its input or its mocks have changed since the stored run"
+            )
         yield from self._changed_replay(entry, stored, detail)
-        if stored.error is not None:
+        # The turns before an error are graded all the same.
+        if stored.error is not None and not (detail.turns and entry.grader_turns):
             return
+        if entry.case.is_conversation and not detail.turns:
+            yield "its turns were not stored"
+        if any(MARKER in turn.message + turn.reply for turn in detail.turns):
+            yield "a secret in its conversation was masked when it was stored"
+        for played, turn in zip(detail.turns, entry.case.turns, strict=False):
+            today = turn.expected.to_wire() if turn.expected else None
+            if (played.scores or played.assertions) and not json_equal(today, played.expected):
+                yield "a turn's expected value has changed, and the flow scored itself by that"
         expected = entry.wire.get("expected")
         if (detail.scores or detail.assertions) and not json_equal(expected, detail.expected):
             yield "its expected value has changed, and the flow scored itself by the earlier one"
@@ -149,7 +165,7 @@ class Restorer:
 
     def _reads_type(self, grader: Grader, kind: str) -> bool:
         if grader.code:
-            return bool(self._mentions(grader) & {"output", *_ANY_FIELD})
+            return bool(self._mentions(grader) & {"output", "returned", *_ANY_FIELD})
         return kind == "set" and isinstance(grader, RetrievalMetric)
 
     @functools.cached_property
@@ -178,14 +194,31 @@ def _has_same_input(entry: SuiteCase, then: CaseResult, detail: RunDetail) -> bo
     if then.input_fingerprint:
         wire = {key: value for key, value in entry.wire.items() if key != "expected"}
         as_then = wire if detail.expected is None else wire | {"expected": detail.expected}
+        if entry.case.turns:
+            as_then["input"] = wire["input"] | {"turns": _turns_as_then(wire["input"], detail)}
         return then.input_fingerprint in (entry.input_fingerprint, input_fingerprint(as_then))
     # Mocks were not stored, and matter only to a run that called a tool.
     case, given = entry.case, detail.input
+    if case.is_conversation or detail.turns:
+        return False
     if is_replay(case) or detail.tool_calls or detail.next_step_tool_calls is not None:
         return False
     return json_equal([case.variables, case.messages], [given.variables, given.messages])
 
 
+def _turns_as_then(given: JsonObject, detail: RunDetail) -> list[Json]:
+    """Write today's turns with the expected values that the stored ones had."""
+    turns = turns_without(given["turns"], "expect")
+    for at, record in enumerate(detail.turns[: len(turns)]):
+        (message,) = turns_without([turns[at]], "expected")
+        turns[at] = (
+            {"message": message, "expected": record.expected} if record.expected else message
+        )
+    return turns
+
+
 def _trace_text(detail: RunDetail) -> str:
     record = detail_record(detail)
-    return readable([value for key, value in record.items() if key not in ("input", "expected")])
+    return readable(
+        [value for key, value in record.items() if key not in ("input", "expected", "turns")]
+    )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from evalgate.definitions.turns import turns_without
 from evalgate.definitions.wire import wire_graders
 from evalgate.graders.judging.asking import Question, Unusable, object_schema, read_object
 from evalgate.graders.judging.transcript import block, tag_for
@@ -130,6 +131,8 @@ def input_key(case: JsonObject) -> str:
     """Hash what an input says, whether in variables or messages, ignoring case and spacing."""
     given = case.get("input", {})
     said = [message.get("content") for message in given.get("messages", ())]
+    said += turns_without(given.get("turns", ()), "expect", "expected")
+    said += [given["user"]] if "user" in given else []
     said += [value for _, value in sorted(given.get("variables", {}).items())]
     texts = (value if isinstance(value, str) else canonical(value) for value in said)
     return content_hash([unicodedata.normalize("NFKC", text).casefold().split() for text in texts])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NotRequired
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -67,6 +68,36 @@ class Conversation:
         return sorted(found)
 
 
+@dataclass(frozen=True)
+class Script:
+    """A run of several turns: what its user said, and each call as a mock, with its turn."""
+
+    variables: JsonObject
+    messages: list[JsonObject]
+    turns: list[str]
+    actions: list[tuple[int, JsonObject]]
+
+    @property
+    def replayable(self) -> bool:
+        is_cut = any(mock.get("truncated") for _, mock in self.actions)
+        return not is_cut and MARKER not in readable(self.case_input(None))
+
+    def case_input(self, wanted: int | None) -> JsonObject:
+        """Write the input of a case that plays the first `wanted` turns, by default all."""
+        count = len(self.turns) if wanted is None else wanted
+        if not 1 <= count <= len(self.turns):
+            raise invalid(
+                "forkMessageIndex",
+                f"for a conversation it is how many turns to keep, from 1 to {len(self.turns)}",
+            )
+        return {
+            "variables": self.variables,
+            "messages": self.messages,
+            "turns": self.turns[:count],
+            "toolMocks": [mock for turn, mock in self.actions if turn <= count],
+        }
+
+
 class CapturedAction(TypedDict):
     forkMessageIndex: int
     toolName: str
@@ -80,6 +111,8 @@ class CapturePreview(TypedDict):
     actions: list[CapturedAction]
     defaultForkMessageIndex: int
     messageCount: int
+    # Only for a conversation, whose indexes count turns.
+    turnCount: NotRequired[int]
     replayable: bool
 
 
@@ -90,8 +123,12 @@ class CapturedCase(TypedDict):
 
 def preview_capture(service: Service, caller: Caller, request: Preview) -> CapturePreview:
     with service.store.read() as connection:
-        conversation = _rebuild(connection, _finished_run(connection, caller, request.execution_id))
-    return {
+        found = _rebuild(connection, _finished_run(connection, caller, request.execution_id))
+    if isinstance(found, Script):
+        actions, default, count = found.actions, len(found.turns), len(found.turns)
+    else:
+        actions, default, count = [*found.actions.items()], found.default_fork, len(found.messages)
+    reply: CapturePreview = {
         "executionId": request.execution_id,
         "actions": [
             {
@@ -101,12 +138,13 @@ def preview_capture(service: Service, caller: Caller, request: Preview) -> Captu
                 "isError": "isError" in mock,
                 "truncated": "truncated" in mock,
             }
-            for index, mock in conversation.actions.items()
+            for index, mock in actions
         ],
-        "defaultForkMessageIndex": conversation.default_fork,
-        "messageCount": len(conversation.messages),
-        "replayable": conversation.replayable,
+        "defaultForkMessageIndex": default,
+        "messageCount": count,
+        "replayable": found.replayable,
     }
+    return {**reply, "turnCount": count} if isinstance(found, Script) else reply
 
 
 def capture_case(service: Service, caller: Caller, request: Capture) -> CapturedCase:
@@ -115,14 +153,17 @@ def capture_case(service: Service, caller: Caller, request: Capture) -> Captured
         run = _finished_run(connection, caller, run_id)
         conversation = _rebuild(connection, run)
         _require_same_target(connection, suite, run)
-        fork = _fork(conversation, request.fork_message_index)
+        if isinstance(conversation, Script):
+            given = conversation.case_input(request.fork_message_index)
+        else:
+            fork = _fork(conversation, request.fork_message_index)
+            given = {
+                "variables": conversation.variables,
+                "messages": conversation.messages[:fork],
+                "toolMocks": conversation.mocks,
+                "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run_id},
+            }
         name = request.name or free_name(connection, suite.id, f"Saved from run {run_id}")
-        given = {
-            "variables": conversation.variables,
-            "messages": conversation.messages[:fork],
-            "toolMocks": conversation.mocks,
-            "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run_id},
-        }
         fields = NewCase.model_construct(
             name=name,
             origin="saved_from_run",
@@ -181,7 +222,7 @@ def _fork(conversation: Conversation, wanted: int | None) -> int:
     return wanted
 
 
-def _rebuild(connection: Connection, run: StoredRun) -> Conversation:
+def _rebuild(connection: Connection, run: StoredRun) -> Conversation | Script:
     spans = [entry.span for entry in read_journal(connection, run.id)]
     variables: Json = run.detail.input.variables
     seed = run.detail.input.messages
@@ -193,8 +234,12 @@ def _rebuild(connection: Connection, run: StoredRun) -> Conversation:
     # The built-in agent notes which variables it made the user's turn of.
     spoken = (steps[0].memo or {}).get("spoken") if steps else None
     is_agent = isinstance(spoken, list) and all(isinstance(name, str) for name in spoken)
+    if not is_agent and not run.detail.turns:
+        _require_agents_run(run.id, calls, steps)
     if not is_agent:
-        _require_interceptable(run.id, calls, steps)
+        _require_interceptable(calls)
+    if run.detail.turns:
+        return Script(variables, seed, *_turns_and_actions(run, steps, calls))
     messages = [_with_text(message) for message in seed]
     if is_agent or not seed:
         messages += user_turn(variables, spoken if is_agent else None)
@@ -211,13 +256,30 @@ def _rebuild(connection: Connection, run: StoredRun) -> Conversation:
     return Conversation(variables, messages, actions, inherited)
 
 
-def _require_interceptable(run_id: str, calls: list[ToolCall], steps: list[Step]) -> None:
+def _turns_and_actions(
+    run: StoredRun, steps: list[Step], calls: list[ToolCall]
+) -> tuple[list[str], list[tuple[int, JsonObject]]]:
+    """List a conversation's messages, a simulated user's too, and its calls by their turns."""
+    turns = run.detail.turns
+    made_in = {index: number for number, turn in enumerate(turns, 1) for index in turn.tool_calls}
+    actions, number = [], 1
+    for index, call, _ in _actions(steps, calls):
+        # One from the background belongs to no turn, and goes with the call before it.
+        number = made_in.get(index, number)
+        actions.append((number, _mock(captured_id(run.id, index), call)))
+    return [turn.message for turn in turns], actions
+
+
+def _require_agents_run(run_id: str, calls: list[ToolCall], steps: list[Step]) -> None:
     if not calls and not any(step.type == "prompt" for step in steps):
         raise Invalid(
             f"the run {run_id} is not an agent's: it has no tool call and no model step. "
             "Add its input as a case with `evalgate suites add-cases`.",
             "NOT_AN_AGENT_RUN",
         )
+
+
+def _require_interceptable(calls: list[ToolCall]) -> None:
     for call in calls:
         if call.duration_ms is None and _has_result(call):
             raise Invalid(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from typing_extensions import TypedDict
 
+from evalgate.definitions.turns import flat_graders
 from evalgate.graders.judging.asking import (
     Question,
     Unusable,
@@ -242,7 +243,7 @@ def _clause_coverage(clauses: list[Clause], enabled: _Cases) -> list[ClauseCover
 
 
 def _tools_named(case: JsonObject) -> Iterator[str]:
-    for grader in case["expect"]:
+    for grader in flat_graders(case):
         if grader["kind"] in ("called_tool", "not_called_tool"):
             yield grader["name"]
         elif grader["kind"] == "tool_order":
@@ -257,14 +258,16 @@ def _tools_named(case: JsonObject) -> Iterator[str]:
 
 def _criteria(case: JsonObject) -> list[str]:
     """List the criteria of a case's judges, less the ready ones, which are about no one clause."""
-    written = (grader.get("criteria") for grader in case["expect"] if grader["kind"] == "ai")
+    written = (grader.get("criteria") for grader in flat_graders(case) if grader["kind"] == "ai")
     return [criteria for criteria in written if criteria and criteria not in READY.values()]
 
 
 def _expectations(case: JsonObject) -> Iterator[str]:
     yield case["name"]
     yield from _texts(case.get("expected"))
-    for grader in case["expect"]:
+    for turn in case.get("input", {}).get("turns", ()):
+        yield from _texts(turn.get("expected") if isinstance(turn, dict) else None)
+    for grader in flat_graders(case):
         yield from _texts([grader.get(key) for key in ("value", "equals", "name", "names")])
 
 

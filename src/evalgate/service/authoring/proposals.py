@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.definitions.fields import inside
+from evalgate.definitions.turns import flat_graders
 from evalgate.graders.judging.asking import ask, default_judges
 from evalgate.graders.judging.decompose import decompose
 from evalgate.llm.gateway import Models
@@ -113,7 +114,7 @@ def accept_proposal(service: Service, caller: Caller, request: Accept) -> Accept
             definition = proposal.proposed_case | {"expect": proposal.graders}
             draft = edited(Draft(definition, origin="generated", notes=gap), edits)
         check_gradable([draft], shared, "case.expected")
-        if not draft.definition["expect"] and not (draft.inherits and shared):
+        if not flat_graders(draft.definition) and not (draft.inherits and shared):
             raise invalid("case.graders", "a case with no grader never passes; give it one")
         check_runnable(service, connection, suite, [draft], "case")
         [case] = append(connection, suite.id, [draft])

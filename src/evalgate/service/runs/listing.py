@@ -3,16 +3,16 @@
 import base64
 import json
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import Field
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from evalgate.schema.codec import Wire
+from evalgate.schema.codec import Wire, encode
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import NotFound
-from evalgate.schema.run import Step, ToolCall
+from evalgate.schema.run import Step, ToolCall, TurnRecord
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id, Limit, Request
@@ -64,6 +64,8 @@ class JournalReply(TypedDict):
     steps: list[Annotated[JsonObject, Wire(Step)]]
     toolCalls: list[Annotated[JsonObject, Wire(ToolCall)]]
     expected: JsonObject | None
+    # Only a conversation has them.
+    turns: NotRequired[list[Annotated[JsonObject, Wire(TurnRecord)]]]
 
 
 def list_runs(service: Service, caller: Caller, request: ListRuns) -> RunPage:
@@ -95,11 +97,12 @@ def get_journal(service: Service, caller: Caller, request: RunId) -> JournalRepl
     with service.store.read() as connection:
         run = find_flow_run(connection, caller.account, request.id)
         journal = journal_rows(connection, run.id)
-    return {
+    reply: JournalReply = {
         "steps": [row.detail for row in journal if not row.is_tool_call],
         "toolCalls": [row.detail for row in journal if row.is_tool_call],
         "expected": run.detail.expected,
     }
+    return {**reply, "turns": [*map(encode, run.detail.turns)]} if run.detail.turns else reply
 
 
 def find_flow_run(connection: Connection, account: str, run_id: str) -> ListedRun:

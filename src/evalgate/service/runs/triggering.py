@@ -253,6 +253,11 @@ def _require_forkable(base: StoredRun) -> None:
             f"the run {base.id} is still {base.status}. Fork it once it has finished.",
             "RUN_UNFINISHED",
         )
+    if base.detail.turns:
+        raise Invalid(
+            f"the run {base.id} is a conversation, whose later turns depend on each reply, so it "
+            "cannot be forked at a step. Use `evalgate run --model`."
+        )
     if has_masked_input(base):
         raise _masked(f"the input of the run {base.id}")
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
+from evalgate.definitions.turns import flat_graders
 from evalgate.graders.judging.identity import judge_identity
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.parse import grader_from_wire
@@ -50,7 +51,7 @@ class _CurrentJudges:
         shared = suite_graders(suite)
         rows = cases.all_cases(connection, suite.id)
         self._cases = {row.name: full_case(row, shared) for row in rows if row.enabled}
-        wires = [*shared, *(wire for case in self._cases.values() for wire in case["expect"])]
+        wires = [*shared, *(wire for case in self._cases.values() for wire in flat_graders(case))]
         read = (_as_judge(wire) for wire in wires)
         self._judges = {judge_identity(grader): grader for grader in read if grader is not None}
         self._fingerprints: dict[str, dict[str, str]] = {}
@@ -63,8 +64,9 @@ class _CurrentJudges:
             return grader
         # An outcome of an earlier release, or of another client, may not spell out its criteria.
         case = self._cases.get(review.case)
-        if case and outcome.grader_index < len(case["expect"]) and self._is_unchanged(review, case):
-            return _as_judge(case["expect"][outcome.grader_index])
+        wires = flat_graders(case) if case else []
+        if case and outcome.grader_index < len(wires) and self._is_unchanged(review, case):
+            return _as_judge(wires[outcome.grader_index])
         return None
 
     def _is_unchanged(self, review: Reviewed, case: JsonObject) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import starmap, zip_longest
 from typing import TypeAlias
 
 from sqlalchemy import Connection
@@ -195,10 +196,11 @@ def _completed(at: int, case: PlannedCase, saved: Mapping[str, SuiteCase]) -> Pl
         # A mark belongs to the graders that miss, so the saved one excuses no other graders.
         if case.graders is None and not case.known_failure:
             case = replace(case, known_failure=entry.case.known_failure)
+        own = starmap(CaseGrader.of, zip_longest(entry.graders, entry.grader_turns))
         case = replace(
             case,
             tags=case.tags or list(entry.case.tags),
-            graders=[*map(CaseGrader.of, entry.graders)] if case.graders is None else case.graders,
+            graders=[*own] if case.graders is None else case.graders,
             expected_label=case.expected_label or expected_class(entry),
         )
     if case.graders is None:

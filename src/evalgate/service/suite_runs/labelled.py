@@ -68,7 +68,8 @@ def _case(connection: Connection, review: Reviewed) -> JsonObject:
     records = runs.run_records(connection, review.suite_run_id, review.case, whole=True)
     result = restore(RunResult, next(r for r in records[review.case] if r["id"] == review.run_id))
     checks = [o for o in result.outcomes if not (o.crashed or o.name or o.kind in _UNTOLD)]
-    given = labelled_input(result, checks)
+    turn = review.outcome.turn
+    given = labelled_input(result, [check for check in checks if check.turn == turn], turn)
     passes = (review.outcome.verdict == "pass") == (review.verdict == "agree")
     return {
         "name": f"{review.case}-{content_hash(given)[:8]}",

@@ -55,7 +55,7 @@ def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[R
 def _check_outcomes(
     path: str, result: RunResult, graders: Sequence[CaseGrader], expected: str | None
 ) -> None:
-    """Check one result. An outcome with no severity or no name takes its grader's."""
+    """Check one result. An outcome with no severity, name or turn takes its grader's."""
     answered = set()
     for at, outcome in enumerate(result.outcomes):
         index = outcome.grader_index
@@ -72,12 +72,17 @@ def _check_outcomes(
         else:
             grader = graders[index]
             answered.add(index)
-        if fault := _softening(outcome, grader) or _wrong_value(outcome, grader, expected):
+        fault = _softening(outcome, grader) or _wrong_value(outcome, grader, expected)
+        if fault := fault or _wrong_turn(outcome, grader, result):
             raise invalid(f"{path}[{at}].{fault[0]}", fault[1])
         if outcome.inherits_severity:
             outcome.severity = grader.severity
         if outcome.name != grader.name:
             outcome.name = grader.name
+        if outcome.turn != grader.turn:
+            outcome.turn = grader.turn
+    if result.detail and result.detail.turns and not result.dialogue:
+        result.keep_dialogue(result.to_run())
     if len(answered) < len(graders) and result.error is None and result.undecided is None:
         missing = min(set(range(len(graders))) - answered)
         raise invalid(
@@ -96,6 +101,20 @@ def _softening(outcome: Outcome, grader: CaseGrader) -> tuple[str, str] | None:
     # A judge whose threshold is 1 accepts either verdict.
     if outcome.verdict == "fail" and outcome.passed and grader.threshold != 1:
         return "passed", 'it cannot be true when the verdict is "fail"'
+    return None
+
+
+def _wrong_turn(outcome: Outcome, grader: CaseGrader, result: RunResult) -> tuple[str, str] | None:
+    """Find the field that does not fit the grader's turn, and say what is wrong with it."""
+    if outcome.turn is not None and outcome.turn != grader.turn:
+        graded = f"turn {grader.turn}" if grader.turn else "the whole case"
+        return "turn", f"the grader at this graderIndex grades {graded}"
+    turns = result.detail.turns if result.detail else []
+    if grader.turn and turns and outcome.passed:
+        if grader.turn > len(turns):
+            return "passed", f"it cannot be true: the result has no turn {grader.turn}"
+        if not turns[grader.turn - 1].finished:
+            return "passed", f"it cannot be true: turn {grader.turn} is not marked `finished`"
     return None
 
 

@@ -8,7 +8,7 @@ from evalgate.graders.base import Grader
 from evalgate.graders.metrics import Metric
 from evalgate.schema.fields import Check, Count, Id, Limits, Number, Text
 from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
-from evalgate.schema.results import RunResult, Severity, Shard
+from evalgate.schema.results import RunResult, Severity, Shard, TurnNumber
 from evalgate.schema.secrets import mask
 from evalgate.schema.thresholds import ThresholdSpec
 
@@ -24,13 +24,16 @@ class CaseGrader:
     name: Text | None = None
     at_least: Number | None = None
     at_most: Number | None = None
+    # The turn that it grades. None is the whole run.
+    turn: TurnNumber | None = None
 
     @classmethod
-    def of(cls, grader: Grader) -> Self:
+    def of(cls, grader: Grader, turn: int | None = None) -> Self:
         if isinstance(grader, Metric):
             name = mask(grader.metric_name)
-            return cls(grader.kind, grader.severity, None, name, grader.minimum, grader.maximum)
-        return cls(grader.kind, grader.severity, grader.wire.get("threshold"))
+            bounds = grader.minimum, grader.maximum
+            return cls(grader.kind, grader.severity, None, name, *bounds, turn)
+        return cls(grader.kind, grader.severity, grader.wire.get("threshold"), turn=turn)
 
 
 @dataclass(slots=True)
