@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from evalgate.definitions.agent import define_agent
 from evalgate.definitions.case import Case
 from evalgate.definitions.flow import define_flow
+from evalgate.definitions.simulated_user import SimulatedUser, simulated_user
 from evalgate.definitions.suite import Suite, define_eval
 from evalgate.definitions.thresholds import (
     accuracy,
@@ -108,6 +109,7 @@ __all__ = [
     "NotFound",
     "Refusal",
     "Run",
+    "SimulatedUser",
     "Suite",
     "Turn",
     "Unauthorized",
@@ -161,6 +163,7 @@ __all__ = [
     "regex",
     "scored",
     "similarity",
+    "simulated_user",
     "step_order",
     "tool",
     "tool_calls",

@@ -1,7 +1,12 @@
 """A small real model behind llama.cpp, which speaks both the OpenAI and the Anthropic protocol."""
 
 import os
+import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
 
 from support.project import missing_program
 from support.vendors import VENDORS
@@ -27,3 +32,30 @@ class LocalModel:
             f"{vendor.variables}_BASE_URL": self.url + vendor.base_path,
             f"{vendor.variables}_API_KEY": "any-key-will-do",
         }
+
+
+@contextmanager
+def forwarding_to(origin):
+    """Relay requests to the model, so that a test can make it unreachable."""
+
+    class Forward(BaseHTTPRequestHandler):
+        def do_POST(self):
+            reply = httpx.post(
+                origin + self.path,
+                content=self.rfile.read(int(self.headers["Content-Length"])),
+                headers={"content-type": "application/json"},
+                timeout=500,
+                trust_env=False,
+            )
+            self.send_response(reply.status_code)
+            self.send_header("content-type", reply.headers["content-type"])
+            self.send_header("content-length", len(reply.content))
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

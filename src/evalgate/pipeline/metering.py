@@ -50,11 +50,12 @@ def supply_placeholder_keys() -> None:
 
 def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:
     """Raise ConfigError if the flags that were typed could do nothing for any suite."""
-    graders = (grader for plan in plans for entry in plan.entries for grader in entry.graders)
+    entries = [entry for plan in plans for entry in plan.entries]
     if (
         settings.flagged & {"record", "replay", "max_cost"}
         and all(is_unmetered(plan.target) for plan in plans)
-        and not any(grader.calls_model for grader in graders)
+        and not any(grader.calls_model for entry in entries for grader in entry.graders)
+        and not any(entry.case.user for entry in entries)
     ):
         raise ConfigError(
             f"{settings.metering_flags} {UNMETERED}, and no case has a judge. Run without it."

@@ -1,4 +1,4 @@
-"""What runs spent on models: the target's and fixtures' calls, and the judges' and checks'."""
+"""What runs spent on models: target and fixtures, judges and checks, and simulated users."""
 
 from collections.abc import Iterable
 
@@ -15,19 +15,20 @@ def dollars(amount: float) -> str:
 
 
 def spend_fields(cases: Iterable[CaseResult]) -> JsonObject:
-    target, judges = _totals(cases)
-    target, judges = target or _UNKNOWN, judges or _UNKNOWN
+    target, judges, simulator = (spend or _UNKNOWN for spend in _totals(cases))
     return {
         "tokens": target.tokens,
         "costUsd": target.cost_usd,
         "judgeTokens": judges.tokens,
         "judgeCostUsd": judges.cost_usd,
+        "simulatorTokens": simulator.tokens,
+        "simulatorCostUsd": simulator.cost_usd,
     }
 
 
 def spend_line(cases: Iterable[CaseResult]) -> str:
-    """The target's and the judges' spend in words. Empty when no model was called."""
-    named = zip(("target", "judges"), _totals(cases), strict=True)
+    """Say what each caller of models spent. Empty when no model was called."""
+    named = zip(("target", "judges", "simulator"), _totals(cases), strict=True)
     return "; ".join(f"{who} {_in_words(spend)}" for who, spend in named if spend)
 
 
@@ -37,17 +38,19 @@ def replay_line(suite: SuiteResult) -> str:
     return f"{plural(count, 'model call')}, with usage and latency as recorded" if count else ""
 
 
-def _totals(cases: Iterable[CaseResult]) -> tuple[Spend | None, Spend | None]:
-    target, judges = [], []
+def _totals(cases: Iterable[CaseResult]) -> list[Spend | None]:
+    target, judges, simulator = [], [], []
     for case in cases:
         for attempt in case.runs:
             if attempt.model is not None and not attempt.regraded:
                 target.append(Spend(attempt.tokens, attempt.cost_usd))
+            if attempt.simulator_model is not None and not attempt.regraded:
+                simulator.append(Spend(attempt.simulator_tokens, attempt.simulator_cost_usd))
             for outcome in attempt.outcomes:
                 if outcome.usage:
                     judges.append(Spend(attempt.judge_tokens, attempt.judge_cost_usd))
                     break
-    return Spend.total(target) if target else None, Spend.total(judges) if judges else None
+    return [Spend.total(parts) if parts else None for parts in (target, judges, simulator)]
 
 
 def _in_words(spend: Spend) -> str:

@@ -114,6 +114,12 @@ class Session:
         graders = {id(grader): grader for entry in entries for grader in entry.graders}.values()
         for grader in graders:
             grader.prepare(runtime)
+        users = {user.model: user for entry in entries if (user := entry.case.user)}
+        if users and self.calls_targets:
+            from evalgate.runner.simulator import check_simulator
+
+            for user in users.values():
+                check_simulator(user, runtime)
         if latency in map(type, graders) and any(is_replay(entry.case) for entry in entries):
             # Converting a mock's output imports pydantic, which must not count as a case's time.
             type_adapter(int)
@@ -129,7 +135,7 @@ class Session:
             runtime,
             min(self.concurrency, concurrency),
             repeats,
-            warnings + unmetered_warnings(target, self.metering_flags),
+            warnings + unmetered_warnings(target, self.metering_flags, simulates=bool(users)),
             forbidden,
             CheckoutGuard(Path(suite.source.file).parent if suite.source else Path.cwd()),
             self.metering,

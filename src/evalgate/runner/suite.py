@@ -283,8 +283,10 @@ async def run_target(
     handed, conversation = watch.handed, None
     if entry.case.is_conversation:
         from evalgate.runner.conversation import Conversation
+        from evalgate.runner.simulator import simulator_for
 
-        conversation = Conversation(entry.case)
+        user = entry.case.user
+        conversation = Conversation(entry.case, simulator_for(user, plan.runtime) if user else None)
     with billed_to(None):
         await execute(plan.target, run, plan.runtime, mocks, watch=watch, conversation=conversation)
     if handed and plan.suite.around_case:

@@ -63,9 +63,10 @@ def is_unmetered(target: Target) -> bool:
     return isinstance(target, HttpTarget)
 
 
-def unmetered_warnings(target: Target, flags: str) -> list[str]:
+def unmetered_warnings(target: Target, flags: str, *, simulates: bool) -> list[str]:
     if flags and is_unmetered(target):
-        return [f"{flags} {UNMETERED}; only the graders' calls are covered."]
+        whose = "graders' and the simulated user's" if simulates else "graders'"
+        return [f"{flags} {UNMETERED}; only the {whose} calls are covered."]
     return []
 
 

@@ -81,9 +81,11 @@ class SuiteRun:
     suite_cases: int | None = None
     cost_usd: float | None = None
     judge_cost_usd: float | None = None
+    simulator_cost_usd: float | None = None
     latency_ms: float | None = None
     cost_is_partial: bool = False
     judge_cost_is_partial: bool = False
+    simulator_cost_is_partial: bool = False
     why_verdicts: str | None = None
     blocking_thresholds: list[BlockingThreshold] = field(default_factory=list)
     label: str | None = None

@@ -1,11 +1,7 @@
 """Records a real model through a forwarder, then replays with the forwarder gone."""
 
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import httpx
 import pytest
+from support.local_model import forwarding_to
 
 SUITE = """
 agent = define_agent(name="brief", model="openai:smol", system_prompt="Be brief.", max_tokens=200)
@@ -14,31 +10,6 @@ suite = define_eval(target=agent, graders=[length(min_chars=1), contains("Paris"
     Case("greeting", variables={"message": "Say hello."}),
 ])
 """
-
-
-@contextmanager
-def forwarding_to(origin):
-    class Forward(BaseHTTPRequestHandler):
-        def do_POST(self):
-            reply = httpx.post(
-                origin + self.path,
-                content=self.rfile.read(int(self.headers["Content-Length"])),
-                headers={"content-type": "application/json"},
-                timeout=100,
-                trust_env=False,
-            )
-            self.send_response(reply.status_code)
-            self.send_header("content-type", reply.headers["content-type"])
-            self.send_header("content-length", len(reply.content))
-            self.end_headers()
-            self.wfile.write(reply.content)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Forward) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def graded(done):

@@ -60,12 +60,12 @@ RULING_SCHEMA = object_schema(
 
 def read_object(reply: str) -> JsonObject:
     """Parse a reply as one JSON object, which may follow a think block or be in a code fence."""
-    return _locate(reply)[0]
+    return locate_object(reply)[0]
 
 
 def read_ruling(reply: str, graded: str = "") -> Ruling:
     """Parse a judge's verdict, refusing a pass that is copied from the `graded` text."""
-    found, source = _locate(reply)
+    found, source = locate_object(reply)
     verdict: Json = found.get("verdict")
     reasoning = found.get("reasoning")
     if isinstance(verdict, str):
@@ -74,7 +74,7 @@ def read_ruling(reply: str, graded: str = "") -> Ruling:
         raise Unusable(f'has no "verdict" of pass, fail or insufficient_evidence: {quote(found)}')
     if not isinstance(reasoning, str):
         raise Unusable(f'has no "reasoning" text: {quote(found)}')
-    if verdict == "pass" and "".join(source.split()) in "".join(graded.split()):
+    if verdict == "pass" and is_copied(source, graded):
         raise Unusable("only repeats a verdict that the graded run holds")
     evidence = found.get("evidence")
     cited = [
@@ -87,7 +87,13 @@ def read_ruling(reply: str, graded: str = "") -> Ruling:
     return Ruling(verdict, reasoning, cited)
 
 
-def _locate(reply: str) -> tuple[JsonObject, str]:
+def is_copied(source: str, text: str) -> bool:
+    """Whether `text` holds the `source` of a reply's object, however either is spaced."""
+    return "".join(source.split()) in "".join(text.split())
+
+
+def locate_object(reply: str) -> tuple[JsonObject, str]:
+    """Find a reply's one JSON object, and the text that it was read from."""
     if not reply.strip():
         raise Unusable("is empty")
     # Only the first closing tag counts: a later one may be part of a quotation.
@@ -191,7 +197,7 @@ async def ask(
     candidates: Sequence[str],
     question: Question[T],
     *,
-    timeout: float,
+    timeout: float | None,
     spent: list[Usage] | None = None,
 ) -> Answer[T]:
     """Ask each candidate in turn, for up to `timeout` seconds, adding all usage to `spent`.

@@ -125,9 +125,11 @@ def suite_terms(job: LocalJob) -> JsonObject:
 
 
 def _default_judges(job: LocalJob) -> list[str]:
-    """The models of the judges that pin none, which depend on the keys that are set."""
+    """The models of the judges and simulated users that pin none, which depend on the keys set."""
     graders = {id(grader): grader for entry in job.plan.entries for grader in entry.graders}
-    if any(each.calls_model and not getattr(each, "model", None) for each in graders.values()):
+    users = [entry.case.user for entry in job.plan.entries if entry.case.user]
+    callers = [*users, *(each for each in graders.values() if each.calls_model)]
+    if any(not getattr(each, "model", None) for each in callers):
         from evalgate.graders.judging.asking import default_judges
 
         runtime = job.plan.runtime

@@ -75,6 +75,10 @@ class Decision:
     def judge_cost_usd(self) -> float | None:
         return None if self.closed.judge_cost_is_partial else self.closed.judge_cost_usd
 
+    @property
+    def simulator_cost_usd(self) -> float | None:
+        return None if self.closed.simulator_cost_is_partial else self.closed.simulator_cost_usd
+
 
 def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
     """Read a closed suite run's stored verdict, or decide an open one as far as it has come."""
@@ -148,6 +152,7 @@ def decide(
 def spend_with(suite_run: SuiteRun, more: Sequence[RunResult]) -> dict[str, Any]:
     """Add runs to the columns of a suite run's spend, which are empty while it is open."""
     paid = [attempt for attempt in more if not attempt.regraded]
+    simulated = [each.simulator_cost_usd for each in paid if each.simulator_model is not None]
     return {
         "cost_usd": _total([suite_run.cost_usd, *(each.cost_usd for each in paid)]),
         "cost_is_partial": suite_run.cost_is_partial
@@ -155,6 +160,8 @@ def spend_with(suite_run: SuiteRun, more: Sequence[RunResult]) -> dict[str, Any]
         "judge_cost_usd": _total([suite_run.judge_cost_usd, *(a.judge_cost_usd for a in more)]),
         "judge_cost_is_partial": suite_run.judge_cost_is_partial
         or any(each.judge_cost_usd is None and _was_judged(each) for each in more),
+        "simulator_cost_usd": _total([suite_run.simulator_cost_usd, *simulated]),
+        "simulator_cost_is_partial": suite_run.simulator_cost_is_partial or None in simulated,
     }
 
 

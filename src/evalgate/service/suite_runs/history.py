@@ -174,6 +174,7 @@ class SuiteRunCasePage(MeasuredSuiteRun):
     meanDurationMs: float | None
     costUsd: float | None
     judgeCostUsd: float | None
+    simulatorCostUsd: float | None
     previousRunId: str | None
     counts: dict[CaseGroup, int]
     total: int
@@ -211,6 +212,7 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
             "meanDurationMs": decision.closed.latency_ms,
             "costUsd": decision.cost_usd,
             "judgeCostUsd": decision.judge_cost_usd,
+            "simulatorCostUsd": decision.simulator_cost_usd,
             "previousRunId": suite_runs.finished_before(connection, suite_run),
             "counts": {name: len(group) for name, group in groups.items()},
             "total": len(cases),

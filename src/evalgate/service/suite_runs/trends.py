@@ -31,6 +31,7 @@ class TrendPoint(SuiteRunProgress):
     modelOverride: str | None
     costUsd: float | None
     judgeCostUsd: float | None
+    simulatorCostUsd: float | None
     latencyMs: float | None
 
 
@@ -46,6 +47,7 @@ def _point(suite_run: SuiteRun) -> TrendPoint:
         "modelOverride": suite_run.model_override,
         "costUsd": suite_run.cost_usd,
         "judgeCostUsd": suite_run.judge_cost_usd,
+        "simulatorCostUsd": suite_run.simulator_cost_usd,
         "latencyMs": suite_run.latency_ms,
     }
 

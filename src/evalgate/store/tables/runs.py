@@ -44,10 +44,12 @@ suite_runs = table(
     # Written when it closes: the totals of the known costs, and the mean time of an attempt.
     Column("cost_usd", Double),
     Column("judge_cost_usd", Double),
+    Column("simulator_cost_usd", Double),
     Column("latency_ms", Double),
     # Whether each total leaves out a call whose price is unknown.
     Column("cost_is_partial", Boolean, nullable=False, server_default=false()),
     Column("judge_cost_is_partial", Boolean, nullable=False, server_default=false()),
+    Column("simulator_cost_is_partial", Boolean, nullable=False, server_default=false()),
     # Why it was decided as if verdicts were required, when they were not asked for.
     Column("why_verdicts", ExactText),
     # The thresholds that kept it from passing, so that a list can say why.

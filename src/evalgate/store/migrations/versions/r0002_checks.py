@@ -28,7 +28,8 @@ def upgrade() -> None:
         Column("key_id", Text, ForeignKey("api_keys.id", ondelete="CASCADE"), nullable=False),
         Column("expires_at", Double, nullable=False),
     )
-    for name in ("cost_is_partial", "judge_cost_is_partial"):
+    op.add_column("suite_runs", Column("simulator_cost_usd", Double))
+    for name in ("cost_is_partial", "judge_cost_is_partial", "simulator_cost_is_partial"):
         op.add_column("suite_runs", Column(name, Boolean, nullable=False, server_default=false()))
     provenance = ("label", "commit", "branch", "model", "invocation", "regrade_of", "shard")
     for name in ("why_verdicts", *provenance):
