@@ -164,3 +164,99 @@ def test_retrieval_metrics_give_the_figures_of_trec_eval(project):
         found.setdefault("mean", []).extend(means)
     assert {name: [round(value, 4) for value in row] for name, row in found.items()} == TREC
     assert [suite["thresholds"][0]["status"] for suite in suites] == ["passed", "failed"]
+
+
+@pytest.mark.slow
+def test_tau_bench_played_turn_by_turn_gives_the_same_counts(project):
+    data = shared_file("data/tau-airline.jsonl")
+    project.suite(f"""
+        import json
+
+        rows = [json.loads(line) for line in open({str(data)!r}, encoding="utf-8")]
+
+        def exchanges(row):
+            found = []
+            for message in row["messages"]:
+                if message["role"] == "user":
+                    found.append((message["content"], []))
+                else:
+                    found[-1][1].append(message)
+            return found
+
+        def recorded_agent(index, message, messages):
+            said, added = exchanges(rows[index])[len(messages) // 2]
+            assert message == said
+            record_messages(added)
+            replies = [m["content"] for m in added if m["role"] == "assistant" and m["content"]]
+            return replies[-1] if replies else ""
+
+        def turn(said, added):
+            names = [call["function"]["name"] for m in added for call in m.get("tool_calls") or ()]
+            exact = [tool_order(names), max_tool_calls(len(names))] if names else [used_no_tools()]
+            return Turn(said, expect=exact)
+
+        suites = [
+            define_eval(
+                name=f"trial {{trial}}",
+                target=recorded_agent,
+                graders=[
+                    called_tool("get_user_details"),
+                    not_called_tool("transfer_to_human_agents"),
+                    max_tool_calls(5),
+                    used_no_tools(),
+                    tool_order(["get_reservation_details", "cancel_reservation"]),
+                ],
+                cases=[
+                    Case(str(row["task"]), variables={{"index": index}},
+                         turns=[turn(*each) for each in exchanges(row)],
+                         expect=[tool_calls(row["actions"], allow_extra=True)])
+                    for index, row in enumerate(rows) if row["trial"] == trial
+                ],
+            )
+            for trial in (0, 1)
+        ]
+    """)
+
+    done = project.gate()
+
+    assert done.code == 1, done.output
+    suites = done.report["suites"]
+    passed = [
+        [sum(case["outcomes"][n]["passed"] for case in suite["cases"]) for n in range(6)]
+        for suite in suites
+    ]
+    assert passed == TAU_PASSED
+    of_turns = [case["outcomes"][6:] for suite in suites for case in suite["cases"]]
+    assert all(outcome["passed"] for outcomes in of_turns for outcome in outcomes)
+    rows = [json.loads(line) for line in data.read_bytes().splitlines()]
+    spoken = sum(message["role"] == "user" for row in rows for message in row["messages"])
+    assert (len(of_turns), sum(outcomes[-1]["turn"] for outcomes in of_turns)) == (100, spoken)
+
+
+@pytest.mark.slow
+def test_mt_bench_loads_with_one_line_and_runs_as_two_turns(project, provider):
+    data = shared_file("data/mt-bench-questions.jsonl")
+    provider.script(lambda call: f"Reply {len(call.body['messages']) // 2 + 1}")
+    project.suite(f"""
+        cases = load_cases({str(data)!r})
+        agent = define_agent(name="assistant", model="openai:small")
+        suite = define_eval(target=agent, cases=cases, graders=[contains("Reply 2")])
+    """)
+
+    done = project.gate(env=provider.env("openai"))
+
+    assert (done.code, len(done.cases)) == (0, 80), done.output
+    questions = [json.loads(line)["turns"] for line in data.read_bytes().splitlines()]
+    sent = [[message["content"] for message in call.body["messages"]] for call in provider.calls]
+    # Nothing else is sent, such as the reference answers.
+    wanted = [each for first, then in questions for each in ([first], [first, "Reply 1", then])]
+    assert sorted(sent) == sorted(wanted)
+
+
+def test_mt_benchs_reference_answers_are_not_sent_to_a_service():
+    from evalgate import DefinitionError, define_eval, http_target, load_cases, no_error
+
+    cases = load_cases(shared_file("data/mt-bench-questions.jsonl"))
+    target = http_target("chat", "http://127.0.0.1:3000/chat")
+    with pytest.raises(DefinitionError, match="'reference' looks like the answer"):
+        define_eval(target=target, cases=cases, graders=[no_error()])

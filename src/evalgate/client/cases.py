@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from evalgate.client.backend import Backend
 from evalgate.definitions.case import Case, case_to_wire
 from evalgate.definitions.casefiles import load_cases, read_rows
+from evalgate.definitions.casefiles.conversations import is_simulated_user
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.shapes import read_shape, refuse_stray_checks
 from evalgate.definitions.fields import inside
@@ -118,9 +119,17 @@ def _refuse_assertions(row: JsonObject) -> None:
 def _is_item(row: JsonObject) -> bool:
     given = row.get("input")
     if isinstance(given, dict):
-        return not given or not given.keys() <= _CASE_INPUT_KEYS or "metadata" in row
+        is_case = given.keys() <= _CASE_INPUT_KEYS | _conversation_keys(given)
+        return not given or not is_case or "metadata" in row
     keys = _ITEM_KEYS | _LISTED_KEYS if "datasetId" in row else _ITEM_KEYS
     return "input" in row and row.keys() <= keys
+
+
+def _conversation_keys(given: JsonObject) -> set[str]:
+    """Name the keys that hold a conversation. An item's input may have any other `user`."""
+    found = {"turns": isinstance(given.get("turns"), list)}
+    found["user"] = is_simulated_user(given.get("user"))
+    return {key for key in found if found[key]}
 
 
 def _from_row(row: JsonObject) -> JsonObject:
@@ -135,10 +144,18 @@ def _from_row(row: JsonObject) -> JsonObject:
 
 
 def _from_case(case: Case, file: Path) -> JsonObject:
+    line = case.source.line if case.source else None
+    if case.is_conversation:
+        raise located(
+            file,
+            line,
+            "a dataset's item is one call of a flow, so this case's conversation would not be "
+            "held. Run the file in a suite.",
+        )
     if case.tool_mocks or case.checkpoint:
         raise located(
             file,
-            case.source.line if case.source else None,
+            line,
             "a dataset's runs call real tools, so this case's tool mocks would not be served. "
             "Remove them, or run the file in a suite.",
         )

@@ -47,10 +47,7 @@ async def grade(
     else:
         outcomes = [] if run.undecided else await _apply(run, graders, timeout)
     if run.assertions and not run.undecided:
-        whole = [g for index, g in enumerate(graders) if not (turns and turns[index])]
-        for index, outcome in enumerate(assertion_misses(run, whole), len(graders)):
-            outcome.grader_index = index
-            outcomes.append(outcome)
+        outcomes += assertion_misses(run, graders, turns)
     return outcomes
 
 

@@ -323,7 +323,7 @@ class RunResult:
         if run.tool_calls or run.next_step_calls:
             result.path = call_path([*run.tool_calls, *(run.next_step_calls or ())])
         if run.scores:
-            result.values = _own_values(run.scores)
+            result.values = _own_values(run.scores, run.turns)
         if judged := [usage for outcome in outcomes for usage in outcome.usage]:
             result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
         if run.simulator_usage:
@@ -397,7 +397,7 @@ class RunResult:
         if self.detail and not self.output_excerpt:
             self.output_excerpt = shorten_middle(self.detail.output, _EXCERPT_CHARACTERS)
         if self.detail and not self.values:
-            self.values = _own_values(self.detail.scores)
+            self.values = _own_values(self.detail.scores, self.detail.turns)
         if self.detail and not self.path:
             asked = [ToolCall(c.name, c.input) for c in self.detail.next_step_tool_calls or ()]
             self.path = call_path([*self.detail.tool_calls, *asked])
@@ -410,8 +410,18 @@ def commonest_model(results: Iterable[RunResult]) -> str | None:
     return max(sorted(counts), key=counts.__getitem__, default=None)
 
 
-def _own_values(scores: list[Score]) -> dict[str, float]:
-    """The values of a run's scores of itself. The last of a name counts, as for `scored`."""
+def _own_values(scores: list[Score], turns: Sequence[TurnRecord] = ()) -> dict[str, float]:
+    """The values of a run's scores of itself. The last of a name counts, as for `scored`.
+
+    In a conversation that goes for each turn, and the turns' values are averaged.
+    """
+    if any(turn.scores for turn in turns):
+        listed: dict[str, list[float]] = {}
+        for turn in turns:
+            own_scores = [scores[at] for at in turn.scores if at < len(scores)]
+            for name, value in _own_values(own_scores).items():
+                listed.setdefault(name, []).append(value)
+        return {name: sum(values) / len(values) for name, values in listed.items()}
     own = {mask(score.name): score.value for score in scores if score.run_id is None}
     return {name: value for name, value in own.items() if value is not None}
 

@@ -8,7 +8,10 @@ from evalgate.schema.jsonpath import JsonPath, NoSuchField, format_path, parse_p
 from evalgate.schema.jsonvalue import Json, JsonObject, TooLarge, as_text, lenient_json
 from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.text import shorten
+from evalgate.targets.base import TurnInput
 
+# The placeholders that each turn of a conversation fills.
+TURN_VARIABLES = ("message", "session_id")
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^\W\d][^{}]*+)\}\}")
 
 
@@ -36,6 +39,10 @@ class Template:
             return source
         values = [p if isinstance(p, str) else _look_up(p, variables) for p in self._parts[source]]
         return values[0] if len(values) == 1 else _join(values)
+
+
+def turn_variables(turn: TurnInput) -> JsonObject:
+    return turn.variables | {"message": turn.message, "session_id": turn.session_id}
 
 
 def check_paths(paths: Iterable[JsonPath], given: JsonObject, produced: Collection[str]) -> None:

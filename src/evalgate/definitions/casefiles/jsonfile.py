@@ -70,7 +70,7 @@ def json_lines_rows(stream: TextIO) -> Iterator[tuple[int, Json]]:
         raise Fault(line, TOO_MANY)
     advice = "Write one whole object on each line, or name the file .json if it is one list."
     for line, record in _filled_lines(stream):
-        row = _decode(record.removesuffix("\n"), line, advice)
+        row = decode(record.removesuffix("\n"), line, advice)
         if isinstance(row, list):
             raise Fault(line, f"a case must be an object, and this line is a list. {advice}")
         yield line, row
@@ -138,7 +138,7 @@ def json_rows(text: str) -> Iterator[tuple[int, Json]]:
     starts = _row_starts(text)
     if len(starts) > MAX_CASES:
         raise Fault(None, TOO_MANY)
-    rows = _decode(text, 1, advice)
+    rows = decode(text, 1, advice)
     position = _next_value(text, 0)
     wrapper = rows if isinstance(rows, dict) else {}
     if isinstance(rows, dict):
@@ -156,7 +156,7 @@ def json_rows(text: str) -> Iterator[tuple[int, Json]]:
 def _row_starts(text: str) -> list[int]:
     """Find where each row starts, stopping one past the limit so that memory stays small."""
     starts: list[int] = []
-    # The list's end stops the parser. So does a fault, which `_decode` explains.
+    # The list's end stops the parser. So does a fault, which `decode` explains.
     with suppress(ValueError, RecursionError):
         bracket = _next_value(text, 0)
         if text.startswith("{", bracket):
@@ -169,7 +169,8 @@ def _row_starts(text: str) -> list[int]:
     return starts
 
 
-def _decode(text: str, first_line: int, advice: str) -> Json:
+def decode(text: str, first_line: int, advice: str) -> Json:
+    """Parse JSON, or raise a Fault that names the slip and ends with `advice`."""
     try:
         return _STRICT.decode(text)
     except json.JSONDecodeError as error:

@@ -9,25 +9,28 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalgate.definitions.case import (
-    Case,
-    Source,
-    caller_source,
-    case_from_wire,
-    case_input,
-    expected_from_file,
+from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_input
+from evalgate.definitions.casefiles.conversations import (
+    is_blank,
+    is_count,
+    is_simulated_user,
+    read_turns,
+    read_user,
+    without_blank_turn,
 )
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.rows import read_rows
 from evalgate.definitions.casefiles.shapes import (
     ANSWER_COLUMNS,
     Shape,
+    holds_graded_turns,
     is_chat_sample,
     is_list_with,
     read_shape,
     refuse_sandbox,
     refuse_stray_checks,
 )
+from evalgate.definitions.expected import expected_from_file
 from evalgate.definitions.fields import inside
 from evalgate.definitions.filecase import FileCase
 from evalgate.graders.base import Grader
@@ -60,34 +63,38 @@ def load_cases(
     expected: str | None = "expected",
     variables: Mapping[str, str] | None = None,
     messages: str | None = None,
+    turns: str | None = "turns",
+    user: str | None = None,
     sheet: str | None = None,
     expect: Iterable[Grader | Mapping[str, Any]] = (),
     **unknown: object,
 ) -> list[Case]:
     """Read the cases in a table, or in a JSON, JSON Lines or YAML file.
 
-    A relative path is relative to the calling file. `name`, `expected` and `messages` say which
-    columns hold those, and `variables` maps variables to columns; without it, every other column
-    is one. `expect` adds graders to every case, ahead of its own. `sheet` names a worksheet.
+    A relative path is relative to the calling file. `name`, `expected`, `messages`, `turns` and
+    `user` say which columns hold those, and `variables` maps variables to columns; without it,
+    every other column is one. `expect` adds graders to every case, ahead of its own. `sheet` names
+    a worksheet.
     """
+    roles = {"name": name, "expected": expected, "messages": messages, "turns": turns, "user": user}
     with inside("", "load_cases"):
-        refuse_unknown_keys(
-            unknown, ("name", "expected", "variables", "messages", "sheet", "expect")
-        )
+        refuse_unknown_keys(unknown, (*roles, "variables", "sheet", "expect"))
         if not isinstance(sheet, str | None):
             raise DefinitionError("sheet= must be the name of a worksheet")
-        _check_arguments(path, variables, name=name, expected=expected, messages=messages)
+        _check_arguments(path, variables, **roles)
         graders = as_graders(expect, "expect")
     file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
-    wanted = filter(None, (name, expected, messages, "tags", *(variables or {}).values()))
+    wanted = filter(None, (*roles.values(), "tags", *(variables or {}).values()))
     rows = list(read_rows(file, list(wanted), sheet=sheet))
     filename, line = str(file), None
     try:
         keys = {key for _, row in rows for key in (*row, *_nested(row))}
-        _require_column("name", name, keys)
-        _require_column("expected", expected, keys)
-        _require_column("messages", messages, keys)
-        builder = _CaseBuilder(name, expected, messages, variables, graders)
+        for argument, column in roles.items():
+            _require_column(argument, column, keys)
+        builder = _CaseBuilder(variables, graders, **roles)
+        builder.has_simulated_users = any(
+            is_simulated_user(row[key]) for _, row in rows for key in row if _letters(key) == "user"
+        )
         builder.is_table = _TYPED_FORMATS.isdisjoint(s.lower() for s in file.suffixes[-2:])
         if any(is_chat_sample(row) for _, row in rows):
             builder.read_as_chat(keys)
@@ -123,7 +130,7 @@ def _check_arguments(path: object, variables: object, **columns: object) -> None
 
 def _require_column(argument: str, column: str | None, keys: set[str]) -> None:
     """Refuse a column that was asked for and is in no row. The default ones are optional."""
-    if column is None or column == argument != "messages":
+    if column is None or column == argument not in ("messages", "user"):
         return
     if column.strip().casefold() not in {key.strip().casefold() for key in keys}:
         raise _missing_column(argument, column, keys)
@@ -137,6 +144,8 @@ class _Columns(NamedTuple):
     tags: str | None
     expect: str | None
     messages: str | None
+    turns: str | None
+    user: str | None
     tool_mocks: str | None
     known_failure: str | None
     variables: dict[str, str]
@@ -145,16 +154,22 @@ class _Columns(NamedTuple):
 class _CaseBuilder:
     def __init__(
         self,
+        variables: Mapping[str, str] | None,
+        graders: Iterable[Grader],
+        *,
         name: str | None,
         expected: str | None,
         messages: str | None,
-        variables: Mapping[str, str] | None,
-        graders: Iterable[Grader],
+        turns: str | None,
+        user: str | None,
     ) -> None:
         self.name = name
         self.expected = expected
         self.messages = messages
+        self.turns = turns
+        self.user = user
         self.variables = variables
+        self.has_simulated_users = False
         self.is_chat = False
         self.is_table = True
         self.graders = tuple(graders)
@@ -175,8 +190,8 @@ class _CaseBuilder:
             self.name = "id"
 
     def build(self, row: JsonObject, file: str, line: int) -> Case:
-        chosen = {self.name, self.expected, self.messages} - {"name", "expected"}
-        named = self.mapped | {column for column in chosen if column}
+        chosen = {self.name, self.expected, self.messages, self.turns, self.user}
+        named = self.mapped | {c for c in chosen - {"name", "expected", "turns"} if c}
         shape = read_shape(row, named, self.expected)
         is_wire = isinstance(row.get("input"), dict) and "input" not in self.mapped
         case, own_graders = self.wire_case(shape) if is_wire else self.flat_case(shape, named)
@@ -231,7 +246,8 @@ class _CaseBuilder:
         if keys not in self.layouts:
             self.layouts[keys] = self.assign_columns(keys)
         columns = self.layouts[keys]
-        claimed = (columns.expected, columns.tool_mocks, columns.messages, *self.mapped)
+        roles = (columns.expected, columns.tool_mocks, columns.messages, columns.turns)
+        claimed = (*roles, *self.mapped)
         _refuse_misplaced(row, claimed)
         refuse_stray_checks(row, claimed)
         variables = {variable: row[column] for variable, column in columns.variables.items()}
@@ -250,12 +266,17 @@ class _CaseBuilder:
             messages = _conversation(variables.pop("messages"))
         if self.is_chat and self.variables is None:
             variables = {key: variables[key] for key in variables if key not in ANSWER_COLUMNS}
+        turns, user = self.conversation(row, columns, variables)
+        if turns is not None or user is not None:
+            variables = without_blank_turn(variables)
         expected = _expected(row, columns.expected, self.is_table)
         own_graders = _cell(row, columns.expect)
         case = FileCase(
             _name(_cell(row, columns.name)),
             variables=variables,
             messages=messages,
+            turns=turns,
+            user=user,
             tool_mocks=_tool_mocks(_cell(row, columns.tool_mocks)),
             expected=shape.expected if expected is None else expected,
             expect=self.with_shared(own_graders),
@@ -264,6 +285,23 @@ class _CaseBuilder:
         )
         case.unasked = Unasked(case.variables if self.variables is None else (), are_columns=True)
         return case, own_graders
+
+    def conversation(
+        self, row: JsonObject, columns: _Columns, variables: JsonObject
+    ) -> tuple[Json, Json]:
+        """Read a row's turns and simulated user. Any other `user` is added to `variables`."""
+        turns = user = None
+        # With variables=, a count is one of the columns that are left out.
+        may_count = self.variables is not None and self.turns == "turns"
+        if columns.turns and not (may_count and is_count(row[columns.turns])):
+            turns = read_turns(row[columns.turns], columns.turns)
+        if columns.user:
+            value = row[columns.user]
+            if self.user or is_simulated_user(value):
+                user = read_user(value, columns.user)
+            elif self.variables is None and not is_blank(value):
+                variables[columns.user] = value
+        return turns, user
 
     def assign_columns(self, keys: Collection[str]) -> _Columns:
         variables: dict[str, str] = {}
@@ -274,15 +312,21 @@ class _CaseBuilder:
             variables[variable] = column
         name, expected = _find_column(self.name, keys), _find_column(self.expected, keys)
         chosen = _find_column(self.messages, keys)
-        claimed = {name, expected, chosen, *variables.values()}
+        user = _find_column(self.user, keys)
+        claimed = {name, expected, chosen, user, *variables.values()}
         free = [key for key in keys if key not in claimed]
         tags, expect, messages = (
             _find_column(role, free) for role in ("tags", "expect", "messages")
         )
         messages = chosen or messages
+        turns = _find_column(self.turns, free if self.turns == "turns" else keys)
+        if self.has_simulated_users and not self.user:
+            user = _find_column("user", [key for key in free if key != turns])
         mocks = _find_column("toolMocks", free) or _find_column("tool_mocks", free)
         mark = _mark_column(free)
-        rest = [key for key in free if key not in (tags, expect, messages, mocks, mark)]
+        rest = [
+            key for key in free if key not in (tags, expect, messages, turns, user, mocks, mark)
+        ]
         for key in rest:
             if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
                 raise _near_miss(key, meant)
@@ -290,7 +334,7 @@ class _CaseBuilder:
                 raise _near_miss(key, "known_failure")
         if self.variables is None:
             variables = {key: key for key in rest}
-        return _Columns(name, expected, tags, expect, messages, mocks, mark, variables)
+        return _Columns(name, expected, tags, expect, messages, turns, user, mocks, mark, variables)
 
     def with_shared(self, own: Json) -> tuple[Grader, ...]:
         if own is None:
@@ -306,8 +350,7 @@ class _CaseBuilder:
 
 def _cell(row: JsonObject, column: str | None) -> Json:
     """A column's value, or None if it is absent or blank."""
-    value = None if column is None else row[column]
-    return None if isinstance(value, str) and not value.strip() else value
+    return None if column is None or is_blank(row[column]) else row[column]
 
 
 def _expected(row: JsonObject, column: str | None, is_table: bool) -> Json:
@@ -399,9 +442,20 @@ def _missing_column(argument: str, wanted: str, keys: Collection[str]) -> Defini
 
 
 def _refuse_misplaced(row: JsonObject, claimed: Collection[str | None]) -> None:
-    """Refuses mocks, messages and variables under a key where they would be mere data."""
+    """Refuses mocks, messages, turns and variables under a key where they would be mere data."""
     for key, value in row.items():
-        if isinstance(value, str) or key in claimed:
+        if key in claimed:
+            continue
+        if holds_graded_turns(value):
+            raise DefinitionError(
+                f"{shorten(key)!r} holds turns whose checks would never run. Pass "
+                f"turns={quote(key)} to load_cases. If it is a variable, list it in variables=.",
+                path=key,
+            )
+        is_list = value.startswith("[") if isinstance(value, str) else isinstance(value, list)
+        if is_list and _misspelling_of(key, ("turns",)):
+            raise _near_miss(key, "turns")
+        if isinstance(value, str):
             continue
         if key == "variables" and isinstance(value, dict):
             raise DefinitionError(
@@ -443,7 +497,8 @@ def _prefix(case: Case) -> str:
     variables = case.variables
     keys = sorted(variables, key=lambda key: (key.casefold() not in _PROMPT_VARIABLES, key))
     said = [message.get("content") for message in case.messages if message["role"] == "user"]
-    for text in (*reversed(said), *(variables[key] for key in keys)):
+    opening = [*(turn.message for turn in case.turns[:1]), case.user and case.user.goal]
+    for text in (*opening, *reversed(said), *(variables[key] for key in keys)):
         if isinstance(text, str):
             start = _MASKED.sub(" ", mask(text))[: 8 * _PREFIX_LENGTH]
             words = [word[1] for word in map(_WORD.fullmatch, start.split()[:8]) if word]

@@ -54,18 +54,20 @@ def _rows(table: ParquetFile, size: int) -> Iterator[dict[str, object]]:
         yield from batch.drop_columns(index).to_pylist(maps_as_pydicts="strict")
 
 
-def _json(value: object, column: str, number: int) -> Json:
+def _json(value: object, column: str, number: int, key: str = "") -> Json:
+    """Convert a value that is in `column`, and within that under `key`."""
     if isinstance(value, float) and not math.isfinite(value):
         raise Fault(number, f"in the column {quote(column)}, {not_finite(str(value))}")
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):
-        return [_json(item, column, number) for item in value]
+        return [_json(item, column, number, key) for item in value]
     if isinstance(value, dict):
-        padded = column.casefold() in _MIXED_OBJECTS and ("kind" in value or "role" in value)
+        is_mixed = column.casefold() in _MIXED_OBJECTS or key == "expect"
+        padded = is_mixed and ("kind" in value or "role" in value)
         return {
-            str(key): _json(item, column, number)
-            for key, item in value.items()
+            str(name): _json(item, column, number, str(name))
+            for name, item in value.items()
             if item is not None or not padded
         }
     if isinstance(value, datetime.date | datetime.time | Decimal | UUID):

@@ -14,6 +14,7 @@ _PROMPTFOO_COLUMN = re.compile(
     re.IGNORECASE,
 )
 _ALWAYS_CHECKS = re.compile(r"asserts?|assertions|evaluators|graders|__?expected\d*", re.IGNORECASE)
+_GRADED_TURNS_CELL = re.compile(r'(?s)\s*\[(?=.*"message"\s*:)(?=.*"expect(ed)?"\s*:)')
 _OFTEN_CHECKS = ("expect", "expects", "assertion", "checks", "expectations")
 _DATASET_KEYS = {"name", "inputs", "metadata", "expected_output", "evaluators"}
 _OUR_KEYS = {"expect", "expected", "tags", "known_failure", "knownFailure"}
@@ -133,12 +134,26 @@ def refuse_stray_checks(row: JsonObject, claimed: Collection[str | None] = ()) -
 def refuse_indented_checks(values: JsonObject, parent: str) -> None:
     for key, value in values.items():
         is_data = isinstance(value, str) and not key.startswith("__")
-        if not is_data and _holds_checks(key, value):
+        if not is_data and (_holds_checks(key, value) or _are_stray_turns(key, value, parent)):
             raise DefinitionError(
                 f"{key!r} is inside {parent!r}, where it is data and would never be checked. "
                 "Move it out, to the top level of the case.",
                 path=key,
             )
+
+
+def holds_graded_turns(value: Json) -> bool:
+    """Whether a value is a list of turns with checks, which as a variable would never run."""
+    if isinstance(value, str):
+        return bool(_GRADED_TURNS_CELL.match(value))
+    return isinstance(value, list) and any(
+        isinstance(turn, dict) and "message" in turn and turn.keys() & {"expect", "expected"}
+        for turn in value
+    )
+
+
+def _are_stray_turns(key: str, value: Json, parent: str) -> bool:
+    return (parent, key) != ("input", "turns") and holds_graded_turns(value)
 
 
 def _holds_checks(key: str, value: Json) -> bool:

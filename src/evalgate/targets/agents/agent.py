@@ -9,12 +9,11 @@ from evalgate.llm.seeding import messages_from_wire
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, readable
 from evalgate.schema.text import quote, shorten
-from evalgate.schema.thinking import without_thinking
 from evalgate.targets.agents.loop import ToolLoop
-from evalgate.targets.base import DefinedTarget, Runtime
+from evalgate.targets.base import DefinedTarget, Runtime, TakeTurn, TurnInput
 from evalgate.targets.binding import refuse_near_misses
 from evalgate.targets.flows.steps import Stepper
-from evalgate.targets.templates import check_paths
+from evalgate.targets.templates import TURN_VARIABLES, check_paths, turn_variables
 from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace
 
@@ -114,8 +113,33 @@ class Agent(DefinedTarget):
         first = stepper.new(self.name, "prompt")
         # From this, capture rebuilds the user's turn without the prompt being stored.
         first.memo = {"spoken": [] if resumes else self._turn_variables(variables, seeded)}
-        last = await self.loop.run(stepper, first, variables, conversation)
-        return without_thinking(last.output)
+        return (await self.loop.run(stepper, first, variables, conversation)).text
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        messages_from_wire(messages)
+        check_paths(self.loop.paths, variables, TURN_VARIABLES)
+        if "input" in variables and "input" not in self._in_prompt and "input" not in meant:
+            raise DefinitionError(
+                f"the agent {self.name!r} is sent the turns, and would never see the variable "
+                "'input'. Make it the first turn, or remove it.",
+                path="input.variables.input",
+            )
+        return [name for name in variables if name not in self._in_prompt]
+
+    def converse(self, trace: Trace) -> TakeTurn:
+        stepper, history = Stepper(trace), messages_from_wire(trace.run.messages)
+
+        async def speak(turn: TurnInput) -> object:
+            stepper.begin_turn()
+            history.append(Message("user", turn.message))
+            first = stepper.new(self.name, "prompt")
+            answer = await self.loop.run(stepper, first, turn_variables(turn), history)
+            history.extend(answer.messages)
+            return answer.text
+
+        return speak
 
     def opening(self, variables: JsonObject, seeded: list[Message]) -> list[Message]:
         """Build the conversation that the model is first asked to continue."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import plural, shorten
+from evalgate.schema.thinking import without_thinking
 from evalgate.targets.base import Runtime, current_runtime
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.model import (
@@ -22,6 +24,18 @@ from evalgate.targets.templates import Template
 from evalgate.targets.tools.toolbox import ToolRef, call_tools
 
 DEFAULT_MAX_TURNS = 10
+
+
+class Answer(NamedTuple):
+    """How a tool loop ended."""
+
+    step: Step
+    # What it added to the conversation: tool calls and their results, and last the answer.
+    messages: list[Message]
+
+    @property
+    def text(self) -> str:
+        return without_thinking(self.messages[-1].text)
 
 
 @dataclass(frozen=True)
@@ -74,8 +88,8 @@ class ToolLoop:
         variables: JsonObject,
         conversation: list[Message],
         instruction: str = "",
-    ) -> Step:
-        """Run the loop and return its last turn. Each turn is a step like `first`."""
+    ) -> Answer:
+        """Run the loop until the model answers. Each model turn is a step like `first`."""
         runtime = current_runtime()
         model = current_model(self.model)
         system = self.system.text(variables) if self.system else ""
@@ -83,17 +97,17 @@ class ToolLoop:
         specs = [tool.spec(runtime) for tool in self.tools.values()]
         params = {PARAMETERS[key]: value for key, value in self.parameters.items()}
         calls: list[ToolCall] = []
+        added: list[Message] = []
         fork = None
         for turn in range(self.max_turns):
             step = stepper.new(first.name, first.type) if turn else first
             # A change made at one turn holds for the rest of the conversation.
             fork = fork or stepper.take_fork(step)
-            request = Request(model, tuple(conversation), system or None, specs, params=params)
+            request = Request(model, (*conversation, *added), system or None, specs, params=params)
             said = await self._turn(stepper, step, apply_fork(request, fork), opening=not turn)
-            if not said:
-                return step
-            calls = said[-1].calls
-            conversation = [*conversation, *said]
+            added += said
+            if not (calls := said[-1].calls):
+                return Answer(step, added)
         last = shorten(", ".join(dict.fromkeys(call.name for call in calls)))
         raise UnusableReply(
             f"{first.name!r} gave no answer in {plural(self.max_turns, 'turn')}, and was still "
@@ -103,10 +117,12 @@ class ToolLoop:
     async def _turn(
         self, stepper: Stepper, step: Step, request: Request, *, opening: bool
     ) -> list[Message]:
-        """Run one turn and its tool calls. Returns the messages to add: none for an answer."""
+        """Run one turn and its tool calls. Returns the messages to add."""
         calls: list[ToolCall] = []
+        answer: Message | None = None
 
         async def work() -> Json:
+            nonlocal answer
             reply = await ask(step, request, opening=opening)
             if reply.stop == "length":
                 raise truncation_error(step, reply)
@@ -119,12 +135,14 @@ class ToolLoop:
                     for index, call in enumerate(asked)
                 )
                 await call_tools(stepper.trace, self.tools, calls)
+            else:
+                answer = reply.message
             return step.output
 
         text = await stepper.perform(step, work)
         memo = step.memo or {}
         if "callIds" not in memo:
-            return []
+            return [answer or Message("assistant", text)]
         # Calls that the tools made themselves come after those that the model asked for.
         made = (calls or stepper.journal.recall_calls(str(step.id)))[: len(memo["callIds"])]
         results = [replace(call, id=id) for call, id in zip(made, memo["callIds"], strict=True)]

@@ -93,15 +93,15 @@ class _Namespace:
 class FlowContext(_Namespace):
     """A flow's `ctx`: its event, steps, webhooks, scores and assertions."""
 
-    def __init__(self, stepper: Stepper, guard: AwaitGuard) -> None:
+    def __init__(self, stepper: Stepper, guard: AwaitGuard, data: Json, expected: Json) -> None:
         super().__init__(stepper, guard)
         journal = stepper.journal
         self.run_id = journal.run_id
-        self.event = Event(journal.event_name, copy_json(journal.data))
-        self.eval = Eval(copy_json(journal.expected)) if journal.is_eval else None
+        self.event = Event(journal.event_name, copy_json(data))
+        self.eval = Eval(copy_json(expected)) if journal.is_eval else None
         self.step = Steps(stepper, guard)
         self.webhook = Webhooks(stepper, guard)
-        self.asserts = Asserts(stepper, guard)
+        self.asserts = Asserts(stepper, guard, expected)
 
     def score(
         self,
@@ -229,6 +229,10 @@ class Ai(_Namespace):
 
 
 class Asserts(_Namespace):
+    def __init__(self, stepper: Stepper, guard: AwaitGuard, expected: Json) -> None:
+        super().__init__(stepper, guard)
+        self._expected = expected
+
     def equals(
         self,
         actual: object,
@@ -240,7 +244,7 @@ class Asserts(_Namespace):
         """Assert JSON equality with `ctx.eval.expected`. With none it is False, but no miss."""
         got = lenient_json(actual, "the value")
         if expected is _FROM_EVAL:
-            given = self._stepper.journal.expected
+            given = self._expected
             forms = given.answers if isinstance(given, Expected) else [given]
             wanted = [form for form in forms if form is not None]
         else:
@@ -268,7 +272,7 @@ class Asserts(_Namespace):
         return self._score(name, self._missing(names), comment)
 
     def _missing(self, names: Sequence[str]) -> str | None:
-        remaining = iter(self._stepper.trace.steps)
+        remaining = iter(self._stepper.steps)
         for index, name in enumerate(names):
             if not any(name in (step.name, step.id) for step in remaining):
                 after = f" after {shorten(names[index - 1])!r}" if index else ""
@@ -288,7 +292,9 @@ class Asserts(_Namespace):
         async def record() -> bool:
             trace, span = self._stepper.trace, current_span.get()
             if gates and not trace.closed:
-                is_first = not any(s.name == name and s.run_id is None for s in trace.run.scores)
+                is_first = not any(
+                    s.name == name and s.run_id is None for s in self._stepper.scores
+                )
                 trace.run.assertions.append(
                     Assertion(name, reason, span.step_id if span else None, is_first)
                 )

@@ -12,29 +12,42 @@ from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.text import quote
-from evalgate.schema.thinking import without_thinking
 from evalgate.targets.agents.agent import Agent
 from evalgate.targets.agents.loop import ToolLoop
-from evalgate.targets.base import DefinedTarget, Runtime, TargetName, current_runtime
+from evalgate.targets.base import (
+    DefinedTarget,
+    Runtime,
+    TakeTurn,
+    TargetName,
+    TurnInput,
+    current_runtime,
+)
 from evalgate.targets.binding import refuse_near_misses
+from evalgate.targets.flows.history import History
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.model import UnusableReply, read_reply
-from evalgate.targets.templates import Template, check_paths
+from evalgate.targets.templates import TURN_VARIABLES, Template, check_paths, turn_variables
 from evalgate.targets.tools.toolbox import ToolRef, call_tool
 from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace, describe_exception
 
 _ASK_FOR_JSON = "Reply with one JSON value and nothing else."
+_THE_TURN = Template("{{message}}")
 
 
 @dataclass(frozen=True)
 class Scope:
-    """One run of a flow, as its steps see it."""
+    """One run of a flow, or one turn of a conversation, as its steps see it."""
 
     stepper: Stepper
     variables: JsonObject
     # The case's conversation, unless the flow places it itself as {{messages}}.
     seeded: list[Message]
+    # In a conversation, what the model steps continue in place of `seeded`.
+    history: History | None = None
+
+    def history_of(self, action: "Action") -> History | None:
+        return self.history if self.history and self.history.follows(action) else None
 
 
 class Action(ABC):
@@ -57,6 +70,10 @@ class Action(ABC):
 
     def tool_names(self, runtime: Runtime) -> Collection[str]:
         return ()
+
+    def continues_conversation(self, places_messages: bool) -> bool:
+        """Whether its model is given the case's conversation."""
+        return self.asks_a_model and not places_messages
 
 
 @dataclass(eq=False, repr=False)
@@ -143,16 +160,28 @@ class Prompt(Action):
 
     async def run(self, scope: Scope, step: Step) -> Json:
         variables = scope.variables
-        earlier = _conversation(self.previous.value(variables)) if self.previous else scope.seeded
-        conversation = [*earlier, Message("user", self.user_prompt.text(variables))]
+        prompt, history = self.user_prompt.text(variables), scope.history_of(self)
+        if history:
+            earlier, asked = history.earlier(self), history.asking(prompt, self.user_prompt.paths)
+        else:
+            given = self.previous and self.previous.value(variables)
+            earlier = _conversation(given) if self.previous else scope.seeded
+            asked = [Message("user", prompt)]
         instruction = _ASK_FOR_JSON if self.wants_json else ""
-        last = await self.loop.run(scope.stepper, step, variables, conversation, instruction)
-        answer = without_thinking(last.output)
+        answer = await self.loop.run(scope.stepper, step, variables, earlier + asked, instruction)
         try:
-            return read_reply(answer) if self.wants_json else answer
+            value = read_reply(answer.text) if self.wants_json else answer.text
         except UnusableReply as error:
-            last.error = describe_exception(error)
+            answer.step.error = describe_exception(error)
             raise UnusableReply(f"in the step {step.name!r}, {error}") from None
+        if history:
+            history.note(self, asked, answer, value)
+        return value
+
+    def continues_conversation(self, places_messages: bool) -> bool:
+        if self.previous is None:
+            return not places_messages
+        return isinstance(self.previous.source, str) and self.previous.paths == [("messages",)]
 
 
 def _conversation(value: Json) -> list[Message]:
@@ -188,12 +217,19 @@ class RunAgent(Action):
     async def run(self, scope: Scope, step: Step) -> Json:
         async def work() -> Json:
             agent = self._bound(current_runtime())
-            said = {"message": self.message.text(scope.variables)} if self.message else None
-            opening = agent.opening(said or scope.variables, scope.seeded)
+            if history := scope.history_of(self):
+                message = self.message or _THE_TURN
+                asked = history.asking(message.text(scope.variables), message.paths)
+                opening = history.earlier(self) + asked
+            else:
+                said = {"message": self.message.text(scope.variables)} if self.message else None
+                opening = agent.opening(said or scope.variables, scope.seeded)
             step.input = {"agent": self.name}
             first = scope.stepper.new(agent.name, "prompt")
-            last = await agent.loop.run(scope.stepper, first, scope.variables, opening)
-            return without_thinking(last.output)
+            answer = await agent.loop.run(scope.stepper, first, scope.variables, opening)
+            if history:
+                history.note(self, asked, answer, answer.text)
+            return answer.text
 
         return await scope.stepper.perform(step, work)
 
@@ -311,14 +347,62 @@ class DeclaredFlow(DefinedTarget):
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
         seeded = [] if self._places_messages() else messages_from_wire(messages)
-        scope = Scope(Stepper(trace), self._variables(variables, messages), seeded)
+        return await self._run(Scope(Stepper(trace), self._variables(variables, messages), seeded))
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        wanted = set(self.input_names())
+        if not (wanted & {"message", "messages"} or self._continuing()):
+            raise DefinitionError(
+                f"the flow {self.name!r} could not receive the turns: no step uses {{{{message}}}} "
+                "or {{messages}}. Put {{message}} where the user's turn goes.",
+                path="input.turns",
+            )
+        given = variables | dict.fromkeys(TURN_VARIABLES, "")
+        so_far = [*messages, {"role": "user", "content": ""}]
+        self.refuse_misspelt(given, so_far, {*TURN_VARIABLES, *filter(meant.__contains__, given)})
+        try:
+            unused = self.check_input(given, so_far)
+        except DefinitionError as error:
+            if "message" in wanted or wanted <= {*given, "messages"}:
+                raise
+            raise DefinitionError(
+                f"{error} The user's turn is {{{{message}}}}.", path=error.path
+            ) from None
+        messages_from_wire(messages)
+        return [name for name in unused if name in variables]
+
+    def converse(self, trace: Trace) -> TakeTurn:
+        stepper = Stepper(trace)
+        history = History(self._continuing(), messages_from_wire(trace.run.messages))
+
+        async def speak(turn: TurnInput) -> object:
+            stepper.begin_turn()
+            history.begin_turn(turn.message)
+            variables = self._variables(turn_variables(turn), turn.messages)
+            reply = await self._run(Scope(stepper, variables, [], history))
+            history.end_turn(reply)
+            return reply
+
+        return speak
+
+    async def _run(self, scope: Scope) -> Json:
         value = None
         for step in self._enabled:
             entry = scope.stepper.new(step.name, step.action.type, step.id)
             value = await step.action.run(scope, entry)
             if step.variable:
                 scope.variables[step.variable] = value
+                if scope.history:
+                    action = step.action
+                    scope.history.assign(step.variable, action.paths(), action.asks_a_model)
         return value
+
+    def _continuing(self) -> list[Action]:
+        """List the steps whose model is given the conversation."""
+        places = self._places_messages()
+        return [s.action for s in self._enabled if s.action.continues_conversation(places)]
 
     def _places_messages(self) -> bool:
         return any(path[0] == "messages" for s in self._enabled for path in s.action.paths())

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.events import RUN_FINISHED, check_event_name
-from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.schema.text import quote, shorten
-from evalgate.targets.base import Target
-from evalgate.targets.binding import Binder
+from evalgate.targets.base import TakeTurn, Target, TurnInput
+from evalgate.targets.binding import Binder, names_in_code
 from evalgate.targets.flows.context import AwaitGuard, FlowContext
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.output import resolve
+from evalgate.targets.templates import TURN_VARIABLES, turn_variables
 from evalgate.targets.tools.mocks import guard_replay
 from evalgate.tracing.trace import Trace
 
@@ -90,14 +91,40 @@ class Flow(Target):
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
-        guard_replay(trace)
-        stepper, guard = Stepper(trace), AwaitGuard(trace)
-        ctx = FlowContext(stepper, guard)
-        bare = self.binder.parameters.get("input")
-        if stepper.journal.data is None and bare and bare.default is bare.empty:
+        stepper = Stepper(trace)
+        journal, bare = stepper.journal, self.binder.parameters.get("input")
+        if journal.data is None and bare and bare.default is bare.empty:
             variables = {"input": None}
         args, kwargs = self.binder.bind(variables, messages)
-        output = await resolve(trace, self.fn(ctx, *args, **kwargs))
+        return await self._call(stepper, journal.data, journal.expected, args, kwargs)
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        if not (self.reads_event and names_in_code(self.fn) & {"message", "messages"}):
+            unused = self.binder.check_turns(variables, messages, meant)
+            return [] if self.reads_event else unused
+        # It reads the turn from ctx.event.data, so no parameter has to take it.
+        self.binder.bind(copy_json(variables) | dict.fromkeys(TURN_VARIABLES, ""), messages)
+        return []
+
+    def converse(self, trace: Trace) -> TakeTurn:
+        stepper = Stepper(trace)
+
+        async def speak(turn: TurnInput) -> object:
+            stepper.begin_turn()
+            data = turn_variables(turn) | {"messages": turn.messages}
+            return await self._call(stepper, data, turn.expected, *self.binder.bind_turn(turn))
+
+        return speak
+
+    async def _call(
+        self, stepper: Stepper, data: Json, expected: Json, args: list[Any], kwargs: dict[str, Any]
+    ) -> object:
+        guard_replay(stepper.trace)
+        guard = AwaitGuard(stepper.trace)
+        ctx = FlowContext(stepper, guard, data, expected)
+        output = await resolve(stepper.trace, self.fn(ctx, *args, **kwargs))
         guard.require_awaited()
         return output
 

@@ -42,10 +42,30 @@ class Stepper:
         self._names = _StepNames(trace)
         self._fork = self.journal.fork
         self._scored: set[tuple[str, str | None]] = set()
+        # How many of the run's steps and scores belong to a conversation's earlier turns.
+        self._earlier_steps = self._earlier_scores = 0
         trace.seen = True
         trace.run.usage = _UsageBySpan(trace.run.usage)
         # A run may be started from inside a step of another.
         current_span.set(None)
+
+    def begin_turn(self) -> None:
+        """Start a conversation's next turn. Step ids go on counting, and scores start afresh."""
+        self._earlier_steps = len(self.trace.steps)
+        self._earlier_scores = len(self.trace.run.scores)
+        self._scored.clear()
+        self._names.forget_tasks()
+        current_span.set(None)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps that have started, in a conversation those of this turn."""
+        return self.trace.steps[self._earlier_steps :]
+
+    @property
+    def scores(self) -> list[Score]:
+        """The scores so far, in a conversation those of this turn."""
+        return self.trace.run.scores[self._earlier_scores :]
 
     def new(self, name: str, type: str, key: str | None = None) -> Step:
         """Create a step, not yet started. Its id counts the uses of `key`, or of its name."""
@@ -93,7 +113,7 @@ class Stepper:
         return output
 
     async def score(self, score: Score) -> None:
-        """Record a score, unless its run already has one of that name."""
+        """Record a score, unless its run, or this turn of it, already has one of that name."""
         key = score.name, score.run_id
         if key in self._scored or self.trace.closed:
             return
@@ -201,7 +221,7 @@ class _StepNames:
     def claim(self, name: str) -> str:
         task = asyncio.current_task()
         last = self._uses.get(name)
-        if last and last.task is not task and not _follows(task, last):
+        if last and last.task not in (task, None) and not _follows(task, last):
             self._trace.stop(
                 f"the step name {name!r} is used in two concurrent tasks; "
                 f'give each its own, such as f"{name}-{{index}}"'
@@ -212,6 +232,11 @@ class _StepNames:
         self._uses[name] = _Use(task, next(_clock), count)
         self._ids.add(step_id)
         return step_id
+
+    def forget_tasks(self) -> None:
+        """Let any task use the names again: no later use can come before those so far."""
+        for use in self._uses.values():
+            use.task = None
 
     def reserve(self, name: str, step_id: str) -> None:
         """Counts a use inside a recalled step, which is not executed again to claim it."""

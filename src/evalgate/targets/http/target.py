@@ -1,25 +1,22 @@
 """`http_target`: a service in any language, tested in its own request and reply shape."""
 
-import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.jsonpath import JsonPath, NoSuchField, format_path, parse_path, value_at
-from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import quote, shorten
-from evalgate.targets.base import Runtime, Target
+from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput
 from evalgate.targets.http.address import Address, read_address
+from evalgate.targets.http.body import Body, TurnLeftOut
 from evalgate.targets.recording import after_seed, record_context, record_messages
 from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace
-from evalgate.tracing.workers import call_fully
 
 if TYPE_CHECKING:
     from evalgate.targets.http.sending import Poster, Reply
-
-Body = Callable[[JsonObject, list[JsonObject]], Any]
 
 _OUTAGES = (429, 502, 503, 504)
 _REFUSALS = (401, 403)
@@ -65,10 +62,37 @@ class HttpTarget(Target):
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:
-        sent = {"variables": variables, "messages": messages}
-        if self._body:
-            made = await call_fully(self._body, variables, messages)
-            sent = strict_json(made, "what body= returned")
+        if self._body is None:
+            return await self._send(trace, {"variables": variables, "messages": messages})
+        return await self._send(trace, await self._body.build(variables, messages, trace.run.id))
+
+    def check_turns(
+        self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
+    ) -> list[str]:
+        return []
+
+    def converse(self, trace: Trace) -> TakeTurn:
+        async def speak(turn: TurnInput) -> object:
+            return await self._send(trace, await self._request_for(turn, trace))
+
+        return speak
+
+    async def _request_for(self, turn: TurnInput, trace: Trace) -> Json:
+        if self._body is None:
+            sent = {"variables": turn.variables, "messages": turn.messages}
+            return sent | {"sessionId": turn.session_id}
+        try:
+            return await self._body.for_turn(turn)
+        except TurnLeftOut as cause:
+            trace.abort(
+                Aborted(
+                    f"http_target {self.name!r} could not receive the turns of case "
+                    f"{shorten(trace.run.case_name)!r}: {cause}. Have it send messages, or "
+                    'variables["message"], which holds the turn.'
+                )
+            )
+
+    async def _send(self, trace: Trace, sent: Json) -> object:
         poster = self._open()
         trace.start_clock()
         reply = await poster.post(json.dumps(sent).encode(), trace)
@@ -151,12 +175,12 @@ def http_target(
     url: str,
     *,
     headers: Mapping[str, str] | None = None,
-    body: Body | None = None,
+    body: Callable[..., Any] | None = None,
     output: str | None = None,
     messages: str | None = None,
     context: str | None = None,
 ) -> HttpTarget:
-    """A target that POSTs `body(variables, messages)` as JSON, once a run.
+    """A target that POSTs `body(variables, messages)` as JSON, once a run or once a turn.
 
     `output`, `messages` and `context` are paths into the reply. Headers are never stored.
     """
@@ -165,23 +189,11 @@ def http_target(
     given = {"output": output, "messages": messages, "context": context}
     try:
         address = read_address(url, headers)
-        _check_body(body)
+        builder = None if body is None else Body(body)
         paths = {key: _path(key, text) for key, text in given.items() if text is not None}
     except DefinitionError as error:
         raise error.within(f"http_target {shorten(name)!r}") from None
-    return HttpTarget(name, address, body, paths)
-
-
-def _check_body(body: Any) -> None:
-    if body is None:
-        return
-    try:
-        inspect.signature(body).bind({}, [])
-    except (TypeError, ValueError):
-        raise DefinitionError(
-            "body must be a function of two arguments, "
-            'such as lambda variables, messages: {"question": variables["message"]}'
-        ) from None
+    return HttpTarget(name, address, builder, paths)
 
 
 def _path(argument: str, text: object) -> JsonPath:
