@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import openai
 import pytest
+from support.provider import Fail, Say, verdict
 
 from evalgate import (
     Case,
@@ -44,7 +45,6 @@ from evalgate.runner.session import Session
 from evalgate.runner.suite import SuiteRunner
 from evalgate.schema.codec import encode, restore
 from evalgate.schema.results import RunResult
-from support.provider import Fail, Say, verdict
 
 
 @tool
@@ -351,6 +351,23 @@ def test_recorded_calls_count_once_in_their_own_turn(report, turns):
     assert (played.status, played.calls) == ("passed", [[{"order": 1}]] * 3)
 
 
+def test_a_turn_that_the_app_did_not_record_has_no_trace():
+    def app(message):
+        if message == "recorded":
+            record_messages([])
+        return "ok"
+
+    played = play(app, on("forgotten", used_no_tools()), on("recorded", used_no_tools()))
+    assert played.said == [(None, True), (1, False), (2, True)]
+    assert "has no trace" in played.attempt.outcomes[1].reasoning
+
+
+def test_the_replies_share_the_limit_of_an_output():
+    played = play(lambda message: "x" * 4 * 2**20, *"abcd")
+    assert (played.status, len(played.run.turns)) == ("errored", 3)
+    assert "past the limit of 10 MiB" in played.run.error
+
+
 def test_a_call_that_waits_for_approval_belongs_to_the_turn_that_runs_it():
     history = [user("refund"), asks(5)]
 
@@ -420,7 +437,7 @@ def test_a_cases_value_of_a_metric_is_the_mean_of_its_turns():
         return float(run.text)
 
     cases = [
-        Case(name, turns=[on(text, metric(share)) for text in texts])
+        Case(name, turns=[on(text, metric("share", share)) for text in texts])
         for name, texts in {"whole": ("1", "0", "0.5"), "crashes": ("1", "x")}.items()
     ]
     played = play_all(lambda message: message, cases, thresholds=[mean("share").at_least(0.4)])
@@ -463,11 +480,11 @@ def test_a_conversation_is_recorded_replayed_and_budgeted(project, provider):
     provider.script(answer)
     project.suite(SDK_APP)
     env = provider.env("openai")
-    recorded = project.gate("--record", env=env)
+    recorded = project.gate("--record", "tape", env=env)
     assert (recorded.code, len(provider.calls)) == (0, 6), recorded.output
     assert len({call.body["user"] for call in provider.calls}) == 2
 
-    replayed = project.gate("--replay", "--strict", env=env)
+    replayed = project.gate("--replay", "tape", "--strict", env=env)
     assert (replayed.code, len(provider.calls)) == (1, 6), replayed.output
     assert [outcome["passed"] for outcome in replayed.cases["a"]["outcomes"]] == [True, False]
 

@@ -59,6 +59,7 @@ turn = every_field(
     reply_is_json=st.booleans(),
     simulated=st.booleans(),
     finished=st.booleans(),
+    untraced=st.booleans(),
     expected=st.none() | st.just({"text": "a"}),
     duration_ms=amount,
     context_ids=st.none() | few(text),
@@ -200,7 +201,9 @@ def test_a_secret_is_masked_in_every_part_of_the_detail():
         next_step_calls=[ToolCall(secret, secret)],
         missed_calls={secret: secret},
         transcript=[{"content": secret}],
-        turns=[TurnRecord(secret, secret, expected={"text": secret}, finished=True, tool_calls=[0])],
+        turns=[
+            TurnRecord(secret, secret, expected={"text": secret}, finished=True, tool_calls=[0])
+        ],
         simulator_usage=[Usage(secret, 1, 1)],
         error="it broke",
     )

@@ -12,6 +12,7 @@ from evalgate.graders.labels import class_key
 from evalgate.schema.errors import suggestion
 from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.results import CaseResult, Problem, RunResult, SuiteResult
+from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.text import shorten
 from evalgate.schema.thresholds import BUILT_INS, OF_VALUES, UNBOUNDED, Range
 
@@ -153,7 +154,9 @@ def _value(case: CaseResult, run: RunResult, name: str) -> float | None:
             if outcome.name == name and not outcome.crashed:
                 value = outcome.value
                 break
-        if any(outcome.turn for outcome in run.outcomes) and not isinstance(value, str):
+        # The turns' outcomes come last, but for failed assertions.
+        last = run.outcomes[-1] if run.outcomes else None
+        if last and (last.turn or last.kind == ASSERTION_KIND) and not isinstance(value, str):
             value = _mean_of_turns(run, name)
     else:
         value = _BUILT_IN[name](run) if name in _BUILT_IN else run.values.get(name)

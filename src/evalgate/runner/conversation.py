@@ -10,7 +10,8 @@ from evalgate.llm.meter import current_meter
 from evalgate.runner.deadline import Ending, Overdue, seconds_left, within
 from evalgate.schema.conversation import turns_in
 from evalgate.schema.errors import Aborted
-from evalgate.schema.jsonvalue import JsonObject, copy_json
+from evalgate.schema.jsonvalue import JsonObject, TooLarge, copy_json, utf8_size
+from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.run import Run, TurnRecord
 from evalgate.schema.session_ids import new_session_id
 from evalgate.schema.text import plural
@@ -45,6 +46,7 @@ class Conversation:
         self._transcript: list[JsonObject] = []
         self._take_turn: TakeTurn | None = None
         self._seconds_left = 0.0
+        self._bytes = 0
         # What ended it early, if that was the simulated user: an error, and a reason to not decide.
         self._error: str | None = None
         self._undecided: str | None = None
@@ -66,6 +68,11 @@ class Conversation:
             current_turn.set(len(run.turns))
             reply = await work()
             self._seconds_left = seconds_left()
+            self._bytes += utf8_size(reply[1])
+            if self._bytes > MAX_OUTPUT_BYTES:
+                raise TooLarge(
+                    f"the replies together are past the limit of {MAX_OUTPUT_BYTES // MIB} MiB"
+                )
             return reply
 
         while turn := await self._next_turn(trace, timeout):
@@ -139,18 +146,19 @@ class Conversation:
         run, scripted, user = trace.run, self._case.turns, self._case.user
         if len(run.turns) < len(scripted):
             return scripted[len(run.turns)]
-        if user is None or (said := await self._ask_user(run, timeout)) is None:
+        assert user is not None
+        if len(run.turns) - len(scripted) == user.max_turns:
+            self._error = (
+                "the conversation ran out of turns: the simulated user had not finished after "
+                f"{plural(user.max_turns, 'message')}. Raise max_turns if it needs more."
+            )
+            return None
+        if (said := await self._ask_user(run, timeout)) is None:
             return None
         if not said.text.strip():
             self._user_is_done = True
             if not (said.is_last and run.turns):
                 self._undecided = "the simulated user said nothing, so the target was not tested"
-            return None
-        if len(run.turns) - len(scripted) == user.max_turns:
-            self._error = (
-                f"the conversation ran out of turns: the simulated user had not finished after "
-                f"{plural(user.max_turns, 'message')}. Raise max_turns if it needs more."
-            )
             return None
         self._user_is_done = said.is_last
         return Turn(said.text)

@@ -14,7 +14,6 @@ from evalgate.definitions.suite import SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
 from evalgate.llm.meter import enter_meter
-from evalgate.runner.grading import grade
 from evalgate.schema.errors import Aborted
 from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
@@ -85,7 +84,11 @@ class FairTiming:
         lost: dict[int | None, float] = dict(enumerate(contention.losses_ms, 1))
         lost[None] = contention.lost_ms
         least = {turn: ms - lost.get(turn, 0) for turn, ms in taken.items()}
-        timed = {o.grader_index: o.turn for o in attempt.outcomes if o.grader_index in limits}
+        timed = {
+            outcome.grader_index: outcome.turn
+            for outcome in attempt.outcomes
+            if outcome.grader_index in limits and (outcome.turn or not run.undecided)
+        }
         uncertain = [
             index
             for index, turn in timed.items()
@@ -101,9 +104,11 @@ class FairTiming:
         failure = run.undecided or await self._time_alone(entry, meter, run_case, run, least)
         outcomes = list(attempt.outcomes)
         for position, outcome in enumerate(outcomes):
-            if (index := outcome.grader_index) in limits:
-                again, *_ = await grade(run, [limits[index]], 0, [outcome.turn])
-                outcome = outcomes[position] = dataclasses.replace(again, grader_index=index)
+            if (index := outcome.grader_index) in timed:
+                finding = limits[index].grade(run.for_turn(outcome.turn) if outcome.turn else run)
+                outcome = outcomes[position] = dataclasses.replace(
+                    outcome, passed=finding.passed, reasoning=finding.reasoning
+                )
             if failure and index in uncertain:
                 outcome.crashed = True
                 outcome.reasoning += (

@@ -152,7 +152,7 @@ def summary_record(result: RunResult) -> JsonObject:
         record["rerun"] = True
     if result.regraded:
         record["regraded"] = True
-    if result.simulator_model or result.simulator_tokens or result.simulator_cost_usd:
+    if result.simulator_model is not None or result.simulator_tokens or result.simulator_cost_usd:
         record["simulatorModel"] = result.simulator_model
         record["simulatorTokens"] = result.simulator_tokens
         record["simulatorCostUsd"] = result.simulator_cost_usd
@@ -240,7 +240,7 @@ def outcome_record(outcome: Outcome) -> JsonObject:
         outcome.verdict
         or outcome.usage
         or outcome.evidence
-        or outcome.model
+        or outcome.model is not None
         or outcome.sent_score is not None
     ):
         record.update(

@@ -142,6 +142,8 @@ class TurnRecord:
     scores: list[Count] = field(default_factory=list)
     assertions: list[Count] = field(default_factory=list)
     context_ids: list[Text] | None = None
+    # Whether the run's trace is only what the app recorded of its other turns.
+    untraced: bool = False
     # As on `Run`, for calls in the trace that may be this turn's or another's.
     missed_calls: dict[Text, Text] = field(default_factory=dict)
     # What the target returned. It is not stored.
@@ -258,7 +260,7 @@ class Run:
             _picked(self.steps, turn.steps),
             _picked(self.tool_calls, turn.tool_calls),
             _picked(self.usage[fixture_calls:], turn.usage),
-            self.has_trace,
+            self.has_trace and not turn.untraced,
             error=None if turn.finished else self.error,
             undecided=None if turn.finished else self.undecided,
             started_at=self.started_at,

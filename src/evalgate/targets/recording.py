@@ -83,7 +83,7 @@ def _this_turn(trace: Trace, turns: "Turns", conversation: list[JsonObject]) -> 
         )
         end = start
     turns.report_late(trace, [call for part in reversed(parts) for call in part])
-    turns.reporting.add(now)
+    turns.recorded.update(starts, [now])
     return conversation[own:]
 
 

@@ -34,8 +34,8 @@ class Turns:
 
     def __init__(self, trace: "Trace") -> None:
         self.records: list[TurnRecord] = trace.run.turns
-        # The turns in which the app called `record_messages`.
-        self.reporting: set[int] = set()
+        # The turns that `record_messages` has been given, at the time or in a later history.
+        self.recorded: set[int] = set()
         # For each turn: its first position, when it began, and how long each of `_LISTS` was.
         self._positions: list[int] = []
         self._moments: list[float] = []
@@ -69,7 +69,7 @@ class Turns:
             known[key := _identity(call)] -= 1
             if known[key] < 0:
                 trace.add(call, reported=True)
-                if number < len(self.records) and number not in self.reporting:
+                if number < len(self.records) and number not in self.recorded:
                     call.position = self._positions[number] - 1
 
     def close(self, trace: "Trace") -> None:
@@ -80,7 +80,9 @@ class Turns:
         asked = drop_deferred(executed, [*map(merge_asked, observed, reported)])
         positions = itertools.count()
         ends = [*self._lengths[1:], [len(getattr(run, name)) for name in _LISTS]]
+        is_followed = bool(trace.executed or trace.steps or trace.dialogue.completions or run.app)
         for at, record in enumerate(self.records):
+            record.untraced = bool(self.recorded) and not (is_followed or at + 1 in self.recorded)
             calls = merge_tool_calls(executed[at], asked[at], steps[at])
             entries: list[Step | ToolCall] = [*steps[at], *calls]
             for entry in sorted(entries, key=lambda entry: entry.position):
