@@ -11,7 +11,8 @@ from evalgate.schema.text import shorten
 from evalgate.targets.agents.agent import Agent
 from evalgate.targets.base import DefinedTarget, Runtime, Target
 from evalgate.targets.tools.checkpoint import Checkpoint, frozen_mocks
-from evalgate.targets.tools.mocks import Mocks
+from evalgate.targets.tools.declared import forget_dropped_copies, was_dropped
+from evalgate.targets.tools.mocks import Mocks, is_blank
 
 
 def is_replay(case: Case) -> bool:
@@ -35,8 +36,11 @@ def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
 
 def check_mocks(suite: Suite, case: Case, target: Target, runtime: Runtime) -> None:
     """Refuses mocks that would not be served, since the real tool would then run."""
-    mocks = case.tool_mocks or []
-    if case.checkpoint is not None or case.tool_mocks == []:
+    mocks, policy = case.tool_mocks or [], suite.recorded_tool_unmatched_policy
+    if is_replay(case):
+        forget_dropped_copies()
+    only_blanks = case.tool_mocks is not None and all(is_blank(mock, policy) for mock in mocks)
+    if case.checkpoint is not None or only_blanks:
         # A target whose tools are all out of reach raises here, mocks or none.
         target.intercepts(mocks[0]["toolName"] if mocks else "", runtime)
     elif mocks and suite.recorded_tool_mode != "continue":
@@ -45,14 +49,18 @@ def check_mocks(suite: Suite, case: Case, target: Target, runtime: Runtime) -> N
             'Set recorded_tool_mode="continue" on the suite.',
             path="input.toolMocks",
         )
-    needed = {mock["toolName"] for mock in _to_intercept(suite, case, target)}
+    needed = {m["toolName"] for m in _to_intercept(suite, case, target) if not is_blank(m, policy)}
     for index, mock in enumerate(mocks):
         if mock["toolName"] in needed and not target.intercepts(mock["toolName"], runtime):
             cause = (
                 f"{target.name} has no tool of that name. Check its spelling."
                 if isinstance(target, DefinedTarget)
+                else "what mockable() returned for it is not used, so the real one would run. "
+                "It leaves the originals as they are: build the agent from its result."
+                if was_dropped(mock["toolName"])
                 else "no @tool has that name, so the real one would run. Check its spelling, put "
-                "@tool on the function, and import its module in the suite file."
+                "@tool on the function, and import its module in the suite file. For a "
+                "framework's tool, call mockable() there, and not inside the target."
             )
             raise DefinitionError(
                 f"the mock for {shorten(mock['toolName'])!r} cannot be served: {cause}",

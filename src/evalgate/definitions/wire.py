@@ -22,6 +22,7 @@ from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
 from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import shorten
+from evalgate.targets.tools.mocks import blank_mocks
 
 _KEYS = ("name", "target", "cases", "virtual", *SETTINGS, "graders", "thresholds")
 _STAND_IN = {"name": "any", "expect": [{"kind": "no_error"}]}
@@ -45,19 +46,24 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
 
 
 def saved_suite(
-    definition: Mapping[str, Any], authored: Collection[str] = (), *, is_mocked: bool = False
+    definition: Mapping[str, Any], authored: Collection[str] = (), *, is_mocked: bool = False, mocked_tools: Collection[str] = ()
 ) -> Suite:
     """Read a saved suite. `authored` names the cases that were written by id.
 
     Such a case may have no grader: it runs, and never passes. With `is_mocked`, all are replays.
+    `mocked_tools` are those that the suite's other cases mock.
     The cases may be only a batch of the suite's, so the thresholds are not checked against them.
     """
     cases = definition["cases"]
     shell = suite_from_wire({**definition, "cases": cases and [_STAND_IN], "thresholds": None})
     entries = (stored_case(c) if c["name"] in authored else _read_case(c, ()) for c in cases)
+    held = mocked_tools if shell.recorded_tool_unmatched_policy == "call" else ()
     return dataclasses.replace(
         shell,
-        entries=tuple(map(as_replay, entries) if is_mocked else entries),
+        entries=tuple(
+            holding_back(entry, held) if entry.case.name in authored else entry
+            for entry in (map(as_replay, entries) if is_mocked else entries)
+        ),
         thresholds=as_thresholds(definition.get("thresholds")),
     )
 
@@ -73,7 +79,19 @@ def stored_case(wire: JsonObject, shared: tuple[Grader, ...] = ()) -> SuiteCase:
 def added_to(suite: Suite, added: Iterable[SuiteCase]) -> list[SuiteCase]:
     """Return added cases as they run beside the suite's own: as replays, if those all are."""
     is_mocked = all(is_replay(entry.case) for entry in suite.entries)
-    return list(map(as_replay, added) if is_mocked else added)
+    held = set()
+    if suite.recorded_tool_unmatched_policy == "call":
+        held = {mock["toolName"] for case in suite.cases for mock in case.tool_mocks or ()}
+    return [holding_back(entry, held) for entry in (map(as_replay, added) if is_mocked else added)]
+
+
+def holding_back(entry: SuiteCase, tools: Collection[str]) -> SuiteCase:
+    """Keep a replay from these real tools, which the policy "call" would let it run."""
+    if not (tools and is_replay(entry.case)):
+        return entry
+    case, mocks = copy.copy(entry.case), entry.case.tool_mocks or []
+    case.tool_mocks = [*mocks, *blank_mocks(mocks, tools)]
+    return dataclasses.replace(entry, case=case)
 
 
 def as_replay(entry: SuiteCase) -> SuiteCase:

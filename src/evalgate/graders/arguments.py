@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from evalgate.graders.base import camel_case
+from evalgate.schema.alternatives import as_pattern, choices, one_of
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.text import shorten
@@ -90,10 +91,17 @@ def names(value: object, name: str) -> list[str]:
 def tool_arguments(value: object, name: str = "args") -> JsonObject | None:
     if value is None:
         return None
-    if not isinstance(value, Mapping):
-        raise refusal(name, 'a dict, such as {"order_id": "1002"}', value)
-    plain: JsonObject = json_value(value, name)
-    return plain
+    wanted = 'a dict, such as {"order_id": "1002"}'
+    if not isinstance(value, Mapping | one_of):
+        raise refusal(name, wanted, value)
+    try:
+        pattern: JsonObject = as_pattern(value, name)
+    except DefinitionError as error:
+        raise DefinitionError(str(error), path=camel_case(name)) from None
+    for choice in choices(pattern):
+        if not isinstance(choice, dict):
+            raise refusal(name, f"{wanted}, or one_of such dicts", choice)
+    return pattern
 
 
 # Types for a grader's fields. Each value other than the default goes through the validator.

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform
 
+from evalgate.schema.alternatives import alternatives
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, canonical, readable, sha256
 from evalgate.schema.results import Evidence, JudgeVerdict, Severity
@@ -86,6 +87,8 @@ class Grader(ABC):
     has_own_time_limit: ClassVar[bool] = False
     # Whether a metric's value may rest on the run's tool calls.
     reads_tool_calls: ClassVar[bool] = False
+    # Whether its arguments may hold `one_of`.
+    takes_one_of: ClassVar[bool] = False
 
     severity: Severity = "gate"
 
@@ -224,7 +227,7 @@ class Grader(ABC):
 
     def _arguments_source(self) -> str:
         return ", ".join(
-            f"{field.name}={_as_source(value)}" if field.kw_only else _as_source(value)
+            (f"{field.name}=" if field.kw_only else "") + as_source(value, self.takes_one_of)
             for _, field, value in sorted(
                 self._arguments(), key=lambda each: each[1].kw_only is True
             )
@@ -235,7 +238,7 @@ class Grader(ABC):
         return iter(())
 
     def _modifiers_source(self) -> str:
-        return "".join(f".{method}({_as_source(value)})" for method, value in self._modifiers())
+        return "".join(f".{method}({as_source(value)})" for method, value in self._modifiers())
 
 
 class OutputGrader(Grader, abstract=True):
@@ -262,9 +265,13 @@ def snake_case(name: str) -> str:
     return "".join(f"_{c.lower()}" if c.isupper() else c for c in name)
 
 
-def _as_source(value: Json) -> str:
+def as_source(value: Json, is_pattern: bool = False) -> str:
+    """Write a value as Python. A pattern may hold `one_of`."""
+    if is_pattern and (values := alternatives(value)):
+        return f"one_of({as_source(values, is_pattern)[1:-1]})"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{readable(k)}: {_as_source(v)}" for k, v in value.items()) + "}"
+        items = (f"{readable(key)}: {as_source(item, is_pattern)}" for key, item in value.items())
+        return "{" + ", ".join(items) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_as_source, value)) + "]"
+        return "[" + ", ".join(as_source(item, is_pattern) for item in value) + "]"
     return readable(value) if isinstance(value, str) else repr(value)

@@ -7,19 +7,23 @@ from typing import Annotated, Any
 
 from evalgate.graders import arguments
 from evalgate.graders.arguments import Flag, OptionalCount, Text
-from evalgate.graders.base import PASSED, Finding, miss
+from evalgate.graders.base import PASSED, Finding, as_source, miss
 from evalgate.graders.trace import TraceGrader, how_often, tools_called, tools_in_order
+from evalgate.schema.alternatives import choices, has_alternatives, includes, matches
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
-from evalgate.schema.jsonvalue import Json, JsonObject, json_equal
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import plural, quote, shorten
 
 _SHOWN = 3
+_OBJECT = ("args are an object",)
 _EXAMPLE = '{"name": "search", "args": {"query": "refunds"}}'
 
 
 class called_tool(TraceGrader):
     """Passes when the tool was called with every key of `args`; exactly `times` times, if given."""
+
+    takes_one_of = True
 
     name: Text
     _: KW_ONLY
@@ -53,6 +57,8 @@ class called_tool(TraceGrader):
 
 class tool_calls(TraceGrader):
     """Passes when each `{"name", "args"?}` pairs with a call of its own, and none is left over."""
+
+    takes_one_of = True
 
     calls: Sequence[Mapping[str, Any]]
     _: KW_ONLY
@@ -129,9 +135,7 @@ def _has_arguments(call: ToolCall, wanted: Mapping[str, Json] | None) -> bool:
     if wanted is None:
         return True
     given = {} if call.args is None else call.args
-    return isinstance(given, dict) and all(
-        key in given and json_equal(value, given[key]) for key, value in wanted.items()
-    )
+    return isinstance(given, dict) and includes(wanted, given)
 
 
 def _difference(call: ToolCall, wanted: Mapping[str, Json]) -> str:
@@ -139,15 +143,21 @@ def _difference(call: ToolCall, wanted: Mapping[str, Json]) -> str:
     given = {} if call.args is None else call.args
     if not isinstance(given, dict):
         return f"with arguments that are not a JSON object: {quote(given)}"
-    parts = [
+    nearest = min((_differences(given, choice) for choice in choices(wanted)), key=len)
+    return f"with {shorten(', '.join(nearest), 400)}"
+
+
+def _differences(given: JsonObject, wanted: JsonObject) -> list[str]:
+    return [
         f"{key} {quote(given[key])}" if key in given else f"no {key}"
         for key, value in wanted.items()
-        if key not in given or not json_equal(value, given[key])
+        if key not in given or not matches(value, given[key])
     ]
-    return f"with {shorten(', '.join(parts), 400)}"
 
 
 def _wanted(call: Mapping[str, Json]) -> str:
+    if has_alternatives(call.get("args")):
+        return f"{shorten(call['name'])} {shorten(as_source(call['args'], is_pattern=True))}"
     return shorten(call["name"]) + (f" {quote(call['args'])}" if "args" in call else "")
 
 
@@ -167,12 +177,28 @@ def _pair(
     for index, made in enumerate(calls):
         for trait in _traits(made.name, {} if made.args is None else made.args):
             having[trait].add(index)
+
+    def having_value(key: str, value: Json) -> set[int] | None:
+        """Look up the calls with this argument. None if a nested `one_of` rules a look-up out."""
+        if any(map(has_alternatives, values := choices(value))):
+            return None
+        found = [having[key, _frozen(each)] for each in values]
+        return found[0] if len(found) == 1 else set().union(*found)
+
+    def fitting(name: str, args: JsonObject | None) -> Iterable[int]:
+        if args is None:
+            return having[name]
+        looked_up = [having_value(key, value) for key, value in args.items()]
+        sets = [having[name], having[_OBJECT], *(each for each in looked_up if each is not None)]
+        found = set.intersection(*sorted(sets, key=len))
+        return (i for i in found if None not in looked_up or _has_arguments(calls[i], args))
+
+    members = list(groups.values())
     candidates = [
-        sorted(set.intersection(*sorted((having[trait] for trait in traits), key=len)))
-        for traits in groups
+        sorted({i for args in choices(call.get("args")) for i in fitting(call["name"], args)})
+        for call in (wanted[indexes[0]] for indexes in members)
     ]
     matching = _Matching(candidates)
-    members = list(groups.values())
     # In this order few pairs need moving, and a miss names the vaguer expectation.
     order = sorted(range(len(members)), key=lambda group: len(candidates[group]))
     unmet = [i for group in order for i in members[group] if not matching.grow(group)]
@@ -183,7 +209,7 @@ def _traits(name: str, args: Json) -> frozenset[Hashable]:
     """Break a call into traits. It fits an expectation when it has all of the expectation's."""
     if not isinstance(args, dict):
         return frozenset([name])
-    return frozenset([name, ("args are an object",), *((k, _frozen(v)) for k, v in args.items())])
+    return frozenset([name, _OBJECT, *((k, _frozen(v)) for k, v in args.items())])
 
 
 def _frozen(value: Json) -> Hashable:

@@ -115,7 +115,7 @@ def copy_json(value: Json) -> Json:
 
 def strict_json(value: object, where: str) -> Json:
     """A JSON copy of part of a definition. What has no single JSON form is refused."""
-    return _Converter(where).convert(value, 0)
+    return Converter(where).convert(value, 0)
 
 
 def lenient_json(value: object, where: str, stand_ins: dict[str, str] | None = None) -> Json:
@@ -133,7 +133,7 @@ def gradable_json(value: object, where: str) -> Json:
     return _GradableConverter(where).convert(value, 0)
 
 
-class _Converter:
+class Converter:
     """Copies a value as JSON, counting its size so that shared references stay in the limit."""
 
     __slots__ = ("room", "where")
@@ -191,13 +191,18 @@ class _Converter:
 
     def foreign(self, value: Any, depth: int) -> Json:
         what = repr(value) if isinstance(value, float) else f"a {type(value).__name__}"
+        if type(value).__name__ == "one_of":
+            raise DefinitionError(
+                f"{self.where} holds one_of(), which works only in a tool call's `args` and a "
+                "mock's `input`"
+            )
         raise DefinitionError(
             f"{self.where} holds {what}, which is not JSON. "
             "Use text, finite numbers, booleans, None, lists and dicts."
         )
 
 
-class _LenientConverter(_Converter):
+class _LenientConverter(Converter):
     stand_ins: dict[str, str] | None = None
 
     def foreign_key(self, key: Json) -> str:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step, ToolCall, Usage
 from evalgate.schema.scores import Score
+from evalgate.tracing.mocking import held_back_by, is_held_back
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import MockServer, Trace
 
@@ -95,6 +96,6 @@ def enter_journal(journal: Journal) -> None:
 def mocks_for(trace: Trace, call: ToolCall) -> MockServer | None:
     """Find what answers a call in place of the real tool: a case's mocks, or a fork's base."""
     if trace.mocks is not None:
-        return trace.mocks
+        return trace.mocks if is_held_back(call.name, held_back_by(trace.mocks)) else None
     journal = _of_fork.get()
     return journal.claim(trace, call) if journal and journal.run_id == trace.run.id else None

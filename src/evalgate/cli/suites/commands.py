@@ -55,7 +55,7 @@ _ToolMode = Annotated[
     Literal["next_step", "continue"] | None, typer.Option(help="How tool mocks are replayed.")
 ]
 _Unmatched = Annotated[
-    Literal["fail", "stub"] | None, typer.Option(help="What a replayed call with no mock does.")
+    Literal["fail", "stub", "call"] | None, typer.Option(help="What a replayed call with no mock does.")
 ]
 
 

@@ -27,6 +27,7 @@ from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.run import ToolCall, Usage
 from evalgate.schema.text import shorten
+from evalgate.tracing.mocking import SelectiveMocks, held_back_by, is_held_back
 from evalgate.tracing.model_calls import ModelCall
 from evalgate.tracing.trace import Trace, current_trace
 
@@ -96,6 +97,7 @@ class ObservedCall:
             with suppress(*MALFORMED):
                 for call in take_results(self.request, list(trace.observed)):
                     trace.end(call, call.output, call.error)
+                    _check_source(trace, call)
         if meter := current_meter():
             try:
                 self._ticket = meter.begin(
@@ -310,13 +312,28 @@ class ObservedCall:
         for call in calls[len(self._asked) :]:
             self._asked.append(call)
             trace.observe(call)
+        held_back = held_back_by(trace.mocks)
         for call in calls if trace.mocks and not self.holds_next_step else ():
-            if call.name not in _NOT_TOOLS and not self._setting.is_mockable(call.name):
+            is_held = call.name not in _NOT_TOOLS and is_held_back(call.name, held_back)
+            if is_held and not self._setting.is_mockable(call.name):
                 trace.stop(
                     f"the model asked for {shorten(call.name)}, which is not a @tool, so no mock "
                     "can stand in for it and a replay must not reach the real one. Mark it with "
-                    "@tool, or remove the case's tool_mocks."
+                    "@tool or mockable(), remove the case's tool_mocks, or set "
+                    'recorded_tool_unmatched_policy="call" to let it run.'
                 )
+
+
+def _check_source(trace: Trace, call: ToolCall) -> None:
+    """Leave a replay undecided if a tool that it holds back seems to have answered unseen."""
+    mocks = trace.mocks
+    if (
+        isinstance(mocks, SelectiveMocks)
+        and call.error is None
+        and is_held_back(call.name, mocks.held_back)
+        and not any(ran.name == call.name for ran in trace.executed)
+    ):
+        trace.doubt = trace.doubt or mocks.doubt_result(call.name, call.output)
 
 
 def _broke_off(body: Json) -> bool:

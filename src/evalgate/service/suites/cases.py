@@ -25,7 +25,7 @@ from evalgate.schema.text import quote, shorten
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites import requests
-from evalgate.service.suites.drift import edits_of, is_mocked
+from evalgate.service.suites.drift import edits_of, is_mocked, mocked_tools
 from evalgate.service.suites.saved import (
     SavedCase,
     case_reply,
@@ -36,6 +36,7 @@ from evalgate.service.suites.saved import (
     suite_graders,
 )
 from evalgate.service.suites.snapshots import saved_targets
+from evalgate.targets.tools.mocks import blank_mocks
 from evalgate.store import cases
 from evalgate.store.cases import CaseRow, Draft
 from evalgate.store.suites import SuiteRow
@@ -175,7 +176,7 @@ def export_cases(service: Service, caller: Caller, request: requests.ExportCases
         outlines = cases.case_outlines(connection, suite.id)
         ensured = {name: case.ensured_hash for name, case in outlines.items()}
         ensured |= cases.displaced_hashes(connection, suite.id)
-        mocked = is_mocked(connection, suite)
+        mocked, held = is_mocked(connection, suite), mocked_tools(connection, suite)
     names = {case.name for case in current}
     archived = [case for name, case in newest.items() if name not in names]
     chosen = [*current, *archived] if request.archived else current
@@ -183,19 +184,21 @@ def export_cases(service: Service, caller: Caller, request: requests.ExportCases
     return {
         "name": suite.name,
         "ensuredGraders": suite.ensured_graders or [],
-        "cases": [_exported(case, shared, ensured.get(case.name), mocked) for case in chosen],
+        "cases": [_exported(case, shared, ensured.get(case.name), mocked, held) for case in chosen],
         "archivedCount": len(archived),
     }
 
 
 def _exported(
-    case: CaseRow, shared: list[JsonObject], ensured_hash: str | None, mocked: bool
+    case: CaseRow, shared: list[JsonObject], ensured_hash: str | None, mocked: bool, held: frozenset[str]
 ) -> ExportedCase:
     own, definition = own_graders(case, shared), case.definition
     given = definition.get("input", {})
-    if mocked and not given.keys() & {"toolMocks", "checkpoint"}:
-        # In the repo, a case with no mocks would run the real tools.
-        definition = definition | {"input": given | {"toolMocks": []}}
+    is_replay, mocks = bool(given.keys() & {"toolMocks", "checkpoint"}), given.get("toolMocks", [])
+    blanks = blank_mocks(mocks, held if ensured_hash is None else ())
+    # In the repo, a case with no mocks would run the real tools.
+    if blanks if is_replay else mocked:
+        definition = definition | {"input": given | {"toolMocks": [*mocks, *blanks]}}
     return {
         "definition": definition | {"expect": own},
         "enabled": case.enabled,

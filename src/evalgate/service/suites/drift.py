@@ -49,12 +49,24 @@ def is_mocked(connection: Connection, suite: SuiteRow) -> bool:
 
     The repo's cases decide, enabled or not. In a suite that has none, its first case does.
     """
-    rows = cases.all_cases(connection, suite.id)
-    authored = {case.name for case in edits_of(connection, suite).authored}
-    deciding = [case for case in rows if case.name not in authored] or rows[:1]
+    deciding = _deciding_cases(connection, suite)
     return bool(deciding) and all(
         case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"} for case in deciding
     )
+
+
+def mocked_tools(connection: Connection, suite: SuiteRow) -> frozenset[str]:
+    """List the tools that the policy "call" must not run for an added case: those others mock."""
+    if suite.definition.get("recordedToolUnmatchedPolicy") != "call":
+        return frozenset()
+    inputs = (case.definition.get("input", {}) for case in _deciding_cases(connection, suite))
+    return frozenset(mock["toolName"] for given in inputs for mock in given.get("toolMocks", ()))
+
+
+def _deciding_cases(connection: Connection, suite: SuiteRow) -> list[CaseRow]:
+    rows = cases.all_cases(connection, suite.id)
+    authored = {case.name for case in edits_of(connection, suite).authored}
+    return [case for case in rows if case.name not in authored] or rows[:1]
 
 
 def edits_of(connection: Connection, suite: SuiteRow) -> Edits:

@@ -82,7 +82,7 @@ class SuiteFields(Request):
     thresholds: list[JsonObject] | None = None
     is_default: StrictBool | None = None
     recorded_tool_mode: Literal["next_step", "continue"] | None = None
-    recorded_tool_unmatched_policy: Literal["fail", "stub"] | None = None
+    recorded_tool_unmatched_policy: Literal["fail", "stub", "call"] | None = None
 
 
 class CreateSuite(SuiteFields):

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Caller, Service
-from evalgate.service.suites.drift import edits_of, is_mocked
+from evalgate.service.suites.drift import edits_of, is_mocked, mocked_tools
 from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.service.suites.saved import find_suite, full_case, suite_graders
 from evalgate.store import cases, targets
@@ -28,6 +28,8 @@ class Snapshot:
     authored: set[str]
     # Whether those of them that have no mocks are replays too.
     is_mocked: bool = False
+    # The tools that they may not run for real, where the policy would let them.
+    mocked_tools: frozenset[str] = frozenset()
 
 
 def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snapshot:
@@ -45,6 +47,7 @@ def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snaps
         [dict(change) for change in edits.changes],
         {case.name for case in edits.authored},
         bool(edits.authored) and is_mocked(connection, suite),
+        mocked_tools(connection, suite) if edits.authored else frozenset(),
     )
 
 

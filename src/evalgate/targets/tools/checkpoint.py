@@ -42,6 +42,9 @@ class Checkpoint(Mocks):
         later = [m for m in mocks if m.get("sourceToolExecutionId") not in self._frozen_ids]
         repeated = [] if resumes else self._frozen
         super().__init__(later, policy)
+        # The next step is graded and never executed, whatever the policy.
+        if policy == "call":
+            self.held_back = None if next_step else frozenset(mock["toolName"] for mock in mocks)
         self._frozen_part = Mocks(repeated, policy)
         self._repeated = Counter(mock["toolName"] for mock in repeated)
         self._left_to_repeat = self._repeated.copy()

@@ -2,26 +2,30 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Literal, TypeAlias
 
+from evalgate.schema.alternatives import includes, matches
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, json_equal
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import plural, quote, shorten
+from evalgate.targets.tools.declared import may_be_from_original
 from evalgate.tracing.background.children import (
     Ticket,
     may_be_a_replays,
     raise_if_work_stopped,
     report_refusal,
 )
+from evalgate.tracing.background.replays import replays
 from evalgate.tracing.background.watch import may_serve_a_replay, refuse_untied
 from evalgate.tracing.background.work import current_work
+from evalgate.tracing.mocking import SelectiveMocks, is_held_back
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import RunStopped, Trace, current_trace
 
-UnmatchedPolicy: TypeAlias = Literal["fail", "stub"]
+UnmatchedPolicy: TypeAlias = Literal["fail", "stub", "call"]
 
 STUB = "tool unavailable"
 _replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
@@ -32,11 +36,23 @@ class MockedError(EvalgateError):
     """What a tool raises when its mock has `isError`."""
 
 
-class Mocks:
+def blank_mocks(mocks: Iterable[JsonObject], names: Iterable[str]) -> list[JsonObject]:
+    """Make a blank for each named tool that has no mock. It answers no call, but is a mock."""
+    lacking = set(names).difference(mock["toolName"] for mock in mocks)
+    return [{"toolName": name, "output": None, "truncated": True} for name in sorted(lacking)]
+
+
+def is_blank(mock: JsonObject, policy: UnmatchedPolicy) -> bool:
+    return policy == "call" and mock == blank_mocks((), [mock["toolName"]])[0]
+
+
+class Mocks(SelectiveMocks):
     """One run's mocks. Each is served once."""
 
     def __init__(self, mocks: Sequence[JsonObject], policy: UnmatchedPolicy) -> None:
-        self._all = mocks
+        if policy == "call":
+            self.held_back = frozenset(mock["toolName"] for mock in mocks)
+        self._all = mocks = [mock for mock in mocks if not is_blank(mock, policy)]
         self._policy = policy
         self._lock = threading.Lock()
         self._left: dict[str, deque[JsonObject]] = {}
@@ -49,6 +65,15 @@ class Mocks:
         if mock is None:
             return STUB if self._policy == "stub" else trace.stop(self._unmatched(call))
         return self._answer(trace, mock)
+
+    def doubt_result(self, tool_name: str, result: object) -> str | None:
+        if not may_be_from_original(tool_name, as_text(result)):
+            return None
+        return (
+            f"the model was sent a result of {shorten(tool_name)} that no mock gave, so the real "
+            "tool may have run. mockable() leaves the originals as they are: build the agent from "
+            "the tools that it returns."
+        )
 
     def _answer(self, trace: Trace, mock: JsonObject) -> Json:
         output = mock["output"]
@@ -70,9 +95,18 @@ class Mocks:
     def _unmatched(self, call: ToolCall) -> str:
         count = sum(mock["toolName"] == call.name for mock in self._all)
         cause = f"it has used up its {plural(count, 'mock')}" if count else "it has no mock"
+        remedy = 'Add one to tool_mocks, or set recorded_tool_unmatched_policy="stub".'
+        if self._policy == "call":
+            remedy = "Add one to tool_mocks"
+            if self.held_back is not None:
+                where = "this case" if count else "this case or its suite"
+                remedy += f": a tool that {where} mocks never runs for real"
+            remedy += "."
+        elif not count:
+            remedy = f'{remedy[:-1]}, or "call" to run the real tool.'
         return (
             f"unmatched replay call: {shorten(call.name)} was called with {quote(call.args)}, but "
-            f'{cause}. Add one to tool_mocks, or set recorded_tool_unmatched_policy="stub".'
+            f"{cause}. {remedy}"
         )
 
 
@@ -81,11 +115,10 @@ def _best_match(mocks: deque[JsonObject], args: Json) -> int:
     partial = None
     for index, mock in enumerate(mocks):
         wanted = mock.get("input")
-        if json_equal(wanted, args):
+        if matches(wanted, args):
             return index
-        if partial is None and wanted and isinstance(wanted, dict):
-            given = {key: args[key] for key in wanted if key in args}
-            partial = index if json_equal(wanted, given) else None
+        if partial is None and wanted and includes(wanted, args):
+            partial = index
     return partial or 0
 
 
@@ -104,7 +137,7 @@ def refuse_stray_call(tool_name: str, trace: Trace | None) -> None:
         if (work := current_work.get()) and work.watch:
             work.watch.refuse(reason)
         raise RunStopped(reason)
-    if may_serve_a_replay(trace):
+    if may_serve_a_replay(trace) and is_held_back(tool_name, replays.ever_held_back):
         reason = (
             f"{tool_name} was called during a replay from a thread that belongs to no case, so no "
             "mock can be chosen. Hand it work by a queue.Queue that it reads in a loop, or by an "
@@ -123,7 +156,7 @@ def trace_in_child(tool_name: str, ticket: Ticket) -> Trace:
     # A bare `os.fork` gets no ticket of its own.
     if trace and trace.mocks and (not ticket.work or forked_by == ticket.replay):
         return trace
-    if may_be_a_replays(ticket):
+    if may_be_a_replays(ticket, tool_name):
         reason = (
             f"{tool_name} was called in another process, which a replay's mocks cannot reach, so "
             "it was not run. Call it in the target's own process, as from a thread, or put @tool "

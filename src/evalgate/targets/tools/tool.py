@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, TypeVar, cast, get_args, overload
+from typing import Any, TypeVar, cast, get_args, get_origin, overload
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import place
@@ -16,6 +17,9 @@ from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import ToolCall
 from evalgate.targets.binding import Binder, type_adapter
 from evalgate.targets.journal import mocks_for
+from evalgate.targets.tools.declared import declare
+from evalgate.targets.tools.declared import declared_tool_names as declared_tool_names
+from evalgate.targets.tools.declared import is_tool_name as is_tool_name
 from evalgate.targets.tools.mocks import STUB, refuse_stray_call, trace_in_child
 from evalgate.tracing.background.children import own_ticket, report, report_refusal
 from evalgate.tracing.background.reach import TOOL_MARK, tool_packages
@@ -27,8 +31,9 @@ from evalgate.tracing.workers import is_async, without_partial
 F = TypeVar("F", bound=Callable[..., Any])
 # What agent frameworks hand a tool beside the model's arguments.
 _FRAMEWORK_TYPES = {"RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"}
-_names: set[str] = set()
-_recorded: ContextVar["Tool | None"] = ContextVar("evalgate_recorded_tool", default=None)
+_INJECTED = {*_FRAMEWORK_TYPES, "InjectedToolArg", "RunnableConfig", "BaseCallbackManager"}
+_FRAMEWORKS = {"agents", "langchain", "langchain_core", "langgraph", "pydantic_ai"}
+_recorded: ContextVar[tuple["Tool", ...]] = ContextVar("evalgate_recorded_tools", default=())
 
 
 @dataclass(frozen=True)
@@ -42,15 +47,25 @@ class Tool:
         return inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn)
 
     @functools.cached_property
+    def annotations(self) -> dict[str, Any]:
+        return Binder(self.fn, self.name).annotations
+
+    @functools.cached_property
+    def _injected(self) -> set[str]:
+        """The parameters that are no arguments of the model's."""
+        hints = self.annotations if _FRAMEWORKS & sys.modules.keys() else {}
+        return {"self", "cls", *(name for name, hint in hints.items() if _is_injected(hint))}
+
+    @functools.cached_property
     def result_adapter(self) -> Any:
         """Makes a mock's JSON into the models or dataclasses that callers expect, if they do."""
-        returns = Binder(self.fn, self.name).annotations.get("return")
+        returns = self.annotations.get("return")
         if self.streams:
             returns = next(iter(get_args(returns)), None)
         return type_adapter(returns) if _has_attributes(returns) else None
 
     def begin(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
-        call = ToolCall(self.name, self._arguments(args, kwargs))
+        call = ToolCall(self.name, self.arguments(args, kwargs))
         trace.add(call)
         if ticket := own_ticket():
             report(ticket, call, has_ended=False)
@@ -58,7 +73,7 @@ class Tool:
             note_call(trace, call)
         return call
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JsonObject:
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JsonObject:
         try:
             given = self.signature.bind(*args, **kwargs).arguments
         except TypeError:  # The call itself is about to say why.
@@ -67,11 +82,45 @@ class Tool:
             for parameter in self.signature.parameters.values():
                 if parameter.kind is parameter.VAR_KEYWORD:
                     given.update(given.pop(parameter.name, {}))
-        return {
-            name: snapshot(value)
-            for name, value in given.items()
-            if name not in ("self", "cls") and type(value).__name__ not in _FRAMEWORK_TYPES
-        }
+        return given_arguments({k: v for k, v in given.items() if k not in self._injected})
+
+    def running(self, fn: Callable[..., Any]) -> AbstractContextManager[None]:
+        """Surround a call of the real function."""
+        return nullcontext()
+
+    def result(self, value: object) -> Json:
+        """Copy the real function's value for the trace."""
+        return snapshot(value)
+
+    def answer(self, serve: Callable[[], Any]) -> Any:
+        """Return a mock's output as the caller expects it."""
+        return serve()
+
+    def mark(self, wrapper: F) -> F:
+        setattr(wrapper, TOOL_MARK, self)
+        return wrapper
+
+
+def given_arguments(given: Mapping[str, Any]) -> JsonObject:
+    """Copy a call's arguments for the trace, less the objects that a framework added."""
+    return {
+        name: snapshot(value)
+        for name, value in given.items()
+        if type(value).__name__ not in _FRAMEWORK_TYPES and not _is_injected(type(value))
+    }
+
+
+def is_from_a_framework(definition: object) -> bool:
+    """Whether an agent framework defines this class or function."""
+    return str(getattr(definition, "__module__", "")).partition(".")[0] in _FRAMEWORKS
+
+
+def _is_injected(hint: Any) -> bool:
+    """Whether a type, or a mark in `Annotated`, tells a framework to fill the parameter in."""
+    kind = get_origin(hint) or hint
+    bases = (kind if isinstance(kind, type) else type(kind)).__mro__
+    is_marked = any(base.__name__ in _INJECTED and is_from_a_framework(base) for base in bases)
+    return is_marked or any(map(_is_injected, get_args(hint)))
 
 
 @overload
@@ -89,7 +138,12 @@ def _wrap(fn: F, name: str | None) -> F:
     name = name or getattr(fn, "__name__", None)
     if not callable(fn) or not isinstance(name, str):
         raise DefinitionError('@tool goes on a function; to rename it, write @tool(name="...")')
-    spec = Tool(name, fn, inspect.signature(fn))
+    declare(name)
+    return intercept(Tool(name, fn, inspect.signature(fn)), fn)
+
+
+def intercept(spec: Tool, fn: F) -> F:
+    """Wrap a function of the tool, so that its calls are recorded and its mocks are served."""
 
     def traced(*args: Any, **kwargs: Any) -> Any:
         trace = _recording_trace(spec)
@@ -97,8 +151,9 @@ def _wrap(fn: F, name: str | None) -> F:
             return fn(*args, **kwargs)
         with _Recording(trace, spec.begin(trace, args, kwargs)) as recording:
             if mocks := mocks_for(trace, recording.call):
-                return recording.mocked(spec, mocks)
-            return recording.returned(fn(*args, **kwargs))
+                return spec.answer(lambda: recording.mocked(spec, mocks))
+            with spec.running(fn):
+                return recording.returned(spec, fn(*args, **kwargs))
 
     async def traced_async(*args: Any, **kwargs: Any) -> Any:
         trace = _recording_trace(spec)
@@ -106,15 +161,16 @@ def _wrap(fn: F, name: str | None) -> F:
             return await fn(*args, **kwargs)
         with _Recording(trace, spec.begin(trace, args, kwargs)) as recording:
             if mocks := mocks_for(trace, recording.call):
-                return recording.mocked(spec, mocks)
-            return recording.returned(await fn(*args, **kwargs))
+                return spec.answer(lambda: recording.mocked(spec, mocks))
+            with spec.running(fn):
+                return recording.returned(spec, await fn(*args, **kwargs))
 
     # A real function, so that any framework reads its signature and docstring as before.
     wrapper = functools.wraps(fn)(traced_async if is_async(fn) else traced)
-    setattr(wrapper, TOOL_MARK, spec)
-    _names.add(name)
-    tool_packages.add(str(getattr(fn, "__module__", None)).partition(".")[0])
-    return cast(F, wrapper)
+    package = str(getattr(fn, "__module__", None)).partition(".")[0]
+    # A framework does not become part of the app by defining a tool.
+    tool_packages.add("<framework>" if package in (*_FRAMEWORKS, "evalgate") else package)
+    return cast(F, spec.mark(wrapper))
 
 
 def tool_of(obj: object) -> Tool | None:
@@ -126,18 +182,14 @@ def tool_of(obj: object) -> Tool | None:
     return marked if isinstance(marked, Tool) else None
 
 
-def is_tool_name(name: str) -> bool:
-    return name in _names
-
-
-def declared_tool_names() -> frozenset[str]:
-    return frozenset(_names)
+def already_recorded(fn: object) -> AbstractContextManager[None]:
+    """Keep `@tool` from recording a call that its caller records. Other decorators still run."""
+    return recorded_by_caller(*filter(None, [tool_of(fn)]))
 
 
 @contextmanager
-def already_recorded(fn: object) -> Iterator[None]:
-    """Keep `@tool` from recording a call that its caller records. Other decorators still run."""
-    token = _recorded.set(tool_of(fn))
+def recorded_by_caller(*tools: Tool) -> Iterator[None]:
+    token = _recorded.set(tools)
     try:
         yield
     finally:
@@ -154,7 +206,7 @@ def _recording_trace(spec: Tool) -> Trace | None:
         trace = trace_for_call(spec.name, current_trace())
         if trace is None or trace.mocks is None:
             refuse_stray_call(spec.name, trace)
-    return None if _recorded.get() is spec else trace
+    return None if any(each is spec for each in _recorded.get()) else trace
 
 
 @dataclass
@@ -165,12 +217,13 @@ class _Recording:
     def __enter__(self) -> "_Recording":
         return self
 
-    def returned(self, value: Any) -> Any:
-        self.trace.end(self.call, snapshot(value))
+    def returned(self, spec: Tool, value: Any) -> Any:
+        self.trace.end(self.call, spec.result(value))
         return value
 
     def mocked(self, spec: Tool, mocks: MockServer) -> Any:
-        output = self.returned(mocks.serve(self.trace, self.call))
+        output = mocks.serve(self.trace, self.call)
+        self.trace.end(self.call, snapshot(output))
         if not spec.streams:
             return self._converted(spec, output)
         given = output if isinstance(output, list) else [output]

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import ToolCall
 from evalgate.tracing.background.work import Work
+from evalgate.tracing.mocking import is_held_back
 from evalgate.tracing.scope import Stopped
 from evalgate.tracing.threads import carry, threads_join_their_run
 from evalgate.tracing.trace import RunStopped
@@ -45,6 +46,18 @@ class Ticket(NamedTuple):
 
     def __str__(self) -> str:
         return ":".join(map(str, self))
+
+
+class Notice(NamedTuple):
+    """Tells children which real tools they may not run. For a list of names, None is all."""
+
+    # The clearances of the work that is excepted.
+    cleared: list[int]
+    # What the replays from this number on hold back.
+    first_replay: int
+    held_back: list[str] | None
+    # What any replay has, for work that is tied to none.
+    ever_held_back: list[str] | None
 
 
 class Ticketed:
@@ -156,8 +169,7 @@ def own_ticket() -> Ticket | None:
     return ticket
 
 
-def post_notice(notice: list[int] | None) -> None:
-    """Tells children that they may run no real tool, and which clearances are excepted."""
+def post_notice(notice: Notice | None) -> None:
     path = (_ticket or announce()).path + _NOTICE
     if notice is None:
         _remove(path)
@@ -168,16 +180,16 @@ def post_notice(notice: list[int] | None) -> None:
     os.replace(draft, path)
 
 
-def may_be_a_replays(ticket: Ticket) -> bool:
-    """Whether this child's work is, or may be, for a case whose tools are mocked."""
-    if ticket.replay:
-        return True
+def may_be_a_replays(ticket: Ticket, tool_name: str) -> bool:
+    """Whether this child's work is, or may be, for a case that holds this tool back."""
     try:
         with open(ticket.path + _NOTICE) as stream:
-            cleared = json.load(stream)
+            notice = Notice(*json.load(stream))
     except FileNotFoundError:
-        return False
-    return ticket.clearance not in cleared
+        return bool(ticket.replay)
+    if ticket.replay:
+        return ticket.replay < notice.first_replay or is_held_back(tool_name, notice.held_back)
+    return ticket.clearance not in notice.cleared and is_held_back(tool_name, notice.ever_held_back)
 
 
 def post_stop(ticket: Ticket) -> None:

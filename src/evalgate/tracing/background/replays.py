@@ -13,9 +13,10 @@ import weakref
 from collections.abc import Callable
 
 from evalgate.tracing.background import children, stacks
-from evalgate.tracing.background.children import Ticket
+from evalgate.tracing.background.children import Notice, Ticket
 from evalgate.tracing.background.reach import tool_packages
 from evalgate.tracing.background.work import Aside, Handed, Owner, Work
+from evalgate.tracing.mocking import HeldBack, held_back_by, joined
 from evalgate.tracing.trace import current_trace
 from evalgate.tracing.workers import on_our_thread
 
@@ -44,7 +45,11 @@ class _Replays:
         self._suspects: weakref.WeakSet[stacks.Worker] = weakref.WeakSet()
         # Each owner of work that is no replay's, with its number and the test of its clearance.
         self._cleared: dict[object, tuple[int, Callable[[], bool]]] = {}
-        self._posted: list[int] | None = None
+        self._posted: Notice | None = None
+        # What the replays since the doubt began hold back. A child of one may serve the others.
+        self._first_replay = 0
+        self._held_back: HeldBack = frozenset()
+        self.ever_held_back: HeldBack = frozenset()
 
     def case_began(self, case: Owner) -> None:
         with self._lock:
@@ -54,6 +59,11 @@ class _Replays:
                 if not self.in_doubt and tool_packages:
                     is_tracked = "multiprocessing.resource_tracker" in sys.modules
                     self.has_unseen_children = not is_tracked and _has_children()
+                if not self.in_doubt:
+                    self._first_replay, self._held_back = case.replay, frozenset()
+                held_back = held_back_by(case.trace.mocks)
+                self._held_back = joined(self._held_back, held_back)
+                self.ever_held_back = joined(self.ever_held_back, held_back)
                 self.count += 1
                 self.begun = self.begun + 1 if self.in_doubt else 1
                 self.running.add(case)
@@ -146,7 +156,9 @@ class _Replays:
             self._cleared = {owner: entry for owner, entry in self._cleared.items() if entry[1]()}
         notice = None
         if self.in_doubt or self._suspects_children:
-            notice = [number for number, _ in self._cleared.values()]
+            cleared = [number for number, _ in self._cleared.values()]
+            held_back, ever = _listed(self._held_back), _listed(self.ever_held_back)
+            notice = Notice(cleared, self._first_replay, held_back, ever)
         if notice != self._posted:
             children.post_notice(notice)
             self._posted = notice
@@ -154,6 +166,10 @@ class _Replays:
     def _withdraw_at_exit(self) -> None:
         if self._posted is not None and not children.own_ticket() and not _has_children():
             children.post_notice(None)
+
+
+def _listed(names: HeldBack) -> list[str] | None:
+    return None if names is None else sorted(names)
 
 
 def _has_children() -> bool:
