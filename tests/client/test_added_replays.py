@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalgate import Case, contains, define_eval, tool
+from evalgate import Case, contains, define_eval, flow, tool
 from evalgate.definitions.wire import added_to, stored_case
 
 real_calls = []
@@ -50,3 +50,34 @@ def test_its_fingerprint_is_that_of_the_case_as_written():
     [replay] = added_to(suite_of(MOCKS), [entry])
     assert (replay.case.tool_mocks, entry.case.tool_mocks) == ([], None)
     assert (replay.wire, replay.fingerprint) == (entry.wire, entry.fingerprint)
+
+
+@tool
+def count(message: str) -> str:
+    return "ok"
+
+
+@flow("counter")
+def counter(ctx, message: str):
+    return count(message) if message == "count" else charge(message)
+
+
+def test_the_policy_call_runs_no_tool_for_an_added_case_that_the_suite_mocks(client):
+    real_calls.clear()
+    options = {"recorded_tool_mode": "continue", "recorded_tool_unmatched_policy": "call"}
+    options |= {"target": counter, "graders": [contains("ok")]}
+    own = Case("own", variables={"message": "own"}, tool_mocks=MOCKS)
+    suite = define_eval(name="s", cases=[own], **options)
+    suite_id = client.evals.ensure(suite).suite_id
+    other = [{"toolName": "count", "output": "ok"}]
+    added = [
+        Case("bare", variables={"message": "bare"}),
+        Case("other mocks", variables={"message": "other"}, tool_mocks=other),
+        Case("unmocked tool", variables={"message": "count"}),
+    ]
+    client.evals.suites.add_cases(suite_id, added)
+
+    run = client.evals.run_suite(suite)
+
+    assert [case.status for case in run.cases] == ["passed", "errored", "errored", "passed"]
+    assert real_calls == []

@@ -11,6 +11,7 @@ from evalgate.definitions.simulated_user import SimulatedUser, as_user
 from evalgate.definitions.turns import Turn, as_turns, turn_to_wire
 from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
+from evalgate.schema.alternatives import as_pattern
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.text import shorten
@@ -291,7 +292,7 @@ def _mock(fields: Fields) -> JsonObject:
     }
     arguments = fields.take("input", lambda _: True, "JSON")
     if arguments is not None:
-        mock["input"] = arguments
+        mock["input"] = as_pattern(arguments, "input")
     for flag in ("isError", "truncated"):
         if fields.take(flag, lambda value: isinstance(value, bool), "true or false"):
             mock[flag] = True

@@ -43,7 +43,7 @@ def check_mocks(suite: Suite, case: Case, target: Target, runtime: Runtime) -> N
     if case.checkpoint is not None or only_blanks:
         # A target whose tools are all out of reach raises here, mocks or none.
         target.intercepts(mocks[0]["toolName"] if mocks else "", runtime)
-    elif mocks and suite.recorded_tool_mode != "continue":
+    elif mocks and suite.recorded_tool_mode != "continue" and not case.is_conversation:
         raise DefinitionError(
             'its tool mocks are not served under "next_step". '
             'Set recorded_tool_mode="continue" on the suite.',

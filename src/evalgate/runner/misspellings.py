@@ -10,6 +10,7 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import not_called_tool, tool_order
+from evalgate.schema.alternatives import choices
 from evalgate.schema.errors import Aborted, DefinitionError
 from evalgate.schema.run import Run
 from evalgate.schema.spelling import near_miss
@@ -137,8 +138,9 @@ def _is_deliberate(entry: SuiteCase, name: str, called: frozenset[str]) -> bool:
 
 
 def _misspelt_argument(grader: Grader, run: Run) -> str | None:
-    if not isinstance(grader, called_tool) or not (wanted := grader.args):
+    if not isinstance(grader, called_tool) or not grader.args:
         return None
+    wanted = [key for choice in choices(grader.args) for key in choice]
     calls = (call.args for call in run.tool_calls if call.name == grader.name)
     given = {key for args in calls if isinstance(args, Mapping) for key in args}
     for key in wanted:

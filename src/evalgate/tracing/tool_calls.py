@@ -1,6 +1,8 @@
 """Merges the tool calls that ran with those that a conversation asked for."""
 
 from collections import defaultdict, deque
+from contextlib import suppress
+from datetime import datetime
 
 from evalgate.schema.jsonvalue import Json, canonical
 from evalgate.schema.run import Step, ToolCall
@@ -100,4 +102,7 @@ def _compatible(asked: Json, ran: Json) -> bool:
         return all(_compatible(asked[key], ran[key]) for key in asked.keys() & ran.keys())
     if isinstance(asked, list) and isinstance(ran, list):
         return len(asked) == len(ran) and all(map(_compatible, asked, ran))
+    with suppress(TypeError, ValueError):
+        if datetime.fromisoformat(asked) == datetime.fromisoformat(ran):
+            return True
     return bool(asked == ran) or str(asked).casefold() == str(ran).casefold()

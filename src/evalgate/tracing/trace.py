@@ -14,6 +14,7 @@ from evalgate.schema.jsonvalue import Json, lenient_json
 from evalgate.schema.limits import MAX_STEPS
 from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
+from evalgate.tracing.mocking import held_back_by
 from evalgate.tracing.model_calls import ModelCalls
 from evalgate.tracing.threads import carry
 from evalgate.tracing.tool_calls import merge_asked, merge_tool_calls
@@ -177,7 +178,7 @@ class Trace:
     def lose_sight(self, reason: str) -> None:
         """Marks the trace as incomplete: a model may have asked for tools unseen."""
         self._lost_sight = True
-        if self.mocks:
+        if self.mocks and held_back_by(self.mocks) is None:
             self.stop(f"{reason}, so this replay cannot be kept from the real tools")
 
     def _append(self, entries: list[Step] | list[ToolCall], entry: Step | ToolCall) -> None:

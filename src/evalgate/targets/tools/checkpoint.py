@@ -9,9 +9,8 @@ from evalgate.schema.conversation import tool_calls_in, tool_events
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.secrets import MARKER
-from evalgate.schema.text import shorten
 from evalgate.schema.thinking import without_thinking
-from evalgate.targets.tools.mocks import Mocks, UnmatchedPolicy
+from evalgate.targets.tools.mocks import Mocks, UnmatchedPolicy, refuse_partial
 from evalgate.tracing.trace import NextStepReached, Trace
 
 
@@ -61,7 +60,7 @@ class Checkpoint(Mocks):
                 "the original. Replace it in the case's messages and variables."
             )
         for mock in self._frozen:
-            _refuse_partial(trace, mock)
+            refuse_partial(trace, mock)
         if self._resumes:
             return messages
         seed = [message for message in messages if not self._is_frozen_call(message)]
@@ -110,7 +109,7 @@ class Checkpoint(Mocks):
         return next((without_thinking(text) for text in said if isinstance(text, str)), "")
 
     def _answer(self, trace: Trace, mock: JsonObject) -> Json:
-        _refuse_partial(trace, mock)
+        refuse_partial(trace, mock)
         return super()._answer(trace, mock)
 
     def _is_frozen_call(self, message: JsonObject) -> bool:
@@ -120,14 +119,3 @@ class Checkpoint(Mocks):
         )
 
 
-def _refuse_partial(trace: Trace, mock: JsonObject) -> None:
-    subject = f"the mock for {shorten(mock['toolName'])}"
-    if mock.get("truncated"):
-        trace.stop(
-            f'{subject} was not captured in full. Write its output, and remove "truncated" from it.'
-        )
-    if MARKER in readable(mock["output"]):
-        trace.stop(
-            f"{subject} holds a masked secret, which is never replayed as if it were the original. "
-            "Replace it in the mock's output."
-        )

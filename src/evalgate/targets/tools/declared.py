@@ -54,6 +54,10 @@ def declared_tool_names() -> frozenset[str]:
     return frozenset([*_decorated, *filter(is_tool_name, list(_copies))])
 
 
+def seems_not_run(result: str) -> bool:
+    return bool(_NOT_RUN.search(result))
+
+
 def may_be_from_original(name: str, result: str) -> bool:
     """Whether a result that did not come through a tool's copy seems to be the original's."""
-    return name in _copies and name not in _gated and not _NOT_RUN.search(result)
+    return name in _copies and name not in _gated and not seems_not_run(result)

@@ -126,8 +126,8 @@ class _Copy(Tool):
         for call in trace.executed:
             is_paused = call.name == self.name and (call.error or "").startswith(_PAUSES)
             if is_paused and call.args == self.arguments(args, kwargs):
-                call.error = None
-                return call
+                trace.executed.remove(call)
+                break
         return super().begin(trace, args, kwargs)
 
     def running(self, fn: Callable[..., Any]) -> AbstractContextManager[None]:

@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias
 
 from evalgate.schema.alternatives import includes, matches
 from evalgate.schema.errors import EvalgateError
-from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json
+from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json, readable
 from evalgate.schema.run import Run, ToolCall
+from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import plural, quote, shorten
-from evalgate.targets.tools.declared import may_be_from_original
+from evalgate.targets.tools.declared import is_tool_name, may_be_from_original, seems_not_run
 from evalgate.tracing.background.children import (
     Ticket,
     may_be_a_replays,
@@ -28,6 +29,7 @@ from evalgate.tracing.trace import RunStopped, Trace, current_trace
 UnmatchedPolicy: TypeAlias = Literal["fail", "stub", "call"]
 
 STUB = "tool unavailable"
+_UNMATCHED = "unmatched replay call:"
 _replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
 carry(_replay)
 
@@ -76,6 +78,8 @@ class Mocks(SelectiveMocks):
         )
 
     def _answer(self, trace: Trace, mock: JsonObject) -> Json:
+        if "sourceToolExecutionId" in mock:
+            refuse_partial(trace, mock)
         output = mock["output"]
         if mock.get("isError"):
             text = "" if output is None else as_text(output)
@@ -105,8 +109,21 @@ class Mocks(SelectiveMocks):
         elif not count:
             remedy = f'{remedy[:-1]}, or "call" to run the real tool.'
         return (
-            f"unmatched replay call: {shorten(call.name)} was called with {quote(call.args)}, but "
+            f"{_UNMATCHED} {shorten(call.name)} was called with {quote(call.args)}, but "
             f"{cause}. {remedy}"
+        )
+
+
+def refuse_partial(trace: Trace, mock: JsonObject) -> None:
+    subject = f"the mock for {shorten(mock['toolName'])}"
+    if mock.get("truncated"):
+        trace.stop(
+            f'{subject} was not captured in full. Write its output, and remove "truncated" from it.'
+        )
+    if MARKER in readable(mock["output"]):
+        trace.stop(
+            f"{subject} holds a masked secret, which is never replayed as if it were the original. "
+            "Replace it in the mock's output."
         )
 
 
@@ -120,6 +137,24 @@ def _best_match(mocks: deque[JsonObject], args: Json) -> int:
         if partial is None and wanted and includes(wanted, args):
             partial = index
     return partial or 0
+
+
+def was_another_policy(
+    policy: UnmatchedPolicy, mocks: Sequence[JsonObject], calls: Sequence[ToolCall], error: str
+) -> bool:
+    """Whether a stored replay shows a call that this policy would have answered otherwise."""
+    if policy != "stub" and any(call.output == STUB for call in calls):
+        return True
+    mocked = {mock["toolName"] for mock in mocks}
+    unmocked = [call for call in calls if call.name not in mocked]
+    if policy == "call":
+        refusals = (_UNMATCHED + " {} was", "the model asked for {}, which is not")
+        starts = [each.format(shorten(call.name)) for each in refusals for call in unmocked]
+        return error.startswith(tuple(starts))
+    ran = (c for c in unmocked if is_tool_name(c.name) and c.output not in (None, STUB))
+    if any(not seems_not_run(as_text(call.output)) for call in ran):
+        return True
+    return policy == "stub" and error.startswith(_UNMATCHED)
 
 
 def guard_replay(trace: Trace) -> None:
