@@ -55,6 +55,7 @@ from evalgate.graders.trace import (
     tool_order,
     used_no_tools,
 )
+from evalgate.schema.alternatives import one_of
 from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.refusals import (
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from evalgate.definitions.casefiles import load_cases
     from evalgate.sdk.client import Client
     from evalgate.targets.http.target import http_target
+    from evalgate.targets.tools.mockable import mockable
 else:
     # The modules that a run does not import anyway.
     _LAZY = {
@@ -86,6 +88,7 @@ else:
         "load_cases": "definitions.casefiles",
         "Client": "sdk.client",
         "http_target": "targets.http.target",
+        "mockable": "targets.tools.mockable",
     }
 
     def __getattr__(name: str) -> Any:
@@ -144,12 +147,14 @@ __all__ = [
     "max_tool_calls",
     "mean",
     "metric",
+    "mockable",
     "mrr",
     "ndcg_at_k",
     "no_error",
     "not_called_tool",
     "not_contains",
     "numeric",
+    "one_of",
     "pass_rate",
     "percentile",
     "precision",

@@ -58,7 +58,7 @@ def count(message: str) -> str:
 
 
 @flow("counter")
-def counter(ctx, message: str):
+async def counter(ctx, message: str):
     return count(message) if message == "count" else charge(message)
 
 

@@ -213,7 +213,11 @@ def define_eval(
         _require(isinstance(virtual, bool), "virtual", "True or False", virtual)
         for key, choice, choices in (
             ("recordedToolMode", recorded_tool_mode, ("next_step", "continue")),
-            ("recordedToolUnmatchedPolicy", recorded_tool_unmatched_policy, ("fail", "stub", "call")),
+            (
+                "recordedToolUnmatchedPolicy",
+                recorded_tool_unmatched_policy,
+                ("fail", "stub", "call"),
+            ),
         ):
             _require(choice in choices, key, " or ".join(map(readable, choices)), choice)
         _require(is_number(min_score) and 0 <= min_score <= 1, "minScore", "0 to 1", min_score)

@@ -46,7 +46,11 @@ def suite_from_wire(definition: Mapping[str, Any]) -> Suite:
 
 
 def saved_suite(
-    definition: Mapping[str, Any], authored: Collection[str] = (), *, is_mocked: bool = False, mocked_tools: Collection[str] = ()
+    definition: Mapping[str, Any],
+    authored: Collection[str] = (),
+    *,
+    is_mocked: bool = False,
+    mocked_tools: Collection[str] = (),
 ) -> Suite:
     """Read a saved suite. `authored` names the cases that were written by id.
 

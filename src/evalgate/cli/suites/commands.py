@@ -55,7 +55,8 @@ _ToolMode = Annotated[
     Literal["next_step", "continue"] | None, typer.Option(help="How tool mocks are replayed.")
 ]
 _Unmatched = Annotated[
-    Literal["fail", "stub", "call"] | None, typer.Option(help="What a replayed call with no mock does.")
+    Literal["fail", "stub", "call"] | None,
+    typer.Option(help="What a replayed call with no mock does."),
 ]
 
 

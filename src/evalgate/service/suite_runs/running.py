@@ -237,7 +237,12 @@ def prepare(
         if not definition["cases"]:
             raise _nothing_selected("the suite has no enabled case")
         if not checkout:
-            suite = saved_suite(definition, saved.authored, is_mocked=saved.is_mocked, mocked_tools=saved.mocked_tools)
+            suite = saved_suite(
+                definition,
+                saved.authored,
+                is_mocked=saved.is_mocked,
+                mocked_tools=saved.mocked_tools,
+            )
             check_saved_measures(suite)
     entries = _select(suite, request.selection)
     mode = _mode(request, entries)

@@ -36,11 +36,11 @@ from evalgate.service.suites.saved import (
     suite_graders,
 )
 from evalgate.service.suites.snapshots import saved_targets
-from evalgate.targets.tools.mocks import blank_mocks
 from evalgate.store import cases
 from evalgate.store.cases import CaseRow, Draft
 from evalgate.store.suites import SuiteRow
 from evalgate.targets.base import TargetName
+from evalgate.targets.tools.mocks import blank_mocks
 
 # The fields of a request that are part of the case, by their keys on the wire.
 _CONTENT = {
@@ -190,7 +190,11 @@ def export_cases(service: Service, caller: Caller, request: requests.ExportCases
 
 
 def _exported(
-    case: CaseRow, shared: list[JsonObject], ensured_hash: str | None, mocked: bool, held: frozenset[str]
+    case: CaseRow,
+    shared: list[JsonObject],
+    ensured_hash: str | None,
+    mocked: bool,
+    held: frozenset[str],
 ) -> ExportedCase:
     own, definition = own_graders(case, shared), case.definition
     given = definition.get("input", {})

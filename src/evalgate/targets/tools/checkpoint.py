@@ -117,5 +117,3 @@ class Checkpoint(Mocks):
             (event.id if isinstance(event, ToolCall) else event.call_id) in self._frozen_ids
             for event in tool_events(message)
         )
-
-

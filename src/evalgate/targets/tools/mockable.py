@@ -44,9 +44,9 @@ carry(_asked)
 
 
 @overload
-def mockable(tools: Mapping[str, T], /) -> dict[str, T]: ...  # type: ignore[overload-overlap]
+def mockable(tools: Mapping[str, T], /) -> dict[str, T]: ...
 @overload
-def mockable(tools: list[T] | tuple[T, ...] | Iterator[T], /) -> list[T]: ...  # type: ignore[overload-overlap]
+def mockable(tools: list[T] | tuple[T, ...] | Iterator[T], /) -> list[T]: ...
 @overload
 def mockable(tools: T, /) -> T: ...
 def mockable(tools: Any, /) -> Any:
@@ -183,7 +183,7 @@ def _function(fn: Callable[..., Any], where: str, key: object) -> Callable[..., 
     name = name or getattr(fn, "__name__", None) or getattr(without_partial(fn), "__name__", None)
     if not isinstance(name, str) or not name or name == "<lambda>":
         raise DefinitionError(
-            f'mockable(): {where} has no name. Give it one, as in mockable({{"look_up": function}}).'
+            f'mockable(): {where} has no name. Name it, as in mockable({{"look_up": function}}).'
         )
     if own and own.name == name:
         return fn
@@ -195,7 +195,7 @@ def _function(fn: Callable[..., Any], where: str, key: object) -> Callable[..., 
 
 
 def _langchain_tool(tool: Any) -> Any:
-    kind = type(tool)
+    kind: Any = type(tool)
     if _is_a(tool, "langchain_core", "StructuredTool") or _is_a(tool, "langchain_core", "Tool"):
         holds_functions = all(is_from_a_framework(fn) for fn in (kind._run, kind._arun))
     else:
