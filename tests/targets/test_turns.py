@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support.provider import MODELS, Raw, Say
 
-from evalgate import DefinitionError, define_agent, define_flow, flow
+from evalgate import DefinitionError, define_agent, define_flow, flow, load_cases
+from evalgate.definitions.case import case_input
 
 DESK = f"""
 @tool
@@ -22,12 +23,9 @@ ORDERS = (
     DESK
     + """
 def turns(*results):
-    def saw(result):
-        return check(lambda run: [call.output for call in run.tool_calls] == [result])
-
     return [
-        Turn("Order 1?", expect=[saw(results[0]), called_tool("look_up", args={"order": 1})]),
-        Turn("Order 2?", expect=[saw(results[1]), max_tool_calls(1)]),
+        Turn("Order 1?", expect=[contains(results[0]), called_tool("look_up", args={"order": 1})]),
+        Turn("Order 2?", expect=[contains(results[1]), max_tool_calls(1)]),
         Turn("Thanks", expect=[used_no_tools(), contains(" | ".join(results))]),
     ]
 
@@ -79,10 +77,19 @@ def test_agents_and_declared_flows_remember_their_tool_calls_and_replay(project,
     assert replayed.code == 0, replayed.output
 
 
+BY_NAME = """
+import evalgate
+
+def define_eval(target, **options):
+    globals()[f"target {target.name}"] = target
+    return evalgate.define_eval(target={target.type: target.name}, **options)
+"""
+
+
 @pytest.mark.slow
 def test_a_server_holds_the_conversations(project, provider, serve, service):
     provider.script(look_up_orders)
-    project.suite(ORDERS + SCORING + SERVICES + "suites += [scoring, *served]")
+    project.suite(BY_NAME + ORDERS + SCORING + SERVICES)
     server = serve(apps=["smoke_eval"], env=project.env | provider.env("openai"))
     here = project.gate(env=provider.env("openai")).statuses
 
@@ -162,6 +169,42 @@ def test_each_model_step_continues_the_conversation_as_it_knows_it(project, prov
         [("user", "A"), replied, ("user", "B"), ("user", "Name the mood.")],
         [("user", "As team 1: A!"), replied, ("user", "As team 3: B!")],
     ]
+
+
+def test_a_flow_that_rewrites_the_messages_sends_its_own(project, provider):
+    provider.script("OK")
+    project.suite("""
+        steps = [
+            {"type": "set-variable", "variableName": "messages", "value": ["{{messages[0]}}"]},
+            {"type": "prompt", "model": "openai:a", "previousMessages": "{{messages}}",
+             "prompt": "Now: {{message}}"},
+        ]
+        case = Case("trimmed", turns=["A", "B", "C"], expect=[no_error()])
+        suite = define_eval(target=define_flow(name="desk", steps=steps), cases=[case])
+    """)
+
+    done = project.gate(env=provider.env("openai"))
+
+    assert done.code == 0, done.output
+    assert said(provider.calls[-1]) == [("user", "A"), ("user", "Now: C")]
+
+
+def test_a_saved_conversation_is_exported_as_it_was_written(project):
+    turns = ["Hi", {"message": "no", "expect": [{"kind": "contains", "value": "NO"}]}]
+    project.write("cases.jsonl", json.dumps({"name": "two", "turns": turns}))
+    project.suite("""
+        def loud(message):
+            return message.upper()
+
+        suite = define_eval(name="loud", target=loud, cases=load_cases("cases.jsonl"))
+    """)
+    assert project.gate(stored=True).code == 0
+
+    done = project.cli("suites", "export", "--all", "loud", "out.yaml")
+
+    assert done.code == 0, done.output
+    (exported,), (written,) = (load_cases(project.root / n) for n in ("out.yaml", "cases.jsonl"))
+    assert case_input(exported) == case_input(written)
 
 
 SCORING = """

@@ -33,6 +33,7 @@ class Parameters:
     takes_rest: bool
     variables: list[str] | None = None
     agent_tools: Annotated[list[str], Limits(max_length=10_000)] | None = None
+    takes_turns: bool | None = None
 
 
 _AS_PARAMETERS = ReadAs(Annotated[Parameters, Check(encode)] | None)

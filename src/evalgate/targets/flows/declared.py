@@ -401,8 +401,14 @@ class DeclaredFlow(DefinedTarget):
 
     def _continuing(self) -> list[Action]:
         """List the steps whose model is given the conversation."""
-        places = self._places_messages()
-        return [s.action for s in self._enabled if s.action.continues_conversation(places)]
+        places, actions = self._places_messages(), []
+        for step in self._enabled:
+            if step.action.continues_conversation(places):
+                actions.append(step.action)
+            # From here on, {{messages}} is what the flow has made of it.
+            if places and step.variable == "messages":
+                break
+        return actions
 
     def _places_messages(self) -> bool:
         return any(path[0] == "messages" for s in self._enabled for path in s.action.paths())
