@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 from support.project import Project
-from support.provider import MODELS, Fail, Provider, Vectors, verdict
+from support.provider import MODELS, Fail, Provider, Vectors, user_says, verdict
 
 pytestmark = pytest.mark.slow
 
@@ -58,17 +58,25 @@ async def desk(ctx, ask):
     except Exception:
         if ask != "down, and caught": raise
         return "Paris, at a guess"
+
+@flow("chat")
+async def chat(ctx, message, messages):
+    if message == "boom": raise ValueError("boom")
+    return stock() if message == "stock" else f"{{message}}, after {{len(messages) - 1}}"
 """
 HEADER = """
 import os
-from desk import ask_directly, asking, desk, letters, opening
+from desk import ask_directly, asking, chat, desk, letters, opening
 from evalgate import *
 
 MOCKS = [{"toolName": "stock", "output": "7 left"}]
 NAMED = "PARITY_NAMED" in os.environ
 target = {"flow": "desk"} if NAMED else desk
+talker = {"flow": "chat"} if NAMED else chat
 
 def case(name, ask, *expect, unused={}, **more):
+    if isinstance(ask, list):
+        return Case(name, turns=ask, expect=expect, **more)
     return Case(name, variables={"ask": ask, **unused}, expect=expect, **more)
 """
 PROGRAM = """
@@ -198,6 +206,25 @@ SUITES = {
         },
         confusion={"ham": {"ham": 1}, "spam": {"ham": 1, "spam": 1, "(errored)": 1}},
     ),
+    "talk": Row(
+        {
+            "turns": (
+                '[Turn("a", expect=[not_called_tool("stock"), judge("It counts")]), '
+                'Turn("stock", expect=[called_tool("stock")]), "b"], '
+                'contains("b, after 4"), tool_mocks=MOCKS',
+                "passed",
+            ),
+            "slip": ('[Turn("a", expect=[contains("b")]), "b"]', "failed"),
+            "cut": ('["a", "boom", Turn("b", expect=[no_error()])]', "errored"),
+            "simulated": (
+                '["a"], contains("Bye, after 2"), user=simulated_user("Take your leave.")',
+                "passed",
+            ),
+        },
+        answered=2,
+        options='recorded_tool_mode="continue"',
+        call="define_eval(target=talker",
+    ),
     "calibrated": Row(
         {
             "agreed": ('"France", unused={"output": "Paris"}, expected="yes"', "passed"),
@@ -210,6 +237,7 @@ SUITES = {
     ),
 }
 SPEND = ("tokens", "costUsd", "judgeTokens", "judgeCostUsd")
+SPEND += ("simulatorTokens", "simulatorCostUsd")
 LABELS = {"FAIL": "failed", "ERROR": "errored", "UNDECIDED": "undecided"}
 _BLOCK = rf"^({'|'.join(LABELS)}) .* › (\w+)\n((?:  .*\n)*)"
 _UNMET = r"^(FAIL|UNDECIDED) .* › (\w+\(.*\))$"
@@ -228,6 +256,8 @@ def suite_file():
 def reply(call):
     if call.path.endswith("/embeddings"):
         return Vectors([[3, 4], [0, 1]], input_tokens=15)
+    if call.is_simulator:
+        return user_says("Bye", done=True)
     if "not_a_claim" in call.text:
         claims = [{"claim": word, "verdict": word} for word in ("supported", "unsupported")]
         return json.dumps({"claims": claims})
@@ -392,8 +422,17 @@ def test_spend_agrees(world, path):
     first = {suite["name"]: suite for suite in world.results("virtual")}
     for suite in world.results(path):
         name = suite["name"]
-        assert [suite[key] for key in SPEND] == pytest.approx([first[name][key] for key in SPEND])
-        assert (suite["tokens"] or 0) + (suite["judgeTokens"] or 0) == 15 * SUITES[name].answered
+        assert [*map(suite.get, SPEND)] == pytest.approx([*map(first[name].get, SPEND)])
+        assert sum(suite.get(key) or 0 for key in SPEND[::2]) == 15 * SUITES[name].answered
+
+
+@pytest.mark.parametrize("path", [*REPORTS, *SHARDED, *CLIENTS])
+def test_turns_and_dialogues_agree(world, path):
+    suite = next(suite for suite in world.results(path) if suite["name"] == "talk")
+    turns, slip, cut, _ = suite["cases"]
+    assert [outcome.get("turn") for outcome in turns["outcomes"]] == [None, 1, 1, 2]
+    assert [each["reply"] for each in slip["dialogue"]] == ["a, after 0", "b, after 2"]
+    assert [each["reply"] for each in cut["dialogue"]] == ["a, after 0", None]
 
 
 @pytest.mark.parametrize("named", [False, True], ids=["stored", "url-named"])

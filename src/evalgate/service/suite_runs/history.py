@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, get_args
 from typing_extensions import TypedDict
 
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
+from evalgate.reports.dialogue import broken_turn, in_turn, outcome_title
 from evalgate.schema.codec import restore
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.results import RunResult, Status
@@ -139,11 +140,12 @@ def case_reply(
     shown = None if reasons.shown is None else results[reasons.shown]
     problem = "the case did not finish" if status == "undecided" else None
     if shown:
-        problem = shown.error or shown.undecided or reasons.note
+        problem = shown.error or shown.undecided
+        problem = in_turn(broken_turn(shown), problem) if problem else reasons.note
 
     def explained(indexes: Sequence[int]) -> list[CaseReason]:
         return [
-            {"label": shorten(o.label, _MAX_REASON), "reasoning": shorten(o.reasoning, _MAX_REASON)}
+            {"label": shorten(outcome_title(o), _MAX_REASON), "reasoning": shorten(o.reasoning, _MAX_REASON)}
             for o in (shown.outcomes if shown else ())
             if o.grader_index in indexes
         ]
