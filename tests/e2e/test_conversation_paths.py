@@ -56,11 +56,11 @@ def test_a_baseline_pairs_graders_turn_by_turn(project):
     wrong, right = "contains('x')", "contains('heard')"
     cases = dict.fromkeys(("same", "grown", "moved"), saying(wrong, right))
     cases = {n: f"variables={{'id': {n!r}}}, {given}" for n, given in cases.items()}
-    write(project, cases | {"sound": saying(right, right)})
+    write(project, cases | {"sound": saying(right, right)}, "graders=[contains('two')]")
     assert project.cli("run", "--virtual", "--json", "main.json").code == 1
     cases["grown"] = cases["grown"].replace(wrong, f"no_error(), {wrong}")
     cases["moved"] = "variables={'id': 'moved'}, " + saying(right, wrong)
-    write(project, cases | {"sound": saying(right, right)})
+    write(project, cases | {"sound": saying(right, right)}, "graders=[contains('two')]")
 
     done = project.gate("--baseline", "main.json")
 
@@ -121,11 +121,11 @@ def test_a_resumed_run_keeps_a_finished_conversation_and_restarts_a_broken_one(p
     cut = "turns=['hello', 'line'], expect=[no_error()]"
     write(project, {"kept": saying("contains('x')", "no_error()"), "cut": cut})
     (project.root / "down").touch()
-    assert project.gate().statuses == {"kept": "failed", "cut": "undecided"}
+    assert project.gate(stored=True).statuses == {"kept": "failed", "cut": "undecided"}
     (project.root / "down").unlink()
     calls(project)
 
-    done = project.gate("--resume", "--html", "page.html")
+    done = project.gate("--resume", "--html", "page.html", stored=True)
 
     assert done.statuses == {"kept": "failed", "cut": "passed"}, done.output
     assert calls(project) == ["hello", "line"]

@@ -19,7 +19,7 @@ def test_the_demo_passes_and_is_then_unchanged(project, examples):
         done = project.gate("--cwd", "examples", stored=True)
         assert done.code == 0, done.output
         assert {suite["ensure"] for suite in done.report["suites"]} == {ensured}
-        assert {"orders", "help-desk"} <= {suite["name"] for suite in done.report["suites"]}
+        assert {"orders", "help-desk", "returns"} <= {suite["name"] for suite in done.report["suites"]}
         assert ensured in done.output
     assert (examples / ".evalgate").is_dir()
 
@@ -87,6 +87,17 @@ def test_the_agent_example_notices_an_agent_that_only_talks(project, examples, p
     provider.script(lambda call: verdict("pass") if call.is_judge else "Refund RF-1002 is sent.")
     done = project.gate("--cwd", "examples/agent", env=provider.env())
     assert list(done.statuses.values()) == ["failed"] * 3
+
+
+def test_the_conversation_example_fails_in_a_turn_as_its_guide_shows(project, examples):
+    guide = (REPO / "docs" / "guides" / "conversations.md").read_text(encoding="utf-8")
+    desk = examples / "conversation" / "returns_desk.py"
+    desk.write_text(desk.read_text().replace(r'r"yes\b"', '""'))
+
+    done = project.gate("--cwd", "examples", "conversation")
+
+    assert done.code == 1
+    assert re.search(r"```text\n(.+?)```", guide, re.S)[1] in done.output
 
 
 def test_the_classifier_example_fails_on_one_class_as_its_guide_shows(project, examples):
