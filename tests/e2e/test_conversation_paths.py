@@ -68,6 +68,31 @@ def test_a_baseline_pairs_graders_turn_by_turn(project):
     assert 'not graded by contains("x") in turn 2' in done.output
 
 
+def test_a_known_error_excuses_nothing_new_in_the_turns_before_it(project):
+    suite = """
+    import os
+    def desk(message, fault):
+        now = os.environ.get("CHANGED") and fault
+        if (message == "three" and now != "mended") or (message, now) == ("two", "sooner"):
+            raise ValueError("boom")
+        return "wrong" if (message, now) in [("one", "miss"), ("three", "mended")] else message
+
+    turns = [Turn(said, expect=[contains(said)]) for said in ("one", "two", "three")]
+    faults = ["none", "miss", "sooner", "mended"]
+    cases = [Case(fault, variables={"fault": fault}, turns=turns) for fault in faults]
+    sound = Case("sound", variables={"fault": ""}, turns=turns[:2])
+    suite = define_eval(target=desk, cases=[*cases, sound])
+    """
+    project.suite(suite)
+    assert project.cli("run", "--virtual", "--json", "main.json").code == 1
+
+    done = project.gate("--baseline", "main.json", env={"CHANGED": "1"})
+
+    blocking = [name for name, case in done.cases.items() if case["blocking"]]
+    assert blocking == ["miss", "sooner", "mended"]
+    assert '  turn 3: ValueError: boom\n  turn 1: contains("one")\n' in done.output
+
+
 def test_a_regrade_grades_the_stored_turns(project, provider):
     provider.script(lambda call: user_says("bye", done=True))
     project.env |= provider.env("openai")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
+from evalgate.schema.broken_turns import is_of_finished_turn
 from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
 from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.secrets import mask
@@ -149,13 +150,26 @@ def miss_of(outcome: Outcome) -> Miss:
 
 def misses(attempt: RunResult, policy: Policy) -> set[Miss]:
     if attempt.error is not None:
-        return {("error", error_type(attempt.error))}
+        return {("error", error_type(attempt.error)), *_misses_of_turns(attempt, policy)}
     if not attempt.outcomes and attempt.undecided is None:
         return {_UNGRADED}
-    return {
-        miss_of(outcome)
+    return {miss_of(outcome) for outcome in _gating_misses(attempt, policy)}
+
+
+def _gating_misses(attempt: RunResult, policy: Policy) -> list[Outcome]:
+    return [
+        outcome
         for outcome in attempt.outcomes
         if not (outcome.passed or outcome.crashed or outcome.abstained) and policy.gates(outcome)
+    ]
+
+
+def _misses_of_turns(attempt: RunResult, policy: Policy) -> set[Miss]:
+    """The misses before a conversation's error, and the graded turns that it cut off."""
+    return {
+        miss_of(outcome) if is_of_finished_turn(outcome, attempt) else ("turn", str(outcome.turn))
+        for outcome in _gating_misses(attempt, policy)
+        if outcome.turn
     }
 
 

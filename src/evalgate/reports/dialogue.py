@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from evalgate.schema.broken_turns import broken_turn, is_of_finished_turn
 from evalgate.schema.results import Exchange, Outcome, RunResult
 from evalgate.schema.text import one_line, plural, shorten_middle
 
@@ -21,16 +22,11 @@ def outcome_title(outcome: Outcome) -> str:
     return in_turn(outcome.turn, outcome.label)
 
 
-def broken_turn(attempt: RunResult) -> int | None:
-    """Find the turn in which a conversation's error or outage happened, if it was in one."""
-    return next((each.turn for each in attempt.dialogue if each.reply is None), None)
-
-
 def dialogue_lines(attempt: RunResult, noted: Sequence[Outcome]) -> list[str]:
     """Write the turns up to the last that was noted, or all of them for a fault of the whole."""
     at_fault = {each.turn for each in noted}
     if attempt.error is not None or attempt.undecided is not None or not at_fault:
-        at_fault = {broken_turn(attempt)}
+        at_fault = {broken_turn(attempt), *(o.turn for o in noted if is_of_finished_turn(o, attempt))}
     marked = {turn for turn in at_fault if turn}
     final = attempt.dialogue[-1].turn
     last = final if None in at_fault else max(marked)

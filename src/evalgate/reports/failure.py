@@ -3,14 +3,16 @@
 import heapq
 import shlex
 from collections import Counter
+from collections.abc import Callable
 from typing import TypeAlias
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
-from evalgate.reports.dialogue import broken_turn, dialogue_lines, in_turn, outcome_title
+from evalgate.reports.dialogue import dialogue_lines, in_turn, outcome_title
 from evalgate.reports.divergence import NO_CALL, Divergence, divergence_of
 from evalgate.reports.findings import blocks, findings_in
 from evalgate.reports.spend import spend_line
+from evalgate.schema.broken_turns import broken_turn, is_of_finished_turn
 from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import Outcome, SuiteResult
@@ -94,6 +96,8 @@ def describe(
         lines += _outcome_lines(case)
     elif attempt is None or attempt.error is not None or not (case.faults or case.warnings):
         lines.append(indent(reason(case), 2))
+        if attempt is not None and attempt.dialogue:
+            lines += _outcome_lines(case, lambda o: is_of_finished_turn(o, attempt))
     else:
         lines += _outcome_lines(case)
         if attempt.undecided:
@@ -232,9 +236,9 @@ def _finding(outcome: Outcome) -> str:
     return outcome.reasoning or "missed"
 
 
-def _outcome_lines(case: CaseVerdict) -> list[str]:
-    noted = [(outcome, "") for outcome in _misses_first(case.faults)]
-    noted += [(outcome, "  (warning)") for outcome in case.warnings]
+def _outcome_lines(case: CaseVerdict, keep: Callable[[Outcome], bool] = lambda _: True) -> list[str]:
+    noted = [(outcome, "") for outcome in _misses_first(case.faults) if keep(outcome)]
+    noted += [(outcome, "  (warning)") for outcome in case.warnings if keep(outcome)]
     lines = []
     for outcome, note in noted[:_MAX_OUTCOMES]:
         lines += [f"  {one_line(outcome_title(outcome))}{note}", indent(_finding(outcome), 4)]

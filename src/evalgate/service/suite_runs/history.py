@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias, get_args
 from typing_extensions import TypedDict
 
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
-from evalgate.reports.dialogue import broken_turn, in_turn, outcome_title
+from evalgate.reports.dialogue import in_turn, outcome_title
+from evalgate.schema.broken_turns import broken_turn
 from evalgate.schema.codec import restore
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.results import RunResult, Status
