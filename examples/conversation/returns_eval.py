@@ -7,7 +7,6 @@ from evalgate import Case, Turn, called_tool, contains, define_eval, not_called_
 suite = define_eval(
     name="returns",
     target=reply,
-    recorded_tool_mode="continue",
     cases=[
         Case(
             "confirms-first",

@@ -37,7 +37,8 @@ def write(project, cases, options=""):
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"
     listed = ", ".join(f"Case({name!r}, {given})" for name, given in cases.items())
     project.suite(
-        f"from app import desk\nsuite = define_eval(name='talk', target=desk, cases=[{listed}], {options})"
+        "from app import desk\n"
+        f"suite = define_eval(name='talk', target=desk, cases=[{listed}], {options})"
     )
 
 
@@ -123,7 +124,8 @@ def test_a_regrade_grades_the_stored_turns(project, provider):
             "expected": expecting.format("heard two"),
             "reworded": saying(heard, heard).replace("two", "too"),
             "longer": saying(heard, heard, ", 'three'"),
-            "broke": f"turns=[Turn('one', expect=[{heard}]), 'boom', Turn('three', expect=[{heard}])]",
+            "broke": f"turns=[Turn('one', expect=[{heard}]), 'boom', "
+            f"Turn('three', expect=[{heard}])]",
             "other goal": user.format("Stay."),
         },
     )
@@ -242,7 +244,7 @@ def test_an_agents_conversation_is_covered_reviewed_and_captured(project, provid
     assert first.code == 0, first.output
     assert "covered  pay" in project.cli("suites", "coverage", "talk", "--cached").stdout
 
-    with Client(cwd=project.root) as client:
+    with Client(db=f"sqlite:///{project.root}/.evalgate/evalgate.db") as client:
         (case,) = client.evals.get_run_scores(first.report["suites"][0]["runId"])["cases"]
         assert [outcome["turn"] for outcome in case["outcomes"]] == [1, 2]
         client.evals.review_score(case["outcomes"][0]["scoreId"], "agree")
@@ -305,11 +307,13 @@ def test_a_saved_conversation_loses_nothing(project, serve):
         assert (pulled["input"], pulled["tags"]) == (INPUT, ["kept"])
 
         listed = visitor.get(f"/suites/{suite_id}/cases").text
-        assert "&lt;i&gt;one" in listed and "2 graders on turns" in listed and "Leave." in listed
+        for text in ("&lt;i&gt;one", "2 graders on turns", "Leave."):
+            assert text in listed
         run = f"/suite-runs/{suite['runId']}"
         assert "turn 2: not_called_tool" in visitor.get(run).text
         page = visitor.get(f"{run}/case?position=0").text
-        assert 'id="turn-2" class="bad"' in page and "<i>one" not in page
+        assert 'id="turn-2" class="bad"' in page
+        assert "<i>one" not in page
         inspected = re.search(r'href="(/runs/\w+)"', page)[1]
         assert 'id="turn-2"' in visitor.get(inspected).text
         assert "Turns to keep" in visitor.get(f"{inspected}/capture").text
@@ -330,7 +334,8 @@ def ensured(backend):
 
 
 def test_a_conversation_is_refused_for_a_saved_target_that_cannot_take_a_turn(project):
-    project.suite("suite = define_eval(name='s', target=lambda q: q, cases=[Case('a', variables={'q': 1}, expect=[no_error()])])")
+    case = "Case('a', variables={'q': 1}, expect=[no_error()])"
+    project.suite(f"suite = define_eval(name='s', target=lambda q: q, cases=[{case}])")
     project.write("cases.json", '[{"name": "b", "input": {"variables": {"q": 1}, "turns": ["a"]}}]')
     assert project.gate(stored=True).code == 0
     done = project.cli("suites", "add-cases", "s", "cases.json")

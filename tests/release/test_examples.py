@@ -19,7 +19,9 @@ def test_the_demo_passes_and_is_then_unchanged(project, examples):
         done = project.gate("--cwd", "examples", stored=True)
         assert done.code == 0, done.output
         assert {suite["ensure"] for suite in done.report["suites"]} == {ensured}
-        assert {"orders", "help-desk", "returns"} <= {suite["name"] for suite in done.report["suites"]}
+        assert {"orders", "help-desk", "returns"} <= {
+            suite["name"] for suite in done.report["suites"]
+        }
         assert ensured in done.output
     assert (examples / ".evalgate").is_dir()
 

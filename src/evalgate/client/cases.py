@@ -11,7 +11,9 @@ from evalgate.definitions.casefiles.conversations import is_simulated_user
 from evalgate.definitions.casefiles.faults import located
 from evalgate.definitions.casefiles.shapes import read_shape, refuse_stray_checks
 from evalgate.definitions.fields import inside
+from evalgate.definitions.simulated_user import as_user
 from evalgate.definitions.thresholds import as_thresholds, threshold_to_wire
+from evalgate.definitions.turns import as_turns, turn_to_wire
 from evalgate.definitions.wire import wire_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
@@ -35,8 +37,19 @@ def wire_fields(fields: Mapping[str, Any]) -> JsonObject:
         wire["thresholds"] = [*map(threshold_to_wire, as_thresholds(wire["thresholds"]))]
     if (expected := wire.get("expected")) is not None:
         wire["expected"] = _wire_expected(expected)
+    if isinstance(wire.get("input"), Mapping):
+        wire["input"] = _wire_input(wire["input"])
     masked: JsonObject = mask_json({key: strict_json(value, key) for key, value in wire.items()})
     return masked
+
+
+def _wire_input(given: Mapping[str, Any]) -> JsonObject:
+    wire = dict(given)
+    if turns := as_turns(wire.get("turns")):
+        wire["turns"] = [*map(turn_to_wire, turns)]
+    if user := as_user(wire.get("user")):
+        wire["user"] = user.wire
+    return wire
 
 
 def wire_cases(cases: Cases) -> list[JsonObject]:

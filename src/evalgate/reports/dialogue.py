@@ -26,7 +26,10 @@ def dialogue_lines(attempt: RunResult, noted: Sequence[Outcome]) -> list[str]:
     """Write the turns up to the last that was noted, or all of them for a fault of the whole."""
     at_fault = {each.turn for each in noted}
     if attempt.error is not None or attempt.undecided is not None or not at_fault:
-        at_fault = {broken_turn(attempt), *(o.turn for o in noted if is_of_finished_turn(o, attempt))}
+        at_fault = {
+            broken_turn(attempt),
+            *(o.turn for o in noted if is_of_finished_turn(o, attempt)),
+        }
     marked = {turn for turn in at_fault if turn}
     final = attempt.dialogue[-1].turn
     last = final if None in at_fault else max(marked)

@@ -236,7 +236,9 @@ def _finding(outcome: Outcome) -> str:
     return outcome.reasoning or "missed"
 
 
-def _outcome_lines(case: CaseVerdict, keep: Callable[[Outcome], bool] = lambda _: True) -> list[str]:
+def _outcome_lines(
+    case: CaseVerdict, keep: Callable[[Outcome], bool] = lambda _: True
+) -> list[str]:
     noted = [(outcome, "") for outcome in _misses_first(case.faults) if keep(outcome)]
     noted += [(outcome, "  (warning)") for outcome in case.warnings if keep(outcome)]
     lines = []

@@ -146,7 +146,10 @@ def case_reply(
 
     def explained(indexes: Sequence[int]) -> list[CaseReason]:
         return [
-            {"label": shorten(outcome_title(o), _MAX_REASON), "reasoning": shorten(o.reasoning, _MAX_REASON)}
+            {
+                "label": shorten(outcome_title(o), _MAX_REASON),
+                "reasoning": shorten(o.reasoning, _MAX_REASON),
+            }
             for o in (shown.outcomes if shown else ())
             if o.grader_index in indexes
         ]

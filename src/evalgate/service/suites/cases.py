@@ -12,6 +12,7 @@ from evalgate.definitions.fields import inside
 from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.parameters import stand_in
 from evalgate.definitions.replay import check_mocks
+from evalgate.definitions.turns import flat_graders
 from evalgate.definitions.wire import saved_suite, wire_graders
 from evalgate.graders.parse import as_graders
 from evalgate.runner.plan import make_runtime
@@ -50,7 +51,7 @@ _CONTENT = {
     "knownFailure": "known_failure",
 }
 _NO_EDITS = requests.EditedCase.model_construct()
-_TAKES_ANYTHING = {"named": [], "takesRest": True}
+_TAKES_ANYTHING = {"named": [], "takesRest": True, "takesTurns": True}
 
 
 class SavedCases(TypedDict):
@@ -278,7 +279,8 @@ def check_gradable(drafts: Sequence[Draft], shared: list[JsonObject], path: str)
         try:
             own = as_graders(draft.definition["expect"], "graders")
             graders = inherited + own if draft.inherits else own
-            if len(graders) > MAX_GRADERS:
+            of_turns = flat_graders(draft.definition | {"expect": []})
+            if len(graders) + len(of_turns) > MAX_GRADERS:
                 raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders")
             parts = draft.definition.get("expected")
             for grader in graders:
@@ -315,6 +317,10 @@ def check_runnable(
         case = case_from_wire(draft.definition)
         try:
             check_mocks(shell, case, target, runtime)
+            if case.is_conversation:
+                refuse_unasked(case, target, stored=True)
+                target.check_turns(case.variables, case.messages, meant)
+                continue
             if case.checkpoint is None:
                 target.refuse_misspelt(case.variables, case.messages, meant)
             refuse_unasked(case, target, stored=True)
