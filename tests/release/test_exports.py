@@ -16,6 +16,7 @@ PUBLIC = """
     metric label average_precision mrr ndcg_at_k precision_at_k recall_at_k
     Client Conflict Forbidden Invalid LimitReached NotFound Refusal Unauthorized
     mean percentile pass_rate accuracy f1 precision recall kappa
+    Turn SimulatedUser simulated_user mockable one_of
 """
 
 
