@@ -362,6 +362,41 @@ def test_a_turn_that_the_app_did_not_record_has_no_trace():
     assert "has no trace" in played.attempt.outcomes[1].reasoning
 
 
+def test_a_turns_check_finds_the_state_that_its_turn_left():
+    basket, looks = [], []
+
+    def app(message):
+        basket.append(message)
+        return refund_order(len(basket))
+
+    def holds(*items):
+        def look(run):
+            looks.append(refund_order(0))
+            return basket == [*items] and run.tool_calls[-1].args == {"order": len(items)}
+
+        return check(look)
+
+    played = play(
+        app,
+        *(on("a", holds("a")), on("b", holds("a")), on("c", holds("a", "b", "c"))),
+        expect=[holds("a", "b", "c"), called_tool("refund_order", times=3)],
+        case={"tool_mocks": [{"toolName": "refund_order", "output": "mocked"}] * 3},
+        recorded_tool_mode="continue",
+    )
+    assert played.said == [(None, True), (None, True), (1, True), (2, False), (3, True)]
+    assert looks == ["real"] * 4
+
+
+def test_an_outage_before_any_tool_call_is_no_miss_of_an_earlier_turn():
+    def app(message):
+        if message == "yes":
+            raise Unavailable("down")
+        return "Sure?"
+
+    played = play(app, on("refund", not_called_tool("refund_order"), contains("Sure")), "yes")
+    assert (played.status, played.said) == ("undecided", [(1, None), (1, True)])
+
+
 def test_the_replies_share_the_limit_of_an_output():
     played = play(lambda message: "x" * 4 * 2**20, *"abcd")
     assert (played.status, len(played.run.turns)) == ("errored", 3)
@@ -377,7 +412,8 @@ def test_a_call_that_waits_for_approval_belongs_to_the_turn_that_runs_it():
         record_messages(history)
         return "ok"
 
-    played = play(app, "refund", "yes", expect=[called_tool("refund_order", times=1)])
+    waits = on("refund", check(lambda run: not run.tool_calls))
+    played = play(app, waits, "yes", expect=[called_tool("refund_order", times=1)])
     assert (played.status, played.calls) == ("passed", [[], [{"order": 5}]])
 
 

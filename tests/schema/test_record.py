@@ -53,7 +53,7 @@ usage = every_field(
 )
 turn = every_field(
     TurnRecord,
-    ["output"],
+    ["output", "early_outcomes"],
     message=text,
     reply=text,
     reply_is_json=st.booleans(),

@@ -3,11 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeAlias
 
-from evalgate.definitions.case import Case
+from evalgate.definitions.suite import SuiteCase
 from evalgate.definitions.turns import Turn
 from evalgate.llm.billing import billed_to
 from evalgate.llm.meter import current_meter
 from evalgate.runner.deadline import Ending, Overdue, seconds_left, within
+from evalgate.runner.execute import price_usage
+from evalgate.runner.grading import check_turn
 from evalgate.schema.conversation import turns_in
 from evalgate.schema.errors import Aborted
 from evalgate.schema.jsonvalue import JsonObject, TooLarge, copy_json, utf8_size
@@ -15,7 +17,7 @@ from evalgate.schema.limits import MAX_OUTPUT_BYTES, MIB
 from evalgate.schema.run import Run, TurnRecord
 from evalgate.schema.session_ids import new_session_id
 from evalgate.schema.text import plural
-from evalgate.targets.base import TakeTurn, Target, TurnInput
+from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput
 from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import Trace, Watcher, describe_exception
 from evalgate.tracing.turns import Turns, current_turn
@@ -37,12 +39,14 @@ NextMessage: TypeAlias = Callable[[list[JsonObject]], Awaitable[UserMessage]]
 
 
 class Conversation:
-    """One run's turns: the scripted ones, and then those that `next_message` makes up."""
+    """One run's turns: the scripted ones, and then the simulated user's."""
 
-    def __init__(self, case: Case, next_message: NextMessage | None = None) -> None:
-        self._case = case
+    def __init__(
+        self, entry: SuiteCase, runtime: Runtime, next_message: NextMessage | None = None
+    ) -> None:
+        self._entry, self._case, self._runtime = entry, entry.case, runtime
         self._next_message = next_message
-        self._user_is_done = case.user is None
+        self._user_is_done = entry.case.user is None
         self._transcript: list[JsonObject] = []
         self._take_turn: TakeTurn | None = None
         self._seconds_left = 0.0
@@ -55,12 +59,11 @@ class Conversation:
         self,
         trace: Trace,
         work: Callable[[], Awaitable[tuple[object, str]]],
-        timeout: float,
         scope: Scope,
         watch: Watcher | None,
     ) -> Ending:
         """Do `work`, which calls `take_turn`, once a turn. The turns share the timeout."""
-        run, ending = trace.run, Ending((None, ""))
+        run, timeout, ending = trace.run, self._runtime.timeout, Ending((None, ""))
         run.session_id, self._seconds_left = new_session_id(), timeout
         trace.turns = turns = Turns(trace)
 
@@ -98,6 +101,7 @@ class Conversation:
             if not goes_on or _is_broken(trace):
                 break
             record.finished = True
+            await self._check(trace, turns)
         return ending
 
     def take_turn(self, target: Target, trace: Trace) -> Awaitable[object]:
@@ -132,6 +136,14 @@ class Conversation:
         run.error, run.undecided = self._error, self._undecided
         if self._has_more(run) and not (run.error or run.undecided):
             run.undecided = f"unavailable: a model call was unanswered after turn {len(run.turns)}"
+
+    async def _check(self, trace: Trace, turns: Turns) -> None:
+        """Run the checks and metrics of the turn that has just ended. Other graders can wait."""
+        entry, number = self._entry, len(turns.records)
+        graders = zip(entry.graders, entry.grader_turns, strict=False)
+        if own := [grader for grader, turn in graders if turn == number and grader.code]:
+            price_usage(trace.run, self._runtime)
+            await check_turn(turns.records[-1], turns.so_far(trace), own, self._runtime.timeout)
 
     def _has_more(self, run: Run) -> bool:
         return len(run.turns) < len(self._case.turns) or not self._user_is_done

@@ -80,7 +80,7 @@ async def execute(
     scope, meter = Scope(), current_meter()
     try:
         if conversation:
-            value, error = await conversation.play(trace, work, timeout, scope, watch)
+            value, error = await conversation.play(trace, work, scope, watch)
         else:
             value, error = await within(timeout, work, scope, trace.waiting.note_timeout)
         if trace.aborted or isinstance(error, Aborted) or (meter and meter.denials):
@@ -99,11 +99,7 @@ async def execute(
         trace.close()
     if trace.aborted:
         raise trace.aborted
-    for usage in run.usage:
-        if usage.cost_usd is None:
-            usage.cost_usd = runtime.models.prices.cost(
-                usage.model, usage.input_tokens, usage.output_tokens
-            )
+    price_usage(run, runtime)
     if checkpoint:
         said = checkpoint.conclude(run)
         if checkpoint.has_stopped:
@@ -122,6 +118,15 @@ async def execute(
         run.error, run.traceback, run.undecided = None, "", trace.doubt
     if conversation:
         conversation.conclude(trace)
+
+
+def price_usage(run: Run, runtime: Runtime) -> None:
+    """Give a cost to the model calls that have none, where the price is known."""
+    for usage in run.usage:
+        if usage.cost_usd is None:
+            usage.cost_usd = runtime.models.prices.cost(
+                usage.model, usage.input_tokens, usage.output_tokens
+            )
 
 
 def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeout: float) -> None:

@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Awaitable, Sequence
-from typing import cast
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import NamedTuple, cast
 
 from evalgate.graders.base import PASSED, Finding, Grader, Measurement
 from evalgate.graders.calibration import calibration
@@ -22,7 +22,7 @@ from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.results import REASON_CHARACTERS, Outcome
-from evalgate.schema.run import Run, Usage
+from evalgate.schema.run import Run, TurnRecord, Usage
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_traceback
@@ -31,6 +31,7 @@ from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.trace import describe_exception
 
 _NOT_GRADED = Finding(False, "not graded: the target gave no output")
+_CUT_SHORT = "cannot tell: the conversation was cut short before anything had been traced"
 # The ways in which a check can get at `run.tool_calls`.
 _READS_CALLS = frozenset({"tool_calls", "getattr", "attrgetter", "vars", "asdict", "__dict__"})
 
@@ -61,7 +62,7 @@ async def _grade_by_turn(
     for turn, indexes in groups.items():
         own = [graders[index] for index in indexes]
         if turn and turn <= len(run.turns) and run.turns[turn - 1].finished:
-            found = await _apply(run.for_turn(turn), own, timeout)
+            found = await _grade_turn(run, turn, own, timeout)
         elif run.undecided:
             continue
         elif turn is None:
@@ -77,10 +78,56 @@ async def _grade_by_turn(
     return sorted(outcomes, key=lambda outcome: outcome.grader_index)
 
 
-async def _apply(run: Run, graders: Sequence[Grader], timeout: float) -> list[Outcome]:
+class _Checked(NamedTuple):
+    """The outcomes of a turn's own functions, and the turn as they saw it."""
+
+    seen: object
+    outcomes: dict[Grader, Outcome]
+
+
+async def check_turn(
+    record: TurnRecord, turn: Run, graders: Sequence[Grader], timeout: float
+) -> None:
+    """Apply graders to a turn as it ends, before the next changes the state that they may read."""
+    outcomes = await _apply(turn, graders, timeout)
+    record.early_outcomes = _Checked(_content(turn), dict(zip(graders, outcomes, strict=True)))
+
+
+def _content(turn: Run) -> object:
+    calls = [(call.name, call.args) for call in turn.tool_calls]
+    steps = [step.name for step in turn.steps]
+    return turn.text, turn.expectation, calls, steps, turn.context, turn.context_ids
+
+
+async def _grade_turn(
+    run: Run, number: int, graders: Sequence[Grader], timeout: float
+) -> list[Outcome]:
+    turn, checked = run.for_turn(number), run.turns[number - 1].early_outcomes
+    # A later turn may have reported this one's calls, or run one that this one only asked for.
+    known = (
+        checked.outcomes
+        if isinstance(checked, _Checked) and checked.seen == _content(turn)
+        else None
+    )
+    outcomes = await _apply(turn, graders, timeout, known)
+    if not run.has_trace and (run.error or run.undecided):
+        for index, grader in enumerate(graders):
+            if isinstance(grader, TraceGrader):
+                outcomes[index] = _crash(index, grader, GraderError(_CUT_SHORT))
+    return outcomes
+
+
+async def _apply(
+    run: Run,
+    graders: Sequence[Grader],
+    timeout: float,
+    known: Mapping[Grader, Outcome] | None = None,
+) -> list[Outcome]:
     checks = []
     for index, grader in enumerate(graders):
-        if type(grader) is calibration:
+        if known and grader in known:
+            checks.append(dataclasses.replace(known[grader], grader_index=index))
+        elif type(grader) is calibration:
             checks.append(await _calibrate(index, grader, run, timeout))
         elif type(grader) is not judge:
             outcome = _check(index, grader, run, timeout)

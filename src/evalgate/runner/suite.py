@@ -285,8 +285,8 @@ async def run_target(
         from evalgate.runner.conversation import Conversation
         from evalgate.runner.simulator import simulator_for
 
-        user = entry.case.user
-        conversation = Conversation(entry.case, simulator_for(user, plan.runtime) if user else None)
+        user, runtime = entry.case.user, plan.runtime
+        conversation = Conversation(entry, runtime, simulator_for(user, runtime) if user else None)
     with billed_to(None):
         await execute(plan.target, run, plan.runtime, mocks, watch=watch, conversation=conversation)
     if handed and plan.suite.around_case:

@@ -148,6 +148,8 @@ class TurnRecord:
     missed_calls: dict[Text, Text] = field(default_factory=dict)
     # What the target returned. It is not stored.
     output: Annotated[object, LOCAL] = field(default=None, repr=False, compare=False)
+    # What its checks said as it ended, which the runner keeps until the run is graded.
+    early_outcomes: Annotated[object, LOCAL] = field(default=None, repr=False, compare=False)
 
     @property
     def returned(self) -> object:

@@ -6,10 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from evalgate.schema.jsonvalue import Json, canonical
-from evalgate.schema.run import Step, ToolCall, TurnRecord
+from evalgate.schema.run import Run, Step, ToolCall, TurnRecord
 from evalgate.schema.text import shorten
 from evalgate.tracing.threads import carry
 from evalgate.tracing.tool_calls import drop_deferred, merge_asked, merge_tool_calls
@@ -71,6 +72,23 @@ class Turns:
                 trace.add(call, reported=True)
                 if number < len(self.records) and number not in self.recorded:
                     call.position = self._positions[number] - 1
+
+    def so_far(self, trace: "Trace") -> Run:
+        """Make the run that the latest turn's graders see, while the trace is still open."""
+        run, start = trace.run, self._positions[-1]
+        # Copies, since merging changes its arguments.
+        steps = [replace(step) for step in list(trace.steps) if step.position >= start]
+        executed, observed, reported = (
+            [replace(c) for c in list(calls) if c.position >= start and id(c) not in self._untied]
+            for calls in (trace.executed, trace.observed, trace.reported)
+        )
+        calls = merge_tool_calls(executed, merge_asked(observed, reported), steps)
+        record = replace(self.records[-1], context_ids=run.context_ids)
+        record.steps, record.tool_calls = [*range(len(steps))], [*range(len(calls))]
+        for name, first in zip(_LISTS, self._lengths[-1], strict=True):
+            setattr(record, name, [*range(first, len(getattr(run, name)))])
+        whole = replace(run, steps=steps, tool_calls=calls, turns=[record], has_trace=trace.seen)
+        return whole.for_turn(1)
 
     def close(self, trace: "Trace") -> None:
         """Give the run its steps and tool calls, and each turn its share of the run."""
