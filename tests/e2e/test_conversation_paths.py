@@ -229,7 +229,7 @@ suite = define_eval(name="talk", target=clerk, cases=[Case("live", turns=[
 
 
 @pytest.mark.slow
-def test_an_agents_conversation_is_covered_reviewed_and_captured(project, provider):
+def test_an_agents_conversation_is_covered_reviewed_and_captured(project, provider, monkeypatch):
     def reply(call):
         if call.is_judge:
             return verdict("pass")
@@ -244,7 +244,8 @@ def test_an_agents_conversation_is_covered_reviewed_and_captured(project, provid
     assert first.code == 0, first.output
     assert "covered  pay" in project.cli("suites", "coverage", "talk", "--cached").stdout
 
-    with Client(db=f"sqlite:///{project.root}/.evalgate/evalgate.db") as client:
+    monkeypatch.chdir(project.root)
+    with Client() as client:
         (case,) = client.evals.get_run_scores(first.report["suites"][0]["runId"])["cases"]
         assert [outcome["turn"] for outcome in case["outcomes"]] == [1, 2]
         client.evals.review_score(case["outcomes"][0]["scoreId"], "agree")
