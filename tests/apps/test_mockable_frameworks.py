@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support.project import missing_program
+from support.project import REPO, missing_program
 from support.provider import Say
 
 pytestmark = pytest.mark.slow
@@ -175,7 +175,7 @@ def move(order: str, call: Annotated[str, InjectedToolCallId]) -> Command:
 @langchain_tool(response_format="content_and_artifact")
 def search(order: str) -> tuple[str, object]:
     "Searches."
-    return "found", object()
+    return "found", ["an artifact"]
 
 @langchain_tool
 @tool
@@ -292,3 +292,17 @@ def test_outside_a_run_the_copies_are_the_tools_that_they_were(project, provider
         [sys.executable, program], cwd=project.root, env=project.env, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("page", ["langgraph.md", "openai-agents.md"])
+def test_the_suite_in_the_guide_passes(project, provider, page):
+    text = (REPO / "docs" / "guides" / page).read_text(encoding="utf-8")
+    for name, code in re.findall(r"^```python\n# (\S+)\n(.*?)^```$", text, re.M | re.S):
+        project.write(name, code)
+    find, refund = (Say(calls=[(n, {"order": "1002"})]) for n in ("find_order", "issue_refund"))
+    provider.script([find, "It was lost. Refund it?", refund, "Done."])
+
+    done = gate(project)
+
+    assert done.statuses == {"asks first": "passed"}, done.output
+    assert provider.calls[-1].tool_results == ["Order 1002 was lost.", "Refunded."]

@@ -24,6 +24,9 @@ NAMING_COMMENT = re.compile(r"(?:#|//) *([\w./-]*\.\w+) *\n")
 DEFINES_SUITES = re.compile(r"^\w+(: .+)? = [\[({\s]*define_eval\(", re.M)
 LINK = re.compile(r"\]\(([^)\s]+)\)")
 
+# These need an agent framework, and tests/apps runs them.
+ON_FRAMEWORKS = ("langgraph.md", "openai-agents.md")
+
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
 
 
@@ -65,7 +68,9 @@ def reply(call):
     return verdict("pass") if call.is_judge else "A scripted answer."
 
 
-@each_page
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name not in ON_FRAMEWORKS], ids=lambda page: str(page.relative_to(REPO))
+)
 def test_python_blocks_run_and_their_suites_pass(project, provider, page):
     provider.script(reply)
     # As a proxy, the provider refuses any request that a block addresses to another host.

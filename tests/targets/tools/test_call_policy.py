@@ -124,3 +124,22 @@ suite = define_eval(
     assert done.code == 2
     assert "what mockable() returned for it is not used" in done.output
     assert not (project.root / "real").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("then", "now", "code"), [("call", "call", 0), ("call", "fail", 3), ("fail", "call", 3)]
+)
+def test_a_regrade_under_another_policy_is_undecided(project, then, now, code):
+    project.write("shop.py", SHOP)
+    text = """
+def desk(names, who):
+    return shop.attempt(*names, who)
+
+checked = suite(desk, [case("a", "find", [mock()], "real")], {!r})
+"""
+    project.suite(PRELUDE + text.format(then))
+    project.gate(stored=True)
+    project.suite(PRELUDE + text.format(now))
+    done = project.cli("regrade")
+    assert done.code == code, done.output

@@ -24,7 +24,7 @@ from evalgate.schema.run import Run, new_run_id
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import shorten
 from evalgate.targets.base import DefinedTarget
-from evalgate.targets.tools.mocks import STUB
+from evalgate.targets.tools.mocks import was_another_policy
 from evalgate.tracing.background.reach import ANY
 
 # These read none of the trace, or, as judges do, only ever see it masked.
@@ -132,11 +132,10 @@ class Restorer:
             suite.recorded_tool_mode == "next_step"
         ):
             yield "recorded_tool_mode has changed since the stored run"
-        if suite.recorded_tool_unmatched_policy == "fail":
-            had_other = any(call.output == STUB for call in detail.tool_calls)
-        else:
-            had_other = (stored.error or "").startswith("unmatched replay call")
-        if had_other and is_replay(entry.case):
+        policy, mocks = suite.recorded_tool_unmatched_policy, entry.case.tool_mocks or ()
+        if is_replay(entry.case) and was_another_policy(
+            policy, mocks, detail.tool_calls, stored.error or ""
+        ):
             yield "recorded_tool_unmatched_policy has changed since the stored run"
 
     def _lacking_in_old(self, entry: SuiteCase, detail: RunDetail) -> Iterator[str]:
