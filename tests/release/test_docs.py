@@ -69,7 +69,9 @@ def reply(call):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name not in ON_FRAMEWORKS], ids=lambda page: str(page.relative_to(REPO))
+    "page",
+    [page for page in PAGES if page.name not in ON_FRAMEWORKS],
+    ids=lambda page: str(page.relative_to(REPO)),
 )
 def test_python_blocks_run_and_their_suites_pass(project, provider, page):
     provider.script(reply)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from evalgate.runner.deadline import breaking_stalls
-from evalgate.runner.guards import guard_tasks
+from evalgate.runner.guards import DefaultExecutor, guard_tasks
 from evalgate.schema.errors import ExitCode, Interrupted
 
 _SIGNALS = {signal.SIGINT: ExitCode.INTERRUPTED, signal.SIGTERM: ExitCode.TERMINATED}
@@ -30,6 +30,7 @@ class EventLoop:
         self.raising = True
         self._loop = asyncio.new_event_loop()
         guard_tasks(self._loop)
+        self._loop.set_default_executor(DefaultExecutor())
         self._task: asyncio.Task[Any] | None = None
         self._pid = os.getpid()
         self._given_up = False

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import os
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from evalgate.schema.errors import ConfigError
@@ -12,6 +13,8 @@ from evalgate.tracing.trace import current_trace
 
 # Whose tasks run the cases, in the gate and on a server.
 _HOSTS = ("evalgate.", "dbos.", "uvicorn.", "starlette.")
+# They start only when needed.
+_TARGET_THREADS = 1024
 
 
 @functools.cache
@@ -33,6 +36,26 @@ def guard_exec(*, outside_runs: bool = False) -> None:
 
     # The other members of the family call these two.
     os.execv, os.execve = guarded(os.execv), guarded(os.execve)
+
+
+class DefaultExecutor(ThreadPoolExecutor):
+    """A loop's default executor, which gives targets threads apart from ours.
+
+    Async apps run their blocking parts here, as LangGraph does a sync node. On asyncio's few
+    threads, cases would wait for each other, and be timed for it.
+    """
+
+    def __init__(self, own_threads: int | None = None) -> None:
+        super().__init__(own_threads, "asyncio")
+        self._for_targets = ThreadPoolExecutor(_TARGET_THREADS, "asyncio")
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        submit = self._for_targets.submit if open_scope() else super().submit
+        return submit(fn, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._for_targets.shutdown(wait, cancel_futures=cancel_futures)
+        super().shutdown(wait, cancel_futures=cancel_futures)
 
 
 class _HostTask(asyncio.Task[Any]):

@@ -12,6 +12,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.graders.base import camel_case
 from evalgate.pipeline.session import make_backend, metering_starter
 from evalgate.pipeline.settings import Settings
+from evalgate.runner.guards import DefaultExecutor
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.secrets import learn_secrets
@@ -49,6 +50,7 @@ class Connection:
         self.ensured: dict[tuple[str, str], Target] = {}
         self._backend = backend
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(DefaultExecutor())
         closing: Future[None] = Future()
         self._thread = threading.Thread(
             target=_serve, args=(self._loop, backend, closing), name="evalgate-client", daemon=True

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.pipeline.session import metering_starter, open_service
 from evalgate.pipeline.settings import Settings
+from evalgate.runner.guards import DefaultExecutor
 from evalgate.schema.errors import Unavailable
 from evalgate.service import jobs
 from evalgate.service.context import Service
@@ -28,7 +28,7 @@ async def hosted_service(
     settings: Settings, catalog: Catalog, *, works: bool
 ) -> AsyncIterator[Service]:
     """Open the service. Unless it `works`, the process queues jobs and leaves them to others."""
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    asyncio.get_running_loop().set_default_executor(DefaultExecutor(_THREADS))
     queue = DurableQueue(lambda: service)
     start_metering = metering_starter(settings, serving=True)
     service: Service = open_service(settings, catalog, lambda _: queue, start_metering)

@@ -1,4 +1,3 @@
-from operator import itemgetter
 from typing import Annotated
 
 from langchain_core.runnables import RunnableConfig
@@ -35,7 +34,7 @@ class Notify(BaseTool):
 TOOLS = [find_order, refund, Notify()]
 model = ChatOpenAI(model="gpt-4o-mini").bind_tools(TOOLS)
 builder = StateGraph(MessagesState)
-builder.add_node("model", itemgetter("messages") | model | (lambda reply: {"messages": [reply]}))
+builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
 builder.add_node("tools", ToolNode(TOOLS, handle_tool_errors=True))
 builder.add_edge(START, "model")
 builder.add_conditional_edges("model", tools_condition)
