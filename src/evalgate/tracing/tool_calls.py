@@ -64,13 +64,21 @@ def drop_deferred(
         twins = _pair(ran, asks)
         paired = {id(call) for call in twins.values()}
         unasked = [call for call in ran if id(call) not in paired]
+        if unasked:
+            waiting = [call for call in waiting if _is_open_at(call, unasked[0].started_ms)]
         for index, call in _pair(unasked, waiting).items() if unasked else ():
             call.id, call.args = waiting[index].id, call.args | waiting[index].args
             dropped.add(id(waiting[index]))
         waiting = [call for call in waiting if id(call) not in dropped]
-        unmet = (call for index, call in enumerate(asks) if index not in twins)
-        waiting += (call for call in unmet if call.output is None and call.error is None)
+        waiting += (call for index, call in enumerate(asks) if index not in twins)
     return [[call for call in asks if id(call) not in dropped] for asks in asked]
+
+
+def _is_open_at(asked: ToolCall, moment_ms: float) -> bool:
+    """Whether a call had no result yet. An observed one gets it when its model is next called."""
+    if asked.duration_ms is not None:
+        return asked.started_ms + asked.duration_ms > moment_ms
+    return asked.output is None and asked.error is None
 
 
 def _pair(executed: list[ToolCall], reported: list[ToolCall]) -> dict[int, ToolCall]:
