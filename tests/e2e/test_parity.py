@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 EMBEDDER = "text-embedding-3-small"
 APP = f"""
 import contextlib, contextvars, os, httpx
-from evalgate import flow, record_context, tool
+from evalgate import flow, mockable, record_context, tool
 
 opened = contextvars.ContextVar("opened", default="")
 
@@ -44,11 +44,16 @@ def letters(texts):
 @tool
 def stock(): raise AssertionError("a replay called the real tool")
 
+@mockable
+def shelf(aisle): return " on the shelf"
+
 @flow("desk")
 async def desk(ctx, ask):
     if ask == "boom": raise ValueError("boom")
     if ask == "fixtures": return opened.get()
     if ask == "stock": return stock()
+    if ask == "stock twice": return stock() + stock()
+    if ask == "shelf": return stock() + shelf(2)
     if ask.startswith("say "):
         record_context([{{"id": id, "text": "A passage."}} for id in "ab"])
         await ctx.score("letters", len(ask) - 4)
@@ -70,6 +75,7 @@ from desk import ask_directly, asking, chat, desk, letters, opening
 from evalgate import *
 
 MOCKS = [{"toolName": "stock", "output": "7 left"}]
+AISLES = {"aisle": one_of(1, 2)}
 NAMED = "PARITY_NAMED" in os.environ
 target = {"flow": "desk"} if NAMED else desk
 talker = {"flow": "chat"} if NAMED else chat
@@ -148,6 +154,13 @@ SUITES = {
     "replay": Row(
         {"mocked": ('"stock", contains("7 left"), tool_mocks=MOCKS', "passed")},
         options='recorded_tool_mode="continue"',
+    ),
+    "partly mocked": Row(
+        {
+            "shelved": ('"shelf", called_tool("shelf", args=AISLES), tool_mocks=MOCKS', "passed"),
+            "spent": ('"stock twice", no_error(), tool_mocks=MOCKS', "errored"),
+        },
+        options='recorded_tool_mode="continue", recorded_tool_unmatched_policy="call"',
     ),
     "warned": Row(
         {"extra": ('"France", contains("Paris"), unused={"locale": "fr"}', "passed")},
