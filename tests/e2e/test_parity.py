@@ -155,7 +155,7 @@ SUITES = {
         {"mocked": ('"stock", contains("7 left"), tool_mocks=MOCKS', "passed")},
         options='recorded_tool_mode="continue"',
     ),
-    "partly mocked": Row(
+    "partly_mocked": Row(
         {
             "shelved": ('"shelf", called_tool("shelf", args=AISLES), tool_mocks=MOCKS', "passed"),
             "spent": ('"stock twice", no_error(), tool_mocks=MOCKS', "errored"),
