@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import evalgate as g
 from evalgate.audit.mutations import donors
-from evalgate.definitions.case import case_from_wire, case_to_wire, expected_from_file
+from evalgate.definitions.case import case_from_wire, case_to_wire
+from evalgate.definitions.expected import expected_from_file
 from evalgate.graders.extraction import extract_json
 from evalgate.graders.judging.transcript import Transcript
 from evalgate.graders.parse import grader_from_wire

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from evalgate.definitions.expected import as_expected, expected_from_wire
-from evalgate.definitions.expected import expected_from_file as expected_from_file
 from evalgate.definitions.fields import Fields, inside, is_text
 from evalgate.definitions.simulated_user import SimulatedUser, as_user
 from evalgate.definitions.turns import Turn, as_turns, turn_to_wire
