@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from support.dashboard import signed_in
 from support.provider import KEYS, MODELS, PROTOCOLS, Fail, Say, user_says, verdict
 
 from evalgate import Case, DefinitionError, simulated_user
@@ -252,7 +253,11 @@ def test_its_spend_stands_apart_in_every_report_and_in_the_store(project, provid
     assert regraded.report["simulatorTokens"] is None
     assert len(calls_for(provider, "a")) == 1
 
-    with serve(f"sqlite:///{project.root / '.evalgate' / 'evalgate.db'}").http() as http:
+    server = serve(f"sqlite:///{project.root / '.evalgate' / 'evalgate.db'}")
+    with signed_in(server) as pages:
+        for path in (f"/suite-runs/{suite['runId']}", f"/suites/{suite['suiteId']}"):
+            assert re.search(r"Simulator cost.*\$1\.00", pages.get(path).text, re.S)
+    with server.http() as http:
         run = http.get(f"/v1/eval/runs/{suite['runId']}/cases").json()
         trend = http.get(f"/v1/eval/suites/{suite['suiteId']}/trend").json()
     assert (run["costUsd"], run["simulatorCostUsd"]) == pytest.approx((0.045, 1))
