@@ -250,7 +250,7 @@ def test_the_turns_share_the_timeout_and_latency_is_each_turns():
         await asyncio.sleep(float(message))
         return message
 
-    timed = play(app, on("0.2", latency(150)), on("0", latency(150)), expect=[latency(150)])
+    timed = play(app, on("0.7", latency(650)), on("0", latency(650)), expect=[latency(650)])
     assert timed.said == [(None, False), (1, False), (2, True)]
     assert timed.run.duration_ms == sum(turn.duration_ms for turn in timed.run.turns)
 
@@ -262,13 +262,13 @@ def test_the_turns_share_the_timeout_and_latency_is_each_turns():
 def test_a_turn_that_other_cases_held_up_is_timed_alone():
     async def app(message):
         if message == "block":
-            time.sleep(0.4)
+            time.sleep(0.7)
         await asyncio.sleep(0.01)
         return message
 
     cases = [
-        Case("held up", turns=[on("quick", latency(300)), on("quick", latency(300))]),
-        Case("blocks", turns=[on("block", latency(300)), on("quick", latency(300))]),
+        Case("held up", turns=[on("quick", latency(650)), on("quick", latency(650))]),
+        Case("blocks", turns=[on("block", latency(650)), on("quick", latency(650))]),
     ]
     held_up, blocks = play_all(app, cases)
     assert (held_up.said, blocks.said) == ([(1, True), (2, True)], [(1, False), (2, True)])
@@ -460,7 +460,7 @@ def test_a_call_that_outlives_its_turn_lets_no_turn_pass_on_its_absence():
         return "ok"
 
     turns = (on(message, used_no_tools()) for message in ("before", "start", "go", "after"))
-    played = play(app, *turns, expect=[called_tool("refund_order", times=1)], timeout=0.5)
+    played = play(app, *turns, expect=[called_tool("refund_order", times=1)], timeout=1)
 
     assert played.said == [(None, True), (1, True), (2, None), (3, None), (4, True)]
     assert played.status == "undecided"
@@ -502,7 +502,7 @@ SDK_APP = """
         )
         return said.choices[0].message.content
     own = check(lambda run: run.session_id in run.text)
-    turns = [Turn("quick", expect=[own]), Turn("slow", expect=[latency(250).soft()]), "quick"]
+    turns = [Turn("quick", expect=[own]), Turn("slow", expect=[latency(900).soft()]), "quick"]
     suite = define_eval(target=app, repeats=2, concurrency=1, cases=[Case("a", turns=turns)])
 """
 
@@ -511,7 +511,7 @@ SDK_APP = """
 def test_a_conversation_is_recorded_replayed_and_budgeted(project, provider):
     def answer(call):
         first, *_, last = (message["content"] for message in call.body["messages"])
-        return Say(first, delay=0.3 * (last == "slow"))
+        return Say(first, delay=1.0 * (last == "slow"))
 
     provider.script(answer)
     project.suite(SDK_APP)
