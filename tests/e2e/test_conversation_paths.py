@@ -23,8 +23,11 @@ def pay(order):
     note("really paid")
     return f"receipt {order}"
 
-def desk(message):
+said = {}
+
+def desk(message, session_id):
     note(message)
+    said[session_id] = message
     if message == "boom": raise ValueError("boom")
     if message == "line" and Path("down").exists(): raise Unavailable("no line")
     if message == "find": record_context([{"id": "a", "text": "A passage."}])
@@ -37,7 +40,7 @@ def write(project, cases, options=""):
     project.env["PYTHONDONTWRITEBYTECODE"] = "1"
     listed = ", ".join(f"Case({name!r}, {given})" for name, given in cases.items())
     project.suite(
-        "from app import desk\n"
+        "from app import desk, said\n"
         f"suite = define_eval(name='talk', target=desk, cases=[{listed}], {options})"
     )
 
@@ -169,6 +172,9 @@ def test_an_audit_breaks_every_turn(project, provider):
             "call": "turns=[Turn('pay 1', expect=[called_tool('pay')]), 'b']",
             "ranked": "turns=[Turn('find', expected=['a'], expect=[mrr().at_least(1)]), 'c']",
             "judged": "turns=[Turn('judged', expect=[no_error(), judge('It hears.')]), 'd']",
+            "coded": "turns=[Turn('one', expect=[check(lambda run: 'one' in run.text)]), 'f']",
+            "state": "turns=[Turn('one', expect=[check(lambda r: said[r.session_id] == 'one')]), "
+            "'g']",
             "weak": "turns=[Turn('one', expect=[no_error()]), 'e']",
         },
     )
@@ -184,7 +190,8 @@ def test_an_audit_breaks_every_turn(project, provider):
     assert caught["call"] == {"noToolCalls": ['turn 1: called_tool("pay")']}
     assert caught["ranked"] == {"noContext": ["turn 1: mrr().at_least(1)"]}
     assert caught["judged"] == {name: ['turn 1: judge("It hears.")'] for name in outputs}
-    assert [name for name, status in done.statuses.items() if status != "sound"] == ["weak"]
+    others = {name: status for name, status in done.statuses.items() if status != "sound"}
+    assert others == {"state": "undecided", "weak": "weak"}
 
 
 def execution_of(project, name):

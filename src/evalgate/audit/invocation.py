@@ -49,6 +49,7 @@ _REMOTE = (
     "its target is given by name and `url` is set, so the server runs it, and an audit needs the "
     "run here. Load the target with --app, give it its provider key, and leave `deployed` off."
 )
+_STATE_GONE = "it reads state that a later turn changed, so it cannot grade a broken run"
 _OFFLINE = (
     "an audit asks its judges about broken outputs, which no recording holds, and `replay` allows "
     "no live call. Set EVALGATE_RECORD to the same folder to make those calls live."
@@ -127,14 +128,31 @@ class AuditedRun:
             self._real.outcomes = await self._grade(self.run, self._checks)
             self._stop_recording()
             versions = broken_versions(self.run, self._is_measured) if self._standing else {}
+            checks = await self._repeatable_checks() if versions else []
             for mutation, run in versions.items():
-                self._broken[mutation] = _Version(run, await self._grade(run, self._checks))
+                self._broken[mutation] = _Version(run, await self._grade(run, checks))
             enter_meter(meter)
 
         with metered(plan, entry.case.name) as meter:
             await in_case(plan, entry, self.run, work)
         if meter and meter.denials:
             self.run.undecided = str(meter.denials[0])
+
+    async def _repeatable_checks(self) -> list[_Placed]:
+        """List the checks. One that needs its turn's state, which is gone, gives no verdict."""
+        checks = list(self._checks)
+        if any(each.turn and each.grader.code for each in checks):
+            again = await self._grade_again()
+            for index, (then, now) in enumerate(zip(self._real.outcomes, again, strict=False)):
+                if then.turn and (then.passed, then.value) != (now.passed, now.value):
+                    lost = replace(then, crashed=True, met_an_outage=True, reasoning=_STATE_GONE)
+                    checks[index] = _Placed(_Settled(lost), then.turn)
+        return checks
+
+    async def _grade_again(self) -> list[Outcome]:
+        """Check the real run now, and not as each turn ended."""
+        turns = [replace(turn, early_outcomes=None) for turn in self.run.turns]
+        return await self._grade(replace(self.run, turns=turns), self._checks)
 
     async def try_output_of(self, donor: Run | None) -> None:
         if donor is not None and self._standing:
@@ -146,7 +164,7 @@ class AuditedRun:
 
     async def _swap_if_repeatable(self, donor: Run) -> None:
         """Try the donor's output, unless a check needs state that is now gone."""
-        again = await self._grade(self.run, self._checks)
+        again = await self._grade_again()
         if [(o.passed, o.value) for o in again] == [
             (o.passed, o.value) for o in self._real.outcomes
         ]:
