@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalgate import Case, contains, define_eval, flow, tool
+from evalgate import Case, contains, define_eval, define_flow, flow, load_cases, tool
 from evalgate.definitions.wire import added_to, stored_case
 
 real_calls = []
@@ -62,7 +62,7 @@ async def counter(ctx, message: str):
     return count(message) if message == "count" else charge(message)
 
 
-def test_the_policy_call_runs_no_tool_for_an_added_case_that_the_suite_mocks(client):
+def test_the_policy_call_runs_no_tool_for_an_added_case_that_the_suite_mocks(client, tmp_path):
     real_calls.clear()
     options = {"recorded_tool_mode": "continue", "recorded_tool_unmatched_policy": "call"}
     options |= {"target": counter, "graders": [contains("ok")]}
@@ -80,4 +80,25 @@ def test_the_policy_call_runs_no_tool_for_an_added_case_that_the_suite_mocks(cli
     run = client.evals.run_suite(suite)
 
     assert [case.status for case in run.cases] == ["passed", "errored", "errored", "passed"]
+    client.evals.suites.export(suite_id, tmp_path / "added.jsonl")
+    exported = define_eval(name="t", cases=load_cases(tmp_path / "added.jsonl"), **options)
+    run = client.evals.run_suite(exported, virtual=True)
+    assert [case.status for case in run.cases] == ["errored", "errored", "passed"]
     assert real_calls == []
+
+
+def test_nor_does_a_run_of_the_saved_suite(client):
+    step = {"type": "tool-call", "name": "pay", "toolName": "charge", "args": {"message": "x"}}
+    client.flows.ensure(define_flow(name="payer", steps=[step]))
+    suite = define_eval(
+        target={"flow": "payer"},
+        graders=[contains("ok")],
+        cases=[Case("own", tool_mocks=MOCKS)],
+        recorded_tool_mode="continue",
+        recorded_tool_unmatched_policy="call",
+    )
+    suite_id = client.evals.ensure(suite).suite_id
+    client.evals.suites.add_cases(suite_id, [Case("added")])
+    own, added = client.evals.suites.run(suite_id).cases
+    assert (own.status, added.status) == ("passed", "errored")
+    assert "its suite mocks never runs for real" in added.error
