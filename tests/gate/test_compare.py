@@ -109,8 +109,8 @@ def test_compare_never_passes_a_broken_head_nor_overwrites_an_input(project):
 @pytest.mark.parametrize("stored", [False, True])
 def test_a_new_grader_blocks_only_on_its_own_misses(project, stored):
     source = """
-        suite = define_eval(name="bot", target=lambda say: say, graders={},
-                            cases=[Case(say, variables={{"say": say}}) for say in ("ok", "no", "ok!")])
+        suite = define_eval(name="bot", target=lambda say: say, graders={}, cases=[
+            Case(say, variables={{"say": say}}) for say in ("ok", "no", "ok!")])
     """
     project.suite(source.format('[contains("ok")]'))
     first = project.gate(stored=stored)
