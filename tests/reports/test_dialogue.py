@@ -34,6 +34,7 @@ suite = define_eval(name="talk", target=desk, graders=[no_error()], cases=[
     Case("soft", turns=[Turn("one", expect=[contains("two").soft()])]),
     Case("markup", turns=[{MARKUP!r}, "leak", Turn("pay", expect=calm)]),
     Case("long", turns=long),
+    Case("slip", turns=["a", "b", "due tomorrow", *["c"] * 12], expect=[not_contains("tomorrow")]),
 ])
 """
 HASTY = """\
@@ -143,3 +144,9 @@ def test_show_puts_each_call_in_its_turn(project, done):
     detail = project.cli("show", "last", "-k", "hasty").stdout
     assert "  turn 2\n    message: pay\n    tool call pay\n" in detail
     assert '  missed: turn 2: not_called_tool("pay")' in detail
+
+
+def test_a_banned_word_is_shown_though_its_turn_is_left_out(done):
+    text = block(done.stdout, "slip")
+    assert "turns left out" in text
+    assert 'that of turn 3 does: "heard due tomorrow"' in text

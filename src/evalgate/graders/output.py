@@ -65,9 +65,10 @@ class not_contains(TextSearch):
     def _grade_output(self, run: Run) -> Finding:
         for number, turn in enumerate(run.turns, 1):
             if self._is_in(turn.reply, self.case_sensitive):
+                # Quoted, because the excerpt of a long dialogue may leave this turn out.
                 return miss(
                     f"expected no reply to contain {quote(self.value)}, but that of turn "
-                    f"{number} does"
+                    f"{number} does: {quote(turn.reply)}"
                 )
         if not self._is_in(run.text, self.case_sensitive):
             return PASSED
