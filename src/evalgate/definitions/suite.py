@@ -14,7 +14,7 @@ from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.measures import check_measures
 from evalgate.definitions.thresholds import ThresholdList, as_thresholds, threshold_to_wire
-from evalgate.definitions.turns import turns_without
+from evalgate.definitions.turns import refuse_unread_expected, turns_without
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -342,6 +342,7 @@ def suite_case(
             )
         if len(graders) > MAX_GRADERS:
             raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders", path="expect")
+        refuse_unread_expected(case.turns, own, case.expected)
         for grader in own:
             grader.check_case(case.expected)
         wire = case_to_wire(case, own)

@@ -11,6 +11,7 @@ from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.limits import MAX_TURNS
+from evalgate.schema.run import Expected
 from evalgate.schema.text import shorten
 
 _KEYS = ("message", "expect", "expected")
@@ -95,6 +96,31 @@ def _as_turn(given: Any) -> Turn:
         expect=() if given.get("expect") is None else given["expect"],
         expected=expected_from_wire(given.get("expected")),
     )
+
+
+def refuse_unread_expected(
+    turns: Sequence[Turn], graders: Sequence[Grader], expected: Expected | None
+) -> None:
+    """Refuse a turn's expected value that only seems to be compared, by a grader of its case."""
+    for index, turn in enumerate(turns):
+        is_the_cases = index == len(turns) - 1 and turn.expected == expected
+        if turn.expected is None or turn.expect or is_the_cases:
+            continue
+        for comparing in filter(_needs_expected, graders):
+            raise DefinitionError(
+                f"turn {index + 1} has an expected value and no grader. {comparing.label} on the "
+                "case or the suite reads only the last reply and the case's expected value. Put "
+                "a grader in the turn's expect.",
+                path=f"input.turns[{index}].expected",
+            )
+
+
+def _needs_expected(grader: Grader) -> bool:
+    try:
+        grader.check_case(None)
+    except DefinitionError:
+        return True
+    return False
 
 
 def turn_to_wire(turn: Turn) -> Json:

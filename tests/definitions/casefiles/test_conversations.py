@@ -6,7 +6,16 @@ import json
 
 import pytest
 
-from evalgate import Case, Expected, Turn, called_tool, contains, load_cases
+from evalgate import (
+    Case,
+    Expected,
+    Turn,
+    called_tool,
+    contains,
+    define_eval,
+    load_cases,
+    matches_expected,
+)
 from evalgate.client.cases import read_items
 from evalgate.definitions.case import case_to_wire
 from evalgate.definitions.casefiles import read_rows
@@ -138,6 +147,9 @@ def test_saved_conversations_read_back_the_same(tmp_path, suffix):
         ({"turns": ["Hi"], "message": "Hello"}, "both the variable 'message'"),
         ({"user": {"goal": "Leave.", "maxTurns": 0}}, "maxTurns"),
         ({"user": {"persona": "curt", "max_turns": 2}}, "goal"),
+        ({"turns": ["Hi"], "simulated_user": USER}, 'Pass user="simulated_user"'),
+        ({"turns": ["Hi"], "Simulated User": "Leave."}, 'Pass user="Simulated User"'),
+        ({"user": {"goal": "Leave."}, "max_turns": 3}, "Put it inside 'user'"),
         ({"user": "{'goal': 'Leave.'}"}, "double quotes, not single ones"),
     ],
 )
@@ -148,6 +160,32 @@ def test_a_bad_conversation_is_refused_with_its_line(load, suffix, row, said):
         load(suffix, WRITERS[suffix](rows))
     assert f"cases.{suffix}:{3 if suffix == 'csv' else 2}: " in str(refused.value)
     assert said in str(refused.value)
+
+
+def test_a_misspelt_goal_does_not_make_the_user_a_variable(load):
+    with pytest.raises(DefinitionError, match="goal"):
+        load("jsonl", as_lines([{"turns": ["Hi"], "user": {"gaol": "Leave.", "persona": "curt"}}]))
+
+
+def test_a_simulated_user_under_another_name_can_be_named_or_listed(load):
+    text = as_lines([{"turns": ["Hi"], "simulator": "Leave."}])
+    assert load("jsonl", text, user="simulator")[0].user.goal == "Leave."
+    assert load("jsonl", text, variables={"s": "simulator"})[0].variables == {"s": "Leave."}
+
+
+def test_a_turns_expected_value_is_not_left_to_the_suites_grader(load):
+    def define(first, **case):
+        row = {"turns": [first, {"message": "b", "expected": "b"}], **case}
+        cases = load("jsonl", as_lines([row]))
+        return define_eval(
+            target=lambda message: message, name="echo", cases=cases, graders=[matches_expected()]
+        )
+
+    first = {"message": "a", "expected": "never said"}
+    for case in ({}, {"expected": "b"}):
+        with pytest.raises(DefinitionError, match="turn 1 has an expected value and no grader"):
+            define(first, **case)
+    assert len(define(first | {"expect": [{"kind": "matches_expected"}]}, expected="b").cases) == 1
 
 
 def test_graded_turns_among_the_variables_are_refused(load):

@@ -12,6 +12,7 @@ _TURNS = '["Refund order 1002", "Yes, go ahead"]'
 _COUNT = re.compile(r"\s*\d+([.,]0*)?\s*")
 # An object with one of these keys is meant as a simulated user, and not as a variable.
 _USER_KEY = r"goal|instructions?|max_?turns"
+_OTHER_NAMES = ("simulateduser", "simuser", "simulator", "usersimulator")
 _USER_CELL = re.compile(rf"""(?is)\s*\{{(.*,)?\s*["'“]?({_USER_KEY})["'”]?\s*:""")
 
 
@@ -53,8 +54,31 @@ def is_simulated_user(value: Json) -> bool:
         return bool(_USER_CELL.match(value))
     if not isinstance(value, dict):
         return False
-    is_only_its_keys = "persona" in value and value.keys() <= {"persona", "model"}
+    others = value.keys() - {"persona", "model"}
+    if others and all(_is_misspelt_goal(key) and isinstance(value[key], str) for key in others):
+        return True
+    is_only_its_keys = "persona" in value and not others
     return is_only_its_keys or any(re.fullmatch(_USER_KEY, key, re.IGNORECASE) for key in value)
+
+
+def _is_misspelt_goal(key: str) -> bool:
+    return sorted(key.lower()) == sorted("goal") or key.lower() in ("gol", "goall")
+
+
+def refuse_misplaced_user(key: str, value: Json, *, has_user: bool, has_turns: bool) -> None:
+    """Refuse a simulated user, or its limit, under a key where it would be a variable."""
+    letters = re.sub(r"[\W_]", "", key).lower()
+    if is_blank(value):
+        return
+    if letters in _OTHER_NAMES and (has_turns or is_simulated_user(value)):
+        remedy = f"would never speak. Pass user={quote(key)} to load_cases"
+    elif letters == "maxturns" and has_user:
+        remedy = "would not limit the simulated user. Put it inside 'user', beside the goal"
+    else:
+        return
+    raise DefinitionError(
+        f"{shorten(key)!r} {remedy}. If it is a variable, list it in variables=.", path=key
+    )
 
 
 def read_user(value: Json, column: str) -> Json:

@@ -16,6 +16,7 @@ from evalgate.definitions.casefiles.conversations import (
     is_simulated_user,
     read_turns,
     read_user,
+    refuse_misplaced_user,
     without_blank_turn,
 )
 from evalgate.definitions.casefiles.faults import located
@@ -301,6 +302,9 @@ class _CaseBuilder:
                 user = read_user(value, columns.user)
             elif self.variables is None and not is_blank(value):
                 variables[columns.user] = value
+        for key, value in row.items():
+            if key != columns.user and key not in self.mapped:
+                refuse_misplaced_user(key, value, has_user=bool(user), has_turns=bool(turns))
         return turns, user
 
     def assign_columns(self, keys: Collection[str]) -> _Columns:
