@@ -57,7 +57,7 @@ def place(file: str | None, line: int | None) -> str:
 
 
 def title(suite: SuiteResult, case: CaseVerdict) -> str:
-    return f"{shorten(suite.name)} › {shorten(case.result.name)}"
+    return f"{shorten(suite.title)} › {shorten(case.result.name)}"
 
 
 def entries_of(verdict: Verdict) -> list[Entry]:
@@ -192,7 +192,7 @@ def errors_outside_cases(verdict: Verdict) -> list[tuple[str | None, str, str]]:
         if is_unexplained(suite):
             why = comparison_sentence(suite.comparison, verdict.policy) if suite.comparison else ""
             why = " ".join([why, *(each.sentence for each in findings_in(suite) if blocks(each))])
-            message = f"{shorten(suite.result.name)} did not pass. {why}".rstrip()
+            message = f"{shorten(suite.result.title)} did not pass. {why}".rstrip()
             errors.append((suite.result.file, suite.status, message))
     return errors
 

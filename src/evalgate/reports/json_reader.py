@@ -172,7 +172,7 @@ def _parse(path: Path) -> Report:
 def _check(report: Report) -> None:
     if report.exit_code in (ExitCode.INTERRUPTED, ExitCode.TERMINATED):
         raise _Unusable(f"is incomplete: its run was interrupted. {_REMEDY}")
-    _refuse_duplicates([suite.name for suite in report.suites], "suites")
+    _refuse_duplicates([suite.title for suite in report.suites], "suites")
     for suite in report.suites:
         _check_suite(suite, Policy(report.strict, report.require_verdicts))
 
@@ -180,16 +180,16 @@ def _check(report: Report) -> None:
 def _check_suite(suite: _Suite, policy: Policy) -> None:
     if suite.total_cases != len(suite.cases):
         raise _Unusable(
-            f"is truncated or edited: the suite {quote(suite.name)} counts "
+            f"is truncated or edited: the suite {quote(suite.title)} counts "
             f"{suite.total_cases:,} cases and lists {len(suite.cases):,}. {_REMEDY}"
         )
     if len(suite.stated) != len(suite.thresholds):
         raise _Unusable(
-            f"is truncated or edited: the suite {quote(suite.name)} has "
+            f"is truncated or edited: the suite {quote(suite.title)} has "
             f'{len(suite.stated):,} "thresholds" and {len(suite.thresholds):,} '
             f'"thresholdDetails". {_REMEDY}'
         )
-    _refuse_duplicates([case.name for case in suite.cases], f"cases of {quote(suite.name)}")
+    _refuse_duplicates([case.name for case in suite.cases], f"cases of {quote(suite.title)}")
     # Released reports let every abstention pass.
     readings = (policy_for(suite.cases, policy), policy)
     for case in suite.cases:
@@ -198,7 +198,7 @@ def _check_suite(suite: _Suite, policy: Policy) -> None:
         if all(stated != (each.status, each.status == "passed", each.passes) for each in found):
             raise _Unusable(
                 f"contradicts itself: the status, passes and outcomes of {quote(case.name)} in "
-                f"{quote(suite.name)} disagree. {_REMEDY}"
+                f"{quote(suite.title)} disagree. {_REMEDY}"
             )
 
 

@@ -67,7 +67,7 @@ class _Document:
 
     def _suite(self, suite: SuiteVerdict, policy: Policy) -> TestSuite:
         result = suite.result
-        name = _name(result.name)
+        name = _name(result.title)
         facts = {"score": suite.score, "minScore": result.min_score, "runId": result.run_id}
         notes = [f"warning: {text}" for text in suite_notes(result)]
         if suite.comparison is not None:

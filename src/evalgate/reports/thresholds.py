@@ -36,7 +36,7 @@ class SuiteCheck:
 
     @property
     def title(self) -> str:
-        return f"{shorten(self.suite.name)} › {self.name}"
+        return f"{shorten(self.suite.title)} › {self.name}"
 
 
 def checks_of(suite: SuiteVerdict) -> list[SuiteCheck]:
@@ -88,7 +88,7 @@ def describe_disagreement(suite: SuiteResult, found: JsonObject) -> str:
     """A calibration's case on which the grader and the label differ, from `measures_report`."""
     where = place(found["file"] or suite.file, found["line"])
     lines = [
-        one_line(f"DISAGREES {where}{shorten(suite.name)} › {shorten(found['name'])}"),
+        one_line(f"DISAGREES {where}{shorten(suite.title)} › {shorten(found['name'])}"),
         one_line(f"  labelled {found['expected']}, and the grader said {found['predicted']}"),
     ]
     if found["reasoning"]:

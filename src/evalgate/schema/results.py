@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
+from evalgate.schema.variants import variant_title
 from evalgate.schema.call_path import MAX_CALLS, call_path
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.fields import (
@@ -503,6 +504,13 @@ class SuiteResult:
     # An id that the suite runs of one command share, and the suite run that this one regrades.
     invocation: str | None = None
     regrade_of: str | None = None
+    # One that the suite declares, a model of a repeated --model, or both.
+    variant: Text | None = None
+
+    @property
+    def title(self) -> str:
+        """The name and the variant, which tell it from every other suite run of an invocation."""
+        return variant_title(self.name, self.variant)
 
     @property
     def provenance(self) -> dict[str, str]:
