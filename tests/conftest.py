@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 from support.browser import chromium, watched_page
@@ -13,6 +15,8 @@ pytest_plugins = ["support.durable", "support.entry_points", "support.stored"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 check_replies()
+# google-auth reads it on import, which may be during collection.
+os.environ["NO_GCE_CHECK"] = "true"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +24,18 @@ def _state_folder(tmp_path_factory):
     """Keeps the lists of failed cases out of the home folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_cloud_credentials(tmp_path_factory):
+    """Keeps the cloud libraries from this machine's credentials and from metadata servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AZURE_", "GOOGLE_", "CLOUD_ML_", "OLLAMA_", "OPENROUTER_")):
+                patch.delenv(name)
+        patch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
+        patch.setenv("CLOUDSDK_CONFIG", str(tmp_path_factory.mktemp("gcloud")))
         yield
 
 

@@ -12,7 +12,8 @@ from evalgate.graders import arguments
 from evalgate.graders.base import NO_OUTPUT, Code, Measurement, lacks_output
 from evalgate.graders.metrics import Metric, global_name
 from evalgate.graders.rankings import unpacked
-from evalgate.llm.names import embedding_adapter, parse_model
+from evalgate.llm.names import parse_model
+from evalgate.llm.providers.endpoints import require_embeddings
 from evalgate.schema.errors import ConfigError, DefinitionError, GraderError, Unavailable
 from evalgate.schema.jsonvalue import Json, as_text
 from evalgate.schema.run import Expected, Run
@@ -29,7 +30,7 @@ _PROVIDER_CHARACTERS = 6000
 def _embedding_model(value: object, name: str) -> str:
     text = arguments.nonblank(value, name)
     try:
-        embedding_adapter(parse_model(text))
+        require_embeddings(parse_model(text).provider)
     except DefinitionError as error:
         raise DefinitionError(str(error), path=name) from None
     return text
@@ -98,7 +99,7 @@ class similarity(Metric):
 
     def prepare(self, runtime: Runtime) -> None:
         if self.model:
-            runtime.models.check(self.model)
+            runtime.models.check(self.model, "embeddings")
         elif self.embed_name is None:
             try:
                 from evalgate.llm import local_embeddings

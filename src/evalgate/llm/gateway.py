@@ -14,9 +14,11 @@ from evalgate.llm.billing import current_bill
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
-from evalgate.llm.names import Endpoint, ModelName, embedding_adapter, find_endpoint, parse_model
+from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
+from evalgate.llm.providers import Providers, all_providers
 from evalgate.llm.providers.base import MALFORMED, Embedded, Parsed, Tokens
+from evalgate.llm.providers.endpoints import Api, Endpoint, Use, find_endpoint
 from evalgate.schema.conversation import Turn
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -70,28 +72,34 @@ class Models:
         prices: Mapping[str, Mapping[str, float]] | None = None,
         max_retries: int = 4,
         budget: "Budget | None" = None,
+        providers: Providers | None = None,
+        offline: bool = False,
     ) -> None:
-        self.prices = Prices(prices)
+        """`providers` are the settings' tables. When `offline`, none needs credentials."""
+        self.providers = all_providers(providers)
+        self.prices = Prices(prices, providers)
+        self._offline = offline
         self._max_retries = max_retries
         self._budget = budget
-        # By the model, and whether it is asked for embeddings.
-        self._routes: dict[tuple[ModelName, bool], _Route] = {}
+        self._routes: dict[tuple[ModelName, Api], _Route] = {}
         self._given_up: Counter[str] = Counter()
         self._pool: Pool | None = None
 
-    def check(self, model: str) -> None:
-        """Check a model's name, key and address, and raise ConfigError if one is unusable.
+    def check(self, model: str, api: Api = "chat") -> None:
+        """Check a model's name, credentials and address, and raise ConfigError if one is unusable.
 
         Under a budget, the price must be known too.
         """
-        name = parse_model(model)
-        endpoint = find_endpoint(name)
+        name = parse_model(model, self.providers)
+        endpoint = self._endpoint(name, api)
         if self._budget:
             self._budget.require_price(str(name), endpoint.url)
+        if endpoint.sign_in and not self._offline:
+            endpoint.sign_in()
 
     def is_available(self, model: str) -> bool:
         try:
-            find_endpoint(parse_model(model))
+            self._endpoint(parse_model(model, self.providers), "chat")
         except ConfigError:
             return False
         return True
@@ -108,10 +116,10 @@ class Models:
         made = calls.begin(request.model, span.step_id if span else None)
         try:
             route = await self._route(request.model, waiting)
-            adapter = route.endpoint.provider.protocol
+            adapter = route.endpoint.protocol
             message, stop, tokens, reason = await self._call_with_retries(
                 route,
-                lambda refused: adapter.build(route.model.name, request, refused),
+                lambda refused: _build(route, request, refused),
                 adapter.parse,
                 waiting,
             )
@@ -141,8 +149,9 @@ class Models:
         Retries and raises as `generate` does. Its usage goes on the current bill.
         """
         waiting = Waiting()
-        route = await self._route(model, waiting, embeds=True)
-        adapter = embedding_adapter(route.model)
+        route = await self._route(model, waiting, "embeddings")
+        adapter = route.endpoint.embeddings
+        assert adapter
         vectors, tokens = await self._call_with_retries(
             route, lambda _: adapter.build(route.model.name, texts), adapter.parse, waiting
         )
@@ -161,24 +170,27 @@ class Models:
             bill.append(usage)
         return usage
 
-    async def _route(self, text: str, waiting: Waiting, *, embeds: bool = False) -> _Route:
+    async def _route(self, text: str, waiting: Waiting, api: Api = "chat") -> _Route:
         try:
-            model = parse_model(text)
-            if (model, embeds) not in self._routes:
+            model = parse_model(text, self.providers)
+            if (model, api) not in self._routes:
                 # Loading httpx and the prices is no case's latency. Yielding first lets the
                 # cases that started together all stop their clocks.
                 with waiting.backing_off(f"preparing to call {model}"):
                     await asyncio.sleep(0)
-                    if (model, embeds) not in self._routes:
-                        self._routes[model, embeds] = self._open(model, embeds)
+                    if (model, api) not in self._routes:
+                        self._routes[model, api] = self._open(model, api)
         except ConfigError as error:
             raise Aborted(str(error)) from None
-        return self._routes[model, embeds]
+        return self._routes[model, api]
 
-    def _open(self, model: ModelName, embeds: bool) -> _Route:
+    def _endpoint(self, model: ModelName, api: Api) -> Endpoint:
+        return find_endpoint(self.providers[model.provider], Use(model.name, api, self._offline))
+
+    def _open(self, model: ModelName, api: Api) -> _Route:
         from evalgate.llm.sending import Pool, Sender
 
-        endpoint = find_endpoint(model, embeds=embeds)
+        endpoint = self._endpoint(model, api)
         self._pool = self._pool or Pool()
         try:
             sender = Sender(self._pool, endpoint)
@@ -255,6 +267,14 @@ class Models:
         return result
 
 
+def _build(route: _Route, request: Request, refused: Set[str]) -> JsonObject:
+    """Build a request that suits the model behind a deployment, and names the deployment."""
+    name, endpoint = route.model.name, route.endpoint
+    behind = endpoint.provider.model_behind(name)
+    body = endpoint.protocol.build(behind, request, refused)
+    return body | {"model": name} if behind != name and "model" in body else body
+
+
 def _completion(began: int, request: Request, reply: Message) -> Completion:
     spoken = (message for message in request.messages if message.role in ("user", "assistant"))
     history = [
@@ -289,9 +309,8 @@ def _backoff(retries: int, retry_after: float | None) -> float:
 
 
 def _explain(model: ModelName, endpoint: Endpoint, failure: Failure) -> str:
-    provider = endpoint.provider
     happened = f"{model}: {endpoint.host} {failure.detail}"
     if failure.kind not in _REMEDIES:
         return happened
-    remedy = _REMEDIES[failure.kind].format(key=provider.key_variable, url=provider.url_variable)
+    remedy = _REMEDIES[failure.kind].format(key=endpoint.key_source, url=endpoint.url_source)
     return f"{happened.rstrip('.')}. {remedy}"

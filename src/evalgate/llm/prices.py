@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from evalgate.llm.names import parse_model
-from evalgate.llm.providers import PROVIDERS
+from evalgate.llm.providers import KINDS, Providers, all_providers
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -15,9 +15,12 @@ Rates = Mapping[str, float]
 
 
 class Prices:
-    def __init__(self, overrides: Mapping[str, Rates] | None = None) -> None:
+    def __init__(
+        self, overrides: Mapping[str, Rates] | None = None, providers: Providers | None = None
+    ) -> None:
         """`overrides` maps a model to its `input` and `output` prices, in USD a million tokens."""
-        self._overrides = {_split(model): rates for model, rates in (overrides or {}).items()}
+        self._providers = all_providers(providers)
+        self._overrides = {self._split(model): rates for model, rates in (overrides or {}).items()}
 
     def cost(
         self,
@@ -35,23 +38,27 @@ class Prices:
         """
         if input_tokens is None or output_tokens is None:
             return None
-        provider, name = _split(model)
-        if (rates := self._override(provider, name)) is not None:
+        provider, name = self._split(model)
+        seller, behind = None, name
+        if provider:
+            entry = self._providers[provider]
+            deployed = {each.lower(): real.lower() for each, real in entry.models.items()}
+            seller, behind = KINDS[entry.kind].seller, deployed.get(name, name)
+        if rates := self._override(provider, name) or self._override(provider, behind):
             return (input_tokens * rates["input"] + output_tokens * rates["output"]) / 1e6
         counts = (input_tokens, output_tokens, cached_tokens, cache_write_tokens)
-        return _listed_cost(provider, name, url, counts)
+        return _listed_cost(seller, behind, url, counts)
 
     def _override(self, provider: str | None, name: str) -> Rates | None:
-        candidates = (provider, None) if provider else (None, *PROVIDERS)
+        candidates = (provider, None) if provider else (None, *KINDS)
         keys = ((candidate, name) for candidate in candidates)
         return next((self._overrides[key] for key in keys if key in self._overrides), None)
 
-
-def _split(model: str) -> tuple[str | None, str]:
-    model = model.strip().lower()
-    prefix, colon, rest = model.partition(":")
-    provider, name = (prefix, rest) if colon and prefix in PROVIDERS else (None, model)
-    return provider, name.removeprefix("models/")
+    def _split(self, model: str) -> tuple[str | None, str]:
+        model = model.strip().lower()
+        prefix, colon, rest = model.partition(":")
+        provider, name = (prefix, rest) if colon and prefix in self._providers else (None, model)
+        return provider, name.removeprefix("models/")
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +93,7 @@ def _listing(
     lookups.append((name, provider, None))
     # A gateway may serve a maker's model under another protocol, or behind a prefix.
     with suppress(ValueError):
-        maker = parse_model(name.rpartition("/")[2])
+        maker = parse_model(name.rpartition("/")[2], all_providers())
         lookups.append((maker.name, maker.provider, None))
     for reference, provider_id, api_url in lookups:
         with suppress(LookupError):

@@ -13,7 +13,7 @@ import httpx
 
 from evalgate.llm.failures import Failure, no_answer
 from evalgate.llm.meter import known_request, service_urls
-from evalgate.llm.names import Endpoint
+from evalgate.llm.providers.endpoints import Endpoint
 from evalgate.schema.version import __version__
 from evalgate.tracing.scope import raise_if_stopped
 
@@ -84,6 +84,8 @@ class Pool:
                     await transport.aclose()
 
     def _new_transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
+        if url not in self._proxies:  # Authenticating may add to a prepared URL.
+            self._proxies[url] = _proxy_for(url)
         # Loading the certificates is slow, and a plain connection never uses them.
         tls = self._tls if url.scheme == "https" else self._unused_tls
         return httpx.AsyncHTTPTransport(verify=tls, proxy=self._proxies[url], limits=self._limits)
@@ -114,13 +116,14 @@ class Sender:
         self._pool = pool
         self._endpoint = endpoint
         self._url = pool.prepare(endpoint.url, is_model=True)
-        self._headers = _HEADERS | endpoint.provider.protocol.headers
+        self._headers = _HEADERS | endpoint.protocol.headers | dict(endpoint.headers)
 
     async def send(self, body: bytes) -> Response | Failure:
         request = httpx.Request(
             "POST", self._url, headers=self._headers, content=body, extensions={"timeout": _TIMEOUT}
         )
-        self._endpoint.provider.authenticate(request, self._endpoint.key)
+        if failure := await self._endpoint.authenticate(request):
+            return failure
         try:
             async with self._pool.send(request) as response:
                 return Response(response.status_code, response.headers, await response.aread())

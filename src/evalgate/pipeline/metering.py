@@ -1,6 +1,5 @@
 """--record, --replay, --max-cost and --prune, for one invocation."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,43 +8,34 @@ from evalgate.llm.budget import Budget
 from evalgate.llm.metering import Metering
 from evalgate.llm.network.guard import Guard
 from evalgate.llm.prices import Prices
-from evalgate.llm.providers import PROVIDERS
 from evalgate.llm.recordings import files
 from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.placeholders import supply_placeholder_keys
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan
 from evalgate.runner.warnings import UNMETERED, is_unmetered
 from evalgate.schema.errors import ConfigError
-from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import plural, shorten
-
-_KEYS = tuple(name for provider in PROVIDERS.values() for name in provider.key_variables)
 
 
 def start_metering(settings: Settings) -> Metering:
     path = settings.replay or settings.record
     folder = RecordingFolder(Path(path), offline=bool(settings.replay)) if path else None
     if settings.replay:
-        supply_placeholder_keys()
+        supply_placeholder_keys(settings)
     guard = make_guard(settings)
     if settings.max_cost is None or settings.replay:
         return Metering(folder, None, guard)
-    return Metering(folder, Budget(settings.max_cost, Prices(settings.prices)), guard)
+    return Metering(
+        folder, Budget(settings.max_cost, Prices(settings.prices, settings.providers)), guard
+    )
 
 
 def make_guard(settings: Settings) -> Guard:
     allowed = filter(None, (*settings.allow_hosts, settings.url, settings.db))
     return Guard(settings.metering_flags, offline=bool(settings.replay), allowed=allowed)
-
-
-def supply_placeholder_keys() -> None:
-    """Set the providers' unset keys, which an app may need in order to be imported."""
-    for name in _KEYS:
-        if not os.environ.get(name, "").strip():
-            os.environ[name] = f"{name.lower()}-placeholder-for-replay"
-    learn_secrets()
 
 
 def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:

@@ -60,9 +60,9 @@ def metering_starter(settings: Settings, *, serving: bool = False) -> "StartMete
 def prepare_for_apps(settings: Settings) -> None:
     """Call this before user code loads: under --replay, an app may need a key on import."""
     if settings.replay:
-        from evalgate.pipeline.metering import supply_placeholder_keys
+        from evalgate.pipeline.placeholders import supply_placeholder_keys
 
-        supply_placeholder_keys()
+        supply_placeholder_keys(settings)
 
 
 def hold_process(settings: Settings) -> None:
@@ -100,7 +100,13 @@ def _session(
 ) -> Session:
     budget = metering.budget if metering else None
     return Session(
-        Models(prices=settings.prices, max_retries=settings.max_retries, budget=budget),
+        Models(
+            prices=settings.prices,
+            max_retries=settings.max_retries,
+            budget=budget,
+            providers=settings.providers,
+            offline=bool(settings.replay),
+        ),
         ModelOptions(
             settings.model, settings.judge_model, settings.judge_models, settings.store_prompts
         ),

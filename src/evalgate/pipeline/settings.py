@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from evalgate.definitions.discovery import project_of, settings_table
 from evalgate.llm.names import parse_model
+from evalgate.llm.providers import Providers, all_providers
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.limits import MAX_REPEATS
 from evalgate.schema.secrets import learn_secrets
@@ -105,6 +106,12 @@ def _prices(value: Any) -> dict[str, dict[str, float]]:
     return table
 
 
+def _providers(value: Any) -> Providers:
+    from evalgate.pipeline.provider_tables import read_providers
+
+    return read_providers(value)
+
+
 def _setting(default: Any, parse: Callable[[Any], Any], wanted: str) -> Any:
     return field(default=default, metadata={"parse": parse, "wanted": wanted})
 
@@ -153,6 +160,7 @@ class Settings:
     prices: Mapping[str, Mapping[str, float]] | None = _setting(
         None, _prices, 'USD per million tokens, as in "model" = {input = 1.0, output = 2.0}'
     )
+    providers: Providers | None = _setting(None, _providers, "tables of providers")
     # Absolute once loaded, and at most one of the two.
     record: str | None = _setting(None, _folder, "a folder")
     replay: str | None = _setting(None, _folder, "a folder")
@@ -186,7 +194,11 @@ def load_settings(
         _load_dotenv(each / ".env")
     _refuse_misspelt_variables()
     from_flags = {name: (value, "--" + name.replace("_", "-")) for name, value in given.items()}
-    values = _parsed(_from_pyproject(project or root) | _from_environment() | from_flags)
+    written = _from_pyproject(project or root) | _from_environment() | from_flags
+    values = _parsed(written)
+    if values.get("providers"):  # They name more variables as secret.
+        for each in dict.fromkeys((root, outer_root)):
+            learn_secrets(_peek_dotenv(each))
     _settle_recordings(values, project or root, given)
     if "db" in given:
         if "url" in given:
@@ -196,7 +208,19 @@ def load_settings(
         raise ConfigError(
             "--deployed grades a server's copy of a target, and no server is given. Add --url URL."
         )
+    if not values.get("url"):  # A server has providers of its own.
+        _require_known_providers(values, written)
     return Settings(folder, root, frozenset(given), project, **values)
+
+
+def _require_known_providers(values: Mapping[str, Any], written: _Written) -> None:
+    for name in ("model", "judge_model", "judge_models"):
+        named = values.get(name) or ()
+        for model in [named] if isinstance(named, str) else named:
+            try:
+                parse_model(model, all_providers(values.get("providers")))
+            except ConfigError as error:
+                raise ConfigError(f"{written[name][1]}: {error}") from None
 
 
 def _settle_recordings(values: dict[str, Any], root: Path, flags: Mapping[str, Any]) -> None:

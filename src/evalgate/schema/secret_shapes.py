@@ -18,6 +18,8 @@ _STAND_INS = frozenset(
     {"password", "postgres", "postgresql", "rabbitmq", "minioadmin", "localstack", "changeme"}
     | {"placeholder", "anything", "whatever", "development", "disabled", "required", "optional"}
 )
+# The variables that the settings name as holding a key.
+declared_names: set[str] = set()
 
 # The rest are compiled on first use: most environments need few of them.
 # Under these names even a plain word is a secret. Under SORT_KEYS or `?code=`, it is not.
@@ -36,7 +38,7 @@ _HOOK = r"(?i)hook|^api\.telegram\.org/|/services/T\w*/B"
 
 def whole_secret(name: str, value: str) -> str:
     """Return the value if the name says that it is secret, or else the password of its URL."""
-    if _is_secret_name(name):
+    if is_secret_name(name):
         return value.strip()
     url = _split(value) if "://" in value else None
     return ((url and url.password) or "").strip()
@@ -50,7 +52,7 @@ def secret_parts(name: str, value: str) -> Iterator[str]:
         for address in re.findall(r"""(?<![\w+])[\w+]+://[^\s,;"']+""", value):
             if url := _split(address):
                 yield from _url_parts(name, url)
-    if _is_secret_name(name):
+    if is_secret_name(name):
         yield from _items(name, value)
 
 
@@ -64,7 +66,9 @@ def is_stand_in(value: str) -> bool:
     return value.lower() in _STAND_INS
 
 
-def _is_secret_name(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
+    if name in declared_names:
+        return True
     return bool(_SECRET_NAME.search(name.upper()) and not _ABOUT_A_SECRET.search(name.upper()))
 
 

@@ -10,7 +10,13 @@ from typing import Any
 from urllib.parse import quote
 
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.secret_shapes import is_ordinary, is_stand_in, secret_parts, whole_secret
+from evalgate.schema.secret_shapes import (
+    declared_names,
+    is_ordinary,
+    is_stand_in,
+    secret_parts,
+    whole_secret,
+)
 
 MARKER = "[masked:"
 
@@ -43,6 +49,14 @@ def learn_secrets(overridden: Mapping[str, str | None] | None = None) -> None:
             # One word that is not in use is a stand-in, such as "password".
             if not (secret.isalpha() and len(secret) <= 12 and is_ordinary(secret)):
                 _add(secret, name, is_part=True)
+
+
+def declare_secret(variable: str) -> None:
+    """Masks this variable's value, now and whenever it is set, whatever its name."""
+    if variable not in declared_names:
+        declared_names.add(variable)
+        _learn.cache_clear()
+        learn_secrets()
 
 
 def add_secrets(names: dict[str, str]) -> None:

@@ -2,6 +2,7 @@ import pytest
 
 from evalgate.llm.names import DEFAULT_JUDGES, family, parse_model
 from evalgate.llm.prices import Prices
+from evalgate.llm.providers import all_providers
 from evalgate.schema.errors import DefinitionError
 
 
@@ -29,7 +30,7 @@ def test_provider_and_maker(text, full, maker):
 @pytest.mark.parametrize("text", ["", "llama3", "opnai:gpt-4o", "openai:", "gpt-4\nx", None])
 def test_a_name_that_says_no_provider_or_no_model_is_refused(text):
     with pytest.raises(DefinitionError, match="model"):
-        parse_model(text)
+        parse_model(text, all_providers())
 
 
 def test_listed_prices():

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import ModelError
 from evalgate.llm.gateway import Models
 from evalgate.llm.meter import current_meter
-from evalgate.llm.names import DEFAULT_JUDGES, family, parse_model
-from evalgate.llm.providers import PROVIDERS
+from evalgate.llm.names import DEFAULT_JUDGES, family_among, parse_model
+from evalgate.llm.providers import variable
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.results import JudgeVerdict
@@ -136,26 +135,29 @@ def default_judges(models: Models, first: str | None, listed: Sequence[str]) -> 
     if found := named + [m for m in reachable if _provider(m) not in taken] or reachable:
         return found
     for model in DEFAULT_JUDGES:
-        entry = PROVIDERS[_provider(model)]
-        if any(os.environ.get(v, "").strip() for v in (entry.key_variable, entry.url_variable)):
+        provider = models.providers[_provider(model)]
+        if provider.given_url or variable(provider.key_variable or ""):
             models.check(model)  # Says what is wrong with a provider that is half set up.
     raise ConfigError(
         "a judge needs a model, and no provider is set up. Set OPENAI_API_KEY, ANTHROPIC_API_KEY "
-        "or GEMINI_API_KEY; or set OPENAI_BASE_URL to a compatible server, and name one of its "
-        "models with --judge-model openai:NAME."
+        "or GEMINI_API_KEY; or name a model of another provider, as with --judge-model "
+        "azure:DEPLOYMENT. For a compatible server, set OPENAI_BASE_URL, and --judge-model "
+        "openai:NAME."
     )
 
 
-def other_families_first(candidates: Sequence[str], tested: Iterable[str]) -> list[str]:
+def other_families_first(
+    models: Models, candidates: Sequence[str], tested: Iterable[str]
+) -> list[str]:
     """Put judges of a tested model's family last: models favour their own maker's writing."""
-    families = {family(model) for model in set(tested)} - {None}
-    return sorted(candidates, key=lambda model: family(model) in families)
+    families = {family_among(models.providers, model) for model in set(tested)} - {None}
+    return sorted(candidates, key=lambda model: family_among(models.providers, model) in families)
 
 
 def _providers(models: Models) -> list[str]:
     """List the providers that are set up, or that were when the case was recorded."""
     present = [_provider(model) for model in DEFAULT_JUDGES if models.is_available(model)]
-    if "openai" in present and not os.environ.get("OPENAI_API_KEY", "").strip():
+    if "openai" in present and not variable(models.providers["openai"].key_variable or ""):
         present.append(_KEYLESS)
     meter = current_meter()
     return meter.providers(present) if meter else present

@@ -74,7 +74,9 @@ async def ask_judges(
         candidates = [pinned]
     else:
         defaults = default_judges(runtime.models, options.judge_model, options.judge_models)
-        candidates = other_families_first(defaults, (usage.model for usage in tested))
+        candidates = other_families_first(
+            runtime.models, defaults, (usage.model for usage in tested)
+        )
     try:
         return await ask(runtime.models, candidates, question, timeout=runtime.timeout, spent=spent)
     except Aborted as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalgate.llm.failures import Failure, Kind, ModelError, classify
 from evalgate.llm.observing.recognising import SDKS, ModelRequest
-from evalgate.llm.providers import PROVIDERS
+from evalgate.llm.providers import KINDS
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import shorten
@@ -22,7 +22,7 @@ _REMEDIES = {
     "model": "The model is unknown there: check its name, and the app's base URL.",
     "address": "Check the app's base URL, the proxy variables and SSL_CERT_FILE.",
 }
-_OTHER_KEYS = {"ollama": "OLLAMA_API_KEY", "cohere": "CO_API_KEY"}
+_OTHER_KEYS = {"cohere": "CO_API_KEY"}
 # An error inside a stream has no status of its own. Those not named here are the provider's.
 _STATUS_BY_WORD = {
     "rate_limit": 429,
@@ -95,7 +95,7 @@ def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
     if any(kind.__name__ in _NO_CONNECTION for kind in type(error).__mro__):
         return Unavailable(reason)
     if re.search(_NO_KEY, said):
-        key = PROVIDERS[provider].key_variable
+        key = KINDS[provider].key_variable
         return Aborted(f"the app's {provider} client has no key: set {key}, or use --replay")
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     if not isinstance(status, int) or status < 400:
@@ -117,7 +117,7 @@ def _raised_by(error: BaseException) -> str | None:
 
 def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | None:
     if kind in _REMEDIES:
-        key = PROVIDERS[provider].key_variable if provider in PROVIDERS else _OTHER_KEYS[provider]
+        key = KINDS[provider].key_variable if provider in KINDS else _OTHER_KEYS[provider]
         remedy = _REMEDIES[kind].format(key=key)
         return Aborted(f"{reason.rstrip('.')}. {remedy}")
     return Unavailable(reason) if kind == "outage" else None

@@ -8,8 +8,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from evalgate.llm.observing.recognising import Dialect, ModelRequest
-from evalgate.llm.providers import PROVIDERS
-from evalgate.llm.providers.base import MALFORMED, Tokens, count
+from evalgate.llm.providers.anthropic import Anthropic
+from evalgate.llm.providers.base import MALFORMED, Adapter, Tokens, count
+from evalgate.llm.providers.google import Google
+from evalgate.llm.providers.openai import OpenAI
 from evalgate.schema.conversation import (
     ToolResult,
     answer,
@@ -72,8 +74,11 @@ def read_usage(body: bytes) -> Reading | None:
     return None
 
 
+_ADAPTERS: dict[str, Adapter] = {"chat": OpenAI(), "anthropic": Anthropic(), "google": Google()}
+
+
 def _parse(dialect: Dialect, body: Json) -> tuple[list[ToolCall], Tokens, str]:
-    parsed = PROVIDERS["openai" if dialect == "chat" else dialect].protocol.parse(body)
+    parsed = _ADAPTERS[dialect].parse(body)
     calls, text = parsed.message.calls, parsed.message.text
     if dialect == "chat":
         # Unlike the adapter, this knows the older `function_call`.

@@ -1,76 +1,150 @@
-"""Lists the model providers. Each is a name, a protocol, an address and an authentication step."""
+"""Lists the kinds of provider, and defines `Provider`: a kind under a name, with its settings.
+
+This is data only. The module that speaks to a kind is imported when one of its models is used.
+"""
 
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
-from evalgate.llm.providers.anthropic import Anthropic
-from evalgate.llm.providers.base import Adapter, EmbeddingAdapter
-from evalgate.llm.providers.google import Google, GoogleEmbeddings
-from evalgate.llm.providers.openai import OpenAI, OpenAIEmbeddings
+_T = TypeVar("_T")
 
-if TYPE_CHECKING:
-    import httpx
-
-# Called with the key on each finished request, just before it is sent.
-Authenticate = Callable[["httpx.Request", str], None]
+# What may stand before the colon of a model.
+NAME = r"[A-Za-z][A-Za-z0-9_-]*"
 
 
-class Provider(NamedTuple):
-    protocol: Adapter
-    default_url: str
+class Kind(NamedTuple):
+    # "module:function" in this package. It takes a Provider and a Use, and returns an Endpoint.
+    connect: str
+    # The provider's id in genai-prices.
+    seller: str | None
     # The first that is set is used. Messages ask for the last.
-    url_variables: tuple[str, ...]
-    key_variables: tuple[str, ...]
-    authenticate: Authenticate
-    # Whether a compatible server at `url_variable` may be called with no key.
-    key_is_optional: bool = False
-    embeddings: EmbeddingAdapter | None = None
-
-    @property
-    def url_variable(self) -> str:
-        return _in_force(self.url_variables)
+    key_variables: tuple[str, ...] = ()
+    url_variables: tuple[str, ...] = ()
+    default_url: str | None = None
+    # The keys that its table takes besides those of every kind. Each holds text.
+    options: tuple[str, ...] = ()
+    embeds: bool = True
 
     @property
     def key_variable(self) -> str:
-        return _in_force(self.key_variables)
+        return in_force(*self.key_variables)
 
 
-def _in_force(variables: tuple[str, ...]) -> str:
-    return next((name for name in variables if os.environ.get(name, "").strip()), variables[-1])
-
-
-def _key_header(name: str, prefix: str = "") -> Authenticate:
-    def authenticate(request: "httpx.Request", key: str) -> None:
-        if key:
-            request.headers[name] = prefix + key
-
-    return authenticate
-
-
-PROVIDERS = {
-    "openai": Provider(
-        OpenAI(),
-        "https://api.openai.com/v1",
-        ("OPENAI_BASE_URL",),
+KINDS = {
+    "openai": Kind(
+        "direct:openai",
+        "openai",
         ("OPENAI_API_KEY",),
-        _key_header("authorization", "Bearer "),
-        key_is_optional=True,
-        embeddings=OpenAIEmbeddings(),
+        ("OPENAI_BASE_URL",),
+        "https://api.openai.com/v1",
     ),
-    "anthropic": Provider(
-        Anthropic(),
-        "https://api.anthropic.com",
-        ("ANTHROPIC_BASE_URL",),
+    "anthropic": Kind(
+        "direct:anthropic",
+        "anthropic",
         ("ANTHROPIC_API_KEY",),
-        _key_header("x-api-key"),
+        ("ANTHROPIC_BASE_URL",),
+        "https://api.anthropic.com",
+        embeds=False,
     ),
-    "google": Provider(
-        Google(),
-        "https://generativelanguage.googleapis.com",
-        ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
+    "google": Kind(
+        "direct:google",
+        "google",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        _key_header("x-goog-api-key"),
-        embeddings=GoogleEmbeddings(),
+        ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
+        "https://generativelanguage.googleapis.com",
+    ),
+    "openrouter": Kind(
+        "direct:openrouter",
+        "openrouter",
+        ("OPENROUTER_API_KEY",),
+        ("OPENROUTER_BASE_URL",),
+        "https://openrouter.ai/api/v1",
+    ),
+    "ollama": Kind(
+        "direct:ollama", None, ("OLLAMA_API_KEY",), ("OLLAMA_HOST",), "http://127.0.0.1:11434"
     ),
 }
+
+
+def variable(name: str) -> str:
+    """Read an environment variable. An empty one is unset."""
+    return os.environ.get(name, "").strip()
+
+
+def in_force(*names: str) -> str:
+    """Name the first of these variables that is set, or else the last."""
+    return next(filter(variable, names), names[-1])
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    kind: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    # A value may name variables, as ${NAME}.
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    rpm: float | None = None
+    max_concurrency: int | None = None
+    # The model behind each deployment whose name does not say.
+    models: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+    _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether the vendor's variables are its own. No other may read a key from them."""
+        return self.name in (self.kind, self.kind.removesuffix("-responses"))
+
+    @property
+    def table(self) -> str:
+        return f"[tool.evalgate.providers.{self.name}]"
+
+    @property
+    def key_variable(self) -> str | None:
+        known = KINDS[self.kind].key_variables
+        return self.api_key_env or (in_force(*known) if known and self.is_builtin else None)
+
+    @property
+    def url_variable(self) -> str | None:
+        known = KINDS[self.kind].url_variables
+        return in_force(*known) if known and self.is_builtin and not self.base_url else None
+
+    @property
+    def key_source(self) -> str:
+        """Where its key is set, for a message."""
+        return self.key_variable or f"api_key_env under {self.table}"
+
+    @property
+    def url_source(self) -> str:
+        """Where its address is set, for a message."""
+        return self.url_variable or f"base_url under {self.table}"
+
+    @property
+    def given_url(self) -> str | None:
+        """The address that the user gave, unchecked."""
+        return self.base_url or (variable(name) if (name := self.url_variable) else None) or None
+
+    def address(self) -> str | None:
+        """Give its base URL as written, or else its kind's. It needs no key, and never raises."""
+        return self.given_url or KINDS[self.kind].default_url
+
+    def model_behind(self, name: str) -> str:
+        return self.models.get(name, name)
+
+    def kept(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Share something, such as credentials, among this provider's models in one session."""
+        if key not in self._kept:
+            self._kept.setdefault(key, make())
+        return cast(_T, self._kept[key])
+
+
+Providers: TypeAlias = Mapping[str, Provider]
+
+
+def all_providers(tables: Providers | None = None) -> Providers:
+    """Make a session's own providers: one for each kind, and those of its settings."""
+    named = {name: replace(provider) for name, provider in (tables or {}).items()}
+    return {kind: Provider(kind, kind) for kind in KINDS} | named
