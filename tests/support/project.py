@@ -14,6 +14,7 @@ import pytest
 SCRIPTS = Path(sys.executable).parent
 REPO = Path(__file__).parents[2]
 _AMBIENT = ("EVALGATE_", "RUNTYPE_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "GITHUB_")
+_AMBIENT += ("AWS_",)
 
 
 def shared_file(name):

@@ -116,6 +116,7 @@ class Vectors:
 class _Stream:
     chunks: list
     hold: Callable | None
+    content_type: str = "text/event-stream; charset=utf-8"
 
 
 @dataclass
@@ -271,7 +272,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, stream, half):
         self.send_response(200)
-        self.send_header("content-type", "text/event-stream; charset=utf-8")
+        self.send_header("content-type", stream.content_type)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         hold = stream.hold

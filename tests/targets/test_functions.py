@@ -112,12 +112,12 @@ def test_the_calls_of_a_seeded_conversation_are_not_the_targets(project):
 def test_a_recorded_tool_call_is_counted_or_refused_but_never_missed(project):
     call = {"name": "rm", "args": {}, "id": "1"}
     counted = {
+        "bedrock": {"role": "assistant", "content": [{"toolUse": {"name": "rm"}}]},
         "mcp": {"type": "mcp_call", "id": "1", "name": "rm", "arguments": "{}", "output": "ok"},
         "shell": {"type": "shell_call", "call_id": "1", "action": {}},
         "invalid": {"type": "ai", "content": "", "invalid_tool_calls": [call | {"args": "{"}]},
     }
     refused = {
-        "bedrock": {"role": "assistant", "content": [{"toolUse": {"name": "rm"}}]},
         "vercel": {"role": "assistant", "content": [{"type": "tool-call", "toolName": "rm"}]},
         "invocations": {"role": "assistant", "toolInvocations": [{"toolName": "rm"}]},
         "camel": {"role": "assistant", "toolCalls": [{"function": {"name": "rm"}}]},

@@ -1,6 +1,6 @@
 """Defines the meter, which records, replays and budgets every model call of a case."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -19,6 +19,8 @@ class Exchange(NamedTuple):
     content_type: str
     body: bytes
     seconds: float
+    # The few that are recorded: see `kept_headers`.
+    headers: Mapping[str, str] = {}
 
 
 class BudgetSpent(Unavailable):
@@ -48,6 +50,10 @@ class Meter(Protocol):
     @property
     def has_recording(self) -> bool:
         """Whether calls are being recorded or replayed."""
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether every call is served from a recording, or refused."""
 
     def providers(self, present: list[str]) -> list[str]:
         """List the providers for default judges: those of the recording, or else `present`."""

@@ -163,6 +163,10 @@ class AttemptMeter:
     def has_recording(self) -> bool:
         return self._recording is not None
 
+    @property
+    def is_offline(self) -> bool:
+        return self._offline
+
     def again(self) -> "AttemptMeter":
         """Make a meter for running the attempt once more, which serves its recorded calls."""
         repeat, guard, who = self._repeat, self._guard, self._who

@@ -1,4 +1,4 @@
-"""Reads the turns and tool calls of a conversation in OpenAI's, Anthropic's or the wire's style."""
+"""Reads the turns and tool calls of a conversation in a provider's style or the wire's."""
 
 import json
 from collections import defaultdict, deque
@@ -88,6 +88,11 @@ def tool_events(message: JsonObject) -> Iterator[ToolCall | ToolResult]:
         elif str(block.get("type")).endswith("tool_result"):
             output = _result(block.get("content"))
             yield ToolResult(_id(block, "tool_use_id"), output, bool(block.get("is_error")))
+        elif isinstance(use := block.get("toolUse"), dict):
+            yield _call(use, _id(use, "toolUseId"))
+        elif isinstance(given := block.get("toolResult"), dict):
+            output = _converse_result(given.get("content"))
+            yield ToolResult(_id(given, "toolUseId"), output, given.get("status") == "error")
     for entry in objects_in(message.get("tool_calls")):
         inner = entry.get("function") or entry.get("custom")
         yield _call(inner if isinstance(inner, dict) else entry, _id(entry, "id"))
@@ -133,6 +138,13 @@ def _call(source: JsonObject, call_id: str | None) -> ToolCall:
 
 def _id(source: JsonObject, key: str) -> str | None:
     return None if source.get(key) is None else str(source[key])
+
+
+def _converse_result(content: Json) -> Json:
+    blocks = objects_in(content)
+    if len(blocks) == 1 and "json" in blocks[0]:
+        return blocks[0]["json"]
+    return content_text(content) if all("text" in block for block in blocks) else content
 
 
 def _result(content: Json) -> Json:

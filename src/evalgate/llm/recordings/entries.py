@@ -107,7 +107,8 @@ class Entry:
         response = self.response
         text = "".join(response["chunks"]) if "chunks" in response else json.dumps(response["body"])
         body = text.encode(errors="replace")
-        return Exchange(response["status"], response["contentType"], body, self.latency_ms / 1000)
+        seconds, headers = self.latency_ms / 1000, response.get("headers", {})
+        return Exchange(response["status"], response["contentType"], body, seconds, headers)
 
 
 def ending_of(exchange: Exchange) -> Ending:
@@ -121,7 +122,7 @@ def ending_of(exchange: Exchange) -> Ending:
         return "answer" if documents and not any(map(_is_error, documents)) else "failure"
     if exchange.status in _PASSING_STATUSES:
         return "failure"
-    kind = classify(exchange.status, {}, text).kind
+    kind = classify(exchange.status, exchange.headers, text).kind
     if kind == "filtered":
         return "filtered"
     return "refusal" if kind in ("request", "too_long") else "failure"
@@ -129,7 +130,9 @@ def ending_of(exchange: Exchange) -> Ending:
 
 def stored_response(exchange: Exchange, asked: RecordedRequest | None = None) -> JsonObject:
     text = exchange.body.decode(errors="replace")
-    head = {"status": exchange.status, "contentType": mask(exchange.content_type)}
+    head: JsonObject = {"status": exchange.status, "contentType": mask(exchange.content_type)}
+    if exchange.headers:
+        head["headers"] = {name: mask(value) for name, value in exchange.headers.items()}
     # A stream may cut a secret in two, so each field's pieces are looked at together.
     pieces: defaultdict[str, list[str]] = defaultdict(list)
     for name, piece in _strings(_documents(text), ""):

@@ -128,6 +128,9 @@ def _entry(call: Json) -> Entry:
     _typed(response, "contentType", str)
     if not 200 <= _typed(response, "status", int) < 500:
         raise ValueError("'status' is not that of an answer or a refusal")
+    headers = _typed(response, "headers", dict) if "headers" in response else {}
+    for name in headers:
+        _typed(headers, name, str)
     if "chunks" in response:
         _texts(response, "chunks")
     elif not response.keys() & {"body", "masked"}:
