@@ -5,6 +5,7 @@ from typing import Any
 
 from evalgate.definitions.fields import (
     Fields,
+    camel_case,
     inside,
     is_count,
     is_list,
@@ -29,6 +30,15 @@ _PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "topP": (lambda value: is_number(value) and 0 <= value <= 1, "a number from 0 to 1"),
     "seed": (lambda value: type(value) is int, "a whole number"),
 }
+# Parts of a request that are not parameters, and what to do instead.
+_NOT_PARAMS = {
+    "model": "use model",
+    "tools": "use tools",
+    "stream": "replies are read whole",
+    "background": "replies are read whole",
+    **dict.fromkeys(("system", "instructions", "systemInstruction"), "use the system prompt"),
+    **dict.fromkeys(("messages", "input", "contents"), "the conversation comes from the case"),
+}
 
 
 def define_agent(
@@ -40,6 +50,7 @@ def define_agent(
     max_turns: int = DEFAULT_MAX_TURNS,
     temperature: float | None = None,
     max_tokens: int | None = None,
+    params: Mapping[str, Any] | None = None,
     **unknown: object,
 ) -> Agent:
     """Validates an agent and returns it. Nothing is run or stored."""
@@ -51,6 +62,7 @@ def define_agent(
         "maxTurns": max_turns,
         "temperature": temperature,
         "maxTokens": max_tokens,
+        "params": params,
     }
     return _agent({"name": name, "config": config})
 
@@ -76,13 +88,14 @@ def _agent(given: object) -> Agent:
 
 def read_loop(config: Fields) -> ToolLoop:
     """Takes the fields that an agent shares with a prompt step."""
-    model = config.take("model", is_text, 'text such as "openai:gpt-5-mini"', required=True)
+    model = config.take("model", is_text, 'text such as "openai:gpt-5.4-mini"', required=True)
     system = config.optional_text("systemPrompt")
+    params = _params(config)
     parameters: JsonObject = {}
     for key, (fits, wanted) in _PARAMETERS.items():
         if (value := config.take(key, fits, wanted)) is not None:
             parameters[key] = int(value) if value == int(value) else value
-    config.take("reasoning", lambda value: value is False, "left out, as it is not supported")
+    config.take("reasoning", lambda value: value is False, "left out: set reasoning_effort in params")
     config.take("errorHandling", lambda value: value == "fail", '"fail", the only one supported')
     listed = config.take("tools", lambda v: is_list(v) or is_object(v), "a list of tools")
     with inside("tools"):
@@ -94,7 +107,26 @@ def read_loop(config: Fields) -> ToolLoop:
         loop = Fields(nested or {}, "loopConfig")
         turns = loop.take("maxTurns", is_count, "a whole number, 1 or more") or turns
         loop.finish()
-    return ToolLoop(model, prompt, tools, turns or DEFAULT_MAX_TURNS, parameters)
+    return ToolLoop(model, prompt, tools, turns or DEFAULT_MAX_TURNS, parameters, params)
+
+
+def _params(config: Fields) -> JsonObject:
+    """Take `params`. One that has a field of its own is moved there, and is checked as that."""
+    given = config.take("params", is_object, 'an object such as {"reasoning_effort": "low"}')
+    params: JsonObject = {}
+    for key, value in strict_json(given or {}, "params").items():
+        if value is None:
+            continue
+        path, field = f"params.{key}", camel_case(key)
+        if key in _NOT_PARAMS:
+            raise DefinitionError(f"params cannot set {key}: {_NOT_PARAMS[key]}", path=path)
+        if field not in _PARAMETERS:
+            params["reasoning_effort" if field == "reasoningEffort" else key] = value
+        elif config.left.get(field) in (None, value):
+            config.left[field] = value
+        else:
+            raise DefinitionError(f"{key} is both in params and beside it; keep one", path=path)
+    return params
 
 
 def tool_ref(given: object) -> ToolRef:

@@ -1,18 +1,14 @@
 """Speaks Anthropic's Messages protocol."""
 
-import re
 from collections.abc import Set
 from typing import ClassVar
 
 from evalgate.llm.exchange import Message, Request
-from evalgate.llm.providers import base
+from evalgate.llm.providers import base, claude
 from evalgate.schema.conversation import parse_arguments
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
 
-_NO_SAMPLING = re.compile(r"claude-(opus-4-[7-9]|[a-z]+-[5-9])(\D|$)")
-# The API needs a limit, and this is the highest that every model takes.
-_DEFAULT_MAX_TOKENS = 4096
 
 
 class Anthropic:
@@ -23,13 +19,7 @@ class Anthropic:
         return "/messages"
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
-        thinking = request.params.get("thinking")
-        thinks = isinstance(thinking, dict) and thinking.get("type") != "disabled"
-        if thinks or _NO_SAMPLING.match(name):
-            refused = refused | base.SAMPLING
-        body = base.settings(request, refused | {"seed"})
-        budget = base.count(thinking, "budget_tokens") or 0
-        body.setdefault("max_tokens", _DEFAULT_MAX_TOKENS + budget)
+        body = claude.settings(name, request, refused)
         if "stop" in body:
             body["stop_sequences"] = body.pop("stop")
         schema = None

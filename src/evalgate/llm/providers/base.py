@@ -9,6 +9,9 @@ from evalgate.schema.run import ToolCall
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 SAMPLING = frozenset({"temperature", "top_p"})
+# What each `reasoning_effort` means to a model that takes a number of tokens.
+THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
+THINKING_BUDGETS |= {"xhigh": 24_576, "max": 24_576}
 
 # Compatible servers pass on the words of the model behind them, so each is known in every protocol.
 _FINISHED = frozenset(
@@ -96,7 +99,15 @@ def settings(request: Request, left_out: Set[str]) -> JsonObject:
     given = {k: v for k, v in request.params.items() if v is not None and k not in left_out}
     if isinstance(given.get("stop"), str):
         given["stop"] = [given["stop"]]
+    if "top_p_with_temperature" in left_out and "temperature" in given:
+        given.pop("top_p", None)
     return given
+
+
+def nest(body: JsonObject, key: str, **fields: Json) -> None:
+    """Add fields to the object under `key`. Those that it already has are kept."""
+    given = body.get(key) or {}
+    body[key] = fields | given if isinstance(given, dict) else given
 
 
 def system_text(request: Request, *, with_schema: bool, inline: bool = True) -> str:

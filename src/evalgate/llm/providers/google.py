@@ -31,6 +31,8 @@ class Google:
         for key, value in base.settings(request, refused).items():
             place = body if key.replace("_", "").lower() in _BESIDE_CONFIG else config
             place[_RENAMED.get(key, key)] = value
+        if "reasoning_effort" in config:
+            _set_effort(name, config, str(config.pop("reasoning_effort")))
         if request.schema is not None and "schema" not in refused:
             config["responseMimeType"] = "application/json"
             config["responseJsonSchema"] = base.plain(request.schema)
@@ -71,6 +73,17 @@ class GoogleEmbeddings:
     def parse(self, body: Json) -> base.Embedded:
         read = base.count(body, "usageMetadata", "promptTokenCount")
         return base.Embedded([item["values"] for item in body["embeddings"]], base.input_only(read))
+
+
+def _set_effort(name: str, config: JsonObject, effort: str) -> None:
+    key = "thinking_config" if "thinking_config" in config else "thinkingConfig"
+    if effort == "none":
+        base.nest(config, key, thinkingBudget=0)
+    elif "gemini-2." in name and effort in base.THINKING_BUDGETS:
+        base.nest(config, key, thinkingBudget=base.THINKING_BUDGETS[effort])
+    else:
+        level = "high" if effort in ("xhigh", "max") else effort
+        base.nest(config, key, thinkingLevel=level.upper())
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[tuple[str, list[Json]]]:

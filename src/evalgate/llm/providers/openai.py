@@ -25,14 +25,13 @@ class OpenAI:
 
     def build(self, name: str, request: Request, refused: Set[str]) -> JsonObject:
         reasons = _REASONING_MODEL.match(name) is not None
-        if reasons and request.params.get("reasoning_effort") != "none":
-            refused = refused | base.SAMPLING
+        refused = refused | refused_by(name, request)
         body = base.settings(request, refused - {"max_tokens"})
         # Many compatible servers ignore the newer name, so only models that need it get it.
         newer = (reasons or "max_tokens" in refused) and "max_completion_tokens" not in refused
         if newer and "max_tokens" in body:
             body.setdefault("max_completion_tokens", body.pop("max_tokens"))
-        form = None if "schema" in refused else _response_format(request.schema)
+        form = None if "schema" in refused else response_format(request.schema)
         if form:
             body["response_format"] = form
         system = base.system_text(request, with_schema=not form, inline=False)
@@ -70,7 +69,13 @@ class OpenAIEmbeddings:
         return base.Embedded([item["embedding"] for item in items], base.input_only(read))
 
 
-def _response_format(schema: JsonObject | None) -> JsonObject | None:
+def refused_by(name: str, request: Request) -> Set[str]:
+    """Name the parameters that a model is known to refuse while it reasons."""
+    reasons = _REASONING_MODEL.match(name) and request.params.get("reasoning_effort") != "none"
+    return base.SAMPLING if reasons else frozenset()
+
+
+def response_format(schema: JsonObject | None) -> JsonObject | None:
     if schema is None or schema.get("type") != "object":
         return None
     strict = base.closed(schema, all_required=True)

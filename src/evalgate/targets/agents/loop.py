@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from evalgate.llm.exchange import Message, Request
+from evalgate.llm.fitting import unsigned
+from evalgate.llm.providers import claude
 from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.schema.run import Step, ToolCall
@@ -46,7 +48,9 @@ class ToolLoop:
     system: Template | None = None
     tools: Mapping[str, ToolRef] = field(default_factory=dict)
     max_turns: int = DEFAULT_MAX_TURNS
+    # Those with a field in the wire form, by its name, and then the others.
     parameters: JsonObject = field(default_factory=dict)
+    params: JsonObject = field(default_factory=dict)
 
     @property
     def paths(self) -> list[JsonPath]:
@@ -55,6 +59,8 @@ class ToolLoop:
     def config(self) -> JsonObject:
         """Return the wire form, without defaults."""
         config: JsonObject = {"model": self.model, **self.parameters}
+        if self.params:
+            config["params"] = copy_json(self.params)
         if self.system:
             config["systemPrompt"] = self.system.source
         if self.max_turns != DEFAULT_MAX_TURNS:
@@ -95,14 +101,17 @@ class ToolLoop:
         system = self.system.text(variables) if self.system else ""
         system = "\n\n".join(filter(None, (system, instruction)))
         specs = [tool.spec(runtime) for tool in self.tools.values()]
-        params = {PARAMETERS[key]: value for key, value in self.parameters.items()}
+        params = {PARAMETERS[key]: value for key, value in self.parameters.items()} | self.params
         calls: list[ToolCall] = []
         added: list[Message] = []
         fork = None
         for turn in range(self.max_turns):
             step = stepper.new(first.name, first.type) if turn else first
             # A change made at one turn holds for the rest of the conversation.
-            fork = fork or stepper.take_fork(step)
+            if fork is None and (fork := stepper.take_fork(step)) and fork.prompt is not None:
+                # From Claude 5 on, thinking is refused after any prompt but its own.
+                is_bound = claude.is_at_least(fork.model or model, 5)
+                added = [unsigned(message) if is_bound else message for message in added]
             request = Request(model, (*conversation, *added), system or None, specs, params=params)
             said = await self._turn(stepper, step, apply_fork(request, fork), opening=not turn)
             added += said
