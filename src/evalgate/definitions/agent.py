@@ -95,7 +95,9 @@ def read_loop(config: Fields) -> ToolLoop:
     for key, (fits, wanted) in _PARAMETERS.items():
         if (value := config.take(key, fits, wanted)) is not None:
             parameters[key] = int(value) if value == int(value) else value
-    config.take("reasoning", lambda value: value is False, "left out: set reasoning_effort in params")
+    config.take(
+        "reasoning", lambda value: value is False, "left out: set reasoning_effort in params"
+    )
     config.take("errorHandling", lambda value: value == "fail", '"fail", the only one supported')
     listed = config.take("tools", lambda v: is_list(v) or is_object(v), "a list of tools")
     with inside("tools"):

@@ -10,7 +10,6 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall
 
 
-
 class Anthropic:
     version = "/v1"
     headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
