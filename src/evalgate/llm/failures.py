@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
+from evalgate.llm import aws
 from evalgate.schema.errors import EvalgateError, ExitCode
 from evalgate.schema.text import shorten
 
@@ -79,6 +80,7 @@ def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
         if inner_status is None:
             return Failure("outage", detail)
         status = inner_status
+    status = aws.equivalent_status(headers.get(aws.ERROR_TYPE, ""), said) or status
     clues = text[:_READ_LIMIT].lower()
     # The rest of a body may quote the request, so only the error's own words name a filter.
     is_filter = re.search(_FILTER_CODE, codes.lower()) or re.search(_FILTER_MESSAGE, said.lower())
@@ -124,11 +126,13 @@ def _read_error(text: str) -> tuple[str, int | None, str]:
         return error if isinstance(error, str) else text, None, ""
     code = error.get("code")
     status = code if isinstance(code, int) and 400 <= code < 600 else None
-    message = str(error.get("message") or error.get("detail") or text)
+    message = str(error.get("message") or error.get("Message") or error.get("detail") or text)
     return message, status, f"{code} {error.get('type')}"
 
 
 def _refused_feature(message: str) -> str | None:
+    if feature := aws.refused_feature(message):
+        return feature
     if re.search(_SCHEMA, message):
         return "schema"
     named = re.search(_OPTIONAL, message)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from evalgate.llm import aws
 from evalgate.llm.billing import current_bill
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import Failure, ModelError, classify
@@ -152,11 +153,17 @@ class Models:
         route = await self._route(model, waiting, "embeddings")
         adapter = route.endpoint.embeddings
         assert adapter
-        vectors, tokens = await self._call_with_retries(
-            route, lambda _: adapter.build(route.model.name, texts), adapter.parse, waiting
-        )
-        self._bill(route, tokens)
-        return vectors
+
+        async def embed_batch(batch: Sequence[str]) -> list[Json]:
+            vectors, tokens = await self._call_with_retries(
+                route, lambda _: adapter.build(route.model.name, batch), adapter.parse, waiting
+            )
+            self._bill(route, tokens)
+            return vectors
+
+        size = route.endpoint.most_texts or len(texts) or 1
+        batches = (texts[start : start + size] for start in range(0, len(texts), size))
+        return [vector for batch in batches for vector in await embed_batch(batch)]
 
     async def close(self) -> None:
         if self._pool:
@@ -252,7 +259,7 @@ class Models:
         meter = current_meter()
         ticket = meter.begin(url, body, name) if meter else None
         if ticket and (recorded := ticket.recorded):
-            return _read(parse, recorded.status, {}, recorded.body)
+            return _read(parse, recorded.status, recorded.headers, recorded.body)
         started = time.perf_counter()
         response = await route.sender.send(body)
         if isinstance(response, Failure):
@@ -263,7 +270,9 @@ class Models:
             tokens = None if isinstance(result, Failure) else result.tokens
             cost = self.prices.cost(name, *tokens, url=url) if tokens else None
             content_type = response.headers.get("content-type", "")
-            ticket.finish(Exchange(response.status, content_type, response.body, seconds), cost)
+            kept = aws.kept_headers(response.headers)
+            exchange = Exchange(response.status, content_type, response.body, seconds, kept)
+            ticket.finish(exchange, cost)
         return result
 
 
@@ -294,7 +303,9 @@ def _read(
     text = body.decode(errors="replace")
     if 200 <= status < 300:
         with suppress(*MALFORMED):
-            return parse(json.loads(text))
+            answer = parse(json.loads(text))
+            counted = aws.tokens_in(headers) if answer.tokens.input is None else None
+            return answer._replace(tokens=counted) if counted else answer
     return classify(status, headers, text)
 
 

@@ -27,7 +27,10 @@ _VENDORS = (
         ("AZURE_OPENAI_ENDPOINT",),
     ),
     _Vendor(("OPENROUTER_API_KEY",), r"openrouter\.ai/", ("OPENROUTER_BASE_URL",)),
+    _Vendor(("CO_API_KEY", "COHERE_API_KEY"), r"/v[12]/(chat|generate|embed|rerank)(?![\w/])"),
 )
+_AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_BEDROCK_URL = r"/model/.+/(converse|invoke)"
 _RECORDED_URL = rb'"url": *"([^"]*)"'
 _searched: dict[str, str] = {}
 
@@ -39,10 +42,23 @@ def supply_placeholder_keys(settings: Settings) -> None:
     for vendor in _VENDORS:
         if any(map(variable, vendor.variables)) or re.search(vendor.url, _urls(settings.replay)):
             names += vendor.keys
+    if _needs_aws_keys(settings):
+        names += _AWS_KEYS
     for name in names:
         if not variable(name):
             os.environ[name] = f"{name.lower()}-placeholder-for-replay"
     learn_secrets()
+
+
+def _needs_aws_keys(settings: Settings) -> bool:
+    """Whether a client of Bedrock would look on the network for keys that the app does not need."""
+    file = variable("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials"
+    return (
+        not any(map(variable, _AWS_KEYS))
+        and not os.path.isfile(os.path.expanduser(file))
+        and not any("amazonaws" in host for host in settings.allow_hosts)
+        and bool(re.search(_BEDROCK_URL, _urls(settings.replay)))
+    )
 
 
 def _urls(folder: str | None) -> str:

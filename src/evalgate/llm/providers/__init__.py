@@ -55,6 +55,13 @@ KINDS = {
         ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
         "https://generativelanguage.googleapis.com",
     ),
+    "bedrock": Kind(
+        "bedrock:connect",
+        "aws",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL"),
+        options=("region", "profile"),
+    ),
     "openrouter": Kind(
         "direct:openrouter",
         "openrouter",

@@ -49,6 +49,8 @@ class Endpoint:
     sign_in: Callable[[], None] | None = None
     # Those of the provider's table, with their variables read.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # How many texts one request for embeddings may hold, if there is a limit.
+    most_texts: int | None = None
 
     @property
     def host(self) -> str:
