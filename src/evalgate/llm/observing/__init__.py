@@ -16,6 +16,7 @@ _HOOKS = {
     "httpx": "clients",
     "httpx2": "clients",
     "google.genai._api_client": "genai",
+    "litellm.rust_bridge.runtime": "litellm",
     "openai._client": "auxiliary",
     "openai.lib.azure": "auxiliary",
     "anthropic._client": "auxiliary",
@@ -32,7 +33,7 @@ def observing_models() -> Iterator[None]:
                 _patch(name, import_module(name))
         if any(name in sys.modules for name in SDKS):
             # Loading the price list is no case's latency.
-            Prices().cost("openai:gpt-4o", 0, 0)
+            Prices().cost("openai:gpt-5.4-mini", 0, 0)
         yield
 
 

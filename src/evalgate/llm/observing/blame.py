@@ -22,7 +22,7 @@ _REMEDIES = {
     "model": "The model is unknown there: check its name, and the app's base URL.",
     "address": "Check the app's base URL, the proxy variables and SSL_CERT_FILE.",
 }
-_OTHER_KEYS = {"cohere": "CO_API_KEY"}
+_OTHER_KEYS = {"cohere": "CO_API_KEY", "litellm": "the provider's API key variable"}
 # An error inside a stream has no status of its own. Those not named here are the provider's.
 _STATUS_BY_WORD = {
     "rate_limit": 429,
@@ -47,7 +47,7 @@ _NO_CONNECTION = (
 )
 _NO_KEY = (
     r"Missing credentials|api_key client option must be set|Could not resolve authentication"
-    r"|No API key was provided|Missing key inputs"
+    r"|No API key was provided|Missing key inputs|passing in token or setting CO_API_KEY"
 )
 
 
@@ -95,7 +95,7 @@ def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
     if any(kind.__name__ in _NO_CONNECTION for kind in type(error).__mro__):
         return Unavailable(reason)
     if re.search(_NO_KEY, said):
-        key = KINDS[provider].key_variable
+        key = _key_variable(provider)
         return Aborted(f"the app's {provider} client has no key: set {key}, or use --replay")
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     if not isinstance(status, int) or status < 400:
@@ -115,10 +115,13 @@ def _raised_by(error: BaseException) -> str | None:
     return None
 
 
+def _key_variable(provider: str) -> str:
+    return KINDS[provider].key_variable if provider in KINDS else _OTHER_KEYS[provider]
+
+
 def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | None:
     if kind in _REMEDIES:
-        key = KINDS[provider].key_variable if provider in KINDS else _OTHER_KEYS[provider]
-        remedy = _REMEDIES[kind].format(key=key)
+        remedy = _REMEDIES[kind].format(key=_key_variable(provider))
         return Aborted(f"{reason.rstrip('.')}. {remedy}")
     return Unavailable(reason) if kind == "outage" else None
 

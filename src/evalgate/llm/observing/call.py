@@ -10,7 +10,7 @@ from evalgate.llm.billing import current_bill
 from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
-from evalgate.llm.observing import blame
+from evalgate.llm.observing import blame, cohere
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import (
     Reading,
@@ -34,12 +34,31 @@ from evalgate.tracing.trace import Trace, current_trace
 _UNKNOWN = Tokens(None, None)
 # A name that is still being streamed, and how pydantic-ai asks for structured output.
 _NOT_TOOLS = ("", "final_result")
+# An app's own service may have the paths of these, and answer in plain text.
+_ANY_REPLY = ("other", "ollama", "cohere")
 _JSON_OR_EVENTS = re.compile(rb"\A\W*?[\[{]|^data:", re.MULTILINE)
 
 
 def is_observed() -> bool:
     """Whether a model call made here would join a run, a meter or a bill."""
     return bool(current_trace() or current_meter()) or current_bill() is not None
+
+
+def goes_unseen(model: str, how: str, remedy: str, *, offers_tools: bool) -> None:
+    """Note a call that no hook will see, whose cost is unknown. Under a meter, refuse it."""
+    trace = current_trace()
+    reason = f"{how}, which evalgate cannot observe"
+    if current_meter():
+        error = Aborted(f"{reason}, record, replay or budget. {remedy}")
+        if trace:
+            trace.abort(error)
+        raise error
+    if (bill := current_bill()) is not None:
+        bill.append(Usage(model, None, None))
+    if trace:
+        trace.run.usage.append(Usage(model, None, None))
+        if offers_tools:
+            trace.lose_sight(reason)
 
 
 class ObservedCall:
@@ -219,7 +238,7 @@ class ObservedCall:
             self._fail(blame.error_event(value))
         elif _broke_off(value):
             self._break_off(Failure("outage", "broke off its reply"))
-        elif self.request.dialect != "other" and not _JSON_OR_EVENTS.search(body):
+        elif self.request.dialect not in _ANY_REPLY and not _JSON_OR_EVENTS.search(body):
             self._fail(classify(200, self._headers, body.decode(errors="replace")))
         else:
             self._accept(reading, body)
@@ -338,5 +357,7 @@ def _check_source(trace: Trace, call: ToolCall) -> None:
 
 def _broke_off(body: Json) -> bool:
     with suppress(*MALFORMED):
+        if body.get("finish_reason") in cohere.BROKE_OFF:
+            return True
         return body["choices"][0]["finish_reason"] in BROKE_OFF
     return False

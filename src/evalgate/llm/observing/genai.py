@@ -8,13 +8,9 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from evalgate.llm.billing import current_bill
-from evalgate.llm.meter import current_meter
 from evalgate.llm.observing import auxiliary
-from evalgate.llm.observing.call import is_observed
+from evalgate.llm.observing.call import goes_unseen, is_observed
 from evalgate.llm.observing.recognising import ModelRequest, recognise
-from evalgate.schema.errors import Aborted
-from evalgate.schema.run import Usage
 from evalgate.tracing.imports import Hook
 from evalgate.tracing.trace import current_trace
 
@@ -75,22 +71,10 @@ def _model_call(request: Any) -> ModelRequest | None:
 
 
 def _goes_unseen(request: ModelRequest) -> None:
-    trace = current_trace()
-    reason = (
+    goes_unseen(
+        request.model,
         f"Google's SDK calls {request.model} with a client certificate or the app's own aiohttp "
-        "session, which evalgate cannot observe"
+        "session",
+        "Give it httpx clients: HttpOptions(httpx_client=..., httpx_async_client=...).",
+        offers_tools=request.offers_tools,
     )
-    if current_meter():
-        error = Aborted(
-            f"{reason}, record, replay or budget. Give it httpx clients: "
-            "HttpOptions(httpx_client=..., httpx_async_client=...)."
-        )
-        if trace:
-            trace.abort(error)
-        raise error
-    if (bill := current_bill()) is not None:
-        bill.append(Usage(request.model, None, None))
-    if trace:
-        trace.run.usage.append(Usage(request.model, None, None))
-        if request.offers_tools:
-            trace.lose_sight(reason)

@@ -8,10 +8,12 @@ from urllib.parse import unquote, urlsplit
 from evalgate.schema.jsonvalue import JsonObject
 
 # The modules of the vendors' SDKs.
-SDKS = ("openai", "anthropic", "google.genai")
+SDKS = ("openai", "anthropic", "google.genai", "ollama", "cohere", "litellm")
 
 # A call in an "other" protocol is metered and its failures are judged, but its reply is not read.
-Dialect: TypeAlias = Literal["chat", "responses", "anthropic", "google", "other"]
+Dialect: TypeAlias = Literal[
+    "chat", "responses", "anthropic", "google", "ollama", "cohere", "other"
+]
 
 # A path's ending, the dialect, the provider, and the body's keys of which one must be there.
 _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
@@ -34,10 +36,16 @@ _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
     (re.compile(r"/([^/]+):(?:streamG|g)enerateContent$"), "google", "google", ("contents",)),
     (re.compile(r"/interactions$"), "other", "google", ("input",)),
     (re.compile(r"/completions$"), "other", "openai", ("prompt",)),
+    (re.compile(r"/api/(?:chat|generate)$"), "ollama", "ollama", ("messages", "prompt")),
+    (
+        re.compile(r"/v[12]/(?:chat|generate)$"),
+        "cohere",
+        "cohere",
+        ("messages", "message", "prompt"),
+    ),
 )
 # Calls that are recorded and counted, and tell nothing of the run's turns or tools.
 _AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
-    (re.compile(r"/api/(?:chat|generate)$"), "other", "ollama", ("messages", "prompt")),
     (re.compile(r"/api/embed(?:dings)?$"), "other", "ollama", ("input", "prompt")),
     (re.compile(r"/(?:embeddings|moderations)$"), "other", "openai", ("input",)),
     (
@@ -47,12 +55,7 @@ _AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], 
         ("content", "requests"),
     ),
     (re.compile(r"/google/models/([^/]+):predict$"), "other", "google", ("instances",)),
-    (
-        re.compile(r"/v[12]/(?:chat|generate|embed|rerank)$"),
-        "other",
-        "cohere",
-        ("messages", "message", "prompt", "texts", "inputs", "documents"),
-    ),
+    (re.compile(r"/v[12]/(?:embed|rerank)$"), "other", "cohere", ("texts", "inputs", "documents")),
 )
 _DEFAULT_MODERATOR = "omni-moderation-latest"
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
@@ -72,7 +75,7 @@ class ModelRequest(NamedTuple):
         """Whether the reply's token counts can be read."""
         if not self.is_auxiliary:
             return self.dialect != "other"
-        return self.provider == "ollama" or not (self.streamed or self.provider == "google")
+        return not (self.streamed or urlsplit(self.url).path.endswith("/api/embeddings"))
 
     @property
     def is_moderation(self) -> bool:
@@ -106,7 +109,9 @@ def recognise(url: str, content: bytes) -> ModelRequest | None:
                 name or is_stored_prompt or dialect == "chat"
             ):
                 return None
-            streamed = body.get("stream") is True or bool(re.search("[:-]stream", found[0]))
+            # Ollama streams unless it is told not to.
+            asks_to_stream = body.get("stream", dialect == "ollama") is True
+            streamed = asks_to_stream or bool(re.search("[:-]stream", found[0]))
             name, is_auxiliary = name or "unknown", route in _AUXILIARY_ROUTES
             return ModelRequest(dialect, provider, name, url, body, streamed, is_auxiliary)
     return None

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
+from evalgate.llm.observing import cohere, ollama
 from evalgate.llm.observing.recognising import Dialect, ModelRequest
 from evalgate.llm.providers.anthropic import Anthropic
 from evalgate.llm.providers.base import MALFORMED, Adapter, Tokens, count
@@ -22,11 +23,20 @@ from evalgate.schema.conversation import (
     turns_in,
 )
 from evalgate.schema.jsonvalue import Json, JsonObject, canonical, objects_in
-from evalgate.schema.run import ToolCall
+from evalgate.schema.run import ToolCall, known_total
 from evalgate.tracing.transcript import Completion
 
 _ITEM_BOOKKEEPING = ("type", "id", "call_id", "status", "output", "outputs", "result", "results")
-_INPUT_COUNTS = ("prompt_tokens", "input_tokens", "prompt_eval_count", "total_tokens")
+# Dialects with no adapter. Each module can `read` a reply, and list a request's `messages`.
+_READERS = {"ollama": ollama, "cohere": cohere}
+_USAGE_KEYS = ("usage", "meta", "usageMetadata")
+_INPUT_COUNTS = (
+    "prompt_tokens",
+    "input_tokens",
+    "prompt_eval_count",
+    "promptTokenCount",
+    "total_tokens",
+)
 _OUTPUT_COUNTS = ("completion_tokens", "output_tokens", "eval_count")
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 # From the surest to the loosest. Ids may be reused, missing or made up by a framework.
@@ -59,18 +69,21 @@ def read_reply(dialect: Dialect, body: Json) -> Reading | None:
 
 
 def read_usage(body: bytes) -> Reading | None:
-    """Read only the token counts of embeddings, or of a reply from Ollama or Cohere."""
-    for text in (body, body.rstrip().rpartition(b"\n")[2]):  # A stream has them in its last line.
-        with suppress(*MALFORMED):
-            reply = json.loads(text)
-            usage = reply.get("usage") or reply.get("meta") or reply
-            usage = usage.get("billed_units") or usage
-            read, written = (
-                next((n for key in keys if (n := count(usage, key)) is not None), None)
-                for keys in (_INPUT_COUNTS, _OUTPUT_COUNTS)
+    """Read only the token counts, as of embeddings."""
+    with suppress(*MALFORMED):
+        reply = json.loads(body)
+        usage = next(filter(None, map(reply.get, _USAGE_KEYS)), reply)
+        usage = usage.get("billed_units") or usage
+        read, written = (
+            next((n for key in keys if (n := count(usage, key)) is not None), None)
+            for keys in (_INPUT_COUNTS, _OUTPUT_COUNTS)
+        )
+        if read is None and (predictions := reply.get("predictions")):  # Vertex counts each text.
+            read = known_total(
+                count(each, "embeddings", "statistics", "token_count") for each in predictions
             )
-            tokens = Tokens(read, None if read is None else written or 0)
-            return Reading([], tokens, "", None, reply.get("model") and str(reply["model"]))
+        tokens = Tokens(read, None if read is None else written or 0)
+        return Reading([], tokens, "", None, reply.get("model") and str(reply["model"]))
     return None
 
 
@@ -78,6 +91,9 @@ _ADAPTERS: dict[str, Adapter] = {"chat": OpenAI(), "anthropic": Anthropic(), "go
 
 
 def _parse(dialect: Dialect, body: Json) -> tuple[list[ToolCall], Tokens, str]:
+    if dialect in _READERS:
+        found: tuple[list[ToolCall], Tokens, str] = _READERS[dialect].read(body)
+        return found
     parsed = _ADAPTERS[dialect].parse(body)
     calls, text = parsed.message.calls, parsed.message.text
     if dialect == "chat":
@@ -165,6 +181,8 @@ def _history(request: ModelRequest) -> list[JsonObject]:
         return _from_google(objects_in(request.body.get("contents")))
     if request.dialect == "responses":
         return as_function_items(objects_in(request.body.get("input")))
+    if request.dialect in _READERS:
+        return _messages(request)
     return objects_in(request.body.get("messages"))
 
 
@@ -235,6 +253,8 @@ def completion_of(began: int, request: ModelRequest, reading: Reading | None) ->
 
 def _messages(request: ModelRequest) -> list[JsonObject]:
     body = request.body
+    if request.dialect in _READERS:
+        return list(_READERS[request.dialect].messages(body))
     if request.dialect == "google":
         merged: list[JsonObject] = []
         for content in objects_in(body.get("contents")):

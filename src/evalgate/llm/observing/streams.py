@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from evalgate.llm.observing import cohere
 from evalgate.llm.observing.recognising import Dialect
 from evalgate.llm.providers.base import MALFORMED
 from evalgate.llm.providers.openai import BROKE_OFF
@@ -16,6 +17,9 @@ class Assembly:
 
     A subclass reads one dialect. This class reads none, so it finds every event garbled.
     """
+
+    # Whether an event may also be a bare line of JSON.
+    reads_lines = False
 
     def __init__(self) -> None:
         self.events = 0
@@ -45,6 +49,9 @@ class Assembly:
                 self._line.clear()
                 if line.startswith(b"data:"):
                     self._data.append(line[5:])
+                elif self.reads_lines and line.startswith(b"{"):
+                    self._data.append(line)
+                    notable |= self._dispatch()
                 elif not line and self._data:
                     notable |= self._dispatch()
         return notable
@@ -205,12 +212,75 @@ class _Google(Assembly):
         return {**self._facts, "candidates": [{"content": {"parts": parts}}]}
 
 
+class _Ollama(Assembly):
+    reads_lines = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[Json] = []
+
+    def take(self, event: Json) -> None:
+        is_last = bool(event["done"])
+        message = event.get("message") or {"content": event.get("response")}
+        self._text.append(content_text(message.get("content")))
+        self._calls += message.get("tool_calls") or ()
+        self._facts, self.finished, self.ended = event, is_last, is_last
+
+    def body(self) -> Json:
+        message = {"content": "".join(self._text), "tool_calls": self._calls}
+        return {**self._facts, "message": message}
+
+
+class _Cohere(Assembly):
+    reads_lines = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: dict[object, JsonObject] = {}
+        # Version 1 ends with the whole reply.
+        self._whole: Json = None
+
+    def take(self, event: Json) -> None:
+        delta = event.get("delta") or {}
+        piece = delta.get("message") or {}
+        match event.get("type") or event["event_type"]:
+            case "content-start" | "content-delta":
+                self._text.append(content_text((piece.get("content") or {}).get("text")))
+            case "tool-call-start":
+                call = piece["tool_calls"]
+                self._calls[event.get("index")] = {"id": call.get("id"), **call["function"]}
+            case "tool-call-delta":
+                call, more = self._calls[event.get("index")], piece["tool_calls"]["function"]
+                call["arguments"] = (call.get("arguments") or "") + (more.get("arguments") or "")
+            case "message-end":
+                self._facts = {"usage": delta.get("usage")}
+                self._end(delta.get("finish_reason"), delta.get("error"))
+            case "text-generation":
+                self._text.append(content_text(event.get("text")))
+            case "tool-calls-generation":
+                self._whole = {"text": "".join(self._text), "tool_calls": event["tool_calls"]}
+            case "stream-end" | "stream-error":
+                self._whole = event.get("response")
+                self._end(event.get("finish_reason"), event.get("err"))
+
+    def _end(self, reason: Json, error: Json) -> None:
+        self.finished = self.ended = True
+        if reason in cohere.BROKE_OFF:
+            self.error = {"error": error or "the reply broke off"}
+
+    def body(self) -> Json:
+        message = {"content": "".join(self._text), "tool_calls": list(self._calls.values())}
+        return self._whole or {**self._facts, "message": message}
+
+
 def assembly_for(dialect: Dialect) -> Assembly:
     kinds: dict[Dialect, type[Assembly]] = {
         "chat": _Chat,
         "responses": _Responses,
         "anthropic": _Anthropic,
         "google": _Google,
+        "ollama": _Ollama,
+        "cohere": _Cohere,
         "other": Assembly,
     }
     return kinds[dialect]()

@@ -142,7 +142,7 @@ class SharedState:
             return True
         if value is None or issubclass(kind, (*_UNCHANGING, enum.Enum, logging.Logger)):
             return False
-        if owner.startswith(SDKS) or _is_code(value):
+        if any(f"{owner}.".startswith(f"{sdk}.") for sdk in SDKS) or _is_code(value):
             return False
         # An empty collection is there to be filled, even by code that was not found.
         if isinstance(value, Sized) and not len(value):
