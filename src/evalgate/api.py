@@ -71,7 +71,7 @@ from evalgate.schema.run import Expected, Run
 from evalgate.schema.version import __version__
 from evalgate.targets.flows.context import FlowContext
 from evalgate.targets.flows.flow import flow
-from evalgate.targets.model import current_model
+from evalgate.targets.model import current_model, current_variant
 from evalgate.targets.recording import record_context, record_messages, record_usage
 from evalgate.targets.tools.tool import tool
 
@@ -126,6 +126,7 @@ __all__ = [
     "contains",
     "cost",
     "current_model",
+    "current_variant",
     "define_agent",
     "define_calibration",
     "define_eval",

@@ -5,6 +5,7 @@ To cover a feature, add a row to `SUITES`. To cover a way of running, add a func
 
 import json
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -16,6 +17,10 @@ from support.provider import MODELS, Fail, Provider, Vectors, user_says, verdict
 pytestmark = pytest.mark.slow
 
 EMBEDDER = "text-embedding-3-small"
+VARIANTS = {
+    "usual": {"variables": {"ask": "France"}},
+    "pinned": {"model": MODELS["openai"], "variables": {"ask": "The capital of France"}},
+}
 APP = f"""
 import contextlib, contextvars, os, httpx
 from evalgate import flow, mockable, record_context, tool
@@ -91,7 +96,7 @@ suites = [each for each in vars(parity_eval).values() if isinstance(each, evalga
 with evalgate.Client() as client:
     replies = [client.evals.run_suite(suite) for suite in suites]
     replies.append(client.evals.run_suite(suites[0], virtual=True))
-print(json.dumps(replies))
+print(json.dumps([each for reply in replies for each in reply.get("variants", [reply])]))
 """
 
 
@@ -238,6 +243,12 @@ SUITES = {
         options='recorded_tool_mode="continue"',
         call="define_eval(target=talker",
     ),
+    # The figures are those of each variant, which replaces the variable that would raise.
+    "varied": Row(
+        {"asked": ('"boom", contains("Paris")', "passed")},
+        answered=1,
+        options=f"variants={VARIANTS}",
+    ),
     "calibrated": Row(
         {
             "agreed": ('"France", unused={"output": "Paris"}, expected="yes"', "passed"),
@@ -312,25 +323,30 @@ def sharded(world, *args, env=None):
 
 
 def shown(world):
-    ids = {suite["name"]: suite["runId"] for suite in world.results("stored")}
-    texts = {name: world.project.cli("show", run_id).stdout for name, run_id in ids.items()}
-    return [from_text(name, text) | {"text": text} for name, text in texts.items()]
+    suites = []
+    for stored in world.results("stored"):
+        text = world.project.cli("show", stored["runId"]).stdout
+        variant = next((name for name in VARIANTS if f"varied [{name}]" in text), None)
+        suites.append(from_text(stored["name"], text) | {"text": text, "variant": variant})
+    return suites
 
 
 def under_pytest(world):
     done = world.project.cli("--evalgate", "--junitxml=pytest.xml", program="pytest")
     assert done.code == 1, done.output
-    texts = dict.fromkeys(SUITES, "")
+    texts = defaultdict(str)
     for test in ElementTree.parse(world.project.root / "pytest.xml").iter("testcase"):
         name = test.get("classname").rpartition(".")[2]
         texts[name] += "".join(f"{e.text}\n" for e in test)
         if any("known failure" in e.get("message") for e in test.iter("skipped")):
             texts[name] += f"known failures: {test.get('name')}\n"
     summary = " ".join(done.stdout.partition("warnings summary")[2].split())
-    return [
-        from_text(name, text + "\n".join(w for w in SUITES[name].warnings if w in summary))
-        for name, text in texts.items()
-    ]
+    suites = []
+    for title, text in texts.items():
+        name, variant = re.fullmatch(r"(\w+)(?: \((\w+)\))?", title).groups()
+        warned = "\n".join(each for each in SUITES[name].warnings if each in summary)
+        suites.append(from_text(name, text + warned) | {"variant": variant})
+    return suites
 
 
 def by_client(world, env=None):
@@ -403,6 +419,12 @@ def test_statuses_and_warnings_agree(world, path):
 def test_a_known_failure_blocks_on_no_path(world, path):
     suite = next(suite for suite in world.results(path) if suite["name"] == "known")
     assert (suite["status"], suite["cases"][1]["excuse"]) == ("passed", "known failure: no b yet")
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_every_variant_is_run(world, path):
+    varied = [suite for suite in world.results(path) if suite["name"] == "varied"]
+    assert [suite["variant"] for suite in varied] == [*VARIANTS]
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -240,7 +240,7 @@ class SuiteAuditor:
             others = donors([audited.run for audited in audited_runs])
             await self._concurrently(map(AuditedRun.try_output_of, audited_runs, others))
             if self.most_judge_calls:
-                announce(self._result.name, sum(audited.judge_calls for audited in audited_runs))
+                announce(self._result.title, sum(audited.judge_calls for audited in audited_runs))
                 await self._concurrently(audited.ask_judges() for audited in audited_runs)
 
         self._fault = await in_suite(self._plan, rounds)

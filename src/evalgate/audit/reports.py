@@ -70,7 +70,7 @@ def _show_suite(screen: Screen, suite: SuiteAudit) -> None:
     tried = sum(len(case.mutants) for case in audited)
     caught = sum(len(case.with_fate("caught")) for case in audited)
     screen.say(
-        f"{_name(suite.result.name)}: {len(audited):,} of {plural(len(suite.cases), 'case')} "
+        f"{_name(suite.result.title)}: {len(audited):,} of {plural(len(suite.cases), 'case')} "
         f"audited, {caught:,} of {plural(tried, 'broken run')} caught"
     )
     for warning in suite.result.warnings:
@@ -109,7 +109,7 @@ def _show_gaps(screen: Screen, sound: list[CaseAudit]) -> None:
 def _place(suite: SuiteAudit, case: CaseAudit) -> str:
     result = case.real.result
     return one_line(
-        f"{result.file}:{result.line}  {_name(suite.result.name)} › {_name(result.name)}"
+        f"{result.file}:{result.line}  {_name(suite.result.title)} › {_name(result.name)}"
     )
 
 
@@ -157,6 +157,7 @@ def _report(audit: Audit) -> JsonObject:
         "suites": [
             {
                 "name": suite.result.name,
+                **({"variant": suite.result.variant} if suite.result.variant else {}),
                 "file": suite.result.file,
                 "warnings": suite.result.warnings,
                 "idleGraders": suite.idle_graders,

@@ -20,6 +20,7 @@ from evalgate.cli.options import (
     Keyword,
     Tags,
     Timeout,
+    Variants,
 )
 from evalgate.cli.output import STDOUT, echo, echo_error
 from evalgate.pipeline.event_loop import EventLoop
@@ -44,6 +45,7 @@ def audit(
     names: CaseNames = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
+    variants: Variants = None,
     concurrency: Concurrency = None,
     timeout: Timeout = None,
     judge_model: JudgeModel = None,
@@ -59,7 +61,13 @@ def audit(
         return found.exit_code
 
     selection = Selection(
-        filters or (), keyword, tags or (), exclude_tags or (), Path.cwd(), names=names or ()
+        filters or (),
+        keyword,
+        tags or (),
+        exclude_tags or (),
+        Path.cwd(),
+        names=names or (),
+        variants=variants or (),
     )
     try:
         selection, settings = selection.load_settings(

@@ -79,3 +79,15 @@ Timeout = Annotated[
 ]
 JudgeModel = Annotated[str | None, typer.Option(metavar="MODEL", help="The default judge.")]
 FirstModel = Annotated[str | None, typer.Option(metavar="MODEL", help="The model to ask first.")]
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="Replace the target's model, never a judge's. Repeat it to compare models.",
+    ),
+]
+Variants = Annotated[
+    list[str] | None,
+    typer.Option("--variant", metavar="NAME", help="Only the variant of this name. Repeatable."),
+]

@@ -26,12 +26,14 @@ from evalgate.cli.options import (
     Junit,
     Keyword,
     Markdown,
+    Models,
     Quiet,
     Regression,
     Strict,
     Tags,
     Timeout,
     Url,
+    Variants,
     Verbose,
 )
 from evalgate.cli.output import STDOUT, echo_error
@@ -138,12 +140,8 @@ def run(
     exclude_tags: ExcludeTags = None,
     concurrency: Concurrency = None,
     timeout: Timeout = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            "--model", metavar="MODEL", help="Replace the target's model, never a judge's."
-        ),
-    ] = None,
+    model: Models = None,
+    variants: Variants = None,
     judge_model: JudgeModel = None,
     require_verdicts: Annotated[
         bool | None,
@@ -192,6 +190,7 @@ def run(
         names=names or (),
         failed=bool(failed),
         shard=shard,
+        variants=variants or (),
     )
     flags: dict[str, Any] = dict(  # noqa: C408
         strict=strict,
@@ -305,7 +304,8 @@ def rerun_command(settings: Settings, cwd: Path | None) -> str:
     """Build the command that a failure offers for running its case again."""
     words = ["evalgate", "run", *(["--cwd", str(cwd)] if cwd else [])]
     for name in (name for name in _RERUN_FLAGS if name in settings.flagged):
-        value = getattr(settings, name)
+        if (value := getattr(settings, name)) is None and name == "model":
+            continue  # There are several, and each failure names its own.
         if name in ("record", "replay") and Path(value).is_relative_to(Path.cwd()):
             value = Path(value).relative_to(Path.cwd())
         flag = "app" if name == "apps" else name.replace("_", "-")

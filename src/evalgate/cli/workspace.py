@@ -3,7 +3,17 @@
 import os
 from pathlib import Path
 
-from evalgate.cli.options import Apps, CaseNames, Cwd, ExcludeTags, Failed, Filters, Keyword, Tags
+from evalgate.cli.options import (
+    Apps,
+    CaseNames,
+    Cwd,
+    ExcludeTags,
+    Failed,
+    Filters,
+    Keyword,
+    Tags,
+    Variants,
+)
 from evalgate.cli.output import echo, echo_error
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import Workspace, discover, load_apps
@@ -54,6 +64,7 @@ def list_suites(
     failed: Failed = None,
     tags: Tags = None,
     exclude_tags: ExcludeTags = None,
+    variants: Variants = None,
 ) -> None:
     """List the suites and their cases, without running any."""
     selection = Selection(
@@ -64,13 +75,14 @@ def list_suites(
         Path.cwd(),
         names=names or (),
         failed=bool(failed),
+        variants=variants or (),
     )
     selection, settings = selection.load_settings(cwd, apps=apps)
-    chosen = selection.suites(load_workspace(settings))
-    selection.require_matches({found.suite.name: found.suite.entries for found in chosen})
+    chosen = selection.in_variants(selection.suites(load_workspace(settings)), settings)
+    selection.require_matches({found.suite.title: found.suite.entries for found in chosen})
     for found in chosen:
-        if entries := selection.cases(found.suite.name, found.suite.entries):
-            lines = [f"{one_line(found.suite.name)}  {found.file}  {plural(len(entries), 'case')}"]
+        if entries := selection.cases(found.suite.title, found.suite.entries):
+            lines = [f"{one_line(found.suite.title)}  {found.file}  {plural(len(entries), 'case')}"]
             for entry in entries:
                 tagged = f"  [{', '.join(entry.case.tags)}]" if entry.case.tags else ""
                 reason = entry.case.known_failure

@@ -2,10 +2,10 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
@@ -15,6 +15,7 @@ from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.measures import check_measures
 from evalgate.definitions.thresholds import ThresholdList, as_thresholds, threshold_to_wire
 from evalgate.definitions.turns import refuse_unread_expected, turns_without
+from evalgate.definitions.variants import Variant, as_variants, variants_on
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
@@ -31,6 +32,7 @@ from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES, MAX_GRADERS, MAX_R
 from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import shorten
 from evalgate.schema.thresholds import ThresholdSpec
+from evalgate.schema.variants import variant_title
 from evalgate.targets.base import Target, TargetName
 from evalgate.targets.function import FunctionTarget
 from evalgate.targets.tools.mocks import UnmatchedPolicy
@@ -96,9 +98,27 @@ class Suite:
     around_case: Callable[[Case], Fixture] | None = None
     source: Source | None = None
     thresholds: tuple[ThresholdSpec, ...] = ()
+    variants: tuple[Variant, ...] = ()
+    # The one that it is about to run in. It is no part of the definition.
+    variant: Variant | None = None
 
     def __repr__(self) -> str:
         return f"Suite({self.name!r}, {len(self.entries)} cases)"
+
+    @property
+    def variant_name(self) -> str | None:
+        return self.variant.name if self.variant else None
+
+    @property
+    def title(self) -> str:
+        """As `SuiteResult.title`."""
+        return variant_title(self.name, self.variant_name)
+
+    def in_variants(self, models: Sequence[str], asked: Collection[str] = ()) -> list["Suite"]:
+        """List the suite in each variant that it has on these models, or else as it is."""
+        # A calibration's outputs are data, which no model changes.
+        variants = [] if self.calibration else variants_on(self.variants, models, asked)
+        return [replace(self, variant=variant) for variant in variants] or [self]
 
     @property
     def cases(self) -> tuple[Case, ...]:
@@ -138,6 +158,8 @@ class Suite:
             wire["graders"] = [grader.wire for grader in self.graders]
         if self.thresholds:
             wire["thresholds"] = [*map(threshold_to_wire, self.thresholds)]
+        if self.variants:
+            wire["variants"] = {variant.name: variant.wire for variant in self.variants}
         for key in SETTINGS:
             name = snake_case(key)
             if (value := getattr(self, name)) != getattr(Suite, name):
@@ -191,6 +213,7 @@ def define_eval(
     name: str | None = None,
     graders: GraderList = (),
     thresholds: ThresholdList = (),
+    variants: Mapping[str, Mapping[str, Any]] | None = None,
     virtual: bool = False,
     recorded_tool_mode: ToolMode = "next_step",
     recorded_tool_unmatched_policy: UnmatchedPolicy = "fail",
@@ -233,7 +256,7 @@ def define_eval(
             uncalled = fixture is None or (callable(fixture) and not hasattr(fixture, "gen"))
             _require(uncalled, key, "an uncalled function that returns a context manager", fixture)
         shared = as_graders(graders, "graders")
-        specs = as_thresholds(thresholds)
+        specs, declared = as_thresholds(thresholds), as_variants(variants)
         entries = _entries(cases, shared)
         # Here as well as in the plan: a suite that is saved first forgets where its cases are from.
         if isinstance(resolved, Target):
@@ -256,6 +279,7 @@ def define_eval(
         around_case=around_case,
         source=caller_source(),
         thresholds=specs,
+        variants=declared,
     )
     with inside("", f"suite {shorten(name)!r}"):
         check_measures(suite)

@@ -24,7 +24,7 @@ from evalgate.schema.secrets import MARKER, mask_json
 from evalgate.schema.text import shorten
 from evalgate.targets.tools.mocks import blank_mocks
 
-_KEYS = ("name", "target", "cases", "virtual", *SETTINGS, "graders", "thresholds")
+_KEYS = ("name", "target", "cases", "virtual", *SETTINGS, "graders", "thresholds", "variants")
 _STAND_IN = {"name": "any", "expect": [{"kind": "no_error"}]}
 
 

@@ -211,8 +211,8 @@ def unknown_scores(suite: SuiteResult, cases: Sequence[CaseVerdict]) -> list[Pro
     known |= dict.fromkeys(name for run in runs for name in run.values)
     return [
         Problem(
-            f"{shorten(suite.name)}: {shorten(spec.text)} names no metric of the suite, and no run "
-            f"gave a numeric score of that name. {suggestion(spec.name, known)}",
+            f"{shorten(suite.title)}: {shorten(spec.text)} names no metric of the suite, and no "
+            f"run gave a numeric score of that name. {suggestion(spec.name, known)}",
             suite.file,
         )
         for spec in unknown

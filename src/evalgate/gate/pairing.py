@@ -1,12 +1,30 @@
-"""Finds each case in the baseline by its input, and each of its graders by what it checks."""
+"""Finds each suite in the baseline, each case by its input, and each grader by what it checks."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from evalgate.gate.policy import as_reported
-from evalgate.schema.results import CaseResult, Outcome, RunResult
+from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
 from evalgate.schema.scores import ASSERTION_KIND
+from evalgate.schema.variants import on_model, variant_title, without_model
+
+
+def find_suites(suites: Sequence[SuiteResult], earlier: Sequence[SuiteResult]) -> list[int | None]:
+    """Find each suite run's place in the baseline: the same variant, or failing that its nearest.
+
+    That is the same with or without its model in its name, and then the suite before it had
+    variants. A variant is never compared with another that the suite declares.
+    """
+    places = {as_reported(each.title): at for at, each in enumerate(earlier)}
+
+    def place(suite: SuiteResult) -> int | None:
+        variant, model = suite.variant, suite.model
+        others = (on_model(variant, model), without_model(variant, model)) if model else ()
+        titles = (as_reported(variant_title(suite.name, n)) for n in (variant, *others, None))
+        return next((places[title] for title in titles if title in places), None)
+
+    return [*map(place, suites)]
 
 
 def find_cases(

@@ -1,6 +1,6 @@
 """Weighs the changes by each rule, finds removed cases, and says when a baseline is unusable."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from evalgate.gate.comparison import (
@@ -159,22 +159,27 @@ class Removal(Problem):
 def gone_cases(
     earlier: Sequence[SuiteResult], now: Sequence[SuiteResult]
 ) -> dict[str, list[CaseResult]]:
-    """By the baseline's suite. A new case with the same content stands in for one old case."""
+    """By the baseline's title. A new case with the same content stands in for one old case.
+
+    It does so only in a variant of the same name, since every variant has the same cases.
+    """
     old, new = _unmatched(earlier, now), _unmatched(now, earlier)
-    elsewhere: Counter[str] = Counter()
+    variants = {as_reported(s.title): as_reported(s.variant or "") for s in (*earlier, *now)}
+    elsewhere: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, cases in new.items():
         renamed = Counter(case.fingerprint for case in cases)
         if name in old:
             old[name] = _not_among(old[name], renamed)
-        elsewhere += renamed
-    return {s.name: _not_among(old[as_reported(s.name)], elsewhere) for s in earlier}
+        elsewhere[variants[name]] += renamed
+    keys = {suite.title: as_reported(suite.title) for suite in earlier}
+    return {title: _not_among(old[key], elsewhere[variants[key]]) for title, key in keys.items()}
 
 
 def removals(earlier: Sequence[SuiteResult], gone: dict[str, list[CaseResult]]) -> list[Removal]:
     return [
-        _removal(suite, gone[suite.name])
+        _removal(suite, gone[suite.title])
         for suite in earlier
-        if 2 * len(gone[suite.name]) > len(suite.cases)
+        if 2 * len(gone[suite.title]) > len(suite.cases)
     ]
 
 
@@ -182,10 +187,10 @@ def _unmatched(
     suites: Sequence[SuiteResult], others: Sequence[SuiteResult]
 ) -> dict[str, list[CaseResult]]:
     """The cases whose name the suite of the same name does not have."""
-    names = {as_reported(s.name): {as_reported(case.name) for case in s.cases} for s in others}
+    names = {as_reported(s.title): {as_reported(case.name) for case in s.cases} for s in others}
     found = {}
     for suite in suites:
-        key = as_reported(suite.name)
+        key = as_reported(suite.title)
         shared = names.get(key, ())
         found[key] = [case for case in suite.cases if as_reported(case.name) not in shared]
     return found
@@ -209,9 +214,13 @@ def _removal(suite: SuiteResult, gone: list[CaseResult]) -> Removal:
     lost, remedy = f"has lost {len(gone):,} of its {len(suite.cases):,} cases", "Restore them"
     if len(gone) == len(suite.cases):
         lost = "is gone, or has lost all its cases"
-        remedy += " (a suite file is found only if its name ends in _eval.py)"
+        remedy += (
+            " (the variant must be declared, or its model be given to --model)"
+            if suite.variant
+            else " (a suite file is found only if its name ends in _eval.py)"
+        )
     return Removal(
-        f"Since the baseline, the suite {quote(suite.name)} {lost}: {names}. "
+        f"Since the baseline, the suite {quote(suite.title)} {lost}: {names}. "
         f"{remedy}, or pass --allow-removed if they were meant to go.",
         suite.file,
         ExitCode.FAILED,

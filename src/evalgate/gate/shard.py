@@ -26,8 +26,10 @@ def at_best(results: Results, policy: Policy) -> Results:
     The shard's own suites and cases come first, and so keep their indexes.
     """
     assert results.split
-    wholes = {suite.name: suite for suite in results.split.whole}
-    suites = [_with_others(own, wholes.pop(own.name).cases, passing=True) for own in results.suites]
+    wholes = {suite.title: suite for suite in results.split.whole}
+    suites = [
+        _with_others(own, wholes.pop(own.title).cases, passing=True) for own in results.suites
+    ]
     suites += [_with_others(replace(s, cases=[]), s.cases, passing=True) for s in wholes.values()]
     if policy.baseline is None:
         # Against a baseline they are kept, since a metric that has one takes a share of alpha.
@@ -39,18 +41,18 @@ def decide_shard(results: Results, policy: Policy) -> Verdict:
     assert results.split
     whole = at_best(results, policy)
     best = decide(whole, policy)
-    statuses = {suite.result.name: suite.status for suite in best.suites}
+    statuses = {suite.result.title: suite.status for suite in best.suites}
     if policy.baseline and best.abstained_cases + _unjudged_misses(best):
         # Other shards' abstentions could make these runs undecided, and so weaken a test.
         for suite in decide(whole, replace(policy, require_verdicts=True)).suites:
-            if suite.status != "failed" == statuses[suite.result.name]:
-                statuses[suite.result.name] = "passed"
-    decided = {suite.result.name: suite for suite in best.suites}
-    cases = {suite.name: suite.cases for suite in results.split.whole}
+            if suite.status != "failed" == statuses[suite.result.title]:
+                statuses[suite.result.title] = "passed"
+    decided = {suite.result.title: suite for suite in best.suites}
+    cases = {suite.title: suite.cases for suite in results.split.whole}
     suites = []
     for own in results.suites:
-        suite = _own_part(replace(decided[own.name], status=statuses[own.name]), own)
-        suites.append(_with_sure_thresholds(suite, cases[own.name]))
+        suite = _own_part(replace(decided[own.title], status=statuses[own.title]), own)
+        suites.append(_with_sure_thresholds(suite, cases[own.title]))
     code = exit_code_of(suites, best.problems, best.interrupted)
     return replace(best, exit_code=code, suites=suites, narrowed=True, split=results.split)
 

@@ -9,6 +9,7 @@ from evalgate.gate.blocking import apply_rule
 from evalgate.gate.cases import CaseVerdict, attempt_status, decide_case
 from evalgate.gate.comparison import Comparison, Decider, compare_cases
 from evalgate.gate.known import block_alone, checks_others, with_stale_marks
+from evalgate.gate.pairing import find_suites
 from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
 from evalgate.gate.regression import gone_cases, removals, strictness_clash, weigh
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
@@ -208,10 +209,11 @@ def decide(results: Results, policy: Policy) -> Verdict:
     removed: list[str] = []
     if baseline is not None and not problems:
         earlier = [_as_written(suite) for suite in baseline.suites]
-        gone = gone_cases(earlier, [_as_written(suite) for suite in results.suites])
+        now = _as_paired([_as_written(suite) for suite in results.suites], earlier)
+        gone = gone_cases(earlier, now)
         renamed = _renamed(suites)
         gone = {name: [c for c in cases if id(c) not in renamed] for name, cases in gone.items()}
-        removed = [name for name in _removed_suites(baseline, results) if gone[name]]
+        removed = [name for name in _removed_suites(baseline, now, results) if gone[name]]
         if results.selected is None and results.interrupted is None and not policy.allow_removed:
             problems = [*removals(earlier, gone)]
     exit_code = exit_code_of(suites, problems, results.interrupted)
@@ -243,6 +245,14 @@ def _renamed(suites: list[SuiteVerdict]) -> set[int]:
 
 def _as_written(suite: SuiteResult) -> SuiteResult:
     return replace(suite, cases=[case for case in suite.cases if not case.added])
+
+
+def _as_paired(suites: list[SuiteResult], earlier: list[SuiteResult]) -> list[SuiteResult]:
+    """Each suite under the name of the baseline's variant that it is compared with."""
+    return [
+        suite if at is None else replace(suite, variant=earlier[at].variant)
+        for suite, at in zip(suites, find_suites(suites, earlier), strict=True)
+    ]
 
 
 def _decide_cases(suite: SuiteResult, policy: Policy) -> list[CaseVerdict]:
@@ -289,12 +299,12 @@ def _score_status(cases: list[CaseVerdict], min_score: float) -> SuiteStatus:
 
 
 def _decide_against(baseline: Baseline, results: Results, policy: Policy) -> list[SuiteVerdict]:
-    earlier = {as_reported(suite.result.name): suite for suite in decide_baseline(baseline)}
+    earlier = decide_baseline(baseline)
     compared = []
-    for suite in results.suites:
+    for suite, at in zip(results.suites, find_suites(results.suites, baseline.suites), strict=True):
         own = policy_for(suite.cases, policy)
         cases = _decide_cases(suite, own)
-        comparison = _compare(cases, suite, own, earlier.get(as_reported(suite.name)), results)
+        comparison = _compare(cases, suite, own, None if at is None else earlier[at], results)
         if measures := _measures(suite, cases):
             from evalgate.gate.changes import compare_metrics
 
@@ -346,16 +356,16 @@ def _decider(suite: SuiteResult, policy: Policy) -> Decider:
 
 def _is_selected(results: Results, suite: SuiteResult, case: CaseResult) -> bool:
     selected = results.selected
-    return selected is None or selected(suite.name, case.name, case.tags)
+    return selected is None or selected(suite, case.name, case.tags)
 
 
-def _removed_suites(baseline: Baseline, results: Results) -> list[str]:
-    present = {as_reported(suite.name) for suite in results.suites}
+def _removed_suites(baseline: Baseline, now: list[SuiteResult], results: Results) -> list[str]:
+    present = {as_reported(suite.title) for suite in now}
     return [
-        suite.name
+        suite.title
         for suite in baseline.suites
         if results.suites
-        and as_reported(suite.name) not in present
+        and as_reported(suite.title) not in present
         and any(_is_selected(results, suite, case) for case in suite.cases)
     ]
 
@@ -369,7 +379,7 @@ def _not_comparable(suites: list[SuiteVerdict], policy: Policy) -> list[Problem]
     counted = [(comparison, case) for comparison, case in cases if not case.added] or cases
     if policy.allow_removed or any(each and case.name in each.before for each, case in counted):
         return []
-    names = shorten(", ".join(suite.name for suite in baseline.suites))
+    names = shorten(", ".join(suite.title for suite in baseline.suites))
     return [
         Problem(
             f"The baseline {baseline.label} shares no case with this run, so nothing would be "
@@ -383,7 +393,7 @@ def _nothing_to_check(suites: list[SuiteResult]) -> list[Problem]:
     if not any(suite.cases for suite in suites):
         return [Problem("No case was selected, so nothing would be checked.")]
     return [
-        Problem(f"{suite.name} has no case to run, so nothing would be checked.", suite.file)
+        Problem(f"{suite.title} has no case to run, so nothing would be checked.", suite.file)
         for suite in suites
         if not suite.cases
     ]

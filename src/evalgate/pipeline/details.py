@@ -38,7 +38,7 @@ class Details:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._known_misses = {
-            (as_reported(suite.result.name), as_reported(case.result.name))
+            (as_reported(suite.result.title), as_reported(case.result.name))
             for suite in (decide_baseline(policy.baseline) if policy.baseline else ())
             for case in suite.cases
             if case.missed
@@ -53,13 +53,13 @@ class Details:
         status = attempt_status(graded.attempt, self._policy)
         rank = self._rank(suite, graded, status)
         # Of a case's repeats, the first of each kind is enough.
-        kind = (suite.name, graded.case_index, status, rank)
+        kind = (suite.title, graded.case_index, status, rank)
         if kind in self._seen:
             return
         self._seen.add(kind)
         # Counted by suite, so that a late suite gets its share.
-        self._counts[suite.name, rank] += 1
-        worth = (rank, -self._counts[suite.name, rank], -len(self._seen))
+        self._counts[suite.title, rank] += 1
+        worth = (rank, -self._counts[suite.title, rank], -len(self._seen))
         if self._dropped is not None and worth < self._dropped:
             return
         detail = graded.attempt.html_detail = _detail(graded)
@@ -76,7 +76,7 @@ class Details:
         """Ranks a run: new misses, then undecided runs, known misses and fixes, then warnings."""
         if status == "undecided":
             return 3
-        if (as_reported(suite.name), as_reported(graded.run.case_name)) in self._known_misses:
+        if (as_reported(suite.title), as_reported(graded.run.case_name)) in self._known_misses:
             return 2
         if status != "passed":
             return 4

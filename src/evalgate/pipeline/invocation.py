@@ -13,7 +13,14 @@ from evalgate.gate.verdict import Policy
 from evalgate.llm.names import parse_model
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.event_loop import EventLoop
-from evalgate.pipeline.job import MODEL_UNUSED, Job, Observer, Ran, ignoring_model_override
+from evalgate.pipeline.job import (
+    MODEL_UNUSED,
+    Job,
+    Observer,
+    Ran,
+    idle_variant,
+    ignoring_model_override,
+)
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
@@ -112,6 +119,8 @@ class Invocation:
             self._observer.suite_started(job.result)
             await job.run(self._observer, self._note)
             self._observer.suite_finished(job.result)
+            if not results.split:
+                self._require_effect(job)
         if results.split:
             note_model_use(results.split, jobs)
         elif settings.model:
@@ -125,6 +134,16 @@ class Invocation:
         for job in local:
             await job.store_warnings()
         await self._run_scorers(workspace.catalog, session)
+
+    def _require_effect(self, job: Job) -> None:
+        """Stop at a variant that changed nothing, before the others are paid for."""
+        if not (fault := idle_variant(job)):
+            return
+        # One case may never reach the code that the variant is for.
+        is_debugging = self._selection.names or self._selection.failed
+        if not is_debugging or (job.result.model and usual_model(job, job.result.model)):
+            raise ConfigError(fault)
+        job.result.warnings.append(str(job.without_effect))
 
     async def _run_scorers(self, catalog: Catalog, session: Session) -> None:
         """Score the runs in the local store. A failure is a warning, never part of the verdict."""
@@ -160,31 +179,35 @@ class Invocation:
     ) -> dict[FoundSuite, Converged]:
         """Ensure every suite, whatever the filters, and return those that they select."""
         chosen = self._selection.suites(workspace)
+        runs = self._selection.in_variants(chosen, self._settings)
         self._results.selected = self._selection.coverage(chosen)
         stores = not all(found.suite.virtual for found in chosen)
         converged = {}
         for found in workspace.suites if stores else chosen:
             suite = await planner.converge(found.suite, workspace.catalog.seen_from(found.module))
-            if found in chosen:
-                converged[found] = suite
+            for run in (run for run in runs if run.suite.name == found.suite.name):
+                converged[run] = suite.in_variant(run.suite)
             for warning in suite.result.warnings:
                 self._observer.warn(warning)
         return converged
 
     async def _plan(self, workspace: Workspace, planner: Planner) -> dict[FoundSuite, Job]:
         suites = await self._converge(workspace, planner)
-        self._selection.require_matches({f.suite.name: each.entries for f, each in suites.items()})
-        jobs = {}
+        self._selection.require_matches({f.suite.title: each.entries for f, each in suites.items()})
+        jobs, causes = {}, set[tuple[str, str]]()
         for found, converged in suites.items():
             try:
-                if entries := self._selection.cases(found.suite.name, converged.entries):
+                if entries := self._selection.cases(found.suite.title, converged.entries):
                     converged.result.warnings += self._selection.notes(
                         len(entries), len(converged.entries)
                     )
                     jobs[found] = await self._job(planner, found, converged, entries)
             except ConfigError as error:
-                message = f"suite {found.suite.name!r}: {error}"
-                self._results.problems.append(Problem(message, found.file))
+                # What is wrong with a suite is mostly wrong in each of its variants.
+                if (cause := (found.suite.name, str(error))) not in causes:
+                    causes.add(cause)
+                    message = f"suite {found.suite.title!r}: {error}"
+                    self._results.problems.append(Problem(message, found.file))
         return jobs
 
     async def _job(
@@ -202,13 +225,14 @@ def usual_model(job: Ran, asked: str) -> str | None:
 
 
 def require_model_used(jobs: Sequence[Ran], model: str) -> None:
-    unmoved = ignoring_model_override(jobs)
+    """Refuse a single --model that nothing read. A variant that has a model answers for itself."""
+    unmoved = [job for job in ignoring_model_override(jobs) if not job.without_effect]
     if len(unmoved) == len(jobs):
         raise ConfigError(MODEL_UNUSED)
     for job in unmoved:
         if other := usual_model(job, model):
             raise ConfigError(
-                f"suite {job.result.name!r} ran on {other}. {MODEL_UNUSED} "
+                f"suite {job.result.title!r} ran on {other}. {MODEL_UNUSED} "
                 "If that suite keeps its own model, select the others."
             )
         job.result.warnings.append(MODEL_UNUSED)

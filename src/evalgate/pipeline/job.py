@@ -57,6 +57,15 @@ class Job(ABC):
     @abstractmethod
     def read_model_override(self) -> bool: ...
 
+    @property
+    def without_effect(self) -> str | None:
+        """For a variant, what is wrong if `read_model_override` stays false."""
+        if self.suite.variant is None:
+            return None
+        from evalgate.runner.variants import without_effect
+
+        return without_effect(self.suite.variant)
+
     async def on_own_suite(self, backend: Backend, send: Send) -> JsonObject:
         """Send a request on the saved suite, ensuring it again if another branch changed it."""
 
@@ -84,6 +93,8 @@ class Ran(Protocol):
     def result(self) -> SuiteResult: ...
     @property
     def read_model_override(self) -> bool: ...
+    @property
+    def without_effect(self) -> str | None: ...
 
 
 R = TypeVar("R", bound=Ran)
@@ -92,6 +103,13 @@ R = TypeVar("R", bound=Ran)
 def ignoring_model_override(jobs: Sequence[R]) -> list[R]:
     """List the jobs whose target gave output without reading --model."""
     return [job for job in jobs if not job.read_model_override and gave_output(job.result)]
+
+
+def idle_variant(job: Ran) -> str | None:
+    """Say that a variant gave output without reading what sets it apart, if it did."""
+    if job.without_effect and ignoring_model_override([job]):
+        return f"suite {job.result.title!r}: {job.without_effect}"
+    return None
 
 
 def gave_output(result: SuiteResult) -> bool:

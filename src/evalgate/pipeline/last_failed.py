@@ -16,7 +16,7 @@ from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import sha256
 
-# The names of cases by their suite's, as a report spells both.
+# The names of cases by their suite's title, as a report spells both.
 Failures: TypeAlias = Mapping[str, frozenset[str]]
 
 
@@ -78,7 +78,7 @@ class LastFailed:
 def _updated(before: Failures, verdict: Verdict) -> Failures:
     after = dict(before)
     for suite in verdict.suites:
-        name = as_reported(suite.result.name)
+        name = as_reported(suite.result.title)
         after[name] = _failures(suite, after.get(name, frozenset()))
     return {suite: names for suite, names in after.items() if names}
 

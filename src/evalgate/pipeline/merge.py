@@ -10,12 +10,14 @@ from evalgate.gate.confirm import cases_to_rerun
 from evalgate.gate.policy import Policy, as_reported
 from evalgate.gate.verdict import Verdict
 from evalgate.pipeline.invocation import require_model_used
+from evalgate.pipeline.job import idle_variant
 from evalgate.reports.json_reader import Report, read_report
 from evalgate.runner.warnings import NO_MODEL_CALL
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.results import CaseResult, Problem, Results, Shard, SuiteResult
 from evalgate.schema.shards import MAX_SHARDS, Filters, Split
 from evalgate.schema.text import one_line, plural, quote, shorten
+from evalgate.schema.variants import is_selected
 
 _MAX_NAMES = 10
 _AGAIN = "Run that shard again."
@@ -41,6 +43,7 @@ class _Part(NamedTuple):
 class _Joined(NamedTuple):
     result: SuiteResult
     read_model_override: bool
+    without_effect: str | None
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Merged:
         )
         suites = self.results.suites
         places = cases_to_rerun(self.results, policy)
-        due = [(suites[at].name, suites[at].cases[place].name) for at, place, _ in places]
+        due = [(suites[at].title, suites[at].cases[place].name) for at, place, _ in places]
         problems = self.results.problems + ([self._lacking_reruns(due)] if due else [])
         return replace(self.results, problems=problems), policy
 
@@ -76,11 +79,11 @@ class Merged:
         """Name the shards whose undecided runs leave the verdict open."""
         if verdict.exit_code != ExitCode.UNDECIDED:
             return None
-        names = {suite.result.name for suite in verdict.suites if suite.status == "undecided"}
+        names = {suite.result.title for suite in verdict.suites if suite.status == "undecided"}
         open_cases = {
-            (suite.result.name, case.result.name)
+            (suite.result.title, case.result.name)
             for suite in verdict.suites
-            if suite.result.name in names
+            if suite.result.title in names
             for case in suite.cases
             if case.status == "undecided"
             or any(run.undecided for run in (*case.result.attempts, *case.result.reruns))
@@ -93,7 +96,7 @@ class Merged:
         return [
             str(part)
             for part in self._parts
-            if any((s.name, case.name) in cases for s in part.report.suites for case in s.cases)
+            if any((s.title, case.name) in cases for s in part.report.suites for case in s.cases)
         ]
 
     def _lacking_reruns(self, due: list[tuple[str, str]]) -> Problem:
@@ -123,7 +126,9 @@ def merge_reports(paths: Sequence[str]) -> Merged:
         selected=_coverage(first.split.filters) if first.split.filters else None,
         duration_ms=max(part.report.duration_ms for part in parts),
     )
-    if (model := first.split.setup.get("--model")) and not results.problems:
+    results.problems += [Problem(fault) for each in joined if (fault := idle_variant(each))][:1]
+    model = next((e.result.model for e in joined if not e.without_effect), None)
+    if model and not results.problems:
         try:
             require_model_used(joined, model)
         except ConfigError as error:
@@ -206,14 +211,14 @@ def _join(parts: list[_Part]) -> list[_Joined]:
     read_model = set()
     for part in parts:
         planned = {suite.name: suite for suite in part.split.suites if suite.positions}
-        counts = {suite.name: len(suite.cases) for suite in part.report.suites}
+        counts = {suite.title: len(suite.cases) for suite in part.report.suites}
         if counts != {name: len(planned[name].positions) for name in planned.keys() & placed}:
             raise ConfigError(
                 f"The {part} is truncated or edited: it does not list its cases. {_AGAIN}"
             )
         for suite in part.report.results.suites:
-            placed[suite.name] += zip(planned[suite.name].positions, suite.cases, strict=True)
-            pieces[suite.name].append(suite)
+            placed[suite.title] += zip(planned[suite.title].positions, suite.cases, strict=True)
+            pieces[suite.title].append(suite)
         read_model |= {name for name, suite in planned.items() if suite.read_model}
     joined = []
     for whole in parts[0].split.suites:
@@ -223,8 +228,8 @@ def _join(parts: list[_Part]) -> list[_Joined]:
                 f"The shards do not hold each of the {whole.total_cases:,} cases of "
                 f"{quote(whole.name)} once, so a report was edited. Run the shards again."
             )
-        result = _suite(pieces[whole.name], cases, parts[0].split.setup.get("--model"))
-        joined.append(_Joined(result, whole.name in read_model))
+        result = _suite(pieces[whole.name], cases, whole.model)
+        joined.append(_Joined(result, whole.name in read_model, whole.without_effect))
     return joined
 
 
@@ -235,10 +240,11 @@ def _suite(pieces: list[SuiteResult], cases: list[CaseResult], model: str | None
     return replace(pieces[0], cases=cases, warnings=warnings, run_id=None, model=model)
 
 
-def _coverage(filters: Filters) -> Callable[[str, str, Sequence[str]], bool]:
+def _coverage(filters: Filters) -> Callable[[SuiteResult, str, Sequence[str]], bool]:
     wanted = CaseFilter(filters.keywords, filters.tags, filters.exclude_tags, filters.names)
     return lambda suite, case, tags: (
-        (filters.suites is None or as_reported(suite) in filters.suites)
+        (filters.suites is None or as_reported(suite.name) in filters.suites)
+        and is_selected(suite.variant, filters.variants)
         and wanted.admits(case, tags)
     )
 

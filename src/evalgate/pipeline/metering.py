@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalgate.definitions.discovery import Workspace
+from evalgate.definitions.suite import Suite
 from evalgate.llm.budget import Budget
 from evalgate.llm.metering import Metering
+from evalgate.llm.names import parse_model
 from evalgate.llm.network.guard import Guard
 from evalgate.llm.prices import Prices
 from evalgate.llm.recordings import files
@@ -17,7 +19,9 @@ from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan
 from evalgate.runner.warnings import UNMETERED, is_unmetered
 from evalgate.schema.errors import ConfigError
+from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
+from evalgate.schema.variants import names_of, on_model, variant_in
 
 
 def start_metering(settings: Settings) -> Metering:
@@ -65,7 +69,7 @@ def review_recordings(
         return
     has_every_case = selection.has_every_case and selection.shard is None
     for job in jobs:
-        name, warnings = job.suite.name, job.result.warnings
+        name, warnings = job.suite.title, job.result.warnings
         # A suite whose calls were not seen at all may still be making them.
         prune = settings.prune and bool(metering.calls[name])
         warnings += _unused_entries(folder, name, prune=prune)
@@ -74,9 +78,41 @@ def review_recordings(
             fixture = [None] if job.suite.around_suite else []
             stale = folder.files_of_other_cases(name, [*cases, *fixture])
             warnings += _unused_files(folder, stale, "case", prune=settings.prune)
-    if has_every_case and not selection.filters and _sees_every_suite(settings, folder):
-        stale = folder.files_of_other_suites([found.suite.name for found in workspace.suites])
+    has_every_suite = has_every_case and not (selection.filters or selection.variants)
+    if has_every_suite and _sees_every_suite(settings, folder):
+        stale = _files_of_other_suites(folder, [f.suite for f in workspace.suites], settings)
         jobs[-1].result.warnings += _unused_files(folder, stale, "suite", prune=settings.prune)
+
+
+def _files_of_other_suites(
+    folder: RecordingFolder, suites: Sequence[Suite], settings: Settings
+) -> list[Path]:
+    """List the recordings of suites and variants that are gone.
+
+    Only a run of several models can tell that one is no longer compared.
+    """
+    plain = [run for suite in suites for run in suite.in_variants(())]
+    compared = [run for suite in suites for run in suite.in_variants(settings.variant_models)]
+
+    def is_on_a_model(title: str) -> bool:
+        for run in plain:
+            if variant := variant_in(title, mask(run.name)):
+                model = names_of(variant)[-1]
+                if variant == on_model(run.variant_name, model) and _is_model(model):
+                    return True
+        return False
+
+    return folder.files_of_other_suites(
+        [run.title for run in (*plain, *compared)],
+        lambda title: not settings.variant_models and is_on_a_model(title),
+    )
+
+
+def _is_model(text: str) -> bool:
+    try:
+        return bool(parse_model(text))
+    except ConfigError:
+        return False
 
 
 def _sees_every_suite(settings: Settings, folder: RecordingFolder) -> bool:

@@ -122,6 +122,14 @@ class Converged:
     result: SuiteResult
     content_hash: str | None = None
 
+    def in_variant(self, suite: Suite) -> "Converged":
+        """Make a copy for the same suite in one of its variants."""
+        if (variant := suite.variant) is None:
+            return self
+        result = dataclasses.replace(self.result, warnings=[*self.result.warnings])
+        result.variant, result.model = variant.name, variant.model or result.model
+        return dataclasses.replace(self, suite=suite, result=result)
+
 
 class Planner:
     """Owns the session, and a backend unless it is given one. `close` closes what it owns.
@@ -328,7 +336,7 @@ class Planner:
             "targets": [{"type": t.type, "definition": t.stored_form()[0]} for t in targets],
             "strict": self.policy.strict,
             "requireVerdicts": self.policy.require_verdicts,
-            "modelOverride": settings.model,
+            "modelOverride": result.model,
             "repeats": settings.repeats,
             "judgeModel": settings.judge_model,
             "timeout": self._timeout(suite),

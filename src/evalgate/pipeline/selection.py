@@ -22,7 +22,9 @@ from evalgate.pipeline.settings import (
 )
 from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.results import SuiteResult
 from evalgate.schema.text import plural, shorten
+from evalgate.schema.variants import is_selected
 
 NOTHING = "so nothing would be checked"
 # Takes the working folder and every suite file, and keeps the files that were asked for.
@@ -86,6 +88,8 @@ class Selection:
     failures: Failures | None = None
     # As typed after --shard. The selection is split only once it is planned.
     shard: str | None = None
+    # Those of --variant.
+    variants: Sequence[str] = ()
 
     def load_settings(self, cwd: Path | None, **flags: Any) -> tuple["Selection", Settings]:
         """Load the settings of the selected project, and tie the selection to them."""
@@ -135,6 +139,16 @@ class Selection:
             require_settings_apply(self.settings, (f.path for f in suites))
         return suites
 
+    def in_variants(self, chosen: Sequence[FoundSuite], settings: Settings) -> list[FoundSuite]:
+        """List each suite once for every variant that it is to run in."""
+        if not (self.variants or settings.variant_models or any(f.suite.variants for f in chosen)):
+            return [*chosen]
+        from evalgate.pipeline.variants import choose_variants
+
+        runs = choose_variants([found.suite for found in chosen], settings, self.variants)
+        pairs = zip(chosen, runs, strict=True)
+        return [replace(found, suite=suite) for found, suites in pairs for suite in suites]
+
     @property
     def case_filter(self) -> CaseFilter:
         return CaseFilter(self.keyword, self.tags, self.exclude_tags, self.names or None)
@@ -168,15 +182,16 @@ class Selection:
 
     def coverage(
         self, chosen: Sequence[FoundSuite]
-    ) -> Callable[[str, str, Sequence[str]], bool] | None:
+    ) -> Callable[[SuiteResult, str, Sequence[str]], bool] | None:
         """Whether a case of an earlier run is within what was asked for now. None is all."""
-        if self.has_every_case and not self.filters:
+        if self.has_every_case and not (self.filters or self.variants):
             return None
         names, wanted = {found.suite.name for found in chosen}, self.case_filter
         return lambda suite, case, tags: (
-            (suite in names or not self.filters)
+            (suite.name in names or not self.filters)
+            and is_selected(suite.variant, self.variants)
             and wanted.admits(case, tags)
-            and (not self.failed or self._has_failed(suite, case))
+            and (not self.failed or self._has_failed(suite.title, case))
         )
 
     def idle_exclusions(self, workspace: Workspace) -> list[str]:

@@ -96,6 +96,12 @@ def _models(value: Any) -> tuple[str, ...]:
     return tuple(map(_model, _texts(value)))
 
 
+def _target_models(value: Any) -> tuple[str, ...]:
+    """Read one model or several. One that is given twice runs once."""
+    items = value.split(",") if isinstance(value, str) else value
+    return tuple(dict.fromkeys(map(_model, items)))
+
+
 def _prices(value: Any) -> dict[str, dict[str, float]]:
     table = dict(json.loads(value) if isinstance(value, str) else value)
     for rates in table.values():
@@ -151,7 +157,9 @@ class Settings:
     db: str | None = _setting(None, _text, "a SQLAlchemy URL")
     url: str | None = _setting(None, _text, "the address of an evalgate server")
     deployed: bool = _setting(False, _switch, "true or false")
-    model: str | None = _setting(None, _model, "a model")
+    # None if several were given. Those are in `variant_models`.
+    model: str | None = _setting(None, _target_models, "a model, or a list of models")
+    variant_models: tuple[str, ...] = ()
     judge_model: str | None = _setting(None, _model, "a model")
     judge_models: tuple[str, ...] = _setting((), _models, "a list of models")
     require_verdicts: bool = _setting(False, _switch, "true or false")
@@ -169,6 +177,10 @@ class Settings:
     )
     prune: bool = _setting(False, _switch, "true or false")
     max_cost: float | None = _setting(None, _positive, "US dollars above 0")
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model,) if self.model else self.variant_models
 
     @property
     def metering_flags(self) -> str:
@@ -200,6 +212,8 @@ def load_settings(
         for each in dict.fromkeys((root, outer_root)):
             learn_secrets(_peek_dotenv(each))
     _settle_recordings(values, project or root, given)
+    if models := values.pop("model", ()):
+        values |= {"variant_models": models} if len(models) > 1 else {"model": models[0]}
     if "db" in given:
         if "url" in given:
             raise ConfigError("--db has no effect with --url: the server has its own store.")

@@ -62,6 +62,7 @@ def take_shard(
     results.shard = Shard(index, count, content_hash(setup))
     for job, part in zip(jobs.values(), results.split.suites, strict=True):
         job.shard = results.shard
+        part.model, part.without_effect = job.result.model, job.without_effect
         if isinstance(job, LocalJob):
             job.plan = replace(job.plan, entries=[job.plan.entries[at] for at in part.positions])
         elif isinstance(job, RemoteJob):
@@ -77,21 +78,22 @@ def split_suites(
     for suite in suites:
         cases = suite.cases
         positions = [at for at, case in enumerate(cases) if shard_of(case.name, count) == index]
-        split.suites.append(SplitSuite(as_reported(suite.name), len(cases), positions))
+        split.suites.append(SplitSuite(as_reported(suite.title), len(cases), positions))
         suite.cases = [cases[at] for at in positions]
     return split
 
 
 def note_model_use(split: Split, jobs: Mapping[FoundSuite, Job]) -> None:
     """Record which targets read --model. Only the merge can tell that none of the cases did."""
-    read = {as_reported(job.result.name) for job in jobs.values() if job.read_model_override}
+    read = {as_reported(job.result.title) for job in jobs.values() if job.read_model_override}
     for suite in split.suites:
         suite.read_model = suite.name in read
 
 
 def _filters(selection: Selection, jobs: Mapping[FoundSuite, Job]) -> Filters:
     suites = [found.suite.name for found in jobs] if selection.filters else None
-    given = (suites, selection.keyword, selection.tags, selection.exclude_tags, selection.names)
+    of_cases = (selection.keyword, selection.tags, selection.exclude_tags, selection.names)
+    given = (suites, *of_cases, selection.variants)
     return Filters(*(sorted({*map(as_reported, each)}) if each else None for each in given))
 
 
@@ -105,8 +107,8 @@ def _setup(
         **{k: v for k, v in fixed_settings(settings).items() if k not in _OWN_SETTINGS},
         "--replay": settings.replay and "on",
         "filters": filters and _digest(encode(filters)),
-        "cases": _digest({suite.name: _cases(suite) for suite in suites}),
-        "suites": _digest({job.result.name: _suite(job) for job in jobs.values()}),
+        "cases": _digest({suite.title: _cases(suite) for suite in suites}),
+        "suites": _digest({job.result.title: _suite(job) for job in jobs.values()}),
         "code": _digest(_code(settings.root, [found.path for found in jobs])),
     }
     return {key: as_reported(value) for key, value in setup.items() if value}
@@ -124,6 +126,7 @@ def _suite(job: Job) -> Json:
     result, terms = job.result, suite_terms(job) if isinstance(job, LocalJob) else {}
     return [
         [job.suite.target.name, *map(terms.get, ("target", "timeout", "judges"))],
+        job.suite.variant and job.suite.variant.wire,
         [result.min_score, result.repeats, result.min_passes],
         [[spec.text, spec.severity] for spec in result.thresholds],
     ]

@@ -122,7 +122,7 @@ class Engine:
 
     def plan(self, found: FoundSuite, entries: Sequence[SuiteCase]) -> LocalJob:
         async def make_job() -> None:
-            written = self._planner.as_written(found.suite)
+            written = self._planner.as_written(found.suite).in_variant(found.suite)
             job = await self._planner.job_for(found, written, entries)
             assert isinstance(job, LocalJob)
             self.jobs.append(job)

@@ -13,7 +13,7 @@ from evalgate.definitions.discovery import FoundSuite
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.known import has_stale_mark, stale_mark
 from evalgate.pipeline.invocation import usual_model
-from evalgate.pipeline.job import ignoring_model_override
+from evalgate.pipeline.job import idle_variant, ignoring_model_override
 from evalgate.pipeline.planner import blank_results
 from evalgate.pytest_support.engine import Engine, SuiteRun
 from evalgate.reports.failure import describe, reason
@@ -33,7 +33,7 @@ _NO_BRACKETS = str.maketrans("[]", "()")
 class SuiteFile(pytest.File):
     def __init__(self, *, engine: Engine, suites: list[FoundSuite], **node: Any) -> None:
         super().__init__(**node)
-        names = _node_names(found.suite.name.translate(_NO_BRACKETS) for found in suites)
+        names = _node_names(found.suite.title.translate(_NO_BRACKETS) for found in suites)
         # Made once: pytest may collect a file again for each node id that names it.
         self._suites = [
             SuiteNode.from_parent(self, name=name, engine=engine, found=found)
@@ -81,7 +81,7 @@ class SuiteNode(pytest.Collector):
         return [*self.cases, *self.thresholds]
 
     def plan(self, selected: list["CaseItem"]) -> None:
-        job = self.engine.plan(self.found, [item.entry for item in selected])
+        job = self._job = self.engine.plan(self.found, [item.entry for item in selected])
         for index, item in enumerate(selected):
             item.index = index
         self.run = SuiteRun(
@@ -110,6 +110,8 @@ class SuiteNode(pytest.Collector):
         if complaint:
             heading = one_line(f"UNDECIDED {self.found.file}  {self.name}")
             pytest.fail(f"{heading}\n  {printable(complaint)}", pytrace=False)
+        if fault := idle_variant(self._job):
+            pytest.fail(printable(fault), pytrace=False)
         if model := self.engine.settings.model:
             self._require_model_used(model)
 

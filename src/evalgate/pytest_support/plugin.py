@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from evalgate.definitions.discovery import SUFFIX, FoundSuite
-from evalgate.pipeline.selection import NOTHING
+from evalgate.pipeline.selection import NOTHING, Selection
 from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteItem, SuiteNode
 from evalgate.pytest_support.selection import complete_selection
@@ -96,7 +96,12 @@ class Plugin:
             self._problems.append(Problem(message))
         config.args = [*config.args, *map(str, unreached(config, files))]
         self._suites = {(workspace.folder / p.file).resolve(): [] for p in self._problems if p.file}
-        for found in workspace.suites:
+        try:
+            runs = Selection().in_variants(workspace.suites, engine.settings)
+        except EvalgateError as error:
+            runs = workspace.suites
+            self._problems.append(Problem(str(error)))
+        for found in runs:
             self._suites.setdefault(found.path.resolve(), []).append(found)
 
     @pytest.hookimpl(wrapper=True)
@@ -148,7 +153,7 @@ class Plugin:
             try:
                 node.plan(items)
             except EvalgateError as error:
-                message = f"suite {node.found.suite.name!r}: {error}"
+                message = f"suite {node.found.suite.title!r}: {error}"
                 causes.setdefault(str(error), Problem(message, node.found.file))
         self._problems += causes.values()
 

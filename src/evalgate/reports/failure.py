@@ -17,6 +17,7 @@ from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import Outcome, SuiteResult
 from evalgate.schema.text import one_line, printable, shorten, shorten_middle
+from evalgate.schema.variants import without_model
 
 Entry: TypeAlias = tuple[SuiteVerdict, CaseVerdict]
 
@@ -124,7 +125,7 @@ def describe(
         if spent := spend_line([case.result]):
             lines.append(field_line("spent: ", spent))
     if suite.file is not None:
-        lines.append(f"  rerun:  {printable(rerun_command(command, suite.file, case.result.name))}")
+        lines.append(f"  rerun:  {printable(rerun_command(command, suite, case.result.name))}")
     return "\n".join(lines)
 
 
@@ -217,10 +218,19 @@ def with_file(file: str | None, message: str) -> str:
     return message if not file or file in message else f"{file}: {message}"
 
 
-def rerun_command(command: str, file: str, name: str) -> str:
+def rerun_command(command: str, suite: SuiteResult, name: str) -> str:
+    """Complete a command so that it runs one case, or with no name all, in the suite's variant."""
+    file, variant = suite.file or ".", suite.variant
     words = [f"./{file}" if file.startswith("-") else file]
-    if name := typed_name(name):
-        words += [f"--case={name}"] if name.startswith("-") else ["--case", name]
+    lacks_model = variant != without_model(variant, suite.model) and " --model " not in command
+    flags = {
+        "--model": lacks_model and suite.model,
+        "--variant": variant,
+        "--case": typed_name(name),
+    }
+    for flag, value in flags.items():
+        if value:
+            words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
     return f"{command} {shlex.join(words)}"
 
 

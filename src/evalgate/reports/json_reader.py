@@ -213,8 +213,8 @@ def _results(report: Report) -> Results:
     results.shard = report.shard
     if report.narrowed:
         # The filters are not known here, so only what that run found missing counts as removed.
-        gone = {(s.name, n) for s in report.suites if s.comparison for n in s.comparison.removed}
-        results.selected = lambda suite, case, _: (suite, case) in gone
+        gone = {(s.title, n) for s in report.suites if s.comparison for n in s.comparison.removed}
+        results.selected = lambda suite, case, _: (suite.title, case) in gone
     return results
 
 

@@ -73,7 +73,6 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     result = suite.result
     report = {
         "name": mask(result.name),
-        **({"variant": mask(result.variant)} if result.variant else {}),
         "file": _masked(result.file),
         "suiteId": result.suite_id,
         "runId": result.run_id,

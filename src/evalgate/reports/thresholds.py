@@ -80,7 +80,7 @@ def describe_check(check: SuiteCheck, command: str) -> str:
                     lines.append(f"    {one_line(shorten(outcome.reasoning, 400))}")
             lines.append(f"    {one_line(shorten(_gist(attempt), 160))}")
     if check.suite.file is not None:
-        lines.append(f"  rerun:  {printable(rerun_command(command, check.suite.file, ''))}")
+        lines.append(f"  rerun:  {printable(rerun_command(command, check.suite, ''))}")
     return "\n".join(lines)
 
 

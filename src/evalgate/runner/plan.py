@@ -45,6 +45,11 @@ class Plan:
 
     @property
     def used_model_override(self) -> bool:
+        """Whether code read the model that it was given, or else what sets its variant apart."""
+        if (variant := self.suite.variant) and (variant.model or variant.twin):
+            from evalgate.runner.variants import took_effect
+
+            return took_effect(variant, self.runtime)
         return self.runtime.options.model is not None and self.runtime.override_was_read
 
     def blank_result(self) -> SuiteResult:
@@ -56,6 +61,7 @@ class Plan:
             blank_cases(self.entries),
             min_score=suite.min_score,
             warnings=[*self.warnings],
+            variant=suite.variant_name,
             repeats=self.repeats,
             min_passes=min_passes_for(suite.min_passes, suite.repeats, self.repeats),
         )
@@ -145,7 +151,8 @@ def make_runtime(
         await execute(target, run, apart)
         return run
 
-    apart = Runtime(models, catalog, run_apart, timeout, dataclasses.replace(options, model=None))
+    plain = dataclasses.replace(options, model=None, variant=None)
+    apart = Runtime(models, catalog, run_apart, timeout, plain)
     return dataclasses.replace(apart, options=options)
 
 

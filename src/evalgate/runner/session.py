@@ -20,6 +20,7 @@ from evalgate.runner.misspellings import ForbiddenTools
 from evalgate.runner.plan import Plan, bind_checks, check_inputs, make_runtime, repeats_for
 from evalgate.runner.warnings import suite_warnings, unmetered_warnings
 from evalgate.schema.errors import ConfigError, DefinitionError
+from evalgate.schema.variants import variant_title
 from evalgate.targets.base import ModelOptions, Runtime, Target
 from evalgate.targets.binding import type_adapter
 
@@ -78,8 +79,21 @@ class Session:
         """
         session, seconds = self.metered(), timeout or self.timeout or suite.timeout
 
+        options = self.options
+        if suite.variant:
+            from evalgate.runner.variants import entries_in, options_in
+
+            options, entries = (
+                options_in(suite.variant, options),
+                entries_in(suite.variant, entries),
+            )
+        elif options.model and session.metering and session.metering.recording_folder:
+            # The model may have been recorded as one of several.
+            title = variant_title(suite.name, options.model)
+            session.metering.recording_folder.prefer(title, over=suite.name)
+
         def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
-            runtime = make_runtime(catalog, self.models, self.options, seconds)
+            runtime = make_runtime(catalog, self.models, options, seconds)
             runtime.offline = bool(session.metering and session.metering.offline)
             return session._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
 
@@ -111,6 +125,12 @@ class Session:
             target.prepare(runtime, all(is_replay(entry.case) for entry in entries))
         entries = bind_checks(entries, catalog)
         unused = check_inputs(suite, entries, target, runtime)
+        if (variant := suite.variant) and variant.variables:
+            from evalgate.runner.variants import refuse_unread
+
+            unused = [name for name in unused if name not in variant.variables]
+            if self.calls_targets:
+                refuse_unread(variant, suite, entries, target)
         graders = {id(grader): grader for entry in entries for grader in entry.graders}.values()
         for grader in graders:
             grader.prepare(runtime)

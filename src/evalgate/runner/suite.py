@@ -261,7 +261,7 @@ def metered(
     if plan.metering is None:
         return _UNMETERED
     return plan.metering.attempt(
-        plan.suite.name,
+        plan.suite.title,
         case,
         repeat,
         repeats=1 if case is None else plan.repeats,

@@ -72,7 +72,7 @@ def unmetered_warnings(target: Target, flags: str, *, simulates: bool) -> list[s
 
 def metering_warnings(plan: Plan) -> list[str]:
     """What --record, --replay and --max-cost did not cover, once the suite has run."""
-    metering, name, warnings = plan.metering, plan.suite.name, []
+    metering, name, warnings = plan.metering, plan.suite.title, []
     if metering and not metering.calls[name] and not is_unmetered(plan.target):
         warnings.append(f"{plan.metering_flags} {NO_MODEL_CALL}")
     if metering and (count := metering.unreplayable[name]):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from evalgate.schema.variants import variant_title
 from evalgate.schema.call_path import MAX_CALLS, call_path
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.fields import (
@@ -38,6 +37,7 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.thresholds import Range, ThresholdSpec, ThresholdStatus
 from evalgate.schema.thresholds import Severity as Severity
+from evalgate.schema.variants import variant_title
 
 if TYPE_CHECKING:
     from evalgate.schema.shards import Split
@@ -52,7 +52,7 @@ Repeats: TypeAlias = Annotated[int, Limits(ge=1, le=MAX_REPEATS)]
 
 # The fields that say where a suite run came from, by their keys in JSON.
 PROVENANCE = {name: name for name in ("label", "commit", "branch", "model", "invocation")}
-PROVENANCE["regradeOf"] = "regrade_of"
+PROVENANCE |= {"regradeOf": "regrade_of", "variant": "variant"}
 _SCORES: dict[JudgeVerdict | None, int] = {"pass": 5, "fail": 1}
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _EXCERPT_CHARACTERS = 500
@@ -551,8 +551,8 @@ class Results:
     problems: list[Problem] = field(default_factory=list)
     # INTERRUPTED or TERMINATED, when a signal cut the invocation short.
     interrupted: ExitCode | None = None
-    # Whether filters cover a case, given its suite's name, its own and its tags. None covers all.
-    selected: Callable[[str, str, Sequence[str]], bool] | None = None
+    # Whether filters cover a case, given its suite, its name and its tags. None covers all.
+    selected: Callable[[SuiteResult, str, Sequence[str]], bool] | None = None
     duration_ms: float = 0.0
     shard: Shard | None = None
     # The run that the shard is part of, while the shard is being run.

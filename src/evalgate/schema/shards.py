@@ -35,11 +35,15 @@ def shard_of(case: str, count: int) -> int:
 class SplitSuite:
     """One suite of the whole selection, and the places in it of this shard's cases."""
 
+    # Its title.
     name: str
     total_cases: Count
     positions: list[Count]
     # Whether its target read --model in this shard.
     read_model: bool = False
+    # The model that it was given, and for a variant what to say if no shard read it.
+    model: str | None = None
+    without_effect: str | None = None
 
 
 @dataclass(slots=True)
@@ -51,6 +55,7 @@ class Filters:
     tags: list[str] | None = None
     exclude_tags: list[str] | None = None
     names: list[str] | None = None
+    variants: list[str] | None = None
 
 
 @dataclass(slots=True)

@@ -2,21 +2,25 @@
 
 import dataclasses
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
 from evalgate.client.backend import Backend, start
 from evalgate.client.ensure import ensure_suite
+from evalgate.client.variants import run_saved_variants
 from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
+from evalgate.definitions.variants import Variant
 from evalgate.definitions.wire import suite_from_wire
 from evalgate.gate.verdict import Policy, decide_suite
-from evalgate.pipeline.job import Silence
+from evalgate.pipeline.job import Silence, gave_output
 from evalgate.pipeline.settings import Settings
+from evalgate.pipeline.variants import choose_variants
 from evalgate.reports.json_report import suite_report
 from evalgate.runner.session import StartMetering
+from evalgate.runner.variants import without_effect
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import SuiteResult
@@ -60,28 +64,38 @@ class Evals:
         strict: bool = False,
         virtual: bool = False,
         model_override: str | None = None,
+        variant: str | None = None,
     ) -> Reply:
         """Runs a suite to its end, and returns the scores.
 
         `suite` is ensured first, unless virtual; `suite_id` names a saved one; `definition` is
-        run inline, and nothing is stored.
+        run inline, and nothing is stored. A suite with variants runs in each, or in `variant`. The
+        scores are those of the first that did not pass, and `variants` lists them all.
         """
         if [suite, suite_id, definition].count(None) != 2:
             raise ConfigError("run_suite takes exactly one of a suite, suite_id= and definition=")
         chosen = suite or definition
         virtual = virtual or definition is not None
         settings = dataclasses.replace(
-            self._connection.settings, virtual=virtual, model=model_override
+            self._connection.settings,
+            virtual=virtual,
+            model=model_override,
+            variant_models=(),
+            flagged=frozenset(["model"] if model_override else ())
+            | self._connection.settings.flagged - {"model"},
         )
+        asked = [] if variant is None else [variant]
         policy = Policy(strict or settings.strict, settings.require_verdicts)
         if isinstance(suite, str) or suite_id is not None:
             request = given(suite_id=suite or suite_id, virtual=virtual, detail=True)
-            request |= self._connection.policy(strict) | given(model_override=model_override)
-            return self._connection.run(lambda backend: _run_saved(backend, request, policy))
+            request |= self._connection.policy(strict)
+            return self._connection.run(
+                lambda backend: _run_saved(backend, request, policy, settings.models, asked)
+            )
         read = _as_suite(chosen)
         catalog, metering = self._catalog_for(read), self._connection.start_metering
         return self._connection.run(
-            lambda backend: _run(backend, settings, policy, read, catalog, metering)
+            lambda backend: _run(backend, settings, policy, read, asked, catalog, metering)
         )
 
     def get_run_scores(self, run_id: str) -> Reply:
@@ -111,10 +125,29 @@ class Evals:
         return Catalog([*self._catalog.modules, own], near=own)
 
 
-async def _run_saved(backend: Backend, request: JsonObject, policy: Policy) -> JsonObject:
-    record = await wait_for_suite_run(backend, await start(backend, "run_eval", request))
-    raise_problem(record)
-    return await _scores(backend, suite_result(record), policy, record["modelOverrideUsed"])
+async def _run_saved(
+    backend: Backend,
+    request: JsonObject,
+    policy: Policy,
+    models: Sequence[str],
+    asked: Sequence[str],
+) -> JsonObject:
+    async def send(chosen: JsonObject) -> JsonObject:
+        record = await wait_for_suite_run(
+            backend, await start(backend, "run_eval", request | chosen)
+        )
+        raise_problem(record)
+        return record
+
+    replies = []
+    for variant, record in await run_saved_variants(
+        backend, request["suiteId"], send, models, asked, are_typed=bool(models)
+    ):
+        result, was_read = suite_result(record), record["modelOverrideUsed"]
+        result.variant = variant.name if variant else None
+        _require_effect(variant, result, was_read)
+        replies.append(await _scores(backend, result, policy, was_read))
+    return _together(replies)
 
 
 async def _run(
@@ -122,22 +155,43 @@ async def _run(
     settings: Settings,
     policy: Policy,
     suite: Suite,
+    asked: Sequence[str],
     catalog: Catalog,
     start_metering: "StartMetering | None",
 ) -> JsonObject:
     from evalgate.pipeline.planner import Planner
 
+    (runs,) = choose_variants([suite], settings, asked)
     planner = Planner(settings, policy, backend, "backend", start_metering)
     failures: list[EvalgateError] = []
     try:
         converged = await planner.converge(suite, catalog)
-        job = await planner.job(converged, converged.entries, catalog)
-        await job.run(Silence(), failures.append)
+        jobs = [
+            await planner.job(converged.in_variant(run), converged.entries, catalog) for run in runs
+        ]
+        for job in jobs:
+            await job.run(Silence(), failures.append)
+            if failures:
+                raise failures[0]
+            _require_effect(job.suite.variant, job.result, job.read_model_override)
     finally:
         await planner.close()
-    if failures:
-        raise failures[0]
-    return await _scores(backend, job.result, policy, job.read_model_override)
+    return _together(
+        [await _scores(backend, j.result, policy, j.read_model_override) for j in jobs]
+    )
+
+
+def _require_effect(variant: Variant | None, result: SuiteResult, was_read: bool) -> None:
+    if not was_read and (fault := without_effect(variant)) and gave_output(result):
+        raise ConfigError(f"suite {result.title!r}: {fault}")
+
+
+def _together(replies: list[JsonObject]) -> JsonObject:
+    """One reply for a suite's variants, which has passed only if they all did."""
+    if "variant" not in replies[0]:
+        return replies[0]
+    worst = min(replies, key=lambda reply: ("failed", "undecided", "passed").index(reply["status"]))
+    return worst | {"variants": replies}
 
 
 async def _scores(

@@ -142,11 +142,12 @@ class Suites(Resource):
         *,
         strict: bool = False,
         model_override: str | None = None,
+        variant: str | None = None,
         mode: Literal["sync", "batch"] | None = None,
         wait: bool = False,
     ) -> Reply:
         """Run a suite and return its scores or, if queued and not `wait`, `mode` and `run_id`."""
-        request = given(id=suite_id, model_override=model_override, mode=mode)
+        request = given(id=suite_id, model_override=model_override, variant=variant, mode=mode)
         request |= self._connection.policy(strict)
 
         async def run(backend: Backend) -> JsonObject:

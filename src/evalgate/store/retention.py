@@ -43,7 +43,7 @@ class Choice:
 def choose(
     connection: Connection, keep: int | None, before: float | None, baselines: Collection[str]
 ) -> Choice:
-    """Find what began `before`, and is past the newest `keep` of its suite, dataset or flow."""
+    """Find what began `before`, and is past the newest `keep` of its variant, dataset or flow."""
     seen: Counter[Hashable] = Counter()
     old = []
     for unit, group, started_at in _newest_first(connection):
@@ -71,7 +71,9 @@ def _newest_first(connection: Connection) -> Iterator[tuple[Unit, Hashable, floa
     is_alone = runs.c.suite_run_id.is_(None) & runs.c.eval_set_id.is_(None)
     suite, run = suite_runs.c, runs.c
     queries = {
-        "suite run": select(suite.id, suite.started_at, suite.account, suite.name_key),
+        "suite run": select(
+            suite.id, suite.started_at, suite.account, suite.name_key, suite.variant
+        ),
         "eval set": select(eval_sets.c.id, eval_sets.c.created_at, eval_sets.c.dataset_id),
         "other run": select(run.id, run.started_at, run.account, run.app, run.name_key).where(
             is_alone

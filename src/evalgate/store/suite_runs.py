@@ -3,9 +3,10 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -94,6 +95,7 @@ class SuiteRun:
     model: str | None = None
     invocation: str | None = None
     regrade_of: str | None = None
+    variant: str | None = None
     shard: JsonObject | None = None
 
     @property
@@ -208,8 +210,12 @@ def newest_suite_runs(
     suite_id: str | None = None,
     in_phase: Phase | None = None,
     before: float | None = None,
+    variant: str | EllipsisType | None = ...,
 ) -> list[SuiteRun]:
+    """List them newest first. A `variant` of None keeps those that have none."""
     query = select(suite_runs).where(suite_runs.c.account == account)
+    if variant is not ...:
+        query = query.filter_by(variant=variant)
     if suite_name is not None:
         query = query.where(suite_runs.c.name_key == name_key(suite_name))
     if suite_id is not None:
@@ -230,11 +236,27 @@ def of_invocation(connection: Connection, suite_run: SuiteRun) -> list[SuiteRun]
     return _all(connection, query.order_by(suite_runs.c.started_at))
 
 
+def latest_of_suite(connection: Connection, account: str, suite_id: str) -> SuiteRun | None:
+    """Find a suite's newest run. Of variants that ran together, it is the first not to pass."""
+    for newest in newest_suite_runs(connection, account, 1, suite_id=suite_id):
+        together = of_invocation(connection, newest) if newest.variant else [newest]
+        variants = [each for each in together if each.suite_id == suite_id]
+        return min(variants, key=lambda each: each.status == "passed")
+    return None
+
+
+def variants_of_suite(connection: Connection, suite_id: str) -> list[str | None]:
+    """List the variants that a suite has been run in, by their first runs."""
+    query = select(suite_runs.c.variant).filter_by(suite_id=suite_id).group_by(suite_runs.c.variant)
+    return list(connection.scalars(query.order_by(func.min(suite_runs.c.started_at))))
+
+
 def finished_before(connection: Connection, suite_run: SuiteRun) -> str | None:
-    """Find the id of the same suite's latest closed suite run that began earlier."""
+    """Find the id of the latest closed suite run, of this suite and variant, that began earlier."""
     query = (
         select(suite_runs.c.id)
         .filter_by(account=suite_run.account, name_key=suite_run.name_key)
+        .filter_by(variant=suite_run.variant)
         .where(suite_runs.c.started_at < suite_run.started_at, ~_IS_RUNNING)
     )
     found: str | None = connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))

@@ -41,6 +41,8 @@ class ModelOptions:
     judge_model: str | None = None
     judge_models: tuple[str, ...] = ()
     store_prompts: bool = False
+    # What `current_variant()` gives.
+    variant: str | None = None
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Runtime:
     timeout: float
     options: ModelOptions
     override_was_read: bool = False
+    variant_was_read: bool = False
     # Under --replay, where nothing may be downloaded.
     offline: bool = False
 
@@ -110,6 +113,10 @@ class Target(ABC):
         self, variables: JsonObject, messages: list[JsonObject], unasked: Unasked
     ) -> None:
         """Raise DefinitionError if a variable that nothing names would be passed on to a model."""
+
+    def ignores(self, variable: str) -> bool:
+        """Whether its code shows that it never reads a variable, although it accepts it."""
+        return False
 
     @abstractmethod
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:

@@ -29,6 +29,14 @@ class FunctionTarget(Target):
         self.binder.bind(copy_json(variables), messages)
         return self.binder.unused(variables, messages)
 
+    def ignores(self, variable: str) -> bool:
+        from evalgate.targets.reads import never_reads
+
+        if variable in self.binder.parameters:
+            return never_reads(self.fn, variable)
+        rest = inspect.isfunction(self.fn) and inspect.getfullargspec(self.fn).varkw
+        return bool(rest and never_reads(self.fn, rest, variable))
+
     async def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
     ) -> object:

@@ -34,11 +34,25 @@ def current_model(default: str) -> str: ...
 @overload
 def current_model(default: None = None) -> str | None: ...
 def current_model(default: str | None = None) -> str | None:
-    """Return the model given with `--model`, or else `default`, as it does outside a run."""
+    """Return the model of the variant or of `--model`, or else `default`, as outside a run."""
     try:
         return current_runtime().model_override or default
     except RuntimeError:
         return default
+
+
+@overload
+def current_variant(default: str) -> str: ...
+@overload
+def current_variant(default: None = None) -> str | None: ...
+def current_variant(default: str | None = None) -> str | None:
+    """Return the name of the variant that is running, or else `default`, as outside a run."""
+    try:
+        runtime = current_runtime()
+    except RuntimeError:
+        return default
+    runtime.variant_was_read = True
+    return runtime.options.variant or default
 
 
 def apply_fork(request: Request, fork: Fork | None) -> Request:

@@ -24,7 +24,7 @@ from evalgate.cli.asking import (
     call_on_suite,
     echo_json,
 )
-from evalgate.cli.options import Apps, Quiet, Strict, Verbose
+from evalgate.cli.options import Apps, Models, Quiet, Strict, Variants, Verbose
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.suites import cases as suite_cases
 from evalgate.cli.suites import proposals
@@ -32,15 +32,17 @@ from evalgate.cli.workspace import suite_definitions
 from evalgate.client.backend import Backend, all_suites, start, suite_id_of, target_id_of
 from evalgate.client.cases import with_graders
 from evalgate.client.reviews import export_reviews
+from evalgate.client.variants import Run, run_saved_variants
 from evalgate.client.waiting import blocked_by, wait_for_suite_run
 from evalgate.definitions.thresholds import as_thresholds
 from evalgate.gate.verdict import Policy, decide
-from evalgate.pipeline.baseline import results_of
+from evalgate.pipeline.baseline import joined, results_of
 from evalgate.pipeline.job import MODEL_UNUSED, gave_output
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
 from evalgate.runner.capture import routed_output
+from evalgate.runner.variants import without_effect
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.results import Problem
@@ -153,9 +155,8 @@ def run(
     settings: Settings,
     suite: SuiteRef,
     strict: Strict = None,
-    model: Annotated[
-        str | None, typer.Option("--model", metavar="MODEL", help="Replace the target's model.")
-    ] = None,
+    model: Models = None,
+    variants: Variants = None,
     mode: Annotated[
         Literal["sync", "batch"] | None, typer.Option(help="Default: batch above 50 cases.")
     ] = None,
@@ -169,30 +170,42 @@ def run(
     options = {
         "strict": settings.strict,
         "requireVerdicts": settings.require_verdicts,
-        "modelOverride": settings.model,
         "judgeModel": settings.judge_model,
         "timeout": settings.timeout,
         "mode": mode,
     }
     request = {key: value for key, value in options.items() if value} | {"detail": True}
 
-    async def run_and_wait(backend: Backend) -> JsonObject:
-        saved = {"id": await suite_id_of(backend, suite)}
-        reply = await start(backend, "run_suite", saved | request)
-        if reply.get("mode") == "batch":
-            echo_error(f"Queued as {one_line(reply['runId'])}; waiting for it to finish")
-        return await wait_for_suite_run(backend, reply)
+    async def run_and_wait(backend: Backend) -> list[Run]:
+        suite_id = await suite_id_of(backend, suite)
+
+        async def send(chosen: JsonObject) -> JsonObject:
+            reply = await start(backend, "run_suite", {"id": suite_id} | request | chosen)
+            if reply.get("mode") == "batch":
+                echo_error(f"Queued as {one_line(reply['runId'])}; waiting for it to finish")
+            return await wait_for_suite_run(backend, reply)
+
+        return await run_saved_variants(
+            backend, suite_id, send, settings.models, variants or (), are_typed=bool(model)
+        )
 
     started = time.monotonic()
     with routed_output(echo_error):
-        record = ask(settings, run_and_wait, catalog)
-    results = results_of(record)
+        runs = ask(settings, run_and_wait, catalog)
+    records = [record for _, record in runs]
+    results = joined(map(results_of, records))
     results.duration_ms = (time.monotonic() - started) * 1000
-    if settings.model and not record["modelOverrideUsed"] and gave_output(results.suites[0]):
-        results.problems.append(Problem(MODEL_UNUSED))
-    verdict = decide(results, Policy.of_stored(record))
+    for (variant, record), result in zip(runs, results.suites, strict=True):
+        if not record["modelOverrideUsed"] and gave_output(result):
+            if fault := without_effect(variant):
+                results.problems.append(Problem(f"suite {result.title!r}: {fault}"))
+            elif settings.model:
+                results.problems.append(Problem(MODEL_UNUSED))
+    verdict = decide(results, Policy.of_stored(records[0]))
     if as_json:
-        echo_json(record | {"exitCode": verdict.exit_code})
+        worst = min(records, key=lambda record: record["passed"])
+        every = {"variants": records} if "variant" in worst else {}
+        echo_json(worst | every | {"exitCode": verdict.exit_code})
     else:
         Console(STDOUT, command="evalgate run", quiet=quiet, verbose=verbose).show(verdict)
     return verdict.exit_code

@@ -1,7 +1,7 @@
 """Manages the folder of --record or --replay: what is open, and what is no longer needed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,11 +27,20 @@ class RecordingFolder:
         self._cut_short: set[CaseRecording] = set()
         # By suite, and only of cases whose every repeat ran to its end.
         self.unused: defaultdict[str, dict[CaseRecording, list[Entry]]] = defaultdict(dict)
+        self._preferred: dict[str, str] = {}
+
+    def prefer(self, suite: str, *, over: str) -> None:
+        """Use one suite's recording of a case, wherever it has one, in place of another's."""
+        self._preferred[over] = suite
+
+    def _owner(self, suite: str, case: str | None) -> str:
+        other = self._preferred.get(suite)
+        return other if other and files.path_of(self.root, other, case).exists() else suite
 
     def open(self, suite: str, case: str | None) -> CaseRecording:
         """Open a case's recording, which its repeats share."""
         if (suite, case) not in self._open:
-            self._open[suite, case] = CaseRecording(self.root, suite, case)
+            self._open[suite, case] = CaseRecording(self.root, self._owner(suite, case), case)
         return self._open[suite, case]
 
     def end_attempt(
@@ -58,7 +67,7 @@ class RecordingFolder:
         """Open a recording for a rerun. The suite's fixture is served its calls once more."""
         if case is not None and (suite, case) not in self._open:
             # One with unused entries may be pruned, which must not undo what the rerun adds.
-            path = files.path_of(self.root, suite, case)
+            path = files.path_of(self.root, self._owner(suite, case), case)
             if kept := next((each for each in self.unused[suite] if each.path == path), None):
                 self._open[suite, case] = kept
         return self.open(suite, case)
@@ -83,17 +92,20 @@ class RecordingFolder:
         present = set(files.suite_folder(self.root, suite).glob("*.json"))
         if present:
             present -= {files.path_of(self.root, suite, case) for case in cases}
-        return sorted(filter(_is_ours, present))
+        return sorted(filter(_ours, present))
 
-    def files_of_other_suites(self, suites: Collection[str]) -> list[Path]:
+    def files_of_other_suites(
+        self, suites: Collection[str], is_kept: Callable[[str], bool]
+    ) -> list[Path]:
+        """List the recordings of any suite but these, unless `is_kept` accepts its name."""
         known = {files.suite_folder(self.root, suite) for suite in suites}
         others = (path for path in self.root.glob("*/*.json") if path.parent not in known)
-        return sorted(filter(_is_ours, others))
+        return sorted(path for path in others if (ours := _ours(path)) and not is_kept(ours.suite))
 
 
-def _is_ours(path: Path) -> bool:
-    """Whether a file is a recording: named as one, not a link, and readable."""
+def _ours(path: Path) -> files.Recording | None:
+    """Read a file if it is a recording: named as one, not a link, and readable."""
     if files.has_our_name(path) and not (path.is_symlink() or path.parent.is_symlink()):
         with suppress(Aborted):
-            return files.read(path) is not None
-    return False
+            return files.read(path)
+    return None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from evalgate.client.results import suite_run_ids
 from evalgate.definitions.discovery import FoundSuite, Workspace
-from evalgate.definitions.suite import SuiteCase
+from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.invocation import Invocation
 from evalgate.pipeline.job import Job, Observer
@@ -22,6 +22,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, quote, shorten
+from evalgate.schema.variants import variant_title
 from evalgate.service.operation import LAST
 from evalgate.targets.base import Runtime, Target, TargetName
 
@@ -61,6 +62,16 @@ def _was_cut_short(record: JsonObject) -> bool:
 class _OfStoredSuites(Selection):
     """Takes its `filters` for the names of suites, as they are stored."""
 
+    records: Collection[JsonObject] = ()
+
+    def in_variants(self, chosen: Sequence[FoundSuite], settings: Settings) -> list[FoundSuite]:
+        return [
+            dataclasses.replace(found, suite=_as_stored(found.suite, record))
+            for found in chosen
+            for record in self.records
+            if record["name"] == mask(found.suite.name)
+        ]
+
     def suites(self, workspace: Workspace) -> list[FoundSuite]:
         by_name = {mask(found.suite.name): found for found in workspace.suites}
         for name in self.filters:
@@ -74,6 +85,25 @@ class _OfStoredSuites(Selection):
         assert self.settings
         require_settings_apply(self.settings, (found.path for found in chosen))
         return chosen
+
+
+def _as_stored(suite: Suite, record: JsonObject) -> Suite:
+    """Find the suite in the variant of a stored run."""
+    variant, model = record.get("variant"), record.get("model")
+    runs = suite.in_variants(())
+    runs += suite.in_variants([model], [variant]) if variant and model else []
+    if found := [run for run in runs if mask(run.title) == _title(record)]:
+        return found[0]
+    had = f"is of the variant {quote(variant)}, which" if variant else "has no variant, and"
+    has = "no longer has" if variant else "now has variants"
+    raise ConfigError(
+        f"The stored run {had} the suite {quote(suite.name)} {has}. Run the suite again, or "
+        "regrade another run by its id in `evalgate history`."
+    )
+
+
+def _title(record: JsonObject) -> str:
+    return variant_title(record["name"], record.get("variant"))
 
 
 class _Elsewhere(Target):
@@ -109,11 +139,15 @@ class Regrade(Invocation):
         # A suite is stored from when it starts, so those that came later left no trace.
         self._may_lack_suites = is_whole_invocation and any(map(_was_cut_short, records))
         self._unreached: list[str] = []
-        self._records = {record["name"]: record for record in records}
+        self._records = {_title(record): record for record in records}
         self._asked = selection
         cases = selection.keyword, selection.tags, selection.exclude_tags
         selection = _OfStoredSuites(
-            [*self._records], *cases, settings=settings, names=selection.names
+            [record["name"] for record in records],
+            *cases,
+            settings=settings,
+            names=selection.names,
+            records=records,
         )
         # The model was chosen when the target ran.
         super().__init__(dataclasses.replace(settings, model=None), selection, policy, observer)
@@ -127,23 +161,30 @@ class Regrade(Invocation):
         self, workspace: Workspace, planner: Planner
     ) -> dict[FoundSuite, Converged]:
         suites = await super()._converge(workspace, planner)
-        others = [found.suite for found in workspace.suites if found not in suites]
+        others = self._not_stored([found.suite for found in suites], workspace)
         if others and self._may_lack_suites:
-            self._unreached = [s.name for s in others if self._asked.cases(s.name, s.entries)]
+            self._unreached = [s.title for s in others if self._asked.cases(s.title, s.entries)]
         elif others:
             self._observer.warn(
                 f"{plural(len(others), 'suite')} not in the stored run, and so not checked: "
-                + shorten(", ".join(suite.name for suite in others), 400)
+                + shorten(", ".join(suite.title for suite in others), 400)
             )
         else:
             self._results.selected = self._asked.coverage([*suites])
         return suites
 
+    @staticmethod
+    def _not_stored(stored: Sequence[Suite], workspace: Workspace) -> list[Suite]:
+        """List the suites, and the variants that they declare, of which there is no stored run."""
+        ran = {(suite.name, suite.variant and suite.variant.declared) for suite in stored}
+        declared = (run for found in workspace.suites for run in found.suite.in_variants(()))
+        return [run for run in declared if (run.name, run.variant_name) not in ran]
+
     async def _job(
         self, planner: Planner, found: FoundSuite, suite: Converged, entries: Sequence[SuiteCase]
     ) -> Job:
         settings, written = self._settings, suite.suite
-        record = self._records[mask(written.name)]
+        record = self._records[mask(written.title)]
         repeats = settings.repeats or written.repeats
         if "repeats" not in settings.flagged:
             repeats = max(repeats, record["repeats"])

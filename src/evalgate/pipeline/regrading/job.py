@@ -54,7 +54,7 @@ class RegradeJob(LocalJob):
         try:
             warnings = len(result.warnings)
             await SuiteRunner(plan, result, on_graded).run_batches(self._batches())
-            if plan.metering and not plan.metering.calls[suite.name]:
+            if plan.metering and not plan.metering.calls[suite.title]:
                 del result.warnings[warnings:]  # That no model was called is no surprise here.
             if self._reruns:
                 again = dataclasses.replace(plan, is_rerun=True)

@@ -21,7 +21,7 @@ from evalgate.schema.codec import detail_record
 from evalgate.schema.jsonvalue import Json, JsonObject, json_equal, readable
 from evalgate.schema.results import CaseResult, RunDetail, RunResult
 from evalgate.schema.run import Run, new_run_id
-from evalgate.schema.secrets import MARKER
+from evalgate.schema.secrets import MARKER, mask, mask_json
 from evalgate.schema.text import shorten
 from evalgate.targets.base import DefinedTarget
 from evalgate.targets.tools.mocks import was_another_policy
@@ -90,6 +90,11 @@ class Restorer:
                 if detail.turns or entry.case.is_conversation
                 else "its input or its mocks have changed since the stored run"
             )
+        if (variant := self._suite.variant) and variant.declared:
+            if not json_equal(mask_json(entry.case.variables), detail.input.variables):
+                yield "its variant's variables have changed since the stored run"
+            if variant.model and mask(variant.model) != record.get("model"):
+                yield "its variant's model has changed since the stored run"
         yield from self._changed_replay(entry, stored, detail)
         # The turns before an error are graded all the same.
         if stored.error is not None and not (detail.turns and entry.grader_turns):

@@ -40,7 +40,7 @@ def is_unfinished(suite: SuiteResult, policy: Policy) -> bool:
 class Progress:
     def __init__(self, job: "LocalJob", journal: Journal) -> None:
         self._job, self._journal = job, journal
-        self._name = mask(job.suite.name)
+        self._name = mask(job.suite.title)
         # The kept runs with their cases' indexes, by suite run and then by their own ids.
         self._kept: dict[str, dict[str, tuple[int, RunResult]]] = {}
         # The stored suite runs that this one carries on, oldest first.
@@ -77,7 +77,7 @@ class Progress:
                 (case.reruns if attempt.rerun else case.attempts).append(attempt)
                 self._kept.setdefault(run_id, {})[attempt.id] = index, attempt
         if self._name in self._journal.notes["read_model"]:
-            job.plan.runtime.override_was_read = True
+            job.plan.runtime.override_was_read = job.plan.runtime.variant_was_read = True
 
     async def run(self, runner: SuiteRunner, observer: Observer, record: OnGraded) -> None:
         """Record the kept runs again, for the new suite run and the reports, and make the rest."""

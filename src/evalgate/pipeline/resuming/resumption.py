@@ -85,14 +85,14 @@ class Resumption:
         remote = next((job for job in jobs if not isinstance(job, LocalJob)), None)
         if self._earlier and remote:
             self._earlier.give_up(
-                f"the server would run the suite {shorten(remote.suite.name)!r}, and only a run "
+                f"the server would run the suite {shorten(remote.suite.title)!r}, and only a run "
                 f"made here can be resumed. Instead, {START_AGAIN}."
             )
         can_resume = os.name == "posix" and not remote and any(job.backend for job in local)
         if not self._earlier and not can_resume:
             self._watch.stop()
             return
-        self._header["suites"] = {mask(job.suite.name): terms.suite_terms(job) for job in local}
+        self._header["suites"] = {mask(job.suite.title): terms.suite_terms(job) for job in local}
         with self._watch.paused():
             journal = await self._carry_on(local) if self._earlier else self._open(local)
             if journal is None:
@@ -138,7 +138,7 @@ class Resumption:
             except NotFound:
                 earlier.give_up(f"the store no longer has it. Instead, {START_AGAIN}.")
             if job.backend is None:
-                name = shorten(job.suite.name)
+                name = shorten(job.suite.title)
                 self._console.warn(f"the suite {name!r} is virtual, so all of it is run again")
         kept = sum(len(case.attempts) for job in jobs for case in job.result.cases)
         total = sum(len(job.result.cases) * job.result.repeats for job in jobs)

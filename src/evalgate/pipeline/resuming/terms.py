@@ -86,6 +86,8 @@ def fixed_settings(settings: Settings) -> dict[str, str]:
         if value := getattr(settings, name):
             value = os.path.relpath(value, settings.root) if name in _PATHS else value
             fixed[flag_of(name)] = _shown(value)
+    if settings.variant_models:
+        fixed["--model"] = _shown(", ".join(settings.variant_models))
     for name, value in os.environ.items():
         if value and re.fullmatch(_MODEL_VARIABLE, name):
             fixed[f"the variable {name}"] = _shown(value)

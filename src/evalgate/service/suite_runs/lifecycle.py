@@ -41,6 +41,7 @@ class SuiteRunOptions(Protocol):
     model: str | None
     invocation: str | None
     regrade_of: str | None
+    variant: str | None
     shard: Shard | None
 
 
@@ -89,6 +90,7 @@ def make_suite_run(
         model=request.model and mask(request.model),
         invocation=request.invocation,
         regrade_of=request.regrade_of,
+        variant=mask(request.variant) if request.variant else None,
         shard=encode(request.shard) if request.shard else None,
     )
 

@@ -11,7 +11,7 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.definitions.wire import holds_masked_secret
 from evalgate.runner.plan import Plan
 from evalgate.runner.suite import Graded, Item, SuiteRunner
-from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable
+from evalgate.schema.errors import DefinitionError, EvalgateError, Unavailable, suggestion
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
 from evalgate.schema.results import RunResult
@@ -33,6 +33,7 @@ class Overrides:
     timeout: float | None = None
     concurrency: int | None = None
     repeats: int | None = None
+    variant: str | None = None
 
 
 def plan_request(
@@ -55,7 +56,7 @@ def plan_request(
                 "as if it were the original. Keep secrets out of cases.",
                 "MASKED_VALUE",
             )
-    shared = service.session
+    suite, shared = _in_variant(suite, asked), service.session
     options = dataclasses.replace(
         shared.options,
         model=asked.model_override or shared.options.model,
@@ -72,6 +73,33 @@ def plan_request(
         raise
     except EvalgateError as error:
         raise Invalid(mask(str(error))) from None
+
+
+def _in_variant(suite: Suite, asked: Overrides) -> Suite:
+    """Find the suite in the one variant that a request is for."""
+    model, name = asked.model_override, asked.variant
+    runs = suite.in_variants([model] if model else [], [name] if name else [])
+    found = next((run for run in runs if run.variant_name == (name or None)), None)
+    names = [run.variant.name for run in runs if run.variant]
+    if found is None and not name:
+        raise Invalid(
+            f"the suite has the variants {quote(names, 400)}, and a run is of one. Send a request "
+            "with `variant` for each.",
+            "VARIANT_REQUIRED",
+        )
+    if found is None:
+        hint = suggestion(str(name), names) if names else "A model's is named as `modelOverride`."
+        raise Invalid(f"the suite has no variant {quote(name)}. {hint}", "NOTHING_SELECTED")
+    if variant := found.variant:
+        if model and variant.model not in (None, model):
+            raise Invalid(f"the variant {quote(name)} has its own model: leave out modelOverride")
+        if holds_masked_secret(variant.wire):
+            raise Invalid(
+                f"the variant {quote(name)} holds a masked secret, which cannot be run as if it "
+                "were the original. Keep secrets out of variants.",
+                "MASKED_VALUE",
+            )
+    return found
 
 
 def check_saved_measures(suite: Suite) -> None:

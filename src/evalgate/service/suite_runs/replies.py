@@ -104,6 +104,7 @@ class _Provenance(TypedDict, total=False):
     model: str
     invocation: str
     regradeOf: str
+    variant: str
     shard: Annotated[JsonObject, Wire(Shard)]
 
 
@@ -149,7 +150,11 @@ def state(suite_run: SuiteRun, notes: Notes, finished_cases: int) -> SuiteRunSta
     return {**summary(suite_run), **notes, "finishedCases": finished_cases}
 
 
-class SuiteRunProgress(SuiteRunScore):
+class _InVariant(TypedDict, total=False):
+    variant: str
+
+
+class SuiteRunProgress(SuiteRunScore, _InVariant):
     """A suite run in a list: `status` says how far it has come, and `verdict` how it went."""
 
     status: Phase
@@ -159,8 +164,10 @@ class SuiteRunProgress(SuiteRunScore):
 
 
 def progress(suite_run: SuiteRun) -> SuiteRunProgress:
+    variant: _InVariant = {"variant": suite_run.variant} if suite_run.variant else {}
     return {
         **_score(suite_run),
+        **variant,
         "status": suite_run.phase,
         "verdict": None if suite_run.is_open else suite_run.status,
         "startedAt": timestamp(suite_run.started_at),
@@ -205,5 +212,5 @@ def latest_runs(
     return {
         suite_id: progress(suite_run)
         for suite_id in suite_ids
-        for suite_run in suite_runs.newest_suite_runs(connection, account, 1, suite_id=suite_id)
+        if (suite_run := suite_runs.latest_of_suite(connection, account, suite_id))
     }

@@ -45,6 +45,7 @@ class _HostedRun(Request):
     model: str | None = None
     invocation: Id | None = None
     regrade_of: Id | None = None
+    variant: str | None = None
     shard: Annotated[Shard, Wire(Shard, request=True)] | None = None
 
     @field_validator("agent")
@@ -159,5 +160,7 @@ class CompareSuiteRuns(OneRun):
 
 class PageOfSuite(Request):
     id: Id
+    # By default that of the suite's `latestRun`. Empty text stands for the runs with none.
+    variant: str | None = None
     limit: Limit | None = None
     offset: Offset | None = None

@@ -76,7 +76,7 @@ def _check_same_run(
     if (
         then.mode == "external"
         or (then.suite_id, then.content_hash) != (now.suite_id, now.content_hash)
-        or then.model_override != now.model_override
+        or (then.model_override, then.variant) != (now.model_override, now.variant)
         or any((case["name"], case["fingerprint"]) not in had for case in prepared.cases)
     ):
         raise Conflict(

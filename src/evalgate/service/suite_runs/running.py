@@ -252,9 +252,11 @@ def prepare(
         request.timeout,
         request.concurrency,
         request.repeats,
+        request.variant,
     )
     authored = saved.authored if saved else ()
     plan = plan_request(service, asked, suite, entries, targets, authored, run_id)
+    variant = plan.suite.variant
     suite_run = make_suite_run(
         caller,
         request,
@@ -264,7 +266,7 @@ def prepare(
         suite_id=suite_id or "",
         target_id=saved.target_id if saved else None,
         content_hash=saved.content_hash if saved else suite.content_hash,
-        model_override=request.model_override,
+        model_override=(variant and variant.model) or request.model_override,
     )
     suite_run.id, suite_run.min_score, suite_run.repeats = run_id, suite.min_score, plan.repeats
     suite_run.min_passes = min_passes_for(suite.min_passes, suite.repeats, plan.repeats)

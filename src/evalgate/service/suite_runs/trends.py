@@ -3,6 +3,7 @@
 from itertools import compress, groupby, pairwise, starmap
 from operator import ne
 
+from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.gate.statistics import wilson_interval
@@ -13,7 +14,14 @@ from evalgate.service.suite_runs.requests import PageOfSuite
 from evalgate.service.suites.requests import ListSuites, OffsetPage
 from evalgate.service.suites.saved import find_suite
 from evalgate.service.suites.suites import SuiteSummary, list_suites
-from evalgate.store.suite_runs import SuiteRun, Tally, newest_suite_runs, tallies_of
+from evalgate.store.suite_runs import (
+    SuiteRun,
+    Tally,
+    latest_of_suite,
+    newest_suite_runs,
+    tallies_of,
+    variants_of_suite,
+)
 
 _RUNS_OF_A_LISTED_SUITE = 20
 _RUNS_OF_A_GRID = 12
@@ -61,13 +69,18 @@ class SuiteTrendPage(OffsetPage):
 
 
 def list_trends(service: Service, caller: Caller, request: ListSuites) -> SuiteTrendPage:
-    """List a page of suites, each with its latest suite runs, newest first."""
+    """List a page of suites, each with the newest runs in the variant of its `latestRun`."""
     page = list_suites(service, caller, request)
     suites: list[SuiteTrend] = []
     with service.store.read() as connection:
         for suite in page["suites"]:
+            variant = suite["latestRun"].get("variant") if suite["latestRun"] else None
             newest = newest_suite_runs(
-                connection, caller.account, _RUNS_OF_A_LISTED_SUITE, suite_id=suite["id"]
+                connection,
+                caller.account,
+                _RUNS_OF_A_LISTED_SUITE,
+                suite_id=suite["id"],
+                variant=variant,
             )
             suites.append({**suite, "runs": [_point(suite_run) for suite_run in newest]})
     return {**page, "suites": suites}
@@ -76,15 +89,34 @@ def list_trends(service: Service, caller: Caller, request: ListSuites) -> SuiteT
 class Trend(TypedDict):
     runs: list[TrendPoint]
     hasMore: bool
+    # That of these runs, and all that the suite has been run in. Null is no variant.
+    variant: str | None
+    variants: list[str | None]
+
+
+def _variant(connection: Connection, account: str, suite_id: str, asked: str | None) -> str | None:
+    if asked is not None:
+        return asked or None
+    latest = latest_of_suite(connection, account, suite_id)
+    return latest.variant if latest else None
 
 
 def get_trend(service: Service, caller: Caller, request: PageOfSuite) -> Trend:
-    """List a page of a suite's suite runs, newest first."""
+    """List a page of a suite's runs in one variant, newest first."""
     limit, offset = request.limit or _PAGE_SIZE, request.offset or 0
     with service.store.read() as connection:
         suite = find_suite(connection, caller.account, request.id)
-        newest = newest_suite_runs(connection, caller.account, limit + 1, offset, suite_id=suite.id)
-    return {"runs": [_point(each) for each in newest[:limit]], "hasMore": len(newest) > limit}
+        variant = _variant(connection, caller.account, suite.id, request.variant)
+        newest = newest_suite_runs(
+            connection, caller.account, limit + 1, offset, suite_id=suite.id, variant=variant
+        )
+        variants = variants_of_suite(connection, suite.id)
+    return {
+        "runs": [_point(each) for each in newest[:limit]],
+        "hasMore": len(newest) > limit,
+        "variant": variant,
+        "variants": variants,
+    }
 
 
 class GridCell(TypedDict):
@@ -112,7 +144,10 @@ def get_case_grid(service: Service, caller: Caller, request: PageOfSuite) -> Cas
     limit, offset = request.limit or _PAGE_SIZE, request.offset or 0
     with service.store.read() as connection:
         suite = find_suite(connection, caller.account, request.id)
-        newest = newest_suite_runs(connection, caller.account, _RUNS_OF_A_GRID, suite_id=suite.id)
+        variant = _variant(connection, caller.account, suite.id, request.variant)
+        newest = newest_suite_runs(
+            connection, caller.account, _RUNS_OF_A_GRID, suite_id=suite.id, variant=variant
+        )
         tallies = tallies_of(connection, [each.id for each in newest])
     closed = [each for each in reversed(newest) if each.id in tallies]
     grid = _Grid([tallies[each.id] for each in closed])

@@ -97,6 +97,7 @@ class StartRun:
     model: Text | None = None
     invocation: Id | None = None
     regrade_of: Id | None = None
+    variant: Text | None = None
     shard: Shard | None = None
 
 

@@ -315,6 +315,10 @@ def check_runnable(
         if not draft.enabled or not draft.definition.get("input"):
             continue
         case = case_from_wire(draft.definition)
+        # A case may leave to the variants what they all supply, so any one of them will do.
+        if shell.variants:
+            case.variables = case.variables | shell.variants[0].variables
+            meant |= shell.variants[0].variables.keys()
         try:
             check_mocks(shell, case, target, runtime)
             if case.is_conversation:

@@ -60,6 +60,7 @@ class SuiteSummary(TypedDict):
     external: bool
     graders: list[JsonObject]
     thresholds: list[JsonObject]
+    variants: JsonObject
     recordedToolMode: str
     recordedToolUnmatchedPolicy: str
     minScore: float
@@ -288,6 +289,7 @@ def _summary(
         "external": suite.external,
         "graders": suite_graders(suite),
         "thresholds": list(settings["thresholds"]),
+        "variants": settings.get("variants", {}),
         "recordedToolMode": settings["recordedToolMode"],
         "recordedToolUnmatchedPolicy": settings["recordedToolUnmatchedPolicy"],
         "minScore": suite.definition.get("minScore", 1.0),

@@ -62,6 +62,8 @@ suite_runs = table(
     # An id that the suite runs of one command share, and the suite run that this one regrades.
     Column("invocation", ExactText),
     Column("regrade_of", ExactText),
+    # Null for a suite with no variants, on at most one --model.
+    Column("variant", ExactText),
     # Null unless it is one shard of a run.
     Column("shard", JsonText),
     Index("suite_runs_by_time", "account", "started_at"),

@@ -35,6 +35,14 @@ class Body:
             ) from None
         self._fn = fn
 
+    def leaves_out(self, variable: str) -> bool:
+        from evalgate.targets.reads import never_reads
+
+        first = next(iter(inspect.signature(self._fn).parameters.values()))
+        return first.kind is not first.VAR_POSITIONAL and never_reads(
+            self._fn, first.name, variable
+        )
+
     async def build(
         self, variables: JsonObject, messages: list[JsonObject], session_id: str
     ) -> Json:

@@ -56,6 +56,9 @@ class HttpTarget(Target):
             unasked.refuse_answers(variables, self.name, "send it with body=")
             unasked.refuse_answers_in_metadata(variables, self.name)
 
+    def ignores(self, variable: str) -> bool:
+        return self._body is not None and self._body.leaves_out(variable)
+
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         return []
 

@@ -45,9 +45,11 @@ async def suites(visit: Visit) -> Response:
 async def overview(visit: Visit) -> Response:
     suite = await suite_header(visit)
     runs_from, cases_from = visit.number("runs"), visit.number("cases")
-    newest = (await visit.call("get_trend", id=suite["id"], limit=_PLOTTED_RUNS))["runs"]
-    runs = await visit.call("get_trend", id=suite["id"], limit=_RUNS_A_PAGE, offset=runs_from)
-    grid = await visit.call("get_case_grid", id=suite["id"], limit=_CASES_A_PAGE, offset=cases_from)
+    variant = "" if visit.query("plain") else visit.query("variant") or None
+    shown = {"id": suite["id"], "variant": variant}
+    newest = (await visit.call("get_trend", **shown, limit=_PLOTTED_RUNS))["runs"]
+    runs = await visit.call("get_trend", **shown, limit=_RUNS_A_PAGE, offset=runs_from)
+    grid = await visit.call("get_case_grid", **shown, limit=_CASES_A_PAGE, offset=cases_from)
     return visit.render(
         "suite.html",
         "suites",
@@ -64,14 +66,25 @@ async def overview(visit: Visit) -> Response:
 
 @action("/suites/{id}/run")
 async def run(visit: Visit) -> Response:
-    request = {"id": visit.path["id"], "idempotencyKey": visit.form.get("once") or None}
+    suite_id, key = visit.path["id"], visit.form.get("once") or None
+    variants = (await visit.call("get_suite_summary", id=suite_id))["variants"]
+    if not variants:
+        started = await _start(visit, id=suite_id, idempotencyKey=key)
+        return visit.redirect(f"/suite-runs/{started['runId']}")
+    together = {"id": suite_id, "invocation": key or uuid.uuid4().hex}
+    for at, name in enumerate(variants):
+        await _start(visit, **together, variant=name, idempotencyKey=key and f"{key}-{at}")
+    return visit.redirect(f"/suites/{suite_id}", "Each variant has been started.")
+
+
+async def _start(visit: Visit, **request: str | None) -> JsonObject:
     try:
-        started = await visit.call("run_suite", mode="batch", **request)
+        started: JsonObject = await visit.call("run_suite", mode="batch", **request)
     except Invalid as refusal:
         if refusal.code != "REPLAY_MODE_CASES_UNSUPPORTED_ON_BATCH":
             raise
         started = await visit.call("run_suite", mode="sync", **request)
-    return visit.redirect(f"/suite-runs/{started['runId']}")
+    return started
 
 
 def _is_managed_in_code(suite: JsonObject) -> bool:

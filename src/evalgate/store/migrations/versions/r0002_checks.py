@@ -32,7 +32,7 @@ def upgrade() -> None:
     for name in ("cost_is_partial", "judge_cost_is_partial", "simulator_cost_is_partial"):
         op.add_column("suite_runs", Column(name, Boolean, nullable=False, server_default=false()))
     provenance = ("label", "commit", "branch", "model", "invocation", "regrade_of", "shard")
-    for name in ("why_verdicts", *provenance):
+    for name in ("why_verdicts", "variant", *provenance):
         op.add_column("suite_runs", Column(name, Text))
     op.add_column("tallies", Column("reasons", Text, nullable=False, server_default="[]"))
     for table, name, empty in (
