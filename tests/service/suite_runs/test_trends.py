@@ -47,6 +47,8 @@ def test_a_trend_has_each_runs_totals_and_marks_a_filtered_run(backend):
     assert backend.get_trend(id=suite_id, limit=1, offset=1) == {
         "runs": [filtered],
         "hasMore": True,
+        "variant": None,
+        "variants": [None],
     }
     assert backend.list_trends()["suites"][0]["runs"] == runs
     summary = backend.get_suite_summary(id=suite_id)
