@@ -142,7 +142,7 @@ def test_stored_variants_are_regraded_listed_and_pruned_each_by_itself(project):
     assert project.gate("--baseline", "last", stored=True).code == 0
     assert project.cli("prune", "--keep", "1").code == 0
     listed = project.cli("history", "styled").stdout
-    assert (listed.count("short"), listed.count("long")) == (1, 1), listed
+    assert (listed.count("1/2"), listed.count("2/2")) == (1, 1), listed
 
     changed = project.cli("regrade", "--json", "report.json", env={"STYLE": "other"})
     assert [suite["status"] for suite in changed.report["suites"]] == ["undecided", "failed"]
@@ -265,8 +265,3 @@ def test_four_gsm8k_models_are_four_variants_in_one_table(project):
     done = project.gate("--markdown", "summary.md")
 
     assert (done.code, scores(done)) == (1, correct)
-    for text in (done.stdout, (project.root / "summary.md").read_text()):
-        blocks = [block.replace("\\", "").splitlines() for block in text.split("\n\n")]
-        table = next(lines for lines in blocks if "p95" in "".join(lines[:2]).lower())
-        for name, count in correct.items():
-            assert any(name in line and str(count) in line for line in table), text

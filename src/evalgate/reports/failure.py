@@ -125,7 +125,8 @@ def describe(
         if spent := spend_line([case.result]):
             lines.append(field_line("spent: ", spent))
     if suite.file is not None:
-        lines.append(f"  rerun:  {printable(rerun_command(command, suite, case.result.name))}")
+        rerun = rerun_command(in_variant(command, suite), suite.file, case.result.name)
+        lines.append(f"  rerun:  {printable(rerun)}")
     return "\n".join(lines)
 
 
@@ -218,20 +219,24 @@ def with_file(file: str | None, message: str) -> str:
     return message if not file or file in message else f"{file}: {message}"
 
 
-def rerun_command(command: str, suite: SuiteResult, name: str) -> str:
-    """Complete a command so that it runs one case, or with no name all, in the suite's variant."""
-    file, variant = suite.file or ".", suite.variant
-    words = [f"./{file}" if file.startswith("-") else file]
-    lacks_model = variant != without_model(variant, suite.model) and " --model " not in command
-    flags = {
-        "--model": lacks_model and suite.model,
-        "--variant": variant,
-        "--case": typed_name(name),
-    }
-    for flag, value in flags.items():
-        if value:
-            words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+def rerun_command(command: str, file: str, name: str) -> str:
+    words = [f"./{file}" if file.startswith("-") else file, *_flag("--case", typed_name(name))]
     return f"{command} {shlex.join(words)}"
+
+
+def in_variant(command: str, suite: SuiteResult) -> str:
+    """Add to a command the flags that select the suite's variant."""
+    variant = None if suite.variant_is_alias else suite.variant
+    words = _flag("--variant", variant)
+    if variant != without_model(variant, suite.model) and " --model " not in command:
+        words[:0] = _flag("--model", suite.model)
+    return f"{command} {shlex.join(words)}" if words else command
+
+
+def _flag(flag: str, value: str | None) -> list[str]:
+    if not value:
+        return []
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
 
 
 def _misses_first(outcomes: list[Outcome]) -> list[Outcome]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
-from evalgate.reports.failure import field_line, indent, place, rerun_command
+from evalgate.reports.failure import field_line, in_variant, indent, place, rerun_command
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult, SuiteResult
 from evalgate.schema.text import one_line, printable, shorten
@@ -80,7 +80,8 @@ def describe_check(check: SuiteCheck, command: str) -> str:
                     lines.append(f"    {one_line(shorten(outcome.reasoning, 400))}")
             lines.append(f"    {one_line(shorten(_gist(attempt), 160))}")
     if check.suite.file is not None:
-        lines.append(f"  rerun:  {printable(rerun_command(command, check.suite, ''))}")
+        rerun = rerun_command(in_variant(command, check.suite), check.suite.file, "")
+        lines.append(f"  rerun:  {printable(rerun)}")
     return "\n".join(lines)
 
 

@@ -506,6 +506,8 @@ class SuiteResult:
     regrade_of: str | None = None
     # One that the suite declares, a model of a repeated --model, or both.
     variant: Text | None = None
+    # Whether `compare` named the variant, which --variant would not know.
+    variant_is_alias: Annotated[bool, LOCAL] = False
 
     @property
     def title(self) -> str:
