@@ -1,6 +1,5 @@
 """Defines `similarity`, the cosine of the embeddings of the output and the expected answer."""
 
-import asyncio
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +19,7 @@ from evalgate.schema.run import Expected, Run
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.targets.base import Runtime, current_runtime
+from evalgate.tracing.time_limits import timeout_without_waits
 from evalgate.tracing.workers import call_fully
 
 _MAX_CHARACTERS = 100_000
@@ -203,7 +203,7 @@ async def _by_provider(model: str, output: str, answers: list[str]) -> list[floa
 
     async def embed(texts: list[str]) -> object:
         try:
-            async with asyncio.timeout(runtime.timeout):
+            async with timeout_without_waits(runtime.timeout):
                 return await runtime.models.embed(model, texts)
         except TimeoutError:
             raise Unavailable(f"{model} did not answer within {runtime.timeout:g} s") from None

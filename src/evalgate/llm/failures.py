@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -37,11 +37,13 @@ class Failure(NamedTuple):
     retry_after: float | None = None
     # The part of the request that the model does not take, if the error names one.
     feature: str | None = None
+    # A rate limit that will pass, and so holds for other calls too.
+    throttled: bool = False
 
 
 # Patterns are matched in lower case. They stay text so that only a failure compiles them.
 _SPENT = (
-    r"insufficient.(quota|balance|credits)|billing_(hard_limit|not_active|error)|credit.balance"
+    r"insufficient.(quota|balance|credits)|billing_(hard_limit|not_active|error)|credit balance"
     r"|api usage limits|spend(ing)?.(cap|limit)|credits are depleted"
     r"|quotaid\W+\w*perday|limit: 0(?![\d.])"
 )
@@ -64,6 +66,23 @@ _UNSUPPORTED = r"unsupported|not support|deprecated|unrecognized|not permitted|u
 _SCHEMA = r"response_format|json_?schema|output_config|output format|response.mime.type|json mode"
 _OPTIONAL = r"\b(temperature|top_p|seed|max_tokens|max_completion_tokens)\b"
 _FILTER_STATUSES = (400, 403, 422, 451)
+# Groq's codes for a reply that the model got wrong, which the message may quote.
+_BAD_GENERATION = r"tool_use_failed|json_validate_failed|output_parse_failed"
+# What a message quotes of the request or of the model's reply.
+_QUOTED = (
+    r"(?s)failed_generation.*"
+    r"|\b(tool|function|property|properties|field|parameter|argument):? ['\"`][\w.-]+['\"`]"
+)
+_MESSAGE_KEYS = ("message", "Message", "detail", "msg", "error_description", "title")
+# The headers that say how long to wait, and how many of their units make a second.
+_WAIT_HEADERS = {
+    "retry-after-ms": 1000,
+    "x-ms-retry-after-ms": 1000,
+    "x-amz-retry-after": 1000,
+    "retry-after": 1,
+}
+_DURATION = r"(\d{1,9}(?:\.\d+)?) ?(ms|millisecond|h|m|s)(?:ours?|inutes?|econds?|s)?(?![a-z])"
+_UNIT_SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "m": 60, "h": 3600}
 _READ_LIMIT = 20_000
 
 
@@ -81,12 +100,16 @@ def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
             return Failure("outage", detail)
         status = inner_status
     status = aws.equivalent_status(headers.get(aws.ERROR_TYPE, ""), said) or status
-    clues = text[:_READ_LIMIT].lower()
+    clues = _own_words(text)
     # The rest of a body may quote the request, so only the error's own words name a filter.
     is_filter = re.search(_FILTER_CODE, codes.lower()) or re.search(_FILTER_MESSAGE, said.lower())
     kind: Kind = "filtered" if is_filter and status in _FILTER_STATUSES else _kind(status, clues)
     feature = _refused_feature(message[:_READ_LIMIT].lower()) if kind == "request" else None
-    return Failure(kind, detail, _retry_after(headers, clues), feature)
+    throttled = status == 429 and kind == "outage"
+    wait = _retry_after(headers, text[:_READ_LIMIT].lower())
+    if wait is None and throttled:
+        wait = _hinted_wait(headers, clues)
+    return Failure(kind, detail, wait, feature, throttled)
 
 
 def no_answer(error: BaseException, *, began: bool) -> Failure:
@@ -97,10 +120,12 @@ def no_answer(error: BaseException, *, began: bool) -> Failure:
 
 
 def _kind(status: int, clues: str) -> Kind:
-    if status == 408 or status >= 500:
+    if status in (408, 409) or status >= 500:
         return "outage"
     if status < 400 or status in (405, 407):
         return "address"
+    if re.search(_BAD_GENERATION, clues):
+        return "request"
     over_quota = "exceeded your current quota" in clues and not re.search(_PASSING, clues)
     if status == 402 or over_quota or re.search(_SPENT, clues):
         return "quota"
@@ -130,6 +155,33 @@ def _read_error(text: str) -> tuple[str, int | None, str]:
     return message, status, f"{code} {error.get('type')}"
 
 
+def _own_words(text: str) -> str:
+    """Gather an error's codes and messages in lower case, without what it quotes."""
+    try:
+        words = list(_words_in(json.loads(text)))
+    except (ValueError, RecursionError):
+        words = [text]
+    own = (re.sub(_QUOTED, " ", word[:_READ_LIMIT].lower()) for word in words[:100])
+    return "\n".join(own)[:_READ_LIMIT]
+
+
+def _words_in(error: object) -> Iterator[str]:
+    if isinstance(error, str):
+        yield error
+    elif isinstance(error, list):
+        for item in error:
+            yield from _words_in(item)
+    elif isinstance(error, dict):
+        for key in ("code", "type", "__type", "status", "reason", *_MESSAGE_KEYS):
+            yield from _words_in(error.get(key))
+        yield from (f"{key}: {error[key]}" for key in ("quotaId", "retryDelay") if key in error)
+        for key in ("error", "errors", "innererror", "details", "violations", "metadata"):
+            yield from _words_in(error.get(key))
+        # OpenRouter passes on the error of the provider behind it as text.
+        if isinstance(raw := error.get("raw"), str):
+            yield _own_words(raw)
+
+
 def _refused_feature(message: str) -> str | None:
     if feature := aws.refused_feature(message):
         return feature
@@ -144,12 +196,25 @@ def _retry_after(headers: Mapping[str, str], clues: str) -> float | None:
 
     in_body = re.search(r'"retrydelay":\s*"([\d.]+)s"', clues)
     given = headers.get("retry-after", "")
-    spellings = ((headers.get("retry-after-ms"), 1000), (given, 1), (in_body and in_body[1], 1))
-    for amount, per_second in spellings:
+    spellings = [(headers.get(name), per_second) for name, per_second in _WAIT_HEADERS.items()]
+    for amount, per_second in (*spellings, (in_body[1] if in_body else None, 1)):
         with suppress(ValueError):
             if amount and float(amount) >= 0:
                 return float(amount) / per_second
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(given):
             return max(0.0, mktime_tz(date) - time.time())
+    return None
+
+
+def _hinted_wait(headers: Mapping[str, str], clues: str) -> float | None:
+    """Read a wait from a 429's message, or from when its limit is reset."""
+    if said := re.search(rf"(?:try again|retry) (?:in|after) ((?:{_DURATION} ?)+)", clues):
+        parts = re.findall(_DURATION, said[1])
+        return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+    with suppress(ValueError):
+        reset = float(headers.get("ratelimit-reset") or headers.get("x-ratelimit-reset") or "")
+        # Seconds from now, or a moment in seconds or milliseconds. A far one is another limit's.
+        waits = (reset, reset - time.time(), reset / 1000 - time.time())
+        return next((wait for wait in waits if 0 < wait <= 60), None)
     return None

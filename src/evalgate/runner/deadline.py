@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from evalgate.runner.leftovers import stop
 from evalgate.tracing import debugging
 from evalgate.tracing.scope import Scope, current_scope
+from evalgate.tracing.time_limits import RECHECK_SECONDS, TimeLimit, current_limit
 
 _TICK = 0.1
 
@@ -27,15 +28,16 @@ class Ending(NamedTuple):
     error: BaseException | None = None
 
 
-class _Deadline:
-    __slots__ = ("ended", "expires")
+class _Deadline(TimeLimit):
+    __slots__ = ("ended",)
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
+        super().__init__(seconds)
         self.ended: asyncio.Future[Ending] = loop.create_future()
-        self.expires = time.monotonic() + seconds
 
     async def watch(self, work: Callable[[], Awaitable[Any]], scope: Scope) -> None:
         _current.set(self)
+        current_limit.set(self)
         current_scope.set(scope)
         try:
             ending = Ending(await work())
@@ -43,7 +45,7 @@ class _Deadline:
             raise
         except BaseException as error:
             ending = Ending(error=error)
-        if time.monotonic() > self.expires:
+        if time.monotonic() > self.due:
             ending = Ending(error=Overdue())
         if not self.ended.done():
             self.ended.set_result(ending)
@@ -74,8 +76,8 @@ class _Alarm:
         self._rings_at, now = math.inf, time.monotonic()
         later = []
         for deadline in self.running:
-            if deadline.expires > now:
-                later.append(deadline.expires)
+            if (due := deadline.due) > now:
+                later.append(max(due, now + RECHECK_SECONDS))
             elif not deadline.ended.done():
                 deadline.ended.set_result(Ending(error=Overdue()))
         if later:
@@ -122,7 +124,7 @@ async def within(
 def seconds_left() -> float:
     """Return how long the calling work has until it is overdue."""
     deadline = _current.get()
-    return deadline.expires - time.monotonic() if deadline else math.inf
+    return deadline.due - time.monotonic() if deadline else math.inf
 
 
 @contextmanager
@@ -139,11 +141,12 @@ def time_limit(seconds: float) -> Iterator[None]:
 
     deadline.ended.add_done_callback(strike, context=Context())
     alarm.add(deadline)
-    token = _current.set(deadline)
+    token, limit_token = _current.set(deadline), current_limit.set(deadline)
     try:
         yield
     finally:
         _current.reset(token)
+        current_limit.reset(limit_token)
         alarm.running.discard(deadline)
         deadline.expires = math.inf  # Tasks that were started meanwhile still refer to it.
         if struck and task.uncancel() == 0:
@@ -183,7 +186,7 @@ def breaking_stalls(
         for deadline in tuple(running):
             if deadline is not culprit:
                 deadline.expires += _TICK
-        overdue = culprit is not None and (stopping() or time.monotonic() > culprit.expires)
+        overdue = culprit is not None and (stopping() or time.monotonic() > culprit.due)
         if overdue and asyncio.current_task(loop) is not None:
             raise Overdue
 

@@ -25,6 +25,8 @@ class ModelCall:
     error: EvalgateError | None = None
     # Another call was answered meanwhile, as when two models race.
     was_overtaken: bool = False
+    # It had to wait for its provider's limits.
+    was_held: bool = False
 
 
 class ModelCalls:
@@ -77,6 +79,15 @@ class ModelCalls:
             is_background = call.ended is None and (self._has_answer or call.is_auxiliary)
             if not (is_background or call.was_overtaken):
                 return Unavailable(f"{call.label} had not answered when the target stopped waiting")
+        return None
+
+    def held_too_long(self) -> Unavailable | None:
+        """Returns the outage of a target whose own time limit ran out over a wait of ours."""
+        for call in self._unanswered:
+            if call.was_held and not call.error:
+                return Unavailable(
+                    f"{call.label} had to wait for its rate limit, and the target stopped waiting"
+                )
         return None
 
 

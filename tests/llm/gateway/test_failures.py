@@ -14,6 +14,15 @@ from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 
 AT_ONCE = {"retry-after-ms": "1"}
 OVER_QUOTA = "You exceeded your current quota, please check your plan and billing details."
+TOO_LONG = json.dumps({"error": {"message": "prompt is too long"}})
+GROQ_FAILED_CALL = {
+    "error": {
+        "message": "Failed to call a function. See 'failed_generation' for more details.",
+        "type": "invalid_request_error",
+        "code": "tool_use_failed",
+        "failed_generation": "Your credit balance: <function=get_credit_balance>{}</function>",
+    }
+}
 
 
 def from_openai(status, code, message):
@@ -57,6 +66,16 @@ def google_quota(quota_id):
         (google_quota("GenerateRequestsPerDayPerProjectPerModel"), "quota"),
         ((200, {"error": {"code": 402, "message": "Add funds"}}), "quota"),
         ((408, []), "outage"),
+        ((409, {"error": {"message": "Lock timeout"}}), "outage"),
+        ((503, {"error": "server busy, please try again.  maximum pending requests"}), "outage"),
+        ((400, GROQ_FAILED_CALL), "request"),
+        ((400, {"error": {"message": f"Groq - {json.dumps(GROQ_FAILED_CALL)}"}}), "request"),
+        (from_openai(400, "tool_use_failed", "attempted to call insufficient_balance"), "request"),
+        (from_openai(400, None, "Invalid schema for function 'spending_limit'"), "request"),
+        ((400, {"error": {"message": "Bad input", "input": "my credit balance"}}), "request"),
+        ((422, {"detail": [{"msg": "Field required", "input": "invalid api key"}]}), "request"),
+        ((400, {"error": {"message": "Bad input", "request": "context length"}}), "request"),
+        ((400, {"error": {"message": "Error", "metadata": {"raw": TOO_LONG}}}), "too_long"),
     ],
 )
 def test_what_an_error_means(reply, kind):
@@ -72,10 +91,16 @@ def test_every_spelling_of_retry_after():
     assert wait({"retry-after": "9", "retry-after-ms": "250"}) == 0.25
     assert 20 < wait({"retry-after": formatdate(time.time() + 40, usegmt=True)}) <= 40
     assert wait({}, '{"retryDelay": "7s"}') == 7
+    assert wait({"x-ms-retry-after-ms": "250"}) == wait({"x-amz-retry-after": "250"}) == 0.25
+    assert wait({"ratelimit-reset": "3"}) == 3
+    assert 20 < wait({"x-ratelimit-reset": str((time.time() + 40) * 1000)}) <= 40
+    assert wait({"x-ratelimit-reset": "86400"}) is None
+    for words, seconds in {"in 250ms.": 0.25, "in 1m2.5s.": 62.5, "after 6 seconds.": 6}.items():
+        assert wait({}, json.dumps({"error": {"message": f"Please try again {words}"}})) == seconds
     assert {wait({"retry-after": text}) for text in ("soon", "-1", "nan", "")} == {None}
 
 
-@pytest.mark.parametrize("fault", [Drop(), Half(), Raw("<html>"), Raw({}), Fail(503)])
+@pytest.mark.parametrize("fault", [Drop(), Half(), Raw("<html>"), Raw({}), Fail(503), Fail(409)])
 def test_a_passing_fault_is_retried(ask, provider, fault):
     provider.script([fault, "Hello"])
     assert ask(MODELS["openai"]).message.text == "Hello"
@@ -114,6 +139,13 @@ def test_a_refused_key_is_sent_once_and_never_shown(ask, provider, protocol):
         with pytest.raises(Aborted, match="_API_KEY") as caught:
             ask(MODELS[protocol])
         assert "scripted-" not in str(caught.value)
+
+
+def test_a_quoted_tool_call_spoils_only_its_own_request(ask, provider):
+    provider.script([Raw(GROQ_FAILED_CALL, 400), "Hello"])
+    with pytest.raises(ModelError, match="Failed to call a function"):
+        ask(MODELS["openai"])
+    assert ask(MODELS["openai"]).message.text == "Hello"
 
 
 def test_a_redirect_is_not_followed(ask, provider):

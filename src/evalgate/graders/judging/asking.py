@@ -1,6 +1,5 @@
 """Asks a model for a structured answer: picks the model, sends the request and reads the reply."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +18,7 @@ from evalgate.schema.results import JudgeVerdict
 from evalgate.schema.run import Usage
 from evalgate.schema.text import quote, shorten
 from evalgate.schema.thinking import without_thinking
+from evalgate.tracing.time_limits import timeout_without_waits
 
 _VERDICTS = get_args(JudgeVerdict)
 _END_OF_THOUGHT = re.compile(r"</think(?:ing)?>")
@@ -210,7 +210,7 @@ async def ask(
     failures = []
     for model in candidates:
         try:
-            async with asyncio.timeout(timeout):
+            async with timeout_without_waits(timeout):
                 return Answer(await _ask_one(models, model, question, spent), model)
         except TimeoutError:
             failures.append(f"{model} did not answer within {timeout:g} s")

@@ -1,0 +1,268 @@
+"""Paces the requests to one provider: its `rpm` and `max_concurrency`, and a pause after a 429.
+
+A request takes a `Turn`, on any thread or event loop. The first 429 after a request went out ends
+a *round*, and the next round begins when the pause is over.
+"""
+
+import asyncio
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from functools import partial
+
+from evalgate.llm.failures import Failure
+from evalgate.tracing.scope import current_scope
+from evalgate.tracing.time_limits import clocks_stopped
+from evalgate.tracing.waits import Waiting
+
+# No call waits for a provider that asks for more than this.
+LONGEST_RETRY_AFTER = 60.0
+# Requests arrive less evenly than they leave, so they leave a little slower than `rpm`.
+_RPM_MARGIN = 1.02
+# Added to a pause, so that an SDK which sleeps as long has queued its retry when it ends.
+_PAUSE_MARGIN = 0.05
+# Most quotas are by the minute: a model that answered this recently will answer again.
+_QUOTA_SECONDS = 65.0
+# A request stops counting as in flight when its caller has not attended to it for this long. The
+# caller may have dropped a stream, or be the very one who waits for its slot.
+_UNATTENDED_SECONDS = 5.0
+# A waiter looks up this often unasked. One that has not for twice as long is passed over.
+_POLL_SECONDS = 0.5
+_REMEMBERED_REFUSALS = 1000
+
+
+class Pacer:
+    """The queue of one provider's requests, and what its refusals have shown."""
+
+    def __init__(self, rpm: float | None = None, max_concurrency: int | None = None) -> None:
+        self._interval = 60 / rpm * _RPM_MARGIN if rpm else 0.0
+        self._max_concurrency = max_concurrency or math.inf
+        self._lock = threading.Lock()
+        self._queue: deque[Turn] = deque()
+        self._in_flight: set[Turn] = set()
+        self._last_sent = self._paused_at = self._paused_until = -math.inf
+        self._round = self._sent_in_round = 0
+        # A round sends as many at once as the last had accepted, and the rest a shrinking gap apart.
+        self._burst, self._gap = 0, 0.0
+        # Since when nothing has been accepted, and the longest that this lasted the time before.
+        self._shut_at = self._shut_seconds = 0.0
+        self._shut_rounds = 0
+        self._unanswered_rounds = 0
+        self._answered_at = -math.inf
+        self._answered_at_by_model: dict[str, float] = {}
+        # The hashes of refused requests, whose retries go first.
+        self._refused: dict[int, None] = {}
+        self.last_refusal = ""
+
+    def is_shut(self, max_retries: int) -> bool:
+        """Whether it is in a pause, after so many rounds with no answer that waiting is no use."""
+        return self._unanswered_rounds > max_retries + 5 and time.monotonic() < self._paused_until
+
+    def admit(self, turn: "Turn") -> float | None:
+        """Let a turn go, or queue it and return how long it should sleep before it asks again."""
+        with self._lock:
+            now = turn.seen_at = time.monotonic()
+            if not turn.is_queued:
+                turn.is_queued = True
+                is_retry = self._refused and self._refused.pop(hash(turn.body), 1) is None
+                # A caller that blocks its loop cannot wait behind that loop's tasks.
+                add = self._queue.appendleft if is_retry or turn.blocks else self._queue.append
+                add(turn)
+            is_shut = self.is_shut(turn.max_retries)
+            if is_shut and not turn.goes_anyway:
+                return None
+            if self._first(now) is not turn or self._is_full(turn, now):
+                return _POLL_SECONDS
+            gap = self._gap if self._sent_in_round >= self._burst else 0.0
+            opens = self._last_sent + max(self._interval, gap)
+            if (delay := (opens if is_shut else max(opens, self._paused_until)) - now) > 0:
+                return min(delay, _POLL_SECONDS)
+            self._gap *= 0.8 if gap else 1
+            turn.sent_at, turn.round, turn.place = now, self._round, self._sent_in_round
+            self._last_sent = now
+            self._sent_in_round += 1
+            self._in_flight.add(turn)
+            return None
+
+    def leave_queue(self, turn: "Turn") -> None:
+        with self._lock:
+            with suppress(ValueError):
+                self._queue.remove(turn)
+            self._wake_first()
+
+    def release(self, turn: "Turn") -> None:
+        with self._lock:
+            self._in_flight.discard(turn)
+            self._wake_first()
+
+    def note_answer(self, model: str) -> None:
+        with self._lock:
+            self._answered_at = self._answered_at_by_model[model] = time.monotonic()
+            self._unanswered_rounds = 0
+
+    def note_refusal(self, turn: "Turn", retry_after: float | None, since: float) -> bool:
+        """Pause after a 429. True if the provider is serving others, or has been `since` then."""
+        with self._lock:
+            now = time.monotonic()
+            is_serving = any(other.round < turn.round for other in self._in_flight)
+            answered = self._answered_at_by_model.get(turn.model, -math.inf)
+            will_reopen = is_serving or (retry_after is None and now - answered < _QUOTA_SECONDS)
+            if turn.round == self._round:
+                if not (will_reopen or self._answered_at > self._paused_at):
+                    is_stale = now - self._paused_until > _QUOTA_SECONDS
+                    self._unanswered_rounds = 1 if is_stale else self._unanswered_rounds + 1
+                guess = self._guess_pause(turn, now, will_reopen)
+                self._burst = 0 if retry_after is None else self._sent_in_round - 1
+                self._gap = min(max(now - turn.sent_at, 0.02), 0.25)
+                self._round, self._sent_in_round, self._paused_at = self._round + 1, 0, now
+                if retry_after is None:
+                    self._paused_until = max(self._paused_until, now + guess)
+            else:
+                self._burst -= 1
+            if retry_after is not None:
+                self._paused_until = max(self._paused_until, now + retry_after + _PAUSE_MARGIN)
+            # One that was first already may itself be what is refused, so others get to try.
+            if turn.place:
+                self._refused[hash(turn.body)] = None
+                if len(self._refused) > _REMEMBERED_REFUSALS:
+                    del self._refused[next(iter(self._refused))]
+            return will_reopen or self._answered_at > since
+
+    def _guess_pause(self, turn: "Turn", now: float, will_reopen: bool) -> float:
+        """Choose a pause, for a provider that does not say how long to wait."""
+        if turn.place or now - self._paused_until > _QUOTA_SECONDS:
+            # Try again a little before it was last seen shut, or sooner if that try was accepted.
+            self._shut_seconds *= 0.9 if self._shut_rounds else 0.5
+            self._shut_at, self._shut_rounds = now, 0
+            return max(0.25, self._shut_seconds if will_reopen else 0)
+        self._shut_rounds += 1
+        self._shut_seconds = min(now - self._shut_at, LONGEST_RETRY_AFTER)
+        if will_reopen:
+            return max(0.25, self._shut_seconds / 8)
+        return min(0.35 * 2.0 ** min(self._shut_rounds, 3), 2.0)
+
+    def _first(self, now: float) -> "Turn | None":
+        return next((turn for turn in self._queue if now - turn.seen_at < 2 * _POLL_SECONDS), None)
+
+    def _wake_first(self) -> None:
+        if self._queue and (first := self._first(time.monotonic())):
+            first.wake()
+
+    def _is_full(self, waiter: "Turn", now: float) -> bool:
+        if len(self._in_flight) >= self._max_concurrency:
+            self._in_flight -= {turn for turn in self._in_flight if turn.is_lost(waiter, now)}
+        return len(self._in_flight) >= self._max_concurrency
+
+
+class Turn:
+    """One request's place in its provider's queue, and then among those in flight."""
+
+    def __init__(
+        self, pacer: Pacer, model: str, body: bytes, max_retries: int, *, goes_anyway: bool = False
+    ) -> None:
+        """`goes_anyway` sends it to a provider that is shut, for a caller with its own fallback."""
+        self.pacer, self.model, self.body = pacer, model, body
+        self.max_retries, self.goes_anyway = max_retries, goes_anyway
+        self.is_queued = self.blocks = self.has_waited = False
+        self.seen_at = self.sent_at = 0.0
+        self.round = self.place = 0
+        self.wake: Callable[[], object] = lambda: None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        scope = current_scope.get()
+        # A long-lived worker keeps the scope of the case that started it.
+        self._scope = None if scope is None or scope.is_stopped else scope
+        self._unattended_since = math.inf
+
+    @property
+    def was_given(self) -> bool:
+        """False after a wait that ended because the provider is shut."""
+        return bool(self.sent_at)
+
+    async def wait(self, waiting: Waiting) -> None:
+        """Wait until the request may be sent."""
+        loop = self._loop = asyncio.get_running_loop()
+        woken = asyncio.Event()
+        self.wake = partial(_call_on, loop, woken.set)
+        try:
+            if (delay := self.pacer.admit(self)) is not None:
+                with self._held(waiting):
+                    while delay is not None:
+                        timer = loop.call_later(delay, woken.set, context=Context())
+                        await woken.wait()
+                        timer.cancel()
+                        woken.clear()
+                        delay = self.pacer.admit(self)
+        finally:
+            self.pacer.leave_queue(self)
+
+    def wait_blocking(self, waiting: Waiting) -> None:
+        """Block this thread until the request may be sent."""
+        self.blocks = asyncio._get_running_loop() is not None
+        woken = threading.Event()
+        self.wake = woken.set
+        try:
+            if (delay := self.pacer.admit(self)) is not None:
+                with self._held(waiting):
+                    while delay is not None:
+                        # Briefly, since a thread can be stopped only between two waits.
+                        woken.wait(min(delay, 0.1))
+                        woken.clear()
+                        delay = self.pacer.admit(self)
+        finally:
+            self.pacer.leave_queue(self)
+
+    @contextmanager
+    def _held(self, waiting: Waiting) -> Iterator[None]:
+        self.has_waited = True
+        reason = self.pacer.last_refusal or f"{self.model} was waiting for its provider's limits"
+        with waiting.backing_off(reason), clocks_stopped():
+            yield
+
+    def refused(self, failure: Failure, reason: str, since: float = math.inf) -> bool:
+        """Slow every call after a 429. True if this one only has to wait its turn."""
+        if (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
+            return False
+        self.pacer.last_refusal = reason
+        return self.pacer.note_refusal(self, failure.retry_after, since)
+
+    def answered(self) -> None:
+        self.pacer.note_answer(self.model)
+
+    def release(self) -> None:
+        self.pacer.release(self)
+
+    def attend(self) -> None:
+        self._unattended_since = math.inf
+
+    def set_aside(self) -> None:
+        """Note that the caller has control again, and may never read on."""
+        self._unattended_since = time.monotonic()
+
+    def is_lost(self, waiter: "Turn", now: float) -> bool:
+        """Whether nobody is going to release it. Asks its loop for a sign of life, if in doubt."""
+        if self._loop and self._loop is not waiter._loop and self._unattended_since > now:
+            self._unattended_since = now
+            _call_on(self._loop, self.attend)
+        is_stopped = self._scope is not None and self._scope.is_stopped
+        return is_stopped or now - self._unattended_since > _UNATTENDED_SECONDS
+
+
+def _call_on(loop: asyncio.AbstractEventLoop, fn: Callable[[], None]) -> None:
+    with suppress(RuntimeError):  # It is closed.
+        loop.call_soon_threadsafe(fn, context=Context())
+
+
+# For the whole process, since a provider counts the requests of all of its sessions together.
+_pacers: dict[Hashable, Pacer] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pacers.clear)
+
+
+def pacer_for(key: Hashable, rpm: float | None = None, max_concurrency: int | None = None) -> Pacer:
+    whole = key, rpm, max_concurrency
+    return _pacers.get(whole) or _pacers.setdefault(whole, Pacer(rpm, max_concurrency))
