@@ -7,6 +7,7 @@ a *round*, and the next round begins when the pause is over.
 import asyncio
 import math
 import os
+import re
 import threading
 import time
 from collections import deque
@@ -14,8 +15,10 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
+from urllib.parse import urlsplit
 
 from evalgate.llm.failures import Failure
+from evalgate.llm.providers import Provider, Providers
 from evalgate.tracing.scope import current_scope
 from evalgate.tracing.time_limits import clocks_stopped
 from evalgate.tracing.waits import Waiting
@@ -34,6 +37,11 @@ _UNATTENDED_SECONDS = 5.0
 # A waiter looks up this often unasked. One that has not for twice as long is passed over.
 _POLL_SECONDS = 0.5
 _REMEMBERED_REFUSALS = 1000
+# The hosts of the kinds that have no one address.
+_REGIONAL_HOSTS = {
+    "bedrock": r"^bedrock-runtime[\w.-]*\.amazonaws\.com$",
+    "vertex": r"aiplatform[\w.]*\.googleapis\.com$",
+}
 
 
 class Pacer:
@@ -263,6 +271,39 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pacers.clear)
 
 
-def pacer_for(key: Hashable, rpm: float | None = None, max_concurrency: int | None = None) -> Pacer:
-    whole = key, rpm, max_concurrency
-    return _pacers.get(whole) or _pacers.setdefault(whole, Pacer(rpm, max_concurrency))
+def pacer_of(provider: Provider, url: str) -> Pacer:
+    """Find the pacer of a provider, whose requests go to `url`."""
+    limits = provider.rpm, provider.max_concurrency
+    # Limits that were set hold for the provider, whichever of its hosts is called.
+    key = provider.name, provider.address() if any(limits) else _origin(url), limits
+    return _pacers.get(key) or _pacers.setdefault(key, Pacer(*limits))
+
+
+def pacer_at(url: str, vendor: str, providers: Providers) -> Pacer:
+    """Find the pacer for an app's own call: that of the provider at its address, or the host's.
+
+    `vendor` names the protocol that the call speaks.
+    """
+    serving = [provider for provider in providers.values() if _serves(provider, url)]
+
+    def fit(provider: Provider) -> tuple[bool, bool, int]:
+        has_limits = bool(provider.rpm or provider.max_concurrency)
+        return provider.kind.startswith(vendor), has_limits, len(provider.address() or "")
+
+    return pacer_of(max(serving, key=fit, default=None) or Provider("", vendor), url)
+
+
+def _serves(provider: Provider, url: str) -> bool:
+    if not (address := provider.address()):
+        return bool(re.search(_REGIONAL_HOSTS.get(provider.kind, "$^"), _origin(url)[0] or ""))
+    with suppress(ValueError):
+        base = address if "://" in address else f"http://{address}"
+        root = re.sub(r"/v\d\w*$", "", urlsplit(base).path.rstrip("/"))
+        return _origin(base) == _origin(url) and urlsplit(url).path.startswith(f"{root}/")
+    return False
+
+
+def _origin(url: str) -> tuple[str | None, int]:
+    parts = urlsplit(url)
+    host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname
+    return host, parts.port or (443 if parts.scheme == "https" else 80)

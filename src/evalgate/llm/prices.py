@@ -1,12 +1,14 @@
-"""Prices a model call: from the settings, else from the table that genai-prices ships."""
+"""Prices a model call: as its reply says, else from the settings, else from genai-prices."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from evalgate.llm import charges
 from evalgate.llm.names import parse_model
 from evalgate.llm.providers import KINDS, Providers, all_providers
+from evalgate.schema.jsonvalue import Json
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -22,6 +24,10 @@ class Prices:
         self._providers = all_providers(providers)
         self._overrides = {self._split(model): rates for model, rates in (overrides or {}).items()}
 
+    @property
+    def providers(self) -> Providers:
+        return self._providers
+
     def cost(
         self,
         model: str,
@@ -29,13 +35,18 @@ class Prices:
         output_tokens: int | None,
         cached_tokens: int = 0,
         cache_write_tokens: int = 0,
+        reply: Json = None,
         *,
         url: str | None = None,
     ) -> float | None:
         """Price a call in USD, or None. Input includes cached tokens, and output reasoning.
 
-        `url` is the server's address, since other hosts have prices of their own.
+        `reply` is the response's body, which may show searches, a tier or the cost itself. `url` is
+        the server's address, since other hosts have prices of their own.
         """
+        reply = reply if isinstance(reply, dict) else {}
+        if (reported := charges.reported_cost(reply)) is not None:
+            return reported
         if input_tokens is None or output_tokens is None:
             return None
         provider, name = self._split(model)
@@ -46,8 +57,24 @@ class Prices:
             seller, behind = KINDS[entry.kind].seller, deployed.get(name, name)
         if rates := self._override(provider, name) or self._override(provider, behind):
             return (input_tokens * rates["input"] + output_tokens * rates["output"]) / 1e6
-        counts = (input_tokens, output_tokens, cached_tokens, cache_write_tokens)
-        return _listed_cost(seller, behind, url, counts)
+        if provider and entry.kind == "ollama":
+            return None if _is_ollama_cloud(behind, url or entry.address()) else 0.0
+        if (listing := _listing(seller, behind, url)) is None:
+            return None
+        counted: dict[str, float] = {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cache_read_tokens": cached_tokens,
+            "cache_write_tokens": cache_write_tokens,
+        }
+        units = charges.units(reply, listing[0], listing[1].id) if reply else {}
+        # Some servers count reasoning or cached tokens where genai-prices does not look.
+        units |= {unit: max(number, units.get(unit, 0)) for unit, number in counted.items()}
+        tier = tuple(charges.tier(reply).items())
+        cost = _listed_cost(seller, behind, url, tuple(units.items()), tier)
+        if cost is None:
+            return _listed_cost(seller, behind, url, tuple(counted.items()), tier)
+        return cost
 
     def _override(self, provider: str | None, name: str) -> Rates | None:
         candidates = (provider, None) if provider else (None, *KINDS)
@@ -61,24 +88,26 @@ class Prices:
         return provider, name.removeprefix("models/")
 
 
+def _is_ollama_cloud(name: str, url: str | None) -> bool:
+    return name.endswith((":cloud", "-cloud")) or "ollama.com" in (url or "").lower()
+
+
 @lru_cache(maxsize=1024)
 def _listed_cost(
-    provider: str | None, name: str, url: str | None, counts: tuple[int, int, int, int]
+    provider: str | None,
+    name: str,
+    url: str | None,
+    units: tuple[tuple[str, float], ...],
+    tier: tuple[tuple[str, str], ...],
 ) -> float | None:
     from genai_prices import Usage
 
     if (listing := _listing(provider, name, url)) is None:
         return None
     seller, model = listing
-    read, written, cached, cache_written = counts
-    usage = Usage(
-        input_tokens=read,
-        output_tokens=written,
-        cache_read_tokens=cached or None,
-        cache_write_tokens=cache_written or None,
-    )
     try:
-        return float(model.calc_price(usage, seller).total_price)
+        usage = Usage(**dict(units))
+        return float(model.calc_price(usage, seller, price_context=dict(tier)).total_price)
     except ValueError:  # Counts that contradict each other.
         return None
 

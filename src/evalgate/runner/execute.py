@@ -136,6 +136,8 @@ def _attribute_fault(run: Run, trace: Trace, error: BaseException | None, timeou
         failure = failure or trace.model_calls.abandoned()
     elif error is not None and not isinstance(error, Overdue):
         failure = provider_fault(error, trace) or failure
+        if isinstance(error, TimeoutError):
+            failure = failure or trace.model_calls.held_too_long()
     if isinstance(failure, Aborted) and not trace.fault:
         raise failure
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from evalgate.tracing.time_limits import TimeLimit, current_limit
 from evalgate.graders.base import Judgement
 from evalgate.graders.judging.asking import (
     NAME_A_JUDGE,
@@ -152,17 +153,20 @@ async def judge_by_flow(runtime: Runtime, flow_id: str, transcript: Transcript) 
         "expected": page.expected,
         "transcript": page.transcript,
     }
-    started = time.monotonic()
+    limit = TimeLimit(runtime.timeout)
+    token = current_limit.set(limit)
     try:
         run = await runtime.run_apart(_find_flow(runtime, flow_id), variables)
     except DefinitionError as error:
         return _misconfigured(f"{name} cannot run: {error}", Run())
+    finally:
+        current_limit.reset(token)
     # Whatever the flow made of an outage that it caught, no model has judged.
     if cause := run.undecided:
         return Judgement(None, f"{name} gave no verdict: {cause}", usage=run.usage)
     if run.error is not None:
         # Slowness comes and goes, so it is no sign of a misconfigured flow.
-        if time.monotonic() - started >= runtime.timeout:
+        if time.monotonic() >= limit.due:
             return Judgement(None, f"{name} gave no verdict: {run.error}", usage=run.usage)
         return _misconfigured(f"{name} failed: {run.error}", run)
     try:

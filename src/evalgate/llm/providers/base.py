@@ -34,6 +34,8 @@ class Tokens(NamedTuple):
     output: int | None
     cached: int = 0
     cache_written: int = 0
+    # The reply that they were read from, for what else it is charged for. No adapter sets it.
+    reply: Json = None
 
 
 class Parsed(NamedTuple):
