@@ -6,10 +6,12 @@ from pathlib import Path
 
 import gate
 import hosted
+import limits
 
 PARTS = {
     "peer": gate.beside_the_peer,
     "agent": gate.beside_sockets,
+    "limits": limits.rate_limits,
     "growth": gate.growth,
     "metrics": gate.metrics,
     "memory": gate.memory,

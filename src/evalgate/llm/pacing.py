@@ -1,6 +1,6 @@
 """Paces the requests to one provider: its `rpm` and `max_concurrency`, and a pause after a 429.
 
-A request takes a `Turn`, on any thread or event loop. The first 429 after a request went out ends
+A request takes a `Slot`, on any thread or event loop. The first 429 after a request went out ends
 a *round*, and the next round begins when the pause is over.
 """
 
@@ -17,14 +17,13 @@ from contextvars import Context
 from functools import partial
 from urllib.parse import urlsplit
 
-from evalgate.llm.failures import Failure
+from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure
 from evalgate.llm.providers import Provider, Providers
+from evalgate.tracing.model_calls import ModelCall
 from evalgate.tracing.scope import current_scope
 from evalgate.tracing.time_limits import clocks_stopped
 from evalgate.tracing.waits import Waiting
 
-# No call waits for a provider that asks for more than this.
-LONGEST_RETRY_AFTER = 60.0
 # Requests arrive less evenly than they leave, so they leave a little slower than `rpm`.
 _RPM_MARGIN = 1.02
 # Added to a pause, so that an SDK which sleeps as long has queued its retry when it ends.
@@ -51,8 +50,8 @@ class Pacer:
         self._interval = 60 / rpm * _RPM_MARGIN if rpm else 0.0
         self._max_concurrency = max_concurrency or math.inf
         self._lock = threading.Lock()
-        self._queue: deque[Turn] = deque()
-        self._in_flight: set[Turn] = set()
+        self._queue: deque[Slot] = deque()
+        self._in_flight: set[Slot] = set()
         self._last_sent = self._paused_at = self._paused_until = -math.inf
         self._round = self._sent_in_round = 0
         # A round sends as many at once as the last had accepted, and the rest a shrinking gap apart.
@@ -67,45 +66,56 @@ class Pacer:
         self._refused: dict[int, None] = {}
         self.last_refusal = ""
 
+    @contextmanager
+    def slot(
+        self, model: str, body: bytes, max_retries: int, call: ModelCall | None
+    ) -> Iterator["Slot"]:
+        """Make a slot, which a live request must wait for, and release it afterwards."""
+        slot = Slot(self, model, body, max_retries, call)
+        try:
+            yield slot
+        finally:
+            slot.release()
+
     def is_shut(self, max_retries: int) -> bool:
         """Whether it is in a pause, after so many rounds with no answer that waiting is no use."""
         return self._unanswered_rounds > max_retries + 5 and time.monotonic() < self._paused_until
 
-    def admit(self, turn: "Turn") -> float | None:
-        """Let a turn go, or queue it and return how long it should sleep before it asks again."""
+    def admit(self, slot: "Slot") -> float | None:
+        """Let a slot go, or queue it and return how long it should sleep before it asks again."""
         with self._lock:
-            now = turn.seen_at = time.monotonic()
-            if not turn.is_queued:
-                turn.is_queued = True
-                is_retry = self._refused and self._refused.pop(hash(turn.body), 1) is None
+            now = slot.seen_at = time.monotonic()
+            if not slot.is_queued:
+                slot.is_queued = True
+                is_retry = self._refused and self._refused.pop(hash(slot.body), 1) is None
                 # A caller that blocks its loop cannot wait behind that loop's tasks.
-                add = self._queue.appendleft if is_retry or turn.blocks else self._queue.append
-                add(turn)
-            is_shut = self.is_shut(turn.max_retries)
-            if is_shut and not turn.goes_anyway:
+                add = self._queue.appendleft if is_retry or slot.blocks else self._queue.append
+                add(slot)
+            is_shut = self.is_shut(slot.max_retries)
+            if is_shut and not slot.goes_anyway:
                 return None
-            if self._first(now) is not turn or self._is_full(turn, now):
+            if self._first(now) is not slot or self._is_full(slot, now):
                 return _POLL_SECONDS
             gap = self._gap if self._sent_in_round >= self._burst else 0.0
             opens = self._last_sent + max(self._interval, gap)
             if (delay := (opens if is_shut else max(opens, self._paused_until)) - now) > 0:
                 return min(delay, _POLL_SECONDS)
             self._gap *= 0.8 if gap else 1
-            turn.sent_at, turn.round, turn.place = now, self._round, self._sent_in_round
+            slot.sent_at, slot.round, slot.place = now, self._round, self._sent_in_round
             self._last_sent = now
             self._sent_in_round += 1
-            self._in_flight.add(turn)
+            self._in_flight.add(slot)
             return None
 
-    def leave_queue(self, turn: "Turn") -> None:
+    def leave_queue(self, slot: "Slot") -> None:
         with self._lock:
             with suppress(ValueError):
-                self._queue.remove(turn)
+                self._queue.remove(slot)
             self._wake_first()
 
-    def release(self, turn: "Turn") -> None:
+    def release(self, slot: "Slot") -> None:
         with self._lock:
-            self._in_flight.discard(turn)
+            self._in_flight.discard(slot)
             self._wake_first()
 
     def note_answer(self, model: str) -> None:
@@ -113,20 +123,20 @@ class Pacer:
             self._answered_at = self._answered_at_by_model[model] = time.monotonic()
             self._unanswered_rounds = 0
 
-    def note_refusal(self, turn: "Turn", retry_after: float | None, since: float) -> bool:
+    def note_refusal(self, slot: "Slot", retry_after: float | None, since: float) -> bool:
         """Pause after a 429. True if the provider is serving others, or has been `since` then."""
         with self._lock:
             now = time.monotonic()
-            is_serving = any(other.round < turn.round for other in self._in_flight)
-            answered = self._answered_at_by_model.get(turn.model, -math.inf)
+            is_serving = any(other.round < slot.round for other in self._in_flight)
+            answered = self._answered_at_by_model.get(slot.model, -math.inf)
             will_reopen = is_serving or (retry_after is None and now - answered < _QUOTA_SECONDS)
-            if turn.round == self._round:
+            if slot.round == self._round:
                 if not (will_reopen or self._answered_at > self._paused_at):
                     is_stale = now - self._paused_until > _QUOTA_SECONDS
                     self._unanswered_rounds = 1 if is_stale else self._unanswered_rounds + 1
-                guess = self._guess_pause(turn, now, will_reopen)
+                guess = self._guess_pause(slot, now, will_reopen)
                 self._burst = 0 if retry_after is None else self._sent_in_round - 1
-                self._gap = min(max(now - turn.sent_at, 0.02), 0.25)
+                self._gap = min(max(now - slot.sent_at, 0.02), 0.25)
                 self._round, self._sent_in_round, self._paused_at = self._round + 1, 0, now
                 if retry_after is None:
                     self._paused_until = max(self._paused_until, now + guess)
@@ -135,15 +145,15 @@ class Pacer:
             if retry_after is not None:
                 self._paused_until = max(self._paused_until, now + retry_after + _PAUSE_MARGIN)
             # One that was first already may itself be what is refused, so others get to try.
-            if turn.place:
-                self._refused[hash(turn.body)] = None
+            if slot.place:
+                self._refused[hash(slot.body)] = None
                 if len(self._refused) > _REMEMBERED_REFUSALS:
                     del self._refused[next(iter(self._refused))]
             return will_reopen or self._answered_at > since
 
-    def _guess_pause(self, turn: "Turn", now: float, will_reopen: bool) -> float:
+    def _guess_pause(self, slot: "Slot", now: float, will_reopen: bool) -> float:
         """Choose a pause, for a provider that does not say how long to wait."""
-        if turn.place or now - self._paused_until > _QUOTA_SECONDS:
+        if slot.place or now - self._paused_until > _QUOTA_SECONDS:
             # Try again a little before it was last seen shut, or sooner if that try was accepted.
             self._shut_seconds *= 0.9 if self._shut_rounds else 0.5
             self._shut_at, self._shut_rounds = now, 0
@@ -154,29 +164,30 @@ class Pacer:
             return max(0.25, self._shut_seconds / 8)
         return min(0.35 * 2.0 ** min(self._shut_rounds, 3), 2.0)
 
-    def _first(self, now: float) -> "Turn | None":
-        return next((turn for turn in self._queue if now - turn.seen_at < 2 * _POLL_SECONDS), None)
+    def _first(self, now: float) -> "Slot | None":
+        return next((slot for slot in self._queue if now - slot.seen_at < 2 * _POLL_SECONDS), None)
 
     def _wake_first(self) -> None:
         if self._queue and (first := self._first(time.monotonic())):
             first.wake()
 
-    def _is_full(self, waiter: "Turn", now: float) -> bool:
+    def _is_full(self, waiter: "Slot", now: float) -> bool:
         if len(self._in_flight) >= self._max_concurrency:
-            self._in_flight -= {turn for turn in self._in_flight if turn.is_lost(waiter, now)}
+            self._in_flight -= {slot for slot in self._in_flight if slot.is_lost(waiter, now)}
         return len(self._in_flight) >= self._max_concurrency
 
 
-class Turn:
+class Slot:
     """One request's place in its provider's queue, and then among those in flight."""
 
     def __init__(
-        self, pacer: Pacer, model: str, body: bytes, max_retries: int, *, goes_anyway: bool = False
+        self, pacer: Pacer, model: str, body: bytes, max_retries: int, call: ModelCall | None, *, goes_anyway: bool = False
     ) -> None:
         """`goes_anyway` sends it to a provider that is shut, for a caller with its own fallback."""
         self.pacer, self.model, self.body = pacer, model, body
         self.max_retries, self.goes_anyway = max_retries, goes_anyway
-        self.is_queued = self.blocks = self.has_waited = False
+        self._call = call
+        self.is_queued = self.blocks = False
         self.seen_at = self.sent_at = 0.0
         self.round = self.place = 0
         self.wake: Callable[[], object] = lambda: None
@@ -188,8 +199,12 @@ class Turn:
 
     @property
     def was_given(self) -> bool:
-        """False after a wait that ended because the provider is shut."""
+        """False for a replayed call, and after a wait that ended because the provider is shut."""
         return bool(self.sent_at)
+
+    @property
+    def seconds_in_flight(self) -> float:
+        return time.monotonic() - self.sent_at if self.was_given else 0.0
 
     async def wait(self, waiting: Waiting) -> None:
         """Wait until the request may be sent."""
@@ -226,20 +241,22 @@ class Turn:
 
     @contextmanager
     def _held(self, waiting: Waiting) -> Iterator[None]:
-        self.has_waited = True
+        if self._call:
+            self._call.was_held = True
         reason = self.pacer.last_refusal or f"{self.model} was waiting for its provider's limits"
         with waiting.backing_off(reason), clocks_stopped():
             yield
 
     def refused(self, failure: Failure, reason: str, since: float = math.inf) -> bool:
         """Slow every call after a 429. True if this one only has to wait its turn."""
-        if (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
+        if not self.was_given or (failure.retry_after or 0) > LONGEST_RETRY_AFTER:
             return False
         self.pacer.last_refusal = reason
         return self.pacer.note_refusal(self, failure.retry_after, since)
 
     def answered(self) -> None:
-        self.pacer.note_answer(self.model)
+        if self.was_given:
+            self.pacer.note_answer(self.model)
 
     def release(self) -> None:
         self.pacer.release(self)
@@ -251,7 +268,7 @@ class Turn:
         """Note that the caller has control again, and may never read on."""
         self._unattended_since = time.monotonic()
 
-    def is_lost(self, waiter: "Turn", now: float) -> bool:
+    def is_lost(self, waiter: "Slot", now: float) -> bool:
         """Whether nobody is going to release it. Asks its loop for a sign of life, if in doubt."""
         if self._loop and self._loop is not waiter._loop and self._unattended_since > now:
             self._unattended_since = now

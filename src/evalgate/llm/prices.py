@@ -55,6 +55,8 @@ class Prices:
             entry = self._providers[provider]
             deployed = {each.lower(): real.lower() for each, real in entry.models.items()}
             seller, behind = KINDS[entry.kind].seller, deployed.get(name, name)
+        elif name.startswith("cohere:"):  # Its client is observed, though it is no provider.
+            seller, behind = "cohere", name.removeprefix("cohere:")
         if rates := self._override(provider, name) or self._override(provider, behind):
             return (input_tokens * rates["input"] + output_tokens * rates["output"]) / 1e6
         if provider and entry.kind == "ollama":
