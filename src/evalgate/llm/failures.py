@@ -15,6 +15,9 @@ Kind: TypeAlias = Literal[
     "outage", "key", "quota", "model", "address", "too_long", "filtered", "request"
 ]
 
+# No call waits for a provider that asks for more than this.
+LONGEST_RETRY_AFTER = 60.0
+
 
 class ModelError(EvalgateError):
     """The provider refused this one request.
@@ -216,5 +219,5 @@ def _hinted_wait(headers: Mapping[str, str], clues: str) -> float | None:
         reset = float(headers.get("ratelimit-reset") or headers.get("x-ratelimit-reset") or "")
         # Seconds from now, or a moment in seconds or milliseconds. A far one is another limit's.
         waits = (reset, reset - time.time(), reset / 1000 - time.time())
-        return next((wait for wait in waits if 0 < wait <= 60), None)
+        return next((wait for wait in waits if 0 < wait <= LONGEST_RETRY_AFTER), None)
     return None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from evalgate.llm import aws
 from evalgate.llm.billing import current_bill
 from evalgate.llm.exchange import Message, Reply, Request
-from evalgate.llm.failures import Failure, ModelError, classify
+from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
 from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
@@ -26,13 +26,15 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Usage
 from evalgate.schema.text import plural
 from evalgate.schema.thinking import without_thinking
-from evalgate.tracing.model_calls import ModelCalls
+from evalgate.tracing.model_calls import ModelCall, ModelCalls
+from evalgate.tracing.time_limits import clocks_stopped
 from evalgate.tracing.trace import current_span, current_trace
 from evalgate.tracing.transcript import Completion
 from evalgate.tracing.waits import Waiting
 
 if TYPE_CHECKING:
     from evalgate.llm.budget import Budget
+    from evalgate.llm.pacing import Pacer, Slot
     from evalgate.llm.sending import Pool, Sender
 
 _Answer = TypeVar("_Answer", Parsed, Embedded)
@@ -40,7 +42,8 @@ _Answer = TypeVar("_Answer", Parsed, Embedded)
 # Doubled each time, so four retries wait about 5 s in all.
 _FIRST_BACKOFF = 0.35
 _LONGEST_BACKOFF = 8.0
-_LONGEST_RETRY_AFTER = 60.0
+# How long a call may go on being refused with no retry used, while others are served.
+_PATIENCE_SECONDS = 600
 # After this many calls in a row gave up, retrying would only slow the run down.
 _GIVEN_UP_WHEN_DOWN = 16
 # How long a refusal stands without asking again. A server outlives a spent quota.
@@ -61,6 +64,7 @@ class _Route:
     model: ModelName
     endpoint: Endpoint
     sender: "Sender"
+    pacer: "Pacer"
     refused: set[str] = field(default_factory=set)
     fatal: str | None = None
     fatal_until: float = 0.0
@@ -123,6 +127,7 @@ class Models:
                 lambda refused: _build(route, request, refused),
                 adapter.parse,
                 waiting,
+                made,
             )
         except Aborted as error:
             if trace:
@@ -195,6 +200,7 @@ class Models:
         return find_endpoint(self.providers[model.provider], Use(model.name, api, self._offline))
 
     def _open(self, model: ModelName, api: Api) -> _Route:
+        from evalgate.llm.pacing import pacer_of
         from evalgate.llm.sending import Pool, Sender
 
         endpoint = self._endpoint(model, api)
@@ -205,7 +211,7 @@ class Models:
             failure = Failure("address", f"cannot be reached: {error}")
             raise ConfigError(_explain(model, endpoint, failure)) from None
         self.prices.cost(str(model), 0, 0, url=endpoint.url)
-        return _Route(model, endpoint, sender)
+        return _Route(model, endpoint, sender, pacer_of(endpoint.provider, endpoint.url))
 
     async def _call_with_retries(
         self,
@@ -213,26 +219,31 @@ class Models:
         build: Callable[[Set[str]], JsonObject],
         parse: Callable[[Json], _Answer],
         waiting: Waiting,
+        made: ModelCall | None = None,
     ) -> _Answer:
         """Send what `build` makes, without the features that the model turns out to refuse."""
         provider = route.model.provider
         is_down = self._given_up[provider] >= _GIVEN_UP_WHEN_DOWN
-        retries = 0
+        tries = retries = 0
+        began = last_tried = time.monotonic()
         # A recording must not depend on what other cases had learned by then.
         meter = current_meter()
         refused = set() if meter and meter.has_recording else set(route.refused)
         body = build(refused)
         while time.monotonic() >= route.fatal_until:
-            started = time.perf_counter()
-            with waiting.calling(route.endpoint.host):
-                result = await self._attempt(route, json.dumps(body).encode(), parse)
-            if not isinstance(result, Failure):
-                self._given_up[provider] = 0
-                # Whether a schema is taken depends on the schema too.
-                route.refused |= refused - {"schema"}
-                return result
-            reason = _explain(route.model, route.endpoint, result)
-            waiting.lost(time.perf_counter() - started, reason)
+            payload = json.dumps(body).encode()
+            with route.pacer.slot(str(route.model), payload, self._max_retries, made) as slot:
+                result = await self._attempt(route, slot, parse, waiting)
+                if not isinstance(result, Failure):
+                    slot.answered()
+                    self._given_up[provider] = 0
+                    # Whether a schema is taken depends on the schema too.
+                    route.refused |= refused - {"schema"}
+                    return result
+                reason = _explain(route.model, route.endpoint, result)
+                waiting.lost(slot.seconds_in_flight, reason)
+                only_waits = result.throttled and slot.refused(result, reason, last_tried)
+            tries, last_tried = tries + 1, time.monotonic()
             if result.kind in _REMEDIES:
                 route.fatal, route.fatal_until = reason, time.monotonic() + _REFUSAL_SECONDS
             elif result.kind != "outage":
@@ -241,27 +252,37 @@ class Models:
                 if body == sent:
                     too_long, filtered = result.kind == "too_long", result.kind == "filtered"
                     raise ModelError(reason, too_long=too_long, filtered=filtered)
-            elif (result.retry_after or 0) > _LONGEST_RETRY_AFTER:
+            elif (result.retry_after or 0) > LONGEST_RETRY_AFTER:
                 raise Unavailable(f"{reason} (it asks for a wait of {result.retry_after:,.0f} s)")
+            elif only_waits and self._max_retries and last_tried - began < _PATIENCE_SECONDS:
+                continue
             elif is_down or retries >= self._max_retries:
                 self._given_up[provider] += 1
-                raise Unavailable(f"{reason} (tried {plural(retries + 1, 'time')})")
+                raise Unavailable(f"{reason} (tried {plural(tries, 'time')})")
             else:
-                with waiting.backing_off(reason):
-                    await asyncio.sleep(_backoff(retries, result.retry_after))
+                if not result.throttled:  # Else the provider's pause is the wait.
+                    with waiting.backing_off(reason), clocks_stopped():
+                        await asyncio.sleep(_backoff(retries, result.retry_after))
                 retries += 1
         raise Aborted(route.fatal)
 
     async def _attempt(
-        self, route: _Route, body: bytes, parse: Callable[[Json], _Answer]
+        self, route: _Route, slot: "Slot", parse: Callable[[Json], _Answer], waiting: Waiting
     ) -> _Answer | Failure:
+        body = slot.body
         name, url = str(route.model), route.endpoint.url
         meter = current_meter()
         ticket = meter.begin(url, body, name) if meter else None
         if ticket and (recorded := ticket.recorded):
             return _read(parse, recorded.status, recorded.headers, recorded.body)
+        await slot.wait(waiting)
+        if time.monotonic() < route.fatal_until:
+            raise Aborted(route.fatal)
+        if not slot.was_given:
+            raise Unavailable(f"{route.pacer.last_refusal} (it keeps refusing every call)")
         started = time.perf_counter()
-        response = await route.sender.send(body)
+        with waiting.calling(route.endpoint.host):
+            response = await route.sender.send(body)
         if isinstance(response, Failure):
             return response
         seconds = time.perf_counter() - started
