@@ -324,9 +324,10 @@ def _read(
     text = body.decode(errors="replace")
     if 200 <= status < 300:
         with suppress(*MALFORMED):
-            answer = parse(json.loads(text))
+            reply = json.loads(text)
+            answer = parse(reply)
             counted = aws.tokens_in(headers) if answer.tokens.input is None else None
-            return answer._replace(tokens=counted) if counted else answer
+            return answer._replace(tokens=(counted or answer.tokens)._replace(reply=reply))
     return classify(status, headers, text)
 
 

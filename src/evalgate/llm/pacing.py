@@ -54,7 +54,7 @@ class Pacer:
         self._in_flight: set[Slot] = set()
         self._last_sent = self._paused_at = self._paused_until = -math.inf
         self._round = self._sent_in_round = 0
-        # A round sends as many at once as the last had accepted, and the rest a shrinking gap apart.
+        # A round sends at once as many as the last had accepted, and then one after each gap.
         self._burst, self._gap = 0, 0.0
         # Since when nothing has been accepted, and the longest that this lasted the time before.
         self._shut_at = self._shut_seconds = 0.0
@@ -181,7 +181,14 @@ class Slot:
     """One request's place in its provider's queue, and then among those in flight."""
 
     def __init__(
-        self, pacer: Pacer, model: str, body: bytes, max_retries: int, call: ModelCall | None, *, goes_anyway: bool = False
+        self,
+        pacer: Pacer,
+        model: str,
+        body: bytes,
+        max_retries: int,
+        call: ModelCall | None,
+        *,
+        goes_anyway: bool = False,
     ) -> None:
         """`goes_anyway` sends it to a provider that is shut, for a caller with its own fallback."""
         self.pacer, self.model, self.body = pacer, model, body

@@ -87,6 +87,7 @@ async def timeout_without_waits(seconds: float | None) -> AsyncIterator[None]:
         yield
         return
     loop, limit = asyncio.get_running_loop(), TimeLimit(seconds)
+    timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer

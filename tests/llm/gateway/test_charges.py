@@ -98,7 +98,9 @@ def test_openais_searches_are_priced():
     output = [{"type": "web_search_call", "action": {"type": t}} for t in ("search", "open_page")]
     reply = {"output": output, "usage": {"input_tokens": 1000, "output_tokens": 500}}
     cost = Prices().cost
-    assert cost("gpt-5.4", 1000, 500, reply=reply) == pytest.approx(cost("gpt-5.4", 1000, 500) + 0.01)
+    assert cost("gpt-5.4", 1000, 500, reply=reply) == pytest.approx(
+        cost("gpt-5.4", 1000, 500) + 0.01
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from evalgate.tracing.time_limits import TimeLimit, current_limit
 from evalgate.graders.base import Judgement
 from evalgate.graders.judging.asking import (
     NAME_A_JUDGE,
@@ -25,6 +24,7 @@ from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, Unavai
 from evalgate.schema.run import Run, Usage
 from evalgate.schema.text import quote
 from evalgate.targets.base import Runtime, Target, TargetName
+from evalgate.tracing.time_limits import TimeLimit, current_limit
 
 T = TypeVar("T")
 

@@ -17,7 +17,9 @@ from evalgate.tracing.time_limits import stop_clocks_for
 _RETRIES = 4
 
 
-def slot_for(request: ModelRequest, content: bytes, providers: Providers, call: ModelCall | None) -> Slot:
+def slot_for(
+    request: ModelRequest, content: bytes, providers: Providers, call: ModelCall | None
+) -> Slot:
     pacer = pacer_at(request.url, request.provider, providers)
     return Slot(pacer, request.model, content, _RETRIES, call, goes_anyway=True)
 
