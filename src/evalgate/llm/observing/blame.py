@@ -98,9 +98,12 @@ def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
         key = _key_variable(provider)
         return Aborted(f"the app's {provider} client has no key: set {key}, or use --replay")
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
-    if not isinstance(status, int) or status < 400:
+    # Here a 409 is about something of the app's, such as a file that exists.
+    if not isinstance(status, int) or status < 400 or status == 409:
         return None
-    kind = classify(status, {}, f"{said} {getattr(error, 'body', '')}").kind
+    body = getattr(error, "body", None)
+    text = json.dumps(body, default=str) if isinstance(body, dict) else f"{said} {body}"
+    kind = classify(status, {}, text).kind
     # Here a 404 may be about a file or a batch, which is the app's to fix.
     return _blame(kind, provider, reason) if kind in ("outage", "key", "quota") else None
 

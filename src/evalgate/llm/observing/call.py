@@ -3,8 +3,8 @@
 import json
 import re
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 
 from evalgate.llm.billing import current_bill
 from evalgate.llm.failures import Failure, classify, no_answer
@@ -21,6 +21,9 @@ from evalgate.llm.observing.replies import (
 )
 from evalgate.llm.observing.setting import current_setting
 from evalgate.llm.observing.streams import assembly_for
+from evalgate.llm.observing import pacing
+from evalgate.llm.pacing import Slot
+from evalgate.tracing.waits import Waiting
 from evalgate.llm.providers.base import MALFORMED, Tokens
 from evalgate.llm.providers.openai import BROKE_OFF
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
@@ -83,6 +86,7 @@ class ObservedCall:
         self._stream = assembly_for(request.dialect)
         self._asked: list[ToolCall] = []
         self._made: ModelCall | None = None
+        self._slot: Slot | None = None
 
     @property
     def _trace(self) -> Trace | None:
@@ -129,8 +133,31 @@ class ObservedCall:
                 raise
         return self._ticket.recorded if self._ticket else None
 
-    def waiting(self) -> AbstractContextManager[None]:
-        return self._owner.waiting.calling(self.request.host) if self._owner else nullcontext()
+    def take_slot(self, content: bytes) -> None:
+        """Block until the provider's limits let a live call be sent."""
+        with self._queued(content) as (slot, waiting):
+            slot.wait_blocking(waiting)
+
+    async def take_slot_async(self, content: bytes) -> None:
+        with self._queued(content) as (slot, waiting):
+            await slot.wait(waiting)
+
+    @contextmanager
+    def _queued(self, content: bytes) -> Iterator[tuple[Slot, Waiting]]:
+        providers = self._setting.prices.providers
+        slot = self._slot = pacing.slot_for(self.request, content, providers, self._made)
+        try:
+            yield slot, self._owner.waiting if self._owner else Waiting()
+        except BaseException:
+            self.cancelled()
+            raise
+        self._started = time.perf_counter()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        calling = self._owner.waiting.calling(self.request.host) if self._owner else nullcontext()
+        with calling, pacing.attending(self._slot):
+            yield
 
     def answered(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, self._headers = status, headers
@@ -214,6 +241,9 @@ class ObservedCall:
 
     def _settle(self) -> bool:
         was_open, self._settled = not self._settled, True
+        # A refused call keeps its slot until the pause has begun.
+        if self._slot and self._status != 429:
+            self._slot.release()
         if self._owner:
             self._owner.unfinished.pop(self, None)
         return was_open
@@ -244,6 +274,8 @@ class ObservedCall:
             self._accept(reading, body)
 
     def _accept(self, reading: Reading | None, body: bytes) -> None:
+        if self._slot:
+            self._slot.answered()
         request = self.request
         usage = self._usage(read_usage(body) if request.is_auxiliary else reading)
         if request.is_moderation and usage.tokens is None:  # OpenAI's counts no tokens.
@@ -286,6 +318,8 @@ class ObservedCall:
             trace.run.usage.append(usage)
 
     def _fail(self, failure: Failure) -> None:
+        if self._slot:
+            pacing.note_failure(self._slot, self.request, failure)
         if trace := self._trace:
             self._end(blame.note_failure(trace, self.request, self._sent, failure, self._started))
 

@@ -28,7 +28,8 @@ def _hook(httpx: Any, original: Any) -> Any:
             with watching(httpx, request) as answered:
                 return answered(original(client, request, stream=stream, **options))
         try:
-            response = relay.begin()
+            if (response := relay.begin()) is None:
+                relay.call.take_slot(request.content)
             with relay.sending():
                 response = response or original(client, request, stream=True, **options)
                 if not (stream and relay.is_stream(response)):
@@ -49,7 +50,8 @@ def _async_hook(httpx: Any, original: Any) -> Any:
             with watching(httpx, request) as answered:
                 return answered(await original(client, request, stream=stream, **options))
         try:
-            response = relay.begin()
+            if (response := relay.begin()) is None:
+                await relay.call.take_slot_async(request.content)
             with relay.sending():
                 response = response or await original(client, request, stream=True, **options)
                 if not (stream and relay.is_stream(response)):

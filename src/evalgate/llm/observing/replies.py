@@ -65,6 +65,7 @@ def read_reply(dialect: Dialect, body: Json) -> Reading | None:
         name = body.get("model") or body.get("modelVersion")
     except MALFORMED:
         return None
+    tokens = tokens._replace(reply=body)
     return Reading(calls, tokens, text, body.get("id"), name if isinstance(name, str) else None)
 
 
@@ -82,7 +83,7 @@ def read_usage(body: bytes) -> Reading | None:
             read = known_total(
                 count(each, "embeddings", "statistics", "token_count") for each in predictions
             )
-        tokens = Tokens(read, None if read is None else written or 0)
+        tokens = Tokens(read, None if read is None else written or 0, reply=reply)
         return Reading([], tokens, "", None, reply.get("model") and str(reply["model"]))
     return None
 

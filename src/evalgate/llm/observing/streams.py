@@ -11,6 +11,8 @@ from evalgate.llm.providers.openai import BROKE_OFF
 from evalgate.schema.conversation import content_text
 from evalgate.schema.jsonvalue import Json, JsonObject
 
+_CHAT_FACTS = ("model", "usage", "service_tier")
+
 
 class Assembly:
     """Assembles a reply from server-sent events, in chunks cut anywhere.
@@ -89,7 +91,7 @@ class _Chat(Assembly):
     def take(self, event: Json) -> None:
         if "choices" not in event and "usage" not in event:
             raise ValueError("not a chunk")
-        self._facts |= {key: event[key] for key in ("model", "usage") if event.get(key)}
+        self._facts |= {key: event[key] for key in _CHAT_FACTS if event.get(key)}
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -194,6 +196,7 @@ class _Google(Assembly):
     def __init__(self) -> None:
         super().__init__()
         self._parts: list[JsonObject] = []
+        self._grounding: Json = None
 
     def take(self, event: Json) -> None:
         facts = ("modelVersion", "usageMetadata", "promptFeedback")
@@ -205,11 +208,13 @@ class _Google(Assembly):
                 self._text += (str(p.get("text") or "") for p in parts if not p.get("thought"))
                 self._parts += (p for p in parts if (p.get("functionCall") or {}).get("name"))
                 self.finished |= bool(candidate.get("finishReason"))
+                self._grounding = candidate.get("groundingMetadata") or self._grounding
 
     def body(self) -> Json:
         calls = [{"functionCall": part["functionCall"]} for part in self._parts]
         parts = [{"text": "".join(self._text)}, *calls]
-        return {**self._facts, "candidates": [{"content": {"parts": parts}}]}
+        candidate = {"content": {"parts": parts}, "groundingMetadata": self._grounding}
+        return {**self._facts, "candidates": [candidate]}
 
 
 class _Ollama(Assembly):
