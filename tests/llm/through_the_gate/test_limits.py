@@ -137,9 +137,9 @@ def test_replayed_calls_never_wait(project, provider):
     b = define_eval(name="own", target=plain, graders=[contains("Done")], cases=cases(3))
     """)
     provider.script(answer)
-    assert project.gate("--record", env=provider.env("openai")).code == 0
+    assert project.gate("--record", "tapes", env=provider.env("openai")).code == 0
     limit(project, "rpm = 1")
-    done = project.gate("--replay", env=provider.env("openai"))
+    done = project.gate("--replay", "tapes", env=provider.env("openai"))
     assert (done.code, len(provider.calls)) == (0, 9), done.output
 
 

@@ -10,7 +10,7 @@ from evalgate.llm.billing import current_bill
 from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
-from evalgate.llm.observing import blame, cohere
+from evalgate.llm.observing import blame, cohere, pacing
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import (
     Reading,
@@ -21,9 +21,7 @@ from evalgate.llm.observing.replies import (
 )
 from evalgate.llm.observing.setting import current_setting
 from evalgate.llm.observing.streams import assembly_for
-from evalgate.llm.observing import pacing
 from evalgate.llm.pacing import Slot
-from evalgate.tracing.waits import Waiting
 from evalgate.llm.providers.base import MALFORMED, Tokens
 from evalgate.llm.providers.openai import BROKE_OFF
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
@@ -33,6 +31,7 @@ from evalgate.schema.text import shorten
 from evalgate.tracing.mocking import SelectiveMocks, held_back_by, is_held_back
 from evalgate.tracing.model_calls import ModelCall
 from evalgate.tracing.trace import Trace, current_trace
+from evalgate.tracing.waits import Waiting
 
 _UNKNOWN = Tokens(None, None)
 # A name that is still being streamed, and how pydantic-ai asks for structured output.
