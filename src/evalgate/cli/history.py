@@ -39,6 +39,7 @@ from evalgate.pipeline.baseline import (
     results_of,
 )
 from evalgate.pipeline.settings import Settings, load_settings
+from evalgate.pipeline.side_by_side import as_variants
 from evalgate.reports.console import Console
 from evalgate.reports.dialogue import outcome_title
 from evalgate.reports.failure import judge_lines
@@ -51,6 +52,7 @@ from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.results import Problem, Results, RunResult
 from evalgate.schema.text import one_line, quote, shorten
+from evalgate.schema.variants import variant_title
 
 _MAX_LISTED = 1000
 _MAX_CELL = 60
@@ -129,7 +131,7 @@ def show(
 
 
 def _title(run: JsonObject) -> str:
-    known = {key: run.get(key) for key in ("label", "commit", "branch", "model")}
+    known = {key: run.get(key) for key in ("variant", "label", "commit", "branch", "model")}
     known["regrade of"] = run.get("regradeOf")
     title = [
         f"run {run['runId']}",
@@ -173,7 +175,7 @@ def _history_row(run: JsonObject) -> dict[str, str]:
     return {
         "RUN": run["runId"],
         "STARTED": _local_time(run["startedAt"]),
-        "SUITE": run["name"],
+        "SUITE": variant_title(run["name"], run.get("variant")),
         "STATUS": f"{run['status']} ({marked})" if marked else run["status"],
         "PASSED": f"{run['passedCases'] if finished else '-'}/{run['totalCases']}",
         "SCORE": "-" if score is None else f"{score:.2f}",
@@ -254,6 +256,12 @@ def compare(
         str, typer.Argument(metavar="BASE", help="The earlier JSON report, or a run id.")
     ],
     head: Annotated[str, typer.Argument(metavar="HEAD", help="The report or run to judge.")],
+    more: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MORE]...", help="With more than two, all are shown side by side as variants."
+        ),
+    ] = None,
     regression: Regression = None,
     alpha: Alpha = None,
     strict: Annotated[
@@ -282,11 +290,12 @@ def compare(
     quiet: Quiet = None,
     verbose: Verbose = None,
 ) -> int:
-    """Judge one report or stored run against an earlier one, and exit with the verdict."""
+    """Judge one report or stored run against an earlier one, or show several side by side."""
+    sources = [base, head, *(more or ())]
     # Only flags name the outputs: the settings' report files are those of `run`, and often HEAD.
     named = {"junit": junit, "json": json, "markdown": markdown, "html": html}
     paths = {kind: Path(path).absolute() for kind, path in named.items() if path is not None}
-    inputs = [k for k, path in paths.items() if is_baseline(path, base) or is_baseline(path, head)]
+    inputs = [k for k, path in paths.items() if any(is_baseline(path, s) for s in sources)]
     outputs = {kind: path for kind, path in paths.items() if kind not in inputs}
     try:
         ReportFiles(outputs).mark_incomplete()
@@ -298,7 +307,16 @@ def compare(
         settings = load_settings(
             None, regression=regression, alpha=alpha, allow_removed=allow_removed, url=url, db=db
         )
-        results, policy = _load(base, head, settings, Policy(strict, require_verdicts))
+        asked = Policy(strict, require_verdicts)
+        if not more:
+            results, policy = _load(base, head, settings, asked)
+        elif regression is not None or allow_removed is not None:
+            raise ConfigError(
+                "--regression and --allow-removed judge one report against another. With more "
+                "than two, none is a baseline: drop the flag, or name only BASE and HEAD."
+            )
+        else:
+            results, policy = _load_variants(sources, settings, asked)
     except ConfigError as error:
         results, policy = Results(problems=[Problem(str(error))]), Policy()
     command = " ".join(["evalgate run", *_grading_flags(policy)])
@@ -311,19 +329,15 @@ def compare(
 
 
 def _load(base: str, head: str, settings: Settings, asked: Policy) -> tuple[Results, Policy]:
-    from evalgate.reports.json_reader import read_report
-
     baseline = None if is_stored(base) else read_baseline(settings, base)
-    if is_stored(head):
-        runs = fetch_runs(settings, head, "head run")
-        results, graded = joined(map(results_of, runs)), Policy.of_stored(runs[0])
-        for run in (run for run in runs if run["finishedAt"] is None):
-            results.problems.append(Problem(_NOT_ENDED[run["status"]], None, ExitCode.UNDECIDED))
-    else:
-        report = read_report(head, "head report")
-        results, graded = report.results, Policy(report.strict, report.require_verdicts)
+    results, graded = _read(head, "head ", settings)
     judged = {each for suite in results.suites for each in (suite.run_id, suite.regrade_of) if each}
     baseline = baseline or read_baseline(settings, base, judged)
+    if len(baseline.suites) == len(results.suites) == 1:
+        # Two runs of one suite are compared, whichever variant each is.
+        (before,), (after,) = baseline.suites, results.suites
+        if before.name == after.name:
+            before.variant = after.variant
     return results, Policy(
         asked.strict or graded.strict,
         asked.require_verdicts or graded.require_verdicts,
@@ -332,6 +346,33 @@ def _load(base: str, head: str, settings: Settings, asked: Policy) -> tuple[Resu
         settings.alpha,
         settings.allow_removed,
     )
+
+
+def _load_variants(sources: list[str], settings: Settings, asked: Policy) -> tuple[Results, Policy]:
+    """Read runs to show side by side. All are graded alike: strictly, if any of them was."""
+    if twice := next((each for each in sources if sources.count(each) > 1), None):
+        raise ConfigError(f"{twice} is named twice. Name each report or run once.")
+    read = {source: _read(source, "", settings) for source in sources}
+    policies = [asked, *(graded for _, graded in read.values())]
+    return as_variants({source: results for source, (results, _) in read.items()}), Policy(
+        any(each.strict for each in policies),
+        any(each.require_verdicts for each in policies),
+        alpha=settings.alpha,
+    )
+
+
+def _read(source: str, role: str, settings: Settings) -> tuple[Results, Policy]:
+    """Read a report or a stored run, and how it was graded. `role` prefixes it in an error."""
+    from evalgate.reports.json_reader import read_report
+
+    if not is_stored(source):
+        report = read_report(source, f"{role}report")
+        return report.results, Policy(report.strict, report.require_verdicts)
+    runs = fetch_runs(settings, source, f"{role}run")
+    results = joined(map(results_of, runs))
+    for run in (run for run in runs if run["finishedAt"] is None):
+        results.problems.append(Problem(_NOT_ENDED[run["status"]], None, ExitCode.UNDECIDED))
+    return results, Policy.of_stored(runs[0])
 
 
 def _grading_flags(policy: Policy) -> list[str]:

@@ -4,7 +4,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING, TextIO
 
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.verdict import Policy, SuiteVerdict, Verdict, decide_case
+from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict, decide_case
 from evalgate.reports.failure import (
     Entry,
     describe_fix,
@@ -28,6 +28,7 @@ from evalgate.reports.summary import (
     run_notes,
     score_text,
     suite_facts,
+    variant_tables,
 )
 from evalgate.reports.terminal import Screen, table
 from evalgate.reports.thresholds import (
@@ -39,6 +40,7 @@ from evalgate.reports.thresholds import (
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.text import one_line, plural, shorten
+from evalgate.schema.variants import variant_title
 
 if TYPE_CHECKING:
     from evalgate.reports.tables import Measurements, Table
@@ -87,10 +89,10 @@ class Console:
         self._progress.start(total_cases, shown=self._has_bar and not self._quiet)
 
     def suite_started(self, suite: SuiteResult) -> None:
-        self._progress.suite_name = suite.name
+        self._progress.suite_name = suite.title
 
     def case_finished(self, suite: SuiteResult, case: CaseResult) -> None:
-        self._progress.suite_name = suite.name
+        self._progress.suite_name = suite.title
         decided = decide_case(case, self._policy, suite.repeats, suite.min_passes)
         self._progress.count(decided.status)
 
@@ -100,7 +102,7 @@ class Console:
     def suite_finished(self, suite: SuiteResult) -> None:
         if not (self._screen.is_terminal or self._quiet):
             with self._progress.paused():
-                self._screen.say(f"{self._progress.position} ran {_name(suite.name)}")
+                self._screen.say(f"{self._progress.position} ran {_name(suite.title)}")
 
     def tell(self, message: str) -> None:
         if not self._quiet:
@@ -108,12 +110,12 @@ class Console:
 
     def confirming(self, suite: SuiteResult, cases: int) -> None:
         """Say that a round of reruns begins. Only a suite's first gets a line of its own."""
-        self._progress.suite_name = f"confirming {cases:,} in {suite.name}"
-        if suite.name not in self._confirmed:
-            self._confirmed.add(suite.name)
+        self._progress.suite_name = f"confirming {cases:,} in {suite.title}"
+        if suite.title not in self._confirmed:
+            self._confirmed.add(suite.title)
             self.tell(
                 f"Confirming: rerunning {plural(cases, 'reliable case')} that missed in "
-                f"{_name(suite.name)}"
+                f"{_name(suite.title)}"
             )
 
     def warn(self, message: str) -> None:
@@ -175,6 +177,9 @@ class Console:
                 self._screen.say()
         if len(verdict.suites) > 1 and (spent := spend_line(case.result for _, case in entries)):
             self._screen.say(f"Spent in all: {spent}")
+        for name, shown in variant_tables(verdict).items():
+            self._paragraph(f"Variants of {_name(name)}")
+            self._show_table(shown)
         for note in run_notes(verdict):
             self._paragraph(f"warning: {note}", "yellow")
 
@@ -220,7 +225,7 @@ class Console:
         for (suite, case), *others in largest_first[:_MAX_REASONS]:
             self._paragraph(describe_in_suite(suite, case, self._command), "yellow")
             if others:
-                names = ", ".join(_name(other.result.name) for _, other in others[:_MAX_NAMES])
+                names = ", ".join(_in_variant(*other) for other in others[:_MAX_NAMES])
                 more = ", …" if len(others) > _MAX_NAMES else ""
                 count = plural(len(others), "more case")
                 self._screen.say(f"  and {count} for the same reason: {names}{more}")
@@ -248,7 +253,7 @@ class Console:
         if (rest := len(found.disagreements) - _MAX_DISAGREEMENTS) > 0:
             self._paragraph(f"… and {plural(rest, 'more disagreement')}; --json FILE lists all.")
         if found.label_summary:
-            self._paragraph(f"Labels of {_name(suite.name)}")
+            self._paragraph(f"Labels of {_name(suite.title)}")
             self._screen.say(indent("".join(found.label_summary), "  "))
         for shown in found.labels:
             self._show_table(shown)
@@ -264,7 +269,7 @@ class Console:
     def _show_suite(self, suite: SuiteVerdict, policy: Policy) -> None:
         result = suite.result
         parts = [
-            f"{SUITE_LABELS[suite.status]} {_name(result.name)}",
+            f"{SUITE_LABELS[suite.status]} {_name(result.title)}",
             f"{suite.passed_cases:,}/{suite.total_cases:,} passed",
             f"score {score_text(suite)} (95% interval {interval_text(suite)})",
             f"min_score {result.min_score:g}" if result.min_score < 1 else None,
@@ -284,6 +289,10 @@ class Console:
         for message in suite_notes(result):
             if message not in self._warned and not self._quiet:
                 self._screen.say(f"  warning: {message}")
+
+
+def _in_variant(suite: SuiteVerdict, case: CaseVerdict) -> str:
+    return _name(variant_title(case.result.name, suite.result.variant))
 
 
 def _name(text: str) -> str:

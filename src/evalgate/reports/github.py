@@ -100,7 +100,7 @@ class GitHubActions:
             if suite.comparison and suite.comparison.repeats_needed
         ]
         for suite, message in notes[:_MAX_ANNOTATIONS]:
-            self._annotate("warning", suite.result.name, message, suite.result.file)
+            self._annotate("warning", suite.result.title, message, suite.result.file)
         room = max(_MAX_ANNOTATIONS - len(notes), 0)
         soft = [check for check in unmet if not check.blocking][:room]
         for check in soft:

@@ -10,10 +10,12 @@ from markupsafe import Markup
 from evalgate.gate.classification import Disagreement
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.policy import Policy
+from evalgate.gate.side_by_side import side_by_side
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_status
 from evalgate.reports import failure, summary
 from evalgate.reports.divergence import divergence_of
 from evalgate.reports.findings import finding_lines
+from evalgate.reports.grid import Grid, grid_of
 from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
@@ -53,6 +55,8 @@ class _Row:
     # A wrong label that it was given, and whether an unmet threshold names it among its worst.
     mislabelled: Disagreement | None
     is_among_worst: bool
+    # Whether another variant gave it another status.
+    is_contested: bool
     body: Markup | None = None
 
     @property
@@ -76,6 +80,7 @@ class _Row:
             not (case.warnings or case.flaky),
             self.mislabelled is None,
             self.change != "fixed",
+            not self.is_contested,
         )
 
     @property
@@ -96,10 +101,12 @@ class _Row:
 
 
 def render_html(verdict: Verdict, command: str) -> bytes:
-    every_row = _rows(verdict)
+    grids = [grid_of(group) for group in side_by_side(verdict)]
+    every_row = _rows(verdict, grids)
     rows = every_row[:_MAX_ROWS]
     room = _MAX_BODY_CHARACTERS
-    for number, row in enumerate(rows):
+    # The cases that a grid shows first are the first to be opened.
+    for number, row in sorted(enumerate(rows), key=lambda each: not each[1].is_contested):
         if room < 0 or (number >= _LAST_PASS_TO_OPEN and all(row.urgency)):
             break
         row.body = _body(row, f"case-{number}", row.suite.policy, command)
@@ -122,6 +129,9 @@ def render_html(verdict: Verdict, command: str) -> bytes:
         finding_lines=finding_lines,
         measures_report=measures_report,
         changes_report=changes_report,
+        grids=grids,
+        anchors={id(row.case): f"case-{number}" for number, row in enumerate(rows) if grids},
+        id=id,
         rows=rows,
         excerpted=sum(row.body is not None and _lacks_detail(row.case) for row in rows),
         closed=sum(row.body is None for row in rows),
@@ -137,9 +147,11 @@ def render_html(verdict: Verdict, command: str) -> bytes:
     ).encode()
 
 
-def _rows(verdict: Verdict) -> list[_Row]:
+def _rows(verdict: Verdict, grids: list[Grid]) -> list[_Row]:
     """A row for each case, the most urgent first, with the suites taking turns among misses."""
     ranked = []
+    lines = (line for grid in grids for line in grid.lines if line.is_contested)
+    contested = {id(case) for line in lines for case in line.cases}
     for number, suite in enumerate(verdict.suites):
         changes = {
             name: change for change in _CHANGES for name in getattr(suite.comparison, change, ())
@@ -150,7 +162,8 @@ def _rows(verdict: Verdict) -> list[_Row]:
         worst = {id(case) for each in suite.thresholds for case, _ in each.worst}
         for case in suite.cases:
             change = changes.get(case.result.name)
-            row = _Row(number, suite, case, change, wrong.get(id(case)), id(case) in worst)
+            key = id(case)
+            row = _Row(number, suite, case, change, wrong.get(key), key in worst, key in contested)
             urgency = row.urgency
             turns[urgency] += case.status != "passed"
             ranked.append(((urgency, turns[urgency]), row))

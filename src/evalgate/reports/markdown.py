@@ -29,6 +29,7 @@ from evalgate.reports.summary import (
     run_notes,
     score_text,
     suite_facts,
+    variant_tables,
 )
 from evalgate.reports.tables import Measurements, Quoted, Table
 from evalgate.reports.terminal import safe
@@ -37,10 +38,11 @@ from evalgate.schema.text import one_line, shorten, shorten_middle
 
 # A GitHub comment holds 65,536 characters. Each section has its share, and passes on the rest.
 _SHARES = {
-    "errors": 7_000,
-    "table": 7_000,
+    "errors": 6_000,
+    "table": 6_000,
+    "variants": 4_000,
     "thresholds": 6_000,
-    "suites": 10_000,
+    "suites": 8_000,
     "blocking": 14_000,
     "warnings": 4_000,
     "metrics": 7_000,
@@ -64,6 +66,8 @@ def render_markdown(verdict: Verdict, command: str) -> bytes:
     page.add("errors", "### Errors", map(_block, problems), len(problems))
     suites = sorted(verdict.suites, key=lambda suite: suite.passed)
     page.add("table", _TABLE_HEAD, map(_row, suites), len(suites), joint="\n")
+    tables = [f"#### {_name(name)}\n\n{_table(t)}" for name, t in variant_tables(verdict).items()]
+    page.add("variants", "### Variants", tables, len(tables))
     unmet = unmet_checks(verdict)
     blocks = (_block(describe_check(check, command)) for check in unmet[:_MAX_BLOCKS])
     page.add("thresholds", "### Thresholds not met", blocks, len(unmet))
@@ -82,8 +86,8 @@ def render_markdown(verdict: Verdict, command: str) -> bytes:
     page.add("warnings", "### Warnings", warnings, len(warnings), joint="\n")
     measured = [(suite.result, found) for suite in suites if (found := measurements(suite))]
     # Every suite's figures come before any suite's matrix, in case there is no room for all.
-    parts = [_summaries(suite.name, found) for suite, found in measured]
-    parts += [part for suite, found in measured for part in _labels(suite.name, found)]
+    parts = [_summaries(suite.title, found) for suite, found in measured]
+    parts += [part for suite, found in measured for part in _labels(suite.title, found)]
     page.add("metrics", "### Metrics", parts, len(parts))
     others = [(s, c) for s, c in entries if not c.blocking and (c.status != "passed" or c.warnings)]
     add_cases("others", "Not blocking", others)
@@ -122,7 +126,7 @@ class _Page:
 def _row(suite: SuiteVerdict) -> str:
     cells = [
         SUITE_LABELS[suite.status],
-        _name(suite.result.name).replace("|", r"\|"),
+        _name(suite.result.title).replace("|", r"\|"),
         f"{suite.passed_cases:,}/{suite.total_cases:,}",
         score_text(suite),
         interval_text(suite),
@@ -144,7 +148,7 @@ def _details(suite: SuiteVerdict, verdict: Verdict) -> str:
         parts.insert(0, comparison_sentence(replace(comparison, metrics=as_code), verdict.policy))
         if found := finding_lines(suite):
             parts.insert(1, _block("\n".join(line for line, _ in found)))
-    return "\n\n".join([f"#### {_name(result.name)}", *parts]) if parts else ""
+    return "\n\n".join([f"#### {_name(result.title)}", *parts]) if parts else ""
 
 
 def _summaries(suite: str, found: Measurements) -> str:
@@ -175,7 +179,7 @@ def _words(text: str) -> str:
 def _warnings(verdict: Verdict) -> list[str]:
     notes = [f"- {note}" for note in run_notes(verdict, _name)]
     return notes + [
-        f"- {_name(suite.result.name)}: {_code(one_line(shorten(note, 1000)))}"
+        f"- {_name(suite.result.title)}: {_code(one_line(shorten(note, 1000)))}"
         for suite in verdict.suites
         for note in suite_notes(suite.result)
     ]

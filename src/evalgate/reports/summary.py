@@ -18,7 +18,7 @@ from evalgate.schema.results import CaseResult, RunResult
 from evalgate.schema.text import one_line, plural, shorten
 
 if TYPE_CHECKING:
-    from evalgate.reports.tables import Measurements
+    from evalgate.reports.tables import Measurements, Table
 
 SUITE_LABELS = {"passed": "PASS", "failed": "FAIL", "undecided": "UNDECIDED"}
 
@@ -124,10 +124,23 @@ def measurements(suite: SuiteVerdict) -> "Measurements | None":
     return measurements_of(measures_report(suite), changes)
 
 
+def variant_tables(verdict: Verdict) -> "dict[str, Table]":
+    """The table of each suite with variants, by its name. Most runs never import that code."""
+    if not any(suite.result.variant for suite in verdict.suites):
+        return {}
+    from evalgate.gate.side_by_side import side_by_side
+    from evalgate.reports.side_by_side import variants_table
+
+    return {group.suite_name: variants_table(group) for group in side_by_side(verdict)}
+
+
 def score_text(suite: SuiteVerdict) -> str:
+    return score_digits(suite.score, suite.result.min_score)
+
+
+def score_digits(score: float, min_score: float) -> str:
     """As few digits as will not round the score up to a mark that it missed."""
-    score = suite.score
-    marks = [mark for mark in (suite.result.min_score, 1) if score < mark]
+    marks = [mark for mark in (min_score, 1) if score < mark]
     digits = 2
     while digits < 6 and any(round(score, digits) >= mark for mark in marks):
         digits += 1
@@ -183,7 +196,7 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
             names = getattr(comparison, change)
             facts[f"{change} ({len(names):,})"] = _some([name(each) for each in names])
         facts["cost"] = _change(comparison.cost, dollars)
-        facts["mean latency"] = _change(comparison.latency, _duration)
+        facts["mean latency"] = _change(comparison.latency, duration_text)
     return [f"{label}: {text}" for label, text in facts.items() if text]
 
 
@@ -223,5 +236,5 @@ def _change(values: tuple[float, float] | None, show: Callable[[float], str]) ->
     return f"{old} before, {new} now ({after / before - 1:+.0%})"
 
 
-def _duration(milliseconds: float) -> str:
+def duration_text(milliseconds: float) -> str:
     return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.2f} s"

@@ -16,7 +16,7 @@ from evalgate.schema.text import one_line, plural, shorten
 
 _Confusion: TypeAlias = Mapping[str, Mapping[str, int]]
 
-_MAX_ROWS = 50
+MAX_ROWS = 50
 # With more expected classes than this there is no matrix, and only the weakest are listed.
 _MAX_CLASSES = 25
 # Predictions that no case expects get this many columns, and the rest share one.
@@ -100,19 +100,19 @@ def _label_summary(record: JsonObject) -> list[str]:
     if found["missing"]:
         scores += f", and {found['missing']:,} more with no label"
     guess = f" would score {right} {figure(found['majorityShare'])} and kappa 0."
-    return [f"{scores}.\nAlways answering ", _label(found["majority"]), guess]
+    return [f"{scores}.\nAlways answering ", quoted(found["majority"]), guess]
 
 
 def _changes(changes: JsonObject) -> Table:
     """Each metric in the baseline and now. `changes` is what `changes_report` gave."""
     rows, tones = [], {}
-    for row, (name, change) in enumerate(list(changes.items())[:_MAX_ROWS]):
+    for row, (name, change) in enumerate(list(changes.items())[:MAX_ROWS]):
         before, after, p = change["before"], change["after"], change["pValue"]
         is_known = before is not None and after is not None
         finding, tones[row, 6] = _finding(change)
         rows.append(
             [
-                _label(name, 100),
+                quoted(name, 100),
                 figure(before),
                 figure(after),
                 _UNKNOWN
@@ -126,7 +126,7 @@ def _changes(changes: JsonObject) -> Table:
             ]
         )
     headers = ["Change in", "Baseline", "Now", "Change", "Paired", "p", ""]
-    return Table("Since the baseline", headers, rows, range(1, 6), _rest(len(changes)), tones)
+    return Table("Since the baseline", headers, rows, range(1, 6), rest_note(len(changes)), tones)
 
 
 def figure(value: float | None, sign: str = "") -> str:
@@ -150,9 +150,9 @@ def _finding(change: JsonObject) -> tuple[str, str]:
 def _thresholds(record: JsonObject) -> Table:
     every = list(zip(record.get("thresholds", ()), record.get("thresholdDetails", ()), strict=True))
     shown = every
-    if len(every) > _MAX_ROWS:
+    if len(every) > MAX_ROWS:
         every.sort(key=lambda pair: (not pair[1]["blocking"], pair[0]["status"] == "passed"))
-        shown = every[:_MAX_ROWS]
+        shown = every[:MAX_ROWS]
     rows, tones = [], {}
     for row, (threshold, details) in enumerate(shown):
         value, status = threshold["value"], threshold["status"]
@@ -163,25 +163,25 @@ def _thresholds(record: JsonObject) -> Table:
         elif status in ("failed", "undecided") and not details["blocking"]:
             status += " (warning)"
         text = _UNKNOWN if value is None else number(value, *bounds)
-        rows.append([_label(threshold["label"], 120), text, status])
+        rows.append([quoted(threshold["label"], 120), text, status])
     headers = ["Threshold", "Value", "Status"]
-    return Table("Thresholds", headers, rows, range(1, 2), _rest(len(every)), tones)
+    return Table("Thresholds", headers, rows, range(1, 2), rest_note(len(every)), tones)
 
 
 def _metrics(record: JsonObject) -> Table:
     metrics, missing = record.get("metrics", {}), record.get("missingValues", {})
     rows = [
         [
-            _label(name, 100),
+            quoted(name, 100),
             figure(each["mean"]),
             " to ".join(map(figure, each["interval"])) if each["interval"] else _UNKNOWN,
             f"{each['count']:,}"
             + (f" of {each['count'] + missing[name]:,}" if name in missing else ""),
         ]
-        for name, each in list(metrics.items())[:_MAX_ROWS]
+        for name, each in list(metrics.items())[:MAX_ROWS]
     ]
     headers = ["Metric", "Mean", "95% interval", "Cases"]
-    return Table("Metrics", headers, rows, range(1, 4), _rest(len(metrics)))
+    return Table("Metrics", headers, rows, range(1, 4), rest_note(len(metrics)))
 
 
 def _classes(classes: JsonObject) -> Table:
@@ -199,7 +199,7 @@ def _classes(classes: JsonObject) -> Table:
         )
     rows = [
         [
-            _label(name),
+            quoted(name),
             *(figure(classes[name][key]) for key in ("precision", "recall", "f1")),
             f"{classes[name]['support']:,}",
         ]
@@ -219,12 +219,12 @@ def _strays(confusion: _Confusion) -> list[str]:
 
 def _matrix(confusion: _Confusion, strays: list[str]) -> Table:
     classes = sorted(confusion, key=_natural)
-    is_numbered = sum(len(_label(name)) + 2 for name in classes) > _MAX_HEADER
+    is_numbered = sum(len(quoted(name)) + 2 for name in classes) > _MAX_HEADER
     named = strays if len(strays) <= _MAX_STRAYS else []
     columns = [*classes, *named]
     headers: list[str] = ["Expected \\ predicted"]
     for place, name in enumerate(columns, 1):
-        headers.append(str(place) if is_numbered and place <= len(classes) else _label(name, 24))
+        headers.append(str(place) if is_numbered and place <= len(classes) else quoted(name, 24))
     rows, tones = [], {}
     for row, name in enumerate(classes):
         counts = [confusion[name].get(column, 0) for column in columns]
@@ -233,7 +233,7 @@ def _matrix(confusion: _Confusion, strays: list[str]) -> Table:
         for column, count in enumerate(counts):
             if count:
                 tones[row, column + 1] = "good" if column == row else "bad"
-        title = Quoted(f"{row + 1:2} {_label(name)}") if is_numbered else _label(name)
+        title = Quoted(f"{row + 1:2} {quoted(name)}") if is_numbered else quoted(name)
         rows.append([title, *(f"{count:,}" if count else "." for count in counts)])
     notes = ["Columns are numbered as the rows are."] if is_numbered else []
     if strays and not named:
@@ -250,10 +250,10 @@ def _mistakes(confusion: _Confusion) -> Table:
         if predicted != expected
     ]
     rows = [
-        [_label(expected), _label(predicted, 60), f"{-count:,}"]
+        [quoted(expected), quoted(predicted, 60), f"{-count:,}"]
         for count, expected, predicted in heapq.nsmallest(_MAX_MISTAKES, mistakes)
     ]
-    note = _rest(len(mistakes), _MAX_MISTAKES)
+    note = rest_note(len(mistakes), _MAX_MISTAKES)
     return Table(
         "Commonest mistakes", ["Expected", "Mistaken for", "Runs"], rows, range(2, 3), note
     )
@@ -265,9 +265,9 @@ def _natural(name: str) -> list[str | tuple[int, str]]:
     return [(len(part), part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _label(text: str, limit: int = _MAX_LABEL) -> Quoted:
+def quoted(text: str, limit: int = _MAX_LABEL) -> Quoted:
     return Quoted(shorten(one_line(shorten(text, limit)), limit) if text else '""')
 
 
-def _rest(count: int, shown: int = _MAX_ROWS) -> str:
+def rest_note(count: int, shown: int = MAX_ROWS) -> str:
     return f"… and {count - shown:,} more." if count > shown else ""

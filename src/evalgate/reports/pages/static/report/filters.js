@@ -41,11 +41,20 @@ document.addEventListener("DOMContentLoaded", () => {
     show();
   });
   // A link into a case opens it, wherever it is in the list.
-  const linked = document.getElementById(location.hash.slice(1))?.closest("#report-cases > *");
-  if (linked) {
-    limit = Math.max(PAGE, rows.indexOf(linked) + 1);
-    linked.open = true;
+  function reveal(hash) {
+    const linked = document.getElementById(hash.slice(1))?.closest("#report-cases > *");
+    if (linked) {
+      form.reset();
+      limit = Math.max(PAGE, rows.indexOf(linked) + 1);
+      linked.open = true;
+    }
+    show();
+    return linked;
   }
-  show();
-  linked?.scrollIntoView();
+
+  document.addEventListener("click", (event) => {
+    const cell = event.target.closest(".report-grid a");
+    if (cell) reveal(cell.hash);
+  });
+  reveal(location.hash)?.scrollIntoView();
 });
