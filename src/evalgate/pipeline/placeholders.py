@@ -48,6 +48,9 @@ def supply_placeholder_keys(settings: Settings) -> None:
         if not variable(name):
             os.environ[name] = f"{name.lower()}-placeholder-for-replay"
     learn_secrets()
+    # LiteLLM would fetch its own tables, which a replay refuses.
+    for name in ("OFFLINE_MODE", "LOCAL_MODEL_COST_MAP", "LOCAL_ANTHROPIC_BETA_HEADERS"):
+        os.environ.setdefault(f"LITELLM_{name}", "True")
 
 
 def _needs_aws_keys(settings: Settings) -> bool:

@@ -63,9 +63,6 @@ def prepare_for_apps(settings: Settings) -> None:
         from evalgate.pipeline.placeholders import supply_placeholder_keys
 
         supply_placeholder_keys(settings)
-        # LiteLLM would fetch these for itself, which a replay refuses.
-        for name in ("OFFLINE_MODE", "LOCAL_MODEL_COST_MAP", "LOCAL_ANTHROPIC_BETA_HEADERS"):
-            os.environ.setdefault(f"LITELLM_{name}", "True")
 
 
 def hold_process(settings: Settings) -> None:

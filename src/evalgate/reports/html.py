@@ -186,7 +186,10 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
             ],
             repeats=failure.repeats_line(suite, case) if case.repeats > 1 else None,
             spent=spend_line([case.result]),
-            rerun=suite.file and failure.rerun_command(command, suite.file, case.result.name),
+            rerun=suite.file
+            and failure.rerun_command(
+                failure.in_variant(command, suite), suite.file, case.result.name
+            ),
         )
     )
 

@@ -50,11 +50,20 @@ def render_json(verdict: Verdict) -> bytes:
         **spend_fields(case for suite in verdict.suites for case in suite.result.cases),
         "durationMs": _milliseconds(verdict.duration_ms),
         "errors": errors,
+        **_side_by_side(verdict),
         "suites": [suite_report(suite, verdict.policy) for suite in verdict.suites],
     }
     # Many parsers refuse a lone surrogate even when it is escaped, so it is spelled out as text.
     text = _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", readable(report))
     return f"{text}\n".encode()
+
+
+def _side_by_side(verdict: Verdict) -> JsonObject:
+    if not any(suite.result.variant for suite in verdict.suites):
+        return {}
+    from evalgate.reports.side_by_side import variants_report
+
+    return {"sideBySide": found} if (found := variants_report(verdict)) else {}
 
 
 def _shard(verdict: Verdict) -> JsonObject:

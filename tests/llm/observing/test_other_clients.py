@@ -351,7 +351,8 @@ def test_litellm_is_traced_priced_and_replayed(project, provider, server):
     assert all(cost > 0 for _, cost in spent.values())
     calls = len(provider.calls)
     # A replay supplies the keys, and keeps LiteLLM from fetching its cost map.
-    bare = {name: env[name] for name in ("MODEL_URL", "LITELLM_MODEL_COST_MAP_URL")}
+    kept = ("MODEL_URL", "LITELLM_MODEL_COST_MAP_URL", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS")
+    bare = {name: env[name] for name in kept}
     again = project.gate("--replay", "tapes", env=bare)
     assert (again.code, len(provider.calls), server.paths) == (0, calls, []), again.output
     assert spending(again) == spent
