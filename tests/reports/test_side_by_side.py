@@ -82,7 +82,7 @@ def test_an_unknown_price_is_not_free():
         spend(result, costs)
     found = rows(results)
     assert [row["Cost a case"] for row in found.values()] == ["$0.0300", "unknown", "$0.00", "n/a"]
-    assert (found["priced"]["Median"], found["priced"]["p95"]) == ("200 ms", "290 ms")
+    assert (found["priced"]["Median latency"], found["priced"]["p95"]) == ("200 ms", "290 ms")
     (written,) = json.loads(render_json(decide(results, Policy())))["sideBySide"]
     costs = [each["costUsdPerCase"] for each in written["variants"]]
     assert costs == [pytest.approx(0.03), None, 0, None]

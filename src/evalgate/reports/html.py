@@ -28,7 +28,7 @@ from evalgate.schema.text import shorten
 _MAX_ROWS = 20_000
 # Cases open until their markup is this long. The rest get a line each.
 _MAX_BODY_CHARACTERS = 9_000_000
-# Past this row, a plain pass gets a line whatever the room.
+# Past this row, a plain pass gets a line whatever the room, unless a grid links to it.
 _LAST_PASS_TO_OPEN = 1_500
 _STYLES = ("base.css", "results.css", "report/page.css")
 _CHANGES = ("regressed", "fixed", "added", "edited")
@@ -84,6 +84,10 @@ class _Row:
         )
 
     @property
+    def opens_first(self) -> bool:
+        return self.case.blocking or self.is_contested
+
+    @property
     def gist(self) -> str:
         case = self.case
         if case.status != "passed" or case.attempt is None:
@@ -105,9 +109,8 @@ def render_html(verdict: Verdict, command: str) -> bytes:
     every_row = _rows(verdict, grids)
     rows = every_row[:_MAX_ROWS]
     room = _MAX_BODY_CHARACTERS
-    # The cases that a grid shows first are the first to be opened.
-    for number, row in sorted(enumerate(rows), key=lambda each: not each[1].is_contested):
-        if room < 0 or (number >= _LAST_PASS_TO_OPEN and all(row.urgency)):
+    for number, row in sorted(enumerate(rows), key=lambda each: not each[1].opens_first):
+        if room < 0 or (not grids and number >= _LAST_PASS_TO_OPEN and all(row.urgency)):
             break
         row.body = _body(row, f"case-{number}", row.suite.policy, command)
         room -= len(row.body)

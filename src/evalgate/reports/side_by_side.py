@@ -58,7 +58,7 @@ def variants_table(group: SideBySide) -> Table:
     names = dict.fromkeys(n for each in shown for n in each.suite.metrics if n not in _BUILT_IN)
     metrics = list(names)[:_MAX_METRICS]
     headers = ["Variant", "Verdict", "Passed", "Score", "95% interval", *map(quoted, metrics)]
-    headers += ["Cost a case", "Median", "p95", "Against the first"]
+    headers += ["Cost a case", "Median latency", "p95", "Against the first"]
     last, tones = len(headers) - 1, {}
     for row, each in enumerate(shown):
         tones[row, 1] = _TONES[each.suite.status]
