@@ -55,6 +55,20 @@ KINDS = {
         ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
         "https://generativelanguage.googleapis.com",
     ),
+    "azure": Kind(
+        "azure:connect",
+        "azure",
+        ("AZURE_OPENAI_API_KEY",),
+        ("AZURE_OPENAI_ENDPOINT",),
+        options=("api_version",),
+    ),
+    "vertex": Kind(
+        "vertex:connect",
+        "google",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        ("GOOGLE_VERTEX_BASE_URL",),
+        options=("project", "location"),
+    ),
     "bedrock": Kind(
         "bedrock:connect",
         "aws",
