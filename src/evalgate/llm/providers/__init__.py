@@ -40,6 +40,13 @@ KINDS = {
         ("OPENAI_BASE_URL",),
         "https://api.openai.com/v1",
     ),
+    "openai-responses": Kind(
+        "direct:openai",
+        "openai",
+        ("OPENAI_API_KEY",),
+        ("OPENAI_BASE_URL",),
+        "https://api.openai.com/v1",
+    ),
     "anthropic": Kind(
         "direct:anthropic",
         "anthropic",
