@@ -55,6 +55,9 @@ class Meter(Protocol):
     def is_offline(self) -> bool:
         """Whether every call is served from a recording, or refused."""
 
+    def holds(self, url: str, body: bytes) -> bool:
+        """Whether the recording has a reply to this request that is yet to be served."""
+
     def providers(self, present: list[str]) -> list[str]:
         """List the providers for default judges: those of the recording, or else `present`."""
 

@@ -209,6 +209,10 @@ class AttemptMeter:
                 raise
         return call
 
+    def holds(self, url: str, body: bytes) -> bool:
+        asked = RecordedRequest.of("POST", url, body)
+        return self._recording is not None and self._recording.holds(self._repeat, asked)
+
     def _serve(self, call: _Call) -> None:
         recording, asked = self._recording, call.asked
         if recording is None or asked is None:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 import pydantic
 import pytest
-from support.provider import MODELS, Fail, Say
+from support.provider import MODELS, Fail, Raw, Say
 
 from evalgate import Run, define_agent, define_flow, flow, record_usage, tool
 from evalgate.definitions.catalog import Catalog
@@ -229,6 +229,30 @@ def test_a_declared_flow_resumes_in_the_middle_of_an_agent(model):
     journal.fork = Fork("Sum up", prompt="Be brief")
     assert run_on(declared, journal).output == "Short"
     assert model.calls[-1].text == "Be brief"
+
+
+def test_a_fork_of_the_prompt_keeps_only_the_thinking_that_followed_it(model, monkeypatch):
+    for name, value in model.env("anthropic").items():
+        monkeypatch.setenv(name, value)
+
+    def find() -> str:
+        return "shipped"
+
+    def thinks(signature):
+        thought = {"type": "thinking", "thinking": "", "signature": signature}
+        call = {"type": "tool_use", "id": signature, "name": "find", "input": {}}
+        return Raw({"content": [thought, call], "stop_reason": "tool_use"})
+
+    agent = define_agent(name="clerk", model="claude-opus-5-5", tools=[find])
+    model.script([thinks("old"), "Shipped", thinks("new"), "Sent"])
+    journal = kept({"message": "Where is 1?"})
+    run_on(agent, journal)
+    journal.steps = {"clerk": journal.steps["clerk"]}
+    journal.fork = Fork("clerk:1", prompt="Where is 2?")
+    assert run_on(agent, journal).output == "Sent"
+    blocks = [block for turn in model.calls[-1].body["messages"] for block in turn["content"]]
+    assert [block["signature"] for block in blocks if "signature" in block] == ["new"]
+    assert (blocks[0]["text"], model.calls[-1].tool_results) == ("Where is 2?", ["shipped"] * 2)
 
 
 @pytest.mark.parametrize("status", [503, 400])

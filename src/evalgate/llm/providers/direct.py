@@ -17,13 +17,15 @@ from evalgate.llm.providers.endpoints import (
 )
 from evalgate.llm.providers.google import Google, GoogleEmbeddings
 from evalgate.llm.providers.openai import OpenAI, OpenAIEmbeddings
+from evalgate.llm.providers.responses import Responses
 
 _OLLAMA_PORT = 11434
 
 
 def openai_protocol(provider: Provider, use: Use) -> Adapter:
     """Choose the protocol in which a host of OpenAI's API is asked."""
-    return OpenAI()
+    is_responses = use.api == "responses" or provider.kind == "openai-responses"
+    return Responses() if is_responses else OpenAI()
 
 
 def openai(provider: Provider, use: Use) -> Endpoint:

@@ -72,6 +72,9 @@ class CaseRecording:
         again._unserved = _by_request(self._recording.entries)
         return again
 
+    def holds(self, repeat: int, asked: RecordedRequest) -> bool:
+        return bool(self._unserved.get((repeat, asked.key)))
+
     def take(self, repeat: int, asked: RecordedRequest) -> Entry | None:
         """Serve the next matching entry, so that identical requests get their replies in order."""
         waiting = self._unserved.get((repeat, asked.key))

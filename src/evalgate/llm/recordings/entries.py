@@ -125,7 +125,7 @@ def ending_of(exchange: Exchange) -> Ending:
     kind = classify(exchange.status, exchange.headers, text).kind
     if kind == "filtered":
         return "filtered"
-    return "refusal" if kind in ("request", "too_long") else "failure"
+    return "refusal" if failure.kind in ("request", "too_long") or failure.feature else "failure"
 
 
 def stored_response(exchange: Exchange, asked: RecordedRequest | None = None) -> JsonObject:
