@@ -5,9 +5,9 @@ import os
 from evalgate import define_agent, tool
 
 MODELS = {
-    "OPENAI_API_KEY": "openai:gpt-4.1-mini",
+    "OPENAI_API_KEY": "openai:gpt-5.4-mini",
     "ANTHROPIC_API_KEY": "anthropic:claude-haiku-4-5",
-    "GEMINI_API_KEY": "google:gemini-2.5-flash",
+    "GEMINI_API_KEY": "google:gemini-3.5-flash",
 }
 configured = [model for variable, model in MODELS.items() if os.environ.get(variable)]
 

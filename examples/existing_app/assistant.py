@@ -45,7 +45,7 @@ client = OpenAI()
 def answer(question: str) -> str:
     messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": question}]
     for _ in range(MAX_TURNS):
-        reply = client.chat.completions.create(model="gpt-4.1-mini", messages=messages, tools=TOOLS)
+        reply = client.chat.completions.create(model="gpt-5.4-mini", messages=messages, tools=TOOLS)
         message = reply.choices[0].message
         if not message.tool_calls:
             return message.content
