@@ -122,8 +122,8 @@ def ending_of(exchange: Exchange) -> Ending:
         return "answer" if documents and not any(map(_is_error, documents)) else "failure"
     if exchange.status in _PASSING_STATUSES:
         return "failure"
-    kind = classify(exchange.status, exchange.headers, text).kind
-    if kind == "filtered":
+    failure = classify(exchange.status, exchange.headers, text)
+    if failure.kind == "filtered":
         return "filtered"
     return "refusal" if failure.kind in ("request", "too_long") or failure.feature else "failure"
 
