@@ -50,7 +50,7 @@ def test_they_work_and_replay(project, provider):
     project.suite(SUITE)
     provider.script(as_their_makers)
     for mode in ("--record", "--replay"):
-        done = project.gate(mode, env=provider.env())
+        done = project.gate(mode, "recordings", env=provider.env())
         assert (done.code, set(done.statuses.values())) == (0, {"passed"}), done.output
         assert {case["outcomes"][1]["reasoning"] for case in done.cases.values()} == {"As scripted."}
         provider.script([])
@@ -70,12 +70,12 @@ def test_recordings_of_the_unfitted_requests_still_match(project, provider):
         suite = define_eval(target=agent, cases=[Case("hi", variables={"q": "?"}, expect=judges)])
     """)
     provider.script(lambda call: verdict() if call.is_judge else "Hello")
-    assert project.gate("--record", env=provider.env()).code == 0
+    assert project.gate("--record", "recordings", env=provider.env()).code == 0
     [recording] = project.root.rglob("hi-*.json")
     for path in (suite, recording):
         text = path.read_text(encoding="utf-8")
         for plain, name in names.items():
             text = text.replace(plain, name)
         path.write_text(text, encoding="utf-8")
-    done = project.gate("--replay", env=provider.env())
+    done = project.gate("--replay", "recordings", env=provider.env())
     assert (done.code, len(provider.calls)) == (0, 3), done.output
