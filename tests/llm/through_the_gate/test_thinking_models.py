@@ -1,7 +1,10 @@
 """Agents and judges on models that think, against a server that refuses what their makers do."""
 
 import json
+import re
+import shutil
 
+from support.project import REPO
 from support.provider import Fail, Raw, Say, verdict
 
 SUITE = """
@@ -61,21 +64,12 @@ def test_they_work_and_replay(project, provider):
     assert [(t["reasoning"], t["store"]) for t in turns] == [({"effort": "low"}, False)] * 2
 
 
-def test_recordings_of_the_unfitted_requests_still_match(project, provider):
-    """Models with no quirks are sent what every model once was, so theirs are renamed."""
-    names = {"plain-a": "claude-opus-5-5", "plain-b": "claude-fable-5", "plain-c": "gemini-3.5-flash"}
-    suite = project.suite("""
-        judges = [judge("Polite.", model=m) for m in ("anthropic:plain-b", "google:plain-c")]
-        agent = define_agent(name="desk", model="anthropic:plain-a")
-        suite = define_eval(target=agent, cases=[Case("hi", variables={"q": "?"}, expect=judges)])
-    """)
-    provider.script(lambda call: verdict() if call.is_judge else "Hello")
-    assert project.gate("--record", "recordings", env=provider.env()).code == 0
-    [recording] = project.root.rglob("hi-*.json")
-    for path in (suite, recording):
-        text = path.read_text(encoding="utf-8")
-        for plain, name in names.items():
-            text = text.replace(plain, name)
-        path.write_text(text, encoding="utf-8")
-    done = project.gate("--replay", "recordings", env=provider.env())
-    assert (done.code, len(provider.calls)) == (0, 3), done.output
+def test_recordings_of_version_0_1_still_match(project):
+    made = REPO / "tests/release/fixtures/v0.1/thinking"
+    project.write("thinking_eval.py", (made / "thinking_suite.py").read_text(encoding="utf-8"))
+    [recording] = shutil.copytree(made / "recordings", project.root / "recordings").rglob("*.json")
+    # A replay sends nothing, but the address is part of what it matches.
+    origin = re.search(r"http://127.0.0.1:\d+", recording.read_text(encoding="utf-8"))[0]
+    addresses = {"ANTHROPIC_BASE_URL": origin, "GEMINI_BASE_URL": origin}
+    done = project.gate("--replay", "recordings", env=addresses)
+    assert (done.code, done.report["suites"][0]["replayedCalls"]) == (0, 3), done.output
