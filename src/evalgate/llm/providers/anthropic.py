@@ -44,7 +44,8 @@ class Anthropic:
         ]
         message = Message("assistant", text, calls, ("anthropic", blocks))
         details = body.get("stop_details") or {}
-        detail = details.get("explanation") or details.get("category")
+        why, category = details.get("explanation"), details.get("category")
+        detail = f"{why} ({category})" if why and category else why or category
         return base.parsed(message, _tokens(body.get("usage")), body.get("stop_reason"), detail)
 
 
