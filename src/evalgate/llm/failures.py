@@ -65,9 +65,32 @@ _FILTER_MESSAGE = (
     r"content (management|filtering) polic|contentpolicyviolation|\bwas flagged\b"
     r"|result of our safety system|blocked by (a |the |our )?(content|safety) filter"
 )
-_UNSUPPORTED = r"unsupported|not support|deprecated|unrecognized|not permitted|unknown (name|field)"
-_SCHEMA = r"response_format|json_?schema|output_config|output format|response.mime.type|json mode"
-_OPTIONAL = r"\b(temperature|top_p|seed|max_tokens|max_completion_tokens)\b"
+_UNSUPPORTED = (
+    r"unsupported|n[o']t support|deprecated|unrecognized|not permitted"
+    r"|unknown (name|field|parameter)"
+)
+_OPTIONAL = r"\b(temperature|top_?p|seed|stop|max_tokens|max_completion_tokens)(_?sequences)?\b"
+_ONLY_RESPONSES = (
+    r"(use|only supported in) (the )?(\S*v1/responses|responses api)"
+    r"|chatcompletion operation does not work|not a chat model"
+)
+# What else a model may refuse, and how it says so.
+_FEATURES = {
+    "chat": _ONLY_RESPONSES,
+    "signed_thinking": (
+        r"invalid\W+signature\W+in\W+thinking|bound to a different conversation"
+        r"|(corrupted|invalid) thought.signature|thought.signature is not valid"
+        r"|encrypted content .{0,200}could not be (verified|decrypted)"
+    ),
+    "encrypted_reasoning": r"encrypted.content\W+is not supported",
+    "top_p_with_temperature": r"temperature\W+and\W+top_?p\W+cannot both",
+    "schema": (
+        r"response_format|json_?schema|output_config|output format|response.mime.type|json mode"
+        r"|text\.format"
+    ),
+}
+# The codes by which a failed Responses reply, sent with 200, blames the request.
+_REFUSED_RESPONSE = r"^invalid_|policy|image|mismatch|context_length"
 _FILTER_STATUSES = (400, 403, 422, 451)
 # Groq's codes for a reply that the model got wrong, which the message may quote.
 _BAD_GENERATION = r"tool_use_failed|json_validate_failed|output_parse_failed"
@@ -108,6 +131,8 @@ def classify(status: int, headers: Mapping[str, str], text: str) -> Failure:
     is_filter = re.search(_FILTER_CODE, codes.lower()) or re.search(_FILTER_MESSAGE, said.lower())
     kind: Kind = "filtered" if is_filter and status in _FILTER_STATUSES else _kind(status, clues)
     feature = _refused_feature(message[:_READ_LIMIT].lower()) if kind == "request" else None
+    if kind == "model" and re.search(_ONLY_RESPONSES, said.lower()):
+        feature = "chat"
     throttled = status == 429 and kind == "outage"
     wait = _retry_after(headers, text[:_READ_LIMIT].lower())
     if wait is None and throttled:
@@ -154,6 +179,8 @@ def _read_error(text: str) -> tuple[str, int | None, str]:
         return error if isinstance(error, str) else text, None, ""
     code = error.get("code")
     status = code if isinstance(code, int) and 400 <= code < 600 else None
+    if body.get("object") == "response" and re.search(_REFUSED_RESPONSE, str(code)):
+        status = 400
     message = str(error.get("message") or error.get("Message") or error.get("detail") or text)
     return message, status, f"{code} {error.get('type')}"
 
@@ -188,10 +215,13 @@ def _words_in(error: object) -> Iterator[str]:
 def _refused_feature(message: str) -> str | None:
     if feature := aws.refused_feature(message):
         return feature
-    if re.search(_SCHEMA, message):
-        return "schema"
+    for feature, pattern in _FEATURES.items():
+        if re.search(pattern, message):
+            return feature
     named = re.search(_OPTIONAL, message)
-    return named[1] if named and re.search(_UNSUPPORTED, message) else None
+    if named and re.search(_UNSUPPORTED, message):
+        return named[1].replace("topp", "top_p")
+    return None
 
 
 def _retry_after(headers: Mapping[str, str], clues: str) -> float | None:

@@ -7,19 +7,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
-from evalgate.llm import aws
+from evalgate.llm import aws, fitting
 from evalgate.llm.billing import current_bill
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
 from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
-from evalgate.llm.providers import Providers, all_providers
+from evalgate.llm.providers import Providers, all_providers, claude
 from evalgate.llm.providers.base import MALFORMED, Embedded, Parsed, Tokens
 from evalgate.llm.providers.endpoints import Api, Endpoint, Use, find_endpoint
+from evalgate.llm.providers.openai import OpenAI
+from evalgate.llm.providers.responses import Responses
 from evalgate.schema.conversation import Turn
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -48,6 +50,7 @@ _PATIENCE_SECONDS = 600
 _GIVEN_UP_WHEN_DOWN = 16
 # How long a refusal stands without asking again. A server outlives a spent quota.
 _REFUSAL_SECONDS = 30
+_OPENAI_HOSTS = (".openai.com", ".azure.com")
 
 _REMEDIES = {
     "key": "The key was refused: check {key}.",
@@ -66,8 +69,14 @@ class _Route:
     sender: "Sender"
     pacer: "Pacer"
     refused: set[str] = field(default_factory=set)
+    # The kinds of request for which Chat Completions pointed to Responses.
+    moved: set[tuple[bool, str]] = field(default_factory=set)
     fatal: str | None = None
     fatal_until: float = 0.0
+
+
+class _Moved(Exception):
+    """The model takes this request only over Responses."""
 
 
 class Models:
@@ -120,15 +129,7 @@ class Models:
         span = current_span.get()
         made = calls.begin(request.model, span.step_id if span else None)
         try:
-            route = await self._route(request.model, waiting)
-            adapter = route.endpoint.protocol
-            message, stop, tokens, reason = await self._call_with_retries(
-                route,
-                lambda refused: _build(route, request, refused),
-                adapter.parse,
-                waiting,
-                made,
-            )
+            route, (message, stop, tokens, reason) = await self._generate(request, waiting, made)
         except Aborted as error:
             if trace:
                 trace.abort(error)
@@ -148,6 +149,64 @@ class Models:
             trace.seen = True
             trace.dialogue.completions.append(_completion(made.began, request, message))
         return Reply(message, stop, usage, reason)
+
+    async def is_recorded(self, request: Request) -> bool:
+        """Whether the case's recording holds a reply to this request that is yet to be served."""
+        meter, trace = current_meter(), current_trace()
+        if not (meter and meter.has_recording):
+            return False
+        route = await self._route(request.model, trace.waiting if trace else Waiting())
+        return meter.holds(route.endpoint.url, json.dumps(_build(route, request, set())).encode())
+
+    async def _generate(
+        self, request: Request, waiting: Waiting, made: ModelCall
+    ) -> tuple[_Route, Parsed]:
+        """Call a model over the API that takes the request."""
+        route = await self._route(request.model, waiting)
+        endpoint, meter = route.endpoint, current_meter()
+        name = endpoint.provider.model_behind(route.model.name)
+        is_recording = meter is not None and meter.has_recording
+        if is_recording and claude.version(name) and request.params.get("max_tokens") is None:
+            # A recording that was made with no room for thinking stays valid.
+            tight = replace(request, params=request.params | {"max_tokens": claude.ANSWER_TOKENS})
+            request = tight if await self.is_recorded(tight) else request
+        if not isinstance(endpoint.protocol, OpenAI):
+            return route, await self._complete(route, request, waiting, made)
+        kind = bool(request.tools), str(request.params.get("reasoning_effort"))
+        # Another host may translate for the model, and may have no Responses API.
+        is_openais = endpoint.provider.kind == "azure" or endpoint.host.endswith(_OPENAI_HOSTS)
+        if not (
+            (is_openais and fitting.needs_responses(name, request))
+            or fitting.continues_responses(request)
+            or (kind in route.moved and not is_recording)
+        ):
+            try:
+                return route, await self._complete(route, request, waiting, made, can_move=True)
+            except _Moved:
+                route.moved.add(kind)
+        route = await self._route(request.model, waiting, "responses")
+        return route, await self._complete(route, request, waiting, made)
+
+    async def _complete(
+        self,
+        route: _Route,
+        request: Request,
+        waiting: Waiting,
+        made: ModelCall,
+        *,
+        can_move: bool = False,
+    ) -> Parsed:
+        protocol = route.endpoint.protocol
+        left_out = {"stop"} if isinstance(protocol, Responses) else set()
+
+        def build(refused: Set[str]) -> JsonObject:
+            if can_move and "chat" in refused:
+                raise _Moved
+            left_out.update(refused)
+            return _build(route, fitting.without_refused(request, refused), refused)
+
+        reply = await self._call_with_retries(route, build, protocol.parse, waiting, made)
+        return fitting.cut_at_stop(reply, request) if "stop" in left_out else reply
 
     async def embed(self, model: str, texts: Sequence[str]) -> list[Json]:
         """Call an embedding model for a grader, and return its vectors unchecked.
@@ -237,14 +296,13 @@ class Models:
                 if not isinstance(result, Failure):
                     slot.answered()
                     self._given_up[provider] = 0
-                    # Whether a schema is taken depends on the schema too.
-                    route.refused |= refused - {"schema"}
+                    route.refused |= refused - fitting.PASSING_REFUSALS
                     return result
                 reason = _explain(route.model, route.endpoint, result)
                 waiting.lost(slot.seconds_in_flight, reason)
                 only_waits = result.throttled and slot.refused(result, reason, last_tried)
             tries, last_tried = tries + 1, time.monotonic()
-            if result.kind in _REMEDIES:
+            if result.kind in _REMEDIES and not result.feature:
                 route.fatal, route.fatal_until = reason, time.monotonic() + _REFUSAL_SECONDS
             elif result.kind != "outage":
                 refused.update([result.feature] if result.feature else [])

@@ -35,7 +35,11 @@ ADAPTIVE = {"thinking": {"type": "adaptive"}, "max_tokens": 21_333}
             {"reasoning_effort": "none"},
             {"thinking": {"type": "disabled"}, "max_tokens": 4096},
         ),
-        ("gemini-3.5-flash", {}, {"generationConfig": {"thinkingConfig": {"thinkingLevel": "LOW"}}}),
+        (
+            "gemini-3.5-flash",
+            {},
+            {"generationConfig": {"thinkingConfig": {"thinkingLevel": "LOW"}}},
+        ),
         ("gemini-2.5-pro", {}, {"generationConfig": {"thinkingConfig": {"thinkingBudget": 2048}}}),
         ("gpt-5.4-mini", {}, {"reasoning_effort": "low"}),
     ],

@@ -66,7 +66,10 @@ def test_a_tool_loop_is_sent_and_read_as_the_sdk_does(corp, sdk, provider):
     first = response(THOUGHT, said("Looking.", phase="commentary"), CALL)
     provider.script([first, response(said('{"id": 1}', phase="final_answer"))] * 2)
     params = {"max_tokens": 500, "reasoning_effort": "low", "verbosity": "low", "seed": 1}
-    params |= {"temperature": 0, "tool_choice": {"type": "function", "function": {"name": "lookup"}}}
+    params |= {
+        "temperature": 0,
+        "tool_choice": {"type": "function", "function": {"name": "lookup"}},
+    }
     parts = {"system": "Be brief.", "tools": [LOOKUP], "schema": SCHEMA, "params": params}
     ours = [corp(MODEL, **parts)]
     ours.append(corp(MODEL, answered(ours[0]), **parts))
@@ -110,7 +113,9 @@ def test_reasoning_that_is_only_an_id_is_not_sent_back(corp, provider):
 
 
 def test_commentary_is_no_part_of_the_answer(corp, provider):
-    provider.script(response(said("Checking.", phase="commentary"), said("4", phase="final_answer")))
+    provider.script(
+        response(said("Checking.", phase="commentary"), said("4", phase="final_answer"))
+    )
     assert corp(MODEL).message.text == "4"
 
 

@@ -55,7 +55,9 @@ def test_they_work_and_replay(project, provider):
     for mode in ("--record", "--replay"):
         done = project.gate(mode, "recordings", env=provider.env())
         assert (done.code, set(done.statuses.values())) == (0, {"passed"}), done.output
-        assert {case["outcomes"][1]["reasoning"] for case in done.cases.values()} == {"As scripted."}
+        assert {case["outcomes"][1]["reasoning"] for case in done.cases.values()} == {
+            "As scripted."
+        }
         provider.script([])
     asked = [call.model for call in provider.calls]
     for model in ("claude-fable-5", "claude-opus-5-5", "gemini-3-pro-preview"):

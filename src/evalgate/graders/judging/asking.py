@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar, get_args
 
+from evalgate.graders.judging.fitting import fitted
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import ModelError
 from evalgate.llm.gateway import Models
@@ -66,7 +67,7 @@ def read_ruling(reply: str, graded: str = "") -> Ruling:
     """Parse a judge's verdict, refusing a pass that is copied from the `graded` text."""
     found, source = locate_object(reply)
     verdict: Json = found.get("verdict")
-    reasoning = found.get("reasoning")
+    reasoning = found.get("reasoning", found.get("explanation"))
     if isinstance(verdict, str):
         verdict = verdict.strip().lower()
     if verdict not in _VERDICTS:
@@ -224,6 +225,7 @@ async def ask(
 async def _ask_one(models: Models, model: str, question: Question[T], spent: list[Usage]) -> T:
     schema: JsonObject | None = question.schema
     max_tokens, reminder = _MAX_TOKENS, ""
+    replies: list[Reply] = []
     while True:
         request = Request(
             model,
@@ -232,6 +234,9 @@ async def _ask_one(models: Models, model: str, question: Question[T], spent: lis
             schema=schema,
             params={"temperature": 0, "max_tokens": max_tokens},
         )
+        # A recording of the plain request stays valid.
+        if (fit := fitted(request, replies)) != request and not await models.is_recorded(request):
+            request = fit
         try:
             reply = await models.generate(request)
         except ModelError as error:
@@ -247,6 +252,7 @@ async def _ask_one(models: Models, model: str, question: Question[T], spent: lis
             max_tokens = max(max_tokens // 2, _MIN_TOKENS)
             continue
         spent.append(reply.usage)
+        replies.append(reply)
         try:
             return question.parse(_whole_text(reply))
         except Unusable:
