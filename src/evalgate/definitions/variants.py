@@ -11,7 +11,7 @@ from evalgate.schema.variants import on_model
 
 MAX_VARIANTS = 100
 _MAX_NAME = 200
-_EXAMPLE = '{"short": {"model": "openai:gpt-4o-mini", "variables": {"style": "short"}}}'
+_EXAMPLE = '{"short": {"model": "openai:gpt-5.4-mini", "variables": {"style": "short"}}}'
 
 
 @dataclass(frozen=True)
