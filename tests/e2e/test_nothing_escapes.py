@@ -10,13 +10,14 @@ import time
 from importlib.util import find_spec
 
 import pytest
+from support.bedrock import counted
 from support.project import Project, missing_program
-from support.provider import Provider, Raw
+from support.provider import Provider
 
 pytestmark = pytest.mark.slow
 
-SDKS = ["openai", "anthropic", "google"]
-CLIENTS = [*SDKS, "requests", "urllib", "aiohttp", "boto3"]
+SDKS = ["openai", "anthropic", "google", "boto3"]
+CLIENTS = [*SDKS, "requests", "urllib", "aiohttp"]
 
 APP = """
 import asyncio, atexit, gc, json, os, threading, time, urllib.request
@@ -65,7 +66,8 @@ def with_boto3():
         "bedrock-runtime", endpoint_url=URL, region_name="us-east-1", aws_access_key_id="made-up",
         aws_secret_access_key="made-up-too",
         config=botocore.config.Config(retries={"total_max_attempts": 1}))
-    return lambda text: client.invoke_model(modelId="amazon.nova", body=json.dumps(chat(text)))
+    model = "amazon.nova-lite-v1:0"
+    return lambda text: client.invoke_model(modelId=model, body=json.dumps({"prompt": text}))
 
 gc.disable()  # The imports are most of a process's time.
 senders = {name: globals()[f"with_{name}"]() for name in ACTIVE}
@@ -157,7 +159,7 @@ class Counting(Provider):
     def answer(self, path, headers, payload):
         self.bodies.append(payload.decode())
         if path.startswith("/model/"):
-            return None, Raw({})
+            return None, counted({"generation": "Hello"}, 10, 5)
         return super().answer(path, headers, payload)
 
     def senders(self, call):

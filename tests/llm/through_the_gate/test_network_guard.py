@@ -101,6 +101,9 @@ BEDROCK = (
     "boto3.client('bedrock-runtime', 'us-east-1', endpoint_url=LOCAL, aws_access_key_id='made-up',"
     " aws_secret_access_key='made-up').converse(modelId='m', messages=[])"
 )
+BEDROCK_IMAGE = (
+    BEDROCK.partition(".converse")[0] + ".invoke_model(modelId='amazon.nova-canvas-v1:0')"
+)
 CHILD = """in_child(f"urlopen('{LOCAL}/v1/chat/completions', b'[]')")"""
 
 
@@ -117,6 +120,7 @@ CHILD = """in_child(f"urlopen('{LOCAL}/v1/chat/completions', b'[]')")"""
                 ("requests", "requests.post(LOCAL + '/v2/chat', json=ASK)", "--replay tapes"),
                 ("aiohttp", "asyncio.run(by_aiohttp(LOCAL + '/v1/messages', ASK))", "--max-cost 1"),
                 ("boto3", BEDROCK, "--replay tapes"),
+                ("boto3", BEDROCK_IMAGE, "--max-cost 1"),
                 ("ollama", "ollama.Client(LOCAL).chat(**ASK)", "--replay tapes"),
                 ("cohere", "cohere.ClientV2('k', base_url=LOCAL).chat(**ASK)", "--replay tapes"),
                 ("cohere", "cohere.Client('k', base_url=LOCAL).chat(message='a')", "--max-cost 1"),
@@ -129,16 +133,6 @@ def test_a_model_call_is_refused_before_it_is_sent(project, local, needs, call, 
     assert (done.code, local.paths) == (2, []), done.output
     assert "'a'" in done.output
     assert "Exception ignored" not in done.stderr
-
-
-@slow
-def test_a_budget_refuses_a_streamed_bedrock_call(project, local):
-    client = "anthropic.AnthropicBedrock(aws_access_key='made-up', aws_secret_key='made-up', "
-    client += "aws_region='us-east-1', base_url=LOCAL)"
-    call = f"list({client}.messages.create(**ASK, max_tokens=5, stream=True))"
-    done = gate(project, call, "--max-cost", "1", needs="anthropic")
-    assert (done.code, local.paths) == (2, []), done.output
-    assert "without streaming" in done.output
 
 
 @pytest.mark.parametrize(

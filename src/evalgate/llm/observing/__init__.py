@@ -15,6 +15,7 @@ from evalgate.tracing.imports import ImportWatcher, Patches, after_import
 _HOOKS = {
     "httpx": "clients",
     "httpx2": "clients",
+    "botocore.session": "boto",
     "google.genai._api_client": "genai",
     "litellm.rust_bridge.runtime": "litellm",
     "openai._client": "auxiliary",

@@ -7,7 +7,9 @@ from contextlib import suppress
 from traceback import walk_tb
 from typing import Any
 
+from evalgate.llm.aws import equivalent_status
 from evalgate.llm.failures import Failure, Kind, ModelError, classify
+from evalgate.llm.observing import bedrock
 from evalgate.llm.observing.recognising import SDKS, ModelRequest
 from evalgate.llm.providers import KINDS
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
@@ -22,7 +24,12 @@ _REMEDIES = {
     "model": "The model is unknown there: check its name, and the app's base URL.",
     "address": "Check the app's base URL, the proxy variables and SSL_CERT_FILE.",
 }
-_OTHER_KEYS = {"cohere": "CO_API_KEY", "litellm": "the provider's API key variable"}
+_AWS_KEYS = "AWS_PROFILE, AWS_ACCESS_KEY_ID or AWS_BEARER_TOKEN_BEDROCK"
+_OTHER_KEYS = {
+    "bedrock": _AWS_KEYS,
+    "cohere": "CO_API_KEY",
+    "litellm": "the provider's API key variable",
+}
 # An error inside a stream has no status of its own. Those not named here are the provider's.
 _STATUS_BY_WORD = {
     "rate_limit": 429,
@@ -57,6 +64,8 @@ def error_event(event: JsonObject) -> Failure:
     status = next((code for word, code in _STATUS_BY_WORD.items() if word in labels), 500)
     if isinstance(error, dict) and error.get("code") in range(400, 600):
         status = int(error["code"])
+    if isinstance(error, dict):
+        status = equivalent_status(str(error.get("type")), str(error.get("message"))) or status
     failure = classify(status, {}, json.dumps({"error": error}))
     said = failure.detail.removeprefix(f"answered {status}")
     return failure._replace(detail=f"answered 200, then sent an error ({status}){said}")
@@ -88,12 +97,16 @@ def _sent_by(error: Any) -> object:
 
 def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
     """Classify what an SDK raises with no observed call, as for embeddings or a missing key."""
+    if failure := bedrock.failure_behind(error):
+        return _blame(failure.kind, "bedrock", f"bedrock {failure.detail}")
     if (provider := _raised_by(error)) is None:
         return None
     said = describe_exception(error)
     reason = f"{provider}: {shorten(said, 400)}"
     if any(kind.__name__ in _NO_CONNECTION for kind in type(error).__mro__):
         return Unavailable(reason)
+    if "Could not resolve AWS credentials" in said:
+        return Aborted(f"the app's Bedrock client has no key: set {_AWS_KEYS}, or use --replay")
     if re.search(_NO_KEY, said):
         key = _key_variable(provider)
         return Aborted(f"the app's {provider} client has no key: set {key}, or use --replay")
@@ -119,7 +132,7 @@ def _raised_by(error: BaseException) -> str | None:
 
 
 def _key_variable(provider: str) -> str:
-    return KINDS[provider].key_variable if provider in KINDS else _OTHER_KEYS[provider]
+    return _OTHER_KEYS.get(provider) or KINDS[provider].key_variable
 
 
 def _blame(kind: Kind, provider: str, reason: str) -> Aborted | Unavailable | None:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
+from evalgate.llm import aws
 from evalgate.llm.billing import current_bill
 from evalgate.llm.failures import Failure, classify, no_answer
 from evalgate.llm.meter import Exchange, Ticket, current_meter
 from evalgate.llm.names import family
-from evalgate.llm.observing import blame, cohere, pacing
+from evalgate.llm.observing import blame, cohere, eventstream, pacing
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.observing.replies import (
     Reading,
@@ -83,6 +84,7 @@ class ObservedCall:
         self._headers: Mapping[str, str] = {}
         self._chunks: list[bytes] = []
         self._stream = assembly_for(request.dialect)
+        self._frames: eventstream.Decoder | None = None
         self._asked: list[ToolCall] = []
         self._made: ModelCall | None = None
         self._slot: Slot | None = None
@@ -98,6 +100,11 @@ class ObservedCall:
     @property
     def wants_the_rest(self) -> bool:
         return self._ticket is not None and not self._settled
+
+    @property
+    def awaits_usage(self) -> bool:
+        """Whether the model has stopped, and only the end of its stream is to come."""
+        return self._stream.finished and not self._settled
 
     @property
     def holds_next_step(self) -> bool:
@@ -130,7 +137,16 @@ class ObservedCall:
                     trace.abort(refusal)
                 self._end(refusal)
                 raise
-        return self._ticket.recorded if self._ticket else None
+        recorded = self._ticket.recorded if self._ticket else None
+        if recorded and self._is_binary(recorded.status, recorded.content_type):
+            as_chunks = "/converse-stream" not in request.url
+            return recorded._replace(body=eventstream.encode(recorded.body, as_chunks=as_chunks))
+        return recorded
+
+    def _is_binary(self, status: int, content_type: str) -> bool:
+        """Whether a reply is an AWS event stream. A gateway may send its events as text."""
+        is_stream = self.request.provider == "bedrock" and self.request.streamed and status < 300
+        return is_stream and not content_type.startswith("text/")
 
     def take_slot(self, content: bytes) -> None:
         """Block until the provider's limits let a live call be sent."""
@@ -160,6 +176,8 @@ class ObservedCall:
 
     def answered(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, self._headers = status, headers
+        if self._is_binary(status, headers.get("content-type", "")):
+            self._frames = eventstream.Decoder()
         if trace := self._trace:
             # An app may drop a stream without closing it.
             trace.unfinished[self] = self.left
@@ -168,6 +186,7 @@ class ObservedCall:
         """Take a chunk before the app gets it, as the app may act on it or read no further."""
         if self._settled:
             return
+        chunk = self._frames.feed(chunk) if self._frames else chunk
         self._chunks.append(chunk)
         if not self.request.streamed:
             return
@@ -339,11 +358,15 @@ class ObservedCall:
     def _finish_ticket(self, body: bytes, cost: float | None) -> None:
         if self._ticket and self._status:
             content_type = self._headers.get("content-type", "")
-            self._ticket.finish(Exchange(self._status, content_type, body, self.seconds), cost)
+            kept = aws.kept_headers(self._headers)
+            exchange = Exchange(self._status, content_type, body, self.seconds, kept)
+            self._ticket.finish(exchange, cost)
 
     def _usage(self, reading: Reading | None) -> Usage:
         request, prices = self.request, self._setting.prices
         tokens = reading.tokens if reading else _UNKNOWN
+        if tokens.input is None or tokens.output is None:
+            tokens = self._stream.tokens or aws.tokens_in(self._headers) or tokens
         model = request.model
         cost = prices.cost(model, *tokens, url=request.url)
         # A deployment's name need not say which model it is.

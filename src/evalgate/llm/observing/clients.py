@@ -93,7 +93,7 @@ class _Relay:
             return None
         response = self.httpx.Response(
             recorded.status,
-            headers={"content-type": recorded.content_type},
+            headers={"content-type": recorded.content_type, **recorded.headers},
             stream=_stream_type(self.httpx, _Recorded)(recorded.body),
             request=self.request,
         )

@@ -5,14 +5,22 @@ import re
 from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import JsonObject, objects_in
 
 # The modules of the vendors' SDKs.
 SDKS = ("openai", "anthropic", "google.genai", "ollama", "cohere", "litellm")
 
 # A call in an "other" protocol is metered and its failures are judged, but its reply is not read.
 Dialect: TypeAlias = Literal[
-    "chat", "responses", "anthropic", "google", "ollama", "cohere", "other"
+    "chat",
+    "responses",
+    "anthropic",
+    "google",
+    "ollama",
+    "cohere",
+    "converse",
+    "completion",
+    "other",
 ]
 
 # A path's ending, the dialect, the provider, and the body's keys of which one must be there.
@@ -23,13 +31,6 @@ _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
     (
         re.compile(r"/(?!count-tokens)([^/]+):(?:streamR|r)awPredict$"),
         "anthropic",
-        "anthropic",
-        ("anthropic_version",),
-    ),
-    (re.compile(r"/model/([^/]+)/invoke$"), "anthropic", "anthropic", ("anthropic_version",)),
-    (
-        re.compile(r"/model/([^/]+)/invoke-with-response-stream$"),
-        "other",
         "anthropic",
         ("anthropic_version",),
     ),
@@ -57,6 +58,10 @@ _AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], 
     (re.compile(r"/google/models/([^/]+):predict$"), "other", "google", ("instances",)),
     (re.compile(r"/v[12]/(?:embed|rerank)$"), "other", "cohere", ("texts", "inputs", "documents")),
 )
+# An app's own service may have /model/NAME/invoke, but Bedrock's ids hold a dot or are ARNs.
+_BEDROCK = re.compile(r"/model/(.+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
+_BEDROCK_ID = r"[.:]"
+_NOT_TEXT = r"embed|rerank|stability\.|image-generator|nova-canvas"
 _DEFAULT_MODERATOR = "omni-moderation-latest"
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
@@ -73,6 +78,8 @@ class ModelRequest(NamedTuple):
     @property
     def has_usage(self) -> bool:
         """Whether the reply's token counts can be read."""
+        if self.provider == "bedrock":  # It counts them for every model of text.
+            return not self.is_auxiliary or "embed" in self.name
         if not self.is_auxiliary:
             return self.dialect != "other"
         return not (self.streamed or urlsplit(self.url).path.endswith("/api/embeddings"))
@@ -92,13 +99,15 @@ class ModelRequest(NamedTuple):
     @property
     def offers_tools(self) -> bool:
         """Whether the model may call tools, counting those in a stored prompt or a cache."""
-        holders = ("tools", "functions", "mcp_servers", "cachedContent", "agent")
+        holders = ("tools", "functions", "mcp_servers", "cachedContent", "agent", "toolConfig")
         return any(map(self.body.get, holders)) or isinstance(self.body.get("prompt"), dict)
 
 
 def recognise(url: str, content: bytes) -> ModelRequest | None:
     """Recognise a model call by the `url` and `content` of a POST."""
     path = urlsplit(url).path.rstrip("/")
+    if found := _BEDROCK.search(path):
+        return _bedrock_request(url, unquote(found[1]), found[2], _object(content))
     for route in (*_ROUTES, *_AUXILIARY_ROUTES):
         ending, dialect, provider, keys = route
         if found := ending.search(path):
@@ -115,6 +124,31 @@ def recognise(url: str, content: bytes) -> ModelRequest | None:
             name, is_auxiliary = name or "unknown", route in _AUXILIARY_ROUTES
             return ModelRequest(dialect, provider, name, url, body, streamed, is_auxiliary)
     return None
+
+
+def is_bedrock_call(url: str) -> bool:
+    return bool(_BEDROCK.search(urlsplit(url).path))
+
+
+def _bedrock_request(url: str, name: str, action: str, body: JsonObject) -> ModelRequest | None:
+    """Recognise a call to Bedrock, where InvokeModel carries each model's own protocol."""
+    is_converse, dialect = action.startswith("converse"), _invoked_dialect(body)
+    if not (is_converse or dialect == "anthropic" or re.search(_BEDROCK_ID, name)):
+        return None
+    is_auxiliary = bool(re.search(_NOT_TEXT, name))
+    dialect = "converse" if is_converse else "other" if is_auxiliary else dialect
+    return ModelRequest(dialect, "bedrock", name, url, body, "-stream" in action, is_auxiliary)
+
+
+def _invoked_dialect(body: JsonObject) -> Dialect:
+    messages = objects_in(body.get("messages"))
+    if not messages:
+        return "other" if body.get("tools") else "completion"
+    if "anthropic_version" in body:
+        return "anthropic"
+    # Nova's blocks are those of Converse, which have no type.
+    blocks = (block for message in messages for block in objects_in(message.get("content")))
+    return "converse" if any("type" not in block for block in blocks) else "chat"
 
 
 def _model_name(ending: re.Match[str], body: JsonObject) -> str | None:

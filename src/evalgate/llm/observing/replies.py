@@ -7,10 +7,11 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
-from evalgate.llm.observing import cohere, ollama
+from evalgate.llm.observing import bedrock, cohere, ollama
 from evalgate.llm.observing.recognising import Dialect, ModelRequest
 from evalgate.llm.providers.anthropic import Anthropic
 from evalgate.llm.providers.base import MALFORMED, Adapter, Tokens, count
+from evalgate.llm.providers.converse import Converse
 from evalgate.llm.providers.google import Google
 from evalgate.llm.providers.openai import OpenAI
 from evalgate.schema.conversation import (
@@ -88,10 +89,19 @@ def read_usage(body: bytes) -> Reading | None:
     return None
 
 
-_ADAPTERS: dict[str, Adapter] = {"chat": OpenAI(), "anthropic": Anthropic(), "google": Google()}
+_ADAPTERS: dict[str, Adapter] = {
+    "chat": OpenAI(),
+    "anthropic": Anthropic(),
+    "google": Google(),
+    "converse": Converse(),
+}
 
 
 def _parse(dialect: Dialect, body: Json) -> tuple[list[ToolCall], Tokens, str]:
+    if dialect == "completion":
+        if (written := bedrock.completion_text(body)) is None:
+            raise ValueError("there is no text in it")
+        return [], Tokens(None, None), written
     if dialect in _READERS:
         found: tuple[list[ToolCall], Tokens, str] = _READERS[dialect].read(body)
         return found
@@ -104,6 +114,8 @@ def _parse(dialect: Dialect, body: Json) -> tuple[list[ToolCall], Tokens, str]:
     elif dialect == "anthropic":
         # Tools that the provider runs itself come with their results.
         calls = tool_calls_in([{"content": body["content"]}])
+    elif dialect == "converse":
+        calls = tool_calls_in([body["output"]["message"]])
     return calls, parsed.tokens, text
 
 
@@ -267,6 +279,7 @@ def _messages(request: ModelRequest) -> list[JsonObject]:
                 merged.append({"role": role, "content": _words(content)})
         return merged
     given = body.get("messages") or body.get("input") or body.get("prompt")
+    given = given or body.get("inputText")
     return [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
 
 

@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from evalgate.llm.observing import cohere
+from evalgate.llm.observing import bedrock, cohere
 from evalgate.llm.observing.recognising import Dialect
-from evalgate.llm.providers.base import MALFORMED
+from evalgate.llm.providers.base import MALFORMED, Tokens
 from evalgate.llm.providers.openai import BROKE_OFF
 from evalgate.schema.conversation import content_text
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -31,6 +31,8 @@ class Assembly:
         self.ended = False
         self.garbled = False
         self.error: JsonObject | None = None
+        # What Bedrock counted, which many of its models do not say themselves.
+        self.tokens: Tokens | None = None
         self._text: list[str] = []
         # The body's top-level fields so far.
         self._facts: JsonObject = {}
@@ -69,6 +71,8 @@ class Assembly:
                 if event.get("error") or event.get("type") == "error":
                     self.error, self.ended = event, True
                 else:
+                    if counted := bedrock.stream_tokens(event):
+                        self.tokens, self.finished = counted, True
                     self.take(event)
                     self.events += 1
             except MALFORMED:
@@ -95,7 +99,8 @@ class _Chat(Assembly):
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
-            delta = choice.get("delta") or {}
+            # Mistral's models on Bedrock call it a message.
+            delta = choice.get("delta", choice.get("message")) or {}
             aloud = (delta.get("audio") or {}).get("transcript")
             self._text.append(content_text(delta.get("content") or delta.get("refusal") or aloud))
             for entry in delta.get("tool_calls") or ():
@@ -278,6 +283,47 @@ class _Cohere(Assembly):
         return self._whole or {**self._facts, "message": message}
 
 
+class _Completion(Assembly):
+    def take(self, event: Json) -> None:
+        self.finished |= bedrock.has_stopped(event)
+        self._text.append(bedrock.completion_text(event) or "")
+
+    def body(self) -> Json:
+        return {"text": "".join(self._text)}
+
+
+class _Converse(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._starts: dict[int, JsonObject] = {}
+        self._pieces: defaultdict[int, list[Json]] = defaultdict(list)
+
+    def take(self, event: Json) -> None:
+        if start := event.get("contentBlockStart"):
+            self._starts[start["contentBlockIndex"]] = dict(start["start"])
+        elif piece := event.get("contentBlockDelta"):
+            delta = piece["delta"]
+            self._text.append(str(delta.get("text") or ""))
+            if "toolUse" in delta:
+                self._pieces[piece["contentBlockIndex"]].append(str(delta["toolUse"]["input"]))
+            elif "toolResult" in delta:
+                self._pieces[piece["contentBlockIndex"]] += delta["toolResult"]
+        elif "messageStop" in event:
+            self.finished = True
+        elif "metadata" in event:
+            self._facts = dict(event["metadata"])
+
+    def body(self) -> Json:
+        blocks: list[JsonObject] = [{"text": "".join(self._text)}]
+        for index, start in self._starts.items():
+            pieces = self._pieces[index]
+            if "toolUse" in start:
+                blocks.append({"toolUse": {**start["toolUse"], "input": "".join(pieces)}})
+            elif "toolResult" in start:
+                blocks.append({"toolResult": {**start["toolResult"], "content": pieces}})
+        return {**self._facts, "output": {"message": {"content": blocks}}}
+
+
 def assembly_for(dialect: Dialect) -> Assembly:
     kinds: dict[Dialect, type[Assembly]] = {
         "chat": _Chat,
@@ -286,6 +332,8 @@ def assembly_for(dialect: Dialect) -> Assembly:
         "google": _Google,
         "ollama": _Ollama,
         "cohere": _Cohere,
+        "converse": _Converse,
+        "completion": _Completion,
         "other": Assembly,
     }
     return kinds[dialect]()
