@@ -26,6 +26,8 @@ from evalgate.tracing.waits import Waiting
 
 # Requests arrive less evenly than they leave, so they leave a little slower than `rpm`.
 _RPM_MARGIN = 1.02
+# The first request arrives late, since it loads a library and opens a connection.
+_FIRST_REQUEST_SECONDS = 0.25
 # Added to a pause, so that an SDK which sleeps as long has queued its retry when it ends.
 _PAUSE_MARGIN = 0.05
 # Most quotas are by the minute: a model that answered this recently will answer again.
@@ -102,7 +104,8 @@ class Pacer:
                 return min(delay, _POLL_SECONDS)
             self._gap *= 0.8 if gap else 1
             slot.sent_at, slot.round, slot.place = now, self._round, self._sent_in_round
-            self._last_sent = now
+            is_first = self._interval and self._last_sent == -math.inf
+            self._last_sent = now + (_FIRST_REQUEST_SECONDS if is_first else 0)
             self._sent_in_round += 1
             self._in_flight.add(slot)
             return None
