@@ -13,6 +13,12 @@ PROJECT = tomllib.loads((REPO / "pyproject.toml").read_text(encoding="utf-8"))["
 SOURCE = REPO / "src" / "evalgate"
 EXTRAS = {"server": "server", "worker": "server", "mcp": "mcp"}
 READERS = {"workbook.py": "xlsx", "parquet.py": "parquet", "local_embeddings.py": "embeddings"}
+READERS |= {
+    "aws.py": "bedrock",
+    "bedrock.py": "bedrock",
+    "azure.py": "azure",
+    "vertex.py": "vertex",
+}
 # The plugin is loaded by these, so they are there whenever it runs.
 PLUGIN_HOSTS = {"pytest", "pytest-xdist"}
 

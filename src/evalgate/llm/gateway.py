@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from evalgate.llm import aws, fitting
 from evalgate.llm.billing import current_bill
+from evalgate.llm.deployments import usage_of
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure, ModelError, classify
 from evalgate.llm.meter import Exchange, current_meter
@@ -234,9 +235,7 @@ class Models:
             await self._pool.close()
 
     def _bill(self, route: _Route, tokens: Tokens) -> Usage:
-        name = str(route.model)
-        cost = self.prices.cost(name, *tokens, url=route.endpoint.url)
-        usage = Usage(name, tokens.input, tokens.output, cost)
+        usage = usage_of(self.prices, route.model, tokens, route.endpoint.url)
         if (bill := current_bill()) is not None:
             bill.append(usage)
         return usage
@@ -347,7 +346,7 @@ class Models:
         result = _read(parse, *response)
         if ticket and (not isinstance(result, Failure) or result.kind != "outage"):
             tokens = None if isinstance(result, Failure) else result.tokens
-            cost = self.prices.cost(name, *tokens, url=url) if tokens else None
+            cost = usage_of(self.prices, route.model, tokens, url).cost_usd if tokens else None
             content_type = response.headers.get("content-type", "")
             kept = aws.kept_headers(response.headers)
             exchange = Exchange(response.status, content_type, response.body, seconds, kept)

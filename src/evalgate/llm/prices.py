@@ -78,6 +78,10 @@ class Prices:
             return _listed_cost(seller, behind, url, tuple(counted.items()), tier)
         return cost
 
+    def is_set(self, model: str) -> bool:
+        """Whether the settings give this model's price."""
+        return self._override(*self._split(model)) is not None
+
     def _override(self, provider: str | None, name: str) -> Rates | None:
         candidates = (provider, None) if provider else (None, *KINDS)
         keys = ((candidate, name) for candidate in candidates)

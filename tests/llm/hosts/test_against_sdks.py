@@ -242,6 +242,7 @@ def test_gemini_on_vertex(signs_in, host, gateway, setenv, tokens, tmp_path):
     agree_on_errors(host, gateway, "vertex:gemini-3.5-flash", generate)
 
 
+@pytest.mark.slow
 def test_claude_on_vertex(host, gateway, setenv, tokens, tmp_path):
     import anthropic
 
@@ -297,3 +298,16 @@ def test_vertex_is_looked_for_where_the_sdks_look(location, setenv):
     for name, base in bases.items():
         endpoint = find_endpoint(Provider("vertex", "vertex"), Use(name, offline=True))
         assert endpoint.url.startswith(f"{base}publishers/")
+
+
+def test_azures_responses_api_is_looked_for_where_the_sdk_looks(host, gateway, setenv, tokens):
+    host.script(ANSWER)
+    for kind in ("azure key", "azure v1"):
+        with openai_client(kind, host, setenv, tokens) as client:
+            if kind == "azure v1":
+                setenv(OPENAI_API_VERSION="")
+            gateway.use(azure={"models": {"bot": "gpt-5.6"}})
+            ours = gateway.ask("azure:bot", **ASKED)
+            theirs = client.responses.create(**host.calls[-1].body)
+        assert sent(host.calls[-2]) == sent(host.calls[-1])
+        assert (ours.message.text, host.calls[-1].model) == (theirs.output_text, "bot")

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support.provider import Fail, Raw
+from support.provider import Fail, Raw, Say
 
 from evalgate.llm.names import family_among
 from evalgate.llm.providers import KINDS, all_providers
@@ -158,6 +158,14 @@ def test_a_deployment_is_asked_and_priced_as_the_model_behind_it(host, gateway, 
     assert gateway.ask("corp:Listed", params={"max_tokens": 9}).usage.cost_usd == price > 0
     assert (host.calls[0].model, host.calls[0].body["max_completion_tokens"]) == ("Listed", 9)
     assert gateway.ask("corp:unlisted").usage.cost_usd is None
+
+    served = {"model": "gpt-5.4-mini-2026-03-17"}
+    host.script(lambda call: Raw(call.api.reply(Say("Hello"), call) | served))
+    usages = [gateway.ask(f"corp:{name}").usage for name in ("unlisted", "gpt-5.4")]
+    assert [(usage.model, usage.cost_usd) for usage in usages] == [
+        ("corp:gpt-5.4-mini-2026-03-17", price),
+        ("corp:gpt-5.4", price),
+    ]
 
 
 @pytest.mark.parametrize(

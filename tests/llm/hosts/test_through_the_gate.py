@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.provider import Vectors, user_says, verdict
+from support.provider import Raw, Say, Vectors, user_says, verdict
 
 from evalgate import Case, Client, define_agent, define_eval, no_error
 
@@ -77,6 +77,24 @@ def test_a_target_and_a_judge_each_get_only_their_own_key(project, host, other):
     done = project.gate(env={"SHOP_DOOR": KEYS["SHOP_DOOR"], "OPENAI_API_KEY": "sk-not-theirs"})
     assert (done.code, host.calls) == (2, [])
     assert "set JURY_DOOR" in done.output
+
+
+def test_a_judge_of_another_maker_is_chosen_whoever_hosts_them(project, host, other):
+    judges = 'judge_models = ["jury:openai/gpt-5.4", "jury:anthropic/claude-haiku-4.5"]'
+    project.write("pyproject.toml", tables(host, other, judges))
+    project.suite("""
+        bot = define_agent(name="bot", model="shop:unused", system_prompt="Greet.")
+        cases = [Case("one", variables={"message": "Hi"})]
+        suite = define_eval(name="two", target=bot, cases=cases, graders=[judge("Is polite.")])
+    """)
+    host.script(lambda call: Raw(call.api.reply(Say("Hello"), call) | {"model": "gpt-5.4-mini"}))
+    other.script(answer)
+    done = project.gate("--model", "shop:bot", env=KEYS)
+    assert done.code == 0, done.output
+    assert [call.model for call in host.calls + other.calls] == [
+        "bot",
+        "anthropic/claude-haiku-4.5",
+    ]
 
 
 @pytest.mark.slow
@@ -155,7 +173,10 @@ def test_a_server_has_its_own_providers(project, host, other, serve):
     host.script(answer)
     bot = define_agent(name="bot", model="shop:bot", system_prompt="Greet.")
     suite = define_eval(
-        name="s", target={"agent": "bot"}, cases=[Case("one", variables={"message": "Hi"})], graders=[no_error()]
+        name="s",
+        target={"agent": "bot"},
+        cases=[Case("one", variables={"message": "Hi"})],
+        graders=[no_error()],
     )
     with Client(server.url, server.key) as client:
         client.agents.ensure(bot)

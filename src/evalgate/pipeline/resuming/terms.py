@@ -86,6 +86,10 @@ def fixed_settings(settings: Settings) -> dict[str, str]:
         if value := getattr(settings, name):
             value = os.path.relpath(value, settings.root) if name in _PATHS else value
             fixed[flag_of(name)] = _shown(value)
+    for name, provider in (settings.providers or {}).items():
+        # Its limits and its key may be what had to be put right.
+        where = [provider.kind, provider.base_url, provider.options, provider.models]
+        fixed[f"the provider {name}"] = _shown(where)
     if settings.variant_models:
         fixed["--model"] = _shown(", ".join(settings.variant_models))
     for name, value in os.environ.items():
