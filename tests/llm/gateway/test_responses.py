@@ -223,3 +223,27 @@ def test_stop_sequences_are_applied_to_the_reply(corp, provider):
     provider.script("One.\nEND two")
     assert corp(MODEL, params={"stop": "END"}).message.text == "One.\n"
     assert "stop" not in provider.calls[0].body
+
+
+def test_azure_is_asked_over_responses_at_once_as_the_sdk_asks(ask, provider, monkeypatch):
+    served = provider.answer
+    paths = []
+
+    def under_azures_paths(path, headers, payload):
+        paths.append((path, headers.get("api-key")))
+        return served("/v1/responses", headers, payload)
+
+    monkeypatch.setattr(provider, "answer", under_azures_paths)
+    provider.script("Hello")
+    version = "2025-04-01-preview"
+    about = {"models": {"desk": "gpt-5.6-terra"}, "options": {"api_version": version}}
+    table = Provider("corp", "azure", provider.url, "OPENAI_API_KEY", **about)
+    ask.models = Models(providers={"corp": table})
+    assert ask("corp:desk", tools=[LOOKUP]).message.text == "Hello"
+    with openai.AzureOpenAI(
+        azure_endpoint=provider.url, api_key=KEYS["openai"], api_version=version, max_retries=0
+    ) as sdk:
+        sdk.responses.create(model="desk", input="Hi")
+    ours, theirs = paths
+    assert ours == theirs
+    assert [call.model for call in provider.calls] == ["desk", "desk"]
