@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pytest
+from support.dashboard import signed_in, token_of
 from support.project import shared_file
 
 A, B, C = "openai:gpt-4o-mini", "openai:gpt-4o", "openai:gpt-4.1"
@@ -142,7 +143,7 @@ def test_stored_variants_are_regraded_listed_and_pruned_each_by_itself(project):
     assert project.gate("--baseline", "last", stored=True).code == 0
     assert project.cli("prune", "--keep", "1").code == 0
     listed = project.cli("history", "styled").stdout
-    assert (listed.count("1/2"), listed.count("2/2")) == (1, 1), listed
+    assert (listed.count("short"), listed.count("long")) == (1, 1), listed
 
     changed = project.cli("regrade", "--json", "report.json", env={"STYLE": "other"})
     assert [suite["status"] for suite in changed.report["suites"]] == ["undecided", "failed"]
@@ -235,6 +236,13 @@ print(reply["passed"], [(each["variant"], each["passedCases"]) for each in reply
 """
     called = project.cli("-c", program, program="python")
     assert called.stdout.strip() == "False [('wordy', 1), ('brief', 2)]", called.output
+    with signed_in(server) as browser:
+        page = f"/suites/{runs[0]['suiteId']}"
+        assert 'aria-current="page">wordy<' in browser.get(page).text
+        assert 'aria-current="page">brief<' in browser.get(page, params={"variant": "brief"}).text
+        assert browser.post(f"{page}/run", data={"token": token_of(browser)}).status_code == 303
+    with server.http() as http:
+        assert len(http.get(f"{path}/trend", params={"variant": "wordy"}).json()["runs"]) == 3
 
 
 @pytest.mark.slow
@@ -265,3 +273,10 @@ def test_four_gsm8k_models_are_four_variants_in_one_table(project):
     done = project.gate("--markdown", "summary.md")
 
     assert (done.code, scores(done)) == (1, correct)
+    for text in (done.stdout, (project.root / "summary.md").read_text()):
+        lines = text.replace("\\", "").splitlines()
+        header = next(at for at, line in enumerate(lines) if "p95" in line.lower())
+        rows = [line for line in lines[header + 1 : header + 6] if "660" in line]
+        for row, (name, count) in zip(rows, correct.items(), strict=True):
+            assert name in row, text
+            assert str(count) in row, text
