@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+from support.bedrock import NOVA, Bedrock
 from support.project import Project
 from support.provider import MODELS, Fail, Provider, Vectors, user_says, verdict
 
@@ -22,7 +23,7 @@ VARIANTS = {
     "pinned": {"model": MODELS["openai"], "variables": {"ask": "The capital of France"}},
 }
 APP = f"""
-import contextlib, contextvars, os, httpx
+import asyncio, contextlib, contextvars, os, httpx
 from evalgate import flow, mockable, record_context, tool
 
 opened = contextvars.ContextVar("opened", default="")
@@ -43,6 +44,13 @@ def asking(*_):
     yield
     ask_directly()
 
+def through_boto3(text):
+    import boto3, botocore.config
+    once = botocore.config.Config(retries={{"total_max_attempts": 1}})
+    client = boto3.Session().client("bedrock-runtime", config=once)
+    turn = {{"role": "user", "content": [{{"text": text}}]}}
+    return str(list(client.converse_stream(modelId={NOVA!r}, messages=[turn])["stream"]))
+
 def letters(texts):
     return [[text.count("a"), text.count("b")] for text in texts]
 
@@ -55,6 +63,7 @@ def shelf(aisle): return " on the shelf"
 @flow("desk")
 async def desk(ctx, ask):
     if ask == "boom": raise ValueError("boom")
+    if ask.startswith("boto3 "): return await asyncio.to_thread(through_boto3, ask[6:])
     if ask == "fixtures": return opened.get()
     if ask == "stock": return stock()
     if ask == "stock twice": return stock() + stock()
@@ -141,6 +150,15 @@ SUITES = {
             ]
         },
         answered=2,
+    ),
+    "bedrock": Row(
+        {
+            "streamed": ('"boto3 France", contains("end_turn")', "passed"),
+            "outage": ('"boto3 down", no_error()', "undecided"),
+            "judged": (f'"say Paris", judge("It names a city", model="bedrock:{NOVA}")', "passed"),
+        },
+        answered=2,
+        failed=1,
     ),
     "repeats": Row(
         {"thrice": ('"France", contains("Paris")', "passed")}, answered=3, options="repeats=3"
@@ -379,11 +397,11 @@ SHARDED = ("sharded", "sharded-named")
 @pytest.fixture(scope="module")
 def world(module_serve):
     """Runs each path once, when a test first asks for its results."""
-    project, provider = Project(module_serve.root), Provider()
+    project, provider = Project(module_serve.root), Bedrock()
     provider.script(reply)
     project.write("desk.py", APP)
     project.write("parity_eval.py", suite_file())
-    env = provider.env("openai") | {"EVALGATE_MAX_RETRIES": "0"}
+    env = Provider.env(provider, "openai") | provider.env() | {"EVALGATE_MAX_RETRIES": "0"}
     project.env |= env
     server = module_serve(apps=["desk"], env=env)
     found, calls = {}, {}
