@@ -120,7 +120,6 @@ CHILD = """in_child(f"urlopen('{LOCAL}/v1/chat/completions', b'[]')")"""
                 ("requests", "requests.post(LOCAL + '/v2/chat', json=ASK)", "--replay tapes"),
                 ("aiohttp", "asyncio.run(by_aiohttp(LOCAL + '/v1/messages', ASK))", "--max-cost 1"),
                 ("boto3", BEDROCK, "--replay tapes"),
-                ("boto3", BEDROCK_IMAGE, "--max-cost 1"),
                 ("ollama", "ollama.Client(LOCAL).chat(**ASK)", "--replay tapes"),
                 ("cohere", "cohere.ClientV2('k', base_url=LOCAL).chat(**ASK)", "--replay tapes"),
                 ("cohere", "cohere.Client('k', base_url=LOCAL).chat(message='a')", "--max-cost 1"),
@@ -133,6 +132,13 @@ def test_a_model_call_is_refused_before_it_is_sent(project, local, needs, call, 
     assert (done.code, local.paths) == (2, []), done.output
     assert "'a'" in done.output
     assert "Exception ignored" not in done.stderr
+
+
+@slow
+def test_a_budget_refuses_a_bedrock_call_that_counts_no_tokens(project, local):
+    done = gate(project, BEDROCK_IMAGE, "--max-cost", "1", needs="boto3")
+    assert (done.code, local.paths) == (2, []), done.output
+    assert "cannot be read from its reply" in done.output
 
 
 @pytest.mark.parametrize(
