@@ -12,6 +12,7 @@ _SECRET_NAME = re.compile(
 _ABOUT_A_SECRET = re.compile(
     r"_(FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE|BACKEND|REGION|PROVIDER|ENABLED|RESET_URL)$"
     r"|^(GIT_CONFIG_KEY|USE|ENABLE|REQUIRE)_|(^|_)(SORT|PARTITION|RANGE|FOREIGN)_KEYS?$"
+    r"|^AZURE_TOKEN_CREDENTIALS$"
 )
 # Published defaults, and what people type where a value is required but not checked.
 _STAND_INS = frozenset(

@@ -1,5 +1,6 @@
 """Connects to Azure OpenAI, with a key or with a token from Microsoft Entra ID."""
 
+import logging
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -95,14 +96,20 @@ class _Entra:
     def _credential(self) -> "DefaultAzureCredential":
         from azure.identity import DefaultAzureCredential
 
+        # With no handler, Python would print each failure a second time, unmasked.
+        logging.getLogger("azure.identity").addHandler(logging.NullHandler())
         # The gateway retries, and counts that as waiting.
         return DefaultAzureCredential(retry_total=0)
 
     def fetch(self) -> Grant:
-        found = self._credential.get_token(_SCOPE)
+        try:
+            found = self._credential.get_token(_SCOPE)
+        except Exception as error:
+            # The chain lists each credential on a line, and stops at one that is set up and fails.
+            last = str(error).rpartition("\n\t")[2].partition("\nTo mitigate")[0]
+            raise ConfigError(f"azure-identity gave up at {last}") from None
         return Grant(found.token, found.expires_on)
 
 
 def _is_outage(error: Exception) -> bool:
-    # The chain lists each credential on a line, and stops at the first that is set up and fails.
-    return bool(re.search(_OUTAGE, str(error).rpartition("\n\t")[2]))
+    return bool(re.search(_OUTAGE, str(error)))
