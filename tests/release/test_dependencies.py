@@ -16,6 +16,7 @@ READERS = {"workbook.py": "xlsx", "parquet.py": "parquet", "local_embeddings.py"
 READERS |= {
     "aws.py": "bedrock",
     "bedrock.py": "bedrock",
+    "boto.py": "bedrock",
     "azure.py": "azure",
     "vertex.py": "vertex",
 }

@@ -120,7 +120,7 @@ class Guard:
         return Aborted(
             f"{self._flags} cannot cover a model call that {who} tried to make to {where}, so it "
             "was not sent. Make it in the gate's process, from the target or a fixture, through "
-            f"httpx or an SDK built on it (OpenAI's, Anthropic's, Google's); or run without "
+            f"boto3, httpx or an SDK built on it (such as OpenAI's or Google's); or run without "
             f"{self._flags}. allow_hosts does not apply to model calls."
         )
 
