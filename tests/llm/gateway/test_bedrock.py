@@ -11,7 +11,7 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
 from support.bedrock import CREDENTIALS, HAIKU, NOVA, Bedrock, counted
-from support.provider import Fail, Raw, Say
+from support.provider import Fail, Raw, Say, verdict
 
 from evalgate.llm.exchange import Message, ToolSpec
 from evalgate.llm.failures import ModelError
@@ -257,3 +257,21 @@ def test_embeddings_are_asked_of_titan_one_by_one_and_of_cohere_together(aws):
         assert asyncio.run(Models().embed(f"bedrock:{model}", ["a", "bb"])) == [[1], [2]]
         assert len(aws.calls) == requests
         assert_boto3_sends_the_same(aws)
+
+
+@pytest.mark.slow
+def test_a_judge_and_embeddings_are_budgeted_and_replayed_with_no_credentials(project, aws):
+    aws.script(lambda call: verdict() if call.is_judge else counted({"embeddings": [[1], [1]]}, 6))
+    project.env = {k: v for k, v in project.env.items() if k not in CREDENTIALS} | aws.env({})
+    prices = '[tool.evalgate.prices]\n"bedrock:cohere.embed-v4:0" = { input = 1, output = 0 }'
+    project.write("pyproject.toml", prices)
+    project.suite(f"""
+        judged = judge("It names a city", model="bedrock:{HAIKU}")
+        alike = similarity(model="bedrock:cohere.embed-v4:0")
+        case = Case("a", expected="Lyon", expect=[judged, alike])
+        suite = define_eval(name="s", target=lambda: "Paris", cases=[case])
+    """)
+    assert (project.gate().code, aws.calls) == (2, [])
+    live = project.gate("--record", "tapes", "--max-cost", "1", env=CREDENTIALS)
+    replayed = project.gate("--replay", "tapes")
+    assert (live.code, replayed.code, len(aws.calls)) == (0, 0, 2), live.output + replayed.output
