@@ -16,7 +16,10 @@ from evalgate.schema.secrets import add_secrets, declare_secret
 from evalgate.schema.text import shorten
 
 _KEYS = ("kind", "base_url", "api_key_env", "headers", "rpm", "max_concurrency", "models")
-_KEY_HEADERS = {"authorization", "proxy-authorization", "api-key", "x-api-key", "x-goog-api-key"}
+_KEY_HEADER = r"(?i)(authorization|(api|subscription)[-_]?key|(access|api|auth)[-_]token|secret)$"
+_SCHEME = r"(?i)(bearer|basic) \S+$"
+# Variables that describe a run. Masking them would hide its commit or branch in reports.
+_DESCRIBES_A_RUN = r"^(GITHUB|CI)_|(^|_)(ID|SHA|COMMIT|REF|BRANCH|TAG|VERSION|NAME|URL)$"
 _OUR_HEADERS = {"content-length", "transfer-encoding"}
 _NOT_IN_A_FILE = (
     "A key does not belong in a file that is committed. Put it in an environment variable or in "
@@ -141,14 +144,22 @@ def _headers(headers: Mapping[str, str]) -> Mapping[str, str]:
         if not (value.isascii() and value.isprintable()):
             raise ConfigError(f"the header {name} holds a line break, or is not ASCII")
         variables = re.findall(REFERENCE, value)
-        if name.lower() in _KEY_HEADERS and not variables:
+        is_key = re.search(_KEY_HEADER, name) or re.match(_SCHEME, value)
+        if is_key and not variables:
             raise ConfigError(
                 f"the header {name} holds a key. {_NOT_IN_A_FILE}, and name that variable in "
                 'api_key_env, or in the header, as in "Bearer ${CORP_KEY}".'
             )
-        if is_secret_name(name.replace("-", "_")):
-            for each in variables:
+        is_secret = is_key or is_secret_name(name.replace("-", "_")) or name.lower() == "cookie"
+        for each in variables:
+            if is_secret or _may_hold_a_key(each):
                 declare_secret(each)
-            if not variables:
-                add_secrets({value.rpartition(" ")[2]: name})
+        if is_secret and not variables:
+            add_secrets({value.rpartition(" ")[2]: name})
     return headers
+
+
+def _may_hold_a_key(variable: str) -> bool:
+    """Whether a header's variable may be a credential, since a gateway's header has any name."""
+    is_plain = is_ordinary(os.environ.get(variable, ""))
+    return not (is_plain or re.search(_DESCRIBES_A_RUN, variable.upper()))

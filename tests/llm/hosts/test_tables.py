@@ -31,6 +31,9 @@ CORP = '[tool.evalgate.providers.corp]\nkind = "openai"\n'
         (CORP + 'api_key_env = "$CORP_KEY"', "with no \\$"),
         (CORP + f'api_key_env = ["{SECRET}"]', "must be text"),
         (CORP + f'headers = {{Authorization = "Bearer {SECRET}"}}', "holds a key"),
+        (CORP + f'headers = {{X-Portkey-Api-Key = "{SECRET}"}}', "holds a key"),
+        (CORP + f'headers = {{Ocp-Apim-Subscription-Key = "{SECRET}"}}', "holds a key"),
+        (CORP + f'headers = {{Helicone-Auth = "Bearer {SECRET}"}}', "holds a key"),
         (CORP + f'headers = {{"X-Key: {SECRET}" = ""}}', "a header's name"),
         (CORP + f'headers = {{X-A = "a\\n{SECRET}"}}', "line break"),
         (CORP + f'headers = ["{SECRET}"]', "table of texts"),
@@ -69,6 +72,19 @@ def test_a_key_is_masked_whatever_its_variable_is_called(project, setenv):
     setenv(CORP_DOOR="set-afterwards-2Kd7Rb4")
     keys = "set-before-3Hq8Wn5 overridden-6Jm4Xs1 set-afterwards-2Kd7Rb4 in-a-header-7Yt2Pc9"
     assert mask(keys).split() == [*["[masked:CORP_DOOR]"] * 3, "[masked:CORP_GATE]"]
+
+
+def test_a_key_is_masked_whatever_its_header_is_called(project, setenv):
+    setenv(GATEWAY="in-any-header-4Rv8Zc1", SQUAD="search-platform", BUILD_SHA="3f9a1c07be52")
+    project.write(".env", "SIDE_DOOR=from-a-file-5Tg2Nb7\nFLOOR=customer-care")
+    names = ["GATEWAY", "SIDE_DOOR", "SQUAD", "BUILD_SHA", "FLOOR"]
+    headers = ", ".join(f'X-{index} = "${{{name}}}"' for index, name in enumerate(names))
+    project.write("pyproject.toml", CORP + f"headers = {{{headers}}}")
+    load_settings(project.root)
+    assert mask("in-any-header-4Rv8Zc1") == "[masked:GATEWAY]"
+    assert mask("from-a-file-5Tg2Nb7") == "[masked:SIDE_DOOR]"
+    plain = "search-platform 3f9a1c07be52 customer-care"
+    assert mask(plain) == plain
 
 
 @pytest.mark.parametrize("kind", ["openai", "anthropic", "google", "azure", "vertex", "ollama"])
