@@ -4,8 +4,9 @@ import asyncio
 import ssl
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from functools import cached_property
+from contextlib import asynccontextmanager, suppress
+from functools import cache, cached_property
+from importlib import import_module
 from typing import NamedTuple
 from urllib.request import getproxies, proxy_bypass
 
@@ -45,6 +46,7 @@ class Pool:
             self._new_transport(url)
         except (httpx.InvalidURL, OSError, ImportError) as error:
             raise ValueError(str(error)) from None
+        _load_backend()
         if not is_model:
             service_urls.add(address)
         return url
@@ -93,6 +95,14 @@ class Pool:
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
+
+
+@cache
+def _load_backend() -> None:
+    """Import what httpcore would at its first request, where it would count as a case's latency."""
+    for module in ("sniffio", "anyio._backends._asyncio"):
+        with suppress(ImportError):
+            import_module(module)
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
