@@ -161,5 +161,6 @@ def _headers(headers: Mapping[str, str]) -> Mapping[str, str]:
 
 def _may_hold_a_key(variable: str) -> bool:
     """Whether a header's variable may be a credential, since a gateway's header has any name."""
-    is_plain = is_ordinary(os.environ.get(variable, ""))
+    value = os.environ.get(variable, "")
+    is_plain = is_ordinary(value) and not re.search(r"\d", value)
     return not (is_plain or re.search(_DESCRIBES_A_RUN, variable.upper()))

@@ -75,13 +75,13 @@ def test_a_key_is_masked_whatever_its_variable_is_called(project, setenv):
 
 
 def test_a_key_is_masked_whatever_its_header_is_called(project, setenv):
-    setenv(GATEWAY="in-any-header-4Rv8Zc1", SQUAD="search-platform", BUILD_SHA="3f9a1c07be52")
+    setenv(GATEWAY="OpenSesame91", SQUAD="search-platform", BUILD_SHA="3f9a1c07be52")
     project.write(".env", "SIDE_DOOR=from-a-file-5Tg2Nb7\nFLOOR=customer-care")
     names = ["GATEWAY", "SIDE_DOOR", "SQUAD", "BUILD_SHA", "FLOOR"]
     headers = ", ".join(f'X-{index} = "${{{name}}}"' for index, name in enumerate(names))
     project.write("pyproject.toml", CORP + f"headers = {{{headers}}}")
     load_settings(project.root)
-    assert mask("in-any-header-4Rv8Zc1") == "[masked:GATEWAY]"
+    assert mask("OpenSesame91") == "[masked:GATEWAY]"
     assert mask("from-a-file-5Tg2Nb7") == "[masked:SIDE_DOOR]"
     plain = "search-platform 3f9a1c07be52 customer-care"
     assert mask(plain) == plain
