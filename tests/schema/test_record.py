@@ -85,7 +85,11 @@ runs = every_field(
     output=value,
     context=few(text),
     context_ids=st.none() | few(text),
-    steps=few(every_field(Step, type=text, input=value, memo=st.none() | an_object, **span)),
+    steps=few(
+        every_field(
+            Step, type=text, parent=maybe_text, input=value, memo=st.none() | an_object, **span
+        )
+    ),
     tool_calls=few(every_field(ToolCall, args=value, step=maybe_text, **span)),
     usage=few(usage),
     has_trace=st.booleans(),
@@ -112,6 +116,7 @@ runs = every_field(
     turns=few(turn),
     session_id=st.none() | st.just("a-session"),
     simulator_usage=few(usage),
+    unknown=st.dictionaries(text, text, max_size=2),
 )
 outcome = every_field(
     Outcome,

@@ -10,7 +10,7 @@ from evalgate.graders.arguments import Flag, OptionalCount, Text
 from evalgate.graders.base import PASSED, Finding, as_source, miss
 from evalgate.graders.trace import TraceGrader, how_often, tools_called, tools_in_order
 from evalgate.schema.alternatives import choices, has_alternatives, includes, matches
-from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
+from evalgate.schema.errors import DefinitionError, GraderError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Run, ToolCall
 from evalgate.schema.text import plural, quote, shorten
@@ -33,6 +33,10 @@ class called_tool(TraceGrader):
     def _grade_trace(self, run: Run) -> Finding:
         named = [call for call in run.tool_calls if call.name == self.name]
         fitting = sum(_has_arguments(call, self.args) for call in named)
+        if self.args and (hidden := sum(call.name == self.name for call in _hidden(run))):
+            wanted = 1 if self.times is None else self.times
+            if fitting == 0 if self.times is None else fitting <= wanted <= fitting + hidden:
+                raise GraderError(f"cannot tell: {run.unknown['arguments']}")
         if fitting > 0 if self.times is None else fitting == self.times:
             return PASSED
         name = shorten(self.name)
@@ -75,6 +79,15 @@ class tool_calls(TraceGrader):
         self._store(calls=calls)
 
     def _grade_trace(self, run: Run) -> Finding:
+        finding = self._grade_calls(run)
+        if not finding.passed and (hidden := {call.name for call in _hidden(run)}):
+            # The miss stands only if it would whatever those calls' arguments were.
+            calls = [{"name": c["name"]} if c["name"] in hidden else c for c in self.calls]
+            if self._copy_with(calls=calls)._grade_calls(run).passed:
+                raise GraderError(f"cannot tell: {run.unknown['arguments']}")
+        return finding
+
+    def _grade_calls(self, run: Run) -> Finding:
         unmet, spare = _pair(self.calls, run.tool_calls)
         problems = []
         if unmet:
@@ -129,6 +142,12 @@ def _expected_call(call: object) -> JsonObject:
     name = arguments.text(call.get("name"), "name")
     args = arguments.tool_arguments(call.get("args"))
     return {"name": name} if args is None else {"name": name, "args": args}
+
+
+def _hidden(run: Run) -> list[ToolCall]:
+    """List the calls whose arguments the run's spans do not show."""
+    calls = run.tool_calls if "arguments" in run.unknown else ()
+    return [call for call in calls if not isinstance(call.args, dict)]
 
 
 def _has_arguments(call: ToolCall, wanted: Mapping[str, Json] | None) -> bool:

@@ -15,6 +15,7 @@ from evalgate.graders.judging.judge import judge
 from evalgate.graders.metrics import Metric
 from evalgate.graders.scores import assertion_misses
 from evalgate.graders.trace import TraceGrader
+from evalgate.graders.unknowns import unknown_part
 from evalgate.llm.billing import billed_to
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import unobserved_outage
@@ -127,6 +128,8 @@ async def _apply(
     for index, grader in enumerate(graders):
         if known and grader in known:
             checks.append(dataclasses.replace(known[grader], grader_index=index))
+        elif run.unknown and type(grader) is not judge and (why := unknown_part(run, grader)):
+            checks.append(_cannot_tell(index, grader, why))
         elif type(grader) is calibration:
             checks.append(await _calibrate(index, grader, run, timeout))
         elif type(grader) is not judge:
@@ -155,6 +158,8 @@ async def _with_judges(run: Run, graders: Sequence[Grader], checks: list[Outcome
 async def _judge(index: int, grader: judge, run: Run, checks: list[Outcome]) -> Outcome:
     if run.error:
         return _outcome(index, grader, _NOT_GRADED)
+    if why := unknown_part(run, grader):
+        return _cannot_tell(index, grader, why)
     try:
         with billed_to(None):
             said = await grader.grade(run, checks)
@@ -230,6 +235,8 @@ async def _await_check(
 def _answered(index: int, grader: Grader, run: Run, answer: object) -> Outcome:
     """Make the outcome of a check's finding, or of a metric's measurement."""
     if not isinstance(answer, Measurement):
+        if run.unknown and (why := unknown_part(run, grader, cast(Finding, answer).passed)):
+            return _cannot_tell(index, grader, why)
         return _outcome(index, grader, cast(Finding, answer))
     try:
         if answer.missed:
@@ -260,6 +267,10 @@ def _outcome(index: int, grader: Grader, finding: Finding) -> Outcome:
     return outcome
 
 
+def _cannot_tell(index: int, grader: Grader, why: str) -> Outcome:
+    return _crash(index, grader, GraderError(f"cannot tell: {why}"))
+
+
 def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     if isinstance(error, Aborted):
         raise error
@@ -275,7 +286,7 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
 
 
 def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> list[Outcome]:
-    if not (run.missed_calls or any(turn.missed_calls for turn in run.turns)):
+    if not (run.missed_calls or run.unknown or any(turn.missed_calls for turn in run.turns)):
         return outcomes
     withheld = []
     for outcome in outcomes:
@@ -284,6 +295,8 @@ def withhold(run: Run, graders: Sequence[Grader], outcomes: list[Outcome]) -> li
         why = next(
             (why for name, why in missed.items() if _depends_on(seen, graders, outcome, name)), ""
         )
+        if not (why or outcome.crashed) and outcome.grader_index < len(graders):
+            why = unknown_part(seen, graders[outcome.grader_index], outcome.passed)
         if why:
             outcome = dataclasses.replace(
                 outcome,

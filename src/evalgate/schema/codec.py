@@ -193,6 +193,8 @@ def detail_record(detail: RunDetail) -> JsonObject:
         ]
     if detail.missed_calls:
         record["missedCalls"] = mask_json(detail.missed_calls)
+    if detail.unknown:
+        record["unknown"] = mask_json(detail.unknown)
     if detail.context_ids is not None:
         record["contextIds"] = [*map(mask, detail.context_ids)]
     if detail.prompts:
@@ -263,6 +265,7 @@ def step_record(step: Step) -> JsonObject:
         "input": mask_json(step.input),
         "memo": mask_json(step.memo),
         **_span_record(step),
+        **({} if step.parent is None else {"parent": mask(step.parent)}),
     }
 
 

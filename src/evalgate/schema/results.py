@@ -163,6 +163,7 @@ class RunDetail:
     turns: list[TurnRecord] = field(default_factory=list)
     session_id: Text | None = None
     simulator_usage: list[Usage] = field(default_factory=list)
+    unknown: dict[Text, Text] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -194,6 +195,7 @@ class RunDetail:
             turns=run.turns,
             session_id=run.session_id,
             simulator_usage=run.simulator_usage,
+            unknown=run.unknown,
         )
 
     @property
@@ -386,6 +388,7 @@ class RunResult:
             turns=detail.turns,
             session_id=detail.session_id,
             simulator_usage=detail.simulator_usage,
+            unknown=detail.unknown,
         )
 
     @classmethod

@@ -86,6 +86,8 @@ class Step:
     duration_ms: Milliseconds | None = None
     # What a replay needs besides the output or the error, such as the steps inside this one.
     memo: Object | None = field(default=None, repr=False)
+    # The id of the step that it ran in, where spans show that.
+    parent: Text | None = None
 
 
 @dataclass(slots=True)
@@ -243,6 +245,9 @@ class Run:
     turns: list[TurnRecord] = field(default_factory=list)
     session_id: str | None = None
     simulator_usage: list[Usage] = field(default_factory=list)
+    # What its spans do not show, each with the reason: "input", "output", "arguments", "results",
+    # "context", "ranking", "usage", "transcript", "steps" or "ending".
+    unknown: dict[str, str] = field(default_factory=dict)
 
     def for_turn(self, number: int) -> "Run":
         """Make the run that a turn's graders see: that turn alone. Turns count from 1."""
@@ -275,6 +280,7 @@ class Run:
             transcript=[said, {"role": "assistant", "content": turn.reply}],
             context_ids=turn.context_ids,
             session_id=self.session_id,
+            unknown=self.unknown,
         )
 
     @property

@@ -98,18 +98,18 @@ def _pair(executed: list[ToolCall], reported: list[ToolCall]) -> dict[int, ToolC
     for index, asked in candidates:
         if index not in twins:
             for at, ran in enumerate(unpaired[asked.name]):
-                if _compatible(asked.args, ran.args):
+                if arguments_agree(asked.args, ran.args):
                     twins[index] = unpaired[asked.name].pop(at)
                     break
     return twins
 
 
-def _compatible(asked: Json, ran: Json) -> bool:
+def arguments_agree(asked: Json, ran: Json) -> bool:
     """Whether two sets of arguments agree, allowing for a framework's defaults and conversions."""
     if isinstance(asked, dict) and isinstance(ran, dict):
-        return all(_compatible(asked[key], ran[key]) for key in asked.keys() & ran.keys())
+        return all(arguments_agree(asked[key], ran[key]) for key in asked.keys() & ran.keys())
     if isinstance(asked, list) and isinstance(ran, list):
-        return len(asked) == len(ran) and all(map(_compatible, asked, ran))
+        return len(asked) == len(ran) and all(map(arguments_agree, asked, ran))
     with suppress(TypeError, ValueError):
         if datetime.fromisoformat(asked) == datetime.fromisoformat(ran):
             return True

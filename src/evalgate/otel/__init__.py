@@ -1,0 +1,1 @@
+"""Reads OpenTelemetry spans into runs. It is imported on first use."""
