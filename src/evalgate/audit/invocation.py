@@ -35,7 +35,7 @@ from evalgate.runner.suite import (
     in_case,
     in_suite,
     metered,
-    run_concurrently,
+    run_cases, run_concurrently,
     run_target,
     watch_for,
 )
@@ -236,7 +236,8 @@ class SuiteAuditor:
         audited_runs = self._audited_runs
 
         async def rounds() -> None:
-            await self._concurrently(audited.run_once() for audited in audited_runs)
+            first = (audited.run_once() for audited in audited_runs)
+            await run_cases(self._plan, first, len(audited_runs))
             others = donors([audited.run for audited in audited_runs])
             await self._concurrently(map(AuditedRun.try_output_of, audited_runs, others))
             if self.most_judge_calls:

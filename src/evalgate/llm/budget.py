@@ -1,10 +1,12 @@
 """Enforces --max-cost, with one running total for every live model call of an invocation."""
 
 import threading
+from collections.abc import Sequence
 
 from evalgate.llm.meter import BudgetSpent
 from evalgate.llm.prices import Prices
 from evalgate.schema.errors import Aborted
+from evalgate.schema.run import Usage
 from evalgate.schema.text import quote, shorten
 
 # Ten calls of $0.10 reach $1, though their sum as floats falls short.
@@ -19,7 +21,7 @@ class Budget:
         self._lost_count: str | None = None
         self._lock = threading.Lock()
 
-    def require_price(self, model: str, url: str) -> None:
+    def require_price(self, model: str, url: str | None = None) -> None:
         if self._prices.cost(model, 0, 0, url=url) is None:
             raise Aborted(
                 f"--max-cost cannot be enforced: no price is known for {shorten(model)}. Give it "
@@ -36,6 +38,9 @@ class Budget:
                 "without streaming; otherwise run without the budget."
             )
         self.require_price(model, url)
+        self.require_funds()
+
+    def require_funds(self) -> None:
         if self._spent_usd >= self._limit_usd * (1 - _ROUNDING):
             raise BudgetSpent(
                 f"the budget of ${self._limit_usd:g} is spent; raise --max-cost to finish"
@@ -57,6 +62,19 @@ class Budget:
             raise Aborted(self._lost_count)
         with self._lock:
             self._spent_usd += cost_usd
+
+    def charge_remote(self, usage: Sequence[Usage] | None) -> None:
+        """Add the calls that another process reports. None means that it could not report."""
+        if usage is None or any(call.tokens is None and call.cost_usd is None for call in usage):
+            self._lost_count = self._lost_count or (
+                "the target did not report the tokens of one of its runs, so what is left of the "
+                "budget (--max-cost) is unknown"
+            )
+        for call in usage or ():
+            if call.cost_usd is not None:
+                self.charge(call.model, call.cost_usd)
+            elif call.tokens is not None:
+                self.require_price(call.model)
 
     def lose_count(self, model: str) -> None:
         self._lost_count = self._lost_count or (

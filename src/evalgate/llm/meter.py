@@ -1,11 +1,12 @@
 """Defines the meter, which records, replays and budgets every model call of a case."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from evalgate.schema.errors import Unavailable
+from evalgate.schema.run import Usage
 from evalgate.tracing.threads import carry
 
 if TYPE_CHECKING:
@@ -60,6 +61,12 @@ class Meter(Protocol):
 
     def providers(self, present: list[str]) -> list[str]:
         """List the providers for default judges: those of the recording, or else `present`."""
+
+    def admit_remote(self) -> None:
+        """Raise BudgetSpent unless another process may be given work."""
+
+    def charge_remote(self, usage: Sequence[Usage] | None) -> None:
+        """Count what that work spent against the budget. None means that it is unknown."""
 
     def begin(self, url: str, body: bytes, model: str, *, has_usage: bool = True) -> Ticket:
         """Start metering a call. `has_usage` is false if its reply's tokens cannot be read.

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -20,6 +20,7 @@ from evalgate.llm.recordings.entries import (
 )
 from evalgate.llm.recordings.folder import RecordingFolder
 from evalgate.schema.errors import Aborted
+from evalgate.schema.run import Usage
 from evalgate.schema.session_ids import session_id_in, with_session_id
 
 RERUN_NOT_RECORDED = (
@@ -208,6 +209,21 @@ class AttemptMeter:
                 self.denials.append(error)
                 raise
         return call
+
+    def admit_remote(self) -> None:
+        try:
+            if self.budget:
+                self.budget.require_funds()
+        except BudgetSpent as error:
+            self.denials.append(error)
+            raise
+
+    def charge_remote(self, usage: Sequence[Usage] | None) -> None:
+        try:
+            if self.budget:
+                self.budget.charge_remote(usage)
+        except Aborted as error:
+            self._aborted = self._aborted or error
 
     def holds(self, url: str, body: bytes) -> bool:
         asked = RecordedRequest.of("POST", url, body)

@@ -17,7 +17,7 @@ from evalgate.pipeline.placeholders import supply_placeholder_keys
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.plan import Plan
-from evalgate.runner.warnings import UNMETERED, is_unmetered
+from evalgate.runner.warnings import UNMETERED, unmetered_flags
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
@@ -45,14 +45,15 @@ def make_guard(settings: Settings) -> Guard:
 def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:
     """Raise ConfigError if the flags that were typed could do nothing for any suite."""
     entries = [entry for plan in plans for entry in plan.entries]
+    flags = settings.metering_flags
     if (
         settings.flagged & {"record", "replay", "max_cost"}
-        and all(is_unmetered(plan.target) for plan in plans)
+        and all(unmetered_flags(plan.target, flags) == flags for plan in plans)
         and not any(grader.calls_model for entry in entries for grader in entry.graders)
         and not any(entry.case.user for entry in entries)
     ):
         raise ConfigError(
-            f"{settings.metering_flags} {UNMETERED}, and no case has a judge. Run without it."
+            f"{flags} {UNMETERED}, and no case has a judge. Run without it."
         )
 
 

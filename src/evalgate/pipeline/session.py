@@ -115,6 +115,8 @@ def _session(
         metering,
         settings.metering_flags,
         start,
+        otlp_port=settings.otlp_port,
+        otlp_wait=settings.otlp_wait,
     )
 
 

@@ -167,7 +167,7 @@ class SuiteRun:
             self._settled, self._suite_failed, self._whole = None, False, None
         self._reported.add(index)
         if not cases[index].attempts:
-            ahead = 0 if self._stops_early else self._runner.plan.concurrency - 1
+            ahead = 0 if self._stops_early else self._runner.plan.width - 1
             self._run([index, *islice(self._waiting(index + 1), ahead)])
         case = self._decide(index)
         case.blocking = case.status != "passed" and not case.known

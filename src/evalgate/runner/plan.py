@@ -24,6 +24,8 @@ from evalgate.targets.base import ModelOptions, Runtime, Target
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering
 
+_AWAITING_SPANS = 512
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -42,6 +44,20 @@ class Plan:
     metering_flags: str
     # Whether its runs confirm a miss, after the planned ones.
     is_rerun: bool = False
+    receives_spans: bool = False
+
+    @property
+    def width(self) -> int:
+        """How many cases may have begun. Those beyond `concurrency` only wait for their spans."""
+        if not self.receives_spans or self.suite.around_case:
+            return self.concurrency
+        # Spending is known only from the spans, so running ahead would overshoot a budget.
+        if self.metering and self.metering.budget:
+            return self.concurrency
+        # Where cases take turns, a check may read state that the next case would change.
+        if self.concurrency == 1 and any(g.code for entry in self.entries for g in entry.graders):
+            return 1
+        return self.concurrency + _AWAITING_SPANS
 
     @property
     def used_model_override(self) -> bool:

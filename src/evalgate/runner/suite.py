@@ -17,6 +17,7 @@ from evalgate.runner.capture import printed_tail, release_lines, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
+from evalgate.runner.late_spans import rests_on_spans, span_could_fail
 from evalgate.runner.guards import guard_tasks
 from evalgate.runner.leftovers import wait_for_queued
 from evalgate.runner.plan import Plan
@@ -30,7 +31,9 @@ from evalgate.targets.tools.tool import is_tool_name
 from evalgate.tracing.background.hooks import following_work
 from evalgate.tracing.background.watch import Watch, last_calls
 from evalgate.tracing.background.work import Aside
+from evalgate.tracing.slots import Slot, Slots, current_slots
 from evalgate.tracing.threads import threads_join_their_run
+from evalgate.tracing.trace import Remote
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
@@ -63,6 +66,16 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
                 task.cancel()
         if tasks:
             await asyncio.wait(tasks)
+
+
+async def run_cases(plan: Plan, work: Iterable[Awaitable[None]], count: int) -> None:
+    """Await the work of `count` cases. One that waits for spans may let the next begin."""
+    width = plan.width
+    token = current_slots.set(Slots(plan.concurrency) if width > plan.concurrency else None)
+    try:
+        await run_concurrently(work, min(width, count))
+    finally:
+        current_slots.reset(token)
 
 
 class Item(NamedTuple):
@@ -104,6 +117,8 @@ class SuiteRunner:
         # The last run to finish is charged with the suite's fixture, so it waits for its clean-up.
         self._last: Graded | None = None
         self._uncollected = 0
+        # Until when a batch of spans could yet change an outcome, on the monotonic clock.
+        self._spans_due = 0.0
 
     def items_of(self, cases: Iterable[int]) -> list[Item]:
         return [Item(index, repeat) for index in cases for repeat in range(self.plan.repeats)]
@@ -153,7 +168,9 @@ class SuiteRunner:
         running = (self.plan.entries[item.case_index] for item in items if item.run is None)
         timing = FairTiming.for_cases(running, width, self.plan.suite.thresholds)
         try:
-            await run_concurrently((self._run_item(item, timing) for item in items), width)
+            await run_cases(self.plan, (self._run_item(i, timing) for i in items), len(items))
+            if (linger := self._spans_due - time.monotonic()) > 0:
+                await asyncio.sleep(linger)
         finally:
             if timing:
                 timing.close()
@@ -173,18 +190,23 @@ class SuiteRunner:
         watch, graded = watches[0], Graded(item.case_index, run, attempt)
         if len(watches) > 1:
             watches[1].release()
-        if watch.is_final or not (
+        if (remote := _remote(watch)) and rests_on_spans(entry.graders, attempt.outcomes):
+            self._spans_due = max(self._spans_due, remote.batch_due)
+            held.append((watch, graded))
+        elif watch.is_final or not (
             watch.replay or rests_on_calls(run, entry.graders, attempt.outcomes)
         ):
             await self._collect(watch, graded)
         else:
             held.append((watch, graded))
-        while held and held[0][0].is_final:
+        while held and _is_final(held[0][0]):
             await self._collect(*held.popleft())
 
     async def _collect(self, watch: Watch, graded: Graded) -> None:
         index, run, attempt = graded
         watch.release()
+        if (remote := _remote(watch)) and remote.conclude(run):
+            attempt.count_usage(run)
         if watch.late_refusal and not (attempt.error or attempt.undecided):
             attempt.error = run.error = mask(watch.late_refusal)
         if watch.late_doubt and not (attempt.error or attempt.undecided):
@@ -208,6 +230,23 @@ class SuiteRunner:
                 await self._collect(*self._held.popleft())
 
 
+def _remote(watch: Watch) -> Remote | None:
+    return watch.trace.remote if watch.ended else None
+
+
+def _is_final(watch: Watch) -> bool:
+    remote = _remote(watch)
+    return watch.is_final and (remote is None or time.monotonic() > remote.ends)
+
+
+def _receiving(plan: Plan) -> AbstractContextManager[object]:
+    if not plan.receives_spans:
+        return nullcontext()
+    from evalgate.otel.receiver import receiving
+
+    return receiving(plan.runtime.otlp_port)
+
+
 async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | None:
     """Run `cases` observed, and inside the suite's fixture. Return what broke, if that did."""
 
@@ -219,7 +258,7 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
 
     enter_setting(Setting(plan.runtime.models.prices, is_tool_name))
     try:
-        with threads_join_their_run(), following_work(), observing_models():
+        with _receiving(plan), threads_join_their_run(), following_work(), observing_models():
             if plan.suite.around_suite is None:
                 await run_all()
                 return None
@@ -243,7 +282,11 @@ async def in_case(
     """Do `work` inside the case's fixture. The run gets what was printed, and a fixture's fault."""
     printed, fixture = start_capture(), plan.suite.around_case
     with Aside():
-        if fixture is None:
+        if slots := current_slots.get():  # There are none with a fixture.
+            is_patient = not entry.case.is_conversation and any(map(span_could_fail, entry.graders))
+            async with Slot(slots, is_patient=is_patient).held():
+                await work()
+        elif fixture is None:
             await work()
         elif broke := await run_inside(
             "around_case", fixture, (entry.case,), work, plan.runtime.timeout

@@ -17,8 +17,8 @@ from evalgate.targets.function import FunctionTarget
 
 NO_MODEL_CALL = "had no effect: no model call was seen."
 UNMETERED = (
-    "cannot take effect on the model calls that an HTTP target's service makes, which are not "
-    "seen from here"
+    "cannot take effect on the model calls that the target's service or program makes, which are "
+    "not seen from here"
 )
 
 
@@ -56,15 +56,18 @@ def suite_warnings(
     return warnings
 
 
-def is_unmetered(target: Target) -> bool:
-    """Whether the target's model calls are made where no meter can see them."""
-    from evalgate.targets.http.target import HttpTarget
-
-    return isinstance(target, HttpTarget)
+def unmetered_flags(target: Target, flags: str) -> str:
+    """Pick those of the metering flags that cannot cover the target's own model calls."""
+    if not target.is_remote:
+        return ""
+    # A replay keeps no budget.
+    if (target.otel or target.reports_usage) and "--replay" not in flags:
+        return " and ".join(flag for flag in flags.split(" and ") if flag != "--max-cost")
+    return flags
 
 
 def unmetered_warnings(target: Target, flags: str, *, simulates: bool) -> list[str]:
-    if flags and is_unmetered(target):
+    if flags := unmetered_flags(target, flags):
         whose = "graders' and the simulated user's" if simulates else "graders'"
         return [f"{flags} {UNMETERED}; only the {whose} calls are covered."]
     return []
@@ -73,7 +76,7 @@ def unmetered_warnings(target: Target, flags: str, *, simulates: bool) -> list[s
 def metering_warnings(plan: Plan) -> list[str]:
     """What --record, --replay and --max-cost did not cover, once the suite has run."""
     metering, name, warnings = plan.metering, plan.suite.title, []
-    if metering and not metering.calls[name] and not is_unmetered(plan.target):
+    if metering and not metering.calls[name] and not plan.target.is_remote:
         warnings.append(f"{plan.metering_flags} {NO_MODEL_CALL}")
     if metering and (count := metering.unreplayable[name]):
         warnings.append(

@@ -18,6 +18,9 @@ from evalgate.targets.unasked import Unasked
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import Trace
 
+OTLP_PORT = 4318
+OTLP_WAIT = 15.0
+
 
 @dataclass(frozen=True)
 class TargetName:
@@ -58,6 +61,9 @@ class Runtime:
     variant_was_read: bool = False
     # Under --replay, where nothing may be downloaded.
     offline: bool = False
+    # Where another process's spans are received, and the seconds that they may take.
+    otlp_port: int = OTLP_PORT
+    otlp_wait: float = OTLP_WAIT
 
     @property
     def model_override(self) -> str | None:
@@ -86,6 +92,13 @@ class Target(ABC):
     name: str
     type: TargetType = "flow"
     app: str | None = None
+    # Whether it runs in another process, whose model calls no meter sees.
+    is_remote = False
+    # Whether that process sends its spans, and whether its reply gives its usage.
+    otel = False
+    reports_usage = False
+    # Whether its tools can be given mocks.
+    serves_mocks = True
 
     def prepare(self, runtime: Runtime, replay: bool) -> None:  # noqa: B027
         """Raises ConfigError for what would stop every run, such as a missing key.

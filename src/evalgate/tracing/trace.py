@@ -51,6 +51,16 @@ class Watcher(Protocol):
     def close(self) -> None: ...
 
 
+class Remote(Protocol):
+    """The spans that another process sends. Moments are on the monotonic clock."""
+
+    # When default batching will have sent those of the last reply, and when the wait ends.
+    batch_due: float
+    ends: float
+
+    def conclude(self, run: Run) -> bool: ...
+
+
 class Resumption(Protocol):
     """The replay of a captured case."""
 
@@ -100,6 +110,7 @@ class Trace:
         self.mocks = mocks
         self.checkpoint: Resumption | None = None
         self.turns: Turns | None = None
+        self.remote: Remote | None = None
         self.waiting = Waiting()
         self.model_calls = ModelCalls()
         self.dialogue = Dialogue()

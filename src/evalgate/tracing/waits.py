@@ -94,7 +94,7 @@ class Contention:
 
     def __init__(self, lag: LoopLag) -> None:
         self._lag = lag
-        self._own_loop = self._own_processor = 0.0
+        self._own_loop = self._own_processor = self._idle_lag = self._idle_processor = 0.0
         # An upper bound for each call of the target: one, or one for each turn of a conversation.
         self.losses_ms: list[float] = []
 
@@ -102,10 +102,20 @@ class Contention:
     def lost_ms(self) -> float:
         return sum(self.losses_ms)
 
+    @contextmanager
+    def left_out(self) -> Iterator[None]:
+        """Count no loss during a wait that is no part of the case's time."""
+        lag, processor = self._lag.seconds(), time.process_time()
+        try:
+            yield
+        finally:
+            self._idle_lag += self._lag.seconds() - lag
+            self._idle_processor += time.process_time() - processor
+
     @types.coroutine
     def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
         """Awaits `work`, timing each of its steps, and then adds what it lost to `losses_ms`."""
-        self._own_loop = self._own_processor = 0.0
+        self._own_loop = self._own_processor = self._idle_lag = self._idle_processor = 0.0
         lag, processor, began = self._lag.total, self._lag.processor_seconds, time.perf_counter()
         steps = work.__await__()
         resume: Callable[[Any], Any] = steps.send
@@ -128,6 +138,7 @@ class Contention:
             return result
         blocked = self._lag.seconds() - lag - self._own_loop
         computed = time.process_time() - processor - self._own_processor - self._own_loop
+        blocked, computed = blocked - self._idle_lag, computed - self._idle_processor
         self.losses_ms.append((max(blocked, 0.0) + max(computed, 0.0)) * 1000)
         return result
 

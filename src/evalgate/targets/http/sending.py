@@ -30,13 +30,13 @@ class Poster:
         self._pool = Pool(_KEEPALIVE_SECONDS)
         self._url = self._pool.prepare(address.url)
 
-    async def post(self, content: bytes, trace: Trace) -> Reply:
+    async def post(self, content: bytes, trace: Trace, headers: dict[str, str]) -> Reply:
         # Never connecting is an outage, so it must be noticed before the case times out.
         connect = min(_CONNECT_SECONDS, current_runtime().timeout / 2)
         request = httpx.Request(
             "POST",
             self._url,
-            headers=self._address.headers,
+            headers=self._address.headers | headers,
             content=content,
             extensions={"timeout": {"connect": connect}},
         )

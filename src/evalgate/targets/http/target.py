@@ -1,14 +1,17 @@
 """`http_target`: a service in any language, tested in its own request and reply shape."""
 
+import asyncio
 import json
 from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from evalgate.llm.meter import current_meter
 from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.jsonpath import JsonPath, NoSuchField, format_path, parse_path, value_at
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.run import Usage
 from evalgate.schema.text import quote, shorten
-from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput
+from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput, current_runtime
 from evalgate.targets.http.address import Address, read_address
 from evalgate.targets.http.body import Body, TurnLeftOut
 from evalgate.targets.recording import after_seed, record_context, record_messages
@@ -29,10 +32,19 @@ class HttpTarget(Target):
     It has no wire form, so neither a store nor a request to a server can hold one.
     """
 
+    is_remote = True
+    serves_mocks = False
+
     def __init__(
-        self, name: str, address: Address, body: Body | None, paths: dict[str, JsonPath]
+        self,
+        name: str,
+        address: Address,
+        body: Body | None,
+        paths: dict[str, JsonPath],
+        otel: bool = False,
     ) -> None:
         self.name = name
+        self.otel, self.reports_usage = otel, "usage" in paths
         self._address = address
         self._body = body
         self._paths = paths
@@ -96,17 +108,52 @@ class HttpTarget(Target):
             )
 
     async def _send(self, trace: Trace, sent: Json) -> object:
-        poster = self._open()
+        request, meter = None, current_meter() if self.otel or self.reports_usage else None
+        if self.otel:
+            from evalgate.targets.remote import begin_request
+
+            request = begin_request(trace)
+        elif meter:
+            meter.admit_remote()
+        poster, headers = self._open(), {"traceparent": request.traceparent} if request else {}
         trace.start_clock()
-        reply = await poster.post(json.dumps(sent).encode(), trace)
+        try:
+            reply = await poster.post(json.dumps(sent).encode(), trace, headers)
+        except asyncio.CancelledError:
+            if meter:
+                meter.charge_remote(None)
+            raise
         trace.stop_clock()
-        self._check_status(reply, trace)
-        value = self._parse(reply)
+        try:
+            self._check_status(reply, trace)
+            value = self._parse(reply)
+            output = self._at("output", value) if "output" in self._paths else value
+        except EvalgateError as error:
+            # The spans of a request that failed show what it spent, and whose fault it was.
+            if request and not isinstance(error, Aborted | Unavailable):
+                await request.collect()
+            raise
+        run = trace.run
+        calls, passages, ids = len(run.usage), len(run.context), run.context_ids
+        if request:
+            await request.collect(output)
         if "messages" in self._paths:
-            _record_turns(self._at("messages", value), trace.run.messages)
-        if "context" in self._paths and (passages := self._at("context", value)) is not None:
-            record_context(passages if isinstance(passages, list) else [passages])
-        return self._at("output", value) if "output" in self._paths else value
+            _record_turns(self._at("messages", value), run.messages)
+        if "context" in self._paths and (found := self._at("context", value)) is not None:
+            run.context[passages:], run.context_ids = [], ids
+            record_context(found if isinstance(found, list) else [found])
+        if self.reports_usage and len(run.usage) == calls:
+            run.usage += self._usage(value)
+            if meter:
+                meter.charge_remote(run.usage[calls:])
+        return output
+
+    def _usage(self, value: Json) -> list[Usage]:
+        from evalgate.targets.http.usage import read_usage
+
+        found, path = self._at("usage", value), self._paths["usage"]
+        around = [value_at(value, path[:end]) for end in reversed(range(len(path)))]
+        return read_usage(found, around, current_runtime().models.prices)
 
     def _open(self) -> "Poster":
         if self._poster is None:
@@ -182,21 +229,28 @@ def http_target(
     output: str | None = None,
     messages: str | None = None,
     context: str | None = None,
+    usage: str | None = None,
+    otel: bool = False,
 ) -> HttpTarget:
     """A target that POSTs `body(variables, messages)` as JSON, once a run or once a turn.
 
-    `output`, `messages` and `context` are paths into the reply. Headers are never stored.
+    `output`, `messages`, `context` and `usage` are paths into the reply. With `otel`, the
+    service's OpenTelemetry spans become the run's trace. Headers are never stored.
     """
     if not isinstance(name, str) or not name.strip() or "://" in name:
         raise DefinitionError('http_target takes a name first: http_target("support", url)')
-    given = {"output": output, "messages": messages, "context": context}
+    given = {"output": output, "messages": messages, "context": context, "usage": usage}
     try:
         address = read_address(url, headers)
+        if not isinstance(otel, bool):
+            raise DefinitionError("otel must be True or False; the port is the setting otlp_port")
+        if otel and "traceparent" in address.headers:
+            raise DefinitionError("otel=True sends a traceparent of its own; remove that header")
         builder = None if body is None else Body(body)
         paths = {key: _path(key, text) for key, text in given.items() if text is not None}
     except DefinitionError as error:
         raise error.within(f"http_target {shorten(name)!r}") from None
-    return HttpTarget(name, address, builder, paths)
+    return HttpTarget(name, address, builder, paths, otel)
 
 
 def _path(argument: str, text: object) -> JsonPath:
