@@ -15,7 +15,7 @@ from evalgate.pipeline.settings import Settings
 from evalgate.runner.session import Session, StartMetering
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.targets.base import ModelOptions
+from evalgate.targets.base import ModelOptions, Otlp
 
 if TYPE_CHECKING:
     from evalgate.llm.budget import Budget
@@ -115,8 +115,7 @@ def _session(
         metering,
         settings.metering_flags,
         start,
-        otlp_port=settings.otlp_port,
-        otlp_wait=settings.otlp_wait,
+        otlp=Otlp(settings.otlp_port, settings.otlp_wait),
     )
 
 

@@ -16,7 +16,7 @@ from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.limits import MAX_REPEATS
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.spelling import near_miss
-from evalgate.targets.base import OTLP_PORT, OTLP_WAIT
+from evalgate.targets.base import Otlp
 
 # Each setting's value as it was written, and where.
 _Written = dict[str, tuple[Any, str]]
@@ -166,8 +166,8 @@ class Settings:
     require_verdicts: bool = _setting(False, _switch, "true or false")
     store_prompts: bool = _setting(False, _switch, "true or false")
     max_retries: int = _setting(4, _whole(0, 20), "a whole number from 0 to 20")
-    otlp_port: int = _setting(OTLP_PORT, _whole(1, 65535), "a port, from 1 to 65535")
-    otlp_wait: float = _setting(OTLP_WAIT, _positive, "seconds above 0")
+    otlp_port: int = _setting(Otlp.port, _whole(1, 65535), "a port, from 1 to 65535")
+    otlp_wait: float = _setting(Otlp.wait, _positive, "seconds above 0")
     prices: Mapping[str, Mapping[str, float]] | None = _setting(
         None, _prices, 'USD per million tokens, as in "model" = {input = 1.0, output = 2.0}'
     )

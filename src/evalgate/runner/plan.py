@@ -19,7 +19,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, SuiteResult
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
-from evalgate.targets.base import ModelOptions, Runtime, Target
+from evalgate.targets.base import ModelOptions, Otlp, Runtime, Target
 
 if TYPE_CHECKING:
     from evalgate.llm.metering import Metering
@@ -160,7 +160,7 @@ def min_passes_for(min_passes: int | None, written: int, repeats: int) -> int | 
 
 
 def make_runtime(
-    catalog: Catalog, models: Models, options: ModelOptions, timeout: float
+    catalog: Catalog, models: Models, options: ModelOptions, timeout: float, otlp: Otlp | None = None
 ) -> Runtime:
     async def run_apart(target: Target, variables: JsonObject) -> Run:
         run = Run(variables=variables)
@@ -168,7 +168,7 @@ def make_runtime(
         return run
 
     plain = dataclasses.replace(options, model=None, variant=None)
-    apart = Runtime(models, catalog, run_apart, timeout, plain)
+    apart = Runtime(models, catalog, run_apart, timeout, plain, otlp=otlp or Otlp())
     return dataclasses.replace(apart, options=options)
 
 

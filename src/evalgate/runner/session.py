@@ -21,7 +21,7 @@ from evalgate.runner.plan import Plan, bind_checks, check_inputs, make_runtime, 
 from evalgate.runner.warnings import suite_warnings, unmetered_warnings
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.variants import variant_title
-from evalgate.targets.base import OTLP_PORT, OTLP_WAIT, ModelOptions, Runtime, Target
+from evalgate.targets.base import ModelOptions, Otlp, Runtime, Target
 from evalgate.targets.binding import type_adapter
 
 if TYPE_CHECKING:
@@ -47,8 +47,7 @@ class Session:
     start_metering: "StartMetering | None" = None
     # False when it only grades stored runs, and so needs no key or tool of a target.
     calls_targets: bool = True
-    otlp_port: int = OTLP_PORT
-    otlp_wait: float = OTLP_WAIT
+    otlp: Otlp = field(default_factory=Otlp)
 
     def metered(self, work_id: str | None = None) -> "Session":
         """Return a session with its metering started, if the settings ask for any."""
@@ -95,9 +94,8 @@ class Session:
             session.metering.recording_folder.prefer(title, over=suite.name)
 
         def make_plan(chosen: Sequence[SuiteCase]) -> Plan:
-            runtime = make_runtime(catalog, self.models, options, seconds)
+            runtime = make_runtime(catalog, self.models, options, seconds, self.otlp)
             runtime.offline = bool(session.metering and session.metering.offline)
-            runtime.otlp_port, runtime.otlp_wait = self.otlp_port, self.otlp_wait
             return session._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
 
         if stored or any(entry.problem for entry in entries):
@@ -129,7 +127,7 @@ class Session:
         if receives_spans := self.calls_targets and target.otel:
             from evalgate.otel.receiver import require_port
 
-            require_port(self.otlp_port)
+            require_port(self.otlp.port)
         entries = bind_checks(entries, catalog)
         unused = check_inputs(suite, entries, target, runtime)
         if (variant := suite.variant) and variant.variables:

@@ -244,7 +244,7 @@ def _receiving(plan: Plan) -> AbstractContextManager[object]:
         return nullcontext()
     from evalgate.otel.receiver import receiving
 
-    return receiving(plan.runtime.otlp_port)
+    return receiving(plan.runtime.otlp.port)
 
 
 async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | None:

@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Container
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from evalgate.llm.gateway import Models
@@ -17,9 +17,6 @@ from evalgate.targets.tools.tool import declared_tool_names
 from evalgate.targets.unasked import Unasked
 from evalgate.tracing.threads import carry
 from evalgate.tracing.trace import Trace
-
-OTLP_PORT = 4318
-OTLP_WAIT = 15.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,14 @@ class ModelOptions:
     variant: str | None = None
 
 
+@dataclass(frozen=True)
+class Otlp:
+    """Where another process's spans are received, and the seconds that they may take."""
+
+    port: int = 4318
+    wait: float = 15.0
+
+
 @dataclass
 class Runtime:
     models: Models
@@ -61,9 +66,7 @@ class Runtime:
     variant_was_read: bool = False
     # Under --replay, where nothing may be downloaded.
     offline: bool = False
-    # Where another process's spans are received, and the seconds that they may take.
-    otlp_port: int = OTLP_PORT
-    otlp_wait: float = OTLP_WAIT
+    otlp: Otlp = field(default_factory=Otlp)
 
     @property
     def model_override(self) -> str | None:

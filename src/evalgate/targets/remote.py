@@ -13,7 +13,7 @@ from evalgate.otel.receiver import receiver_on, receiving
 from evalgate.otel.spans import BadSpans, Span
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import Json
-from evalgate.schema.run import Run, Step, ToolCall
+from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.targets.base import Runtime, current_runtime
 from evalgate.tracing.slots import current_slot
 from evalgate.tracing.time_limits import clocks_stopped
@@ -29,6 +29,10 @@ _EXITED_SECONDS = 0.1
 # A span that comes this long after the reply shows that the service batches.
 _PROMPT_SECONDS = 1.0
 _POLL_SECONDS = 0.1
+_LATE = (
+    "spans came after the run had been graded. Have the service finish its work, and flush its "
+    "spans, before it replies"
+)
 
 
 def begin_request(trace: Trace) -> "TracedRequest":
@@ -44,10 +48,10 @@ class RemoteTrace:
     """One run's spans, over all of its requests."""
 
     def __init__(self, trace: Trace, runtime: Runtime) -> None:
-        receiver = receiver_on(runtime.otlp_port)
+        receiver = receiver_on(runtime.otlp.port)
         if receiver is None or not trace.run.case_name:  # No suite keeps it up for this run.
             held = ExitStack()
-            receiver = held.enter_context(receiving(runtime.otlp_port))
+            receiver = held.enter_context(receiving(runtime.otlp.port))
             trace.unfinished[self] = held.close
         self.receiver, self.runtime, self._meter = receiver, runtime, current_meter()
         self.inbox = receiver.inboxes.open()
@@ -82,14 +86,8 @@ class RemoteTrace:
         run = Run(like.case_name, like.variables, like.messages)
         if spans:
             dialogue = trace.dialogue if trace else None
-            fill_run(run, spans, prices=self.runtime.models.prices, dialogue=dialogue)
+            fill_run(run, spans, self.runtime.models.prices, dialogue)
         return run
-
-
-_LATE = (
-    "spans came after the run had been graded. Have the service finish its work, and flush its "
-    "spans, before it replies"
-)
 
 
 def _deeds(run: Run) -> object:
@@ -111,10 +109,11 @@ class TracedRequest:
         if meter := current_meter():
             meter.charge_remote(None)
 
-    async def collect(self, output: Json = None, *, has_exited: bool = False) -> None:
+    async def collect(self, output: Json = None, *, has_exited: bool = False, usage: list[Usage] | None = None) -> None:
         """Await the spans, outside the case's time, and add them to the run.
 
-        `has_exited` says that their sender has ended. Raises Unavailable if they show an outage.
+        `has_exited` says that their sender has ended, and `usage` stands in if they hold none.
+        Raises Unavailable if they show an outage.
         """
         trace, remote, contention = self._trace, self._remote, current_contention.get()
         slot = current_slot.get() if trace.run.case_name and not has_exited else None
@@ -132,6 +131,11 @@ class TracedRequest:
         remote.closed_ids.update([self._parent_id], (span.span_id for span in spans))
         if gap:
             mark_incomplete(read, gap)
+        if not read.usage and usage is not None:
+            read.usage = usage
+            read.unknown.pop("usage", None)
+        elif not read.usage and read.missed_calls:  # Nothing seen is not nothing spent.
+            read.usage = [Usage("unknown", None, None)]
         self._add(read)
         if meter := current_meter():
             meter.charge_remote(read.usage)
@@ -143,7 +147,7 @@ class TracedRequest:
     ) -> tuple[list[Span], str | None]:
         """Wait until the spans are whole or the time is up. Returns them, and what they lack."""
         remote, inbox, receiver = self._remote, self._remote.inbox, self._remote.receiver
-        replied, wait = time.monotonic(), remote.runtime.otlp_wait
+        replied, wait = time.monotonic(), remote.runtime.otlp.wait
         quiet, batch = min(_QUIET_SECONDS, wait / 4), min(_BATCH_SECONDS, wait)
         if has_exited:
             wait, quiet, batch = min(wait, _QUIET_SECONDS), _EXITED_SECONDS, 0

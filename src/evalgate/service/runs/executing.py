@@ -173,7 +173,8 @@ def _bind(service: Service, run: StoredRun) -> tuple[Target, Runtime]:
         saved = saved_targets(connection, run.account)
     catalog = service.catalog.for_requests().with_saved(saved)
     timeout = service.session.timeout or _DEFAULT_TIMEOUT_SECONDS
-    runtime = make_runtime(catalog, service.session.models, service.session.options, timeout)
+    session = service.session
+    runtime = make_runtime(catalog, session.models, session.options, timeout, session.otlp)
     flow.prepare(runtime, False)
     return flow, runtime
 

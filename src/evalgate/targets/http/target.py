@@ -128,24 +128,28 @@ class HttpTarget(Target):
             self._check_status(reply, trace)
             value = self._parse(reply)
             output = self._at("output", value) if "output" in self._paths else value
+            usage = self._usage(value) if self.reports_usage else None
         except EvalgateError as error:
             # The spans of a request that failed show what it spent, and whose fault it was.
             if request and not isinstance(error, Aborted | Unavailable):
                 await request.collect()
             raise
         run = trace.run
-        calls, passages, ids = len(run.usage), len(run.context), run.context_ids
+        passages, ids = len(run.context), run.context_ids
         if request:
-            await request.collect(output)
+            await request.collect(output, usage=usage)
+        elif usage is not None:
+            run.usage += usage
+            if meter:
+                meter.charge_remote(usage)
         if "messages" in self._paths:
             _record_turns(self._at("messages", value), run.messages)
         if "context" in self._paths and (found := self._at("context", value)) is not None:
+            # What the reply gives takes the place of what the spans did.
             run.context[passages:], run.context_ids = [], ids
+            for part in ("context", "ranking"):
+                run.unknown.pop(part, None)
             record_context(found if isinstance(found, list) else [found])
-        if self.reports_usage and len(run.usage) == calls:
-            run.usage += self._usage(value)
-            if meter:
-                meter.charge_remote(run.usage[calls:])
         return output
 
     def _usage(self, value: Json) -> list[Usage]:
