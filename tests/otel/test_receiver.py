@@ -48,13 +48,13 @@ def test_other_traces_are_accepted_and_ignored(port, inbox):
 
 def test_bad_requests_get_their_status_and_spoil_no_trace(port, inbox):
     for status, arguments in [
-        (400, dict(body=b"{")),
-        (400, dict(body=b"\xff\xff", headers=PROTOBUF)),
-        (400, dict(body=b"{}", headers=JSON | {"content-encoding": "gzip"})),
-        (404, dict(body=b"{}", path="/v1/metrics")),
-        (405, dict(body=None, method="GET")),
-        (413, dict(body=b"", headers=JSON | {"content-length": str(MAX_REQUEST_BYTES + 1)})),
-        (415, dict(body=b"{}", headers={"content-type": "text/plain"})),
+        (400, {"body": b"{"}),
+        (400, {"body": b"\xff\xff", "headers": PROTOBUF}),
+        (400, {"body": b"{}", "headers": JSON | {"content-encoding": "gzip"}}),
+        (404, {"body": b"{}", "path": "/v1/metrics"}),
+        (405, {"body": None, "method": "GET"}),
+        (413, {"body": b"", "headers": JSON | {"content-length": str(MAX_REQUEST_BYTES + 1)}}),
+        (415, {"body": b"{}", "headers": {"content-type": "text/plain"}}),
     ]:
         answered, reply = post(port, **arguments)
         assert (answered, bool(reply)) == (status, True), arguments

@@ -74,7 +74,9 @@ def test_late_spans_are_awaited_outside_the_cases_time(project, service):
         "--timeout=3",
         EVALGATE_OTLP_WAIT="15",
     )
-    assert done.statuses == {"batched": "passed", "trailing": "failed", "talk": "passed"}, done.output
+    assert done.statuses == {"batched": "passed", "trailing": "failed", "talk": "passed"}, (
+        done.output
+    )
     assert done.cases["talk"]["tokens"] == 30
     ids = [each.split("-") for each in service.traceparents]
     assert (len({each[1] for each in ids}), len({each[2] for each in ids})) == (3, 4)

@@ -35,7 +35,8 @@ from evalgate.runner.suite import (
     in_case,
     in_suite,
     metered,
-    run_cases, run_concurrently,
+    run_cases,
+    run_concurrently,
     run_target,
     watch_for,
 )

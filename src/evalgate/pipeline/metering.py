@@ -52,9 +52,7 @@ def require_effect(settings: Settings, plans: Sequence[Plan]) -> None:
         and not any(grader.calls_model for entry in entries for grader in entry.graders)
         and not any(entry.case.user for entry in entries)
     ):
-        raise ConfigError(
-            f"{flags} {UNMETERED}, and no case has a judge. Run without it."
-        )
+        raise ConfigError(f"{flags} {UNMETERED}, and no case has a judge. Run without it.")
 
 
 def review_recordings(

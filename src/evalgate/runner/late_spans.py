@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalgate.graders.base import Grader
 from evalgate.graders.trace import TraceGrader
-from evalgate.runner.grading import needs_trace
+from evalgate.graders.unknowns import needs_trace
 from evalgate.schema.results import Outcome
 from evalgate.tracing.background.reach import ANY
 

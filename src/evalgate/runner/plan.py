@@ -160,7 +160,11 @@ def min_passes_for(min_passes: int | None, written: int, repeats: int) -> int | 
 
 
 def make_runtime(
-    catalog: Catalog, models: Models, options: ModelOptions, timeout: float, otlp: Otlp | None = None
+    catalog: Catalog,
+    models: Models,
+    options: ModelOptions,
+    timeout: float,
+    otlp: Otlp | None = None,
 ) -> Runtime:
     async def run_apart(target: Target, variables: JsonObject) -> Run:
         run = Run(variables=variables)

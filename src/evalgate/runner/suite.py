@@ -17,8 +17,8 @@ from evalgate.runner.capture import printed_tail, release_lines, start_capture
 from evalgate.runner.execute import execute
 from evalgate.runner.fixtures import run_inside
 from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
-from evalgate.runner.late_spans import rests_on_spans, span_could_fail
 from evalgate.runner.guards import guard_tasks
+from evalgate.runner.late_spans import rests_on_spans, span_could_fail
 from evalgate.runner.leftovers import wait_for_queued
 from evalgate.runner.plan import Plan
 from evalgate.runner.timing import FairTiming

@@ -109,7 +109,9 @@ class TracedRequest:
         if meter := current_meter():
             meter.charge_remote(None)
 
-    async def collect(self, output: Json = None, *, has_exited: bool = False, usage: list[Usage] | None = None) -> None:
+    async def collect(
+        self, output: Json = None, *, has_exited: bool = False, usage: list[Usage] | None = None
+    ) -> None:
         """Await the spans, outside the case's time, and add them to the run.
 
         `has_exited` says that their sender has ended, and `usage` stands in if they hold none.
