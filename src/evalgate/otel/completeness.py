@@ -21,7 +21,7 @@ def gap_in(spans: Sequence[Span], parent_id: str, read: Run, output: Json) -> st
         child = next(span for span in spans if span.parent_id in lacking)
         return (
             f"{plural(len(lacking), 'span')} that others name as their parent had not arrived, "
-            f"such as that of {shorten(child.name)!r}. {_FLUSH}, and check that none is filtered out"
+            f"such as that of {shorten(child.name)!r}. {_FLUSH}, and filter none out"
         )
     if not any(span.parent_id == parent_id for span in spans):
         return "no span is a child of the traceparent that was sent. Make it the request's parent"
