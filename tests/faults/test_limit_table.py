@@ -57,6 +57,7 @@ NAMED = {
     "MAX_CASE_BYTES": "10 MiB",
     "MAX_OUTPUT_BYTES": "10 MiB",
     "MAX_REQUEST_BYTES": "64 MiB",
+    "MAX_TURNS": "1,000 turns",
     "MAX_STEPS": "10,000 steps",
     "MAX_DEPTH": "100 levels",
 }
@@ -84,6 +85,7 @@ PAST_A_LIMIT = [
     in_file("YAML rows", "MAX_CASES", "yaml", lambda: "- q: 1\n" * 3_000_000),
     row("repeats", "MAX_REPEATS", 2, "repeats=10**9"),
     row("repeats by flag", "MAX_REPEATS", 2, flags=("--repeats", 10**9)),
+    row("too many turns", "MAX_TURNS", 2, "cases=[Case('a', turns=['hi'] * 10**6)]"),
     row("endless graders", "MAX_GRADERS", 2, "graders=itertools.repeat(no_error())"),
     row("endless bounds", "MAX_THRESHOLDS", 2, "thresholds=itertools.repeat(f1().at_least(1))"),
     row("a vast bound", "MAX_VALUE", 2, "thresholds=[mean('tokens').at_most(1e300)]"),
@@ -115,7 +117,8 @@ def capped(project, *flags, env=None):
 
 def test_every_stated_limit_is_tried():
     tried = {each.values[0] for each in PAST_A_LIMIT} | {"MAX_REQUEST_BYTES"}
-    assert tried == {name for name in vars(limits) if name.startswith("MAX_")}
+    # No input reaches the cap on reruns: it bounds the gate's own work.
+    assert tried == {name for name in vars(limits) if name.startswith("MAX_")} - {"MAX_RERUNS"}
 
 
 @pytest.mark.parametrize(("limit", "code", "arguments", "flags", "file"), PAST_A_LIMIT)

@@ -183,6 +183,8 @@ CLEANING_UP = """
     kept, executor = fork.Pool(1), ProcessPoolExecutor(1, mp_context=fork)
     executor.submit(int).result()
     slots, services = threading.Semaphore(0), []
+    # A fork inherits the pipe on which Popen waits for its program to start.
+    starting = threading.Lock()
 
     @contextlib.contextmanager
     def audited():
@@ -208,16 +210,20 @@ CLEANING_UP = """
         finally:
             await asyncio.shield(shielded())
     def program():
-        subprocess.run("sh -c 'echo began:shell >>log; sleep 3; echo went-on >>log'; :", shell=True)
+        line = "sh -c 'echo began:shell >>log; sleep 3; echo went-on >>log'; :"
+        with starting:
+            shell = subprocess.Popen(line, shell=True)
+        shell.wait()
     def process():
         child = fork.Process(target=acts.late, args=["process"])
-        child.start()
+        with starting:
+            child.start()
         child.join()
     def pool_job(): kept.map(acts.late, ["pool_job", "queued"], chunksize=1)
     def executor_job(): executor.submit(acts.late, "executor_job").result()
     def starts_services():
-        services.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
-        with socket.create_server(("127.0.0.1", 0)) as server:
+        with starting, socket.create_server(("127.0.0.1", 0)) as server:
+            services.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
             services.append(subprocess.Popen(["sleep", "20"], pass_fds=[server.fileno()]))
         time.sleep(2.5)
 

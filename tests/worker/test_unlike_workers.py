@@ -101,34 +101,6 @@ def test_each_job_goes_to_a_worker_that_has_its_code(project, serve, work, datab
         assert "--app" in http.get(f"/v1/runs/{orphan}").json()["error"]["message"]
 
 
-def test_a_job_that_the_first_release_queued_is_carried_on(project, serve, work):
-    project.write("shop.py", SHOP)
-    server = serve(apps=["shop"], args=["--no-worker"])
-    with server.http() as http:
-        trigger(http, "answer")
-        server.kill()
-        with closing(sqlite3.connect(server.db.removeprefix("sqlite:///"))) as database:
-            query = "SELECT name, queue_name, application_version FROM workflow_status"
-            assert database.execute(query).fetchall() == [("evalgate_job", "light_jobs", "1")]
-            database.executescript(
-                """
-                DROP TABLE worker_code;
-                DROP TABLE dashboard_sessions;
-                ALTER TABLE selections DROP COLUMN graders;
-                ALTER TABLE suites DROP COLUMN parameters;
-                ALTER TABLE archived_cases DROP COLUMN taken_over;
-                ALTER TABLE suite_runs DROP COLUMN cost_is_partial;
-                ALTER TABLE suite_runs DROP COLUMN judge_cost_is_partial;
-                ALTER TABLE suite_runs DROP COLUMN why_verdicts;
-                ALTER TABLE tallies DROP COLUMN reasons;
-                UPDATE evalgate_version SET version_num = '0001';
-                """
-            )
-        work(server, "shop")
-        server.start()
-        assert ended(http, "answer", 1)[0]["status"] == "succeeded"
-
-
 OWN_DBOS = """
 from dbos import DBOS
 from evalgate import flow

@@ -179,7 +179,8 @@ def app_in(root, env, cases):
     project.env |= env
     project.write("app.py", APP)
     listed = (
-        f"Case({say!r}, variables={dict(way=way, say=say)}, expect=[contains('Done'), {more}])"
+        f"Case({say!r}, variables=dict(way={way!r}, say={say!r}), "
+        f"expect=[contains('Done'), {more}])"
         for say, (way, more) in cases.items()
     )
     project.suite(

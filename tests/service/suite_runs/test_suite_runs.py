@@ -39,11 +39,13 @@ def test_any_text_reads_back_as_written(backend):
         run_id = backend.start(text, name=text, cases=cases_for([record]))
         backend.add_results(runId=run_id, results=[record])
         [stored] = backend.get_case_results(runId=run_id, case=text)["results"]
-        # An outcome gains the defaults of a judge's fields, and is compared below.
+        # An outcome gains the defaults of a judge's fields, and the calls give the path.
         in_columns = {key: record[key] for key in ("id", "app", "scores")}
-        assert stored | in_columns == record | {"outcomes": stored["outcomes"]}
+        derived = {key: stored[key] for key in ("outcomes", "path")}
+        assert stored | in_columns == record | derived
         read = restore(RunResult, backend.get_run(runId=run_id)["cases"][0]["attempts"][0])
-        assert read == replace(restore(RunResult, record), detail=None)
+        assert read == replace(restore(RunResult, record), detail=None, path=read.path)
+        assert read.path[-1] == "later()"
         assert backend.history(suite=text, limit=1)["runs"][0]["name"] == text
 
     check()
