@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 SERVICE = REPO / "tests/apps/programs/instrumented_service.py"
 PACKAGES = {
-    "opentelemetry": "opentelemetry-instrumentation-openai-v2",
+    "opentelemetry": "opentelemetry-instrumentation-genai-openai",
     "openinference": "openinference-instrumentation-openai",
 }
 CONTENT = {

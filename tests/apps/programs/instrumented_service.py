@@ -20,7 +20,7 @@ trace.set_tracer_provider(provider)
 if sys.argv[1] == "openinference":
     from openinference.instrumentation.openai import OpenAIInstrumentor
 else:
-    from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
+    from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 OpenAIInstrumentor().instrument()
 tracer, client = trace.get_tracer("orders"), OpenAI()
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
