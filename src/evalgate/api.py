@@ -79,6 +79,7 @@ if TYPE_CHECKING:
     from evalgate.definitions.calibration import define_calibration
     from evalgate.definitions.casefiles import load_cases
     from evalgate.sdk.client import Client
+    from evalgate.targets.command import command_target
     from evalgate.targets.http.target import http_target
     from evalgate.targets.tools.mockable import mockable
 else:
@@ -87,6 +88,7 @@ else:
         "define_calibration": "definitions.calibration",
         "load_cases": "definitions.casefiles",
         "Client": "sdk.client",
+        "command_target": "targets.command",
         "http_target": "targets.http.target",
         "mockable": "targets.tools.mockable",
     }
@@ -122,6 +124,7 @@ __all__ = [
     "average_precision",
     "called_tool",
     "check",
+    "command_target",
     "completed",
     "contains",
     "cost",

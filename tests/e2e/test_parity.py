@@ -24,7 +24,7 @@ VARIANTS = {
 }
 APP = f"""
 import asyncio, contextlib, contextvars, os, httpx
-from evalgate import flow, mockable, record_context, tool
+from evalgate import command_target, flow, mockable, record_context, tool
 
 opened = contextvars.ContextVar("opened", default="")
 
@@ -82,10 +82,16 @@ async def desk(ctx, ask):
 async def chat(ctx, message, messages):
     if message == "boom": raise ValueError("boom")
     return stock() if message == "stock" else f"{{message}}, after {{len(messages) - 1}}"
+
+program = command_target("program", ["sh", "-c", '''
+    asked=$(cat)
+    case "$asked" in *boom*) exit 1;; *down*) exit 75;; esac
+    echo "$asked"
+'''])
 """
 HEADER = """
 import os
-from desk import ask_directly, asking, chat, desk, letters, opening
+from desk import ask_directly, asking, chat, desk, letters, opening, program
 from evalgate import *
 
 MOCKS = [{"toolName": "stock", "output": "7 left"}]
@@ -93,6 +99,7 @@ AISLES = {"aisle": one_of(1, 2)}
 NAMED = "PARITY_NAMED" in os.environ
 target = {"flow": "desk"} if NAMED else desk
 talker = {"flow": "chat"} if NAMED else chat
+command = {"flow": "program"} if NAMED else program
 
 def case(name, ask, *expect, unused={}, **more):
     if isinstance(ask, list):
@@ -260,6 +267,15 @@ SUITES = {
         answered=2,
         options='recorded_tool_mode="continue"',
         call="define_eval(target=talker",
+    ),
+    "commanded": Row(
+        {
+            "echoed": ('"France", contains("France")', "passed"),
+            "heard": ('["first", "second"], contains("first")', "passed"),
+            "crashed": ('"boom", no_error()', "errored"),
+            "outage": ('"down", no_error()', "undecided"),
+        },
+        call="define_eval(target=command",
     ),
     # The figures are those of each variant, which replaces the variable that would raise.
     "varied": Row(

@@ -10,7 +10,7 @@ README = (REPO / "README.md").read_text(encoding="utf-8")
 
 @pytest.fixture
 def examples(project):
-    generated = shutil.ignore_patterns(".evalgate", "__pycache__")
+    generated = shutil.ignore_patterns(".evalgate", "__pycache__", "node_modules")
     return shutil.copytree(REPO / "examples", project.root / "examples", ignore=generated)
 
 

@@ -30,8 +30,8 @@ from evalgate.tracing.trace import describe_exception
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages", "build", "dist", "tests"}
 _DEFINERS = {
-    "flow": ("flow", "define_flow", "http_target"),
-    "agent": ("define_agent", "http_target"),
+    "flow": ("flow", "define_flow", "http_target", "command_target"),
+    "agent": ("define_agent", "http_target", "command_target"),
     "tool": ("tool",),
 }
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -142,9 +142,23 @@ def _is_metered() -> bool:
     return sending.get() and current_meter() is not None
 
 
+def unguarded_environment() -> dict[str, str]:
+    """Copy the environment for a program that the flags do not cover, in whatever language."""
+    with _lock:
+        environment = dict(os.environ)
+    if _VARIABLE in environment and (paths := _remove_guard(environment)):
+        environment["PYTHONPATH"] = os.pathsep.join(paths)
+    return environment
+
+
+def _remove_guard(environment: MutableMapping[str, str]) -> list[str]:
+    """Remove the guard's variable and PYTHONPATH. Returns the other folders that it listed."""
+    environment.pop(_VARIABLE, None)
+    return [p for p in environment.pop("PYTHONPATH", "").split(os.pathsep) if p and p != _STARTUP]
+
+
 def _tell_children() -> None:
-    paths = [p for p in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if p and p != _STARTUP]
-    os.environ.pop(_VARIABLE, None)
+    paths = _remove_guard(os.environ)
     for guard in _everywhere[-1:]:
         paths.insert(0, _STARTUP)
         os.environ[_VARIABLE] = json.dumps([guard._hosts, str(guard._report)])

@@ -68,7 +68,7 @@ def _no_definition(kind: str, name: str) -> Invalid:
     return Invalid(
         f"the {kind} {quote(name)} has no definition here to read tools and instructions from. "
         f"If it is made by define_{kind}, run `evalgate {kind}s ensure`, or load its module with "
-        "--app. A function, a @flow or an http_target has no definition.",
+        "--app. A function, a @flow, an http_target or a command_target has no definition.",
         "NO_DEFINITION",
     )
 
