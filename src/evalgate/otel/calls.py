@@ -116,7 +116,7 @@ def _twins(
         if (
             other
             and other.span.scope != call.span.scope
-            and other.span.resource == call.span.resource
+            and other.span.resource.get("service.name") == call.span.resource.get("service.name")
             and call.span.end_ns <= other.span.end_ns
         ):
             yield other, call

@@ -103,7 +103,7 @@ _ARGUMENTS = (
 )
 _RESULT = ("gen_ai.tool.call.result", "ai.toolCall.result", "ai.toolCall.output", "tool_response")
 _INPUT = ("input.value", "traceloop.entity.input")
-_OUTPUT = ("output.value", "traceloop.entity.output")
+_OUTPUT = ("output.value", "traceloop.entity.output", "final_result")
 _ADK = "gcp.vertex.agent."
 _MOST_TOKENS = 10**9
 

@@ -7,6 +7,7 @@ import json
 import math
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -19,11 +20,15 @@ from evalgate.schema.text import quote
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 SPANS_A_REQUEST = 100_000
+# Each takes some 70 bytes of memory, and only three of a request.
+BRACKETS_A_REQUEST = 4_000_000
 
-_TOO_LARGE = (
-    f"the request is past the limit of {MAX_REQUEST_BYTES // MIB} MiB. "
-    "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE."
-)
+_PAST = "the request is past the limit of {}. Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE."
+_TOO_LARGE = _PAST.format(f"{MAX_REQUEST_BYTES // MIB} MiB")
+_TOO_MANY = _PAST.format(f"{SPANS_A_REQUEST:,} spans")
+_NOT_PROTOBUF = "the request is not valid protobuf"
+# Of protobuf's wire types that have one.
+_FIXED_SIZES = {1: 8, 5: 4}
 _TRACE_BYTES, _SPAN_BYTES = 16, 8
 _IS_REMOTE = 0x200
 _STATUS_ERROR = 2
@@ -72,6 +77,8 @@ def decode_request(body: bytes, content_type: str, content_encoding: str = "") -
     body = _unpacked(body, content_encoding.strip().lower())
     if is_protobuf:
         return _read_each(_protobuf_spans(body), SPANS_A_REQUEST)
+    if body.count(b"{") + body.count(b"[") > BRACKETS_A_REQUEST:
+        raise BadSpans(_PAST.format(f"{BRACKETS_A_REQUEST:,} opening brackets"), 413)
     try:
         value = json.loads(body)
     except RecursionError:
@@ -132,11 +139,7 @@ def _read_each(unread: Iterable[_Unread], limit: float) -> Decoded:
     spans, rejected, why, traces = [], 0, "", dict[str, str]()
     for number, (read, trace_id, arguments) in enumerate(unread, 1):
         if number > limit:
-            raise BadSpans(
-                f"the request is past the limit of {limit:,} spans. "
-                "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE.",
-                413,
-            )
+            raise BadSpans(_TOO_MANY, 413)
         try:
             spans.append(read(*arguments))
         except BadSpans as error:
@@ -341,25 +344,75 @@ def _kind(given: object) -> str:
 
 
 def _protobuf_spans(body: bytes) -> Iterator[_Unread]:
+    """Cut a request into its spans. Parsed whole, one may take a hundred times its size."""
     try:
         from google.protobuf.message import DecodeError
-        from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
+        from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+        from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+        from opentelemetry.proto.trace.v1 import trace_pb2
     except ImportError:
         raise MissingExtra(
             "reading spans in protobuf needs an extra: pip install 'evalgate[otel]'. "
             "Or set OTEL_EXPORTER_OTLP_PROTOCOL=http/json in the service.",
             415,
         ) from None
-    try:
-        request = trace_service_pb2.ExportTraceServiceRequest.FromString(body)
-    except DecodeError as error:
-        raise BadSpans(f"the request is not valid protobuf: {error}") from None
-    for group in request.resource_spans:
-        resource = _Values().protobuf_pairs(group.resource.attributes)
-        for scoped in group.scope_spans:
-            scope = _Values().text(scoped.scope.name, "a scope's name")
-            for span in scoped.spans:
-                yield _protobuf_span, span.trace_id, (span, resource, scope)
+
+    def parse(kind: Any, data: bytes) -> Any:
+        _Values().count(len(data))
+        try:
+            return kind.FromString(data)
+        except DecodeError as error:
+            raise BadSpans(f"it is not valid protobuf, or is nested too deep: {error}") from None
+
+    def read(data: bytes, resource: JsonObject, scope: str) -> Span:
+        return _protobuf_span(parse(trace_pb2.Span, data), resource, scope)
+
+    wire = _Wire()
+    for group in wire.fields(body)[1]:
+        parts = wire.fields(group)
+        resource = _Values().protobuf_pairs(parse(Resource, b"".join(parts[1])).attributes)
+        for scoped in map(wire.fields, parts[2]):
+            scope = parse(InstrumentationScope, b"".join(scoped[1])).name
+            for span in scoped[2]:
+                # Writers put the trace id first.
+                trace_id = span[2 : 2 + _TRACE_BYTES] if span[:2] == b"\x0a\x10" else None
+                yield read, trace_id, (span, resource, scope)
+
+
+class _Wire:
+    """Splits the messages around a request's spans into their fields, up to a limit."""
+
+    def __init__(self) -> None:
+        # A span may have a resource and a scope of its own, each with a few fields.
+        self._room = 8 * SPANS_A_REQUEST
+
+    def fields(self, data: bytes) -> defaultdict[int, list[bytes]]:
+        found, at = defaultdict[int, list[bytes]](list), 0
+        while at < len(data):
+            self._room -= 1
+            if self._room < 0:
+                raise BadSpans(_TOO_MANY, 413)
+            tag, at = self._varint(data, at)
+            if tag & 7 == 0:
+                _, at = self._varint(data, at)
+            elif tag & 7 == 2:
+                size, at = self._varint(data, at)
+                found[tag >> 3].append(data[at : at + size])
+                at += size
+            else:
+                at += _FIXED_SIZES.get(tag & 7, len(data))
+            if at > len(data) or tag < 8:
+                raise BadSpans(_NOT_PROTOBUF)
+        return found
+
+    @staticmethod
+    def _varint(data: bytes, at: int) -> tuple[int, int]:
+        number = 0
+        for index, byte in enumerate(data[at : at + 10]):
+            number |= (byte & 127) << 7 * index
+            if byte < 128:
+                return number, at + index + 1
+        raise BadSpans(_NOT_PROTOBUF)
 
 
 def _protobuf_span(given: Any, resource: JsonObject, scope: str) -> Span:

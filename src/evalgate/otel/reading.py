@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evalgate.llm.names import family
 from evalgate.llm.prices import Prices
-from evalgate.otel.calls import Call, operations_of, own, tool_calls_of
+from evalgate.otel.calls import Call, asked_for, operations_of, own, tool_calls_of
 from evalgate.otel.conventions import Document, Operation
 from evalgate.otel.failures import note_failures
 from evalgate.otel.messages import Message, listed, word
@@ -315,6 +315,8 @@ def _read_ends(run: Run, operations: list[Operation]) -> None:
     for each in _from_root(last):
         if (output := each.text if each.output is None else each.output) is None:
             continue
+        if output == "" and asked_for(each):
+            continue  # What the app made of those calls is its output.
         # A chain returns its whole state, with the question and the context beside the answer.
         holds_reply = reply and not isinstance(output, str) and reply in strings_in(output)
         run.output = reply if holds_reply else output
