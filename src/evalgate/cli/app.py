@@ -29,6 +29,7 @@ _COMMANDS = {
     "suites": "suites.commands:commands",
     "runs": "runs.commands:commands",
     "datasets": "runs.datasets:commands",
+    "import": "importing:commands",
     "mcp": "serve:mcp",
     "history": "history:history",
     "decompose": "decompose:decompose",

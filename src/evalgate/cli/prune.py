@@ -73,12 +73,24 @@ def prune(
             with store.write(ids[0]) as connection:
                 counts[kind] += retention.delete(connection, kind, ids)
         counts["finished job"] = _prune_jobs(store, before, dry_run) if has_jobs else 0
+        _clear_spans(store, counts, dry_run)
         gone = ", ".join(plural(count, kind) for kind, count in counts.items() if count)
         echo(f"{'Would delete' if dry_run else 'Deleted'} {gone or 'nothing'} from {store.label}.")
         for reason, count in choice.spared.most_common():
             echo(f"Kept {plural(count, 'older run')}: {reason}.")
         if size and not dry_run:
             _free_space(store, size, is_busy=choice.is_busy)
+
+
+def _clear_spans(store: "Store", counts: Counter[str], dry_run: bool) -> None:
+    from evalgate.store import traces
+
+    with store.read() as connection:
+        stale = traces.accounts_to_clear(connection, abandoned=True)
+    counts["trace buffer"] = sum(stale.values())
+    for account in () if dry_run else stale:
+        with store.write(traces.lock(account)) as connection:
+            traces.clear_spans(connection, account, abandoned=True)
 
 
 def _prune_jobs(store: "Store", before: float | None, dry_run: bool) -> int:

@@ -38,6 +38,8 @@ def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObjec
         described = _of_templates(n for n in target.input_names() if n != "messages")
         if not {"message", "messages"}.isdisjoint(target.input_names()):
             described["takesTurns"] = True
+    elif isinstance(target, Target) and not target.serves_mocks:
+        described = {"named": [], "takesRest": True, "takesTurns": True, "servesMocks": False}
     else:
         return None
     # A name that the repository uses is no misspelling: a check or a fixture may read it.

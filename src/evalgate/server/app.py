@@ -18,6 +18,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Unauthorized
 from evalgate.schema.text import quote
 from evalgate.schema.version import __version__
+from evalgate.server import traces
 from evalgate.server.dashboard.access import OneTimeLink
 from evalgate.server.dashboard.routing import in_route_order
 from evalgate.server.dashboard.site import Site
@@ -28,6 +29,7 @@ from evalgate.service.dispatch import perform, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
 from evalgate.service.request import takes_key
+from evalgate.service.traces import EXPORT
 
 _IDEMPOTENCY = "idempotencyKey"
 # How long requests under way get to finish, once the server is told to stop.
@@ -72,12 +74,15 @@ def _endpoint(service: Service, names: dict[str, str]) -> Callable[[Request], Aw
         name = names["GET" if request.method == "HEAD" else request.method]
         try:
             caller = await _caller(service, request)
+            if name == EXPORT:
+                return await traces.export(service, caller, request)
             result = await perform(service, caller, name, await _fields(request, name))
             return _success(OPERATIONS[name], result)
         except asyncio.CancelledError:
-            return error_reply(Unavailable("the server is stopping. Try again."), name)
+            fault: Exception = Unavailable("the server is stopping. Try again.")
         except Exception as error:
-            return error_reply(error, name)
+            fault = error
+        return traces.failure(request, fault) if name == EXPORT else error_reply(fault, name)
 
     return answer
 

@@ -12,6 +12,7 @@ from evalgate.schema.version import __version__
 from evalgate.service.dispatch import reply_type, request_model
 from evalgate.service.operation import NEXT_CURSOR_HEADER, Operation
 from evalgate.service.operations import OPERATIONS
+from evalgate.service.traces import EXPORT
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
@@ -84,6 +85,8 @@ def _describe(name: str, request: JsonObject, reply: JsonObject) -> JsonObject:
         responses["202"] = _json("Queued", reply)
     body = request | {"properties": fields, "required": required}
     content = {"application/json": {"schema": body}}
+    if name == EXPORT:
+        content["application/x-protobuf"] = {"schema": _TEXT | {"format": "binary"}}
     return described | {"requestBody": {"required": bool(required), "content": content}}
 
 

@@ -21,13 +21,7 @@ async def perform(service: Service, caller: Caller, name: str, request: object) 
 
     A request given as JSON is validated. One that has the handler's own type already is not.
     """
-    operation = OPERATIONS[name]
-    if not caller.has_any(operation.scopes):
-        raise Forbidden(
-            f"this key lacks the scope {' or '.join(operation.scopes)}. "
-            "Make one that has it with `evalgate keys create --scope`.",
-            "MISSING_SCOPE",
-        )
+    require_scope(caller, name)
     handler = handler_of(name)
     try:
         if isinstance(request, dict):
@@ -45,6 +39,16 @@ async def perform(service: Service, caller: Caller, name: str, request: object) 
         return await asyncio.to_thread(handler, service, caller, request)
     except DefinitionError as error:
         raise Invalid(str(error), details=[{"path": error.path, "message": str(error)}]) from None
+
+
+def require_scope(caller: Caller, name: str) -> None:
+    scopes = OPERATIONS[name].scopes
+    if not caller.has_any(scopes):
+        raise Forbidden(
+            f"this key lacks the scope {' or '.join(scopes)}. "
+            "Make one that has it with `evalgate keys create --scope`.",
+            "MISSING_SCOPE",
+        )
 
 
 async def _perform_metered(service: Service, caller: Caller, name: str, request: object) -> Json:

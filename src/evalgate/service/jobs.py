@@ -57,10 +57,12 @@ async def enqueue_unfinished(service: Service) -> None:
     """Queue all pending work in the store, in case its process died before queueing it."""
     from evalgate.service.runs import delivery, events, starting
     from evalgate.service.suite_runs import batches, running
+    from evalgate.service.traces import assembling
 
     await batches.enqueue_pending(service)
     await starting.enqueue_pending(service)
     await delivery.enqueue_pending(service)
+    await asyncio.to_thread(assembling.settle_due, service)
     await events.announce_pending(service)
     await asyncio.to_thread(running.close_orphans, service.store)
 

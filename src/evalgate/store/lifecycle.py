@@ -25,6 +25,7 @@ class Origin(TypedDict, total=False):
     eventName: str
     eventId: str
     session: str
+    traceId: str
     tags: dict[str, str]
     # The step that a fork changes, and any of its model, prompt and params.
     fork: JsonObject

@@ -68,7 +68,7 @@ NUMERIC_SORTS = ("started", "duration")
 Status = Literal[
     "queued", "running", "waiting", "paused", "needs_attention", "succeeded", "failed", "cancelled"
 ]
-TriggerKind = Literal["event", "cron", "eval", "manual"]
+TriggerKind = Literal["event", "cron", "eval", "manual", "trace"]
 
 
 class RunFilter(Protocol):

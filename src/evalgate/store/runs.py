@@ -28,6 +28,8 @@ SUCCEEDED = "succeeded"
 FAILED = "failed"
 CANCELLED = "cancelled"
 UNFINISHED = (QUEUED, RUNNING)
+# The trigger kind of a run that was made from a production trace.
+TRACE = "trace"
 
 # The keys of a record that are in the column `summary`. Those in neither set are in `detail`.
 _SUMMARY = frozenset(encode(RunResult())) - {"outcomes"}
@@ -65,7 +67,7 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
         "origin": {},
     }
     run_rows: list[JsonObject] = []
-    step_rows: list[JsonObject] = []
+    span_rows: list[JsonObject] = []
     outcome_rows: list[JsonObject] = []
     value_rows: list[JsonObject] = []
     scores: list[StoredScore] = []
@@ -73,14 +75,14 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
     now = time.time()
     for run_id, result in zip(_free_ids(connection, results), results, strict=True):
         record = encode(result)
-        run_rows.append(shared | _run_row(run_id, result, record))
+        run_rows.append(shared | run_row(run_id, result, record))
         # Deferred scorers have heard of the original, and would only spend again.
         is_copy = result.regraded or (
             result.id != run_id and bool(result.id) and _is_copy(connection, suite_run, result)
         )
         # Only misses are rerun, so a rerun's scores would skew every mean.
         run_rows[-1]["unannounced_since"] = None if is_copy or result.rerun else now
-        step_rows += _step_rows(run_id, record)
+        span_rows += step_rows(run_id, record)
         outcome_rows += [
             {"run_id": run_id, "grader_index": each["graderIndex"], "detail": _shared(each, alike)}
             for each in record["outcomes"]
@@ -93,7 +95,7 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
                 scores.append(new_score(run_id, score))
             else:
                 scores.append(new_score(score.run_id, score, scorer=suite_run.target_name))
-    for table, rows in ((runs, run_rows), (steps, step_rows), (outcomes, outcome_rows)):
+    for table, rows in ((runs, run_rows), (steps, span_rows), (outcomes, outcome_rows)):
         insert_many(connection, table, rows)
     insert_many(connection, score_table, value_rows)
     if scores:
@@ -257,7 +259,7 @@ def _free_ids(connection: Connection, results: list[RunResult]) -> list[str]:
     return ids
 
 
-def _run_row(run_id: str, result: RunResult, record: JsonObject) -> JsonObject:
+def run_row(run_id: str, result: RunResult, record: JsonObject) -> JsonObject:
     return {
         "id": run_id,
         "app": record["app"] or "default",
@@ -297,7 +299,7 @@ def _value_rows(account: str, run_id: str, result: RunResult) -> list[JsonObject
     return [*rows.values()]
 
 
-def _step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:
+def step_rows(run_id: str, record: JsonObject) -> list[JsonObject]:
     journal = [(step, False) for step in record["steps"]]
     journal += [(call, True) for call in record["toolCalls"]]
     journal.sort(key=lambda entry: entry[0]["position"])

@@ -16,9 +16,12 @@ def run_table(runs: list[JsonObject]) -> str:
 def run_summary(run: JsonObject) -> str:
     facts = {
         "input": _shown(run.get("input"), 2000),
+        "messages": _shown(run.get("messages"), 2000),
         "output": _shown(run.get("result"), 2000),
         "error": run.get("error") and shorten(run["error"]["message"], 2000),
         "fork of": run.get("replayOf") and f"{run['replayOf']} {_shown(run.get('fork'), 500)}",
+        "trace": run.get("traceId"),
+        "tokens": run.get("traceId") and run.get("aiTokens"),
         "eval set": run.get("eval") and run["eval"]["setId"],
     }
     head = f"{run['id']}  {run['workflowName']}  {run['status']}"

@@ -189,16 +189,24 @@ def capture(
     given = reply["case"]["input"]
     if "turns" in given:
         kept = plural(len(given["turns"]), "turn")
-    else:
+    elif "checkpoint" in given:
         kept = plural(given["checkpoint"]["forkMessageIndex"], "frozen message")
+    else:
+        kept = "its input"
     lines = [
         f"{one_line(suite)}: captured {quote(reply['case']['name'])}, with "
         f"{kept} and "
-        f"{plural(len(given['toolMocks']), 'mock')}",
+        f"{plural(len(given.get('toolMocks', ())), 'mock')}",
         "Keep it in the repository with `evalgate suites export`.",
     ]
     if not graders:
         lines.append("It has only the suite's graders; add its own with `edit-case --grader`.")
+    if missing := reply.get("missingVariables"):
+        lines.append(
+            f"The trace does not give {', '.join(map(quote, missing))}, which the suite's other "
+            "cases have. Add what the target needs with `edit-case --input`."
+        )
+        return Output(reply, "\n".join(lines))
     return Output(reply, "\n".join(lines if reply["replayable"] else [*lines, _NOT_REPLAYABLE]))
 
 

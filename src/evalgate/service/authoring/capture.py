@@ -15,6 +15,7 @@ from evalgate.schema.refusals import Conflict, Invalid, NotFound
 from evalgate.schema.run import Step, ToolCall
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote, shorten
+from evalgate.service.authoring import traced
 from evalgate.service.authoring.requests import Capture, Preview
 from evalgate.service.context import Caller, Service
 from evalgate.service.suites.cases import (
@@ -29,7 +30,7 @@ from evalgate.service.suites.saved import SavedCase, case_reply, invalid, open_s
 from evalgate.store import suite_runs, targets
 from evalgate.store.lifecycle import StoredRun
 from evalgate.store.run_search import listed_run
-from evalgate.store.runs import UNFINISHED, read_journal
+from evalgate.store.runs import TRACE, UNFINISHED, read_journal
 from evalgate.store.suites import SuiteRow
 from evalgate.tracing.trace import is_unrecorded
 
@@ -119,6 +120,8 @@ class CapturePreview(TypedDict):
 class CapturedCase(TypedDict):
     case: SavedCase
     replayable: bool
+    # Those that the suite's cases all have, and a trace did not give.
+    missingVariables: NotRequired[list[str]]
 
 
 def preview_capture(service: Service, caller: Caller, request: Preview) -> CapturePreview:
@@ -151,18 +154,21 @@ def capture_case(service: Service, caller: Caller, request: Capture) -> Captured
     run_id = request.execution_id
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
         run = _finished_run(connection, caller, run_id)
-        conversation = _rebuild(connection, run)
-        _require_same_target(connection, suite, run)
-        if isinstance(conversation, Script):
-            given = conversation.case_input(request.fork_message_index)
+        missing: list[str] = []
+        if run.trigger_kind == TRACE:
+            # A service's name is not its target's, so the suite is taken on trust.
+            shaped, missing = traced.input_for(connection, suite, run)
+            run.detail.input.variables = shaped.get("variables", {})
+            run.detail.input.messages = shaped.get("messages", [])
         else:
-            fork = _fork(conversation, request.fork_message_index)
-            given = {
-                "variables": conversation.variables,
-                "messages": conversation.messages[:fork],
-                "toolMocks": conversation.mocks,
-                "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run_id},
-            }
+            shaped = _own_input(run, request.fork_message_index)
+        if traced.serves_mocks(suite, run):
+            given, replayable = _replay_input(connection, run, request.fork_message_index)
+            given = shaped | {"toolMocks": given["toolMocks"]} if _is_scripted(run, shaped) else given
+        else:
+            given, replayable = shaped, MARKER not in readable(shaped)
+        if run.trigger_kind != TRACE:
+            _require_same_target(connection, suite, run)
         name = request.name or free_name(connection, suite.id, f"Saved from run {run_id}")
         fields = NewCase.model_construct(
             name=name,
@@ -176,7 +182,38 @@ def capture_case(service: Service, caller: Caller, request: Capture) -> Captured
         check_gradable(drafts, suite_graders(suite), "expected")
         check_runnable(service, connection, suite, drafts, "")
         (case,) = append(connection, suite.id, drafts)
-    return {"case": case_reply(case, suite), "replayable": conversation.replayable}
+    reply = CapturedCase(case=case_reply(case, suite), replayable=replayable and not missing)
+    return {**reply, "missingVariables": missing} if missing else reply
+
+
+def _is_scripted(run: StoredRun, shaped: JsonObject) -> bool:
+    return run.trigger_kind == TRACE and "turns" in shaped
+
+
+def _own_input(run: StoredRun, turns_kept: int | None) -> JsonObject:
+    """Write the input of a run as a case's, with no mocks."""
+    given: JsonObject = {"variables": run.detail.input.variables, "messages": run.detail.input.messages}
+    if not run.detail.turns:
+        return given
+    script = Script(given["variables"], given["messages"], [t.message for t in run.detail.turns], [])
+    return given | {"turns": script.case_input(turns_kept)["turns"]}
+
+
+def _replay_input(
+    connection: Connection, run: StoredRun, wanted: int | None
+) -> tuple[JsonObject, bool]:
+    """Write the input of a case that replays a run, and say whether it can as it is."""
+    conversation = _rebuild(connection, run)
+    if isinstance(conversation, Script):
+        return conversation.case_input(wanted), conversation.replayable
+    fork = _fork(conversation, wanted)
+    given = {
+        "variables": conversation.variables,
+        "messages": conversation.messages[:fork],
+        "toolMocks": conversation.mocks,
+        "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run.id},
+    }
+    return given, conversation.replayable
 
 
 def _finished_run(connection: Connection, caller: Caller, run_id: str) -> StoredRun:
@@ -191,6 +228,8 @@ def _finished_run(connection: Connection, caller: Caller, run_id: str) -> Stored
             f"the run {run.id} is still {run.status}. Capture it once it has finished.",
             "RUN_UNFINISHED",
         )
+    if run.trigger_kind == TRACE:
+        traced.require_known_input(run)
     return run
 
 
@@ -234,14 +273,18 @@ def _rebuild(connection: Connection, run: StoredRun) -> Conversation | Script:
     # The built-in agent notes which variables it made the user's turn of.
     spoken = (steps[0].memo or {}).get("spoken") if steps else None
     is_agent = isinstance(spoken, list) and all(isinstance(name, str) for name in spoken)
-    if not is_agent and not run.detail.turns:
+    is_trace = run.trigger_kind == TRACE
+    if is_trace:
+        # A result that was not exported is unknown, as that of a call which was never timed is.
+        calls = [call if _has_result(call) else replace(call, duration_ms=None) for call in calls]
+    elif not is_agent and not run.detail.turns:
         _require_agents_run(run.id, calls, steps)
-    if not is_agent:
+    if not is_agent and not is_trace:
         _require_interceptable(calls)
     if run.detail.turns:
         return Script(variables, seed, *_turns_and_actions(run, steps, calls))
     messages = [_with_text(message) for message in seed]
-    if is_agent or not seed:
+    if is_agent or not seed or (is_trace and seed[-1].get("role") != "user"):
         messages += user_turn(variables, spoken if is_agent else None)
     actions = {}
     for index, call, said in _actions(steps, calls):

@@ -37,7 +37,7 @@ from evalgate.store import cases, events, lifecycle, suites
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.rows import write_in_thread
-from evalgate.store.runs import CANCELLED, UNFINISHED, Entry, append_journal, read_journal
+from evalgate.store.runs import CANCELLED, TRACE, UNFINISHED, Entry, append_journal, read_journal
 from evalgate.targets.base import Target
 
 _AI_STEP = "prompt"
@@ -252,6 +252,11 @@ def _require_forkable(base: StoredRun) -> None:
         raise Conflict(
             f"the run {base.id} is still {base.status}. Fork it once it has finished.",
             "RUN_UNFINISHED",
+        )
+    if base.trigger_kind == TRACE:
+        raise Invalid(
+            f"the run {base.id} is a trace of a service that runs elsewhere, so it cannot be "
+            "forked. Make it a case with `evalgate suites capture`."
         )
     if base.detail.turns:
         raise Invalid(

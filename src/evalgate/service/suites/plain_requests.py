@@ -34,6 +34,7 @@ class Parameters:
     variables: list[str] | None = None
     agent_tools: Annotated[list[str], Limits(max_length=10_000)] | None = None
     takes_turns: bool | None = None
+    serves_mocks: bool | None = None
 
 
 _AS_PARAMETERS = ReadAs(Annotated[Parameters, Check(encode)] | None)

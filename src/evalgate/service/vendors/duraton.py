@@ -55,6 +55,7 @@ class RunReply(TypedDict):
     result: Json
     messages: NotRequired[list[JsonObject]]
     truncated: NotRequired[bool]
+    traceId: NotRequired[str]
 
 
 class StepReply(TypedDict):
@@ -144,6 +145,8 @@ def run_reply(run: ListedRun) -> RunReply:
         "input": detail.input.variables if detail else None,
         "result": detail.returned if detail and has_result else None,
     }
+    if trace_id := run.origin.get("traceId"):
+        reply["traceId"] = trace_id
     if detail is None:
         reply["truncated"] = True
     elif detail.input.messages:

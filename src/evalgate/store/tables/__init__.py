@@ -3,7 +3,7 @@
 Times are seconds since the epoch. Large columns come last, where SQLite can skip them.
 """
 
-from evalgate.store.tables import datasets, runs, server, suites  # noqa: F401
+from evalgate.store.tables import datasets, runs, server, suites, traces  # noqa: F401
 from evalgate.store.tables.base import metadata
 
 __all__ = ["REVISION", "VERSION_TABLE", "metadata"]

@@ -100,7 +100,7 @@ async def _inspector(visit: Visit, refusal: Invalid | None = None) -> Response:
 async def _is_of_a_flow(visit: Visit, run: JsonObject) -> bool:
     """Whether a run is a flow's. Only a suite runs an agent by itself."""
     if not run["suiteRunId"]:
-        return True
+        return "traceId" not in run
     suite_run = await visit.call("get_run", runId=run["suiteRunId"], summary=True)
     return bool(suite_run["targetType"] == "flow")
 

@@ -1,11 +1,11 @@
-"""Adds what results, added cases and jobs are checked against, verdicts, metrics and sessions."""
+"""Adds what results, added cases and jobs are checked against, metrics, sessions and traces."""
 
 import json
 from collections import defaultdict
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Connection, Double, ForeignKey, Text, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, ForeignKey, Integer, Text, false, text
 
 revision = "0002"
 down_revision = "0001"
@@ -41,9 +41,40 @@ def upgrade() -> None:
         ("tallies", "measures", "{}"),
     ):
         op.add_column(table, Column(name, Text, nullable=False, server_default=empty))
+    _create_trace_tables()
     connection = op.get_bind()
     for (suite_run_id,) in connection.execute(text("SELECT suite_run_id FROM tallies")).all():
         _fill(connection, suite_run_id)
+
+
+def _create_trace_tables() -> None:
+    op.create_table(
+        "traces",
+        Column("key", Text, primary_key=True),
+        Column("account", Text, nullable=False),
+        Column("trace_id", Text, nullable=False),
+        Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE")),
+        Column("has_root", Boolean, nullable=False),
+        Column("spans_read", Integer, nullable=False),
+        Column("size", BigInteger, nullable=False),
+        Column("waiting_size", BigInteger, nullable=False),
+        Column("due_at", Double),
+        Column("expires_at", Double),
+        Column("digest", Text),
+        Column("scored_digest", Text),
+        Column("problem", Text),
+        Column("span_ids", Text, nullable=False),
+    )
+    op.create_index("traces_by_run", "traces", ["run_id"])
+    op.create_index("traces_by_due", "traces", ["due_at"])
+    op.create_index("traces_by_expiry", "traces", ["expires_at"])
+    op.create_index("traces_waiting", "traces", ["account", "waiting_size"])
+    op.create_table(
+        "span_batches",
+        Column("trace_key", Text, ForeignKey("traces.key", ondelete="CASCADE"), primary_key=True),
+        Column("position", Integer, primary_key=True),
+        Column("spans", Text, nullable=False),
+    )
 
 
 def _fill(connection: Connection, suite_run_id: str) -> None:
