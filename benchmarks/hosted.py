@@ -19,7 +19,7 @@ _DATASETS = ((384, 2), (1000, 0.1))
 
 
 @contextmanager
-def _serving(folder: Path, db: str, *flags: str) -> Iterator[tuple[str, str]]:
+def serving(folder: Path, db: str, *flags: str) -> Iterator[tuple[str, str]]:
     """A server's address and a key to it."""
     making = Command([EVALGATE, "keys", "create", "--db", db], folder, {}).start()
     key = making.communicate()[0].strip()
@@ -30,7 +30,7 @@ def _serving(folder: Path, db: str, *flags: str) -> Iterator[tuple[str, str]]:
 
 def probes(scratch: Path, peer: str, rounds: int) -> None:
     suite = define_eval(target={"flow": "any"}, cases=[Case("a", expect=[no_error()])])
-    with _serving(scratch, f"sqlite:///{scratch}/probes.db") as (url, key), Client(url, key) as api:
+    with serving(scratch, f"sqlite:///{scratch}/probes.db") as (url, key), Client(url, key) as api:
         api.evals.ensure(suite)
         probe = json.dumps({"name": suite.name, "contentHash": suite.content_hash})
         env = {
@@ -59,7 +59,7 @@ def _fresh_database(server: str) -> Iterator[str]:
 def _items_a_second(server: str, workers: int, items: int, wait: float) -> float:
     with ExitStack() as stack:
         db = stack.enter_context(_fresh_database(server))
-        url, key = stack.enter_context(_serving(WORKLOADS, db, "--no-worker", "--app", "scoring"))
+        url, key = stack.enter_context(serving(WORKLOADS, db, "--no-worker", "--app", "scoring"))
         worker = Command([EVALGATE, "worker", "--db", db, "--app", "scoring"], WORKLOADS, {})
         for _ in range(workers):
             stack.enter_context(worker.running())

@@ -7,6 +7,7 @@ from pathlib import Path
 import gate
 import hosted
 import limits
+import spans
 
 PARTS = {
     "peer": gate.beside_the_peer,
@@ -17,6 +18,7 @@ PARTS = {
     "memory": gate.memory,
     "probes": hosted.probes,
     "datasets": hosted.datasets,
+    "spans": spans.ingestion,
 }
 
 
