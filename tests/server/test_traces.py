@@ -124,6 +124,8 @@ def test_importing_scores_whole_traces_and_reports_the_others(project, serve, wh
     assert "1 trace had spans missing" in done.stderr
 
     def scored():
-        return json.loads(project.cli("runs", "list", "--score", "careful", "--json").stdout)["runs"]
+        return json.loads(project.cli("runs", "list", "--score", "careful", "--json").stdout)[
+            "runs"
+        ]
 
     assert [run["traceId"] for run in wait_until(scored)] == [f"{1:032x}"]

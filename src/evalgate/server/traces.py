@@ -6,7 +6,14 @@ import json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from evalgate.otel.otlp import JSON, PROTOBUF, decode_request, encode_error, encode_response, response_type
+from evalgate.otel.otlp import (
+    JSON,
+    PROTOBUF,
+    decode_request,
+    encode_error,
+    encode_response,
+    response_type,
+)
 from evalgate.otel.spans import BadSpans
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
 from evalgate.schema.refusals import Oversized
@@ -29,7 +36,10 @@ async def export(service: Service, caller: Caller, request: Request) -> Response
             f"the request is past the limit of {MAX_REQUEST_BYTES // MIB} MiB. "
             "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE."
         )
-    kind, packing = request.headers.get("content-type", JSON), request.headers.get("content-encoding", "")
+    kind, packing = (
+        request.headers.get("content-type", JSON),
+        request.headers.get("content-encoding", ""),
+    )
     decoded = await asyncio.to_thread(decode_request, bytes(body), kind, packing)
     result = await perform(service, caller, EXPORT, TraceExport(decoded=decoded))
     partial = result.get("partialSuccess", {})

@@ -92,7 +92,7 @@ def add_spans(connection: Connection, batches: list[tuple[str, int, str]]) -> No
 def spans_of(connection: Connection, keys: Sequence[str]) -> defaultdict[str, list[JsonObject]]:
     query = select(span_batches.c.trace_key, span_batches.c.spans)
     query = query.where(span_batches.c.trace_key.in_(keys)).order_by(span_batches.c.position)
-    found = defaultdict(list)
+    found: defaultdict[str, list[JsonObject]] = defaultdict(list)
     for key, spans in connection.execute(query) if keys else ():
         found[key] += json.loads(spans)
     return found
@@ -130,7 +130,7 @@ def mark_for_scorers(connection: Connection, run_ids: Sequence[str]) -> None:
 def accounts_to_clear(connection: Connection, *, abandoned: bool = False) -> dict[str, int]:
     """Count by account the traces whose spans `clear_spans` would delete."""
     query = select(traces.c.account, func.count()).where(_is_stale(abandoned))
-    return {name: count for name, count in connection.execute(query.group_by(traces.c.account))}
+    return {row[0]: row[1] for row in connection.execute(query.group_by(traces.c.account))}
 
 
 def clear_spans(connection: Connection, account: str, *, abandoned: bool = False) -> None:

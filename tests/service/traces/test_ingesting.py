@@ -99,7 +99,7 @@ def test_an_incomplete_trace_is_undecided_and_unscored_until_the_rest_comes(back
     assert later(20) == []
     [run] = listed(backend)
     assert run["errorKind"] == "undecided"
-    with pytest.raises(Invalid, match="1 parent span never arrived"):
+    with pytest.raises(Invalid, match=r"span 0+1 never arrived"):
         backend.preview_capture(executionId=run["id"])
     later(7200)
     backend.export_traces(request(root))

@@ -164,7 +164,9 @@ def capture_case(service: Service, caller: Caller, request: Capture) -> Captured
             shaped = _own_input(run, request.fork_message_index)
         if traced.serves_mocks(suite, run):
             given, replayable = _replay_input(connection, run, request.fork_message_index)
-            given = shaped | {"toolMocks": given["toolMocks"]} if _is_scripted(run, shaped) else given
+            given = (
+                shaped | {"toolMocks": given["toolMocks"]} if _is_scripted(run, shaped) else given
+            )
         else:
             given, replayable = shaped, MARKER not in readable(shaped)
         if run.trigger_kind != TRACE:
@@ -192,10 +194,15 @@ def _is_scripted(run: StoredRun, shaped: JsonObject) -> bool:
 
 def _own_input(run: StoredRun, turns_kept: int | None) -> JsonObject:
     """Write the input of a run as a case's, with no mocks."""
-    given: JsonObject = {"variables": run.detail.input.variables, "messages": run.detail.input.messages}
+    given: JsonObject = {
+        "variables": run.detail.input.variables,
+        "messages": run.detail.input.messages,
+    }
     if not run.detail.turns:
         return given
-    script = Script(given["variables"], given["messages"], [t.message for t in run.detail.turns], [])
+    script = Script(
+        given["variables"], given["messages"], [t.message for t in run.detail.turns], []
+    )
     return given | {"turns": script.case_input(turns_kept)["turns"]}
 
 

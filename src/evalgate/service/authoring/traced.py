@@ -20,7 +20,6 @@ _INSTRUCTIONS = ("system", "developer")
 
 
 class Input(NamedTuple):
-    given: JsonObject
     # Variables that the suite's cases all have, and the trace does not give.
     missing: list[str]
 
@@ -33,7 +32,7 @@ def serves_mocks(suite: SuiteRow, run: StoredRun) -> bool:
 
 
 def require_known_input(run: StoredRun) -> None:
-    if run.result.undecided:
+    if "ending" in run.detail.unknown:
         raise Invalid(
             f"the run {run.id} cannot be captured: {run.result.undecided}", "TRACE_INCOMPLETE"
         )
@@ -50,7 +49,7 @@ def input_for(connection: Connection, suite: SuiteRow, run: StoredRun) -> Input:
     """Put what the user said where the suite's cases have it, since its target reads it there."""
     found, _ = cases.page_of_cases(connection, suite.id, "enabled", None, _EXAMPLES, 0)
     own = [case for case in found if case.origin != "saved_from_run"] or found
-    examples = [given for case in own if (given := case.definition.get("input"))]
+    examples = [case.definition["input"] for case in own if case.definition.get("input")]
     counts = Counter(name for given in examples for name in given.get("variables") or ())
     usual = [name for name, count in counts.items() if count == len(examples)]
     variables, messages = dict(run.detail.input.variables or {}), _conversation(run)
@@ -65,7 +64,7 @@ def input_for(connection: Connection, suite: SuiteRow, run: StoredRun) -> Input:
     kept = {name: variables[name] for name in counts if name in variables}
     given: JsonObject
     if messages and is_usual("messages") and not is_usual("turns"):
-        given = {"variables": kept, "messages": messages}
+        given: JsonObject = {"variables": kept, "messages": messages}
     elif usual and all(name in kept for name in usual) and not is_usual("turns"):
         given = {"variables": kept, "messages": messages[:-1] if is_asked else []}
     elif is_asked and (name := _spoken_variable(examples, usual)) and not is_usual("turns"):

@@ -111,7 +111,9 @@ def _finished_event(run: StoredRun) -> Start:
         "status": run.status,
     }
     if run.status == SUCCEEDED:
-        data["output"] = run.detail.returned
+        # A trace need not hold its output, and null would be graded as an answer.
+        if "output" not in run.detail.unknown:
+            data["output"] = run.detail.returned
     else:
         data["error"] = {"message": run.result.error or run.result.undecided or run.status}
     origin = Origin(eventName=RUN_FINISHED, eventId=new_id("event"))

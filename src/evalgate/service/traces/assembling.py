@@ -10,13 +10,13 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from evalgate.otel.otlp import spans_in_json
-from evalgate.otel.reading import run_of
-from evalgate.otel.spans import BadSpans, Span, missing_parents
+from evalgate.otel.reading import mark_incomplete, run_of
+from evalgate.otel.spans import BadSpans, Span
 from evalgate.schema.limits import MIB
 from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask
-from evalgate.schema.text import plural, shorten
+from evalgate.schema.text import shorten
 from evalgate.service.context import Service
 from evalgate.store import traces
 from evalgate.store.columns import name_key
@@ -95,12 +95,12 @@ def make_runs(
     stored, made = traces.spans_of(connection, [row.key for row in rows]), []
     for row in rows:
         decoded = spans_in_json({"resourceSpans": stored.pop(row.key)})
-        fault = row.problem or decoded.why or _gap(decoded.spans)
-        if fault and only_whole:
-            continue
-        run = _read(service, row, decoded.spans)
-        if fault:
-            run.error, run.undecided = None, f"its trace is incomplete: {fault}"
+        run, fault = _read(service, row, decoded.spans), row.problem or decoded.why
+        if why := f"the trace is incomplete: {fault}" if fault else run.unknown.get("ending"):
+            if only_whole:
+                continue
+            mark_incomplete(run, why)
+            run.error, run.undecided, run.unknown["ending"] = None, why, why
         run.id = row.run_id or run.id
         row.spans_read, row.waiting_size, row.digest = len(row.span_ids), 0, _digest(run)
         origin = Origin(traceId=row.trace_id)
@@ -108,15 +108,6 @@ def make_runs(
             origin["session"] = mask(run.session_id)
         made.append((row, _name(decoded.spans), origin, RunResult.of(run, []).with_detail(run)))
     traces.save_runs(connection, made)
-
-
-def _gap(spans: Sequence[Span]) -> str | None:
-    if not (missing := missing_parents(spans)):
-        return None
-    return (
-        f"{plural(len(missing), 'parent span')} never arrived, such as {min(missing)}. "
-        "Send every span of every service in it."
-    )
 
 
 def _read(service: Service, row: TraceRow, spans: Sequence[Span]) -> Run:
@@ -129,18 +120,18 @@ def _read(service: Service, row: TraceRow, spans: Sequence[Span]) -> Run:
         _log.exception("The trace %s could not be read; please report this.", row.trace_id)
         reason = "evalgate failed while reading its spans; the log says why"
     started_at = min((span.start_ns / 1e9 for span in spans), default=time.time())
-    return Run(undecided=reason, started_at=started_at)
+    return Run(started_at=started_at, unknown={"ending": reason})
 
 
 def _digest(run: Run) -> str | None:
     """Hash what a scorer could grade: empty if there is nothing, and None if not all is known."""
-    if run.undecided:
+    if "ending" in run.unknown:
         return None
     calls = [replace(call, position=0, started_ms=0.0) for call in run.tool_calls]
     graded = (run.variables, run.messages, run.text, run.context, run.usage, calls)
     if not any(graded) and not any(step.type == "prompt" for step in run.steps):
         return ""
-    return name_key(ascii((graded, run.error)))
+    return name_key(ascii((graded, run.error, run.undecided)))
 
 
 def _name(spans: Sequence[Span]) -> str:

@@ -5,7 +5,18 @@ from collections import defaultdict
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, ForeignKey, Integer, Text, false, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    ForeignKey,
+    Integer,
+    Text,
+    false,
+    text,
+)
 
 revision = "0002"
 down_revision = "0001"
