@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
+from support.dashboard import signed_in
 from support.production import refund_trace, request
 from support.server import wait_until
 
@@ -69,6 +70,11 @@ def test_a_trace_is_scored_captured_and_turns_the_gate_red(project, serve, datab
         assert "Another account's" in json.dumps(theirs)
         assert "Another account's" not in http.get(f"/v1/runs/{run['id']}").text
 
+    with signed_in(server) as site:
+        assert run["id"] in site.get("/runs").text
+        page = site.get(f"/runs/{run['id']}").text
+        assert (run["traceId"] in page, "/capture" in page, "/fork" in page) == (True, True, False)
+        assert site.get(f"/runs/{run['id']}/capture").status_code == 200
     shown = project.cli("runs", "show", run["id"]).stdout
     assert all(part in shown for part in ("Refund order 7", "refund", "careful", run["traceId"]))
     grader = json.dumps(not_contains("refunded").wire)

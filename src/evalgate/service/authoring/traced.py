@@ -20,6 +20,7 @@ _INSTRUCTIONS = ("system", "developer")
 
 
 class Input(NamedTuple):
+    given: JsonObject
     # Variables that the suite's cases all have, and the trace does not give.
     missing: list[str]
 
@@ -64,7 +65,7 @@ def input_for(connection: Connection, suite: SuiteRow, run: StoredRun) -> Input:
     kept = {name: variables[name] for name in counts if name in variables}
     given: JsonObject
     if messages and is_usual("messages") and not is_usual("turns"):
-        given: JsonObject = {"variables": kept, "messages": messages}
+        given = {"variables": kept, "messages": messages}
     elif usual and all(name in kept for name in usual) and not is_usual("turns"):
         given = {"variables": kept, "messages": messages[:-1] if is_asked else []}
     elif is_asked and (name := _spoken_variable(examples, usual)) and not is_usual("turns"):
