@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 import evalgate as g
 from evalgate.schema.errors import DefinitionError, GraderError
 from evalgate.schema.run import Expected, Run, Usage
+from evalgate.schema.secrets import learn_secrets
 
 
 def said(text, /, **expected):
@@ -29,6 +32,18 @@ def said(text, /, **expected):
         (g.numeric(), said("0", json=0)),
         (g.numeric(0.3, tolerance=0.1), said("0.4")),
         (g.length(min_chars=2, max_chars=2), said("né")),
+        (g.equals("It's done"), said(" it\u2019s DONE\n")),
+        (g.equals(""), said("")),
+        (g.equals(42), said("42.0")),
+        (g.equals(False), said("false")),
+        (g.equals({"a": [1], "b": 2}), said('{"b": 2, "a": [1]}')),
+        (g.starts_with("I'm"), said("\n i\u2019m here")),
+        (g.starts_with("  x"), said("  x = 1")),
+        (g.contains_any(["credit", "REFUND"]), said("a refund")),
+        (g.contains_all(["b", "caf\xe9"]), said('{"a": "caf\\u00e9 b"}')),
+        (g.not_regex("sorry"), said("Sorry")),
+        (g.not_regex("^a"), said('{"k": "a\\n"}')),
+        (g.not_regex("\n"), said("C:\\new")),
         (g.latency(5), Run(duration_ms=5)),
         (g.no_error(), Run()),
         (g.max_tokens(3), Run(usage=[Usage("m", 1, 2)])),
@@ -43,6 +58,22 @@ def test_passes(grader, run):
     [
         (g.contains("a"), said(""), 'contain "a", but it is empty'),
         (g.contains("A", case_sensitive=True), said("a"), "another letter case"),
+        (g.equals("yes"), said("yes!"), 'expected "yes", but got "yes!"'),
+        (g.equals("Yes", case_sensitive=True), said("yes"), 'but got "yes"'),
+        (g.equals(True), said("1"), "true"),
+        (g.equals(""), Run(), "returned None"),
+        (g.starts_with("Hi"), said("Oh, hi"), 'but it starts with "Oh, hi"'),
+        (g.starts_with("Hi"), said('{"a": "Hi\\n"}'), "but it starts with"),
+        (g.starts_with("Hi", case_sensitive=True), said("hi"), "another letter case"),
+        (g.starts_with("ok"), said("\u043ek"), "CYRILLIC"),
+        (g.contains_any(["a", "b"]), said("c"), 'one of ["a", "b"], but it has none'),
+        (g.contains_any(["\u2014"]), said("a-b"), "it has none"),
+        (g.contains_all(["a", "b", "c"]), said("b"), 'it lacks ["a", "c"]'),
+        (g.contains_all(["A"], case_sensitive=True), said("a"), "another letter case"),
+        (g.not_regex("SORR.", "i"), said("so sorry"), 'the output has "sorry"'),
+        (g.not_regex(r"\b\d{4}\b"), said('{"a": "PIN:\\n1234"}'), 'has "1234"'),
+        (g.not_regex("^$"), said(""), 'has ""'),
+        (g.not_regex("a"), Run(), "returned None"),
         (g.not_contains("a"), said("A"), 'not to contain "a"'),
         (g.matches_expected(), said("no", text="yes"), 'expected "yes", but got "no"'),
         (
@@ -111,3 +142,17 @@ def test_a_case_with_nothing_to_compare_is_refused(grader, expected):
 def test_a_runaway_pattern_is_a_grader_error():
     with pytest.raises(GraderError, match="past the limit"):
         g.regex("^(a|aa)+$").grade(said("a" * 80 + "!"))
+
+
+def test_not_regex_reads_every_reply():
+    run = said("Done.")
+    run.turns = [SimpleNamespace(reply="It comes tomorrow."), SimpleNamespace(reply="Done.")]
+    assert 'turn 1 has "tomorrow"' in g.not_regex("tom+orrow").grade(run).reasoning
+
+
+def test_not_regex_shows_no_part_of_a_secret(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "sk-shop-0123456789abc")
+    learn_secrets()
+    passed, reason = g.not_regex(r"\d{10}").grade(said("Use sk-shop-0123456789abc."))
+    assert not passed
+    assert "0123" not in reason

@@ -11,7 +11,7 @@ PUBLIC = """
     json_schema latency length load_cases matches_expected max_tokens max_tool_calls no_error
     not_called_tool not_contains numeric ran_step record_context record_messages record_usage
     regex similarity step_order tool tool_calls tool_order used_no_tools valid_json
-    command_target
+    command_target contains_all contains_any equals not_regex starts_with
     cost current_model current_variant define_agent define_flow http_target judge judges
     RUN_FINISHED scored
     metric label average_precision mrr ndcg_at_k precision_at_k recall_at_k

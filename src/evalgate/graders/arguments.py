@@ -88,6 +88,13 @@ def names(value: object, name: str) -> list[str]:
     return [text(item, f"{name}[{index}]") for index, item in enumerate(items)]
 
 
+def texts(value: object, name: str) -> list[str]:
+    items = sequence(value, name, '["refund", "credit"]')
+    if not items:
+        raise DefinitionError(f"{name} is empty, so nothing is looked for; list a text", path=name)
+    return [text(item, f"{name}[{index}]") for index, item in enumerate(items)]
+
+
 def tool_arguments(value: object, name: str = "args") -> JsonObject | None:
     if value is None:
         return None
@@ -106,6 +113,7 @@ def tool_arguments(value: object, name: str = "args") -> JsonObject | None:
 
 # Types for a grader's fields. Each value other than the default goes through the validator.
 Text = Annotated[str, text]
+Texts = Annotated[Sequence[str], texts]
 Flag = Annotated[bool, flag]
 Amount = Annotated[float, amount]
 Count = Annotated[int, count]

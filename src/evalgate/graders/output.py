@@ -3,16 +3,18 @@
 from contextlib import suppress
 from dataclasses import KW_ONLY
 from functools import cached_property
+from typing import Annotated
 
 from evalgate.graders import arguments
-from evalgate.graders.arguments import Amount, Flag, OptionalCount, Text
+from evalgate.graders.arguments import Amount, Flag, OptionalCount, Text, Texts
 from evalgate.graders.base import PASSED, Finding, Grader, OutputGrader, miss
-from evalgate.graders.patterns import FLAGS, compile_pattern, is_found
-from evalgate.graders.reading import NotJson, comparable, read_json, readings
+from evalgate.graders.patterns import FLAGS, compile_pattern, first_match, is_found
+from evalgate.graders.reading import NotJson, comparable, read_json, readings, unescaped
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import first_difference
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.run import Expected, Run
+from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, quote, shorten
 from evalgate.schema.typography import look_alike, plain
 
@@ -30,13 +32,20 @@ class TextSearch(OutputGrader, abstract=True):
         reduced = plain(self.value)
         return reduced != self.value and reduced.isascii() and not any(map(str.isalnum, reduced))
 
+    def _comparable(self, text: str, case_sensitive: bool) -> str:
+        return comparable(text, case_sensitive, keep_typography=self._is_about_typography)
+
     def _is_in(self, output: str, case_sensitive: bool) -> bool:
-        keep = self._is_about_typography
-        wanted = comparable(self.value, case_sensitive, keep_typography=keep)
-        return any(
-            wanted in comparable(text, case_sensitive, keep_typography=keep)
-            for text in readings(output)
-        )
+        wanted = self._comparable(self.value, case_sensitive)
+        return any(wanted in self._comparable(text, case_sensitive) for text in readings(output))
+
+    def _near_miss(self, output: str) -> str:
+        """Say how the output nearly holds the value, as a clause that ends a message, or ""."""
+        if self.case_sensitive and self._is_in(output, False):
+            return f"; it has {quote(self.value)} only in another letter case"
+        wanted = self._comparable(self.value, True)
+        got = self._comparable("\n".join(readings(output)), True)
+        return look_alike(wanted, got, case_sensitive=self.case_sensitive, whole=False)
 
 
 class contains(TextSearch):
@@ -49,14 +58,8 @@ class contains(TextSearch):
         if self.case_sensitive and self._is_in(run.text, False):
             happened = "it does so only in another letter case"
         elif run.text:
-            happened += self._look_alike(run.text)
+            happened += self._near_miss(run.text)
         return miss(f"expected the output to contain {quote(self.value)}, but {happened}")
-
-    def _look_alike(self, output: str) -> str:
-        keep = self._is_about_typography
-        wanted = comparable(self.value, True, keep_typography=keep)
-        got = comparable("\n".join(readings(output)), True, keep_typography=keep)
-        return look_alike(wanted, got, case_sensitive=self.case_sensitive, whole=False)
 
 
 class not_contains(TextSearch):
@@ -75,11 +78,106 @@ class not_contains(TextSearch):
         return miss(f"expected the output not to contain {quote(self.value)}, but it does")
 
 
-class matches_expected(OutputGrader):
-    """Passes when the output equals the case's expected text, JSON value or one of `any_of`."""
+class starts_with(TextSearch):
+    """Passes when the output starts with the text, after any blank space."""
+
+    def _grade_output(self, run: Run) -> Finding:
+        if self._starts(run.text, self.case_sensitive):
+            return PASSED
+        happened = f"it starts with {quote(run.text.lstrip(), len(self.value) + 30)}"
+        if not run.text.strip():
+            happened = "it is empty"
+        elif self._starts(run.text, False):
+            happened = "it does so only in another letter case"
+        elif not self._is_in(run.text, self.case_sensitive):
+            happened += self._near_miss(run.text)
+        return miss(f"expected the output to start with {quote(self.value)}, but {happened}")
+
+    def _starts(self, output: str, case_sensitive: bool) -> bool:
+        wanted, got = (self._comparable(each, case_sensitive) for each in (self.value, output))
+        return got.startswith(wanted) or got.lstrip().startswith(wanted)
+
+
+class TextsSearch(OutputGrader, abstract=True):
+    """Looks for several texts, each as `contains` does."""
+
+    values: Texts
+    _: KW_ONLY
+    case_sensitive: Flag = False
+
+    @cached_property
+    def _searches(self) -> list[contains]:
+        return [contains(value, case_sensitive=self.case_sensitive) for value in self.values]
+
+    def _absent(self, output: str) -> list[contains]:
+        return [each for each in self._searches if not each._is_in(output, self.case_sensitive)]
+
+    def _miss(self, wanted: str, happened: str, output: str) -> Finding:
+        hints = (each._near_miss(output) for each in self._absent(output))
+        happened = happened + next(filter(None, hints), "") if output else "it is empty"
+        return miss(
+            f"expected the output to contain {wanted} of {quote(self.values)}, but {happened}"
+        )
+
+
+class contains_any(TextsSearch):
+    """Passes when at least one of the texts is in the output."""
+
+    def _grade_output(self, run: Run) -> Finding:
+        if len(self._absent(run.text)) < len(self.values):
+            return PASSED
+        return self._miss("one", "it has none", run.text)
+
+
+class contains_all(TextsSearch):
+    """Passes when each of the texts is in the output, in any order."""
+
+    def _grade_output(self, run: Run) -> Finding:
+        if not (absent := self._absent(run.text)):
+            return PASSED
+        return self._miss("all", f"it lacks {quote([each.value for each in absent])}", run.text)
+
+
+class Equality(OutputGrader, abstract=True):
+    """Compares the whole output with a text or a JSON value."""
 
     _: KW_ONLY
     case_sensitive: Flag = False
+
+    def _grade_text(self, run: Run, text: str) -> Finding:
+        wanted, got = (comparable(each, self.case_sensitive).strip() for each in (text, run.text))
+        # A CSV cell can only spell a structure as text, and its spacing is not ours.
+        structure = _structure(text)
+        # Curly quotes in the place of JSON's own are more than typography.
+        if wanted == got and (structure is None or text.count('"') == run.text.count('"')):
+            return PASSED
+        if structure is not None and got.startswith(("{", "[", "```")):
+            return _grade_json(run, structure)
+        hint = self._look_alike(text, run.text)
+        return miss(f"expected {quote(text.strip())}, but got {quote(run.text.strip())}{hint}")
+
+    def _look_alike(self, text: str, output: str) -> str:
+        wanted, got = (comparable(each, True).strip() for each in (text, output))
+        return look_alike(wanted, got, case_sensitive=self.case_sensitive)
+
+
+class equals(Equality):
+    """Passes when the output equals the text or JSON value, as `matches_expected` compares."""
+
+    value: Annotated[Json, arguments.json_value]
+
+    def _validate(self) -> None:
+        if self.value is None:
+            raise arguments.refusal("value", "text, or another JSON value than null", None)
+
+    def _grade_output(self, run: Run) -> Finding:
+        if isinstance(self.value, str):
+            return self._grade_text(run, self.value)
+        return _grade_json(run, self.value)
+
+
+class matches_expected(Equality):
+    """Passes when the output equals the case's expected text, JSON value or one of `any_of`."""
 
     def check_case(self, expected: Expected | None) -> None:
         self._usable(expected)
@@ -113,22 +211,6 @@ class matches_expected(OutputGrader):
             f"expected one of {quote(expected.answers)}, but got {quote(run.text.strip())}{hint}"
         )
 
-    def _grade_text(self, run: Run, text: str) -> Finding:
-        wanted, got = (comparable(each, self.case_sensitive).strip() for each in (text, run.text))
-        # A CSV cell can only spell a structure as text, and its spacing is not ours.
-        structure = _structure(text)
-        # Curly quotes in the place of JSON's own are more than typography.
-        if wanted == got and (structure is None or text.count('"') == run.text.count('"')):
-            return PASSED
-        if structure is not None and got.startswith(("{", "[", "```")):
-            return _grade_json(run, structure)
-        hint = self._look_alike(text, run.text)
-        return miss(f"expected {quote(text.strip())}, but got {quote(run.text.strip())}{hint}")
-
-    def _look_alike(self, text: str, output: str) -> str:
-        wanted, got = (comparable(each, True).strip() for each in (text, output))
-        return look_alike(wanted, got, case_sensitive=self.case_sensitive)
-
 
 def _structure(text: str) -> Json:
     """Read text that spells a JSON object or list. Any other text gives None."""
@@ -158,8 +240,8 @@ def _plain_values(value: Json) -> Json:
     return comparable(value, True) if isinstance(value, str) else value
 
 
-class regex(OutputGrader):
-    """Passes when the pattern is found in the output. Flags are letters from "imsx"."""
+class PatternSearch(OutputGrader, abstract=True):
+    """Looks for a regular expression. Flags are letters from "imsx"."""
 
     pattern: Text
     flags: str = ""
@@ -170,10 +252,31 @@ class regex(OutputGrader):
         self._store(flags="".join(sorted(set(self.flags))))
         compile_pattern(self.pattern, self.flags)
 
+
+class regex(PatternSearch):
+    """Passes when the pattern is found in the output. Flags are letters from "imsx"."""
+
     def _grade_output(self, run: Run) -> Finding:
         if is_found(self.pattern, run.text, self.flags):
             return PASSED
         return miss(f"expected a match for /{shorten(self.pattern)}/, but the output has none")
+
+
+class not_regex(PatternSearch):
+    """Passes when the pattern is not found in the output, nor in any reply of a conversation."""
+
+    def _grade_output(self, run: Run) -> Finding:
+        replies = [(f"the reply of turn {n}", turn.reply) for n, turn in enumerate(run.turns, 1)]
+        for where, text in (*replies, ("the output", run.text)):
+            # In JSON, the n of an escaped line break would join the word after it.
+            for reading in dict.fromkeys((text, unescaped(text))):
+                if (found := first_match(self.pattern, reading, self.flags)) is not None:
+                    # A match may be a part of a secret, which only the whole would be masked as.
+                    shown = quote(found) if found in mask(reading) else "one in a secret"
+                    return miss(
+                        f"expected no match for /{shorten(self.pattern)}/, but {where} has {shown}"
+                    )
+        return PASSED
 
 
 class length(OutputGrader):

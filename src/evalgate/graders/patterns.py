@@ -38,13 +38,18 @@ def compile_pattern(pattern: str, flags: str = "") -> "Pattern[str]":
 
 
 def is_found(pattern: str, text: str, flags: str = "") -> bool:
+    return first_match(pattern, text, flags) is not None
+
+
+def first_match(pattern: str, text: str, flags: str = "") -> str | None:
     try:
-        return compile_pattern(pattern, flags).search(text, timeout=TIME_LIMIT_SECONDS) is not None
+        found = compile_pattern(pattern, flags).search(text, timeout=TIME_LIMIT_SECONDS)
     except TimeoutError:
         raise GraderError(
             f"the pattern {quote(pattern)} ran past the limit of {TIME_LIMIT_SECONDS} s on this "
             "output. Simplify it: a repeat inside a repeat, such as (a+)+, is the usual cause."
         ) from None
+    return None if found is None else found[0]
 
 
 def _unrolls_too_far(pattern: str) -> bool:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NoReturn
 
 from evalgate.schema.jsonvalue import Json, TooLarge, parse_json, strings_in
@@ -12,6 +13,7 @@ from evalgate.schema.limits import MAX_DEPTH
 from evalgate.schema.typography import plain
 
 _SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))++')
 
 
 class NotJson(Exception):
@@ -46,6 +48,13 @@ def readings(text: str) -> Iterator[str]:
         with suppress(ValueError, RecursionError):
             for inner in strings_in(_decode_loosely(text)):
                 yield from readings(inner)
+
+
+def unescaped(text: str) -> str:
+    """Write each escape of a JSON text as its character. Other text stays as it is."""
+    if next(islice(readings(text), 1, None), None) is None:
+        return text
+    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
 
 
 # Objects become lists of pairs, so that a key given twice hides no value.

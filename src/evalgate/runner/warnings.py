@@ -8,13 +8,14 @@ from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.metrics import Metric
 from evalgate.graders.numbers import numeric
-from evalgate.graders.output import contains, matches_expected, not_contains, regex
+from evalgate.graders.output import PatternSearch, TextSearch, TextsSearch, equals, matches_expected
 from evalgate.runner.misspellings import forbidden_tool
 from evalgate.runner.plan import Plan
 from evalgate.schema.text import plural, shorten
 from evalgate.targets.base import Runtime, Target
 from evalgate.targets.function import FunctionTarget
 
+_TEXT_GRADERS = TextSearch | TextsSearch | PatternSearch | equals
 NO_MODEL_CALL = "had no effect: no model call was seen."
 UNMETERED = (
     "cannot take effect on the model calls that the target's service or program makes, which are "
@@ -100,7 +101,7 @@ def _captured_and_read(entries: Sequence[SuiteCase]) -> list[str]:
         entry.case.name
         for entry in entries
         if entry.case.checkpoint is not None
-        and any(isinstance(grader, contains | not_contains | regex) for grader in entry.graders)
+        and any(isinstance(grader, _TEXT_GRADERS) for grader in entry.graders)
     ]
 
 
