@@ -1,25 +1,83 @@
 """Turns what a user or a request supplied into graders."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
-from evalgate.graders.arguments import describe, text
-from evalgate.graders.base import KINDS, Grader, snake_case
-from evalgate.graders.judging.judge import READY, TONE
-from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.graders.arguments import describe, flag, text
+from evalgate.graders.base import KINDS, Grader
+from evalgate.graders.builders import CODE_ARGUMENTS, OTHER_NAMES, PRESETS, Builder, builders
+from evalgate.graders.judging.judge import TONE
+from evalgate.graders.short_form import expand
+from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
 from evalgate.schema.limits import MAX_GRADERS
 from evalgate.schema.text import shorten
 from evalgate.schema.thresholds import ThresholdSpec
 
-_PRESETS = {snake_case(preset): preset for preset in (*READY, "rightTone")}
-# The builders whose names are not their kinds.
-_BUILDERS = {
-    "judge": "ai",
-    "check": "code",
-    "judges.faithfulness": "faithfulness",
-    **{f"judges.{name}": "ai" for name in _PRESETS},
-}
+# Imports what "module:name" names. Only a suite file, which is trusted as code is, has one.
+Load: TypeAlias = Callable[[str], object]
+
+
+def read_grader(item: str | Mapping[str, Any], load: Load | None = None) -> Grader:
+    """Build a grader from data: its name, its short form, or its wire form with a `kind`."""
+    if isinstance(item, Mapping) and "kind" in item:
+        kind, given = item["kind"], {key: item[key] for key in item if key != "kind"}
+        _read_soft(given)
+        name = "check" if kind == "code" else kind
+        builder = builders().get(name) if isinstance(name, str) else None
+        if load and builder and ":" in str(given.get(_code_argument(builder, given))):
+            return _with_code(builder, given, load)
+        return grader_from_wire({"kind": kind, **given})
+    builder, given = expand(item)
+    _read_soft(given)
+    if _code_argument(builder, given):
+        return _with_code(builder, given, load)
+    return grader_from_wire({"kind": builder.name, **given})
+
+
+def _read_soft(given: dict[str, Any]) -> None:
+    if "soft" in given:
+        if "severity" in given:
+            raise DefinitionError("'soft' and 'severity' are one argument; drop one", path="soft")
+        given["severity"] = "soft" if flag(given.pop("soft"), "soft") else "gate"
+
+
+def _code_argument(builder: Builder, given: Mapping[str, Any]) -> str:
+    """Find the argument that names a function or a class, if one does."""
+    if isinstance(given.get("schema"), str) and not given["schema"].lstrip().startswith("{"):
+        return "schema"
+    key = CODE_ARGUMENTS.get(builder.grader.kind, "")
+    return key if key in given else ""
+
+
+def _with_code(builder: Builder, given: dict[str, Any], load: Load | None) -> Grader:
+    """Call the builder as a Python suite would, so that both have one hash."""
+    key = _code_argument(builder, given)
+    if load is None:
+        raise DefinitionError(
+            f"{builder.name} names code here, which only a suite may do: cases are data. "
+            "Move it to the suite's graders.",
+            path=builder.name,
+        )
+    refuse_unknown_keys(given, builder.keys)
+    given = {builder.keys[name].name: value for name, value in given.items()}
+    for parameter in builder.parameters:
+        if parameter.required and parameter.name not in given:
+            raise DefinitionError(f"a {builder.name} grader needs the key {parameter.name!r}")
+    severity = _severity(given.pop("severity", None))
+    bounds = {bound: given.pop(bound) for bound in ("at_least", "at_most") if bound in given}
+    grader = builder.grader(**given | {key: load(text(given[key], key))})
+    for bound, value in bounds.items():
+        grader = getattr(grader, bound)(value)
+    return grader.soft() if severity == "soft" else grader
+
+
+def _severity(given: object) -> object:
+    if given not in (None, "gate", "soft"):
+        raise DefinitionError(
+            f'severity must be "gate" or "soft"; got {describe(given)}', path="severity"
+        )
+    return given
 
 
 def grader_from_wire(wire: Mapping[str, Any]) -> Grader:
@@ -30,14 +88,11 @@ def grader_from_wire(wire: Mapping[str, Any]) -> Grader:
         raise DefinitionError(
             'a grader needs a kind, as in {"kind": "contains", "value": "refund"}', path="kind"
         )
-    if kind not in KINDS and kind not in _BUILDERS:
-        hint = suggestion(shorten(kind), [*KINDS, *_BUILDERS])
+    if kind not in KINDS and kind not in OTHER_NAMES:
+        hint = suggestion(shorten(kind), [*KINDS, *OTHER_NAMES])
         raise DefinitionError(f"unknown grader kind {shorten(kind)!r}. {hint}", path="kind")
-    if severity not in (None, "gate", "soft"):
-        raise DefinitionError(
-            f'severity must be "gate" or "soft"; got {describe(severity)}', path="severity"
-        )
-    builder = KINDS[_BUILDERS.get(kind, kind)]
+    _severity(severity)
+    builder = KINDS[OTHER_NAMES.get(kind, kind)]
     for key, field in builder.wire_fields.items():
         _rename(arguments, field.name, key)
     if builder.kind == "ai":
@@ -62,14 +117,14 @@ def _read_judge_names(kind: str, arguments: dict[str, Any]) -> None:
             raise DefinitionError(f"{kind} names its preset already; drop 'preset'", path="preset")
         arguments["preset"] = kind.removeprefix("judges.")
     if isinstance(preset := arguments.get("preset"), str):
-        arguments["preset"] = _PRESETS.get(preset, preset)
+        arguments["preset"] = PRESETS.get(preset, preset)
     if arguments.get("preset") == "rightTone" and "voice" in arguments:
         arguments["voice"] = TONE + text(arguments["voice"], "voice")
         _rename(arguments, "voice", "criteria")
 
 
-def as_graders(items: object, where: str) -> tuple[Grader, ...]:
-    """Reads graders and wire dicts. `where` is the argument's name, such as "expect"."""
+def as_graders(items: object, where: str, load: Load | None = None) -> tuple[Grader, ...]:
+    """Read graders, built or as data. `where` is the argument's name, such as "expect"."""
     if type(items) is not list and type(items) is not tuple:
         items = _listed(items, where)
     if not items:
@@ -81,7 +136,7 @@ def as_graders(items: object, where: str) -> tuple[Grader, ...]:
     graders = []
     for index, item in enumerate(items):
         try:
-            graders.append(item if isinstance(item, Grader) else _as_grader(item))
+            graders.append(item if isinstance(item, Grader) else _as_grader(item, load))
         except DefinitionError as error:
             raise error.within(f"{where}[{index}]", f"{where}[{index}]") from None
     return tuple(graders)
@@ -91,6 +146,8 @@ def _listed(items: object, where: str) -> list[object]:
     if items is None:
         return []
     if isinstance(items, Grader | Mapping) or callable(items):
+        return [items]
+    if isinstance(items, str) and items in builders():
         return [items]
     # A set's order differs between processes, and the suite's hash would too.
     if isinstance(items, str | bytes | Set) or not isinstance(items, Iterable):
@@ -102,9 +159,9 @@ def _listed(items: object, where: str) -> list[object]:
     return list(islice(items, MAX_GRADERS + 1))
 
 
-def _as_grader(item: object) -> Grader:
-    if isinstance(item, Mapping):
-        return grader_from_wire(item)
+def _as_grader(item: object, load: Load | None) -> Grader:
+    if isinstance(item, str | Mapping):
+        return read_grader(item, load)
     if isinstance(item, type) and issubclass(item, Grader):
         required = "..." if item.wire_fields else ""
         raise DefinitionError(f"{item.__name__} was not called; write {item.__name__}({required})")
