@@ -7,9 +7,11 @@ import subprocess
 import threading
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from support.project import REPO, missing_program
 from support.provider import Fail, Say
+from support.server import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -135,3 +137,40 @@ def test_a_program_that_does_not_flush_its_spans_cannot_pass(project, example):
     project.suite(SUITE.format(target=PROGRAM, count=1))
     done = project.gate("smoke_eval.py")
     assert (done.code, done.statuses) == (3, {"2000": "undecided"}), done.output
+
+
+def test_a_production_trace_turns_the_gate_red_as_in_the_guide(
+    project, provider, example, start_service, serve
+):
+    server, quick = serve(), {"OTEL_BSP_SCHEDULE_DELAY": "100"}
+    project.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    suite = project.root / "orders_eval.py"
+    url = start_service(example | quick)
+    suite.write_text(suite.read_text().replace("http://127.0.0.1:3000/chat", url))
+    done = project.gate(stored=True)
+    assert (done.code, len(done.cases)) == (0, 2), done.output
+
+    key = server.make_key(scopes=["EVALS:WRITE"])
+    deployed = start_service(
+        quick
+        | {
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{server.url}/v1/traces",
+            "OTEL_EXPORTER_OTLP_TRACES_HEADERS": f"Authorization=Bearer%20{key}",
+        }
+    )
+    asked = {"messages": [{"role": "user", "content": "Order 1002 came late"}]}
+    httpx.post(deployed, json=asked, trust_env=False, timeout=60).raise_for_status()
+
+    def production_run():
+        listed = project.cli("runs", "list", "--flow", "orders").stdout
+        ids = dict.fromkeys(re.findall(r"run_\w+", listed))
+        return next((i for i in ids if "came late" in project.cli("runs", "show", i).stdout), None)
+
+    name, grader = "no unasked refund", '{"kind": "not_called_tool", "name": "issue_refund"}'
+    run = wait_until(production_run, 45)
+    captured = project.cli("suites", "capture", "orders", run, "--name", name, "--grader", grader)
+    assert captured.code == 0, captured.output
+
+    done = project.gate(stored=True)
+    assert done.code == 1, done.output
+    assert done.statuses == {"status": "passed", "refund": "passed", name: "failed"}
