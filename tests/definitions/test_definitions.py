@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from evalgate import (
     Case,
     Expected,
+    Suite,
     contains,
     define_eval,
     matches_expected,
@@ -18,6 +19,7 @@ from evalgate import (
     numeric,
     regex,
 )
+from evalgate.schema.errors import DefinitionError
 
 
 def bot(**variables):
@@ -152,3 +154,8 @@ def test_the_hash_is_of_the_definition_in_any_key_order(value):
 def test_different_values_hash_differently(one, other):
     assume(json.dumps(one, sort_keys=True) != json.dumps(other, sort_keys=True))
     assert with_value(one).content_hash != with_value(other).content_hash
+
+
+def test_a_suite_built_without_define_eval_is_refused():
+    with pytest.raises(DefinitionError, match="define_eval"):
+        Suite("a", str.upper, [Case("one")])

@@ -102,6 +102,10 @@ class Suite:
     # The one that it is about to run in. It is no part of the definition.
     variant: Variant | None = None
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(entry, SuiteCase) for entry in self.entries):
+            raise DefinitionError("make a suite with define_eval(name=..., target=..., cases=...)")
+
     def __repr__(self) -> str:
         return f"Suite({self.name!r}, {len(self.entries)} cases)"
 
