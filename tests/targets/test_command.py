@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -218,3 +219,51 @@ def test_no_definition_from_outside_can_name_a_program():
 def test_bad_arguments_are_refused(arguments, said):
     with pytest.raises(DefinitionError, match=said):
         command_target(**{"name": "app", "argv": ["cat"]} | arguments)
+
+
+# Sends a span for the tool in argv[1]. A second argument gives it a parent that never comes.
+SENDER = """
+import json, os, sys, urllib.request
+_, trace, parent, _ = os.environ["TRACEPARENT"].split("-")
+said = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": sys.argv[1]}
+span = {
+    "traceId": trace, "spanId": os.urandom(8).hex(), "name": "tool",
+    "parentSpanId": "ab" * 8 if sys.argv[2:] else parent,
+    "startTimeUnixNano": "1000000", "endTimeUnixNano": "2000000",
+    "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in said.items()],
+}
+body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).encode()
+url = os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+urllib.request.urlopen(urllib.request.Request(url, body, {"content-type": "application/json"}))
+"""
+
+
+@pytest.mark.slow
+def test_the_spans_of_a_child_that_outlives_the_program_count(project):
+    (project.root / "send.py").write_text(SENDER)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    project.env |= {"EVALGATE_OTLP_PORT": str(port), "EVALGATE_OTLP_WAIT": "8"}
+    project.suite("""
+import sys
+from evalgate import not_called_tool
+send = f"{sys.executable} send.py"
+lines = {
+    "harmless": f"{send} find; sleep 0.3 &",
+    "late": f"{send} find; (sleep 1.5; {send} refund) >/dev/null 2>&1 &",
+    "stuck": f"{send} find; sleep 90 &",
+    "orphan": f"{send} find lost",
+}
+program = command_target("p", ["sh", "-c", "cut -d'|' -f2 | sh"], otel=True)
+cases = [Case(name, variables={"line": f"|{line}|"}) for name, line in lines.items()]
+suite = define_eval(name="p", target=program, cases=cases, graders=[not_called_tool("refund")])
+""")
+    done = project.gate()
+    assert done.statuses == {
+        "harmless": "passed",
+        "late": "failed",
+        "stuck": "undecided",
+        "orphan": "undecided",
+    }, done.output
+    assert "stop or wait for its children" in done.output
+    assert "flush its spans before it exits" in done.output

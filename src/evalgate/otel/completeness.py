@@ -11,17 +11,21 @@ from evalgate.schema.run import Run
 from evalgate.schema.text import plural, shorten
 
 _FLUSH = "Have the service end and flush its spans sooner, or raise otlp_wait"
+_FLUSH_AT_EXIT = "Have the program end and flush its spans before it exits"
 
 
-def gap_in(spans: Sequence[Span], parent_id: str, read: Run, output: Json) -> str | None:
+def gap_in(
+    spans: Sequence[Span], parent_id: str, read: Run, output: Json, has_exited: bool = False
+) -> str | None:
     """Say what is lacking, and the remedy. `read` is the run that the spans make."""
+    flush = _FLUSH_AT_EXIT if has_exited else _FLUSH
     if lacking := missing_parents(spans, parent_id):
         if not any(span.parent_id == parent_id for span in spans):
-            return f"the span of the request itself has not arrived, only ones inside it. {_FLUSH}"
+            return f"the span of the request itself has not arrived, only ones inside it. {flush}"
         child = next(span for span in spans if span.parent_id in lacking)
         return (
             f"{plural(len(lacking), 'span')} that others name as their parent had not arrived, "
-            f"such as that of {shorten(child.name)!r}. {_FLUSH}, and filter none out"
+            f"such as that of {shorten(child.name)!r}. {flush}, and filter none out"
         )
     if not any(span.parent_id == parent_id for span in spans):
         return "no span is a child of the traceparent that was sent. Make it the request's parent"
@@ -30,7 +34,7 @@ def gap_in(spans: Sequence[Span], parent_id: str, read: Run, output: Json) -> st
         if is_open and not _is_the_answer(call.args, output):
             return (
                 f"a model asked for {shorten(call.name)}, and no span shows what came of it. "
-                f"{_FLUSH}. If the tool has no span, give it one"
+                f"{flush}. If the tool has no span, give it one"
             )
     return None
 

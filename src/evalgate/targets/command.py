@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from contextlib import closing
 from typing import NoReturn
 
@@ -14,9 +14,10 @@ from evalgate.llm.network.guard import unguarded_environment
 from evalgate.schema.errors import Aborted, ConfigError, DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import shorten
-from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput
+from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput, current_runtime
 from evalgate.targets.programs import Program, end_of
 from evalgate.targets.unasked import Unasked
+from evalgate.tracing.time_limits import clocks_stopped
 from evalgate.tracing.trace import Trace
 
 # EX_TEMPFAIL, of sysexits.h.
@@ -102,8 +103,21 @@ class CommandTarget(Target):
         from evalgate.targets.remote import begin_request
 
         request = begin_request(trace)
+
+        async def await_children(program: Program) -> None:
+            # They have its trace context, and any spans that they hold die with them.
+            seconds = current_runtime().otlp.wait
+            with clocks_stopped():
+                if not await program.wait_for_children(seconds):
+                    request.lost = (
+                        f"a process that {self._shown} started still ran {seconds:g} s after it "
+                        "exited, and was killed with any spans that it held. Have the program "
+                        "stop or wait for its children, or raise otlp_wait"
+                    )
+
+        variables = _exporting(request.traceparent, request.endpoint)
         try:
-            output = await self._run(trace, sent, _exporting(request.traceparent, request.endpoint))
+            output = await self._run(trace, sent, variables, await_children)
         except _Failed:
             # What it did and spent before it failed still counts.
             await request.collect(None, has_exited=True)
@@ -114,13 +128,21 @@ class CommandTarget(Target):
         await request.collect(output, has_exited=True)
         return output
 
-    async def _run(self, trace: Trace, sent: JsonObject, variables: dict[str, str]) -> Json:
+    async def _run(
+        self,
+        trace: Trace,
+        sent: JsonObject,
+        variables: dict[str, str],
+        after_exit: Callable[[Program], Awaitable[None]] | None = None,
+    ) -> Json:
         trace.start_clock()
         with closing(self._start(trace, sent, variables)) as program:
             status = 0
             try:
                 status = await program.wait()
                 trace.stop_clock()
+                if after_exit and not status:
+                    await after_exit(program)
                 await program.drain()
             finally:
                 # It joins what the case printed, unless it is about to be the error.

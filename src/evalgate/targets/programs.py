@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from evalgate.schema.errors import EvalgateError
@@ -71,6 +72,15 @@ class Program:
         while self._pipes and time.monotonic() < limit:
             await self._pause(_POLL_SECONDS)
 
+    async def wait_for_children(self, seconds: float) -> bool:
+        """Wait for the rest of its group to exit, once it has. Returns whether all did."""
+        limit = time.monotonic() + seconds
+        while _has_members(self._process.pid):
+            if time.monotonic() >= limit:
+                return False
+            await self._pause(2 * _POLL_SECONDS)
+        return True
+
     def close(self) -> None:
         """Kill it, its descendants, and whatever else is left in its group."""
         end_program(self._process)
@@ -106,6 +116,22 @@ class Program:
         self._loop.remove_reader(pipe)
         del self._pipes[pipe]
         pipe.close()
+
+
+def _has_members(group: int) -> bool:
+    """Whether any process of a group still runs."""
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    # Zombies answer the signal too, and a container may have no init that reaps them.
+    files = [folder / "stat" for folder in Path("/proc").glob("[0-9]*")]
+    for file in files:
+        with suppress(OSError, ValueError):
+            state, _, its_group = file.read_bytes().rpartition(b")")[2].split()[:3]
+            if int(its_group) == group and state != b"Z":
+                return True
+    return not files
 
 
 def end_of(printed: bytearray) -> str:

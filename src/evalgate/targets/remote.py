@@ -103,6 +103,8 @@ class TracedRequest:
         self._began_ms = trace.elapsed_ms() if trace.turns else 0.0
         self.traceparent = f"00-{remote.inbox.trace_id}-{self._parent_id}-01"
         self.endpoint = remote.receiver.endpoint
+        # Why spans may be missing even if the ones that arrive look whole.
+        self.lost: str | None = None
 
     def abandon(self) -> None:
         """Give up on a request that was cut short, so that what it spent is unknown."""
@@ -131,7 +133,7 @@ class TracedRequest:
                 read = Run()
         remote.taken += spans
         remote.closed_ids.update([self._parent_id], (span.span_id for span in spans))
-        if gap:
+        if gap := self.lost or gap:
             mark_incomplete(read, gap)
         if not read.usage and usage is not None:
             read.usage = usage
@@ -169,7 +171,7 @@ class TracedRequest:
                     read = remote.read(spans, self._trace.run)
                 except BadSpans as error:
                     return spans, f"the trace cannot be read: {error}"
-                gap = gap_in(spans, self._parent_id, read, output)
+                gap = gap_in(spans, self._parent_id, read, output, has_exited)
                 is_bare = not read.usage or bool(read.missed_calls)
             if inbox.refusal:
                 return spans, f"spans were refused: {inbox.refusal}"
