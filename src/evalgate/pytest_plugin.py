@@ -10,7 +10,7 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
     parser.getgroup("evalgate").addoption(
         "--evalgate",
         action="store_true",
-        help="Collect the suites in *_eval.py files, as one test per case.",
+        help="Collect the suites in *_eval.py and *.eval.yaml files, as one test per case.",
     )
 
 

@@ -16,6 +16,12 @@ from evalgate.definitions.checkouts import (
     checkout_at,
     checkout_of,
 )
+from evalgate.definitions.filenames import (
+    YAML_SUFFIXES,
+    NotASuite,
+    is_misnamed_suite,
+    is_suite_file,
+)
 from evalgate.definitions.imports import Importer
 from evalgate.definitions.suite import Definition, Suite, track_definitions
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
@@ -55,8 +61,6 @@ def own_exclusions(folder: Path) -> list[str]:
     items = given.split(",") if isinstance(given, str) else given
     return [i.strip() for i in items if isinstance(i, str)] if isinstance(items, list) else []
 
-
-SUFFIX = "_eval.py"
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages"}
 
@@ -102,13 +106,32 @@ def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[st
         message = f"The folder cannot be read ({error.strerror}). Fix that, or `exclude` it."
         workspace.problems.append(Problem(message, workspace.relative(error.filename)))
 
+    def misnamed(path: Path) -> None:
+        message = (
+            "It holds a suite, which never runs under this name. End its name in .eval.yaml, or "
+            "list it under `exclude`."
+        )
+        workspace.problems.append(Problem(message, workspace.relative(path)))
+
+    def load(path: Path) -> ModuleType:
+        if not path.name.endswith(YAML_SUFFIXES):
+            return workspace.importer.import_file(path)
+        from evalgate.definitions.suitefiles.load import import_suites
+
+        try:
+            return import_suites(path, workspace.importer)
+        except NotASuite:
+            others.append(path)
+            raise
+
+    others: list[Path] = []
     by_name: dict[str, FoundSuite] = {}
     loaded: dict[str, list[Suite]] = {}
     with track_definitions() as defined:
         workspace = load_apps(root, folder, apps)
-        for path in suite_files(root, folder, exclude, unreadable):
+        for path in suite_files(root, folder, exclude, unreadable, misnamed):
             file = workspace.relative(path)
-            module = _load(workspace, file, functools.partial(workspace.importer.import_file, path))
+            module = _load(workspace, file, functools.partial(load, path))
             if module is None:
                 continue
             suites = loaded[str(path)] = list(_suites_in(module))
@@ -124,8 +147,17 @@ def discover(root: Path, folder: Path, apps: Sequence[str], exclude: Sequence[st
         )
         workspace.problems.append(Problem(message, workspace.relative(lost.source.file)))
     workspace.suites = sorted(by_name.values(), key=lambda found: found.file)
+    if others:
+        _excuse_case_files(workspace, others)
     learn_secrets()
     return workspace
+
+
+def _excuse_case_files(workspace: Workspace, others: list[Path]) -> None:
+    """Let a case file that a suite reads have a name such as `tickets.eval.yaml`."""
+    read = {case.source.file for f in workspace.suites for case in f.suite.cases if case.source}
+    excused = {workspace.relative(path) for path in others if str(path.resolve()) in read}
+    workspace.problems[:] = [each for each in workspace.problems if each.file not in excused]
 
 
 def _unassigned(defined: list[Definition], loaded: dict[str, list[Suite]]) -> list[Definition]:
@@ -162,6 +194,7 @@ def suite_files(
     folder: Path,
     exclude: Sequence[str],
     unreadable: Callable[[OSError], None] | None = None,
+    misnamed: Callable[[Path], None] | None = None,
 ) -> list[Path]:
     """List the suite files under the working folder, or under a project that is nested in it."""
     top = _searched(root, folder)
@@ -209,7 +242,10 @@ def suite_files(
             for name in sorted(folders)
             if name not in _SKIPPED_FOLDERS and wanted(here / name) and is_new(here / name)
         ]
-        found += (here / name for name in files if name.endswith(SUFFIX) and wanted(here / name))
+        found += (here / name for name in files if is_suite_file(name) and wanted(here / name))
+        for name in files:
+            if misnamed and is_misnamed_suite(here, name) and wanted(here / name):
+                misnamed(here / name)
     return sorted(found, key=Path.as_posix)
 
 

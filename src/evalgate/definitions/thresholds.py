@@ -170,7 +170,7 @@ def threshold_to_wire(spec: ThresholdSpec) -> JsonObject:
     return {key: value for key, value in wire.items() if value is not None}
 
 
-def _from_wire(wire: Mapping[str, Any]) -> Threshold:
+def threshold_from_wire(wire: Mapping[str, Any]) -> Threshold:
     fields = Fields(wire, "a threshold")
     measure = fields.take("measure", is_text, f"one of {', '.join(_MEASURES)}", required=True)
     if measure not in _MEASURES:
@@ -220,9 +220,9 @@ def _as_threshold(item: object) -> Threshold:
     if isinstance(item, Threshold):
         return item
     if isinstance(item, ThresholdSpec):
-        return _from_wire(threshold_to_wire(item))
+        return threshold_from_wire(threshold_to_wire(item))
     if isinstance(item, Mapping):
-        return _from_wire(item)
+        return threshold_from_wire(item)
     if isinstance(item, Grader):
         name = item.metric_name
         remedy = f"mean({readable(name)})" if name else "pass_rate()"

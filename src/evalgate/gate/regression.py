@@ -217,7 +217,7 @@ def _removal(suite: SuiteResult, gone: list[CaseResult]) -> Removal:
         remedy += (
             " (the variant must be declared, or its model be given to --model)"
             if suite.variant
-            else " (a suite file is found only if its name ends in _eval.py)"
+            else " (a suite file is found only if its name ends in _eval.py or .eval.yaml)"
         )
     return Removal(
         f"Since the baseline, the suite {quote(suite.title)} {lost}: {names}. "

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import ENVIRONMENT_MARKS, checkout_at, checkout_of
-from evalgate.definitions.discovery import SUFFIX, Workspace
+from evalgate.definitions.discovery import Workspace
+from evalgate.definitions.filenames import SUFFIXES
 from evalgate.definitions.suite import SuiteCase
 from evalgate.graders.base import Code
 from evalgate.graders.calibration import calibration
@@ -108,7 +109,7 @@ class Sources:
 
 
 def _is_app_file(name: str) -> bool:
-    is_test = name.startswith("test_") or name.endswith(("_test.py", "conftest.py", SUFFIX))
+    is_test = name.startswith("test_") or name.endswith(("_test.py", "conftest.py", *SUFFIXES))
     return name.endswith(".py") and not is_test
 
 

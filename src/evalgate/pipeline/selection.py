@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from evalgate.definitions.discovery import SUFFIX, FoundSuite, Workspace, project_of, suite_files
+from evalgate.definitions.discovery import FoundSuite, Workspace, project_of, suite_files
+from evalgate.definitions.filenames import ENDINGS, PATTERNS, file_id, is_suite_file
 from evalgate.definitions.selection import CaseFilter
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.policy import as_reported
@@ -114,21 +115,19 @@ class Selection:
         found = workspace.suites
         if not found:
             raise ConfigError(
-                f"No *{SUFFIX} file is under {workspace.folder}, {NOTHING}. "
+                f"No {PATTERNS} file is under {workspace.folder}, {NOTHING}. "
                 "Run `evalgate init` for a first suite, or point --cwd at yours."
             )
         chosen: set[str] = set()
         for text in self.filters:
             paths = self._paths(text, workspace.folder)
             matched = {f.suite.name for f in found if f.suite.name == text or _under(f.file, paths)}
-            if not matched and text.endswith(".py") and not text.endswith(SUFFIX):
+            if not matched and text.endswith((".py", ".yaml", ".yml")) and not is_suite_file(text):
                 raise ConfigError(
-                    f"{text} is not a suite file, {NOTHING} for it. Its name must end in {SUFFIX}."
+                    f"{text} is not a suite file, {NOTHING} for it. Its name must end in {ENDINGS}."
                 )
             if not matched:
-                known = {
-                    name for f in found for name in (f.suite.name, f.file.removesuffix(SUFFIX))
-                }
+                known = {name for f in found for name in (f.suite.name, file_id(f.file))}
                 raise ConfigError(
                     f"The filter {text!r} matches no file, folder or suite, {NOTHING} for it. "
                     + suggestion(text, known)
@@ -264,8 +263,8 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _under(file: str, paths: set[str]) -> bool:
-    file_id = file.removesuffix(SUFFIX)
+    stem = file_id(file)
     return any(
-        path in (".", file, file_id, posixpath.basename(file_id)) or file.startswith(f"{path}/")
+        path in (".", file, stem, posixpath.basename(stem)) or file.startswith(f"{path}/")
         for path in paths
     )

@@ -133,7 +133,7 @@ def _suite(job: Job) -> Json:
 
 
 def _code(root: Path, suite_files: list[Path]) -> Json:
-    """The project's Python files that are loaded before any case runs, which every shard has."""
+    """The project's code that is loaded before any case runs, which every shard has."""
     loaded = (
         # Any other way of asking would load a lazy module.
         object.__getattribute__(module, "__dict__").get("__file__")
@@ -143,7 +143,8 @@ def _code(root: Path, suite_files: list[Path]) -> Json:
     texts, library = set(), sysconfig.get_path("stdlib")
     for path in {*suite_files, *(Path(file) for file in loaded if isinstance(file, str))}:
         is_own = path.is_relative_to(root) and not path.is_relative_to(library)
-        if is_own and path.suffix == ".py" and _INSTALLED.isdisjoint(path.parts):
+        is_code = path.suffix == ".py" or path in suite_files
+        if is_own and is_code and _INSTALLED.isdisjoint(path.parts):
             with suppress(OSError):
                 texts.add(_digest(path.read_text("utf-8-sig", "replace")))
     return sorted(texts)

@@ -14,7 +14,8 @@ from unittest.mock import patch
 
 import pytest
 
-from evalgate.definitions.discovery import SUFFIX, FoundSuite, discover
+from evalgate.definitions.discovery import FoundSuite, discover
+from evalgate.definitions.filenames import SUFFIXES
 from evalgate.definitions.measures import thresholds_for
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, decide_case, decide_suite
@@ -51,7 +52,8 @@ def _holds_only_tests(folder: Path, settings: Settings) -> bool:
     if folder in (settings.root, settings.folder) or not folder.is_relative_to(settings.root):
         return False
     has_tests = (folder / "conftest.py").exists() or any(folder.glob("test_*.py"))
-    return has_tests and "site-packages" not in folder.parts and not any(folder.rglob(f"*{SUFFIX}"))
+    suites = (file for suffix in SUFFIXES for file in folder.rglob(f"*{suffix}"))
+    return has_tests and "site-packages" not in folder.parts and not any(suites)
 
 
 def _folder(module: object) -> str | None:

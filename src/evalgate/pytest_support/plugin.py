@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from evalgate.definitions.discovery import SUFFIX, FoundSuite
+from evalgate.definitions.discovery import FoundSuite
+from evalgate.definitions.filenames import PATTERNS, is_suite_file
 from evalgate.pipeline.selection import NOTHING, Selection
 from evalgate.pytest_support.engine import Engine
 from evalgate.pytest_support.nodes import CaseItem, SuiteFile, SuiteItem, SuiteNode
@@ -90,7 +91,7 @@ class Plugin:
         files = wanted_files(config, dict.fromkeys(f.path for f in workspace.suites))
         if not files and not self._problems:
             message = (
-                f"No suite is in a *{SUFFIX} file under {', '.join(config.args)}, {NOTHING}. "
+                f"No suite is in a {PATTERNS} file under {', '.join(config.args)}, {NOTHING}. "
                 "Check the paths and the `exclude` setting, or run `evalgate init`."
             )
             self._problems.append(Problem(message))
@@ -109,7 +110,7 @@ class Plugin:
         self, file_path: Path, parent: pytest.Collector
     ) -> Generator[None, _Collectors, _Collectors]:
         others = yield
-        if not file_path.name.endswith(SUFFIX) or (real := file_path.resolve()) not in self._suites:
+        if not is_suite_file(file_path.name) or (real := file_path.resolve()) not in self._suites:
             return others
         if real not in self._files:
             self._files[real] = SuiteFile.from_parent(

@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadFileScheduling, LoadGroupScheduling, LoadScopeScheduling
 
-from evalgate.definitions.discovery import SUFFIX
+from evalgate.definitions.filenames import is_suite_file
 
 _GROUPINGS = {
     "loadfile": LoadFileScheduling,
@@ -21,7 +21,7 @@ def whole_suite_scheduler(config: pytest.Config, log: Any) -> object:
     class WholeSuites(LoadScopeScheduling):  # type: ignore[misc]
         def _split_scope(self, nodeid: str) -> str:
             file, *names = nodeid.split("::")
-            if file.endswith(SUFFIX) and len(names) > 1:
+            if is_suite_file(file) and len(names) > 1:
                 return f"{file}::{names[0]}"
             return str(grouping._split_scope(self, nodeid)) if grouping else nodeid
 

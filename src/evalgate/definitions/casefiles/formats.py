@@ -85,7 +85,7 @@ def read_values(
             with open_text(file, packed=packed) as stream:
                 yield from _text_rows(stream, suffix.removesuffix(".gz"), columns, large)
     except FileNotFoundError:
-        siblings = [p.name for p in file.parent.glob("*") if _suffix(p) in _SUFFIXES + _PACKED]
+        siblings = [p.name for p in file.parent.glob("*") if is_case_file(p)]
         hint = suggestion(file.name, siblings) if siblings else "Check the path."
         raise Fault(None, f"no such file. {hint}") from None
     except OSError as error:
@@ -95,6 +95,10 @@ def read_values(
 def _suffix(file: Path) -> str:
     suffix = file.suffix.lower()
     return Path(file.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
+
+
+def is_case_file(file: Path) -> bool:
+    return _suffix(file) in _SUFFIXES + _PACKED
 
 
 def _check_kind(head: bytes, suffix: str) -> None:
@@ -123,19 +127,24 @@ def _require_extra(extra: str, module: str) -> None:
         )
 
 
-def _text_rows(
-    stream: TextIO, suffix: str, columns: Collection[str], large: bool
-) -> Iterator[tuple[int, Json]]:
+def refuse_non_data(stream: TextIO, subject: str) -> None:
+    """Refuse text that is in a code fence, or is UTF-16."""
     head = stream.read(_HEAD)
     if fence := _FENCE.match(head):
         raise Fault(
             fence[0].count("\n"),
-            "the cases are inside a Markdown code fence. "
+            f"{subject} inside a Markdown code fence. "
             "Delete the two fence lines and any text outside them.",
         )
     if head[:4].count("\0") > 1:
         raise Fault(1, "the file is not UTF-8, or is not text. Save it again as UTF-8.")
     stream.seek(0)
+
+
+def _text_rows(
+    stream: TextIO, suffix: str, columns: Collection[str], large: bool
+) -> Iterator[tuple[int, Json]]:
+    refuse_non_data(stream, "the cases are")
     if suffix in (".csv", ".tsv"):
         from evalgate.definitions.casefiles.table import table_rows
 

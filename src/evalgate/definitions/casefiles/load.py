@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +45,7 @@ from evalgate.targets.unasked import Unasked
 
 # Stands in until the case is valid and can be named after its content.
 _UNNAMED = "(no name)"
+_ROLES = {"name": "name", "expected": "expected", "messages": None, "turns": "turns", "user": None}
 _PROMPT_VARIABLES = ("question", "message", "input", "prompt", "query", "text")
 _PREFIX_LENGTH = 32
 _MASKED = re.compile(re.escape(MARKER) + r"[^\]]*\]?")
@@ -87,23 +88,47 @@ def load_cases(
     file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
     wanted = filter(None, (*roles.values(), "tags", *(variables or {}).values()))
     rows = list(read_rows(file, list(wanted), sheet=sheet))
-    filename, line = str(file), None
     try:
-        keys = {key for _, row in rows for key in (*row, *_nested(row))}
-        for argument, column in roles.items():
-            _require_column(argument, column, keys)
-        builder = _CaseBuilder(variables, graders, **roles)
-        builder.has_simulated_users = any(
-            is_simulated_user(row[key]) for _, row in rows for key in row if _letters(key) == "user"
-        )
-        builder.is_table = _TYPED_FORMATS.isdisjoint(s.lower() for s in file.suffixes[-2:])
-        if any(is_chat_sample(row) for _, row in rows):
-            builder.read_as_chat(keys)
-        cases = []
+        return cases_from_rows(rows, file, roles, variables, graders)
+    except RowError as error:
+        raise located(file, rows[error.index][0], error, error.path) from None
+    except DefinitionError as error:
+        raise located(file, None, error, error.path) from None
+
+
+class RowError(DefinitionError):
+    """A row is no valid case."""
+
+    def __init__(self, error: DefinitionError, index: int) -> None:
+        super().__init__(str(error), path=error.path)
+        self.index = index
+
+
+def cases_from_rows(
+    rows: Sequence[tuple[int, JsonObject]],
+    file: Path,
+    roles: Mapping[str, str | None] = _ROLES,
+    variables: Mapping[str, str] | None = None,
+    graders: Iterable[Grader] = (),
+) -> list[Case]:
+    """Build the cases of rows, each given with its line."""
+    keys = {key for _, row in rows for key in (*row, *_nested(row))}
+    for argument, column in roles.items():
+        _require_column(argument, column, keys)
+    builder = _CaseBuilder(variables, graders, **roles)
+    builder.has_simulated_users = any(
+        is_simulated_user(row[key]) for _, row in rows for key in row if _letters(key) == "user"
+    )
+    builder.is_table = _TYPED_FORMATS.isdisjoint(s.lower() for s in file.suffixes[-2:])
+    if any(is_chat_sample(row) for _, row in rows):
+        builder.read_as_chat(keys)
+    filename = str(file)
+    cases: list[Case] = []
+    try:
         for line, row in rows:
             cases.append(builder.build(row, filename, line))
     except DefinitionError as error:
-        raise located(file, line, error, error.path) from None
+        raise RowError(error, len(cases)) from None
     return cases
 
 
@@ -197,6 +222,8 @@ class _CaseBuilder:
         is_wire = isinstance(row.get("input"), dict) and "input" not in self.mapped
         case, own_graders = self.wire_case(shape) if is_wire else self.flat_case(shape, named)
         case.source = Source(file, line)
+        if isinstance(own_graders, list):
+            own_graders = [g.wire if isinstance(g, Grader) else g for g in own_graders]
         if shape.graders:
             case.expect = (*case.expect, *shape.graders)
             own_graders = [own_graders, *(grader.wire for grader in shape.graders)]

@@ -6,7 +6,7 @@ what aliases expand to.
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TextIO
 
 import yaml
@@ -45,19 +45,34 @@ _ALIAS_BYTES = 64 * MIB
 _ALIAS_RATIO = 100
 
 
-class _Node(NamedTuple):
+class Node(NamedTuple):
     """A parsed value and its line. `size` and `height` count aliases as expanded."""
 
     value: Json
     line: int
     size: int
     height: int = 0
-    items: Sequence["_Node"] = ()
+    items: Sequence["Node"] = ()
+    # The line of its key, if it is a value of an object.
+    key_line: int | None = None
+    # The event of an anchored value, or of a number or a boolean, whose text it has as typed.
+    origin: Any = None
 
 
 def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
+    with yaml_faults(text):
+        rows = Builder(text).rows()
+    for row in rows:
+        if row.size > MAX_CASE_BYTES:
+            raise Fault(row.line, TOO_LARGE)
+    return ((row.line, row.value) for row in rows)
+
+
+@contextmanager
+def yaml_faults(text: str) -> Iterator[None]:
+    """Turn the parser's errors into faults."""
     try:
-        rows = _Builder(text).rows()
+        yield
     except yaml.MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
         # The parser reads ahead, so its own limit on depth can be met before ours.
@@ -66,10 +81,11 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
         if mark:
             _refuse_odd_layout(text, start.line if start else 0, mark.line)
         context = f" ({error.context} from line {start.line + 1})" if start else ""
+        remedy = "Indent with spaces, and quote text that holds ': ' or starts with a symbol."
+        if "escape" in str(error.problem):
+            remedy = "Put text with backslashes, such as a pattern, in single quotes."
         raise Fault(
-            mark.line + 1 if mark else None,
-            f"not valid YAML: {error.problem}{context}. "
-            "Indent with spaces, and quote text that holds ': ' or starts with a symbol.",
+            mark.line + 1 if mark else None, f"not valid YAML: {error.problem}{context}. {remedy}"
         ) from None
     except yaml.reader.ReaderError as error:
         character = chr(error.character) if isinstance(error.character, int) else error.character
@@ -77,10 +93,6 @@ def yaml_rows(text: str) -> Iterator[tuple[int, Json]]:
             text.count("\n", 0, max(text.find(character), 0)) + 1,
             f"YAML cannot hold the character {character!r}. Escape it, inside double quotes.",
         ) from None
-    for row in rows:
-        if row.size > MAX_CASE_BYTES:
-            raise Fault(row.line, TOO_LARGE)
-    return ((row.line, row.value) for row in rows)
 
 
 def check_yaml_count(stream: TextIO) -> None:
@@ -110,14 +122,16 @@ def _refuse_odd_layout(text: str, first: int, last: int) -> None:
             raise Fault(number + 1, f"not valid YAML: {look_alike(found[1])}") from None
 
 
-class _Builder:
+class Builder:
+    """Builds nodes from the parser's events."""
+
     def __init__(self, text: str) -> None:
         self.events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
-        self.anchors: dict[str, _Node] = {}
+        self.anchors: dict[str, Node] = {}
         self.alias_room = _ALIAS_BYTES + _ALIAS_RATIO * len(text)
 
-    def rows(self) -> list[_Node]:
-        documents: list[_Node] = []
+    def documents(self) -> list[Node]:
+        documents: list[Node] = []
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
                 document = self.node(next(self.events), 0)
@@ -125,18 +139,26 @@ class _Builder:
                     documents.append(document)
                 if len(documents) > MAX_CASES:
                     raise Fault(document.line, TOO_MANY)
+        return documents
+
+    def rows(self) -> list[Node]:
+        documents = self.documents()
         return [row for each in documents for row in self.rows_in(each, len(documents) == 1)]
 
-    def rows_in(self, document: _Node, alone: bool) -> Sequence[_Node]:
+    def rows_in(self, document: Node, alone: bool) -> Sequence[Node]:
         wrapper = document.value if isinstance(document.value, dict) else {}
         if isinstance(document.value, dict):
             if not alone and "cases" not in document.value:
                 return [document]
             fields = dict(zip(document.value, document.items, strict=False))
             # A key that holds an anchor is there to be used by the cases.
-            anchored = {id(node) for node in self.anchors.values()}
+            anchored = {id(node.origin) for node in self.anchors.values()}
             check_wrapper(
-                (key for key, node in fields.items() if key == "cases" or id(node) not in anchored),
+                (
+                    k
+                    for k, node in fields.items()
+                    if k == "cases" or id(node.origin) not in anchored
+                ),
                 document.line,
             )
             document = fields["cases"]
@@ -146,7 +168,7 @@ class _Builder:
             return document.items
         return [row._replace(value=in_dataset(row.value, wrapper)) for row in document.items]
 
-    def node(self, event: Any, depth: int) -> _Node:
+    def node(self, event: Any, depth: int) -> Node:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             return self.alias(str(event.anchor), line, depth)
@@ -154,18 +176,30 @@ class _Builder:
             tag = shorten(event.tag.replace(_CORE, "!!"), 60)
             raise Fault(line, f"the tag {tag} is not supported. Remove it, or quote the text.")
         if isinstance(event, yaml.ScalarEvent):
-            node = _Node(_scalar(event, line), line, len(event.value) or 1)
+            node = Node(self.scalar(event, line), line, len(event.value) or 1)
         elif depth >= MAX_DEPTH + _WRAPPERS:
             raise Fault(line, TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = self.sequence(line, depth)
         else:
             node = self.mapping(line, depth)
+        if event.anchor or type(node.value) in (int, float, bool):
+            node = node._replace(origin=event)
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
 
-    def alias(self, anchor: str, line: int, depth: int) -> _Node:
+    def scalar(self, event: Any, line: int) -> Json:
+        return _scalar(event, line)
+
+    def check_key(self, event: Any) -> None:
+        line = event.start_mark.line + 1
+        if not isinstance(event, yaml.ScalarEvent):
+            raise Fault(line, "a key must be text. Quote a value that starts with '{'.")
+        if not event.style and re.match(ODD_SPACE, event.value):
+            raise Fault(line, look_alike(event.value[0]))
+
+    def alias(self, anchor: str, line: int, depth: int) -> Node:
         node = self.anchors.get(anchor)
         if node is None:
             raise Fault(
@@ -186,28 +220,25 @@ class _Builder:
             )
         return node._replace(line=line)
 
-    def sequence(self, line: int, depth: int) -> _Node:
-        items: list[_Node] = []
+    def sequence(self, line: int, depth: int) -> Node:
+        items: list[Node] = []
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             if depth < _WRAPPERS and len(items) == MAX_CASES:
                 raise Fault(event.start_mark.line + 1, TOO_MANY)
             items.append(self.node(event, depth + 1))
         return _collection([item.value for item in items], line, items, 0)
 
-    def mapping(self, line: int, depth: int) -> _Node:
-        fields: dict[str, _Node] = {}
-        merged: dict[str, _Node] = {}
+    def mapping(self, line: int, depth: int) -> Node:
+        fields: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key_line = event.start_mark.line + 1
-            if not isinstance(event, yaml.ScalarEvent):
-                raise Fault(key_line, "a key must be text. Quote a value that starts with '{'.")
-            if not event.style and re.match(ODD_SPACE, event.value):
-                raise Fault(key_line, look_alike(event.value[0]))
+            self.check_key(event)
             if event.value in fields:
                 raise Fault(key_line, repeated_key(event.value))
             node = self.node(next(self.events), depth + 1)
             if event.value != "<<" or event.style:
-                fields[event.value] = node
+                fields[event.value] = node._replace(key_line=key_line)
                 continue
             for source in node.items if isinstance(node.value, list) else [node]:
                 if not isinstance(source.value, dict):
@@ -219,9 +250,9 @@ class _Builder:
         return _collection(value, line, list(fields.values()), sum(map(len, fields)))
 
 
-def _collection(value: Json, line: int, items: list[_Node], key_size: int) -> _Node:
+def _collection(value: Json, line: int, items: list[Node], key_size: int) -> Node:
     size = 2 + key_size + len(items) + sum(item.size for item in items)
-    return _Node(value, line, size, 1 + max((item.height for item in items), default=0), items)
+    return Node(value, line, size, 1 + max((item.height for item in items), default=0), items)
 
 
 def _scalar(event: Any, line: int) -> Json:

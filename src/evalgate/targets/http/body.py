@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json, strict_json, strings_in
 from evalgate.targets.base import TurnInput
+from evalgate.targets.templates import Template, check_paths
 from evalgate.tracing.workers import call_fully
 
 _EXAMPLE = 'lambda variables, messages: {"question": variables["message"]}'
@@ -34,6 +35,9 @@ class Body:
                 "After them it may take session_id."
             ) from None
         self._fn = fn
+
+    def check(self, variables: JsonObject, messages: list[JsonObject]) -> None:
+        """Refuse a case for which no request could be built, where that is known beforehand."""
 
     def leaves_out(self, variable: str) -> bool:
         from evalgate.targets.reads import never_reads
@@ -70,6 +74,46 @@ class Body:
         messages = [*copy_json(turn.messages[:-1]), {"role": "user", "content": message}]
         variables = copy_json(turn.variables) | {"message": message}
         return await self.build(variables, messages, turn.session_id)
+
+
+class TemplateBody(Body):
+    """JSON whose placeholders are a case's variables, `messages` and `session_id`."""
+
+    def __init__(self, source: Json) -> None:
+        self._template = Template(strict_json(source, "body"))
+        if not self._template.paths:
+            raise DefinitionError(
+                "body has no placeholder, so every case would send the same. Write one, as in "
+                '{"question": "{{message}}"}, or give a function of two arguments.',
+                path="body",
+            )
+
+    def check(self, variables: JsonObject, messages: list[JsonObject]) -> None:
+        check_paths(self._template.paths, variables, {"messages", "session_id"} - variables.keys())
+        if not self.leaves_out("messages") and not self._values(variables, messages)["messages"]:
+            raise DefinitionError(
+                "body sends {{messages}}, but the case has no messages, turns or 'message'",
+                path="input.messages",
+            )
+
+    def leaves_out(self, variable: str) -> bool:
+        names = {path[0] for path in self._template.paths}
+        return variable not in names and not (variable == "message" and "messages" in names)
+
+    async def build(
+        self, variables: JsonObject, messages: list[JsonObject], session_id: str
+    ) -> Json:
+        return self._template.value({"session_id": session_id} | self._values(variables, messages))
+
+    def _values(self, variables: JsonObject, messages: list[JsonObject]) -> JsonObject:
+        """Add `messages`, which ends with the variable `message` if the user has not just spoken."""
+        if "message" in variables and not (messages and messages[-1]["role"] == "user"):
+            messages = [*messages, {"role": "user", "content": variables["message"]}]
+        return {"messages": messages} | variables
+
+
+def as_body(given: Callable[..., Any] | Json) -> Body:
+    return TemplateBody(given) if isinstance(given, Mapping | list) else Body(given)
 
 
 def _differs(sent: Json, again: Json, other: Json) -> bool:

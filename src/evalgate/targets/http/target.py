@@ -13,7 +13,7 @@ from evalgate.schema.run import Usage
 from evalgate.schema.text import quote, shorten
 from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput, current_runtime
 from evalgate.targets.http.address import Address, read_address
-from evalgate.targets.http.body import Body, TurnLeftOut
+from evalgate.targets.http.body import Body, TurnLeftOut, as_body
 from evalgate.targets.recording import after_seed, record_context, record_messages
 from evalgate.targets.unasked import Unasked
 from evalgate.tracing.trace import Trace
@@ -72,6 +72,8 @@ class HttpTarget(Target):
         return self._body is not None and self._body.leaves_out(variable)
 
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
+        if self._body:
+            self._body.check(variables, messages)
         return []
 
     async def execute(
@@ -84,7 +86,7 @@ class HttpTarget(Target):
     def check_turns(
         self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
     ) -> list[str]:
-        return []
+        return self.check_input(variables | {"message": ""}, messages)
 
     def converse(self, trace: Trace) -> TakeTurn:
         async def speak(turn: TurnInput) -> object:
@@ -229,7 +231,7 @@ def http_target(
     url: str,
     *,
     headers: Mapping[str, str] | None = None,
-    body: Callable[..., Any] | None = None,
+    body: Callable[..., Any] | Mapping[str, Any] | list[Any] | None = None,
     output: str | None = None,
     messages: str | None = None,
     context: str | None = None,
@@ -238,8 +240,9 @@ def http_target(
 ) -> HttpTarget:
     """A target that POSTs `body(variables, messages)` as JSON, once a run or once a turn.
 
-    `output`, `messages`, `context` and `usage` are paths into the reply. With `otel`, the
-    service's OpenTelemetry spans become the run's trace. Headers are never stored.
+    `body` may also be JSON with `{{variable}}` placeholders. `output`, `messages`, `context` and
+    `usage` are paths into the reply. With `otel`, the service's OpenTelemetry spans become the
+    run's trace. Headers are never stored.
     """
     if not isinstance(name, str) or not name.strip() or "://" in name:
         raise DefinitionError('http_target takes a name first: http_target("support", url)')
@@ -250,7 +253,7 @@ def http_target(
             raise DefinitionError("otel must be True or False; the port is the setting otlp_port")
         if otel and "traceparent" in address.headers:
             raise DefinitionError("otel=True sends a traceparent of its own; remove that header")
-        builder = None if body is None else Body(body)
+        builder = None if body is None else as_body(body)
         paths = {key: _path(key, text) for key, text in given.items() if text is not None}
     except DefinitionError as error:
         raise error.within(f"http_target {shorten(name)!r}") from None
