@@ -24,7 +24,7 @@ from evalgate.definitions.suitefiles.document import (
 from evalgate.definitions.suitefiles.keys import CASE_FILE_KEYS, CASE_KEYS, SUITE_KEYS
 from evalgate.definitions.suitefiles.references import References
 from evalgate.graders.base import Grader, snake_case
-from evalgate.graders.parse import read_grader
+from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import quote
@@ -36,12 +36,9 @@ _SUITE_ONLY = {"thresholds", "variants", "min_score", "min_passes", "around_suit
 _SUITE_ONLY |= {key for key in SUITE_KEYS if key.startswith("recorded_")}
 
 
-def read_graders(node: Node | None, references: References) -> list[Grader]:
-    graders = []
-    for item in listed(node):
-        with at(item):
-            graders.append(read_grader(item.value, references.load))
-    return graders
+def read_graders(node: Node, references: References, key: str = "expect") -> list[Grader]:
+    with at(node):
+        return [*as_graders(node.value, key, references.load)]
 
 
 def read_cases(node: Node, file: Path, references: References) -> list[tuple[Case, Node]]:
@@ -91,7 +88,8 @@ def _source(entry: Node) -> Node | None:
 def _file_cases(node: Node, suite_file: Path, references: References) -> Iterator[Case]:
     given = fields(node, CASE_FILE_KEYS) if isinstance(node.value, dict) else {"path": node}
     arguments = {key: each.value for key, each in given.items()}
-    arguments["expect"] = read_graders(given.get("expect"), references)
+    if "expect" in given:
+        arguments["expect"] = read_graders(given["expect"], references)
     with at(node):
         for file in _files(arguments.pop("path", None), suite_file):
             yield from load_cases(file, **arguments)

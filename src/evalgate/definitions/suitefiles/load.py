@@ -1,7 +1,6 @@
 """Reads a YAML file's suites, by calling `define_eval` with its keys."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -9,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from evalgate.definitions.calibration import define_calibration
-from evalgate.definitions.case import Case, Source, caller_source
+from evalgate.definitions.case import Case, Source
 from evalgate.definitions.casefiles.faults import Fault, located
 from evalgate.definitions.casefiles.yamlfile import Node
 from evalgate.definitions.filenames import NotASuite, file_id
@@ -40,16 +39,6 @@ _NO_SUITE = f"a suite is an object with the keys `target` and `cases`. {_OTHERWI
 
 class _NoSuite(Fault):
     """The file is valid YAML, and holds something else."""
-
-
-def load_suites(path: str | os.PathLike[str]) -> list[Suite]:
-    """Read the suites of a YAML file, which is code that you trust. Nothing is run or stored.
-
-    A relative path is relative to the calling file.
-    """
-    file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
-    suites: list[Suite] = import_suites(file, Importer(Path.cwd(), Path.cwd())).suites
-    return suites
 
 
 def import_suites(file: Path, importer: Importer) -> ModuleType:
@@ -107,7 +96,7 @@ def _suite(document: Node, file: Path, references: References) -> Suite:
         arguments["target"] = read_target(given["target"], name, references)
     for key in ("graders", "grader"):
         if key in arguments:
-            arguments[key] = read_graders(given[key], references)
+            arguments[key] = read_graders(given[key], references, key)
     for key in ("around_suite", "around_case"):
         if key in arguments:
             with at(given[key]):
