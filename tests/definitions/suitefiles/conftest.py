@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from evalgate import load_suites
+from evalgate.definitions.suitefiles import load_suites
 
 APP = """
 import contextlib

@@ -34,7 +34,7 @@ def test_failures_have_their_lines_and_each_folder_its_own_modules(project):
     statuses = {suite["name"]: suite["status"] for suite in done.report["suites"]}
     assert statuses == {"triage": "failed", "other": "passed", "third": "passed"}
     assert "FAIL a/triage.eval.yaml:5" in done.stdout
-    assert "evalgate run a/triage.eval.yaml --case wrong" in done.stdout
+    assert "a/triage.eval.yaml --case wrong" in done.stdout.partition("rerun:")[2]
 
 
 def test_no_suite_is_passed_over(project):

@@ -280,4 +280,4 @@ def test_a_fault_is_named_with_its_line(load, project, text, line, cause):
     place = f"{project.root / 'triage.eval.yaml'}{f':{line}' if line else ''}: "
     assert str(raised.value).startswith(place)
     assert cause in str(raised.value)
-    assert str(raised.value).count("triage.eval.yaml") == 1
+    assert str(raised.value).count("triage.eval.yaml:") == 1

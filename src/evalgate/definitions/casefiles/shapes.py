@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from evalgate.graders.base import Grader
+from evalgate.graders.parse import read_grader
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Expected
@@ -163,8 +164,20 @@ def _holds_checks(key: str, value: Json) -> bool:
         return False
     listed = value if isinstance(value, list) else [value]
     return is_list_with(listed, "kind") or any(
-        isinstance(item, dict) and {"type", "value"} <= item.keys() for item in listed
+        (isinstance(item, dict) and {"type", "value"} <= item.keys()) or _is_short_form(item)
+        for item in listed
     )
+
+
+def _is_short_form(item: Json) -> bool:
+    """Whether a value is a grader. A plain word such as "label" may as well be data."""
+    if not (isinstance(item, dict) or (isinstance(item, str) and "_" in item)):
+        return False
+    try:
+        read_grader(item)
+    except DefinitionError:
+        return isinstance(item, dict) and item.keys() == {"check"} and ":" in str(item["check"])
+    return True
 
 
 def is_list_with(value: Json, key: str) -> bool:

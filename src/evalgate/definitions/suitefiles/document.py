@@ -147,8 +147,7 @@ def find(node: Node, path: str) -> Node:
         own = children(node)
         # In a short form, the arguments are one level down.
         deeper = [each for child in own.values() for each in children(child).items()]
-        nested = deeper if len(own) == 1 else []
-        named = (c for k, c in (*own.items(), *nested) if camel_case(k) == camel_case(key))
+        named = (c for k, c in (*own.items(), *deeper) if camel_case(k) == camel_case(key))
         node = next(named, node)
     return node
 

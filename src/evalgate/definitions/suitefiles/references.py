@@ -59,7 +59,7 @@ class References:
                 raise DefinitionError(
                     f"there is no file {file}. A path starts at the suite file's folder."
                 )
-            load = functools.partial(self._importer.import_file, file)  # type: ignore[arg-type]
+            load = functools.partial(self._importer.import_file, file)
         try:
             return load()
         except (Exception, SystemExit) as error:

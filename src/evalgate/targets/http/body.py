@@ -106,7 +106,7 @@ class TemplateBody(Body):
         return self._template.value({"session_id": session_id} | self._values(variables, messages))
 
     def _values(self, variables: JsonObject, messages: list[JsonObject]) -> JsonObject:
-        """Add `messages`, which ends with the variable `message` if the user has not just spoken."""
+        """Add `messages`, ending with the variable `message` unless the user has just spoken."""
         if "message" in variables and not (messages and messages[-1]["role"] == "user"):
             messages = [*messages, {"role": "user", "content": variables["message"]}]
         return {"messages": messages} | variables
