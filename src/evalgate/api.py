@@ -19,6 +19,7 @@ from evalgate.definitions.thresholds import (
     recall,
 )
 from evalgate.definitions.turns import Turn
+from evalgate.graders.combining import negate, weighted
 from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge, judges
 from evalgate.graders.labels import label
@@ -47,7 +48,7 @@ from evalgate.graders.retrieval import (
 )
 from evalgate.graders.scores import scored
 from evalgate.graders.similarity import similarity
-from evalgate.graders.structured import json_field, json_schema, valid_json
+from evalgate.graders.structured import contains_json, json_field, json_schema, valid_json
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import (
     completed,
@@ -134,6 +135,7 @@ __all__ = [
     "contains",
     "contains_all",
     "contains_any",
+    "contains_json",
     "cost",
     "current_model",
     "current_variant",
@@ -162,6 +164,7 @@ __all__ = [
     "mockable",
     "mrr",
     "ndcg_at_k",
+    "negate",
     "no_error",
     "not_called_tool",
     "not_contains",
@@ -189,4 +192,5 @@ __all__ = [
     "tool_order",
     "used_no_tools",
     "valid_json",
+    "weighted",
 ]

@@ -39,6 +39,11 @@ TYPED = [
     "completed()",
     "max_tokens(9)",
     "check(bool)",
+    'contains("a", exact=True)',
+    'regex("a+", javascript=True)',
+    'contains_json({"type": "object"}, lenient=True)',
+    "negate(check(bool))",
+    'weighted([contains("a"), negate(latency(5))], at_least=0.5, weights=[2, 1])',
 ]
 
 

@@ -211,8 +211,10 @@ def _check_names(entries: Sequence["SuiteCase"], firsts: dict[str, Metric]) -> N
             name = mask(each.metric_name)
             twin, first = own.setdefault(name, each), firsts[name]
             # From case to case, one function may close over other values.
-            if _function(twin) != _function(each) or (
-                first is not each and _identity(first) != _identity(each)
+            if (
+                _function(twin) != _function(each)
+                or any(twin.wire.get(key) != each.wire.get(key) for key in each.references)
+                or (first is not each and _identity(first) != _identity(each))
             ):
                 raise DefinitionError(
                     f"two different metrics are named {quote(name)}: {first.label} and "
@@ -229,7 +231,8 @@ def _identity(metric: Metric) -> tuple[str, object]:
     """What it measures, whatever its bounds."""
     function = _function(metric)
     function = getattr(function, "func", function)
-    arguments = {key: value for key, value in metric.wire.items() if key not in (*_BOUNDS, "name")}
+    ignored = (*_BOUNDS, "name", *metric.references)
+    arguments = {key: value for key, value in metric.wire.items() if key not in ignored}
     return canonical(arguments), getattr(function, "__code__", type(function))
 
 

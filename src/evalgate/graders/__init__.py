@@ -3,6 +3,7 @@
 # Importing a module registers its graders by kind, which reading a wire form relies on.
 from evalgate.graders import (  # noqa: F401
     calibration,
+    combining,
     custom,
     labels,
     metrics,

@@ -152,6 +152,11 @@ class Grader(ABC):
         return None
 
     @property
+    def members(self) -> Sequence["Grader"]:
+        """The graders that it combines, if any."""
+        return ()
+
+    @property
     def calls_model(self) -> bool:
         """Whether it calls a provider's model itself, and so spends each time that it grades."""
         return False

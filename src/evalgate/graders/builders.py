@@ -16,6 +16,7 @@ OTHER_NAMES = {
     "judge": "ai",
     "check": "code",
     "judges.faithfulness": "faithfulness",
+    "judges.answer_relevance": "answer_relevance",
     **{f"judges.{name}": "ai" for name in PRESETS},
 }
 # The arguments that take a function or a class, for which a suite file writes "module:name".

@@ -41,6 +41,8 @@ class Metric(Grader, abstract=True):
 
     # The lowest and the highest value that it can give, where there is one.
     value_range: ClassVar[tuple[float | None, float | None]] = (None, None)
+    # The arguments that say what an output is held against, which may differ from case to case.
+    references: ClassVar[tuple[str, ...]] = ()
 
     _: KW_ONLY
     name: Annotated[str | None, _name] = None

@@ -1,15 +1,17 @@
 """Graders of what a run said, and of how it ended."""
 
+from abc import abstractmethod
 from contextlib import suppress
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import Annotated
 
 from evalgate.graders import arguments
 from evalgate.graders.arguments import Amount, Flag, OptionalCount, Text, Texts
 from evalgate.graders.base import PASSED, Finding, Grader, OutputGrader, miss
+from evalgate.graders.ecmascript import code_units, translate
 from evalgate.graders.patterns import FLAGS, compile_pattern, first_match, is_found
-from evalgate.graders.reading import NotJson, comparable, read_json, readings, unescaped
+from evalgate.graders.reading import NotJson, comparable, exact_text, read_json, readings, unescaped
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import first_difference
 from evalgate.schema.jsonvalue import Json
@@ -19,12 +21,30 @@ from evalgate.schema.text import plural, quote, shorten
 from evalgate.schema.typography import look_alike, plain
 
 
-class TextSearch(OutputGrader, abstract=True):
+class ExactOption(OutputGrader, abstract=True):
+    """Lets a grader take the output character by character, with `exact=True`."""
+
+    def grade(self, run: Run) -> Finding:
+        if self._is_exact and not isinstance(run.output, str | None):
+            run = replace(run, text=exact_text(run))
+        return super().grade(run)
+
+    @property
+    @abstractmethod
+    def _is_exact(self) -> bool: ...
+
+
+class TextSearch(ExactOption, abstract=True):
     """Looks for text in the output and in the strings inside it, whatever its typography."""
 
     value: Text
     _: KW_ONLY
     case_sensitive: Flag = False
+    exact: Flag = False
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.exact
 
     @cached_property
     def _is_about_typography(self) -> bool:
@@ -33,11 +53,14 @@ class TextSearch(OutputGrader, abstract=True):
         return reduced != self.value and reduced.isascii() and not any(map(str.isalnum, reduced))
 
     def _comparable(self, text: str, case_sensitive: bool) -> str:
+        if self.exact:
+            return text if case_sensitive else text.lower()
         return comparable(text, case_sensitive, keep_typography=self._is_about_typography)
 
     def _is_in(self, output: str, case_sensitive: bool) -> bool:
         wanted = self._comparable(self.value, case_sensitive)
-        return any(wanted in self._comparable(text, case_sensitive) for text in readings(output))
+        texts = [output] if self.exact else readings(output)
+        return any(wanted in self._comparable(text, case_sensitive) for text in texts)
 
     def _near_miss(self, output: str) -> str:
         """Say how the output nearly holds the value, as a clause that ends a message, or ""."""
@@ -84,7 +107,8 @@ class starts_with(TextSearch):
     def _grade_output(self, run: Run) -> Finding:
         if self._starts(run.text, self.case_sensitive):
             return PASSED
-        happened = f"it starts with {quote(run.text.lstrip(), len(self.value) + 30)}"
+        start = run.text if self.exact else run.text.lstrip()
+        happened = f"it starts with {quote(start, len(self.value) + 30)}"
         if not run.text.strip():
             happened = "it is empty"
         elif self._starts(run.text, False):
@@ -95,19 +119,27 @@ class starts_with(TextSearch):
 
     def _starts(self, output: str, case_sensitive: bool) -> bool:
         wanted, got = (self._comparable(each, case_sensitive) for each in (self.value, output))
-        return got.startswith(wanted) or got.lstrip().startswith(wanted)
+        return got.startswith(wanted) or (not self.exact and got.lstrip().startswith(wanted))
 
 
-class TextsSearch(OutputGrader, abstract=True):
+class TextsSearch(ExactOption, abstract=True):
     """Looks for several texts, each as `contains` does."""
 
     values: Texts
     _: KW_ONLY
     case_sensitive: Flag = False
+    exact: Flag = False
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.exact
 
     @cached_property
     def _searches(self) -> list[contains]:
-        return [contains(value, case_sensitive=self.case_sensitive) for value in self.values]
+        return [
+            contains(value, case_sensitive=self.case_sensitive, exact=self.exact)
+            for value in self.values
+        ]
 
     def _absent(self, output: str) -> list[contains]:
         return [each for each in self._searches if not each._is_in(output, self.case_sensitive)]
@@ -161,19 +193,31 @@ class Equality(OutputGrader, abstract=True):
         return look_alike(wanted, got, case_sensitive=self.case_sensitive)
 
 
-class equals(Equality):
+class equals(Equality, ExactOption):
     """Passes when the output equals the text or JSON value, as `matches_expected` compares."""
 
     value: Annotated[Json, arguments.json_value]
+    _: KW_ONLY
+    exact: Flag = False
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.exact
 
     def _validate(self) -> None:
         if self.value is None:
             raise arguments.refusal("value", "text, or another JSON value than null", None)
 
     def _grade_output(self, run: Run) -> Finding:
-        if isinstance(self.value, str):
+        if not isinstance(self.value, str):
+            return _grade_json(run, self.value, exact=self.exact)
+        if not self.exact:
             return self._grade_text(run, self.value)
-        return _grade_json(run, self.value)
+        fold = str if self.case_sensitive else str.lower
+        if fold(run.text) == fold(self.value):
+            return PASSED
+        hint = look_alike(self.value, run.text, case_sensitive=self.case_sensitive)
+        return miss(f"expected exactly {quote(self.value)}, but got {quote(run.text)}{hint}")
 
 
 class matches_expected(Equality):
@@ -220,14 +264,16 @@ def _structure(text: str) -> Json:
     return None
 
 
-def _grade_json(run: Run, wanted: Json) -> Finding:
+def _grade_json(run: Run, wanted: Json, *, exact: bool = False) -> Finding:
     if isinstance(wanted, str) and _plain_values(run.text) == _plain_values(wanted):
         return PASSED
     try:
         got = read_json(run.text)
     except NotJson as error:
         return miss(f"{error}. The expected value is {quote(wanted)}")
-    difference = first_difference(_plain_values(wanted), _plain_values(got))
+    if not exact:
+        wanted, got = _plain_values(wanted), _plain_values(got)
+    difference = first_difference(wanted, got)
     return miss(difference) if difference else PASSED
 
 
@@ -253,11 +299,32 @@ class PatternSearch(OutputGrader, abstract=True):
         compile_pattern(self.pattern, self.flags)
 
 
-class regex(PatternSearch):
-    """Passes when the pattern is found in the output. Flags are letters from "imsx"."""
+class regex(PatternSearch, ExactOption):
+    """Passes when the pattern is found in the output. Flags are letters from "imsx".
+
+    With `javascript`, the pattern means what it does in JavaScript, with no flags.
+    """
+
+    _: KW_ONLY
+    javascript: Flag = False
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.javascript
+
+    def _validate(self) -> None:
+        if not self.javascript:
+            super()._validate()
+        elif self.flags:
+            raise DefinitionError("a JavaScript pattern takes no flags here", path="flags")
+        else:
+            compile_pattern(translate(self.pattern))
 
     def _grade_output(self, run: Run) -> Finding:
-        if is_found(self.pattern, run.text, self.flags):
+        pattern, text = self.pattern, run.text
+        if self.javascript:
+            pattern, text = translate(pattern), code_units(text)
+        if is_found(pattern, text, self.flags):
             return PASSED
         return miss(f"expected a match for /{shorten(self.pattern)}/, but the output has none")
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from evalgate.graders.arguments import describe, flag, text
 from evalgate.graders.base import KINDS, Grader
 from evalgate.graders.builders import CODE_ARGUMENTS, OTHER_NAMES, PRESETS, Builder, builders
+from evalgate.graders.combining import Combination, read_members
 from evalgate.graders.judging.judge import TONE
 from evalgate.graders.short_form import expand
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
@@ -25,11 +26,15 @@ def read_grader(item: str | Mapping[str, Any], load: Load | None = None) -> Grad
         _read_soft(given)
         name = "check" if kind == "code" else kind
         builder = builders().get(name) if isinstance(name, str) else None
+        if builder and issubclass(builder.grader, Combination):
+            given = read_members(given, load)
         if load and builder and ":" in str(given.get(_code_argument(builder, given))):
             return _with_code(builder, given, load)
         return grader_from_wire({"kind": kind, **given})
     builder, given = expand(item)
     _read_soft(given)
+    if issubclass(builder.grader, Combination):
+        given = read_members(given, load)
     if _code_argument(builder, given):
         return _with_code(builder, given, load)
     return grader_from_wire({"kind": builder.name, **given})

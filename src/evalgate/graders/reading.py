@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from evalgate.schema.jsonvalue import Json, TooLarge, parse_json, strings_in
 from evalgate.schema.limits import MAX_DEPTH
+from evalgate.schema.run import Run
 from evalgate.schema.typography import plain
 
 _SYMBOL_RUN = re.compile(r"[^\w\x00-\x7f]{30}")
@@ -84,3 +85,17 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+def exact_text(run: Run) -> str:
+    """Give the output's text, or for another value its compact JSON, as JavaScript writes it."""
+    if isinstance(run.output, str | None):
+        return run.text
+    with suppress(ValueError, RecursionError):
+        value = json.loads(run.text, parse_float=_whole_if_possible)
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return run.text
+
+
+def _whole_if_possible(digits: str) -> float:
+    return int(value) if (value := float(digits)).is_integer() and abs(value) < 1e21 else value

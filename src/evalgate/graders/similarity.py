@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, field
 from typing import Annotated, Any, Self
@@ -27,7 +27,7 @@ _MAX_CHARACTERS = 100_000
 _PROVIDER_CHARACTERS = 6000
 
 
-def _embedding_model(value: object, name: str) -> str:
+def embedding_model(value: object, name: str) -> str:
     text = arguments.nonblank(value, name)
     try:
         require_embeddings(parse_model(text).provider)
@@ -36,18 +36,25 @@ def _embedding_model(value: object, name: str) -> str:
     return text
 
 
+def _one_or_more(value: object, name: str) -> list[str]:
+    return arguments.texts([value] if isinstance(value, str) else value, name)
+
+
 class similarity(Metric):
     """Gives the cosine of the embeddings of the output and the nearest expected answer.
 
     They come from a provider's `model`, from `embed(texts)`, or else from a small local model.
+    `to` gives the answers to compare with, in place of the case's expected ones.
     """
 
     value_range = (-1, 1)
     has_own_time_limit = True
+    references = ("to",)
 
     _: KW_ONLY
-    model: Annotated[str | None, _embedding_model] = None
+    model: Annotated[str | None, embedding_model] = None
     embed: Callable[[list[str]], object] | None = None
+    to: Annotated[Sequence[str] | None, _one_or_more] = None
     # As with `check`, only a name for the function travels.
     embed_name: str | None = field(default=None, init=False)
 
@@ -122,7 +129,7 @@ class similarity(Metric):
         if self.embed_name:
             values = await self._by_code(output, answers)
         elif self.model:
-            values = await _by_provider(self.model, output, answers)
+            values = await provider_cosines(self.model, output, answers)
         else:
             values = await _by_local_model(output, answers)
         value, answer = max(zip(values, answers, strict=True))
@@ -145,7 +152,8 @@ class similarity(Metric):
         return await cosines(lambda texts: call_fully(drained, texts), "embed", output, answers)
 
     def _answers(self, expected: Expected | None) -> list[str]:
-        texts = (as_text(answer).strip() for answer in _right_answers(expected or Expected()))
+        given = self.to or _right_answers(expected or Expected())
+        texts = (as_text(answer).strip() for answer in given)
         answers = list(dict.fromkeys(filter(None, texts)))
         if not answers:
             raise DefinitionError(
@@ -196,7 +204,7 @@ def _refuse_unusable(fn: object) -> None:
         return
 
 
-async def _by_provider(model: str, output: str, answers: list[str]) -> list[float]:
+async def provider_cosines(model: str, output: str, answers: list[str]) -> list[float]:
     from evalgate.graders.vectors import cosines
 
     runtime = current_runtime()

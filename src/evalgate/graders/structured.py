@@ -141,3 +141,31 @@ def _model_schema(model: Any) -> object:
         raise DefinitionError(
             f"{model.__name__} has no JSON schema: {error.message}", path="schema"
         ) from None
+
+
+class contains_json(OutputGrader):
+    """Passes when the output holds a JSON object, and with `schema` one that fits it.
+
+    With `lenient`, so does an object with comments, unquoted text or no closing brace.
+    """
+
+    schema: dict[str, Any] | type | None = None
+    _: KW_ONLY
+    lenient: Flag = False
+
+    def _validate(self) -> None:
+        if self.schema is not None:
+            self._store(schema=self._fits.schema)
+
+    @cached_property
+    def _fits(self) -> json_schema:
+        return json_schema(self.schema or {})
+
+    def _grade_output(self, run: Run) -> Finding:
+        from evalgate.graders.embedded import embedded_objects
+
+        finding = miss("expected a JSON object in the output, but it holds none")
+        for value in embedded_objects(run.text, lenient=self.lenient):
+            if self.schema is None or (finding := self._fits._grade_value(value)).passed:
+                return PASSED
+        return finding

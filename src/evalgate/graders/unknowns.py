@@ -55,10 +55,12 @@ def needs_trace(grader: Grader) -> bool:
 
 @functools.lru_cache(maxsize=MAX_GRADERS)
 def _needs(grader: Grader) -> tuple[str, ...]:
+    if grader.members:
+        return tuple(part for member in grader.members for part in _needs(member))
     if isinstance(grader, judge):
         return _JUDGED
     if isinstance(grader, faithfulness):
-        return "output", "steps", "results", "context"
+        return ("output",) if grader.context else ("output", "steps", "results", "context")
     if isinstance(grader, RetrievalMetric):
         return ("ranking",)
     if isinstance(grader, max_tokens | cost):

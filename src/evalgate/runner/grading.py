@@ -324,6 +324,8 @@ def reads_calls(graders: Sequence[Grader]) -> bool:
         kind: type = type(grader)
         if _may_read_calls(kind) or (grader.code and _code_reads_calls(grader)):
             return True
+        if grader.members and reads_calls(grader.members):
+            return True
     return False
 
 
@@ -343,6 +345,8 @@ def _depends_on(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str
         if not run.has_trace:
             return grader.could_fail(name) or grader.could_pass(run, name)
         return grader.could_fail(name) if outcome.passed else grader.could_pass(run, name)
+    if grader.members:
+        return reads_calls(grader.members)
     if grader.metric_name:
         return grader.reads_tool_calls or _code_reads_calls(grader)
     if grader.code:

@@ -43,6 +43,8 @@ _SETTINGS = {
     "provideroutput": "Make it a variable, and return it from the target",
     "assertscoringfunction": "Remove it: every grader must pass",
 }
+_CELL_SYNONYMS = {"fn": "javascript", "eval": "javascript", "grade": "llm-rubric"}
+_SCRIPT = re.compile(r"file://.+\.(py|[cm]?[jt]s)(?::.+)?")
 _HARMLESS_OPTIONS = {"disableVarExpansion", "runSerially"}
 
 
@@ -131,6 +133,25 @@ def _from_cell(text: str) -> JsonObject:
         assertion["threshold"] = float(parts["limit"])
     if value := (parts["value"] or "").strip():
         assertion["value"] = value
+    return assertion
+
+
+def assertion_from_cell(text: str) -> JsonObject:
+    """Read an `__expected` cell as promptfoo does, with the defaults that it gives to a cell."""
+    kind, colon, rest = text.partition(":")
+    if colon and kind in _CELL_SYNONYMS:
+        return {"type": _CELL_SYNONYMS[kind], "value": rest.strip()}
+    if script := _SCRIPT.fullmatch(text):
+        return {"type": "python" if script[1] == "py" else "javascript", "value": text}
+    text = re.sub(r"\A((?:not-)?similar):cosine(?=[(:])", r"\1", text)
+    if re.match(r"(?:not-)?similar:(?:dot|euclidean)[(:]", text):
+        return {"type": re.split(r"(?<!similar)[(:]", text)[0]}
+    assertion = _from_cell(text)
+    kind = assertion["type"].removeprefix("not-")
+    if kind in (*_CELL_SYNONYMS, "file", "promptfoo", "assert-set", "select-best", "max-score"):
+        return {"type": "equals", "value": text}
+    if kind in ("similar", "answer-relevance", "context-faithfulness", *_LIMITS):
+        assertion.setdefault("threshold", 0.8 if kind == "similar" else 0.75)
     return assertion
 
 

@@ -1,5 +1,6 @@
 """Defines `judges.faithfulness()`, and what counts as a source for an output's claims."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Annotated, NamedTuple
@@ -11,7 +12,7 @@ from evalgate.schema.conversation import tool_calls_in
 from evalgate.schema.errors import Unavailable
 from evalgate.schema.jsonvalue import as_text
 from evalgate.schema.run import Run
-from evalgate.schema.text import plural, quote
+from evalgate.schema.text import plural, quote, shorten
 from evalgate.targets.base import Runtime, current_runtime
 
 NO_SOURCES = (
@@ -38,18 +39,23 @@ def sources_of(run: Run) -> list[Source]:
 
 
 class faithfulness(Metric):
-    """Gives the share of the output's claims that the context or a tool result supports."""
+    """Gives the share of the output's claims that the context or a tool result supports.
+
+    `context` gives the passages to hold them against, in place of the run's own sources.
+    """
 
     value_range = (0, 1)
     has_own_time_limit = True
     reads_tool_calls = True
+    references = ("context",)
 
     _: KW_ONLY
     model: Annotated[str | None, arguments.nonblank] = None
+    context: Annotated[Sequence[str] | None, arguments.texts] = None
 
     @cached_property
     def label(self) -> str:
-        return f"judges.faithfulness({self._arguments_source()}){self._modifiers_source()}"
+        return f"judges.faithfulness({shorten(self._arguments_source())}){self._modifiers_source()}"
 
     @property
     def calls_model(self) -> bool:
@@ -67,7 +73,7 @@ class faithfulness(Metric):
         if not run.text.strip():
             reason = NO_OUTPUT if lacks_output(run) else "the output is empty"
             return Measurement(0.0, reason, missed=True)
-        sources = sources_of(run)
+        sources = [Source("passage", text) for text in self.context or ()] or sources_of(run)
         # After a search that found nothing, "I do not know" is a faithful answer.
         if not sources and run.context_ids is None:
             return Measurement(0.0, NO_SOURCES, missed=True)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from evalgate.graders import arguments
 from evalgate.graders.base import NO_OUTPUT, Grader, Judgement, lacks_output, snake_case
 from evalgate.graders.judging.faithfulness import NO_SOURCES, faithfulness, sources_of
+from evalgate.graders.judging.relevance import answer_relevance
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.results import JudgeVerdict, Outcome
 from evalgate.schema.run import Expected, Run
@@ -160,9 +161,18 @@ class judges:
         return _preset("grounded", model)
 
     @staticmethod
-    def faithfulness(*, model: str | None = None, name: str | None = None) -> faithfulness:
+    def faithfulness(
+        *, model: str | None = None, name: str | None = None, context: Sequence[str] | None = None
+    ) -> faithfulness:
         """A metric: the share of the output's claims that context or tool results support."""
-        return faithfulness(model=model, name=name)
+        return faithfulness(model=model, name=name, context=context)
+
+    @staticmethod
+    def answer_relevance(
+        question: str, *, embedding_model: str, model: str | None = None, name: str | None = None
+    ) -> answer_relevance:
+        """A metric: how near `question` is to those that the output answers."""
+        return answer_relevance(question, embedding_model=embedding_model, model=model, name=name)
 
     @staticmethod
     def right_tone(voice: str, *, model: str | None = None) -> judge:
