@@ -95,7 +95,7 @@ def test_a_case_cannot_give_one_name_to_two_references():
 def test_a_model_that_gives_no_answer_leaves_the_case_undecided(project, provider):
     def reply(call):
         if "embed" in call.model:
-            return Vectors([[1, "cat" in text] for text in call.inputs])
+            return Vectors([[1, text.count("cat")] for text in call.inputs])
         if "broken" in call.text:
             return Fail(400)
         if call.is_judge:

@@ -85,8 +85,8 @@ def _parameter(field: dataclasses.Field[object]) -> Parameter:
         return Parameter(field.name, "string", required)
     annotation = _bare(field.type)
     if get_origin(annotation) in (Sequence, list):
-        return Parameter(field.name, "array", required, _json_type(get_args(annotation)[0]))
-    return Parameter(field.name, _json_type(annotation), required)
+        return Parameter(field.name, "array", required, json_type(get_args(annotation)[0]))
+    return Parameter(field.name, json_type(annotation), required)
 
 
 def _bare(annotation: object) -> object:
@@ -96,7 +96,8 @@ def _bare(annotation: object) -> object:
     return annotation
 
 
-def _json_type(annotation: object) -> str | None:
+def json_type(annotation: object) -> str | None:
+    annotation = _bare(annotation)
     if get_origin(annotation) in (Mapping, dict):
         return "object"
     return _JSON_TYPES.get(annotation) if isinstance(annotation, type) else None
