@@ -24,6 +24,7 @@ from evalgate.graders.custom import check
 from evalgate.graders.judging.judge import judge, judges
 from evalgate.graders.labels import label
 from evalgate.graders.metrics import metric
+from evalgate.graders.not_imported import not_imported
 from evalgate.graders.numbers import numeric
 from evalgate.graders.output import (
     contains,
@@ -168,6 +169,7 @@ __all__ = [
     "no_error",
     "not_called_tool",
     "not_contains",
+    "not_imported",
     "not_regex",
     "numeric",
     "one_of",

@@ -7,6 +7,7 @@ from evalgate.graders import (  # noqa: F401
     custom,
     labels,
     metrics,
+    not_imported,
     numbers,
     output,
     retrieval,

@@ -24,6 +24,7 @@ from evalgate.graders.base import (
 from evalgate.graders.judging.judge import judge
 from evalgate.graders.labels import label
 from evalgate.graders.metrics import Metric
+from evalgate.graders.not_imported import not_imported
 from evalgate.graders.output import no_error
 from evalgate.graders.scores import scored
 from evalgate.graders.trace import TraceGrader, cost, max_tokens
@@ -60,7 +61,7 @@ class Combination(Grader, abstract=True):
         for member in self.members:
             if not isinstance(member, Grader):
                 raise arguments.refusal("grader", 'a grader, such as contains("refund")', member)
-            if isinstance(member, TraceGrader | scored | label | no_error):
+            if isinstance(member, TraceGrader | scored | label | no_error | not_imported):
                 raise DefinitionError(f"{member.label} cannot be combined; list it by itself")
             if member.severity == "soft":
                 raise DefinitionError(f"{member.label} is soft; make the whole {self.kind} soft")

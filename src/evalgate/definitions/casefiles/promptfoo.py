@@ -68,7 +68,7 @@ def read_test(shape: Shape, row: JsonObject, expected: str | None) -> None:
         elif word == "description":
             shape.title = None if is_blank else as_text(value).strip()
         elif word.partition(":")[0] == "metadata":
-            shape.tags += [] if is_blank else _tags(key.partition(":")[2], value)
+            shape.tags += [] if is_blank else metadata_tags(key.partition(":")[2], value)
         elif word in _SETTINGS or key.startswith("__config"):
             if not is_blank and not (isinstance(value, dict) and value.keys() <= _HARMLESS_OPTIONS):
                 raise no_equivalent(f"promptfoo's {shorten(key)!r}", _SETTINGS.get(word, ""))
@@ -111,10 +111,10 @@ def _refuse_file(name: str, value: Json) -> None:
         )
 
 
-def _tags(key: str, value: Json) -> list[str]:
+def metadata_tags(key: str, value: Json) -> list[str]:
     """Turn metadata, by which promptfoo filters tests, into `key:value` tags."""
     if isinstance(value, dict):
-        return [] if key else [tag for pair in value.items() for tag in _tags(*pair)]
+        return [] if key else [tag for pair in value.items() for tag in metadata_tags(*pair)]
     if key.endswith("[]") and isinstance(value, str):
         key, value = key[:-2], [item.strip() for item in value.split(",")]
     items = value if isinstance(value, list) else [value]
