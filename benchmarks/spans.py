@@ -15,7 +15,7 @@ _BATCH = 512
 _ANSWER = [{"role": "assistant", "parts": [{"type": "text", "content": "Done. " * 50}]}]
 _CHAT = {
     "gen_ai.operation.name": "chat",
-    "gen_ai.request.model": "gpt-4o-mini",
+    "gen_ai.request.model": "gpt-5.4-mini",
     "gen_ai.usage.input_tokens": 200,
     "gen_ai.usage.output_tokens": 50,
     "gen_ai.input.messages": json.dumps([_ANSWER[0] | {"role": "user"}]),

@@ -27,7 +27,7 @@ const tools = {
 
 export async function answer(messages) {
   const { text } = await generateText({
-    model: openai("gpt-4o-mini"),
+    model: openai("gpt-5.4-mini"),
     system: SYSTEM,
     messages,
     tools,

@@ -19,6 +19,7 @@ READERS |= {
     "boto.py": "bedrock",
     "azure.py": "azure",
     "vertex.py": "vertex",
+    "otlp.py": "otel",
 }
 # The plugin is loaded by these, so they are there whenever it runs.
 PLUGIN_HOSTS = {"pytest", "pytest-xdist"}

@@ -31,7 +31,7 @@ def _usage(given: Json, around: list[Json], prices: Prices) -> Usage:
     read, written = _first(counts, _INPUT), _first(counts, _OUTPUT)
     if read is None or written is None:
         raise EvalgateError(
-            'usage= must lead to token counts, such as {"model": "gpt-4o-mini", "input_tokens": '
+            'usage= must lead to token counts, such as {"model": "gpt-5.4-mini", "input_tokens": '
             f'12, "output_tokens": 3}}, but the reply has {quote(given, 400)} there'
         )
     # Anthropic and Bedrock count the cache apart from the input, and Google counts thinking apart.
