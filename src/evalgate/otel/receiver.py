@@ -11,14 +11,13 @@ from http import HTTPStatus
 import h11
 
 from evalgate.otel.inbox import Inboxes
-from evalgate.otel.otlp import MissingExtra, decode_request, encode_error, encode_response
+from evalgate.otel.otlp import JSON, decode_request, encode_error, encode_response, response_type
 from evalgate.otel.spans import BadSpans
 from evalgate.schema.errors import Aborted
 from evalgate.schema.limits import MAX_REQUEST_BYTES, MIB
 
 HOST = "127.0.0.1"
 PATH = "/v1/traces"
-_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _TOO_LARGE = f"the request is past the limit of {MAX_REQUEST_BYTES // MIB} MiB"
 # Bodies that are being read, together. Past it, an exporter is told to try again.
 _MAX_READING_BYTES = 4 * MAX_REQUEST_BYTES
@@ -110,12 +109,12 @@ class Receiver:
                     await writer.drain()
             except h11.RemoteProtocolError:
                 self.last_refusal = "a request was not HTTP/1.1, as one by gRPC or HTTPS is not"
-                peer.refuse(400, _JSON, "this is OTLP over HTTP/1.1; gRPC and TLS are not served")
+                peer.refuse(400, JSON, "this is OTLP over HTTP/1.1; gRPC and TLS are not served")
 
     async def _handle(self, peer: "_Peer", request: h11.Request) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
         sent_as = headers.get("content-type", "")
-        form = _PROTOBUF if "protobuf" in sent_as.lower() else _JSON
+        form = response_type(sent_as)
         path = request.target.decode("latin-1").partition("?")[0]
         refusal = None
         if path != PATH:
@@ -160,7 +159,6 @@ class Receiver:
             decoded = decode_request(body, sent_as, encoding)
         except BadSpans as error:
             self._note_refusal(body, error.with_traceback(None))
-            form = _JSON if isinstance(error, MissingExtra) else form
             return error.status, form, encode_error(form, str(error))
         for trace_id, why in decoded.rejected_traces.items():
             self.inboxes.refuse(trace_id, ValueError(why))

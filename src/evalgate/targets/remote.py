@@ -3,7 +3,9 @@
 import asyncio
 import os
 import time
+from collections import Counter
 from contextlib import ExitStack, nullcontext
+from dataclasses import astuple
 
 from evalgate.llm.meter import current_meter
 from evalgate.otel.completeness import gap_in, outside
@@ -74,7 +76,8 @@ class RemoteTrace:
             if not refusal and _deeds(before) == _deeds(after):
                 return False
             if self._meter:
-                self._meter.charge_remote([u for u in after.usage if u not in before.usage])
+                added = Counter(map(astuple, after.usage)) - Counter(map(astuple, before.usage))
+                self._meter.charge_remote([Usage(*fields) for fields in added.elements()])
         why = f"spans were refused: {refusal}" if refusal else _LATE
         calls = len(run.usage)
         mark_incomplete(run, why)
