@@ -14,6 +14,7 @@ import pytest
 from support.bedrock import NOVA, Bedrock
 from support.project import Project
 from support.provider import MODELS, Fail, Provider, Vectors, user_says, verdict
+from support.traced_service import TracedService
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +101,10 @@ NAMED = "PARITY_NAMED" in os.environ
 target = {"flow": "desk"} if NAMED else desk
 talker = {"flow": "chat"} if NAMED else chat
 command = {"flow": "program"} if NAMED else program
+traced = http_target(
+    "traced", os.environ["SERVICE_URL"], body=lambda v, m: dict(variables=v["ask"], messages=[]),
+    otel=True,
+)
 
 def case(name, ask, *expect, unused={}, **more):
     if isinstance(ask, list):
@@ -283,6 +288,15 @@ SUITES = {
         answered=1,
         options=f"variants={VARIANTS}",
     ),
+    "spans": Row(
+        {
+            "called": ('dict(tools=["stock"]), called_tool("stock"), max_tokens(15)', "passed"),
+            "banned": ('dict(tools=["stock"]), not_called_tool("stock")', "failed"),
+            "lost": ('dict(drop=["agent"]), not_called_tool("stock")', "undecided"),
+        },
+        on_a_server=False,
+        call="define_eval(target=traced",
+    ),
     "calibrated": Row(
         {
             "agreed": ('"France", unused={"output": "Paris"}, expected="yes"', "passed"),
@@ -418,7 +432,8 @@ def world(module_serve):
     project.write("desk.py", APP)
     project.write("parity_eval.py", suite_file())
     env = Provider.env(provider, "openai") | provider.env() | {"EVALGATE_MAX_RETRIES": "0"}
-    project.env |= env
+    service = TracedService()
+    project.env |= env | service.env | {"EVALGATE_OTLP_WAIT": "1"}
     server = module_serve(apps=["desk"], env=env)
     found, calls = {}, {}
 
@@ -432,7 +447,8 @@ def world(module_serve):
 
     address = {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
     world = SimpleNamespace(project=project, server=address, results=results, calls=calls)
-    yield world
+    with service:
+        yield world
     provider.close()
     assert not provider.faults
 
