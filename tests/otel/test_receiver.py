@@ -89,6 +89,19 @@ def test_a_trace_holds_no_more_than_the_limit(port, inbox):
     assert "10,000 spans" in partial["errorMessage"]
 
 
+@pytest.mark.parametrize(
+    ("limit", "named"), [("MAX_TRACE_BYTES", "the trace is"), ("MAX_HELD_BYTES", "together")]
+)
+def test_spans_past_a_size_limit_spoil_their_trace(port, inbox, monkeypatch, limit, named):
+    post(port, export_body([span(inbox.trace_id, PARENT, "one")]))
+    monkeypatch.setattr(f"evalgate.otel.inbox.{limit}", inbox.size + 1)
+    status, reply = post(port, export_body([span(inbox.trace_id, PARENT, "two")]))
+    partial = json.loads(reply)["partialSuccess"]
+    assert (status, int(partial["rejectedSpans"]), len(inbox.spans)) == (200, 1, 1)
+    assert named in partial["errorMessage"]
+    assert named in str(inbox.refusal)
+
+
 def test_the_port_is_shared_in_a_process_and_freed_by_its_last_user(port):
     with receiving(port) as first:
         with receiving(port) as second:
