@@ -262,7 +262,8 @@ def has_processes() -> bool:
         if program.poll() is not None and program in programs:
             programs.remove(program)
     module = sys.modules.get("multiprocessing.process") if tool_packages else None
-    children = module.active_children() if module else ()
+    # Another thread may be half way through importing it.
+    children = getattr(module, "active_children", lambda: ())()
     if programs or not children:
         return bool(programs)
     return any(
