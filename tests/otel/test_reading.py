@@ -200,7 +200,8 @@ def test_a_real_agent_exported_by_tempo():
     assert [(call.name, call.args) for call in run.tool_calls] == [("helm_list_releases", {})]
     assert run.messages == [{"role": "user", "content": "list all helm releases"}]
     assert run.text.startswith("There are two Helm releases")
-    assert not (run.unknown or run.missed_calls)
+    assert not run.unknown
+    assert not run.missed_calls
 
 
 def test_a_real_retrieval_in_three_batches():
@@ -210,7 +211,8 @@ def test_a_real_retrieval_in_three_batches():
     assert (len(run.context), run.tool_calls) == (3, [])
     assert run.messages == [{"role": "user", "content": "what was meta's revenue in Q4 2023"}]
     assert run.text == "Meta Platforms Inc.'s revenue in Q4 2023 was $40.1 billion."
-    assert not (run.unknown or run.missed_calls)
+    assert not run.unknown
+    assert not run.missed_calls
 
 
 def record_of(run):
