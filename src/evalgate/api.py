@@ -85,6 +85,7 @@ from evalgate.targets.tools.tool import tool
 if TYPE_CHECKING:
     from evalgate.definitions.calibration import define_calibration
     from evalgate.definitions.casefiles import load_cases
+    from evalgate.definitions.suitefiles import load_suites
     from evalgate.sdk.client import Client
     from evalgate.targets.command import command_target
     from evalgate.targets.http.target import http_target
@@ -94,6 +95,7 @@ else:
     _LAZY = {
         "define_calibration": "definitions.calibration",
         "load_cases": "definitions.casefiles",
+        "load_suites": "definitions.suitefiles",
         "Client": "sdk.client",
         "command_target": "targets.command",
         "http_target": "targets.http.target",
@@ -157,6 +159,7 @@ __all__ = [
     "latency",
     "length",
     "load_cases",
+    "load_suites",
     "matches_expected",
     "max_tokens",
     "max_tool_calls",

@@ -81,6 +81,9 @@ def test_python_blocks_run_and_their_suites_pass(project, provider, page):
     for number, (language, name, text) in enumerate(blocks(page)):
         if name:
             project.write(name, text)
+        if name and name.endswith(".eval.yaml"):
+            done = project.gate(name)
+            assert done.code == 0, f"{text}\n{done.output}"
         if language != "python":
             continue
         is_suite = DEFINES_SUITES.search(text)

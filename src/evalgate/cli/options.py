@@ -21,7 +21,7 @@ Filters = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="FILTER",
-        help="A file, a folder, a file's path less _eval.py, or a suite's name.",
+        help="A file, a folder, a file's path less _eval.py or .eval.yaml, or a suite's name.",
     ),
 ]
 Keyword = Annotated[

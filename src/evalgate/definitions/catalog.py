@@ -7,6 +7,7 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from evalgate.definitions.agent import agent_from_wire
+from evalgate.definitions.filenames import YAML_SUFFIXES
 from evalgate.definitions.flow import flow_from_wire
 from evalgate.graders.base import Code, Grader
 from evalgate.schema.errors import ConfigError, suggestion
@@ -98,6 +99,8 @@ class Catalog:
             if self.serves_requests
             else "import it in the suite file, or name its module with --app or the `apps` setting"
         )
+        if str(getattr(self.near, "__file__", "")).endswith(YAML_SUFFIXES):
+            remedy = 'name its code, as in target: {python: "module:function"}'
         return ConfigError(
             f"no {wanted.type} is named {wanted.name!r}. {suggestion(wanted.name, names)} "
             f"Save it with `evalgate {wanted.type}s ensure`, or {remedy}."

@@ -1,13 +1,16 @@
 """A suite that is ready to run, and the checks that make it so."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from evalgate.definitions.case import Case
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
 from evalgate.definitions.filecase import refuse_unasked
+from evalgate.definitions.filenames import YAML_SUFFIXES
 from evalgate.definitions.measures import expected_class, measured_by, ranges_of, thresholds_for
 from evalgate.definitions.replay import check_mocks
 from evalgate.definitions.suite import Suite, SuiteCase
@@ -141,8 +144,15 @@ def check_inputs(
             if ignored and case.checkpoint is None:
                 unused.update(dict.fromkeys(ignored))
         except DefinitionError as error:
-            raise error.within(f"case {shorten(case.name)!r}") from None
+            raise error.within(f"case {shorten(case.name)!r}{_yaml_line(case)}") from None
     return [*unused]
+
+
+def _yaml_line(case: Case) -> str:
+    source = case.source
+    if source is None or not source.file.endswith(YAML_SUFFIXES):
+        return ""
+    return f" ({os.path.basename(source.file)}:{source.line})"
 
 
 def repeats_for(suite: Suite, asked: int | None) -> int:

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from evalgate.definitions.suitefiles import load_suites
+from evalgate import load_suites
 
 APP = """
 import contextlib

@@ -88,7 +88,7 @@ def test_an_http_target_fills_its_body_and_keeps_its_key(project):
         project.write("api.eval.yaml", suite)
         done = project.gate()
         project.write("api.eval.yaml", suite.replace("n: 2, ", ""))
-        refused = project.gate()
+        refused = project.gate(stored=True)
         server.shutdown()
 
     assert done.code == 1, done.output
@@ -97,7 +97,8 @@ def test_an_http_target_fills_its_body_and_keeps_its_key(project):
     first = {"n": 1, "q": f"Say {said}", "all": [{"role": "user", "content": said}]}
     assert received[0] == ("made-up-7f3a9c1e", first | {"kept": "${PIN}"})
     assert [len(body["all"]) for _, body in received] == [1, 1, 3]
-    assert (refused.code, "nothing defines 'n'" in refused.output) == (2, True)
+    assert refused.code == 2
+    assert "(api.eval.yaml:10): {{n}} is used, but nothing defines 'n'" in refused.output
 
 
 @pytest.mark.slow

@@ -169,6 +169,11 @@ def test_defined_agents_and_flows_are_those_of_python(load):
     assert [each.definition for each in built] == [each.definition for each in twins]
 
 
+def test_a_number_as_a_name_is_kept_as_typed(load):
+    suite = load(f"name: 2.0\n{HEAD}graders: no_error\ncases: [{{name: 1.10}}, {{name: 1.1}}]")
+    assert [suite.name, *(case.name for case in suite.cases)] == ["2.0", "1.10", "1.1"]
+
+
 def test_paths_start_at_the_suite_and_may_be_patterns(load, project):
     for name in "ba":
         project.write(f"evals/{name}.yaml", f"- {{name: {name}, message: Hi}}")
@@ -247,6 +252,9 @@ FAULTS = [
     (case(["message: Hi", "expect:", "  - no_error", "  - regex: '('"]), 8, "pattern"),
     (case(["variables: {a: 1}", "tag: x"]), 6, "Did you mean 'tags'"),
     (case(["variables:", "  expect: [{contains: a}]"]), 6, "Move it out"),
+    (case(["message: Hi", "contains: a"]), 6, "is a grader"),
+    (case(["expect:", "length: {max_chars: 3}"]), 6, "is a grader"),
+    (case(["message: |", "  Hi", "  expect: [{contains: a}]"]), 5, "inside its text"),
     (case(["thresholds: []"]), 5, "a key of the suite"),
     (case(["turns:", "  - Hi", "  - mesage: Bye"]), 7, "Did you mean 'message'"),
     (case(["expect: [matches_expected]"]), 4, "expected"),

@@ -84,6 +84,8 @@ def yaml_faults(text: str) -> Iterator[None]:
         remedy = "Indent with spaces, and quote text that holds ': ' or starts with a symbol."
         if "escape" in str(error.problem):
             remedy = "Put text with backslashes, such as a pattern, in single quotes."
+        elif "expected ':'" in str(error.problem):
+            remedy = f"Put a colon and a space after each key. {remedy}"
         raise Fault(
             mark.line + 1 if mark else None, f"not valid YAML: {error.problem}{context}. {remedy}"
         ) from None

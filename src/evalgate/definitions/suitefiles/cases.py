@@ -21,9 +21,10 @@ from evalgate.definitions.suitefiles.document import (
     listed,
     require_small,
 )
-from evalgate.definitions.suitefiles.keys import CASE_FILE_KEYS, CASE_KEYS, SUITE_KEYS
+from evalgate.definitions.suitefiles.keys import CASE_FILE_KEYS, CASE_KEYS
+from evalgate.definitions.suitefiles.misplaced import refuse_misplaced
 from evalgate.definitions.suitefiles.references import References
-from evalgate.graders.base import Grader, snake_case
+from evalgate.graders.base import Grader
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
@@ -31,9 +32,6 @@ from evalgate.schema.text import quote
 from evalgate.targets.unasked import Unasked
 
 _INPUT_KEYS = ("variables", "messages", "turns", "user", "tool_mocks", "checkpoint")
-# A suite's keys that, indented too far, would be a variable of its last case.
-_SUITE_ONLY = {"thresholds", "variants", "min_score", "min_passes", "around_suite", "around_case"}
-_SUITE_ONLY |= {key for key in SUITE_KEYS if key.startswith("recorded_")}
 
 
 def read_graders(node: Node, references: References, key: str = "expect") -> list[Grader]:
@@ -129,14 +127,10 @@ def _written_cases(nodes: list[Node], file: Path, references: References) -> lis
 def _row(node: Node, references: References) -> JsonObject:
     """Give a case as a case file's row."""
     require_small(node)
-    for key, child in children(node).items():
-        if snake_case(key) in _SUITE_ONLY:
-            raise fault_at(
-                child,
-                f"{key!r} is a key of the suite, and is indented into a case. Move it to the "
-                "margin. If it is a variable, put it under `variables`.",
-            )
+    refuse_misplaced(node)
     row: JsonObject = _with_graders(node, references)
+    if type(row.get("name")) is float:
+        row["name"] = children(node)["name"].origin.value
     if "variables" not in row or isinstance(row.get("input"), dict):
         return row
     hint = " Beside `variables`, every variable goes under it."

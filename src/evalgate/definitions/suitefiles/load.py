@@ -90,6 +90,8 @@ def _suite(document: Node, file: Path, references: References) -> Suite:
     arguments: dict[str, Any] = {
         k: each.value for k, each in given.items() if each.value is not None
     }
+    if type(arguments.get("name")) in (int, float):
+        arguments["name"] = given["name"].origin.value
     if not is_calibration:
         name = arguments.get("name")
         name = name if isinstance(name, str) and name.strip() else file_id(file.name)
