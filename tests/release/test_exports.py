@@ -18,6 +18,7 @@ PUBLIC = """
     Client Conflict Forbidden Invalid LimitReached NotFound Refusal Unauthorized
     mean percentile pass_rate accuracy f1 precision recall kappa
     Turn SimulatedUser simulated_user mockable one_of
+    contains_json load_suites negate not_imported weighted
 """
 
 
