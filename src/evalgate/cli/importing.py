@@ -1,15 +1,16 @@
 """`evalgate import`: brings in what other tools have written."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evalgate.cli.asking import BackendCommands, Output
-from evalgate.cli.options import Apps
-from evalgate.cli.output import echo_error
+from evalgate.cli.options import Apps, Cwd
+from evalgate.cli.output import echo, echo_error
 from evalgate.cli.runs.commands import run_with_flows
-from evalgate.pipeline.settings import Settings
+from evalgate.pipeline.settings import Settings, load_settings
 from evalgate.reports.terminal import table
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.jsonvalue import JsonObject
@@ -18,6 +19,7 @@ from evalgate.schema.text import one_line, plural, shorten
 commands = BackendCommands(help="Import what other tools have written.")
 
 _SHOWN = 20
+_PLACES = 3
 
 
 @commands.command()
@@ -64,3 +66,38 @@ def _summary(stored: list[JsonObject]) -> str:
         for trace in stored[:_SHOWN]
     ]
     return f"{table(('RUN', 'TRACE', 'SPANS'), rows)}\n{line}" if rows else line
+
+
+# It has no use for a store or a server, and so for the flags that name one.
+@typer.Typer.command(commands)
+def promptfoo(
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="A promptfooconfig.yaml, or its folder.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the suites in.")],
+    cwd: Cwd = None,
+) -> None:
+    """Write YAML suites that give a promptfoo configuration's verdicts.
+
+    Runs nothing from it, and overwrites no file. Exits 1 if something is not carried over: that
+    is listed, and stays in the suite as a grader that can never pass.
+    """
+    import shlex
+
+    from evalgate.importers.promptfoo.conversion import import_config
+
+    # The settings include .env, whose variables a provider's address may name.
+    os.chdir(load_settings(cwd).folder)
+    imported = import_config(config, out)
+    where = ["--cwd", str(cwd)] if cwd else []
+    for file in imported.files:
+        echo(one_line(f"Wrote {file}"))
+    for note in imported.notes:
+        echo(one_line(f"note: {note}"))
+    if imported.left_out:
+        echo("Not carried over. These cases fail until their not_imported graders are replaced:")
+    for what, cases in imported.left_out.items():
+        more = f" and {len(cases) - _PLACES:,} more" if len(cases) > _PLACES else ""
+        echo(f"  - {what}\n      in {', '.join(map(repr, cases[:_PLACES]))}{more}")
+    echo(one_line("Next: " + shlex.join(["evalgate", "run", str(out), *where])))
+    raise typer.Exit(ExitCode.FAILED if imported.left_out else ExitCode.PASSED)

@@ -50,7 +50,7 @@ def table_rows(
     if declared := _SEPARATOR_LINE.match(next(lines(stream), "")):
         delimiters = declared[1]
     known = {column.strip().casefold() for column in columns}
-    with _large_cells():
+    with large_cells():
         usual, *others = (_layout(stream, each, known) for each in delimiters)
         # Commas in a TSV file are text, unless they are what separates known column names.
         rivals = [other for other in others if other.fit.named or not tabs]
@@ -95,7 +95,7 @@ def grid_rows(
 
 
 @contextmanager
-def _large_cells() -> Iterator[None]:
+def large_cells() -> Iterator[None]:
     """Raise the csv module's process-wide limit on a cell's size, and then restore it."""
     with _FIELD_LIMIT_LOCK:
         previous = csv.field_size_limit(MAX_CASE_BYTES)

@@ -39,7 +39,7 @@ def yaml_with(text: str, replaced: Mapping[int, JsonObject], added: list[JsonObj
     pieces, done = [], 0
     for index in sorted(replaced):
         start = rows[index].start_mark
-        block = _dump(replaced[index], start.column).lstrip(" ")
+        block = dump_yaml(replaced[index], start.column).lstrip(" ")
         pieces += [text[done : start.index], block]
         done = text.index("\n", _end_of(rows[index]) - 1) + 1
     return "".join([*pieces, text[done:]])
@@ -47,19 +47,19 @@ def yaml_with(text: str, replaced: Mapping[int, JsonObject], added: list[JsonObj
 
 def _appended(text: str, documents: list[yaml.Node], added: list[JsonObject]) -> str:
     if not documents:
-        return text + _dump(added, 0)
+        return text + dump_yaml(added, 0)
     last = documents[-1]
     end = last.end_mark.index
     if not _rows_in(last):
         line_end = text.index("\n", end) + 1
         head = text[: last.start_mark.index].rstrip(" ") + text[end:line_end]
-        return head + _dump(added, 0) + text[line_end:]
+        return head + dump_yaml(added, 0) + text[line_end:]
     if isinstance(last, yaml.SequenceNode) and not last.flow_style:
         end -= last.end_mark.column
         # The list's own mark is that of its anchor, if it has one; a dash is always in place.
         dash = text.rindex("-", 0, last.value[-1].start_mark.index)
-        return text[:end] + _dump(added, dash - text.rfind("\n", 0, dash) - 1) + text[end:]
-    return f"{text}---\n{_dump(added, 0)}"
+        return text[:end] + dump_yaml(added, dash - text.rfind("\n", 0, dash) - 1) + text[end:]
+    return f"{text}---\n{dump_yaml(added, 0)}"
 
 
 def _cases_in(document: yaml.Node) -> yaml.Node:
@@ -80,6 +80,6 @@ def _end_of(node: yaml.Node) -> int:
     return int(node.end_mark.index)
 
 
-def _dump(value: object, indent: int) -> str:
+def dump_yaml(value: object, indent: int = 0) -> str:
     text = yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=sys.maxsize)
     return textwrap.indent(text, " " * indent, lambda line: line != "\n")

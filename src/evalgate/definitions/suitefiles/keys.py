@@ -31,6 +31,7 @@ TARGET_KEYS = {
     "agent": _parameters(define_agent),
     "http": _parameters(http_target),
     "command": _parameters(command_target),
+    "promptfoo": ("name", "prompts", "providers", "folder", "env"),
 }
 # By the builder's name: its arguments.
 THRESHOLD_KEYS = {name: _parameters(getattr(thresholds, name)) for name in get_args(Measure)}

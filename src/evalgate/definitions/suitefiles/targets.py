@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from evalgate.definitions.agent import define_agent
@@ -23,7 +24,13 @@ _KINDS = (
     'one of {python: "module:function"}, {flow: NAME}, {agent: NAME}, {http: URL} and '
     "{command: [PROGRAM, ...]}"
 )
-_REQUIRED = {"flow": "steps", "agent": "model", "http": "url", "command": "argv"}
+_REQUIRED = {
+    "flow": "steps",
+    "agent": "model",
+    "http": "url",
+    "command": "argv",
+    "promptfoo": "prompts",
+}
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _TOOL_KEYS = ("tools", "tool", "toolId", "tool_id", "toolName", "tool_name")
 
@@ -69,6 +76,10 @@ def _defined(kind: str, node: Node, name: str, references: References) -> Target
     if required not in arguments:
         raise DefinitionError(f"{kind} needs the key {required!r}")
     arguments.setdefault("name", name)
+    if kind == "promptfoo":
+        from evalgate.definitions.promptfoo.target import promptfoo_target
+
+        return promptfoo_target(arguments, Path(str(references.module.__file__)).parent)
     if kind == "agent":
         return define_agent(**_with_tools(arguments, references))
     if kind == "flow":

@@ -182,8 +182,11 @@ def _js_value(value: Json) -> str:
         )
     if isinstance(value, list):
         return f"[{','.join(map(_js_value, value))}]"
-    if not isinstance(value, float):
-        return readable(value)
+    return js_number(value) if isinstance(value, float) else readable(value)
+
+
+def js_number(value: float) -> str:
+    """Write a number as JavaScript does."""
     if value == 0:
         return "0"
     return format(Decimal(repr(value)).normalize(), "f" if 1e-6 <= abs(value) < 1e21 else "e")
@@ -191,6 +194,12 @@ def _js_value(value: Json) -> str:
 
 def _js_key_order(key: str) -> tuple[int, bytes]:
     """Order keys as JavaScript does: array indexes by value, then by UTF-16 code unit."""
-    if key.isdecimal() and len(key) <= 10 and str(int(key)) == key and int(key) <= _MAX_ARRAY_INDEX:
-        return int(key), b""
+    if (index := array_index(key)) is not None:
+        return index, b""
     return _MAX_ARRAY_INDEX + 1, key.encode("utf-16-be", errors="surrogatepass")
+
+
+def array_index(key: str) -> int | None:
+    """Read a key that JavaScript takes for an index."""
+    is_number = key.isdecimal() and len(key) <= 10 and str(int(key)) == key
+    return int(key) if is_number and int(key) <= _MAX_ARRAY_INDEX else None

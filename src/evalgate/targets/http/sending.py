@@ -30,11 +30,13 @@ class Poster:
         self._pool = Pool(_KEEPALIVE_SECONDS)
         self._url = self._pool.prepare(address.url)
 
-    async def post(self, content: bytes, trace: Trace, headers: dict[str, str]) -> Reply:
+    async def post(
+        self, content: bytes, trace: Trace, headers: dict[str, str], method: str = "POST"
+    ) -> Reply:
         # Never connecting is an outage, so it must be noticed before the case times out.
         connect = min(_CONNECT_SECONDS, current_runtime().timeout / 2)
         request = httpx.Request(
-            "POST",
+            method,
             self._url,
             headers=self._address.headers | headers,
             content=content,
@@ -45,6 +47,9 @@ class Poster:
                 return await self._read(response)
         except (httpx.RequestError, OSError) as error:
             raise self._explain(error, trace) from None
+
+    async def close(self) -> None:
+        await self._pool.close()
 
     async def _read(self, response: httpx.Response) -> Reply:
         headers = response.headers

@@ -127,7 +127,7 @@ class HttpTarget(Target):
             raise
         trace.stop_clock()
         try:
-            self._check_status(reply, trace)
+            check_status(reply, self._address, f"the headers= of http_target {self.name!r}", trace)
             value = self._parse(reply)
             output = self._at("output", value) if "output" in self._paths else value
             usage = self._usage(value) if self.reports_usage else None
@@ -174,22 +174,6 @@ class HttpTarget(Target):
                 ) from None
         return self._poster
 
-    def _check_status(self, reply: "Reply", trace: Trace) -> None:
-        if 200 <= reply.status < 300:
-            return
-        answered = f"{self._address.shown} answered {reply.status}"
-        if reply.status < 400:
-            moved = shorten(reply.location.partition("?")[0]) or "another address"
-            raise EvalgateError(
-                f"{answered}, a redirect to {moved}. Redirects are not followed: "
-                "give http_target the final url."
-            )
-        if said := " ".join(shorten(reply.text, _EXCERPT).split()):
-            answered += f": {said}"
-        if reply.status in _REFUSALS:
-            trace.abort(Aborted(f"{answered}. Check the headers= of http_target {self.name!r}."))
-        raise (Unavailable if reply.status in _OUTAGES else EvalgateError)(answered)
-
     def _parse(self, reply: "Reply") -> Json:
         try:
             value = json.loads(reply.text.removeprefix("\ufeff"))
@@ -213,6 +197,24 @@ class HttpTarget(Target):
                 f"{argument}={format_path(path)!r} is not in the reply: {missing}. "
                 f"The reply was {quote(value, _EXCERPT)}"
             ) from None
+
+
+def check_status(reply: "Reply", address: Address, headers: str, trace: Trace) -> None:
+    """Raise unless the request succeeded. `headers` says where a refused key is given."""
+    if 200 <= reply.status < 300:
+        return
+    answered = f"{address.shown} answered {reply.status}"
+    if reply.status < 400:
+        moved = shorten(reply.location.partition("?")[0]) or "another address"
+        raise EvalgateError(
+            f"{answered}, a redirect to {moved}. Redirects are not followed: "
+            "give http_target the final url."
+        )
+    if said := " ".join(shorten(reply.text, _EXCERPT).split()):
+        answered += f": {said}"
+    if reply.status in _REFUSALS:
+        trace.abort(Aborted(f"{answered}. Check {headers}."))
+    raise (Unavailable if reply.status in _OUTAGES else EvalgateError)(answered)
 
 
 def _record_turns(found: Json, seeded: list[JsonObject]) -> None:
