@@ -30,7 +30,7 @@ def read_turns(value: Json, column: str) -> Json:
         return None
     name = shorten(column)
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = _decoded(value, column, _TURNS)
+        value = decode_cell(value, column, _TURNS)
     if not isinstance(value, list):
         found = f"the number {shorten(str(value).strip())}" if is_count(value) else quote(value, 60)
         raise DefinitionError(
@@ -84,7 +84,7 @@ def refuse_misplaced_user(key: str, value: Json, *, has_user: bool, has_turns: b
 def read_user(value: Json, column: str) -> Json:
     """Read a simulated user, which a table holds as JSON text. Other text is its goal."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        return _decoded(value, column, '{"goal": "Cancel booking Q69."}')
+        return decode_cell(value, column, '{"goal": "Cancel booking Q69."}')
     return None if is_blank(value) else value
 
 
@@ -97,7 +97,7 @@ def without_blank_turn(variables: JsonObject) -> JsonObject:
     }
 
 
-def _decoded(cell: str, column: str, example: str) -> Json:
+def decode_cell(cell: str, column: str, example: str) -> Json:
     try:
         return decode(cell.strip(), 1, f"Write it as {example}, with \\n for a line break.")
     except Fault as fault:

@@ -20,6 +20,12 @@ from evalgate.definitions.casefiles.conversations import (
     without_blank_turn,
 )
 from evalgate.definitions.casefiles.faults import located
+from evalgate.definitions.casefiles.grader_columns import (
+    GraderColumn,
+    column_graders,
+    grader_columns,
+    read_expect,
+)
 from evalgate.definitions.casefiles.rows import read_rows
 from evalgate.definitions.casefiles.shapes import (
     ANSWER_COLUMNS,
@@ -175,6 +181,7 @@ class _Columns(NamedTuple):
     tool_mocks: str | None
     known_failure: str | None
     variables: dict[str, str]
+    graders: list[GraderColumn]
 
 
 class _CaseBuilder:
@@ -256,7 +263,7 @@ class _CaseBuilder:
         if not (isinstance(wire.get("name"), str) and wire["name"].strip()):
             wire["name"] = _name(wire.get("name"))
         wire["tags"] = [*_tags(wire.get("tags")), *shape.tags]
-        wire["expect"] = self.with_shared(row.get("expect"))
+        wire["expect"] = self.with_shared(read_expect(row.get("expect"), "expect"))
         if wire.get("expected") is None:
             wire["expected"] = shape.expected
         read = case_from_wire(wire)
@@ -298,7 +305,8 @@ class _CaseBuilder:
         if turns is not None or user is not None:
             variables = without_blank_turn(variables)
         expected = _expected(row, columns.expected, self.is_table)
-        own_graders = _cell(row, columns.expect)
+        own_graders = read_expect(_cell(row, columns.expect), columns.expect)
+        in_columns = column_graders(row, columns.graders)
         case = FileCase(
             _name(_cell(row, columns.name)),
             variables=variables,
@@ -307,11 +315,13 @@ class _CaseBuilder:
             user=user,
             tool_mocks=_tool_mocks(_cell(row, columns.tool_mocks)),
             expected=shape.expected if expected is None else expected,
-            expect=self.with_shared(own_graders),
+            expect=(*self.with_shared(own_graders), *in_columns),
             tags=[*_tags(_cell(row, columns.tags)), *shape.tags],
             known_failure=_known_failure(_cell(row, columns.known_failure)),
         )
         case.unasked = Unasked(case.variables if self.variables is None else (), are_columns=True)
+        if in_columns:
+            own_graders = [own_graders, *sorted(grader.wire_text for grader in in_columns)]
         return case, own_graders
 
     def conversation(
@@ -358,6 +368,8 @@ class _CaseBuilder:
         rest = [
             key for key in free if key not in (tags, expect, messages, turns, user, mocks, mark)
         ]
+        graders = grader_columns(rest)
+        rest = [key for key in rest if all(key != column.header for column in graders)]
         for key in rest:
             if meant := _misspelling_of(key, ("expect", "expected", "toolmocks")):
                 raise _near_miss(key, meant)
@@ -365,17 +377,13 @@ class _CaseBuilder:
                 raise _near_miss(key, "known_failure")
         if self.variables is None:
             variables = {key: key for key in rest}
-        return _Columns(name, expected, tags, expect, messages, turns, user, mocks, mark, variables)
+        return _Columns(
+            name, expected, tags, expect, messages, turns, user, mocks, mark, variables, graders
+        )
 
     def with_shared(self, own: Json) -> tuple[Grader, ...]:
         if own is None:
             return self.graders
-        if isinstance(own, str):
-            raise DefinitionError(
-                '\'expect\' holds graders, such as [{"kind": "no_error"}], not text. '
-                "Did you mean 'expected'?",
-                path="expect",
-            )
         return (*self.graders, *as_graders(own, "expect"))
 
 

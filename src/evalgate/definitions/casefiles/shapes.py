@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from evalgate.graders.base import Grader
+from evalgate.graders.builders import builders
 from evalgate.graders.parse import read_grader
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -17,6 +18,8 @@ _PROMPTFOO_COLUMN = re.compile(
 _ALWAYS_CHECKS = re.compile(r"asserts?|assertions|evaluators|graders|__?expected\d*", re.IGNORECASE)
 _GRADED_TURNS_CELL = re.compile(r'(?s)\s*\[(?=.*"message"\s*:)(?=.*"expect(ed)?"\s*:)')
 _OFTEN_CHECKS = ("expect", "expects", "assertion", "checks", "expectations")
+# Graders whose names are as likely to be those of variables.
+_COMMON_WORDS = ("check", "completed", "cost", "label", "latency", "length", "metric", "numeric")
 _DATASET_KEYS = {"name", "inputs", "metadata", "expected_output", "evaluators"}
 _OUR_KEYS = {"expect", "expected", "tags", "known_failure", "knownFailure"}
 _SANDBOX_KEYS = ("sandbox", "files", "setup")
@@ -122,8 +125,14 @@ def refuse_stray_checks(row: JsonObject, claimed: Collection[str | None] = ()) -
         if key.casefold() != "expect" and _holds_checks(key, value):
             raise DefinitionError(
                 f"{key!r} holds checks that would never run. Did you mean 'expect'? It takes "
-                'graders, such as [{"kind": "contains", "value": "Hi"}]. '
+                'graders, such as [{"contains": "Hi"}]. '
                 "If it is a variable, list it in variables=.",
+                path=key,
+            )
+        if row.get("expect", "") is None and key in builders() and key not in _COMMON_WORDS:
+            raise DefinitionError(
+                f"'expect' is empty, and {key!r} beside it would be a variable. Put it in the "
+                "list under 'expect', in YAML on a line that starts with '- '.",
                 path=key,
             )
         if isinstance(value, dict):
@@ -135,7 +144,9 @@ def refuse_stray_checks(row: JsonObject, claimed: Collection[str | None] = ()) -
 def refuse_indented_checks(values: JsonObject, parent: str) -> None:
     for key, value in values.items():
         is_data = isinstance(value, str) and not key.startswith("__")
-        if not is_data and (_holds_checks(key, value) or _are_stray_turns(key, value, parent)):
+        if key.startswith("expect:") or (
+            not is_data and (_holds_checks(key, value) or _are_stray_turns(key, value, parent))
+        ):
             raise DefinitionError(
                 f"{key!r} is inside {parent!r}, where it is data and would never be checked. "
                 "Move it out, to the top level of the case.",
