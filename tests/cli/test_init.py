@@ -13,6 +13,17 @@ def test_the_starter_passes_and_can_fail(project):
     assert project.gate().code == 1
 
 
+def test_the_yaml_starter_passes_beside_the_other_and_can_fail(project):
+    assert project.cli("init").code == 0
+    assert "evals/starter.eval.yaml" in project.cli("init", "--yaml").stdout
+    passed = project.gate("--strict")
+    assert passed.code == 0, passed.output
+
+    starter = project.root / "evals" / "starter.eval.yaml"
+    starter.write_text(starter.read_text().replace("opened a ticket", "sent a refund"))
+    assert project.gate().code == 1
+
+
 def test_cwd_chooses_the_folder(project):
     (project.root / "my app").mkdir()
     written = project.cli("init", "--cwd", "my app")

@@ -21,6 +21,7 @@ _COMMANDS = {
     "merge": "merge:merge",
     "compare": "history:compare",
     "init": "init:init",
+    "schema": "schema:schema",
     "list": "workspace:list_suites",
     "ensure": "ensure:ensure",
     "flows": "ensure:flow_commands",

@@ -1,8 +1,11 @@
 import sys
 
 import pytest
+from jsonschema import Draft7Validator
 
 from evalgate import load_suites
+from evalgate.definitions.suitefiles.document import children, read_documents
+from evalgate.definitions.suitefiles.schema import suite_schema
 
 APP = """
 import contextlib
@@ -27,9 +30,14 @@ def fresh(*_): yield
 """
 
 
+@pytest.fixture(scope="session")
+def validator():
+    return Draft7Validator(suite_schema())
+
+
 @pytest.fixture
-def load(project, monkeypatch):
-    """Loads a YAML suite in this process, beside the module `helpdesk`."""
+def load(project, monkeypatch, validator):
+    """Loads a YAML suite in this process, beside the module `helpdesk`. It must fit the schema."""
     project.write("helpdesk.py", APP)
     monkeypatch.chdir(project.root)
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -40,6 +48,12 @@ def load(project, monkeypatch):
         if isinstance(text, bytes):
             path.write_bytes(text)
         (suite,) = load_suites(path)
+        (document,), parser = read_documents(path)
+        # An editor cannot tell a key that only holds anchors from a slip.
+        keys = children(document).items()
+        validator.validate(
+            {k: n.value for k, n in keys if k in ("target", "cases") or not parser.is_reused(n)}
+        )
         return suite
 
     yield load
