@@ -41,6 +41,7 @@ from evalgate.definitions.expected import expected_from_file
 from evalgate.definitions.fields import inside
 from evalgate.definitions.filecase import FileCase
 from evalgate.graders.base import Grader
+from evalgate.graders.builders import builders
 from evalgate.graders.parse import as_graders
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, content_hash, strict_json
@@ -92,7 +93,8 @@ def load_cases(
         _check_arguments(path, variables, **roles)
         graders = as_graders(expect, "expect")
     file = Path(caller_source().file).parent.joinpath(os.path.expanduser(path)).resolve()
-    wanted = filter(None, (*roles.values(), "tags", *(variables or {}).values()))
+    of_graders = (f"expect:{builder}" for builder in builders())
+    wanted = filter(None, (*roles.values(), "tags", *of_graders, *(variables or {}).values()))
     rows = list(read_rows(file, list(wanted), sheet=sheet))
     try:
         return cases_from_rows(rows, file, roles, variables, graders)
