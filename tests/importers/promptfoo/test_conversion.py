@@ -1,11 +1,14 @@
 """A configuration becomes suites: its tests, prompts and providers, and what is left out."""
 
+import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
 
+from evalgate.definitions.promptfoo.prompts import conversation
 from evalgate.definitions.suitefiles import load_suites
 from evalgate.importers.promptfoo.conversion import import_config
 from evalgate.schema.errors import ConfigError
@@ -116,7 +119,7 @@ PLAIN = {"temperature": 0, "max_tokens": 1024}
         ),
         (
             "{id: 'bedrock:amazon.nova-lite-v1:0', config: {region: eu-west-1}}",
-            "bedrock-1:amazon.nova-lite-v1:0",
+            "bedrock:amazon.nova-lite-v1:0",
             None,
             'region = "eu-west-1"',
         ),
@@ -225,3 +228,50 @@ def test_a_file_in_the_way_stops_every_file(convert, project):
 def test_a_description_cannot_lead_out_of_the_folder(convert, project):
     result, _ = convert(ECHO + "description: ../../up")
     assert result.files == [project.root / "out/up.eval.yaml"]
+
+
+def test_any_text_reaches_the_suite_unchanged(convert):
+    texts = ["“quoted”", "a\bb", "see #123", "no", "1.10", "1e3", "~", "a:\tb ", " a\nb", "\u2028"]
+    texts += ["${HOME}", "C:\\bin", "\\b\x07", "a\r\nb", "😀", "\xa0x", "<<", "- a", "", "‘a’"]
+    tests = [{"description": text, "vars": {"q": text, text or "k": 1}} for text in texts]
+    result, _ = convert(json.dumps({"providers": ["echo"], "tests": tests}))
+    (suite,) = load_suites(result.files[0])
+    found = [case["input"]["variables"] for case in suite.definition["cases"]]
+    assert found == [test["vars"] for test in tests]
+
+
+def test_a_prompt_that_no_variant_runs_is_refused(convert):
+    result, (suite,) = convert("prompts: [a, b]\nproviders: [echo]")
+    suite["target"]["promptfoo"]["prompts"]["new"] = "c"
+    result.files[0].write_text(yaml.safe_dump(suite))
+    with pytest.raises(ConfigError, match=r'no variant runs \["new"\]'):
+        load_suites(result.files[0])
+
+
+def test_the_configurations_env_reaches_models_and_default_judges(convert):
+    result, (suite,) = convert(
+        "providers: [openai:gpt-4o]\n"
+        "env: {OPENAI_API_BASE_URL: 'http://127.0.0.1:9/v1', OPENAI_TEMPERATURE: 0.5}"
+    )
+    (spec,) = suite["target"]["promptfoo"]["providers"].values()
+    tables = tomllib.loads(result.files[-1].read_text())["tool"]["evalgate"]["providers"]
+    assert spec["params"]["temperature"] == 0.5
+    for name in ("openai", spec["model"].partition(":")[0]):
+        assert tables[name]["base_url"] == "http://127.0.0.1:9/v1"
+
+
+def test_a_chat_prompt_loses_no_part_unseen():
+    said = conversation('[{"role": "model", "parts": [{"text": "a"}, {"text": "b"}]}]')
+    assert [(each.role, each.text) for each in said] == [("assistant", "ab")]
+    with pytest.raises(ConfigError, match='key "text"'):
+        conversation("- role: user\n  text: Hi")
+
+
+def test_one_providers_settings_never_reach_another(convert):
+    result, (suite,) = convert(
+        "providers: [{id: 'openai:a', config: {apiKeyEnvar: OTHER_KEY}}, 'openai:b']"
+    )
+    tables = tomllib.loads(result.files[-1].read_text())["tool"]["evalgate"]["providers"]
+    models = [spec["model"] for spec in suite["target"]["promptfoo"]["providers"].values()]
+    keys = [tables[model.partition(":")[0]]["api_key_env"] for model in models]
+    assert keys == ["OTHER_KEY", "OPENAI_API_KEY"]

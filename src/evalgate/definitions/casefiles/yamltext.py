@@ -11,6 +11,11 @@ from evalgate.schema.jsonvalue import JsonObject
 
 
 class _Dumper(yaml.SafeDumper):
+    # A suite file takes "\b" for a slip in a pattern, so a backspace is written as "\x08".
+    ESCAPE_REPLACEMENTS = {  # type: ignore[misc]  # noqa: RUF012
+        key: letter for key, letter in yaml.SafeDumper.ESCAPE_REPLACEMENTS.items() if letter != "b"
+    }
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -22,6 +27,9 @@ def _text_node(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     elif "\n" in text:
         # A block that ends in blank lines would take in those that follow it in the file.
         style = "|" if text.strip() and not text.endswith("\n\n") else '"'
+    elif text.startswith(tuple("“”„«‘’‚")):
+        # Unquoted, text in curly quotes looks like a word processor's doing.
+        style = "'"
     else:
         style = None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)

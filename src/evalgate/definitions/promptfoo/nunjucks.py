@@ -113,6 +113,24 @@ FILTERS: dict[str, Callable[..., Json]] = {
 }
 
 
+class KnownEnv(Mapping[str, str]):
+    """An `env` of only the given variables, for where the machine's own must not appear."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._env:
+            raise NotCarried(f"the environment variable {name}")
+        return self._env[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._env)
+
+    def __len__(self) -> int:
+        return len(self._env)
+
+
 def render(template: str, variables: JsonObject, env: Mapping[str, str]) -> str:
     """Fill a template. `env` gives `{{ env.NAME }}`."""
     if not TAG.search(template):

@@ -85,9 +85,21 @@ def conversation(prompt: str) -> list[Message]:
         and all(isinstance(m, dict) and "role" in m for m in value)
     ):
         try:
-            return messages_from_wire(value)
+            return messages_from_wire([*map(_message, value)])
         except DefinitionError as error:
             raise NotCarried(f"the chat prompt's {error}") from None
     if re.fullmatch(r'(?s)\{.*\}|\[\s*[{"\[].*\]', text):
         raise NotCarried(f"the prompt {quote(prompt, 60)}, which is no valid list of messages")
     return [Message("user", prompt)]
+
+
+def _message(given: JsonObject) -> JsonObject:
+    """Take a message in Gemini's style too, and refuse a key that would not be sent."""
+    parts = given.get("parts")
+    if isinstance(parts, list) and all(isinstance(p, dict) and p.keys() == {"text"} for p in parts):
+        given = {key: value for key, value in given.items() if key != "parts"}
+        given["content"] = "".join(js.to_text(part["text"]) for part in parts)
+    for key in given.keys() - {"role", "content", "tool_calls", "tool_call_id"}:
+        if given["role"] not in ("tool", "function"):
+            raise DefinitionError(f"key {quote(key, 60)}")
+    return given | {"role": "assistant"} if given["role"] == "model" else given

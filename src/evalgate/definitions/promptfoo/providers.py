@@ -174,15 +174,17 @@ def read_provider(label: str, given: Json, folder: Path) -> Provider:
     return provider
 
 
-def with_env(value: Json, env: Mapping[str, str]) -> Json:
-    """Fill each `{{ env.NAME }}` that has a value, and leave every other tag."""
+def with_env(value: Json, env: Mapping[str, str], *, defaults: bool = True) -> Json:
+    """Fill each `{{ env.NAME }}` that has a value or a default, and leave every other tag."""
+
+    def fill(tag: re.Match[str]) -> str:
+        return render(tag[0], {}, env) if tag[1] in env or (defaults and tag[2]) else tag[0]
+
     if isinstance(value, dict):
-        return {key: with_env(item, env) for key, item in value.items()}
+        return {key: with_env(item, env, defaults=defaults) for key, item in value.items()}
     if isinstance(value, list):
-        return [with_env(item, env) for item in value]
-    if not isinstance(value, str):
-        return value
-    return ENV_TAG.sub(lambda t: render(t[0], {}, env) if t[1] in env or t[2] else t[0], value)
+        return [with_env(item, env, defaults=defaults) for item in value]
+    return ENV_TAG.sub(fill, value) if isinstance(value, str) else value
 
 
 def _require_variables(value: Json, label: str, env: Mapping[str, str]) -> None:

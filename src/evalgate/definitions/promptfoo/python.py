@@ -35,7 +35,7 @@ def _module(path: Path) -> object:
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     with _LOCK:
         if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
+            sys.path.insert(0, str(path.parent))
         if name not in sys.modules:
             spec = importlib.util.spec_from_file_location(name, path)
             if spec is None:

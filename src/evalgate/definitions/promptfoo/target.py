@@ -9,13 +9,14 @@ from typing import NamedTuple
 from evalgate.definitions.fields import Fields, inside, is_count, is_object
 from evalgate.definitions.promptfoo import files
 from evalgate.definitions.promptfoo import javascript as js
+from evalgate.definitions.promptfoo.nunjucks import KnownEnv
 from evalgate.definitions.promptfoo.prompts import OUTPUT, PREFIX, SUFFIX, fill, prompts_in
 from evalgate.definitions.promptfoo.providers import Call, Provider, read_provider
 from evalgate.definitions.promptfoo.python import load_function
 from evalgate.schema.errors import ConfigError, DefinitionError, EvalgateError, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json, strict_json
 from evalgate.schema.run import Run, Usage
-from evalgate.schema.text import plural
+from evalgate.schema.text import plural, quote
 from evalgate.targets.base import Runtime, Target
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.model import current_variant
@@ -50,7 +51,7 @@ def rendered_prompt(run: Run) -> str | None:
 class PromptfooTarget(Target):
     """Fills the prompt of the running variant, and asks its provider.
 
-    A case's variables only fill templates: they are never one, and name no code.
+    A case's variables only fill templates: they never name code or a file.
     """
 
     serves_mocks = False
@@ -67,6 +68,15 @@ class PromptfooTarget(Target):
         names = variant_names(prompts, providers)
         self.pairs = {name: (prompts[a], providers[b]) for name, (a, b) in names.items()}
         self._env = ChainMap(env, os.environ)
+
+    def require_variants(self, names: Collection[str]) -> None:
+        """Refuse variants that would leave a prompt or a provider untested."""
+        if len(self.pairs) > 1 and (missing := [name for name in self.pairs if name not in names]):
+            raise DefinitionError(
+                f"no variant runs {quote(missing)}. Add each under `variants`, as in "
+                f"{quote(missing[0])}: {{}}, or remove its prompt or provider.",
+                path="variants",
+            )
 
     def prepare(self, runtime: Runtime, replay: bool) -> None:
         prompt, provider = self._pair(runtime.options.variant)
@@ -90,7 +100,9 @@ class PromptfooTarget(Target):
 
         async def work() -> str:
             if prompt.function:
-                return fill(await _template_of(prompt.function, own, provider), own, self._env)
+                # It may hold the case's text, which must not reach the environment's keys.
+                template = await _template_of(prompt.function, own, provider)
+                return fill(template, own, KnownEnv(self._env.maps[0]))
             return fill(prompt.template, variables, self._env)
 
         stepper = Stepper(trace)

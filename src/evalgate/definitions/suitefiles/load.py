@@ -109,6 +109,8 @@ def _suite(document: Node, file: Path, references: References) -> Suite:
     arguments["cases"] = [case for case, _ in cases]
     try:
         suite = (define_calibration if is_calibration else define_eval)(**arguments)
+        if "promptfoo" in children(given.get("target", document)):
+            arguments["target"].require_variants([variant.name for variant in suite.variants])
     except DefinitionError as error:
         raise _placed(error, document, cases, file) from None
     forget_definition(suite)

@@ -1,12 +1,12 @@
 """Holds what the parts of an import share, and collects what is not carried over."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalgate.definitions.promptfoo import files
 from evalgate.definitions.promptfoo.javascript import NotCarried
-from evalgate.definitions.promptfoo.nunjucks import render
+from evalgate.definitions.promptfoo.nunjucks import KnownEnv, render
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import one_line
@@ -44,24 +44,6 @@ class Import:
         self.notes[mask(text)] = None
 
 
-class _Known(Mapping[str, str]):
-    """The configuration's `env`. The machine's own must never be written into a suite."""
-
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
-
-    def __getitem__(self, name: str) -> str:
-        if name not in self._env:
-            raise NotCarried(f"the environment variable {name}")
-        return self._env[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._env)
-
-    def __len__(self) -> int:
-        return len(self._env)
-
-
 @dataclass
 class Context:
     """One test with one prompt, as its assertions see it."""
@@ -78,7 +60,7 @@ class Context:
         return self.fill_prompt()
 
     def render(self, template: str) -> str:
-        return render(template, self.variables, _Known(self.job.env))
+        return render(template, self.variables, KnownEnv(self.job.env))
 
     def path(self, reference: str) -> Path:
         """Find the file of `file://name`, or of `file://name.py:function`."""

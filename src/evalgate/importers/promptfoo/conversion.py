@@ -14,8 +14,9 @@ from evalgate.importers.promptfoo.config import (
     read_env,
     suite_settings,
 )
-from evalgate.importers.promptfoo.context import Import
+from evalgate.importers.promptfoo.context import Import, NotCarried
 from evalgate.importers.promptfoo.labels import unique_label
+from evalgate.importers.promptfoo.models import adopt_addresses
 from evalgate.importers.promptfoo.prompts import read_prompts
 from evalgate.importers.promptfoo.providers import read_providers
 from evalgate.importers.promptfoo.suites import Group, Matrix
@@ -54,8 +55,8 @@ def import_config(config: Path, out: Path) -> Imported:
         texts[f"{stem}.eval.yaml"] = writing.suite_text(name, group, settings, way_back, job)
     if job.functions:
         texts[f"{job.module}.py"] = writing.module_text(way_back, job)
-    if job.tables:
-        texts["pyproject.toml"] = writing.settings_text(job)
+    if tables := writing.settings_text(job):
+        texts["pyproject.toml"] = tables
     left_out = {what: list(places) for what, places in job.left_out.items()}
     return Imported(writing.write_all(out, texts), left_out, list(job.notes))
 
@@ -65,6 +66,10 @@ def _convert(
 ) -> tuple[list[Group], JsonObject]:
     job.env = read_env(config.get("env"), job)
     settings, faults = suite_settings(config, job)
+    try:
+        adopt_addresses(job)
+    except NotCarried as error:
+        faults.append(f"an address in the environment: {error}")
     providers = list(read_providers(config.get("targets") or config["providers"], job))
     matrix = Matrix(job, read_prompts(config.get("prompts"), job), providers, faults)
     grader = (config.get("commandLineOptions") or {}).get("grader")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from evalgate.definitions.promptfoo import javascript as js
 from evalgate.definitions.promptfoo.nunjucks import TAG
 from evalgate.definitions.promptfoo.providers import ENV_TAG, with_env
 from evalgate.importers.promptfoo.context import Import, NotCarried
@@ -84,6 +85,15 @@ _OPTIONS = {
     "vertex": {"projectId": "project", "region": "location"},
     "bedrock": {"region": "region", "profile": "profile"},
 }
+# The variables that give a setting which the provider leaves out, by the kind of provider.
+_FROM_ENV = {
+    "openai": {"temperature": "OPENAI_TEMPERATURE", "max_tokens": "OPENAI_MAX_TOKENS"},
+    "azure": {"temperature": "OPENAI_TEMPERATURE", "max_tokens": "OPENAI_MAX_TOKENS"},
+    "anthropic": {"temperature": "ANTHROPIC_TEMPERATURE", "max_tokens": "ANTHROPIC_MAX_TOKENS"},
+    "bedrock": {"region": "AWS_BEDROCK_REGION"},
+    "vertex": {"projectId": "VERTEX_PROJECT_ID", "region": "VERTEX_REGION"},
+}
+_KEYLESS = ("bedrock", "vertex", "ollama")
 _NESTED = ("generationConfig", "inferenceConfig", "interfaceConfig")
 _HARMLESS = ("maxRetries", "apiKeyRequired", "showThinking", "anthropic_version", "stream")
 _CREDENTIALS = {
@@ -119,14 +129,25 @@ def model_spec(
     if not (model := rest or configured):
         raise NotCarried("it names no model")
     kind = "openai-responses" if (vendor.kind, mode) == ("openai", "responses") else vendor.kind
+    for key, variable in _FROM_ENV.get(vendor.kind, {}).items():
+        if known.get(variable) and key not in config:
+            text = _filled(f"{{{{env.{variable}}}}}", known, key, job)
+            config[key] = text if (value := js.parsed(text)) is js.NOT_JSON else value
+    if kind == "bedrock" and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
+        config.setdefault("region", env.get("AWS_REGION", "us-east-1"))
     table = _table(vendor, config, env, label, job)
-    needs_table = table or kind != vendor.kind
-    provider = _named(kind, table, job) if needs_table else kind
-    spec: JsonObject = {"model": f"{provider}:{model}"}
+    spec: JsonObject = {"model": f"{_named(kind, table, vendor, job)}:{model}"}
     params = _params(vendor, str(model), config, job)
     if kind == "openai-responses" and params.pop("response_format", None):
         config["response_format"] = True
     return spec | ({"params": without_keys(params, label, job)} if params else {})
+
+
+def adopt_addresses(job: Import) -> None:
+    """Send the default judges to the addresses that promptfoo's own would use."""
+    for name in ("openai", "anthropic", "google"):
+        if address := _address(VENDORS[name], {}, job.env, job):
+            job.tables[name] = _checked({"kind": name, "base_url": address})
 
 
 def _params(vendor: Vendor, model: str, config: JsonObject, job: Import) -> JsonObject:
@@ -188,10 +209,6 @@ def _table(
         table["headers"] = {k: ENV_TAG.sub(r"${\1}", str(value)) for k, value in kept.items()}
     if variable := _key_variable(vendor, config, table, label, job):
         table["api_key_env"] = variable
-    # A provider with a table of its own reads no address from the environment.
-    usual = next((name for name in KINDS[vendor.kind].url_variables if known.get(name)), None)
-    if table and usual and "base_url" not in table:
-        table["base_url"] = _filled(f"{{{{env.{usual}}}}}", known, usual, job)
     return table
 
 
@@ -214,7 +231,7 @@ def _address(vendor: Vendor, config: JsonObject, env: Mapping[str, str], job: Im
 def _key_variable(
     vendor: Vendor, config: JsonObject, table: JsonObject, label: str, job: Import
 ) -> str | None:
-    """Name the variable with the key. None leaves a provider with no table its usual one."""
+    """Name the variable with the key. With no address either, None means the usual one."""
     usual = next((name for name in KINDS[vendor.kind].key_variables if name in os.environ), None)
     usual = usual or KINDS[vendor.kind].key_variables[0]
     key, named = str(config.pop("apiKey", "")), config.pop("apiKeyEnvar", None)
@@ -234,11 +251,19 @@ def _key_variable(
         job.note(f"The apiKey of {label!r} was not copied. Set {usual} where the gate runs.")
         named = usual
     if named:
-        return str(named) if table or named != usual else None
+        return str(named) if "base_url" in table or named != usual else None
     if vendor.kind == "azure" and "AZURE_OPENAI_API_KEY" not in os.environ:
+        job.note(
+            "Azure's key is read from AZURE_API_KEY, as in promptfoo. For Entra ID or "
+            "AZURE_OPENAI_API_KEY, remove that api_key_env from pyproject.toml."
+        )
         return "AZURE_API_KEY"
-    is_optional = vendor.kind in ("bedrock", "vertex", "ollama") and usual not in os.environ
-    return None if not table or is_optional or config.get("apiKeyRequired") is False else usual
+    is_optional = vendor.kind in _KEYLESS and usual not in os.environ
+    return (
+        None
+        if "base_url" not in table or is_optional or config.get("apiKeyRequired") is False
+        else usual
+    )
 
 
 def _is_local(address: str) -> bool:
@@ -248,21 +273,32 @@ def _is_local(address: str) -> bool:
         return False
 
 
-def _named(kind: str, table: JsonObject, job: Import) -> str:
+def _named(kind: str, table: JsonObject, vendor: Vendor, job: Import) -> str:
     """Add a provider's table, unless an equal one is there, and return its name."""
-    table = {"kind": kind, **table}
+    table = _checked({"kind": kind, **table})
+    if "base_url" not in table:
+        # Under its usual name, it reads the vendor's variables for what the table leaves out.
+        if job.tables.setdefault(kind, table) == table:
+            return kind
+        own = KINDS[vendor.kind]
+        if variable := next(filter(os.environ.get, own.url_variables), None):
+            table["base_url"] = _filled(f"{{{{env.{variable}}}}}", os.environ, variable, job)
+        if vendor.kind not in _KEYLESS:
+            table.setdefault("api_key_env", own.key_variables[0])
+    for name, other in job.tables.items():
+        if other == table and name not in KINDS:
+            return name
+    name = f"{kind}-{sum(each not in KINDS for each in job.tables) + 1}"
+    job.tables[name] = _checked(table)
+    return name
+
+
+def _checked(table: JsonObject) -> JsonObject:
     try:
         read_providers({"imported": table})
     except ConfigError as error:
         raise NotCarried(str(error).partition(": ")[2]) from None
-    for known, other in job.tables.items():
-        if other == table:
-            return known
-    # Under its usual name, it still reads the vendor's variables for what the table leaves out.
-    is_usual = kind not in job.tables and table.keys() == {"kind"}
-    name = kind if is_usual else f"{kind}-{len(job.tables) + 1}"
-    job.tables[name] = table
-    return name
+    return table
 
 
 def _filled(text: str, env: Mapping[str, str], what: str, job: Import) -> str:

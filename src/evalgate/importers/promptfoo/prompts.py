@@ -50,7 +50,8 @@ def read_prompts(given: Json, job: Import) -> list[Prompt]:
         unknown = [unknown_key(key, "a prompt", _KEYS) for key in fields if key not in _KEYS]
         for found in _prompts(raw, job):
             names = [str(name) for name in (label, fields.get("id"), *found.names) if name]
-            wanted = str(label or found.label or f"prompt {len(prompts) + 1}")
+            own_id = fields.get("raw") and fields.get("id")
+            wanted = str(label or found.label or own_id or f"prompt {len(prompts) + 1}")
             prompts.append(
                 found._replace(
                     label=unique_label(wanted, taken),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalgate.definitions.promptfoo import files
+from evalgate.definitions.promptfoo.providers import with_env
 from evalgate.importers.promptfoo.config import as_list, names_in, read_env, unknown_key
 from evalgate.importers.promptfoo.context import Import, NotCarried
 from evalgate.importers.promptfoo.keys import without_keys
@@ -34,6 +35,8 @@ class Provider(NamedTuple):
             return str(label)
         if _is_service(self.id):
             return "http"
+        if self.fields.get("id", self.id) != self.id:
+            return str(self.fields["id"])
         return Path(self.id).name if self.id.startswith((files.SCHEME, "python:")) else self.id
 
     @property
@@ -89,7 +92,10 @@ def convert(
 def _spec(provider: Provider, overrides: JsonObject, job: Import) -> tuple[Json, list[str]]:
     name, label = provider.id, provider.label
     config = _config(provider, job)
-    env = job.env | read_env(provider.fields.get("env"), job)
+    own_env = read_env(provider.fields.get("env"), job)
+    if own_env:
+        name, config = with_env([name, config], own_env, defaults=False)
+    env = job.env | own_env
     path, function = files.split_function(name.removeprefix("python:"))
     if name == "echo":
         return "echo", [*overrides]

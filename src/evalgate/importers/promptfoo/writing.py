@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalgate.definitions.casefiles.yamltext import dump_yaml
+from evalgate.definitions.fields import is_count
 from evalgate.definitions.promptfoo.target import variant_names
 from evalgate.importers.promptfoo.context import Import
 from evalgate.importers.promptfoo.suites import Group
@@ -34,6 +35,13 @@ def suite_text(name: str, group: Group, settings: JsonObject, folder: str, job: 
     }
     if len(variants := variant_names(group.prompts, group.providers)) > 1:
         suite["variants"] = {variant: {} for variant in variants}
+    scripts = [
+        each for each in group.providers.values() if isinstance(each, dict) and "python" in each
+    ]
+    if scripts:
+        # promptfoo calls a Python provider for one test at a time, unless told otherwise.
+        counts = [each.get("config", {}).get("workers") for each in scripts]
+        settings = {"concurrency": min(n if is_count(n) else 1 for n in counts)} | settings
     shared = _shared_graders(group.cases)
     cases = []
     for case in group.cases:
@@ -59,6 +67,8 @@ def module_text(folder: str, job: Import) -> str:
 
 
 def settings_text(job: Import) -> str:
+    """Write the providers' tables, less those that change nothing."""
+
     def toml(value: object) -> str:
         if isinstance(value, dict):
             return "{ " + ", ".join(f"{toml(k)} = {toml(v)}" for k, v in value.items()) + " }"
@@ -68,6 +78,7 @@ def settings_text(job: Import) -> str:
         f"[tool.evalgate.providers.{name}]\n"
         + "".join(f"{key} = {toml(value)}\n" for key, value in table.items())
         for name, table in job.tables.items()
+        if table != {"kind": name} or name == "openai-responses"
     )
 
 
