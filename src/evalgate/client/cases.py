@@ -9,6 +9,7 @@ from evalgate.definitions.case import Case, case_to_wire
 from evalgate.definitions.casefiles import load_cases, read_rows
 from evalgate.definitions.casefiles.conversations import is_simulated_user
 from evalgate.definitions.casefiles.faults import located
+from evalgate.definitions.casefiles.grader_columns import column_graders, grader_columns
 from evalgate.definitions.casefiles.shapes import read_shape, refuse_stray_checks
 from evalgate.definitions.fields import inside
 from evalgate.definitions.simulated_user import as_user
@@ -120,7 +121,8 @@ def _refuse_assertions(row: JsonObject) -> None:
     """Refuse another tool's assertions, which an item has no place for."""
     shape = read_shape(row, (), "expected")
     # A check for equality lives on as the item's expected value.
-    if any(grader.wire["kind"] != "matches_expected" for grader in shape.graders):
+    graders = [*shape.graders, *column_graders(row, grader_columns(row))]
+    if any(grader.wire["kind"] != "matches_expected" for grader in graders):
         raise DefinitionError(
             "a dataset's items hold no assertions, so this case's would never run. "
             "Remove them, or run the file in a suite."

@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 
 from evalgate import DefinitionError
+from evalgate.client.cases import read_items
 
 
 def table(*rows):
@@ -35,6 +36,8 @@ def typed(case):
         ("expect:valid_json", "TRUE", "valid_json()"),
         ("expect:valid_json", "no", ""),
         ("expect:contains", " ", ""),
+        ("expect:judge", "N/A", ""),
+        ("expect:equals", "N/A", 'equals("N/A")'),
         ("expect:judges.grounded", "x", "judges.grounded()"),
         ("expect:length", '{"max_chars": 9}', "length(max_chars=9)"),
         ("expect:json_schema", '{"type": "array"}', 'json_schema({"type": "array"})'),
@@ -59,6 +62,7 @@ def test_a_cell_adds_its_grader_and_is_no_variable(load, header, cell, grader):
         ("expect:latency", "3,000", "a plain number"),
         ("expect:contains_any", "$1,250, refund", "a line of its own"),
         ("expect:contains_any", "a; b", "a line of its own"),
+        ("expect:judge", "yes", "it takes the criteria"),
         ("expect:no_error", "maybe", "yes, no"),
         ("expect:regex", "(", "'expect:regex': regex(): invalid pattern"),
         ("expect:check", "os:getcwd", "only a suite may"),
@@ -79,6 +83,7 @@ def test_a_workbook_with_a_title_reads_as_the_table_does(load):
     assert [*map(typed, cases)] == ['contains("1002"), no_error()', 'contains("7")']
     swapped = load("csv", table(*(row[::-1] for row in rows)))
     assert [case.name for case in cases] == [case.name for case in swapped]
+    assert [*map(typed, cases)] == [*map(typed, swapped)]
 
 
 def test_columns_that_only_resemble_graders_stay_variables(load):
@@ -98,3 +103,9 @@ def test_columns_that_only_resemble_graders_stay_variables(load):
 def test_a_short_form_that_would_never_run_is_refused(load, row):
     with pytest.raises(DefinitionError, match=r"never|would be a variable"):
         load("yaml", f"- {row}")
+
+
+def test_a_dataset_refuses_the_graders_that_it_has_no_place_for(tmp_path):
+    (file := tmp_path / "items.csv").write_text("message,expect:contains\nHi,Hello\n")
+    with pytest.raises(DefinitionError, match="would never run"):
+        read_items(file)

@@ -17,7 +17,8 @@ _HEADER = re.compile(r"(?s)\s*([a-z]+)\s*([:\uff1a;=.\s-])\s*(.*?)(?:[\s:#._(-]{
 _HEADER_CHARACTERS = 100
 _NEAR_PREFIXES = ("expect", "assert", "grader")
 _YES = {"yes", "y", "true", "x", "1", "✓", "✔", "✅", "☑"}
-_NO = {"no", "n", "false", "0", "-", "n/a"}
+_NO = {"no", "n", "false", "0"}
+_NONE = {"-", "\u2013", "\u2014", "n/a"}
 _NUMBER = re.compile(r"[+-]?(\d{1,30}(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?")
 _LIST = '["refund", "credit"]'
 
@@ -50,7 +51,8 @@ def grader_columns(keys: Iterable[str]) -> list[GraderColumn]:
                 "If it is a variable, list it in variables=.",
                 path=key,
             )
-    return found
+    # So that moving a column changes no hash.
+    return sorted(found, key=lambda column: (column.builder.name, column.header.lower()))
 
 
 def _letters(name: str) -> str:
@@ -67,7 +69,7 @@ def column_graders(row: JsonObject, columns: Iterable[GraderColumn]) -> list[Gra
     """Build a grader for each of the columns that the row fills."""
     graders = []
     for header, builder in columns:
-        if is_blank(cell := row[header]):
+        if is_blank(cell := row[header]) or _is_placeholder(builder, cell):
             continue
         try:
             value = _read_cell(builder, cell.strip(), header) if isinstance(cell, str) else cell
@@ -80,11 +82,20 @@ def column_graders(row: JsonObject, columns: Iterable[GraderColumn]) -> list[Gra
     return graders
 
 
+def _looks_for_cell(builder: Builder) -> bool:
+    """Whether a cell is what is looked for in the output, and so may be any text, even JSON."""
+    first = builder.first
+    return bool(first and first.name in ("value", "values", "pattern") and first.type != "number")
+
+
+def _is_placeholder(builder: Builder, cell: Json) -> bool:
+    return isinstance(cell, str) and cell.strip().lower() in _NONE and not _looks_for_cell(builder)
+
+
 def _read_cell(builder: Builder, cell: str, header: str) -> Json:
     """Read a cell as the value of a short form. False leaves out a grader that needs no value."""
     first = builder.first
-    if first and first.name in ("value", "pattern") and first.type != "number":
-        # What is looked for in the output may itself be JSON.
+    if first and first.type != "array" and _looks_for_cell(builder):
         return cell
     if first and first.type == "array" and not cell.startswith("{"):
         return decode_cell(cell, header, _LIST) if cell.startswith("[") else _split(cell)
@@ -103,6 +114,8 @@ def _read_cell(builder: Builder, cell: str, header: str) -> Json:
         raise DefinitionError(
             f"it takes yes, no, or a JSON object of arguments ({names}); got {quote(cell, 60)}"
         )
+    if first and cell.lower() in ("yes", "no", "true", "false", "x"):
+        raise DefinitionError(f"it takes the {first.name}, or a blank for none; got {quote(cell)}")
     return cell
 
 

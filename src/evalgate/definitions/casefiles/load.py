@@ -323,7 +323,7 @@ class _CaseBuilder:
         )
         case.unasked = Unasked(case.variables if self.variables is None else (), are_columns=True)
         if in_columns:
-            own_graders = [own_graders, *sorted(grader.wire_text for grader in in_columns)]
+            own_graders = [own_graders, *(grader.wire for grader in in_columns)]
         return case, own_graders
 
     def conversation(

@@ -134,7 +134,8 @@ def _target() -> JsonObject:
         "http": _any(_TEXT, _arguments(http_target, ["url"])),
         "command": _any(words, _arguments(command_target, ["argv"], argv=words)),
     }
-    return _record({kind: kinds[kind] for kind in TARGET_KEYS}) | {
+    by_keys = {kind: _record({key: {} for key in keys}) for kind, keys in TARGET_KEYS.items()}
+    return _record(by_keys | kinds) | {
         "minProperties": 1,
         "maxProperties": 1,
     }
