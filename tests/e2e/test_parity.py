@@ -52,6 +52,9 @@ def through_boto3(text):
     turn = {{"role": "user", "content": [{{"text": text}}]}}
     return str(list(client.converse_stream(modelId={NOVA!r}, messages=[turn])["stream"]))
 
+def is_short(run):
+    return len(run.text) < 9
+
 def letters(texts):
     return [[text.count("a"), text.count("b")] for text in texts]
 
@@ -112,8 +115,9 @@ def case(name, ask, *expect, unused={}, **more):
     return Case(name, variables={"ask": ask, **unused}, expect=expect, **more)
 """
 PROGRAM = """
-import json, evalgate, parity_eval
+import glob, json, evalgate, parity_eval
 suites = [each for each in vars(parity_eval).values() if isinstance(each, evalgate.Suite)]
+suites += [each for path in glob.glob("*.eval.yaml") for each in evalgate.load_suites(path)]
 with evalgate.Client() as client:
     replies = [client.evals.run_suite(suite) for suite in suites]
     replies.append(client.evals.run_suite(suites[0], virtual=True))
@@ -138,6 +142,8 @@ class Row:
     confusion: dict | None = None
     # The start of the call that defines it.
     call: str = "define_eval(target=target"
+    # The keys of a suite that is in YAML. Its cases are then keys too.
+    yaml: str = ""
 
 
 SUITES = {
@@ -297,6 +303,15 @@ SUITES = {
         on_a_server=False,
         call="define_eval(target=traced",
     ),
+    "written": Row(
+        {
+            "checked": ('ask: France, expect: [{check: "desk:is_short"}, no_error]', "passed"),
+            "missed": ("ask: say a, expect: [{contains: b}, {judge: It is true}]", "failed"),
+        },
+        answered=2,
+        thresholds={"pass_rate().at_least(0.5)": (0.5, "passed")},
+        yaml="target: {python: desk:desk}\nthresholds: [{pass_rate: {at_least: 0.5}}]",
+    ),
     "calibrated": Row(
         {
             "agreed": ('"France", unused={"output": "Paris"}, expected="yes"', "passed"),
@@ -318,10 +333,21 @@ _UNMET = r"^(FAIL|UNDECIDED) .* › (\w+\(.*\))$"
 def suite_file():
     lines = [HEADER]
     for name, row in SUITES.items():
+        if row.yaml:
+            continue
         cases = ", ".join(f"case({case!r}, {given})" for case, (given, _) in row.cases.items())
         options = f"thresholds=[{', '.join(row.thresholds)}], {row.options}"
         defined = f"{row.call}, name={name!r}, cases=[{cases}], {options})"
         lines.append(f"{name} = {defined}" + ("" if row.on_a_server else " if not NAMED else None"))
+    return "\n".join(lines)
+
+
+def yaml_file():
+    lines = []
+    for name, row in SUITES.items():
+        if row.yaml:
+            lines += ["---", f"name: {name}", row.yaml, "cases:"]
+            lines += [f"- {{name: {case}, {given}}}" for case, (given, _) in row.cases.items()]
     return "\n".join(lines)
 
 
@@ -431,6 +457,7 @@ def world(module_serve):
     provider.script(reply)
     project.write("desk.py", APP)
     project.write("parity_eval.py", suite_file())
+    project.write("written.eval.yaml", yaml_file())
     env = Provider.env(provider, "openai") | provider.env() | {"EVALGATE_MAX_RETRIES": "0"}
     service = TracedService()
     project.env |= env | service.env | {"EVALGATE_OTLP_WAIT": "1"}
