@@ -86,7 +86,7 @@ class Assertion:
             return None
         used = {"similar": ["embedding"], "context-faithfulness": ["text"]}
         models = filter(None, map(self._model, used.get(self.kind, ["text", "embedding"])))
-        return " ".join([_METRICS[self.kind], *(name.partition(":")[2][-35:] for name in models)])
+        return " ".join([_METRICS[self.kind], *(name[-36:] for name in models)])
 
     def allow(self, *keys: str) -> None:
         refuse_other_keys(self.item, (*_COMMON_KEYS, *keys))
