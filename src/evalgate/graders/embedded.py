@@ -17,6 +17,8 @@ _STRING_OR_COMMENT = re.compile(
 )
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+# YAML is slow to parse, so a longer object is read as if it were cut off here.
+_LENIENT_CHARACTERS = 100_000
 _decoder = json.JSONDecoder()
 
 
@@ -46,8 +48,8 @@ def _lenient(text: str, start: int) -> tuple[Json, int] | None:
     """Read a YAML flow mapping, which may have `//` comments and lack its closing braces."""
     import yaml
 
-    depth, end = 0, len(text)
-    for brace in _BRACE.finditer(text, start):
+    depth, end = 0, min(len(text), start + _LENIENT_CHARACTERS)
+    for brace in _BRACE.finditer(text, start, end):
         depth += 1 if brace[0] == "{" else -1
         if depth == 0:
             end = brace.end()

@@ -158,8 +158,8 @@ class Assertion:
                 raise NotCarried(f"its schema cannot be read: {fault}") from None
         schema = {"schema": convert_schema(value)} if value else {}
         if self.kind == "contains-json":
-            return {"contains_json": schema or None, "lenient": True}
-        return {"json_schema": schema} if schema else {"valid_json": None}
+            return {"contains_json": schema or True, "lenient": True}
+        return {"json_schema": schema} if schema else {"valid_json": True}
 
     def _judge(self) -> JsonObject:
         self._allow_model()
