@@ -19,6 +19,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 # YAML is slow to parse, so a longer object is read as if it were cut off here.
 _LENIENT_CHARACTERS = 100_000
+_QUESTION_MARK = "\ue03f"
 _decoder = json.JSONDecoder()
 
 
@@ -57,8 +58,10 @@ def _lenient(text: str, start: int) -> tuple[Json, int] | None:
     if start + 1 == len(text):
         return None
     source = _STRING_OR_COMMENT.sub(lambda found: found[1] or "#", text[start:end] + "}" * depth)
+    # PyYAML ends a plain text at a question mark, and takes no tab; YAML 1.2 allows both.
+    source = source.replace("?", _QUESTION_MARK).replace("\t", " ")
     try:
-        return _value(yaml.compose(source.replace("\t", " "), yaml.BaseLoader), set()), end
+        return _value(yaml.compose(source, yaml.BaseLoader), set()), end
     except (yaml.YAMLError, ValueError, RecursionError):
         return None
 
@@ -72,7 +75,7 @@ def _value(node: Any, seen: set[int]) -> Json:
         return {str(_value(key, seen)): _value(item, seen) for key, item in node.value}
     if node.id == "sequence":
         return [_value(item, seen) for item in node.value]
-    text = node.value
+    text = node.value.replace(_QUESTION_MARK, "?")
     if node.style:
         return text
     if text.lower() in _WORDS and text in (text.lower(), text.title(), text.upper()):
