@@ -312,6 +312,17 @@ SUITES = {
         thresholds={"pass_rate().at_least(0.5)": (0.5, "passed")},
         yaml="target: {python: desk:desk}\nthresholds: [{pass_rate: {at_least: 0.5}}]",
     ),
+    "imported": Row(
+        {
+            "asked": ("ask: France, expect: [{contains: Paris}]", "passed"),
+            "left": ("ask: France, expect: [{not_imported: a script}]", "failed"),
+            "outage": ("ask: DOWN, expect: [no_error]", "undecided"),
+        },
+        answered=2,
+        failed=1,
+        yaml="target: {promptfoo: {prompts: {only: '{{ask | lower}}'}, "
+        f"providers: {{only: {MODELS['openai']!r}}}}}}}",
+    ),
     "calibrated": Row(
         {
             "agreed": ('"France", unused={"output": "Paris"}, expected="yes"', "passed"),

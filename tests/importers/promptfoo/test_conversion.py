@@ -15,6 +15,7 @@ from evalgate.schema.errors import ConfigError
 
 ECHO = "prompts: ['{{q}}']\nproviders: [echo]\n"
 SECRET = "sk-made-up-0a1b2c3d4e5f6a7b8c9d"
+NESTED = [[{"$ref": f"#/d/{level}"}] * 9 for level in range(1, 10)]
 
 
 @pytest.fixture
@@ -61,8 +62,9 @@ scenarios:
 """,
         parts_yaml="vars: {q: far}",
         doc_txt="  text\n",
-        more_csv='q,__prefix,__description,__metadata:topic\n" x",Q: ,,tax\n',
+        more_csv='q,__prefix,__description,__metadata:topic\n" x",Q: ,,tax\n  \n',
     )
+    assert result.notes == ["With no assertion, 6 tests can fail only by an error."]
     dry = {"tone": "dry"}
     assert result.left_out == {}
     assert variables_by_name(suite) == {
@@ -204,6 +206,7 @@ def test_what_is_not_carried_over_is_listed_and_can_never_pass(convert, project,
         (ECHO + "tests: [{assert: {type: is-json}}]", "must be a list"),
         (ECHO + "tests: [{$ref: '#/tests/0'}]", "lead back to itself"),
         (ECHO + "tests: [{$ref: '#/nowhere'}]", "leads nowhere"),
+        pytest.param(ECHO + "d: " + json.dumps([*NESTED, "x" * 10_000]), "64 MiB once", id="huge"),
         (ECHO + "tests: [{prompts: [other]}]", "nothing to run it with"),
         (
             ECHO + "tests: [{vars: {a: &n [a, b, c, d, e, f, g, h], b: *n, c: *n, d: *n, e: *n, "

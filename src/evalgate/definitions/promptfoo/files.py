@@ -104,6 +104,8 @@ def read_table(path: Path) -> list[dict[str, str]]:
                 raise csv.Error("its cells are parted by semicolons or tabs")
             for cells in filter(None, reader):
                 if len(cells) != len(names):
+                    if not "".join(cells).strip():
+                        continue
                     raise csv.Error(f"the row has {len(cells)} cells, and the header {len(names)}")
                 rows.append(dict(zip(names, cells, strict=True)))
     except csv.Error as error:

@@ -24,6 +24,7 @@ from evalgate.importers.promptfoo.tests import Tests
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import learn_secrets
+from evalgate.schema.text import plural
 
 
 class Imported(NamedTuple):
@@ -73,10 +74,14 @@ def _convert(
     providers = list(read_providers(config.get("targets") or config["providers"], job))
     matrix = Matrix(job, read_prompts(config.get("prompts"), job), providers, faults)
     grader = (config.get("commandLineOptions") or {}).get("grader")
+    unchecked = 0
     for number, test in enumerate(Tests(job, references).of(config), 1):
         if grader:
             test.fields["options"].setdefault("provider", grader)
         matrix.add(test, number)
+        unchecked += not (test.fields["assert"] or test.faults)
+    if unchecked:
+        job.note(f"With no assertion, {plural(unchecked, 'test')} can fail only by an error.")
     return list(matrix.groups()), settings | ({"concurrency": 1} if matrix.is_serial else {})
 
 
