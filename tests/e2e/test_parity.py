@@ -169,6 +169,14 @@ SUITES = {
         },
         answered=2,
     ),
+    "combined": Row(
+        {
+            "negated": ('"say a", negate(judge("It is true"))', "failed"),
+            "absent": ('"say a", negate(equals("a ", exact=True))', "passed"),
+            "scored": ('"say a", weighted([contains("a"), valid_json()], at_least=0.5)', "passed"),
+        },
+        answered=1,
+    ),
     "bedrock": Row(
         {
             "streamed": ('"boto3 France", contains("end_turn")', "passed"),
