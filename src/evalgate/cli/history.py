@@ -167,11 +167,14 @@ async def _show_cases(
 def _history_row(run: JsonObject) -> dict[str, str]:
     finished = run["finishedAt"] is not None
     marks = {"strict": run["strict"], "regrade": run.get("regradeOf")}
+    marks[f"{run['repeats']} repeats"] = run["repeats"] > 1
     if shard := run.get("shard"):
         marks[f"shard {shard['index']}/{shard['count']}"] = True
     marked = ", ".join(mark for mark, applies in marks.items() if applies)
-    # Rounded down, so that a run with a miss never reads 1.00.
-    score = 100 * run["passedCases"] // max(run["totalCases"], 1) / 100 if finished else None
+    score = None
+    if finished and not run.get("inconclusive"):
+        # Rounded down, so that a run with a miss never reads 1.00.
+        score = 100 * run["passedCases"] // max(run["totalCases"], 1) / 100
     return {
         "RUN": run["runId"],
         "STARTED": _local_time(run["startedAt"]),

@@ -190,6 +190,19 @@ class Comparison:
         return [f.name for f in self.findings if f.kind == "case" and f.status == "failed"]
 
     @property
+    def slipped(self) -> list[str]:
+        """The names of the cases that pass less often, but are not regressed by the rule."""
+        if not self.worse:
+            return []
+        regressed = set(self.regressed)
+        names = (pair.after.result.name for pair in self.pairs if pair.at_best < 0)
+        return [name for name in names if name not in regressed]
+
+    @property
+    def has_repeats(self) -> bool:
+        return any(before.repeats > 1 or after.repeats > 1 for before, after in self.pairs)
+
+    @property
     def has_added_cases(self) -> bool:
         return any(pair.after.result.added for pair in self.pairs)
 

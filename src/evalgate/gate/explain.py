@@ -137,10 +137,22 @@ def _finding(comparison: Comparison, alpha: float) -> str:
     if comparison.level and comparison.level <= comparison.adjusted_p_value < alpha:
         limit += f", of which this test has {comparison.level:.3g}"
     others_block = any(each.status in ("failed", "undecided") for each in comparison.findings)
-    no_drop = "There is no drop in passes." if comparison.metrics else "There is no drop."
     subject = "For the suite as a whole that" if others_block else "That"
-    finding = f"{subject} is within noise at {limit}." if comparison.worse else no_drop
+    finding = f"{subject} is within noise at {limit}." if comparison.worse else _no_drop(comparison)
     return f"{finding} {_too_small(comparison)}." if comparison.too_small else finding
+
+
+def _no_drop(comparison: Comparison) -> str:
+    """Claim no more than was compared."""
+    if any(pair.unknown or pair.after.unjudged for pair in comparison.pairs):
+        return "Some runs were not decided, so a drop in those would not show."
+    if left_out := len(comparison.before) - len(comparison.pairs) - len(comparison.marked):
+        return (
+            f"A drop would not show in {plural(left_out, 'case')} that changed, or that the "
+            "baseline did not decide."
+        )
+    is_all = not (comparison.metrics or comparison.regressed or comparison.removed)
+    return "There is no drop." if is_all else "The paired cases pass as often as before, or more."
 
 
 def how_often(chance: float) -> str:

@@ -43,7 +43,7 @@ class Table(NamedTuple):
         return range(max(missed - self.runs_before, 0), min(missed, self.runs_now) + 1)
 
 
-def wilson_interval(passed: int, total: int) -> tuple[float, float]:
+def wilson_interval(passed: float, total: int) -> tuple[float, float]:
     """The 95% Wilson score interval of a pass rate. With no cases, any rate is possible."""
     if total == 0:
         return 0.0, 1.0

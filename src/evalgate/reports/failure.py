@@ -159,6 +159,8 @@ def _before(suite: SuiteVerdict, case: CaseVerdict) -> CaseVerdict | None:
 def _past(before: CaseVerdict, case: CaseVerdict) -> str:
     status = f"{before.passes}/{before.repeats} passed" if before.repeats > 1 else before.status
     output = _output(before)
+    if output == _output(case) and case.attempt and case.attempt.is_abridged:
+        return f"({status}) it starts and ends alike, and may differ in the part that is left out"
     if case.attempt and case.attempt.dialogue and not (before.attempt and before.attempt.error):
         same = output == _output(case)
         return f"({status}) {'the same last reply' if same else f'last reply: {output}'}"

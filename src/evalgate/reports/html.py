@@ -31,7 +31,7 @@ _MAX_BODY_CHARACTERS = 9_000_000
 # Past this row, a plain pass gets a line whatever the room, unless a grid links to it.
 _LAST_PASS_TO_OPEN = 1_500
 _STYLES = ("base.css", "results.css", "report/page.css")
-_CHANGES = ("regressed", "fixed", "added", "edited")
+_CHANGES = ("regressed", "slipped", "fixed", "added", "edited")
 _STATES = (
     "blocking",
     "failed",
@@ -64,6 +64,8 @@ class _Row:
         case = self.case
         flags = {"blocking": case.blocking, "warning": case.warnings, "flaky": case.flaky}
         flags["mislabelled"] = self.mislabelled is not None
+        # Whoever looks for what failed wants the errors too.
+        flags["failed"] = case.status == "errored"
         states = [case.status, self.change, *(name for name, flag in flags.items() if flag)]
         return [state for state in states if state]
 
@@ -79,7 +81,7 @@ class _Row:
             not self.is_among_worst,
             not (case.warnings or case.flaky),
             self.mislabelled is None,
-            self.change != "fixed",
+            self.change not in ("slipped", "fixed"),
             not self.is_contested,
         )
 

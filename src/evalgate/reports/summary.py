@@ -195,7 +195,10 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
         for change in ("regressed", "fixed", "added", "edited", "removed"):
             names = getattr(comparison, change)
             facts[f"{change} ({len(names):,})"] = _some([name(each) for each in names])
-        facts["cost"] = _change(comparison.cost, dollars)
+        slipped = comparison.slipped
+        facts[f"also passing less often ({len(slipped):,})"] = _some([*map(name, slipped)])
+        cost = "cost per repeat" if comparison.has_repeats else "cost"
+        facts[cost] = _change(comparison.cost, dollars)
         facts["mean latency"] = _change(comparison.latency, duration_text)
     return [f"{label}: {text}" for label, text in facts.items() if text]
 

@@ -336,6 +336,13 @@ class RunResult:
             result.keep_dialogue(run)
         return result
 
+    @property
+    def is_abridged(self) -> bool:
+        """Whether the excerpt may leave out part of the output, or with no output of the error."""
+        if self.output_excerpt:
+            return len(self.output_excerpt) > _EXCERPT_CHARACTERS
+        return len(self.error or "") > REASON_CHARACTERS
+
     def keep_dialogue(self, run: Run) -> None:
         """Keep an excerpt of the run's turns, unless it passed with no warning."""
         missed = [o for o in self.outcomes if o.crashed or o.abstained or not o.passed]

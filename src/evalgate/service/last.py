@@ -47,7 +47,7 @@ def with_last_resolved(
                 found = _newest_run(connection, account, suite_id)
             elif key == "base":
                 head = suite_runs.suite_run_by_id(connection, account, str(resolved.get("runId")))
-                found = suite_runs.finished_before(connection, head) if head else None
+                found = suite_runs.previous_run_id(connection, head) if head else None
             else:
                 newest = suite_runs.newest_suite_runs(connection, account, 1, suite_id=suite_id)
                 found = newest[0].id if newest else None

@@ -172,10 +172,10 @@ def run_records(
     return found
 
 
-def whole_output(connection: Connection, run_id: str) -> str:
+def run_detail(connection: Connection, run_id: str) -> JsonObject:
     query = select(runs.c.detail).where(runs.c.id == run_id)
-    output: str = connection.execute(query).scalar_one()["output"]
-    return output
+    detail: JsonObject = connection.execute(query).scalar_one()
+    return detail
 
 
 def cases_that_mention(

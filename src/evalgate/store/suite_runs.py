@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, func, select, type_coerce
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -18,6 +18,8 @@ from evalgate.store.tables.runs import batches, chunks, selections, suite_runs, 
 Mode: TypeAlias = Literal["sync", "batch", "external"]
 Phase: TypeAlias = Literal["queued", "processing", "unfinished", "completed", "failed"]
 SuiteRunStatus: TypeAlias = Literal["running", "passed", "failed", "undecided"]
+# Closed suite runs: all, those of every case, or those of them that have a score.
+Scope: TypeAlias = Literal["closed", "whole", "scored"]
 
 RUNNING: Final = "running"
 # What a running one is shown as while its process is silent. It is never stored, so no process
@@ -32,6 +34,24 @@ _IS_UNTAKEN = (suite_runs.c.mode == "batch") & (suite_runs.c.alive_at == suite_r
 _IS_SILENT = suite_runs.c.alive_at < bindparam(
     "heard_since", callable_=lambda: time.time() - SILENCE_SECONDS
 )
+# A suite run that could not decide more than one case in this many has no score, even if it failed.
+_CASES_TO_AN_UNDECIDED = 10
+# The opposites of `SuiteRun.is_filtered` and, for a closed one, of `SuiteRun.is_inconclusive`.
+_IS_WHOLE = (suite_runs.c.total_cases >= func.coalesce(suite_runs.c.suite_cases, 0)) & (
+    func.coalesce(type_coerce(suite_runs.c.shard, Text), "null") == "null"
+)
+_IS_CONCLUSIVE = ~_IS_ABORTED & (
+    (suite_runs.c.undecided_cases == 0)
+    | (
+        (suite_runs.c.status != "undecided")
+        & (suite_runs.c.undecided_cases * _CASES_TO_AN_UNDECIDED <= suite_runs.c.total_cases)
+    )
+)
+_IN_SCOPE: dict[Scope, ColumnElement[bool]] = {
+    "scored": ~_IS_RUNNING & _IS_WHOLE & _IS_CONCLUSIVE,
+    "whole": ~_IS_RUNNING & _IS_WHOLE,
+    "closed": ~_IS_RUNNING,
+}
 _IN_PHASE: dict[Phase, ColumnElement[bool]] = {
     "queued": _IS_RUNNING & _IS_UNTAKEN,
     "processing": _IS_RUNNING & ~_IS_UNTAKEN & ~_IS_SILENT,
@@ -84,6 +104,9 @@ class SuiteRun:
     judge_cost_usd: float | None = None
     simulator_cost_usd: float | None = None
     latency_ms: float | None = None
+    undecided_cases: int = 0
+    passed_runs: int = 0
+    missed_runs: int = 0
     cost_is_partial: bool = False
     judge_cost_is_partial: bool = False
     simulator_cost_is_partial: bool = False
@@ -101,6 +124,19 @@ class SuiteRun:
     @property
     def is_open(self) -> bool:
         return self.status == RUNNING
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether it left out some of its suite's cases."""
+        return self.total_cases < (self.suite_cases or 0) or self.shard is not None
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether an outage or an abort left too little decided for its score to mean anything."""
+        if self.problem_code is not None:
+            return True
+        most = 0 if self.status == "undecided" else self.total_cases / _CASES_TO_AN_UNDECIDED
+        return self.undecided_cases > most
 
     @property
     def phase(self) -> Phase:
@@ -211,11 +247,17 @@ def newest_suite_runs(
     in_phase: Phase | None = None,
     before: float | None = None,
     variant: str | EllipsisType | None = ...,
+    branch: str | None = None,
+    scope: Scope | None = None,
 ) -> list[SuiteRun]:
     """List them newest first. A `variant` of None keeps those that have none."""
     query = select(suite_runs).where(suite_runs.c.account == account)
     if variant is not ...:
         query = query.filter_by(variant=variant)
+    if branch is not None:
+        query = query.filter_by(branch=branch)
+    if scope is not None:
+        query = query.where(_IN_SCOPE[scope])
     if suite_name is not None:
         query = query.where(suite_runs.c.name_key == name_key(suite_name))
     if suite_id is not None:
@@ -251,16 +293,33 @@ def variants_of_suite(connection: Connection, suite_id: str) -> list[str | None]
     return list(connection.scalars(query.order_by(func.min(suite_runs.c.started_at))))
 
 
-def finished_before(connection: Connection, suite_run: SuiteRun) -> str | None:
-    """Find the id of the latest closed suite run, of this suite and variant, that began earlier."""
-    query = (
-        select(suite_runs.c.id)
-        .filter_by(account=suite_run.account, name_key=suite_run.name_key)
-        .filter_by(variant=suite_run.variant)
-        .where(suite_runs.c.started_at < suite_run.started_at, ~_IS_RUNNING)
-    )
-    found: str | None = connection.scalar(query.order_by(suite_runs.c.started_at.desc()).limit(1))
-    return found
+def branches_of_suite(
+    connection: Connection, suite_id: str, variant: str | None, limit: int
+) -> list[str]:
+    """List the branches that a suite's variant has been run on, the latest first."""
+    branch = suite_runs.c.branch
+    query = select(branch).filter_by(suite_id=suite_id, variant=variant).where(branch != "")
+    latest_first = query.group_by(branch).order_by(func.max(suite_runs.c.started_at).desc())
+    return list(connection.scalars(latest_first.limit(limit)))
+
+
+def previous_run_id(connection: Connection, suite_run: SuiteRun) -> str | None:
+    """Find the suite run to compare one with: the last of every case that has a score.
+
+    Failing that, it is the last that closed. It is of the same suite and variant.
+    """
+    for scope in ("scored", "closed"):
+        for found in newest_suite_runs(
+            connection,
+            suite_run.account,
+            1,
+            suite_name=suite_run.name,
+            variant=suite_run.variant,
+            before=suite_run.started_at,
+            scope=scope,
+        ):
+            return found.id
+    return None
 
 
 def last_file(connection: Connection, suite_id: str) -> str | None:
@@ -318,11 +377,12 @@ def replace_tally(
     tally: Tally,
     reasons: dict[int, Reasons],
     measures: Mapping[str, object],
+    figures: Sequence[Mapping[str, object]],
 ) -> None:
     connection.execute(tallies.delete().where(tallies.c.suite_run_id == suite_run_id))
     rows = [[position, *each] for position, each in reasons.items()]
     row = {"suite_run_id": suite_run_id, "cases": tally._asdict(), "reasons": rows}
-    connection.execute(tallies.insert(), row | {"measures": measures})
+    connection.execute(tallies.insert(), row | {"measures": measures, "figures": figures})
 
 
 def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
@@ -341,6 +401,12 @@ def measures_of(connection: Connection, suite_run_id: str) -> JsonObject:
     query = select(tallies.c.measures).where(tallies.c.suite_run_id == suite_run_id)
     measures: JsonObject = connection.execute(query).scalar_one()
     return measures
+
+
+def figures_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, list[Any]]:
+    query = select(tallies.c.suite_run_id, tallies.c.figures)
+    found = connection.execute(query.where(tallies.c.suite_run_id.in_(suite_run_ids)))
+    return {row.suite_run_id: row.figures for row in found}
 
 
 def insert_batch(

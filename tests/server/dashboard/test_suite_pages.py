@@ -40,12 +40,13 @@ def test_from_the_list_to_a_flaky_case_a_comparison_and_a_new_run(project, serve
         runs.append(record(http, suite_id, {"steady": True}))
     page.reload()
     expect(page.locator("tbody tr")).to_contain_text("Managed in code")
-    expect(page.locator("tbody tr")).to_contain_text("1 of 1, filtered")
+    expect(page.locator("tbody tr")).to_contain_text("1 of 2")
+    expect(page.locator("tbody tr")).to_contain_text("filtered")
 
     page.get_by_role("link", name="flow:bot").click()
     overview = page.url
     expect(page.locator(".case-grid tbody th")).to_have_text([f"{MARKUP} flaky", "steady"])
-    page.get_by_role("group", name="Score by run").get_by_role("link", name="50%").first.click()
+    page.get_by_role("group", name="Pass rate by run").get_by_role("link", name="50%").first.click()
     expect(page).to_have_url(f"{server.url}/suite-runs/{runs[1]}")
 
     page.goto(overview)
@@ -78,6 +79,6 @@ def test_an_outage_is_not_plotted_as_a_drop(serve, browser_page):
         post(http, f"runs/{down}/finish", {"undecided": "the provider is down"})
     sign_in(page, server)
     page.goto(f"{server.url}/suites/{suite_id}")
-    hollow = page.get_by_role("group", name="Score by run").locator("a:has(.hollow)")
-    expect(hollow).to_have_attribute("href", f"/suite-runs/{down}")
-    expect(page.get_by_text("Latest score (undecided)")).to_be_visible()
+    gap = page.get_by_role("group", name="Pass rate by run").get_by_role("link", name="No score")
+    expect(gap).to_have_attribute("href", f"/suite-runs/{down}")
+    expect(page.locator(".stat").first).to_contain_text("0 of 1")

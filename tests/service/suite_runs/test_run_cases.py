@@ -178,3 +178,41 @@ def test_a_comparison_shows_a_known_failure_that_fell(backend):
         for passes in (9, 0)
     )
     assert backend.compare_suite_runs(runId=head, base=base)["comparison"]["regressed"] == ["a"]
+
+
+def test_a_comparison_lists_every_case_that_it_counts_as_worse_or_better(backend):
+    def repeated(passes):
+        results = [
+            result(name, passed=n < count, repeat=n)
+            for name, count in passes.items()
+            for n in range(4)
+        ]
+        return store(backend, results, repeats=4)
+
+    base = repeated({"broke": 4, "slipped": 3, "rose": 1, "mended": 3, "same": 2, "steady": 4})
+    head = repeated({"broke": 3, "slipped": 2, "rose": 2, "mended": 4, "same": 2, "steady": 4})
+
+    found = backend.compare_suite_runs(runId=head, base=base)
+
+    lists = [found["comparison"][key] for key in ("regressed", "fixed")]
+    assert lists == [["broke", "slipped"], ["rose", "mended"]]
+    assert "Of 6 paired cases, 2 got worse and 2 improved" in found["explanation"]
+
+
+@pytest.mark.parametrize(
+    ("last", "fingerprint", "words"),
+    [
+        ({}, "f", "There is no drop."),
+        ({"undecided": "down"}, "f", "a drop in those would not show"),
+        ({"error": "raised"}, "edited", "A drop would not show in 1 case"),
+    ],
+)
+def test_a_comparison_denies_a_drop_only_if_it_saw_every_case(backend, last, fingerprint, words):
+    base = store(backend, [graded(str(n), True) for n in range(9)])
+    after = [*(graded(str(n), True) for n in range(8)), graded("8", True, **last)]
+    head = store(backend, after, {"8": fingerprint})
+
+    said = backend.compare_suite_runs(runId=head, base=base)["explanation"]
+
+    assert words in said
+    assert ("There is no drop" in said) == (not last)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
 
@@ -17,8 +19,18 @@ class Point:
     value: float
     x: float
     y: float
-    # The ends of the score's interval.
+    # The y of each end of the value's interval.
     span: tuple[float, float] | None = None
+    # The thresholds that the value failed.
+    unmet: list[str] = field(default_factory=list)
+
+
+class Limit(NamedTuple):
+    """A threshold's bound, over the successive suite runs that had it."""
+
+    left: float
+    right: float
+    y: float
 
 
 @dataclass(frozen=True)
@@ -27,42 +39,110 @@ class Plot:
     points: list[Point]
     # Each a label and its y.
     ticks: list[tuple[str, float]]
+    # The inconclusive suite runs, which have an x and no value.
+    gaps: list[tuple[JsonObject, float]]
+    limits: list[Limit] = field(default_factory=list)
+    # The newest bounds in words, such as "at least 0.8".
+    bounds: str = ""
 
-    @property
-    def line(self) -> list[Point]:
-        return [point for point in self.points if not why_aside(point.run)]
+
+_Placed = list[tuple[JsonObject, float]]
 
 
 def trend_plots(newest: list[JsonObject]) -> dict[str, Plot]:
     """Lay out the plots. Suite runs are spaced evenly, each with the same x in every plot."""
-    placed = _placed([run for run in newest if run["score"] is not None])
-    scores = [
-        Point(run, run["score"], x, _y(run["score"]), (_y(low), _y(high)))
+    placed, gaps = _closed(newest)
+    rates = [
+        Point(run, run["passRate"], x, _y(run["passRate"]), (_y(low), _y(high)))
         for run, x in placed
-        for low, high in [run["interval"]]
+        for low, high in [run["passRateInterval"]]
     ]
+    shares = [(f"{share:.0%}", _y(share)) for share in (0, 0.25, 0.5, 0.75, 1)]
+    costs = [(r, x, r["costUsd"] / r["repeats"]) for r, x in placed if r["costUsd"] is not None]
+    times = [(r, x, r["latencyMs"]) for r, x in placed if r["latencyMs"] is not None]
     return {
-        "score": Plot(scores, [(f"{share:.0%}", _y(share)) for share in (0, 0.25, 0.5, 0.75, 1)]),
-        "cost": _from_zero(placed, "costUsd", _dollars),
-        "latency": _from_zero(placed, "latencyMs", _time),
+        "score": Plot(rates, shares, gaps),
+        "cost": _from_zero(costs, gaps, _dollars),
+        "latency": _from_zero(times, gaps, _time),
     }
 
 
+def figure_names(newest: list[JsonObject]) -> list[str]:
+    """List the metrics and thresholds that have a value to plot, the newest run's first."""
+    placed, _ = _closed(newest)
+    figures = (figure for run, _ in reversed(placed) for figure in run["figures"])
+    return [*dict.fromkeys(figure["name"] for figure in figures if figure["value"] is not None)]
+
+
+def figure_plot(newest: list[JsonObject], name: str) -> Plot:
+    """Lay out one of `figure_names`, on a scale that takes in its intervals and its bounds."""
+    placed, gaps = _closed(newest)
+    found = [
+        (run, x, figure)
+        for run, x in placed
+        for figure in run["figures"]
+        if figure["name"] == name and figure["value"] is not None
+    ]
+    values = [
+        value
+        for _, _, figure in found
+        for value in (figure["value"], *(figure["interval"] or ()), *_bounds(figure))
+    ]
+    low, step, steps = _scale(min(values), max(values))
+
+    def y_of(value: float) -> float:
+        return _y((value / steps - low / steps) / step)
+
+    points = [
+        Point(
+            run,
+            figure["value"],
+            x,
+            y_of(figure["value"]),
+            figure["interval"] and (y_of(figure["interval"][0]), y_of(figure["interval"][1])),
+            [each["label"] for each in figure["thresholds"] if each["status"] == "failed"],
+        )
+        for run, x, figure in found
+    ]
+    # Each suite run's bounds reach halfway to its neighbours.
+    places = [point.x for point in points]
+    edges = [0, *((left + right) / 2 for left, right in pairwise(places)), 100]
+    limits: list[Limit] = []
+    for (left, right), (_, _, figure) in zip(pairwise(edges), found, strict=True):
+        for y in dict.fromkeys(map(y_of, _bounds(figure))):
+            if joined := next((each for each in limits if each[1:] == (left, y)), None):
+                limits.remove(joined)
+            limits.append(Limit(joined.left if joined else left, right, y))
+    ticks = [(f"{round(low / step + n) * step:z,.6g}", _y(n / steps)) for n in range(steps + 1)]
+    words = (
+        f"{text} {threshold[key]:,.12g}"
+        for threshold in found[-1][2]["thresholds"]
+        for key, text in (("atLeast", "at least"), ("atMost", "at most"))
+        if threshold[key] is not None
+    )
+    return Plot(points, ticks, gaps, limits, ", ".join(words))
+
+
 def sparkline(newest: list[JsonObject]) -> list[Point]:
-    whole = [run for run in newest if run["score"] is not None and not why_aside(run)]
-    return [Point(run, run["score"], x, _y(run["score"])) for run, x in _placed(whole)]
+    placed = _placed([run for run in newest if run["passRate"] is not None])
+    return [Point(run, run["passRate"], x, _y(run["passRate"])) for run, x in placed]
 
 
-def why_aside(run: JsonObject) -> str | None:
-    """Say why a suite run measured something else, so that a trend's line skips it."""
-    if run["filtered"]:
-        return "filtered"
-    if run["status"] == "failed":
-        return "aborted"
-    return "undecided" if run["verdict"] == "undecided" else None
+def _bounds(figure: JsonObject) -> list[float]:
+    ends = (each[key] for each in figure["thresholds"] for key in ("atLeast", "atMost"))
+    return [end for end in ends if end is not None]
 
 
-def _placed(newest: list[JsonObject]) -> list[tuple[JsonObject, float]]:
+def _closed(newest: list[JsonObject]) -> tuple[_Placed, _Placed]:
+    """Place the closed suite runs: those with a score, and those without."""
+    placed = _placed([run for run in newest if run["verdict"]])
+    return (
+        [(run, x) for run, x in placed if run["passRate"] is not None],
+        [(run, x) for run, x in placed if run["passRate"] is None],
+    )
+
+
+def _placed(newest: list[JsonObject]) -> _Placed:
     if len(newest) == 1:
         return [(newest[0], 50)]
     gap = (100 - 2 * _MARGIN) / (len(newest) - 1)
@@ -70,12 +150,21 @@ def _placed(newest: list[JsonObject]) -> list[tuple[JsonObject, float]]:
 
 
 def _from_zero(
-    placed: list[tuple[JsonObject, float]], key: str, label: Callable[[float], str]
+    known: list[tuple[JsonObject, float, float]], gaps: _Placed, label: Callable[[float], str]
 ) -> Plot:
-    known = [(run, x) for run, x in placed if run[key] is not None]
-    step = _round_step(max((run[key] for run, _ in known), default=0) / 4)
-    points = [Point(run, run[key], x, _y(run[key] / step / 4)) for run, x in known]
-    return Plot(points, [(label(step * count), _y(count / 4)) for count in range(5)])
+    step = _round_step(max((value for _, _, value in known), default=0) / 4)
+    points = [Point(run, value, x, _y(value / step / 4)) for run, x, value in known]
+    return Plot(points, [(label(step * count), _y(count / 4)) for count in range(5)], gaps)
+
+
+def _scale(least: float, most: float) -> tuple[float, float, int]:
+    """Choose an axis that holds both: its lowest tick, a round step, and the number of steps."""
+    # A flat line gets a scale too coarse to show rounding as a change.
+    step = _round_step(max(most / 4 - least / 4, abs(most) / 100))
+    first, last = math.floor(round(least / step, 9)), math.ceil(round(most / step, 9))
+    if first == last and first:
+        first, last = first - 1, last + 1
+    return first * step, step, max(last - first, 1)
 
 
 def _round_step(least: float) -> float:

@@ -26,7 +26,6 @@ from evalgate.server.dashboard.access import (
     local_path,
     read_notice,
 )
-from evalgate.server.dashboard.plots import why_aside
 from evalgate.service.context import Service
 from evalgate.service.dispatch import perform
 from evalgate.service.operations import OPERATIONS
@@ -155,9 +154,7 @@ def static_file(name: str, request: Request) -> Response:
 def _templates() -> Environment:
     """Add the dashboard's templates to those that it shares with the HTML report."""
     packages = ("evalgate.server.dashboard", "evalgate.reports.pages")
-    templates = environment().overlay(loader=ChoiceLoader([PackageLoader(p) for p in packages]))
-    templates.filters = templates.filters | {"why_aside": why_aside}
-    return templates
+    return environment().overlay(loader=ChoiceLoader([PackageLoader(p) for p in packages]))
 
 
 @functools.cache

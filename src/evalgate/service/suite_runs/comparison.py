@@ -8,28 +8,39 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.gate.cases import CaseVerdict, decide_case
-from evalgate.gate.comparison import Comparison, Pair, compare_cases, least_p_of
+from evalgate.gate.changes import compare_metrics
+from evalgate.gate.comparison import (
+    Comparison,
+    FindingStatus,
+    Pair,
+    compare_cases,
+    least_p_of,
+    own_pairs,
+)
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.policy import ADDED_SHARE, Policy
+from evalgate.gate.findings import loosened_thresholds
+from evalgate.gate.policy import Policy
 from evalgate.gate.regression import weigh
-from evalgate.schema.results import CaseResult, RunResult
+from evalgate.gate.thresholds import Measures
+from evalgate.reports.measures import changes_report
+from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.results import CaseResult, RunResult, SuiteResult
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.decisions import case_result, read_decision
+from evalgate.service.suite_runs.decisions import case_result, read_decision, suite_result
 from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
 from evalgate.service.suite_runs.replies import MeasuredSummary, find_run, summary
 from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
 from evalgate.store import runs
-from evalgate.store.suite_runs import SuiteRun
+from evalgate.store.suite_runs import SuiteRun, criteria_of
 
 _PAGE = 20
-_PASSES_ONLY = (
-    "This tests only the passes. To test the metrics, use `evalgate run --baseline` with "
-    "`--regression significant`."
-)
 
 
 class ComparedCaseSide(SuiteRunCase):
     output: str | None
+    # Whether the output is only the last reply of several.
+    conversation: bool
+    failures: int
 
 
 class ComparedCase(TypedDict):
@@ -39,7 +50,13 @@ class ComparedCase(TypedDict):
     head: ComparedCaseSide | None
 
 
+class ComparisonFinding(TypedDict):
+    status: FindingStatus
+    sentence: str
+
+
 class SuiteRunDifferences(TypedDict):
+    # Every case that passes less often or has a new miss, and every other that passes more often.
     regressed: list[str]
     fixed: list[str]
     edited: list[str]
@@ -48,17 +65,27 @@ class SuiteRunDifferences(TypedDict):
     worse: int
     better: int
     pValue: float
-    # Before and after.
+    # Each metric's paired change, as in a JSON report.
+    metrics: JsonObject
+    findings: list[ComparisonFinding]
+    # Before and after, over the paired cases. The cost is that of running each once.
     costUsd: list[float] | None
     meanDurationMs: list[float] | None
 
 
+class ComparedSuiteRun(MeasuredSummary):
+    filtered: bool
+    # Of every case and repeat.
+    costUsd: float | None
+
+
 class SuiteRunComparison(TypedDict):
-    base: MeasuredSummary
-    head: MeasuredSummary
+    base: ComparedSuiteRun
+    head: ComparedSuiteRun
     comparison: SuiteRunDifferences
     explanation: str | None
     sharedCases: int
+    pairedCases: int
     counts: dict[CaseChange, int]
     total: int
     cases: list[ComparedCase]
@@ -98,19 +125,40 @@ class _Side:
         """
         self.read(others := self.cases.keys() - names)
         attempts = [attempt for name in others for attempt in self._results.get(name, ())]
+        reruns = [run for name in names for run in self._results.get(name, ()) if run.rerun]
         cost, repeats = self.decision.cost_usd, self.suite_run.repeats
         if cost is not None:
-            cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts), 0.0) / repeats
+            cost = max(cost - sum(each.cost_usd or 0.0 for each in attempts + reruns), 0) / repeats
         mean = self.decision.closed.latency_ms or 0.0
-        excess = sum(each.duration_ms - mean for each in attempts if each.duration_ms)
+        excess = sum(
+            each.duration_ms - mean for each in attempts if each.duration_ms and not each.rerun
+        )
         return cost, max(mean - excess / (len(names) * repeats), 0.0)
 
     def reply(self, name: str) -> ComparedCaseSide | None:
         if (case := self.cases.get(name)) is None:
             return None
         results, at = self._results.get(name, []), case.reasons.shown
-        output = None if at is None else runs.whole_output(self._connection, results[at].id)
-        return {**case_reply(self.suite_run, self.decision, case, results), "output": output}
+        detail = {} if at is None else runs.run_detail(self._connection, results[at].id)
+        listed = case_reply(self.suite_run, self.decision, case, results)
+        return {
+            **listed,
+            "output": detail.get("output"),
+            "conversation": len(detail.get("turns", ())) > 1,
+            "failures": case.failures,
+        }
+
+    def suite(self, cases: list[CaseVerdict]) -> SuiteResult:
+        criteria = criteria_of(self._connection, self.suite_run.id)
+        return suite_result(self.suite_run, criteria, [case.result for case in cases])
+
+    def summary(self) -> ComparedSuiteRun:
+        return {
+            **summary(self.suite_run),
+            **self.decision.measures,
+            "filtered": self.suite_run.is_filtered,
+            "costUsd": self.decision.cost_usd,
+        }
 
 
 def compare_suite_runs(
@@ -130,8 +178,8 @@ def compare_suite_runs(
         for side in (base, head):
             side.read([name for _, name in shown])
         return {
-            "base": {**summary(base.suite_run), **base.decision.measures},
-            "head": {**summary(head.suite_run), **head.decision.measures},
+            "base": base.summary(),
+            "head": head.summary(),
             "comparison": {
                 "regressed": found.regressed,
                 "fixed": found.fixed,
@@ -141,11 +189,14 @@ def compare_suite_runs(
                 "worse": found.worse,
                 "better": found.better,
                 "pValue": found.p_value,
+                "metrics": changes_report(found),
+                "findings": [{"status": f.status, "sentence": f.sentence} for f in found.findings],
                 "costUsd": list(found.cost) if found.cost else None,
                 "meanDurationMs": list(found.latency) if found.latency else None,
             },
-            "explanation": _explanation(found, has_metrics="metrics" in head.decision.measures),
-            "sharedCases": len(found.before) + len(steady),
+            "explanation": _explanation(found),
+            "sharedCases": len(found.before),
+            "pairedCases": len(found.pairs),
             "counts": {change: len(names) for change, names in changes.items()},
             "total": len(listed),
             "cases": [
@@ -156,7 +207,12 @@ def compare_suite_runs(
 
 
 def _steady(base: _Side, head: _Side) -> set[str]:
-    """Find the unedited cases that passed every repeat on both sides. They are usually most."""
+    """Find the unedited cases that passed every repeat on both sides. They are usually most.
+
+    With metrics there are none, since a case's value can move while it passes.
+    """
+    if "metrics" in head.decision.measures:
+        return set()
     before, after = (
         {
             (name, case.selected["fingerprint"])
@@ -169,13 +225,18 @@ def _steady(base: _Side, head: _Side) -> set[str]:
 
 
 def _compare(base: _Side, head: _Side, steady: set[str]) -> Comparison:
-    """Apply the gate's rules. Steady cases change no finding, and join only for the counts."""
+    """Apply the gate's rule `significant`, and also list what `any` would call regressed.
+
+    A steady case counts in the tests, but its runs are never read.
+    """
+    is_measured = "metrics" in head.decision.measures
     repeated = base.suite_run.repeats > 1 or head.suite_run.repeats > 1
     # Only its runs show how a case missed, and whether a judge abstained on it.
     needed = [
         name
         for name in (base.cases.keys() & head.cases.keys()) - steady
         if repeated
+        or is_measured
         or base.cases[name].selected["fingerprint"] != head.cases[name].selected["fingerprint"]
         or head.cases[name].reasons.unjudged
         or (base.cases[name].failures and head.cases[name].failures)
@@ -188,15 +249,39 @@ def _compare(base: _Side, head: _Side, steady: set[str]) -> Comparison:
         after, before, (base.decide, head.decide), lambda _: True, lambda _: False
     )
     policy = Policy(head.suite_run.strict, head.suite_run.require_verdicts)
-    weigh([found], [policy], policy)
+    by_any = replace(
+        found, pairs=[*found.pairs], regressed=[], fixed=[], fallen={}, may_have_fallen=set()
+    )
+    weigh([by_any], [policy], policy)
     found.cost = found.latency = None
     if decided := steady.union(p.after.result.name for p in found.pairs if _is_decided(p)):
         (old_cost, old_time), (new_cost, new_time) = base.spending(decided), head.spending(decided)
         found.latency = old_time, new_time
         if old_cost is not None and new_cost is not None:
             found.cost = old_cost, new_cost
-    found.pairs += [Pair(base.verdict(name), head.verdict(name)) for name in steady]
+    for name in filter(steady.__contains__, head.cases):
+        found.pairs.append(pair := Pair(base.verdict(name), head.verdict(name)))
+        found.before[name] = pair.before
+    found.baseline_sizes.update(found.before[name].result.added for name in steady)
+    found.least_p_value = least_p_of(own_pairs(found.pairs))
+    found.branch = base.suite_run.branch
+
+    policy, suite = replace(policy, regression="significant"), head.suite(after)
+    found.findings = loosened_thresholds(base.suite(before).thresholds, suite.thresholds)
+    if is_measured:
+        compare_metrics(found, Measures(suite, after), policy)
+    weigh([found], [policy], policy)
+    # A suite too small to test is listed by `any`, which passes over a change in a pass rate.
+    regressed = {*found.regressed, *found.slipped, *by_any.regressed}
+    improved = {pair.after.result.name for pair in by_any.pairs if _has_improved(pair, found)}
+    fixed = improved.union(found.fixed) - regressed
+    found.regressed, found.fixed = ([n for n in head.cases if n in s] for s in (regressed, fixed))
     return found
+
+
+def _has_improved(pair: Pair, found: Comparison) -> bool:
+    is_plain = not (pair.after.unjudged or pair.after.result.name in found.regraded)
+    return pair.at_worst > 0 and is_plain
 
 
 def _is_decided(pair: Pair) -> bool:
@@ -218,15 +303,11 @@ def _changes(found: Comparison, head: _Side, steady: set[str]) -> dict[CaseChang
     return dict(zip(get_args(CaseChange), [*gated, undecided, unchanged], strict=True))
 
 
-def _explanation(comparison: Comparison, *, has_metrics: bool) -> str | None:
-    """Say whether the change may be chance, as the rule `significant` would for one suite."""
-    if not comparison.pairs:
+def _explanation(comparison: Comparison) -> str | None:
+    """Say whether the change may be chance, as the rule `significant` does for one suite."""
+    if not (comparison.pairs or comparison.metrics):
         return None
-    policy = Policy(regression="significant")
-    # A suite with no tags and no repeats has this much of alpha.
-    level = policy.alpha * (1 - ADDED_SHARE)
-    significant = comparison.p_value < level
-    tested = replace(comparison, rule="significant", tested_suites=1, significant=significant)
-    tested.level, tested.too_small = level, least_p_of(comparison.pairs) >= level
-    sentence = comparison_sentence(tested, policy)
-    return f"{sentence} {_PASSES_ONLY}" if has_metrics else sentence
+    # Advice on telling a broken case from a flaky one is noise when no case got worse.
+    needed = comparison.repeats_needed if comparison.worse else None
+    told = replace(comparison, repeats_needed=needed)
+    return comparison_sentence(told, Policy(regression="significant"))

@@ -105,10 +105,7 @@ def decide(
 ) -> Decision:
     """Decide a suite run from its runs, which are by case and in the order of their repeats."""
     cases = [case_result(case, results.get(case["name"], [])) for case in selected]
-    suite = restore(SuiteResult, {"name": suite_run.name, **criteria})
-    suite.target_type, suite.cases = suite_run.target_type, cases
-    suite.min_score = suite_run.min_score
-    suite.repeats, suite.min_passes = suite_run.repeats, suite_run.min_passes
+    suite = suite_result(suite_run, criteria, cases)
     policy = Policy(suite_run.strict, suite_run.require_verdicts)
     if suite_run.shard is None:
         verdict = decide_suite(suite, policy)
@@ -127,6 +124,9 @@ def decide(
         status=verdict.status,
         score=verdict.score,
         passed_cases=verdict.passed_cases,
+        undecided_cases=sum(case.status == "undecided" for case in verdict.cases),
+        passed_runs=sum(case.passes for case in verdict.cases),
+        missed_runs=sum(case.failures for case in verdict.cases),
         why_verdicts=verdict.policy.why_verdicts,
         blocking_thresholds=blocking_thresholds(measures),
         finished_at=time.time(),
@@ -163,6 +163,14 @@ def spend_with(suite_run: SuiteRun, more: Sequence[RunResult]) -> dict[str, Any]
         "simulator_cost_usd": _total([suite_run.simulator_cost_usd, *simulated]),
         "simulator_cost_is_partial": suite_run.simulator_cost_is_partial or None in simulated,
     }
+
+
+def suite_result(suite_run: SuiteRun, criteria: Criteria, cases: list[CaseResult]) -> SuiteResult:
+    suite = restore(SuiteResult, {"name": suite_run.name, **criteria})
+    suite.target_type, suite.cases = suite_run.target_type, cases
+    suite.min_score = suite_run.min_score
+    suite.repeats, suite.min_passes = suite_run.repeats, suite_run.min_passes
+    return suite
 
 
 def case_result(case: SelectedCase, results: list[RunResult]) -> CaseResult:

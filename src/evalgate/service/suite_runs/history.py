@@ -219,7 +219,7 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
             "costUsd": decision.cost_usd,
             "judgeCostUsd": decision.judge_cost_usd,
             "simulatorCostUsd": decision.simulator_cost_usd,
-            "previousRunId": suite_runs.finished_before(connection, suite_run),
+            "previousRunId": suite_runs.previous_run_id(connection, suite_run),
             "counts": {name: len(group) for name, group in groups.items()},
             "total": len(cases),
             "cases": [case_reply(suite_run, decision, c, results[c.name]) for c in shown],

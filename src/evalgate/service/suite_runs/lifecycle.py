@@ -19,6 +19,7 @@ from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
 from evalgate.service.suite_runs.decisions import decide, spend_with
+from evalgate.service.suite_runs.measures import figures
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import runs, suite_runs
 from evalgate.store.cases import case_counts
@@ -187,8 +188,9 @@ def close(
     decision = decide(
         suite_run, selected, suite_runs.criteria_of(connection, suite_run.id), results
     )
+    measures = decision.measures
     suite_runs.replace_tally(
-        connection, suite_run.id, decision.tally, decision.reasons, decision.measures
+        connection, suite_run.id, decision.tally, decision.reasons, measures, figures(measures)
     )
     add_warnings(connection, suite_run.id, decision.warnings)
     closed = decision.closed

@@ -48,6 +48,8 @@ class SuiteRunScore(TypedDict):
     totalCases: int
     # The thresholds that kept it from passing, which they can although every case passed.
     blockingThresholds: NotRequired[list[BlockingThreshold]]
+    # Set when an outage or an abort left too little decided for `score` to mean anything.
+    inconclusive: NotRequired[bool]
 
 
 def _score(suite_run: SuiteRun) -> SuiteRunScore:
@@ -60,6 +62,8 @@ def _score(suite_run: SuiteRun) -> SuiteRunScore:
     }
     if suite_run.blocking_thresholds:
         reply["blockingThresholds"] = suite_run.blocking_thresholds
+    if suite_run.is_inconclusive:
+        reply["inconclusive"] = True
     return reply
 
 
@@ -97,7 +101,7 @@ def headline(suite_run: SuiteRun) -> SuiteRunHeadline:
     )
 
 
-class _Provenance(TypedDict, total=False):
+class Provenance(TypedDict, total=False):
     label: str
     commit: str
     branch: str
@@ -108,7 +112,13 @@ class _Provenance(TypedDict, total=False):
     shard: Annotated[JsonObject, Wire(Shard)]
 
 
-class SuiteRunSummary(SuiteRunHeadline, _Provenance):
+def provenance(suite_run: SuiteRun) -> Provenance:
+    fields = PROVENANCE | {"shard": "shard"}
+    given = {key: value for key, name in fields.items() if (value := getattr(suite_run, name))}
+    return cast(Provenance, given)
+
+
+class SuiteRunSummary(SuiteRunHeadline, Provenance):
     file: str | None
     contentHash: str | None
     requireVerdicts: bool
@@ -121,11 +131,9 @@ class SuiteRunSummary(SuiteRunHeadline, _Provenance):
 
 
 def summary(suite_run: SuiteRun) -> SuiteRunSummary:
-    fields = PROVENANCE | {"shard": "shard"}
-    given = {key: value for key, name in fields.items() if (value := getattr(suite_run, name))}
     return {
         **headline(suite_run),
-        **cast(_Provenance, given),
+        **provenance(suite_run),
         "file": suite_run.file,
         "contentHash": suite_run.content_hash,
         "requireVerdicts": suite_run.require_verdicts,

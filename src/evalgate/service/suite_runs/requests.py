@@ -162,5 +162,11 @@ class PageOfSuite(Request):
     id: Id
     # By default that of the suite's `latestRun`. Empty text stands for the runs with none.
     variant: str | None = None
+    branch: str | None = None
     limit: Limit | None = None
     offset: Offset | None = None
+
+
+class GetTrend(PageOfSuite):
+    # Keeps to the closed runs of every case, if there are any.
+    full: bool | None = None

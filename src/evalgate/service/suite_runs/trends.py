@@ -1,5 +1,6 @@
 """Reports suites' scores over time, and a suite's cases by its latest suite runs."""
 
+from functools import partial
 from itertools import compress, groupby, pairwise, starmap
 from operator import ne
 
@@ -9,14 +10,17 @@ from typing_extensions import TypedDict
 from evalgate.gate.statistics import wilson_interval
 from evalgate.schema.results import Status
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.replies import SuiteRunProgress, progress
-from evalgate.service.suite_runs.requests import PageOfSuite
+from evalgate.service.suite_runs.measures import Figure
+from evalgate.service.suite_runs.replies import Provenance, SuiteRunProgress, progress, provenance
+from evalgate.service.suite_runs.requests import GetTrend, PageOfSuite
 from evalgate.service.suites.requests import ListSuites, OffsetPage
 from evalgate.service.suites.saved import find_suite
 from evalgate.service.suites.suites import SuiteSummary, list_suites
 from evalgate.store.suite_runs import (
     SuiteRun,
     Tally,
+    branches_of_suite,
+    figures_of,
     latest_of_suite,
     newest_suite_runs,
     tallies_of,
@@ -25,13 +29,20 @@ from evalgate.store.suite_runs import (
 
 _RUNS_OF_A_LISTED_SUITE = 20
 _RUNS_OF_A_GRID = 12
+# Filtered and inconclusive runs get this many columns besides.
+_OTHER_RUNS_OF_A_GRID = 4
+_LISTED_BRANCHES = 100
 _PAGE_SIZE = 50
 # One change of result is a regression or a fix.
 _FLIPS_OF_A_FLAKY_CASE = 3
 
 
-class TrendPoint(SuiteRunProgress):
+class TrendPoint(SuiteRunProgress, Provenance):
     interval: list[float] | None
+    # The share of the decided runs that passed. Unlike the score, it does not fall with repeats.
+    passRate: float | None
+    passRateInterval: list[float] | None
+    undecidedCases: int
     suiteCases: int | None
     filtered: bool
     minScore: float
@@ -45,11 +56,16 @@ class TrendPoint(SuiteRunProgress):
 
 def _point(suite_run: SuiteRun) -> TrendPoint:
     passed, total = suite_run.passed_cases, suite_run.total_cases
-    return {
+    point: TrendPoint = {
         **progress(suite_run),
-        "interval": None if passed is None else list(wilson_interval(passed, total)),
+        **provenance(suite_run),
+        "score": None,
+        "interval": None,
+        "passRate": None,
+        "passRateInterval": None,
+        "undecidedCases": suite_run.undecided_cases,
         "suiteCases": suite_run.suite_cases,
-        "filtered": total < (suite_run.suite_cases or 0) or suite_run.shard is not None,
+        "filtered": suite_run.is_filtered,
         "minScore": suite_run.min_score,
         "repeats": suite_run.repeats,
         "modelOverride": suite_run.model_override,
@@ -58,10 +74,20 @@ def _point(suite_run: SuiteRun) -> TrendPoint:
         "simulatorCostUsd": suite_run.simulator_cost_usd,
         "latencyMs": suite_run.latency_ms,
     }
+    decided = suite_run.passed_runs + suite_run.missed_runs
+    if passed is not None and decided and not suite_run.is_inconclusive:
+        point["score"], point["interval"] = suite_run.score, list(wilson_interval(passed, total))
+        point["passRate"] = rate = suite_run.passed_runs / decided
+        # A case's repeats are not independent, so each case counts once.
+        cases = total - suite_run.undecided_cases
+        point["passRateInterval"] = list(wilson_interval(rate * cases, cases))
+    return point
 
 
 class SuiteTrend(SuiteSummary):
     runs: list[TrendPoint]
+    # Those of every case that have a score, however many others came after them.
+    scoredRuns: list[TrendPoint]
 
 
 class SuiteTrendPage(OffsetPage):
@@ -73,50 +99,69 @@ def list_trends(service: Service, caller: Caller, request: ListSuites) -> SuiteT
     page = list_suites(service, caller, request)
     suites: list[SuiteTrend] = []
     with service.store.read() as connection:
+        newest = partial(newest_suite_runs, connection, caller.account, _RUNS_OF_A_LISTED_SUITE)
         for suite in page["suites"]:
             variant = suite["latestRun"].get("variant") if suite["latestRun"] else None
-            newest = newest_suite_runs(
-                connection,
-                caller.account,
-                _RUNS_OF_A_LISTED_SUITE,
-                suite_id=suite["id"],
-                variant=variant,
+            every = newest(suite_id=suite["id"], variant=variant)
+            scored = newest(suite_id=suite["id"], variant=variant, scope="scored")
+            suites.append(
+                {**suite, "runs": [*map(_point, every)], "scoredRuns": [*map(_point, scored)]}
             )
-            suites.append({**suite, "runs": [_point(suite_run) for suite_run in newest]})
     return {**page, "suites": suites}
 
 
+class MeasuredPoint(TrendPoint):
+    figures: list[Figure]
+
+
 class Trend(TypedDict):
-    runs: list[TrendPoint]
+    runs: list[MeasuredPoint]
     hasMore: bool
     # That of these runs, and all that the suite has been run in. Null is no variant.
     variant: str | None
     variants: list[str | None]
+    # Those that this variant has been run on, the latest first.
+    branches: list[str]
 
 
-def _variant(connection: Connection, account: str, suite_id: str, asked: str | None) -> str | None:
-    if asked is not None:
-        return asked or None
-    latest = latest_of_suite(connection, account, suite_id)
-    return latest.variant if latest else None
+class _Runs:
+    """The suite runs that a request asks about: of one suite and variant, and maybe one branch."""
+
+    def __init__(self, connection: Connection, account: str, request: PageOfSuite) -> None:
+        self.suite_id = find_suite(connection, account, request.id).id
+        self.variant = request.variant or None
+        if request.variant is None:
+            latest = latest_of_suite(connection, account, self.suite_id)
+            self.variant = latest.variant if latest else None
+        self.newest = partial(
+            newest_suite_runs,
+            connection,
+            account,
+            suite_id=self.suite_id,
+            variant=self.variant,
+            branch=request.branch or None,
+        )
 
 
-def get_trend(service: Service, caller: Caller, request: PageOfSuite) -> Trend:
+def get_trend(service: Service, caller: Caller, request: GetTrend) -> Trend:
     """List a page of a suite's runs in one variant, newest first."""
     limit, offset = request.limit or _PAGE_SIZE, request.offset or 0
     with service.store.read() as connection:
-        suite = find_suite(connection, caller.account, request.id)
-        variant = _variant(connection, caller.account, suite.id, request.variant)
-        newest = newest_suite_runs(
-            connection, caller.account, limit + 1, offset, suite_id=suite.id, variant=variant
-        )
-        variants = variants_of_suite(connection, suite.id)
-    return {
-        "runs": [_point(each) for each in newest[:limit]],
-        "hasMore": len(newest) > limit,
-        "variant": variant,
-        "variants": variants,
-    }
+        asked = _Runs(connection, caller.account, request)
+        is_full = request.full and asked.newest(1, scope="whole")
+        newest = asked.newest(limit + 1, offset, scope="whole" if is_full else None)
+        figures = figures_of(connection, [each.id for each in newest if not each.is_inconclusive])
+        return {
+            "runs": [
+                {**_point(each), "figures": figures.get(each.id, [])} for each in newest[:limit]
+            ],
+            "hasMore": len(newest) > limit,
+            "variant": asked.variant,
+            "variants": variants_of_suite(connection, asked.suite_id),
+            "branches": branches_of_suite(
+                connection, asked.suite_id, asked.variant, _LISTED_BRANCHES
+            ),
+        }
 
 
 class GridCell(TypedDict):
@@ -140,16 +185,19 @@ class CaseGrid(TypedDict):
 
 
 def get_case_grid(service: Service, caller: Caller, request: PageOfSuite) -> CaseGrid:
-    """Tabulate a suite's cases by its latest closed suite runs, oldest first."""
+    """Tabulate a suite's cases by its latest closed suite runs, oldest first.
+
+    A filtered or inconclusive one never takes the place of one that checked every case.
+    """
     limit, offset = request.limit or _PAGE_SIZE, request.offset or 0
     with service.store.read() as connection:
-        suite = find_suite(connection, caller.account, request.id)
-        variant = _variant(connection, caller.account, suite.id, request.variant)
-        newest = newest_suite_runs(
-            connection, caller.account, _RUNS_OF_A_GRID, suite_id=suite.id, variant=variant
-        )
-        tallies = tallies_of(connection, [each.id for each in newest])
-    closed = [each for each in reversed(newest) if each.id in tallies]
+        asked = _Runs(connection, caller.account, request)
+        scored = asked.newest(_RUNS_OF_A_GRID, scope="scored")
+        latest = asked.newest(_RUNS_OF_A_GRID, scope="closed")
+        others = [each for each in latest if each.is_filtered or each.is_inconclusive]
+        room = max(_RUNS_OF_A_GRID - len(scored), _OTHER_RUNS_OF_A_GRID)
+        closed = sorted([*scored, *others[:room]], key=lambda each: each.started_at)
+        tallies = tallies_of(connection, [each.id for each in closed])
     grid = _Grid([tallies[each.id] for each in closed])
     names = grid.ranked()
     return {
@@ -171,8 +219,17 @@ class _Grid:
             for tally in alike:
                 self._columns.append((tally, places))
                 self._ever_failed.update(compress(names, tally.failures))
-            self._latest.update(zip(names, tally.statuses, strict=True))
+                self._note_statuses(tally)
         self.flaky = set(filter(self._is_flaky, self._ever_failed))
+
+    def _note_statuses(self, tally: Tally) -> None:
+        """Keep each case's latest decided status, so that an outage does not reorder the grid."""
+        statuses = zip(tally.names, tally.statuses, strict=True)
+        if "undecided" in tally.statuses:
+            known = self._latest
+            known.update([(n, s) for n, s in statuses if s != "undecided" or n not in known])
+        else:
+            self._latest.update(statuses)
 
     def ranked(self) -> list[str]:
         """Order the cases: flaky, then not passing when last run, then failed before."""

@@ -46,6 +46,10 @@ suite_runs = table(
     Column("judge_cost_usd", Double),
     Column("simulator_cost_usd", Double),
     Column("latency_ms", Double),
+    # Also written then: the cases left undecided, and the planned runs that passed and missed.
+    Column("undecided_cases", Integer, nullable=False, server_default="0"),
+    Column("passed_runs", Integer, nullable=False, server_default="0"),
+    Column("missed_runs", Integer, nullable=False, server_default="0"),
     # Whether each total leaves out a call whose price is unknown.
     Column("cost_is_partial", Boolean, nullable=False, server_default=false()),
     Column("judge_cost_is_partial", Boolean, nullable=False, server_default=false()),
@@ -98,6 +102,8 @@ tallies = table(
     Column("reasons", JsonText, nullable=False, server_default="[]"),
     # Its metrics, thresholds and confusion matrix, as a JSON report has them.
     Column("measures", JsonText, nullable=False, server_default="{}"),
+    # The little of those that a trend plots, since it reads many suite runs.
+    Column("figures", JsonText, nullable=False, server_default="[]"),
 )
 
 # What a queued suite run needs besides its cases, as it was at the start. Deleted at the close.

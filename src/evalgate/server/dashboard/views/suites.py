@@ -7,13 +7,14 @@ from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
-from evalgate.server.dashboard.plots import sparkline, trend_plots
+from evalgate.server.dashboard.plots import figure_names, figure_plot, sparkline, trend_plots
 from evalgate.server.dashboard.routing import Visit, action, page
 
 _SUITES_A_PAGE = 25
 _RUNS_A_PAGE = 10
 _CASES_A_PAGE = 20
 _PLOTTED_RUNS = 40
+_FIGURES_A_PAGE = 6
 # Coverage reads every case, which a larger suite leaves to its own tab.
 _MOST_CASES_METERED = 2000
 
@@ -36,8 +37,8 @@ async def suites(visit: Visit) -> Response:
     listed = await visit.call("list_trends", limit=_SUITES_A_PAGE, offset=offset)
     for suite in listed["suites"]:
         suite["managedInCode"] = _is_managed_in_code(suite)
-        suite["scored"] = _latest_scored(suite["runs"])
-        suite["sparkline"] = sparkline(suite["runs"])
+        suite["scored"] = _latest_scored([*suite["scoredRuns"], *suite["runs"]])
+        suite["sparkline"] = sparkline(suite["scoredRuns"])
     return visit.render("suites.html", "suites", listed=listed)
 
 
@@ -46,8 +47,10 @@ async def overview(visit: Visit) -> Response:
     suite = await suite_header(visit)
     runs_from, cases_from = visit.number("runs"), visit.number("cases")
     variant = "" if visit.query("plain") else visit.query("variant") or None
-    shown = {"id": suite["id"], "variant": variant}
-    newest = (await visit.call("get_trend", **shown, limit=_PLOTTED_RUNS))["runs"]
+    shown = {"id": suite["id"], "variant": variant, "branch": visit.query("branch") or None}
+    newest = (await visit.call("get_trend", **shown, full=True, limit=_PLOTTED_RUNS))["runs"]
+    names, figures_from = figure_names(newest), visit.number("metrics")
+    figures = {name: figure_plot(newest, name) for name in names[figures_from:][:_FIGURES_A_PAGE]}
     runs = await visit.call("get_trend", **shown, limit=_RUNS_A_PAGE, offset=runs_from)
     grid = await visit.call("get_case_grid", **shown, limit=_CASES_A_PAGE, offset=cases_from)
     return visit.render(
@@ -58,6 +61,12 @@ async def overview(visit: Visit) -> Response:
         newest=newest,
         scored=_latest_scored(newest),
         plots=trend_plots(newest),
+        figures={
+            "plots": figures,
+            "offset": figures_from,
+            "limit": _FIGURES_A_PAGE,
+            "total": len(names),
+        },
         history=runs | {"offset": runs_from, "limit": _RUNS_A_PAGE},
         grid=grid | {"offset": cases_from, "limit": _CASES_A_PAGE},
         coverage=await _coverage(visit, suite),

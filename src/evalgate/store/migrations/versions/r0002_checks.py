@@ -42,6 +42,8 @@ def upgrade() -> None:
     op.add_column("suite_runs", Column("simulator_cost_usd", Double))
     for name in ("cost_is_partial", "judge_cost_is_partial", "simulator_cost_is_partial"):
         op.add_column("suite_runs", Column(name, Boolean, nullable=False, server_default=false()))
+    for name in ("undecided_cases", "passed_runs", "missed_runs"):
+        op.add_column("suite_runs", Column(name, Integer, nullable=False, server_default="0"))
     provenance = ("label", "commit", "branch", "model", "invocation", "regrade_of", "shard")
     for name in ("why_verdicts", "variant", *provenance):
         op.add_column("suite_runs", Column(name, Text))
@@ -50,6 +52,7 @@ def upgrade() -> None:
         ("suite_runs", "blocking_thresholds", "[]"),
         ("selections", "criteria", "{}"),
         ("tallies", "measures", "{}"),
+        ("tallies", "figures", "[]"),
     ):
         op.add_column(table, Column(name, Text, nullable=False, server_default=empty))
     _create_trace_tables()
@@ -127,8 +130,12 @@ def _fill(connection: Connection, suite_run_id: str) -> None:
     )
     every = [attempt for attempts in by_case.values() for attempt in attempts]
     run(
-        "UPDATE suite_runs SET cost_is_partial = :own, judge_cost_is_partial = :judge "
+        "UPDATE suite_runs SET cost_is_partial = :own, judge_cost_is_partial = :judge, "
+        "undecided_cases = :undecided, passed_runs = :passed, missed_runs = :missed "
         "WHERE id = :id",
+        undecided=tally["statuses"].count("undecided"),
+        passed=sum(tally["passes"]),
+        missed=sum(tally["failures"]),
         own=any(each["model"] is not None and each["costUsd"] is None for each in every),
         judge=any(each["judgeTokens"] and each["judgeCostUsd"] is None for each in every),
     )
