@@ -198,7 +198,8 @@ class ListEvalRuns(_OnDataset):
             return {"evalSets": sets, "comparison": None}
         pair = {"base": sets[1]["id"], "candidate": sets[0]["id"]}
         compared = await backend.call("compare_eval_sets", address | pair)
-        return {"evalSets": sets, "comparison": pair | {"scores": compared["scores"]}}
+        shown = {key: compared[key] for key in ("scores", "itemCounts") if key in compared}
+        return {"evalSets": sets, "comparison": pair | shown}
 
 
 TOOLS: dict[str, type[Call]] = {

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from evalgate.gate.thresholds import number
+from evalgate.reports.numbers import score_text
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import one_line, plural, shorten
 
@@ -136,6 +137,8 @@ def figure(value: float | None, sign: str = "") -> str:
     size = abs(value)
     if size >= 1e12 or 0 < size < 0.001:
         return f"{value:{sign}.3g}"
+    if 0.99995 <= size < 1 - 1e-12:
+        return score_text(value, sign)
     return f"{value:{sign}z,.{1 if size >= 100 else 2 if size >= 10 else 4}f}"
 
 

@@ -1,11 +1,13 @@
 """A score: a named value attached to a run by code, a judge or a person."""
 
 import numbers
+import re
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.fields import OR_NULL, Id, ReadAs, Text
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.text import quote
 
@@ -15,6 +17,8 @@ SOURCES = ("code", "llm-judge", "human")
 ASSERTION_KIND = "assert"
 MAX_NAME_LENGTH = 1_000
 MAX_TEXT_LENGTH = 100_000
+# Such as 0,3 or 80% or 4/5.
+_LIKE_A_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,/%\s]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +89,25 @@ def make_score(
     except DefinitionError as error:
         raise error.within(f"score {quote(name)}") from None
     return Score(name, number, string_value, data_type, comment, source, run_id)
+
+
+def read_typed(text: str, data_type: str | None) -> JsonObject:
+    """Parse a typed value into a request's `value` or `stringValue`."""
+    if not (text := text.strip()):
+        raise DefinitionError("a score needs a value: a number, true or false, or a category.")
+    if data_type == "categorical":
+        return {"stringValue": text}
+    if text.lower() in ("true", "false"):
+        return {"value": text.lower() == "true"}
+    try:
+        return {"value": float(text)}
+    except ValueError:
+        if data_type or _LIKE_A_NUMBER.fullmatch(text):
+            raise DefinitionError(
+                f"{quote(text)} is not a number. Write one with a point, such as 0.3, or give "
+                "the type categorical."
+            ) from None
+    return {"stringValue": text}
 
 
 def _check_text(text: object, path: str, what: str) -> None:

@@ -20,6 +20,8 @@ class Runs(Resource):
         workflow: str | None = None,
         app: str | None = None,
         status: str | None = None,
+        verdict: str | None = None,
+        kind: str | None = None,
         run_type: str | None = None,
         event_id: str | None = None,
         session: str | None = None,
@@ -43,6 +45,8 @@ class Runs(Resource):
             workflow=workflow,
             app=app,
             status=status,
+            verdict=verdict,
+            kind=kind,
             run_type=run_type,
             event_id=event_id,
             session=session,
@@ -117,6 +121,10 @@ class Runs(Resource):
             step=step,
         )
         return self._connection.call("score_run", mask_json(score) | {"id": run_id})
+
+    def delete_score(self, run_id: str, score_id: str) -> Reply:
+        """Remove an annotation, and return it."""
+        return self._connection.call("delete_score", {"id": run_id, "scoreId": score_id})
 
     def fork(
         self,
@@ -246,8 +254,17 @@ class Datasets(Resource):
         return self._connection.call("get_eval_set", {"id": eval_set_id})
 
     def compare(
-        self, dataset_id: str, *, base: str | None = None, candidate: str | None = None
+        self,
+        dataset_id: str,
+        *,
+        base: str | None = None,
+        candidate: str | None = None,
+        score: str | None = None,
+        change: str | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
     ) -> Reply:
-        """Give each score's change between two eval sets, by default the newest two."""
+        """Compare the `scores` and `items` of two eval sets, by default the newest two."""
         request = given(id=dataset_id, base=base, candidate=candidate)
+        request |= given(score=score, change=change, limit=limit, offset=offset)
         return self._connection.call("compare_eval_sets", request)

@@ -1,15 +1,17 @@
 """Queries datasets, their items and their eval sets."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, case, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, name_key, new_id
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
+from evalgate.store.runs import FAILED
 from evalgate.store.tables.datasets import dataset_items, datasets, eval_sets
-from evalgate.store.tables.runs import runs
+from evalgate.store.tables.runs import runs, scores
 
 
 class Dataset(NamedTuple):
@@ -37,6 +39,23 @@ class EvalSet(NamedTuple):
     label: str | None
     run_count: int
     created_at: float
+
+
+class ItemRun(NamedTuple):
+    id: str
+    item_id: str
+    status: str
+    # Only of a run that failed.
+    summary: JsonObject | None
+
+
+class ItemScore(NamedTuple):
+    run_id: str
+    name: str
+    data_type: str
+    value: float | None
+    string_value: str | None
+    source: str
 
 
 _DATASETS = select_fields(Dataset, datasets)
@@ -90,6 +109,17 @@ def items_of(
     return fetch_all(connection, DatasetItem, query.order_by(dataset_items.c.position).limit(limit))
 
 
+def items_by_id(connection: Connection, ids: Sequence[str]) -> dict[str, DatasetItem]:
+    query = select_fields(DatasetItem, dataset_items).where(dataset_items.c.id.in_(ids))
+    return {item.id: item for item in fetch_all(connection, DatasetItem, query)}
+
+
+def item_ids(connection: Connection, dataset_id: str, count: int) -> list[str]:
+    """List the ids of a dataset's first items, in order."""
+    query = select(dataset_items.c.id).filter_by(dataset_id=dataset_id)
+    return list(connection.scalars(query.order_by(dataset_items.c.position).limit(count)))
+
+
 def insert_eval_set(connection: Connection, account: str, eval_set: EvalSet) -> None:
     earlier = select(func.coalesce(func.max(eval_sets.c.position) + 1, 0)).where(
         eval_sets.c.dataset_id == eval_set.dataset_id
@@ -112,3 +142,20 @@ def eval_sets_of(connection: Connection, dataset_id: str) -> list[EvalSet]:
 def status_counts(connection: Connection, set_id: str) -> dict[str, int]:
     query = select(runs.c.status, func.count()).where(runs.c.eval_set_id == set_id)
     return {row[0]: row[1] for row in connection.execute(query.group_by(runs.c.status))}
+
+
+def item_runs(connection: Connection, set_id: str) -> list[ItemRun]:
+    summary = case((runs.c.status == FAILED, runs.c.summary))
+    query = select(runs.c.id, runs.c.item_id, runs.c.status, summary).filter_by(eval_set_id=set_id)
+    return fetch_all(connection, ItemRun, query)
+
+
+def item_scores(connection: Connection, set_id: str) -> list[ItemScore]:
+    query = select_fields(ItemScore, scores).join_from(runs, scores)
+    return fetch_all(connection, ItemScore, query.where(runs.c.eval_set_id == set_id))
+
+
+def run_of_item(connection: Connection, set_id: str, item_id: str) -> str | None:
+    query = select(runs.c.id).filter_by(eval_set_id=set_id, item_id=item_id)
+    found: str | None = connection.scalar(query.limit(1))
+    return found

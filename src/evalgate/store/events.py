@@ -1,14 +1,15 @@
 """Queries unsent events, their subscribers, the outbox, and replies kept against duplicates."""
 
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.store.lifecycle import RUN_COLUMNS, StoredRun
-from evalgate.store.rows import fetch_one, select_fields
+from evalgate.store.rows import fetch_all, fetch_one, select_fields
+from evalgate.store.runs import FAILED, UNFINISHED
 from evalgate.store.tables.runs import outbox, receipts, runs, subscribers
 
 
@@ -47,6 +48,32 @@ def take_unannounced(connection: Connection, ids: Sequence[str]) -> list[StoredR
     return taken
 
 
+def unannounced_runs(connection: Connection, set_id: str, since: float) -> Iterator[StoredRun]:
+    """Read an eval set's runs that ended since a time, and that no scorer has heard of."""
+    query = select(runs.c.detail, *RUN_COLUMNS).where(
+        runs.c.eval_set_id == set_id, runs.c.unannounced_since >= since
+    )
+    return (StoredRun.read(*row) for row in connection.execute(query))
+
+
+def scorer_runs(connection: Connection, run_id: str) -> list[StoredRun]:
+    """Read the runs of a run's deferred scorers, oldest first and without their details."""
+    query = select(*RUN_COLUMNS).where(runs.c.scored_run_id == run_id).order_by(runs.c.id)
+    return [StoredRun.read(None, *row) for row in connection.execute(query)]
+
+
+def count_scored(connection: Connection, set_id: str, state: Literal["pending", "failed"]) -> int:
+    """Count an eval set's runs that have a deferred scorer in that state."""
+    scored = runs.alias()
+    query = (
+        select(func.count(runs.c.scored_run_id.distinct()))
+        .join_from(runs, scored, runs.c.scored_run_id == scored.c.id)
+        .where(scored.c.eval_set_id == set_id)
+        .where(runs.c.status.in_(UNFINISHED if state == "pending" else [FAILED]))
+    )
+    return connection.execute(query).scalar_one()
+
+
 def subscribed_since(connection: Connection) -> dict[str, float]:
     return {row.flow_key: row.since for row in connection.execute(select(subscribers))}
 
@@ -65,6 +92,12 @@ def delivery_by_id(connection: Connection, delivery_id: str) -> Delivery | None:
     return fetch_one(
         connection, Delivery, select_fields(Delivery, outbox).filter_by(id=delivery_id)
     )
+
+
+def webhooks_of(connection: Connection, run_id: str) -> list[Delivery]:
+    """List a run's webhooks that have not been delivered."""
+    query = select_fields(Delivery, outbox).filter_by(run_id=run_id, kind="webhook")
+    return fetch_all(connection, Delivery, query.order_by(outbox.c.id))
 
 
 def pending_deliveries(connection: Connection, run_id: str | None) -> dict[str, int]:

@@ -17,11 +17,16 @@ from sqlalchemy import (
     type_coerce,
 )
 
+from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import Json
+from evalgate.schema.results import Status as Verdict
 from evalgate.store.columns import equals, has_text, json_has_field, json_has_text, name_key
 from evalgate.store.lifecycle import RUN_COLUMNS, StoredRun
 from evalgate.store.rows import fetch_all
-from evalgate.store.tables.runs import runs, scores, steps
+from evalgate.store.runs import TRACE
+from evalgate.store.tables.runs import outbox, runs, scores, steps
+
+Kind = Literal["live", "suite", "dataset", "fork", "scorer", "trace"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +34,31 @@ class ListedRun(StoredRun):
     step_count: int
     score_count: int
     last_step: str | None
+    kind: Kind
+    verdict: Verdict | None
+    scored_run_id: str | None
+    failing_webhooks: int
 
 
+_KIND = case(
+    (runs.c.suite_run_id.is_not(None), "suite"),
+    (runs.c.replay_of.is_not(None), "fork"),
+    (runs.c.eval_set_id.is_not(None), "dataset"),
+    (runs.c.trigger_kind == TRACE, "trace"),
+    (json_has_field(runs.c.origin, "eventName", RUN_FINISHED), "scorer"),
+    else_="live",
+)
+_FAILING = select(func.count()).where(outbox.c.run_id == runs.c.id, outbox.c.problem.is_not(None))
 _STEP_NAMES = select(steps.c.name).where(steps.c.run_id == runs.c.id)
 _LISTED = (
     *RUN_COLUMNS,
     _STEP_NAMES.with_only_columns(func.count()).scalar_subquery(),
     select(func.count()).where(scores.c.run_id == runs.c.id).scalar_subquery(),
     _STEP_NAMES.order_by(steps.c.position.desc()).limit(1).scalar_subquery(),
+    _KIND,
+    runs.c.verdict,
+    runs.c.scored_run_id,
+    _FAILING.scalar_subquery(),
 )
 
 
@@ -77,6 +99,8 @@ class RunFilter(Protocol):
     workflow: str | None
     app: str | None
     status: Status | None
+    verdict: Verdict | None
+    kind: Kind | None
     run_type: TriggerKind | None
     event_id: str | None
     session: str | None
@@ -120,6 +144,7 @@ def find_runs(
 def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
     ids = (
         (runs.c.status, wanted.status),
+        (runs.c.verdict, wanted.verdict),
         (runs.c.trigger_kind, wanted.run_type),
         (runs.c.replay_of, wanted.replay_of),
         (runs.c.eval_set_id, wanted.eval_set_id),
@@ -128,6 +153,11 @@ def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
     found = [equals(column, value) for column, value in ids if value]
     origin = {"eventId": wanted.event_id, "session": wanted.session}
     found += [json_has_field(runs.c.origin, key, value) for key, value in origin.items() if value]
+    if wanted.kind:
+        found.append(equals(_KIND, wanted.kind))
+    if wanted.kind not in (None, "suite"):
+        # This lets an index skip the runs of suites, which are most.
+        found.append(runs.c.verdict.is_(None))
     if wanted.workflow is not None:
         found.append(runs.c.name_key == name_key(wanted.workflow))
     if wanted.app is not None:

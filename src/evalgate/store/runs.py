@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Text, bindparam, func, select, type_coerce
 
+from evalgate.gate.cases import attempt_status
+from evalgate.gate.policy import Policy
 from evalgate.schema.codec import encode, restore
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult
@@ -72,10 +74,11 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
     value_rows: list[JsonObject] = []
     scores: list[StoredScore] = []
     alike: dict[tuple[object, ...], JsonObject] = {}
-    now = time.time()
+    now, policy = time.time(), Policy(suite_run.strict, suite_run.require_verdicts)
     for run_id, result in zip(_free_ids(connection, results), results, strict=True):
         record = encode(result)
         run_rows.append(shared | run_row(run_id, result, record))
+        run_rows[-1]["verdict"] = attempt_status(result, policy)
         # Deferred scorers have heard of the original, and would only spend again.
         is_copy = result.regraded or (
             result.id != run_id and bool(result.id) and _is_copy(connection, suite_run, result)
@@ -129,6 +132,13 @@ def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> No
     for run_id, summary in connection.execute(stored).all():
         amended = summary | {"undecided": reason}
         connection.execute(runs.update().where(runs.c.id == run_id).values(summary=amended))
+
+
+def set_verdicts(connection: Connection, verdicts: dict[str, str]) -> None:
+    """Store the verdicts of runs, which are given by id."""
+    if verdicts:
+        rows = [{"run": run_id, "verdict": verdict} for run_id, verdict in verdicts.items()]
+        connection.execute(runs.update().where(runs.c.id == bindparam("run")), rows)
 
 
 def count_finished_cases(connection: Connection, suite_run_id: str, repeats: int) -> int:

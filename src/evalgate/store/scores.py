@@ -1,15 +1,17 @@
 """Queries on the scores of runs."""
 
 import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, case, func, select
 
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
-from evalgate.store.columns import name_key, new_id
+from evalgate.store.columns import equals, name_key, new_id
 from evalgate.store.rows import fetch_all, select_fields
 from evalgate.store.tables.runs import runs, scores
+from evalgate.store.tables.server import api_keys
 
 
 class StoredScore(NamedTuple):
@@ -24,6 +26,7 @@ class StoredScore(NamedTuple):
     scorer: str | None
     step: str | None
     created_at: float
+    key_id: str | None = None
 
 
 class ScoreTotal(NamedTuple):
@@ -77,6 +80,31 @@ def add_scores(connection: Connection, account: str, new: list[StoredScore], *, 
 def scores_of(connection: Connection, run_id: str) -> list[StoredScore]:
     query = select_fields(StoredScore, scores).filter_by(run_id=run_id)
     return fetch_all(connection, StoredScore, query.order_by(scores.c.created_at, scores.c.id))
+
+
+def scores_named(connection: Connection, run_ids: Sequence[str], name: str) -> list[StoredScore]:
+    query = select_fields(StoredScore, scores).where(
+        scores.c.run_id.in_(run_ids), scores.c.name_key == name_key(name)
+    )
+    return fetch_all(connection, StoredScore, query.order_by(scores.c.created_at, scores.c.id))
+
+
+def has_scores(connection: Connection, account: str, name: str, *, valued: bool) -> bool:
+    """Whether the account has a score of this name with a value, or one with a category alone."""
+    query = select(scores.c.id).filter_by(account=account, name_key=name_key(name))
+    query = query.where(scores.c.value.is_not(None) if valued else scores.c.value.is_(None))
+    return connection.scalar(query.limit(1)) is not None
+
+
+def key_endings(connection: Connection, given: Sequence[StoredScore]) -> dict[str, str]:
+    """Read the last characters of the keys that gave the scores, by key id."""
+    ids = {score.key_id for score in given if score.key_id}
+    query = select(api_keys.c.id, api_keys.c.ending).where(api_keys.c.id.in_(ids))
+    return {row.id: row.ending for row in connection.execute(query)} if ids else {}
+
+
+def remove_score(connection: Connection, score_id: str) -> None:
+    connection.execute(scores.delete().where(equals(scores.c.id, score_id)))
 
 
 def score_totals(

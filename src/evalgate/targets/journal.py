@@ -27,6 +27,16 @@ class Fork:
     model: str | None = None
     prompt: str | None = None
     params: JsonObject | None = None
+    # In a fork of a fork, the changes that its base made to other steps, oldest first.
+    kept: "tuple[Fork, ...]" = ()
+
+    def over(self, earlier: "Fork | None") -> "Fork":
+        """Lay this change over an earlier one, which holds wherever this one says nothing."""
+        if earlier is None:
+            return self
+        prompt = earlier.prompt if self.prompt is None else self.prompt
+        params = (earlier.params or {}) | (self.params or {})
+        return Fork(self.step, self.model or earlier.model, prompt, params or None)
 
 
 @dataclass

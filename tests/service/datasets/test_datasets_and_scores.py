@@ -232,6 +232,8 @@ def test_a_suites_runs_are_listed_with_the_rest(host):
     suite_run = host("run_eval", suiteId=suite_id)["runId"]
     (run,) = host("list_runs", suiteRunId=suite_run)["runs"]
     assert (run["case"], run["status"], run["result"]) == ("one", "succeeded", "hi")
+    assert host.listed(kind="suite", verdict="passed") == [run["id"]]
+    assert host.listed(kind="live") == host.listed(verdict="failed") == []
 
 
 def test_another_accounts_ids_and_impossible_ones_are_not_found(host):
@@ -264,3 +266,59 @@ def test_an_item_may_list_several_right_answers(host):
     host.evaluate(dataset, "double")
     match = host("list_eval_runs", id=dataset)[0]["scores"][0]
     assert (match["name"], match["avg"]) == ("match", pytest.approx(2 / 3))
+
+
+def test_items_are_compared_by_error_then_assertion_then_number(host):
+    dataset = host.numbers(0, 2, 3)
+    doubled, squared = host.evaluate(dataset, "double"), host.evaluate(dataset, "square")
+    host("add_dataset_item", id=dataset, input={"n": 5}, expected=10)
+    again = host.evaluate(dataset, "double")
+    newest, middle, oldest = (each["id"] for each in host("list_eval_runs", id=dataset))
+
+    def changes(base, candidate, **request):
+        both = host("compare_eval_sets", id=dataset, base=base, candidate=candidate, **request)
+        return [(item["position"], item["change"]) for item in both["items"]]
+
+    # The item 2 squares to what is expected, but has lost the scores that it had.
+    assert changes(oldest, middle) == [(0, "worse"), (2, "worse"), (1, "undecided")]
+    assert changes(oldest, middle, score="match") == [(0, "worse"), (2, "worse")]
+    assert changes(oldest, middle, limit=1, offset=1) == [(2, "worse")]
+    assert changes(middle, newest) == [
+        (1, "changed"),
+        (0, "better"),
+        (2, "better"),
+        (3, "unpaired"),
+    ]
+    host("score_run", id=again[0], name="size", value=-1)
+    host("score_run", id=doubled[1], name="review", value=1)
+    assert changes(oldest, newest) == [(0, "worse"), (3, "unpaired")]
+    assert changes(oldest, newest, change="same") == [(1, "same"), (2, "same")]
+    with pytest.raises(Invalid, match="match"):
+        changes(oldest, newest, score="mach")
+
+    place = host("get_flow_run", id=squared[2])["dataset"]
+    assert (place["previousRunId"], place["nextRunId"]) == (doubled[2], again[2])
+    assert host("get_flow_run", id=again[3])["dataset"]["previousRunId"] is None
+
+    host.service.queue = HeldQueue()
+    host.evaluate(dataset, "double")
+    assert host("compare_eval_sets", id=dataset)["itemCounts"]["undecided"] == 4
+
+
+def test_a_name_keeps_its_type_and_only_an_annotation_is_removed(host):
+    (run_id,) = host.evaluate(host.numbers(1), "double")
+    own = host("list_scores", id=run_id)
+    for mixed in ({"name": "size", "stringValue": "bad"}, {"name": "tone", "value": 1}):
+        with pytest.raises(Invalid, match="give its type"):
+            host("score_run", id=run_id, **mixed)
+    meant = host("score_run", id=run_id, name="size", stringValue="bad", dataType="categorical")
+    (listed,) = host("list_runs", scoreName="size")["runs"]
+    assert listed["scoreValues"] == [2, "bad"]
+    with pytest.raises(Invalid, match="part of the run's record"):
+        host("delete_score", id=run_id, scoreId=own[0]["id"])
+    host.caller = Caller(account="other")
+    with pytest.raises(NotFound):
+        host("delete_score", id=run_id, scoreId=meant["id"])
+    host.caller = Caller()
+    assert host("delete_score", id=run_id, scoreId=meant["id"]) == meant
+    assert host("list_scores", id=run_id) == own

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import typer
@@ -14,6 +14,7 @@ from evalgate.cli.options import Apps, FlowApp, NoWait, WaitLimit
 from evalgate.cli.output import STDOUT, echo_error
 from evalgate.cli.runs.output import (
     comparison,
+    notice_lines,
     run_summary,
     run_table,
     score_table,
@@ -26,9 +27,11 @@ from evalgate.client.waiting import ENDED, wait_for_run
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
+from evalgate.reports.outstanding import run_notices
 from evalgate.runner.capture import routed_output
 from evalgate.schema.errors import ConfigError, ExitCode
-from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.scores import read_typed
 from evalgate.schema.secrets import mask_json
 from evalgate.schema.text import one_line, quote
 from evalgate.service.operation import LAST
@@ -48,6 +51,14 @@ def list_runs(
     status: Annotated[
         Literal["queued", "running", "succeeded", "failed", "cancelled"] | None,
         typer.Option(help="Only runs in this state."),
+    ] = None,
+    verdict: Annotated[
+        Literal["passed", "failed", "errored", "undecided"] | None,
+        typer.Option(help="Only runs of cases that were graded so."),
+    ] = None,
+    kind: Annotated[
+        Literal["live", "suite", "dataset", "fork", "scorer", "trace"] | None,
+        typer.Option(help="Only runs of this kind."),
     ] = None,
     score: Annotated[
         str | None, typer.Option("--score", "--score-name", metavar="NAME", help="With this score.")
@@ -69,6 +80,8 @@ def list_runs(
         "workflow": flow,
         "app": flow_app,
         "status": status,
+        "verdict": verdict,
+        "kind": kind,
         "scoreName": score,
         "minScore": min_score,
         "maxScore": max_score,
@@ -81,7 +94,7 @@ def list_runs(
         "cursor": cursor,
     }
     page = call(settings, "list_runs", filters)
-    text = run_table(page["runs"]) if page["runs"] else "No runs match."
+    text = run_table(page["runs"], score) if page["runs"] else "No runs match."
     if page["nextCursor"]:
         text += f"\n\nFor more, add --cursor={one_line(page['nextCursor'])}"
     return Output(page, text)
@@ -131,7 +144,7 @@ def score(
     if flag := next((word for word in (run, name, value) if word.startswith("--")), None):
         raise ConfigError(f"no such option: {flag}. Write `evalgate runs score RUN NAME VALUE`.")
     request = {"id": run, "name": name, "dataType": data_type, "source": source, "step": step}
-    request |= _value(value, data_type) | {"comment": comment}
+    request |= read_typed(value, data_type) | {"comment": comment}
     saved = call(settings, "score_run", request)
     return Output(saved, one_line(f"{run}: {saved['name']} = {score_value(saved)}"))
 
@@ -139,8 +152,25 @@ def score(
 @commands.command()
 def scores(settings: Settings, run: RunId) -> Output:
     """List a run's scores."""
-    found = call(settings, "list_scores", {"id": run})
-    return Output(found, score_table(found))
+
+    async def fetch(backend: Backend) -> Json:
+        scored = await backend.call("get_flow_run", {"id": run})
+        return [scored, await backend.call("list_scores", {"id": scored["id"]})]
+
+    scored, found = ask(settings, fetch)
+    pending = notice_lines(run_notices({"scorers": scored.get("scorers", ())}))
+    return Output(found, "\n".join([score_table(found), *pending]))
+
+
+@commands.command()
+def unscore(
+    settings: Settings,
+    run: RunId,
+    score_id: Annotated[str, typer.Argument(metavar="SCORE", help="Its id, from `runs scores`.")],
+) -> Output:
+    """Remove a score that was added to a run."""
+    gone = call(settings, "delete_score", {"id": run, "scoreId": score_id})
+    return Output(gone, one_line(f"{run}: removed {gone['name']} = {score_value(gone)}"))
 
 
 @commands.command()
@@ -260,15 +290,6 @@ def fork(
     forked = run_with_flows(settings, apps, start)
     text = run_summary(forked) if no_wait else comparison(forked["comparison"])
     return Output(forked, text, _exit_code([forked], no_wait))
-
-
-def _value(text: str, data_type: str | None) -> JsonObject:
-    if data_type != "categorical":
-        if text.lower() in ("true", "false"):
-            return {"value": text.lower() == "true"}
-        with suppress(ValueError):
-            return {"value": float(text)}
-    return {"stringValue": text}
 
 
 def _exit_code(runs: list[JsonObject], no_wait: bool) -> ExitCode:

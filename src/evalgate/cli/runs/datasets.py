@@ -1,7 +1,7 @@
 """`evalgate datasets`: datasets, by name or id, and their eval sets."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,7 +10,7 @@ from evalgate.cli.asking import BackendCommands, Output, ask, call
 from evalgate.cli.options import Apps, FlowApp, NoWait, WaitLimit
 from evalgate.cli.output import echo_error
 from evalgate.cli.runs.commands import exit_code_of, final_status, run_with_flows
-from evalgate.cli.runs.output import delta_table, set_summary, set_with_averages
+from evalgate.cli.runs.output import delta_table, item_changes, set_summary, set_with_averages
 from evalgate.client.backend import Backend, dataset_id_of
 from evalgate.client.cases import read_items
 from evalgate.client.waiting import wait_for_eval_set
@@ -168,12 +168,25 @@ def compare(
         str | None, typer.Option(metavar="SET", help="An eval set: its id or label.")
     ] = None,
     candidate: Annotated[str | None, typer.Option(metavar="SET", help="A later one.")] = None,
+    score: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Compare the items by this score alone.")
+    ] = None,
+    change: Annotated[
+        Literal["worse", "undecided", "changed", "better", "unpaired", "same"] | None,
+        typer.Option(help="List only these items. Default: all but the same."),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: 50 items.")
+    ] = None,
+    offset: Annotated[int | None, typer.Option(min=0, metavar="N", help="Items to skip.")] = None,
 ) -> Output:
-    """Show each score's change between two eval sets, by default the newest two."""
+    """Compare two eval sets, by default the newest two: each score, and the items that changed."""
     pair = {"base": base, "candidate": candidate}
-    both = _on_dataset(settings, dataset, "compare_eval_sets", pair)
+    listing = {"score": score, "change": change, "limit": limit, "offset": offset}
+    both = _on_dataset(settings, dataset, "compare_eval_sets", {**pair, **listing})
     sides = [f"{side:11}{set_summary(both[side])}" for side in pair]
-    return Output(both, "\n".join([*sides, "", delta_table(both["scores"])]))
+    items = ["", item_changes(both, offset or 0)] if "items" in both else []
+    return Output(both, "\n".join([*sides, "", delta_table(both["scores"]), *items]))
 
 
 async def _failures(backend: Backend, set_id: str) -> dict[str, str]:

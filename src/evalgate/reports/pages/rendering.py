@@ -13,6 +13,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from evalgate.reports.numbers import score_text
 from evalgate.reports.spend import dollars
 from evalgate.reports.tables import figure, measurements_of
 from evalgate.schema.jsonvalue import Json
@@ -132,6 +133,7 @@ def environment() -> Environment:
         clip=shorten_middle,
         word_diff=word_diff,
         figure=figure,
+        score=score_text,
         measurements=measurements_of,
         segment=lambda text: quote(text, safe="", errors="surrogatepass"),
     )

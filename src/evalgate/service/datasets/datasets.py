@@ -12,7 +12,7 @@ from pydantic import Field
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from evalgate.schema.errors import DefinitionError
+from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.limits import MAX_CASES
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
@@ -20,13 +20,21 @@ from evalgate.schema.secrets import mask, mask_json
 from evalgate.schema.text import plural, quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller, Service
+from evalgate.service.datasets.items import (
+    Change,
+    ItemPair,
+    compare_items,
+    count_changes,
+    item_pairs,
+)
 from evalgate.service.request import Id, Limit, Offset, Request
+from evalgate.service.runs.related import count_awaiting_scores
 from evalgate.service.runs.scores import ScoreDifference, ScoreSummary, differences, totals_by_name
 from evalgate.service.runs.starting import Start, app_of, create_runs, launch, require_flow
 from evalgate.service.runs.triggering import refuse_misspelt_input
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.saved import invalid
-from evalgate.store import datasets
+from evalgate.store import datasets, events
 from evalgate.store.columns import new_id
 from evalgate.store.datasets import Dataset, DatasetItem, EvalSet
 from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
@@ -35,6 +43,7 @@ from evalgate.targets.base import Target
 from evalgate.targets.unasked import Unasked
 
 _FINISHED = (SUCCEEDED, FAILED, CANCELLED)
+_COMPARED_ITEMS = 50
 
 
 class CreateDataset(Request):
@@ -209,6 +218,10 @@ class OneEvalSet(Request):
 class CompareEvalSets(OneDataset):
     base: Id | None = None
     candidate: Id | None = None
+    score: str | None = Field(None, description="Compare the items by this score alone.")
+    change: Change | None = Field(None, description="Without it, all but the same are listed.")
+    limit: Limit | None = None
+    offset: Offset | None = None
 
 
 class EvalSetReply(TypedDict):
@@ -221,6 +234,9 @@ class EvalSetReply(TypedDict):
     runCount: int
     finishedCount: int
     statusCounts: dict[str, int]
+    # Runs that a deferred scorer has yet to score, and those on which one failed.
+    awaitingScores: int
+    failedScorings: int
     scores: list[ScoreSummary]
     createdAt: str
 
@@ -234,6 +250,10 @@ class EvalSetComparison(TypedDict):
     base: EvalSetReply
     candidate: EvalSetReply
     scores: list[ScoreDifference]
+    itemCounts: dict[str, int]
+    # A page of the items, and how many there are on all pages.
+    items: list[ItemPair]
+    itemTotal: int
 
 
 async def run_dataset_eval(
@@ -249,7 +269,7 @@ def list_eval_runs(service: Service, caller: Caller, request: Listing) -> list[E
     with service.store.read() as connection:
         dataset = find_dataset(connection, caller.account, request.id)
         rows = datasets.eval_sets_of(connection, dataset.id)[request.offset :]
-        return [_eval_set(connection, row) for row in rows[: request.limit]]
+        return [_eval_set(service, connection, row) for row in rows[: request.limit]]
 
 
 def get_eval_set(service: Service, caller: Caller, request: OneEvalSet) -> EvalSetReply:
@@ -257,7 +277,7 @@ def get_eval_set(service: Service, caller: Caller, request: OneEvalSet) -> EvalS
         row = datasets.eval_set_by_id(connection, caller.account, request.id)
         if row is None:
             raise NotFound(f"no eval set has the id {quote(request.id)}.")
-        return _eval_set(connection, row)
+        return _eval_set(service, connection, row)
 
 
 def compare_eval_sets(
@@ -267,9 +287,24 @@ def compare_eval_sets(
     with service.store.read() as connection:
         dataset = find_dataset(connection, caller.account, request.id)
         pair = _pair(dataset.name, datasets.eval_sets_of(connection, dataset.id), request)
-        base, candidate = (_eval_set(connection, row) for row in pair)
-    scores = differences(base["scores"], candidate["scores"])
-    return {"base": base, "candidate": candidate, "scores": scores}
+        base, candidate = (_eval_set(service, connection, row) for row in pair)
+        scores = differences(base["scores"], candidate["scores"])
+        names = [score["name"] for score in scores]
+        if request.score is not None and request.score not in names:
+            remedy = suggestion(request.score, names) if names else "They have none."
+            raise invalid("score", f"neither set has the score {quote(request.score)}. {remedy}")
+        compared = compare_items(connection, *pair, request.score)
+        wanted = request.change
+        listed = [i for i in compared if (i.change == wanted if wanted else i.change != "same")]
+        page = listed[request.offset :][: request.limit or _COMPARED_ITEMS]
+        return {
+            "base": base,
+            "candidate": candidate,
+            "scores": scores,
+            "itemCounts": count_changes(compared),
+            "items": item_pairs(connection, page),
+            "itemTotal": len(listed),
+        }
 
 
 def _pair(name: str, sets: list[EvalSet], request: CompareEvalSets) -> tuple[EvalSet, EvalSet]:
@@ -336,7 +371,7 @@ def _refuse_answers(flow: Target, item: DatasetItem) -> None:
         raise invalid(f"the item {item.id}", mask(str(error))) from None
 
 
-def _eval_set(connection: Connection, row: EvalSet) -> EvalSetReply:
+def _eval_set(service: Service, connection: Connection, row: EvalSet) -> EvalSetReply:
     counts = dict.fromkeys(UNFINISHED + _FINISHED, 0) | datasets.status_counts(connection, row.id)
     finished = sum(counts[status] for status in _FINISHED)
     return {
@@ -349,6 +384,8 @@ def _eval_set(connection: Connection, row: EvalSet) -> EvalSetReply:
         "runCount": row.run_count,
         "finishedCount": finished,
         "statusCounts": counts,
+        "awaitingScores": count_awaiting_scores(service, connection, row.id),
+        "failedScorings": events.count_scored(connection, row.id, "failed"),
         "scores": totals_by_name(score_totals(connection, "eval_set_id", row.id)),
         "createdAt": timestamp(row.created_at),
     }

@@ -16,6 +16,9 @@ OPERATIONS = {
         "GET", "/v1/runs/{id}/scores", "scores", READ, tag="run_scores", array=True
     ),
     "score_run": Operation("POST", "/v1/runs/{id}/scores", "scores", WRITE, 201, tag="run_scores"),
+    "delete_score": Operation(
+        "DELETE", "/v1/runs/{id}/scores/{scoreId}", "scores", WRITE, tag="run_scores"
+    ),
     "compare_runs": Operation(
         "GET", "/v1/runs/{id}/compare", "comparison", READ, tag="run_comparison"
     ),
@@ -26,5 +29,6 @@ OPERATIONS = {
     "cancel_run": Operation(
         "POST", "/v1/runs/{id}/cancel", "triggering", EXECUTE, tag="cancelling", idempotent=True
     ),
-    "fork_run": Operation("POST", "/v1/runs/{id}/fork", "triggering", EXECUTE, 201, tag="forking"),
+    "fork_run": Operation("POST", "/v1/runs/{id}/fork", "forks", EXECUTE, 201, tag="forking"),
+    "get_fork_options": Operation("GET", "/v1/runs/{id}/fork", "forks", READ, tag="forking"),
 }

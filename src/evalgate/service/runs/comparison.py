@@ -10,8 +10,9 @@ from evalgate.schema.jsonvalue import json_equal
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id
 from evalgate.service.runs.listing import RunId, find_flow_run, step_replies
+from evalgate.service.runs.related import whole_reply
 from evalgate.service.runs.scores import ScoreDifference, differences, totals_by_name
-from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply
+from evalgate.service.vendors.duraton import RunReply, StepReply
 from evalgate.store.scores import score_totals
 
 # Whether it is a tool call, its name, and which of that name it is.
@@ -45,9 +46,10 @@ def compare_runs(service: Service, caller: Caller, request: CompareRuns) -> RunC
         ]
         steps = [_keyed(step_replies(connection, run)) for run in runs]
         scores = [totals_by_name(score_totals(connection, "id", run.id)) for run in runs]
+        base, candidate = (whole_reply(service, connection, run) for run in runs)
     return {
-        "base": run_reply(runs[0]),
-        "candidate": run_reply(runs[1]),
+        "base": base,
+        "candidate": candidate,
         "steps": _aligned(*steps),
         "scores": differences(*scores),
     }

@@ -54,6 +54,10 @@ def new_delivery(run: StoredRun, effect: Effect) -> Delivery:
 async def send_from_memory(service: Service, row: Delivery, effect: Effect) -> None:
     if problem := await _post(row._replace(destination=effect.destination, data=effect.data)):
         _log.warning("The webhook %s of %s was given up on: %s", row.id, row.run_id, problem)
+        note = functools.partial(
+            events.update_delivery, attempts=1, problem=f"{problem}; {row.problem}"
+        )
+        await write_in_thread(service.store, row.id, note, row.id)
     else:
         await write_in_thread(service.store, row.id, events.delete_delivery, row.id)
 
@@ -126,7 +130,7 @@ async def _post(webhook: Delivery) -> str | None:
                 problem = f"it answered {reply.status_code}"
         except Exception as error:
             # The address is the flow's, and httpx has no one error for all that is wrong with one.
-            problem = shorten(f"{type(error).__name__}: {error}")
+            problem = shorten(mask(f"{type(error).__name__}: {error}"))
     return problem
 
 

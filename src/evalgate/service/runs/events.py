@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
@@ -103,6 +104,21 @@ async def _announce(
     return started
 
 
+def deployed_scorers(service: Service, connection: Connection) -> dict[Subscriber, float]:
+    """Map the scorers that any worker has loaded to the time since when they hear of runs."""
+    since = events.subscribed_since(connection)
+    known = subscribers(replace(service, shares_work=True), connection) if since else []
+    return {flow: since[_key(flow)] for flow in known if _key(flow) in since}
+
+
+def unstarted_scorers(run: StoredRun, deployed: Mapping[Subscriber, float]) -> list[Subscriber]:
+    """List the scorers that a finished run has yet to start."""
+    if run.unannounced_since is None or not deployed:
+        return []
+    start, ended = _finished_event(run), run.unannounced_since
+    return [flow for flow, since in deployed.items() if ended >= since and _matches(flow, start)]
+
+
 def _finished_event(run: StoredRun) -> Start:
     data: JsonObject = {
         "runId": run.id,
@@ -117,7 +133,14 @@ def _finished_event(run: StoredRun) -> Start:
     else:
         data["error"] = {"message": run.result.error or run.result.undecided or run.status}
     origin = Origin(eventName=RUN_FINISHED, eventId=new_id("event"))
-    return Start(data, trigger_kind="event", shadow=run.shadow, depth=run.depth + 1, origin=origin)
+    return Start(
+        data,
+        trigger_kind="event",
+        shadow=run.shadow,
+        depth=run.depth + 1,
+        scored_run_id=run.id,
+        origin=origin,
+    )
 
 
 def _matches(flow: Subscriber, start: Start) -> bool:

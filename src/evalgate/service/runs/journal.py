@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.events import RUN_FINISHED
-from evalgate.schema.jsonvalue import copy_json
+from evalgate.schema.jsonvalue import JsonObject, copy_json
 from evalgate.schema.run import EXPECTED_KEYS, Expected, Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import MARKER
@@ -31,8 +31,7 @@ class StoredJournal(Journal):
     def __init__(
         self, service: Service, run: StoredRun, attempt: int, entries: list[Entry]
     ) -> None:
-        change = dict(run.origin.get("fork") or {})
-        real_tools = change.pop("realTools", False)
+        change = run.origin.get("fork") or {}
         super().__init__(
             run.id,
             run.origin.get("eventName") or run.target_name,
@@ -40,7 +39,7 @@ class StoredJournal(Journal):
             Run(expectation=stored_expectation(run)).expected,
             is_eval=run.trigger_kind == "eval",
             shadow=run.shadow,
-            fork=Fork(**change) if change else None,
+            fork=stored_fork(change) if change else None,
         )
         self.attempt = attempt
         # Set when the store failed, which is no fault of the run: it is recovered later.
@@ -58,7 +57,7 @@ class StoredJournal(Journal):
         if change:
             with service.store.read() as connection:
                 calls = read_base_calls(connection, run.replay_of)
-            self.base_calls = BaseCalls(calls, real_tools=real_tools)
+            self.base_calls = BaseCalls(calls, real_tools=change.get("realTools", False))
 
     def claim(self, trace: Trace, call: ToolCall) -> MockServer | None:
         return self.base_calls.claim(trace, call) if self.base_calls else None
@@ -154,6 +153,13 @@ class StoredJournal(Journal):
         except Unavailable as error:
             self.outage = error
         _stop("the run was cancelled, or is to be recovered")
+
+
+def stored_fork(change: JsonObject) -> Fork:
+    kept = tuple(map(stored_fork, change.get("kept", ())))
+    return Fork(
+        change["step"], change.get("model"), change.get("prompt"), change.get("params"), kept
+    )
 
 
 def stored_expectation(run: StoredRun) -> Expected | None:

@@ -12,15 +12,18 @@ from typing_extensions import TypedDict
 from evalgate.schema.codec import Wire, encode
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import NotFound
+from evalgate.schema.results import Status as Verdict
 from evalgate.schema.run import Step, ToolCall, TurnRecord
 from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
 from evalgate.service.request import Id, Limit, Request
+from evalgate.service.runs.related import whole_reply
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import RunReply, StepReply, run_reply, step_reply
 from evalgate.store import run_search
-from evalgate.store.run_search import NUMERIC_SORTS, ListedRun, Place, Status, TriggerKind
+from evalgate.store.run_search import NUMERIC_SORTS, Kind, ListedRun, Place, Status, TriggerKind
 from evalgate.store.runs import journal_rows, read_journal
+from evalgate.store.scores import StoredScore, scores_named
 from evalgate.store.suite_runs import suite_run_by_id
 
 _DEFAULT_LIMIT = 50
@@ -36,6 +39,8 @@ class ListRuns(Request):
     workflow: str | None = None
     app: str | None = None
     status: Status | None = None
+    verdict: Verdict | None = None
+    kind: Kind | None = None
     run_type: TriggerKind | None = None
     event_id: Id | None = None
     session: Id | None = None
@@ -78,14 +83,24 @@ def list_runs(service: Service, caller: Caller, request: ListRuns) -> RunPage:
             connection, caller.account, request, sort, direction == "desc", after, limit + 1
         )
         ids = [place.id for place in places[:limit]]
-        runs = run_search.listed_runs(connection, ids, _MAX_LISTED_CHARACTERS)
+        runs = listed_replies(connection, ids)
+        if request.score_name is not None:
+            for score in scores_named(connection, ids, request.score_name):
+                runs[score.run_id].setdefault("scoreValues", []).append(_value_of(score))
     cursor = _cursor(sort, direction, places[limit - 1]) if len(places) > limit else None
-    return {"runs": [run_reply(run) for run in runs], "nextCursor": cursor}
+    return {"runs": list(runs.values()), "nextCursor": cursor}
+
+
+def listed_replies(connection: Connection, ids: list[str]) -> dict[str, RunReply]:
+    """Read runs for a list, by id and in the order given. A large one is truncated."""
+    runs = run_search.listed_runs(connection, ids, _MAX_LISTED_CHARACTERS)
+    return {run.id: run_reply(run) for run in runs}
 
 
 def get_flow_run(service: Service, caller: Caller, request: RunId) -> RunReply:
     with service.store.read() as connection:
-        return run_reply(find_flow_run(connection, caller.account, request.id))
+        run = find_flow_run(connection, caller.account, request.id)
+        return whole_reply(service, connection, run)
 
 
 def list_steps(service: Service, caller: Caller, request: RunId) -> list[StepReply]:
@@ -120,6 +135,12 @@ def find_flow_run(connection: Connection, account: str, run_id: str) -> ListedRu
 def step_replies(connection: Connection, run: ListedRun) -> list[StepReply]:
     journal = read_journal(connection, run.id)
     return [step_reply(run, index, entry.span) for index, entry in enumerate(journal)]
+
+
+def _value_of(score: StoredScore) -> bool | float | str:
+    if score.data_type == "categorical" or score.value is None:
+        return score.string_value or ""
+    return bool(score.value) if score.data_type == "boolean" else score.value
 
 
 def _check_bounds(request: ListRuns) -> None:

@@ -48,6 +48,7 @@ class Start:
     item_id: str | None = None
     depth: int = 0
     replay_of: str | None = None
+    scored_run_id: str | None = None
     messages: Sequence[JsonObject] = ()
     origin: Origin = field(default_factory=Origin)
 
@@ -135,6 +136,7 @@ def _row(start: Start) -> JsonObject:
         "shadow": start.shadow,
         "depth": start.depth,
         "replay_of": start.replay_of,
+        "scored_run_id": start.scored_run_id,
         "eval_set_id": start.eval_set_id,
         "item_id": start.item_id,
         "origin": mask_json(start.origin),

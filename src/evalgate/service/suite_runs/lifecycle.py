@@ -1,7 +1,7 @@
 """Begins, adds to and closes a stored suite run, wherever its cases run."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
-from evalgate.service.suite_runs.decisions import decide, spend_with
+from evalgate.service.suite_runs.decisions import Decision, decide, spend_with
 from evalgate.service.suite_runs.measures import figures
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import runs, suite_runs
@@ -192,6 +192,7 @@ def close(
     suite_runs.replace_tally(
         connection, suite_run.id, decision.tally, decision.reasons, measures, figures(measures)
     )
+    runs.set_verdicts(connection, _undecided_runs(decision, results))
     add_warnings(connection, suite_run.id, decision.warnings)
     closed = decision.closed
     if problem is not None:
@@ -212,6 +213,19 @@ def finish(
 ) -> SuiteRun:
     with store.write(run_id) as connection:
         return close(connection, find_run(connection, account, run_id), problem)
+
+
+def _undecided_runs(decision: Decision, results: Mapping[str, list[RunResult]]) -> dict[str, str]:
+    """Find the verdicts that the close can have changed, as when it comes to require verdicts."""
+    return {
+        result.id: status
+        for at, reasons in decision.reasons.items()
+        # Reruns come last, and have no status here.
+        for result, status in zip(
+            results.get(decision.tally.names[at], ()), reasons.statuses, strict=False
+        )
+        if status == "undecided"
+    }
 
 
 def _stray_results(cases: Collection[str]) -> ConfigError | None:

@@ -1,13 +1,15 @@
 """Shapes runs, steps, scores and triggers as Duraton's clients read them."""
 
+from collections.abc import Mapping
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.schema.results import Status
 from evalgate.schema.run import Step, ToolCall
 from evalgate.service.suite_runs.replies import timestamp
-from evalgate.store.run_search import ListedRun
+from evalgate.store.run_search import Kind, ListedRun
 from evalgate.store.runs import CANCELLED, FAILED, RUNNING, SUCCEEDED, UNFINISHED
 from evalgate.store.scores import StoredScore
 
@@ -22,11 +24,41 @@ class EvalSetItem(TypedDict):
     itemId: str | None
 
 
+class ScorerState(TypedDict):
+    workflow: str
+    # None until the scorer's run has been created.
+    runId: str | None
+    status: str
+    error: str | None
+
+
+class UndeliveredWebhook(TypedDict):
+    id: str
+    url: str
+    # How many rounds of tries have failed, and why the last did.
+    rounds: int
+    problem: str | None
+    # None once it has been given up on.
+    nextTryAt: str | None
+
+
+class DatasetPlace(TypedDict):
+    id: str
+    name: str
+    setLabel: str | None
+    itemPosition: int
+    # The runs of the same item in the eval sets before and after this one.
+    previousRunId: str | None
+    nextRunId: str | None
+
+
 class RunReply(TypedDict):
     id: str
     workflowName: str
     app: str
     status: str
+    verdict: Status | None
+    kind: Kind
     triggerKind: str
     shadow: bool
     attempt: int
@@ -43,6 +75,8 @@ class RunReply(TypedDict):
     tags: dict[str, str] | None
     fork: JsonObject | None
     replayOf: str | None
+    scoredRunId: str | None
+    failingWebhooks: int
     eval: EvalSetItem | None
     suiteRunId: str | None
     case: str | None
@@ -56,6 +90,12 @@ class RunReply(TypedDict):
     messages: NotRequired[list[JsonObject]]
     truncated: NotRequired[bool]
     traceId: NotRequired[str]
+    # In a list that is filtered by a score: the values of that name.
+    scoreValues: NotRequired[list[bool | float | str]]
+    # Not in a list.
+    scorers: NotRequired[list[ScorerState]]
+    undeliveredWebhooks: NotRequired[list[UndeliveredWebhook]]
+    dataset: NotRequired[DatasetPlace]
 
 
 class StepReply(TypedDict):
@@ -87,6 +127,9 @@ class ScoreReply(TypedDict):
     source: str
     scorer: str | None
     step: str | None
+    # The API key that gave an annotation, and its last characters.
+    keyId: str | None
+    keyEnding: str | None
     createdAt: str
 
 
@@ -118,6 +161,8 @@ def run_reply(run: ListedRun) -> RunReply:
         "workflowName": run.target_name,
         "app": run.app,
         "status": run.status,
+        "verdict": run.verdict,
+        "kind": run.kind,
         "triggerKind": run.trigger_kind,
         "shadow": run.shadow,
         "attempt": run.attempt,
@@ -134,6 +179,8 @@ def run_reply(run: ListedRun) -> RunReply:
         "tags": run.origin.get("tags"),
         "fork": run.origin.get("fork"),
         "replayOf": run.replay_of,
+        "scoredRunId": run.scored_run_id,
+        "failingWebhooks": run.failing_webhooks,
         "eval": {"setId": run.eval_set_id, "itemId": run.item_id} if run.eval_set_id else None,
         "suiteRunId": run.suite_run_id,
         "case": run.suite_run_id and result.case,
@@ -175,7 +222,7 @@ def step_reply(run: ListedRun, index: int, span: Step | ToolCall) -> StepReply:
     }
 
 
-def score_reply(score: StoredScore) -> ScoreReply:
+def score_reply(score: StoredScore, key_endings: Mapping[str, str]) -> ScoreReply:
     return {
         "id": score.id,
         "runId": score.run_id,
@@ -187,6 +234,8 @@ def score_reply(score: StoredScore) -> ScoreReply:
         "source": score.source,
         "scorer": score.scorer,
         "step": score.step,
+        "keyId": score.key_id,
+        "keyEnding": key_endings.get(score.key_id or ""),
         "createdAt": timestamp(score.created_at),
     }
 

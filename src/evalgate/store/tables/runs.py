@@ -1,6 +1,6 @@
 """Suite runs, the runs of targets, and what those leave behind."""
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, Text, false
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Text, false, text
 
 from evalgate.store.columns import ExactText, JsonText
 from evalgate.store.tables.base import owner, table
@@ -154,6 +154,17 @@ runs = table(
     # The little that verdicts and reports read, and then the rest: input, whole output, usage.
     Column("summary", JsonText, nullable=False),
     Column("detail", JsonText, nullable=False),
+    # How this run of a case was graded: passed, failed, errored or undecided.
+    Column("verdict", Text),
+    # Of a deferred scorer's run: the run whose end started it.
+    Column("scored_run_id", Text),
+    Index("runs_by_verdict", "account", "verdict", "started_at", "id"),
+    Index(
+        "runs_by_scored",
+        "scored_run_id",
+        sqlite_where=text("scored_run_id IS NOT NULL"),
+        postgresql_where=text("scored_run_id IS NOT NULL"),
+    ),
     Index("runs_by_case", "suite_run_id", "case_key", "repeat", unique=True),
     Index("runs_by_time", "account", "started_at", "id"),
     Index("runs_by_name", "account", "name_key", "started_at"),
@@ -192,6 +203,8 @@ scores = table(
     Column("created_at", Double, nullable=False),
     Column("string_value", ExactText),
     Column("comment", ExactText),
+    # The API key that gave an annotation. Without a server there is none.
+    Column("key_id", Text),
     Index("scores_by_run", "run_id", "name_key", "value"),
     Index("scores_by_name", "account", "name_key", "value"),
     Index("scores_once", "once_key", unique=True),

@@ -108,10 +108,11 @@ class ToolLoop:
         for turn in range(self.max_turns):
             step = stepper.new(first.name, first.type) if turn else first
             # A change made at one turn holds for the rest of the conversation.
-            if fork is None and (fork := stepper.take_fork(step)) and fork.prompt is not None:
+            if change := stepper.take_fork(step):
+                fork = change.over(fork)
                 # From Claude 5 on, thinking is refused after any prompt but its own.
-                is_bound = claude.is_at_least(fork.model or model, 5)
-                added = [unsigned(message) if is_bound else message for message in added]
+                if change.prompt is not None and claude.is_at_least(fork.model or model, 5):
+                    added = [unsigned(message) for message in added]
             request = Request(model, (*conversation, *added), system or None, specs, params=params)
             said = await self._turn(stepper, step, apply_fork(request, fork), opening=not turn)
             added += said

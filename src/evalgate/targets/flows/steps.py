@@ -40,7 +40,8 @@ class Stepper:
         self.trace = trace
         self.journal = current_journal()
         self._names = _StepNames(trace)
-        self._fork = self.journal.fork
+        fork = self.journal.fork
+        self._forks = [*fork.kept, fork] if fork else []
         self._scored: set[tuple[str, str | None]] = set()
         # How many of the run's steps and scores belong to a conversation's earlier turns.
         self._earlier_steps = self._earlier_scores = 0
@@ -75,12 +76,12 @@ class Stepper:
         return step
 
     def take_fork(self, step: Step) -> Fork | None:
-        """Return the run's fork, once, for the first AI step that it names."""
-        fork = self._fork
-        if fork is None or fork.step not in (step.id, step.name):
-            return None
-        self._fork = None
-        return fork
+        """Return each of the run's changes once, for the first AI step that it names."""
+        taken = None
+        for fork in [each for each in self._forks if each.step in (step.id, step.name)]:
+            self._forks.remove(fork)
+            taken = fork.over(taken)
+        return taken
 
     async def perform(
         self, step: Step, work: Callable[[], Awaitable[Json]], effect: Effect | None = None

@@ -1,23 +1,31 @@
-"""Shows runs, the forms that score, fork and capture them, and datasets."""
+"""Shows runs, and the forms that score, fork and capture them."""
 
 import json
+from typing import get_args
 
 from starlette.responses import Response
 
+from evalgate.reports.outstanding import awaits_scores, run_notices
+from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
+from evalgate.schema.results import Status
+from evalgate.schema.scores import DATA_TYPES, read_typed
 from evalgate.schema.text import quote
 from evalgate.server.dashboard.routing import Visit, action, page
+from evalgate.store.run_search import Kind
 from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
 
-_FILTERS = ("workflow", "status", "scoreName", "minScore", "maxScore")
-_STATUSES = (*UNFINISHED, SUCCEEDED, FAILED, CANCELLED)
+_FILTERS = ("workflow", "kind", "status", "verdict", "scoreName", "minScore", "maxScore")
+_CHOICES = {
+    "kind": get_args(Kind),
+    "status": (*UNFINISHED, SUCCEEDED, FAILED, CANCELLED),
+    "verdict": get_args(Status),
+}
 _LISTED_FORKS = 20
-_BOOLEANS = {"true": True, "false": False}
 # The refusals that leave a form worth showing again.
 _CORRECTABLE = (Invalid, Conflict, NotFound, LimitReached)
 _LISTED_SUITES = 1000
-_DATASETS, _ITEMS, _SETS = 50, 25, 5
 
 
 @page("/runs")
@@ -40,7 +48,7 @@ async def table(visit: Visit) -> Response:
         runs=found["runs"],
         cursor=found["nextCursor"],
         filters=filters,
-        statuses=_STATUSES,
+        choices=_CHOICES,
     )
 
 
@@ -58,11 +66,18 @@ async def add_score(visit: Visit) -> Response:
             id=visit.path["id"],
             name=form.get("name", "").strip(),
             comment=form.get("comment") or None,
-            **_score_value(form.get("value", "").strip()),
+            dataType=form.get("type") or None,
+            **read_typed(form.get("value", ""), form.get("type") or None),
         )
-    except Invalid as refusal:
-        return await _inspector(visit, refusal)
+    except (Invalid, DefinitionError) as refusal:
+        return await _inspector(visit, Invalid(str(refusal)))
     return visit.redirect(f"/runs/{score['runId']}", f"Added the score {quote(score['name'])}.")
+
+
+@action("/runs/{id}/scores/{score}/delete")
+async def remove_score(visit: Visit) -> Response:
+    score = await visit.call("delete_score", id=visit.path["id"], scoreId=visit.path["score"])
+    return visit.redirect(f"/runs/{score['runId']}", f"Removed the score {quote(score['name'])}.")
 
 
 @action("/runs/{id}/cancel")
@@ -76,13 +91,17 @@ async def comparison(visit: Visit) -> Response:
     if not (other := visit.query("with").strip()):
         raise Invalid("name the run to compare with: add ?with=RUN_ID to the address.")
     compared = await visit.call("compare_runs", id=visit.path["id"], **{"with": other})
-    is_live = any(compared[side]["status"] in UNFINISHED for side in ("base", "candidate"))
-    return visit.render("run_compare.html", "runs", is_live=is_live, **compared)
+    runs = compared["base"], compared["candidate"]
+    is_live = any(run["status"] in UNFINISHED or awaits_scores(run) for run in runs)
+    return visit.render(
+        "run_compare.html", "runs", is_live=is_live, notices_of=run_notices, **compared
+    )
 
 
 async def _inspector(visit: Visit, refusal: Invalid | None = None) -> Response:
     run = await visit.call("get_flow_run", id=visit.path["id"])
     forks = await visit.call("list_runs", replayOf=run["id"], limit=_LISTED_FORKS)
+    options = await visit.call("get_fork_options", id=run["id"])
     return visit.render(
         "run.html",
         "runs",
@@ -92,29 +111,13 @@ async def _inspector(visit: Visit, refusal: Invalid | None = None) -> Response:
         journal=await visit.call("get_journal", id=run["id"]),
         scores=await visit.call("list_scores", id=run["id"]),
         forks=forks,
-        can_fork=visit.can("fork_run") and await _is_of_a_flow(visit, run),
+        fork_steps=options["steps"] if visit.can("fork_run") else [],
+        fork_refusal=options["refusal"],
+        notices=run_notices(run),
+        awaits_scores=awaits_scores(run),
+        data_types=DATA_TYPES,
         typed=visit.form,
     )
-
-
-async def _is_of_a_flow(visit: Visit, run: JsonObject) -> bool:
-    """Whether a run is a flow's. Only a suite runs an agent by itself."""
-    if not run["suiteRunId"]:
-        return "traceId" not in run
-    suite_run = await visit.call("get_run", runId=run["suiteRunId"], summary=True)
-    return bool(suite_run["targetType"] == "flow")
-
-
-def _score_value(typed: str) -> JsonObject:
-    """Parse a typed score. What is neither a number nor a boolean is a category."""
-    if not typed:
-        raise Invalid("a score needs a value: a number, true or false, or a category.")
-    if typed.lower() in _BOOLEANS:
-        return {"value": _BOOLEANS[typed.lower()]}
-    try:
-        return {"value": float(typed)}
-    except ValueError:
-        return {"stringValue": typed}
 
 
 @page("/runs/{id}/fork")
@@ -169,12 +172,15 @@ async def _fork_form(
 ) -> Response:
     run = await visit.call("get_flow_run", id=visit.path["id"])
     steps = await visit.call("list_steps", id=run["id"])
+    options = await visit.call("get_fork_options", id=run["id"])
+    asking = [step for step in steps if step["type"] == "prompt"]
     return visit.render(
         "run_fork.html",
         "runs",
         refusal,
         run=run,
-        steps=[step for step in steps if step["type"] == "prompt"],
+        steps=[step for step in asking if (step["id"] or step["name"]) in options["steps"]],
+        fork_refusal=options["refusal"],
         typed=typed,
     )
 
@@ -211,40 +217,3 @@ def _message_index(typed: str) -> int | None:
         return int(typed) if typed else None
     except ValueError:
         raise Invalid("choose one of the run's actions.") from None
-
-
-@page("/datasets")
-async def dataset_list(visit: Visit) -> Response:
-    found, offset = await visit.call("list_datasets"), visit.number("offset")
-    return visit.render(
-        "datasets.html",
-        "datasets",
-        datasets=found[offset : offset + _DATASETS],
-        offset=offset,
-        limit=_DATASETS,
-        total=len(found),
-    )
-
-
-@page("/datasets/{id}")
-async def dataset_page(visit: Visit) -> Response:
-    dataset = await visit.call("get_dataset", id=visit.path["id"])
-    offset, skipped = visit.number("offset"), visit.number("sets")
-    # One more than is shown tells whether there is another page.
-    sets = await visit.call("list_eval_runs", id=dataset["id"], limit=_SETS + 1, offset=skipped)
-    comparison = None
-    if sets and skipped + len(sets) > 1:
-        pair = {side: visit.query(side) or None for side in ("base", "candidate")}
-        comparison = await visit.call("compare_eval_sets", id=dataset["id"], **pair)
-    return visit.render(
-        "dataset.html",
-        "datasets",
-        dataset=dataset,
-        comparison=comparison,
-        sets=sets[:_SETS],
-        newer=visit.link(sets=max(skipped - _SETS, 0)) if skipped else None,
-        older=visit.link(sets=skipped + _SETS) if len(sets) > _SETS else None,
-        items=await visit.call("list_dataset_items", id=dataset["id"], limit=_ITEMS, offset=offset),
-        offset=offset,
-        limit=_ITEMS,
-    )

@@ -56,9 +56,21 @@ def upgrade() -> None:
     ):
         op.add_column(table, Column(name, Text, nullable=False, server_default=empty))
     _create_trace_tables()
+    _extend_runs()
     connection = op.get_bind()
     for (suite_run_id,) in connection.execute(text("SELECT suite_run_id FROM tallies")).all():
         _fill(connection, suite_run_id)
+
+
+def _extend_runs() -> None:
+    op.add_column("scores", Column("key_id", Text))
+    op.add_column("runs", Column("verdict", Text))
+    op.add_column("runs", Column("scored_run_id", Text))
+    op.create_index("runs_by_verdict", "runs", ["account", "verdict", "started_at", "id"])
+    scores = text("scored_run_id IS NOT NULL")
+    op.create_index(
+        "runs_by_scored", "runs", ["scored_run_id"], sqlite_where=scores, postgresql_where=scores
+    )
 
 
 def _create_trace_tables() -> None:
@@ -111,7 +123,7 @@ def _fill(connection: Connection, suite_run_id: str) -> None:
     ):
         outcomes[run_id].append(json.loads(detail))
     for run_id, row in run("SELECT id, summary FROM runs WHERE suite_run_id = :id ORDER BY repeat"):
-        summary = json.loads(row)
+        summary = json.loads(row) | {"id": run_id}
         by_case[summary["case"]].append(_graded(summary, outcomes[run_id], strict, required))
     tally, reasons = json.loads(stored), []
     for position, (name, status) in enumerate(zip(tally["names"], tally["statuses"], strict=True)):
@@ -129,6 +141,8 @@ def _fill(connection: Connection, suite_run_id: str) -> None:
         reasons=json.dumps(reasons),
     )
     every = [attempt for attempts in by_case.values() for attempt in attempts]
+    if every:
+        connection.execute(text("UPDATE runs SET verdict = :status WHERE id = :id"), every)
     run(
         "UPDATE suite_runs SET cost_is_partial = :own, judge_cost_is_partial = :judge, "
         "undecided_cases = :undecided, passed_runs = :passed, missed_runs = :missed "
