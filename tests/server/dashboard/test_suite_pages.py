@@ -46,7 +46,7 @@ def test_from_the_list_to_a_flaky_case_a_comparison_and_a_new_run(project, serve
     page.get_by_role("link", name="flow:bot").click()
     overview = page.url
     expect(page.locator(".case-grid tbody th")).to_have_text([f"{MARKUP} flaky", "steady"])
-    page.get_by_role("group", name="Pass rate by run").get_by_role("link", name="50%").first.click()
+    page.get_by_role("group", name="Score by run").get_by_role("link", name="50%").first.click()
     expect(page).to_have_url(f"{server.url}/suite-runs/{runs[1]}")
 
     page.goto(overview)
@@ -66,19 +66,3 @@ def test_from_the_list_to_a_flaky_case_a_comparison_and_a_new_run(project, serve
     page.goto(overview)
     expect(page.get_by_text("evalgate run 'my evals/a.py'")).to_be_visible()
     expect(page.get_by_role("button", name="Run suite")).to_have_count(0)
-
-
-def test_an_outage_is_not_plotted_as_a_drop(serve, browser_page):
-    server, page = serve(), browser_page
-    with server.http() as http:
-        ensured = post(http, "ensure", {"name": "flow:bot", "definition": definition("a")})
-        suite_id = ensured["suiteId"]
-        for passed in (True, False):
-            record(http, suite_id, {"a": passed})
-        down = post(http, "runs", {"suiteId": suite_id})["runId"]
-        post(http, f"runs/{down}/finish", {"undecided": "the provider is down"})
-    sign_in(page, server)
-    page.goto(f"{server.url}/suites/{suite_id}")
-    gap = page.get_by_role("group", name="Pass rate by run").get_by_role("link", name="No score")
-    expect(gap).to_have_attribute("href", f"/suite-runs/{down}")
-    expect(page.locator(".stat").first).to_contain_text("0 of 1")

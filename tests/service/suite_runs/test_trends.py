@@ -114,7 +114,7 @@ def test_a_suite_that_was_only_run_in_part_still_has_a_trend_and_a_previous_run(
     assert backend.list_run_cases(runId=second)["previousRunId"] == first
 
 
-def test_neither_repeats_nor_an_outage_move_the_pass_rate(backend):
+def test_neither_repeats_nor_an_outage_move_the_share_of_passes(backend):
     names = [f"case {n}" for n in range(10)]
     suite_id = backend.ensure(definition(*names))["suiteId"]
     histories = [
@@ -127,7 +127,7 @@ def test_neither_repeats_nor_an_outage_move_the_pass_rate(backend):
     for marks, score, rate in histories:
         run_id = record(backend, suite_id, dict(zip(names, marks, strict=True)))
         point = backend.get_trend(id=suite_id)["runs"][0]
-        assert (point["score"], point["passRate"]) == (score, rate)
+        assert (point["score"], point["passShare"]) == (score, rate)
         assert backend.history()["runs"][0].get("inconclusive", False) == (score is None)
         newest_scored = backend.list_trends()["suites"][0]["scoredRuns"][0]
         assert (newest_scored["runId"] == run_id) == (score is not None)

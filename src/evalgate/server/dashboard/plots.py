@@ -53,9 +53,9 @@ def trend_plots(newest: list[JsonObject]) -> dict[str, Plot]:
     """Lay out the plots. Suite runs are spaced evenly, each with the same x in every plot."""
     placed, gaps = _closed(newest)
     rates = [
-        Point(run, run["passRate"], x, _y(run["passRate"]), (_y(low), _y(high)))
+        Point(run, run["passShare"], x, _y(run["passShare"]), (_y(low), _y(high)))
         for run, x in placed
-        for low, high in [run["passRateInterval"]]
+        for low, high in [run["passShareInterval"]]
     ]
     shares = [(f"{share:.0%}", _y(share)) for share in (0, 0.25, 0.5, 0.75, 1)]
     costs = [(r, x, r["costUsd"] / r["repeats"]) for r, x in placed if r["costUsd"] is not None]
@@ -83,6 +83,9 @@ def figure_plot(newest: list[JsonObject], name: str) -> Plot:
         for figure in run["figures"]
         if figure["name"] == name and figure["value"] is not None
     ]
+    if name.startswith("pass_rate("):
+        # Like the score, it falls with more repeats.
+        found = [each for each in found if each[0]["repeats"] == found[-1][0]["repeats"]]
     values = [
         value
         for _, _, figure in found
@@ -124,8 +127,8 @@ def figure_plot(newest: list[JsonObject], name: str) -> Plot:
 
 
 def sparkline(newest: list[JsonObject]) -> list[Point]:
-    placed = _placed([run for run in newest if run["passRate"] is not None])
-    return [Point(run, run["passRate"], x, _y(run["passRate"])) for run, x in placed]
+    placed = _placed([run for run in newest if run["passShare"] is not None])
+    return [Point(run, run["passShare"], x, _y(run["passShare"])) for run, x in placed]
 
 
 def _bounds(figure: JsonObject) -> list[float]:
@@ -137,8 +140,8 @@ def _closed(newest: list[JsonObject]) -> tuple[_Placed, _Placed]:
     """Place the closed suite runs: those with a score, and those without."""
     placed = _placed([run for run in newest if run["verdict"]])
     return (
-        [(run, x) for run, x in placed if run["passRate"] is not None],
-        [(run, x) for run, x in placed if run["passRate"] is None],
+        [(run, x) for run, x in placed if run["passShare"] is not None],
+        [(run, x) for run, x in placed if run["passShare"] is None],
     )
 
 

@@ -40,8 +40,8 @@ _FLIPS_OF_A_FLAKY_CASE = 3
 class TrendPoint(SuiteRunProgress, Provenance):
     interval: list[float] | None
     # The share of the decided runs that passed. Unlike the score, it does not fall with repeats.
-    passRate: float | None
-    passRateInterval: list[float] | None
+    passShare: float | None
+    passShareInterval: list[float] | None
     undecidedCases: int
     suiteCases: int | None
     filtered: bool
@@ -61,8 +61,8 @@ def _point(suite_run: SuiteRun) -> TrendPoint:
         **provenance(suite_run),
         "score": None,
         "interval": None,
-        "passRate": None,
-        "passRateInterval": None,
+        "passShare": None,
+        "passShareInterval": None,
         "undecidedCases": suite_run.undecided_cases,
         "suiteCases": suite_run.suite_cases,
         "filtered": suite_run.is_filtered,
@@ -77,10 +77,10 @@ def _point(suite_run: SuiteRun) -> TrendPoint:
     decided = suite_run.passed_runs + suite_run.missed_runs
     if passed is not None and decided and not suite_run.is_inconclusive:
         point["score"], point["interval"] = suite_run.score, list(wilson_interval(passed, total))
-        point["passRate"] = rate = suite_run.passed_runs / decided
+        point["passShare"] = rate = suite_run.passed_runs / decided
         # A case's repeats are not independent, so each case counts once.
         cases = total - suite_run.undecided_cases
-        point["passRateInterval"] = list(wilson_interval(rate * cases, cases))
+        point["passShareInterval"] = list(wilson_interval(rate * cases, cases))
     return point
 
 
