@@ -123,3 +123,14 @@ def test_pytest_collects_it(project):
     done = project.cli("--evalgate", "evals/triage.eval.yaml", program="pytest")
     assert "FAILED evals/triage.eval.yaml::triage::wrong" in done.stdout
     assert "1 failed, 1 passed" in done.stdout
+
+
+def test_an_unset_variable_stops_only_a_run_of_its_suite(project):
+    cases = "cases: [{message: hi, expect: [no_error]}]\n"
+    project.write("local.eval.yaml", "target: {command: cat}\n" + cases)
+    project.write("remote.eval.yaml", "target:\n  http:\n    url: ${NOT_SET_ANYWHERE}\n" + cases)
+
+    assert project.gate("local.eval.yaml").code == 0
+    whole = project.gate()
+    assert whole.code == 2
+    assert "NOT_SET_ANYWHERE is not set (remote.eval.yaml:3)" in whole.output

@@ -275,7 +275,8 @@ FAULTS = [
     ("target: {python: 'helpdesk:LIMIT'}\n" + CASES, 1, "not a function"),
     ("target:\n  agent:\n  model: x\n" + CASES, 3, "Indent it under 'agent'"),
     ("target:\n  agent:\n    model: x\n    temperature: hot\n" + CASES, 4, "temperature must"),
-    ("target:\n  http:\n    url: ${NOT_SET_ANYWHERE}\n" + CASES, 3, "NOT_SET_ANYWHERE is not set"),
+    ("target: {command: cat}\ngraders: [3]\n" + CASES, 2, "such as {contains: refund}"),
+    ("target: {command: cat}\ncases: [{message: a, expect: b}]\n", 2, "[{contains: refund}]"),
     ("target:\n  http:\n    url: x\n    headers: {A: Bearer $KEY}\n" + CASES, 4, "${NAME}"),
     ("target: {command: cat | cat}\n" + CASES, 1, "no shell"),
 ]

@@ -13,6 +13,7 @@ from evalgate.definitions.flow import define_flow
 from evalgate.definitions.suitefiles.document import at, children, fault_at, fields
 from evalgate.definitions.suitefiles.keys import TARGET_KEYS
 from evalgate.definitions.suitefiles.references import References
+from evalgate.definitions.suitefiles.unset import UnsetTarget, UnsetVariable
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, strings_in
 from evalgate.schema.text import quote
@@ -89,10 +90,15 @@ def _defined(kind: str, node: Node, name: str, references: References) -> Target
         with at(given["argv"]):
             arguments["argv"] = _argv(given["argv"])
         return command_target(**arguments)
-    for key in arguments.keys() & {"url", "headers", "body"}:
+    unset = None
+    for key in [key for key in arguments if key in ("url", "headers", "body")]:
         with at(given[key]):
-            arguments[key] = _request_part(key, given[key], references)
-    return http_target(**arguments)
+            try:
+                arguments[key] = _request_part(key, given[key], references)
+            except UnsetVariable as variable:
+                place = f"{Path(str(references.module.__file__)).name}:{given[key].key_line}"
+                unset = unset or UnsetTarget(str(arguments["name"]), str(variable), place)
+    return unset or http_target(**arguments)
 
 
 def _with_tools(given: Any, references: References) -> Any:
@@ -172,8 +178,5 @@ def _variable(found: re.Match[str]) -> str:
     if value := os.environ.get(name):
         return value
     if default is None:
-        raise DefinitionError(
-            f"the environment variable {name} is not set. Set it, put it in .env, or give a "
-            f"default: ${{{name}:-default}}."
-        )
+        raise UnsetVariable(name)
     return default

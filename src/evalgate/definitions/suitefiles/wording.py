@@ -5,6 +5,9 @@ import re
 from evalgate.definitions.casefiles.yamlfile import Node
 
 _PYTHON = (
+    (r'as in contains\("refund"\), or in a file as in', "as in"),
+    (r'(such as \[?)contains\("refund"\)', r"\1{contains: refund}"),
+    (r"must be a dict by name", "must be a map by name"),
     (r"True or False", "true or false"),
     (r"\.?\b(at_least|at_most)\((?:x|\.\.\.)\)(?!\])", r"`\1`"),
     (r"thresholds=\[(.*)\.at_least\(\.\.\.\)\]", r"`thresholds`, such as \1 with `at_least`"),
