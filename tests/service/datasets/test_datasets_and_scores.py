@@ -268,7 +268,7 @@ def test_an_item_may_list_several_right_answers(host):
     assert (match["name"], match["avg"]) == ("match", pytest.approx(2 / 3))
 
 
-def test_items_are_compared_by_error_then_assertion_then_number(host):
+def test_items_are_compared_by_their_errors_and_deciding_scores(host):
     dataset = host.numbers(0, 2, 3)
     doubled, squared = host.evaluate(dataset, "double"), host.evaluate(dataset, "square")
     host("add_dataset_item", id=dataset, input={"n": 5}, expected=10)
@@ -280,18 +280,19 @@ def test_items_are_compared_by_error_then_assertion_then_number(host):
         return [(item["position"], item["change"]) for item in both["items"]]
 
     # The item 2 squares to what is expected, but has lost the scores that it had.
-    assert changes(oldest, middle) == [(0, "worse"), (2, "worse"), (1, "undecided")]
+    assert changes(oldest, middle) == [(0, "worse"), (2, "worse"), (1, "changed")]
     assert changes(oldest, middle, score="match") == [(0, "worse"), (2, "worse")]
     assert changes(oldest, middle, limit=1, offset=1) == [(2, "worse")]
-    assert changes(middle, newest) == [
-        (1, "changed"),
-        (0, "better"),
-        (2, "better"),
-        (3, "unpaired"),
+    assert changes(oldest, middle, score="size") == [
+        (0, "worse"),
+        (1, "undecided"),
+        (2, "undecided"),
     ]
+    assert changes(middle, newest, limit=3) == [(0, "better"), (2, "better"), (1, "changed")]
     host("score_run", id=again[0], name="size", value=-1)
     host("score_run", id=doubled[1], name="review", value=1)
-    assert changes(oldest, newest) == [(0, "worse"), (3, "unpaired")]
+    assert changes(oldest, newest) == [(0, "changed"), (3, "unpaired")]
+    assert changes(oldest, newest, score="size") == [(0, "worse"), (3, "unpaired")]
     assert changes(oldest, newest, change="same") == [(1, "same"), (2, "same")]
     with pytest.raises(Invalid, match="match"):
         changes(oldest, newest, score="mach")

@@ -106,6 +106,8 @@ def item_changes(both: JsonObject, offset: int) -> str:
     """Count the items of a comparison by their change, and list each with both of its runs."""
     counts = both["itemCounts"]
     tally = ", ".join(f"{n:,} {word}" for word, n in counts.items() if n or word == "worse")
+    if both["decidedBy"]:
+        tally += " " + one_line(f"(by {shorten(', '.join(both['decidedBy']))})")
     blocks = [f"{plural(sum(counts.values()), 'item')}: {tally}", *map(_item, both["items"])]
     end = offset + len(both["items"])
     if end < both["itemTotal"]:

@@ -250,6 +250,8 @@ class EvalSetComparison(TypedDict):
     base: EvalSetReply
     candidate: EvalSetReply
     scores: list[ScoreDifference]
+    # The scores by which an item is worse or better.
+    decidedBy: list[str]
     itemCounts: dict[str, int]
     # A page of the items, and how many there are on all pages.
     items: list[ItemPair]
@@ -293,7 +295,7 @@ def compare_eval_sets(
         if request.score is not None and request.score not in names:
             remedy = suggestion(request.score, names) if names else "They have none."
             raise invalid("score", f"neither set has the score {quote(request.score)}. {remedy}")
-        compared = compare_items(connection, *pair, request.score)
+        compared, deciding = compare_items(connection, *pair, request.score)
         wanted = request.change
         listed = [i for i in compared if (i.change == wanted if wanted else i.change != "same")]
         page = listed[request.offset :][: request.limit or _COMPARED_ITEMS]
@@ -301,6 +303,7 @@ def compare_eval_sets(
             "base": base,
             "candidate": candidate,
             "scores": scores,
+            "decidedBy": deciding,
             "itemCounts": count_changes(compared),
             "items": item_pairs(connection, page),
             "itemTotal": len(listed),

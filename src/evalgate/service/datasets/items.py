@@ -18,7 +18,7 @@ from evalgate.store.runs import SUCCEEDED
 from evalgate.store.scores import ScoreTotal
 
 # In the order in which items are listed.
-Change = Literal["worse", "undecided", "changed", "better", "unpaired", "same"]
+Change = Literal["worse", "undecided", "better", "changed", "unpaired", "same"]
 CHANGES: tuple[Change, ...] = get_args(Change)
 
 
@@ -52,13 +52,16 @@ class Compared(NamedTuple):
 
 def compare_items(
     connection: Connection, base: EvalSet, candidate: EvalSet, score: str | None
-) -> list[Compared]:
-    """Say how each item changed, by every score or by the one named. The worse come first."""
+) -> tuple[list[Compared], list[str]]:
+    """Say how each item changed, the worse first, and which scores decided that."""
     before, after = _sides(connection, base.id), _sides(connection, candidate.id)
     ids = datasets.item_ids(connection, base.dataset_id, max(base.run_count, candidate.run_count))
+    deciding = _deciding([*before.values(), *after.values()]) if score is None else {score}
     pairs = ((item_id, before.get(item_id), after.get(item_id)) for item_id in ids)
-    compared = [Compared(item, _change(old, new, score), old, new) for item, old, new in pairs]
-    return sorted(compared, key=lambda each: CHANGES.index(each.change))
+    compared = [
+        Compared(item, _change(old, new, deciding, score), old, new) for item, old, new in pairs
+    ]
+    return sorted(compared, key=lambda each: CHANGES.index(each.change)), sorted(deciding)
 
 
 def count_changes(compared: list[Compared]) -> dict[str, int]:
@@ -96,7 +99,29 @@ def _sides(connection: Connection, set_id: str) -> dict[str, _Side]:
     return by_item
 
 
-def _change(base: _Side | None, candidate: _Side | None, only: str | None) -> Change:
+def _deciding(sides: list[_Side]) -> set[str]:
+    """Choose the scores that lie within 0 and 1, or else all that have values.
+
+    Any other is as likely a length or a time, of which less is no worse.
+    """
+    valued: set[str] = set()
+    unbounded: set[str] = set()
+    # A few scores from people must not displace those that every run has.
+    automatic: set[str] = set()
+    for side in sides:
+        for name, scores in side.scores.items():
+            for score in scores:
+                if score.value is not None:
+                    (valued if 0 <= score.value <= 1 else unbounded).add(name)
+                    if score.source != "human":
+                        automatic.add(name)
+    bounded = valued - unbounded
+    return bounded if bounded & automatic else valued | unbounded
+
+
+def _change(
+    base: _Side | None, candidate: _Side | None, deciding: set[str], only: str | None
+) -> Change:
     """Decide by an error, then by the true-or-false scores, then by the numbers."""
     if base is None or candidate is None:
         return "unpaired"
@@ -111,17 +136,23 @@ def _change(base: _Side | None, candidate: _Side | None, only: str | None) -> Ch
         old, new = base.scores.get(name, []), candidate.scores.get(name, [])
         if not (old and new):
             # People score a few runs only, so what one side lacks of theirs is no gap.
-            lacking |= any(score.source != "human" for score in old) or only is not None
-            differs |= any(score.source != "human" for score in new)
+            if only is not None or any(score.source != "human" for score in old + new):
+                differs = True
+                lacking |= name in deciding and (bool(old) or only is not None)
             continue
         before, after = _mean(old), _mean(new)
         if before is None or after is None:
             differs |= _categories(old) != _categories(new)
         elif not isclose(before, after, rel_tol=1e-12):
-            fell[all(score.data_type == "boolean" for score in old + new)].append(after < before)
-    if deciding := fell[True] or fell[False]:
-        return "worse" if any(deciding) else "undecided" if lacking else "better"
-    return "undecided" if lacking else "changed" if differs else "same"
+            differs = True
+            if name in deciding:
+                fell[all(each.data_type == "boolean" for each in old + new)].append(after < before)
+    moves = fell[True] or fell[False]
+    if any(moves):
+        return "worse"
+    if lacking:
+        return "undecided"
+    return "better" if moves else "changed" if differs else "same"
 
 
 def _mean(scores: list[ItemScore]) -> float | None:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.gate.aggregates import Total
+from evalgate.schema.errors import DefinitionError
 from evalgate.schema.refusals import Invalid, NotFound
 from evalgate.schema.scores import make_score
 from evalgate.schema.text import quote
@@ -117,11 +118,11 @@ def _require_usual_type(connection: Connection, account: str, score: StoredScore
         return
     if has_scores(connection, account, score.name, valued=not valued):
         held, given = ("categories", "a number") if valued else ("numbers", "a category")
-        raise invalid(
-            "value" if valued else "stringValue",
+        raise DefinitionError(
             f"the scores named {quote(score.name)} are {held}, and "
             f"{quote(score.value if valued else score.string_value)} is {given}. Correct it, use "
-            "another name, or give its type if you mean to mix them",
+            "another name, or give its type if you mean to mix them.",
+            path="value" if valued else "stringValue",
         )
 
 
