@@ -9,6 +9,7 @@ from evalgate.graders.builders import Builder, Parameter, builders
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.text import shorten
 
+_PROMPTFOO_NAMES = {"llm-rubric": "judge", "is-json": "valid_json", "python": "check"}
 _EXAMPLE = "{contains: refund}"
 _LISTS = {"contains": "contains_all or contains_any"}
 
@@ -162,4 +163,5 @@ def _nearest(word: object, choices: Iterable[str], cutoff: float = 0.7) -> str |
     import difflib
 
     typed = str(word)[:100].lower()
+    typed = _PROMPTFOO_NAMES.get(typed, typed)
     return next(iter(difflib.get_close_matches(typed, list(choices), 1, cutoff)), None)

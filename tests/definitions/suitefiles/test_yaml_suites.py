@@ -229,6 +229,8 @@ FAULTS = [
     (PLAIN + "timeout: !!python/name:os.system", 7, "is not supported"),
     (PLAIN.replace("target", "traget"), 2, "Did you mean 'target'"),
     (PLAIN.replace("graders", "grader"), 3, "Did you mean 'graders'"),
+    (PLAIN + "    expect: [{llm-rubric: Is polite.}]", 7, "Did you mean 'judge'"),
+    (PLAIN.partition("cases:")[0] + "cases: file://rows.csv", 4, "without file://"),
     (PLAIN.replace("graders:", "checks: &unused"), 3, "unknown key 'checks'"),
     (PLAIN + "min_score: 1\nminScore: 1", 8, "two spellings"),
     (PLAIN + "virtual: yes", 7, "Write true or false"),

@@ -87,6 +87,8 @@ def read_values(
     except FileNotFoundError:
         siblings = [p.name for p in file.parent.glob("*") if is_case_file(p)]
         hint = suggestion(file.name, siblings) if siblings else "Check the path."
+        if "file:" in file.parts:
+            hint = "Write the path without file://."
         raise Fault(None, f"no such file. {hint}") from None
     except OSError as error:
         raise Fault(None, f"cannot be read: {error.strerror}") from None
