@@ -147,6 +147,11 @@ def count_finished_cases(connection: Connection, suite_run_id: str, repeats: int
     return connection.execute(select(func.count()).select_from(finished.subquery())).scalar_one()
 
 
+def count_runs(connection: Connection, suite_run_id: str) -> int:
+    query = select(func.count()).where(runs.c.suite_run_id == suite_run_id)
+    return connection.execute(query).scalar_one()
+
+
 def run_results(
     connection: Connection, suite_run_id: str, cases: Collection[str] | None = None
 ) -> defaultdict[str, list[RunResult]]:

@@ -180,6 +180,23 @@ def test_a_comparison_shows_a_known_failure_that_fell(backend):
     assert backend.compare_suite_runs(runId=head, base=base)["comparison"]["regressed"] == ["a"]
 
 
+def test_a_comparison_takes_in_reruns_that_came_after_it_was_first_made(backend):
+    def results(repeats, broken=None):
+        return [
+            result(str(c), passed=c != broken, repeat=n) for c in range(8) for n in range(repeats)
+        ]
+
+    base, head = store(backend, results(10), repeats=10), store(backend, results(1, broken=0))
+    assert "broke." not in backend.compare_suite_runs(runId=head, base=base)["explanation"]
+
+    reruns = [result("0", passed=False, repeat=n) | {"rerun": True} for n in range(1, 6)]
+    backend.add_results(runId=head, results=reruns)
+
+    found = backend.compare_suite_runs(runId=head, base=base)
+    assert "1 case broke." in found["explanation"]
+    assert [each["status"] for each in found["comparison"]["findings"]] == ["failed"]
+
+
 def test_a_comparison_lists_every_case_that_it_counts_as_worse_or_better(backend):
     def repeated(passes):
         results = [
