@@ -147,8 +147,8 @@ def test_a_running_run_shows_its_progress(server, stored):
     with signed_in(server) as client:
         running = client.get(f"/suite-runs/{stored['running']}").text
         assert "1 of 2 cases finished" in running
-        assert 'http-equiv="refresh"' in running
-        assert 'http-equiv="refresh"' not in client.get(f"/suite-runs/{stored['base']}").text
+        assert '<meta name="live"' in running
+        assert '<meta name="live"' not in client.get(f"/suite-runs/{stored['base']}").text
         owed = client.get(f"/suite-runs/{stored['running']}/case?name=owed")
         assert "has not finished yet" in owed.text
         compared = client.get(f"/compare?base={stored['base']}&head={stored['running']}")

@@ -88,11 +88,14 @@ class Session:
 
     @property
     def token(self) -> str:
-        """The CSRF token. It is derived, so any server on the database accepts another's."""
-        return signature(self.secret, "form")
+        """A new CSRF token. It is derived, so any server on the database accepts another's.
+
+        Its random end tells a form that is sent twice from one that is filled in twice.
+        """
+        return f"{signature(self.secret, 'form')}_{secrets.token_hex(8)}"
 
     def check_token(self, given: str) -> None:
-        if not same_secret(given, self.token):
+        if not same_secret(given.partition("_")[0], signature(self.secret, "form")):
             raise Forbidden("this form is from another sign-in. Reload its page and send it again.")
 
 

@@ -23,8 +23,10 @@ from evalgate.server.dashboard.access import (
     keep_secret,
     local_path,
     read_secret,
+    signature,
 )
 from evalgate.server.dashboard.routing import View, Visit
+from evalgate.server.dashboard.submissions import Submissions
 from evalgate.server.messages import check_credential, read_form, routing_error_reply, status_of
 from evalgate.service.accounts.keys import end_session, start_session
 from evalgate.service.context import Service
@@ -51,6 +53,7 @@ class Site:
     def __init__(self, service: Service, link: OneTimeLink | None) -> None:
         self._service = service
         self._link = link
+        self._submissions = Submissions()
 
     def add_to(self, app: Starlette) -> None:
         app.add_exception_handler(HTTPException, self._no_route)
@@ -85,8 +88,11 @@ class Site:
             return await views["GET"](Visit(self._service, request, session))
         check_origin(request)
         form = await read_form(request, _MAX_FORM_BYTES)
-        session.check_token(form.pop("token", ""))
-        return await views["POST"](Visit(self._service, request, session, form))
+        token = form.pop("token", "")
+        session.check_token(token)
+        sent = (token, request.scope["path"], request.scope["query_string"], form)
+        act = functools.partial(views["POST"], Visit(self._service, request, session, form))
+        return await self._submissions.once(signature(session.secret, repr(sent)), act)
 
     async def _sign_in(self, request: Request, session: Session | None) -> Response:
         if request.method == "POST":
