@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from evalgate.store.database import Store
 
 MARK_MS = 300
 SUITE_RUNS = 10
+VARIANTS = 3
 SAMPLES = 7
 DATASET_ITEMS = 1000
 EVALGATE = Path(sys.executable).with_name("evalgate")
@@ -59,6 +60,46 @@ def results(names: list[str], number: int) -> list[dict]:
     ]
 
 
+def measured(names: list[str], number: int) -> list[dict]:
+    """Each case has a value of its own and one of 20 labels. One in eleven is guessed."""
+    record = record_with(passed=True)
+    (passed,), (failed,) = record["outcomes"], record_with(passed=False)["outcomes"]
+    length = {"graderIndex": 1, "kind": "metric", "name": "length"}
+    label = {"graderIndex": 2, "kind": "label", "name": "label"}
+    return [
+        record
+        | {
+            "id": None,
+            "case": name,
+            "outcomes": [
+                failed if index % 10 == number else passed,
+                passed | length | {"value": index / 7},
+                passed | label | {"value": f"topic {(index if index % 11 else index // 7) % 20}"},
+            ],
+        }
+        for index, name in enumerate(names)
+    ]
+
+
+async def fill_variants(call: Callable[..., Awaitable[dict]], names: list[str]) -> None:
+    """Store a suite with a metric and labels, run in several variants."""
+    case = {"input": {}, "expect": [{"kind": "contains", "value": "42"}]}
+    definition = {"name": "topics", "target": {"flow": "sorter"}}
+    definition["cases"] = [case | {"name": name} for name in names]
+    suite = await call("ensure_suite", name="topics", definition=definition, external=True)
+    metrics = [{"kind": "metric", "name": "length"}, {"kind": "label", "name": "label"}]
+    graders = [{"kind": "contains"}, *metrics]
+    selected = [
+        {"name": name, "graders": graders, "expectedLabel": f"topic {index % 20}"}
+        for index, name in enumerate(names)
+    ]
+    for number in range(VARIANTS):
+        variant = {"variant": f"model {number}", "invocation": "one"}
+        started = await call("start_run", suiteId=suite["suiteId"], cases=selected, **variant)
+        await call("add_results", runId=started["runId"], results=measured(names, number))
+        await call("finish_run", runId=started["runId"])
+
+
 async def fill(folder: Path, db: str, cases: int) -> None:
     backend = make_backend(load_settings(folder, db=db))
 
@@ -66,6 +107,7 @@ async def fill(folder: Path, db: str, cases: int) -> None:
         return await backend.call(operation, request)
 
     names = [f"case {index}" for index in range(cases)]
+    await fill_variants(call, names)
     case = {"input": {}, "expect": [{"kind": "contains", "value": "42"}]}
     definition = {"name": "sums", "target": {"flow": "solver"}}
     definition["cases"] = [case | {"name": name} for name in names]
@@ -108,6 +150,8 @@ def signed_in(folder: Path, db: str) -> Iterator[httpx.Client]:
 def addresses(client: httpx.Client) -> dict[str, str]:
     head, base = client.get("/v1/eval/runs", params={"limit": 2}).json()["runs"]
     suite, suite_run = f"/suites/{head['suiteId']}", f"/suite-runs/{head['runId']}"
+    (topics,) = client.get("/v1/eval/runs", params={"suite": "topics", "limit": 1}).json()["runs"]
+    charted = f"/suite-runs/{topics['runId']}"
     newest = client.get("/v1/runs", params={"limit": 1000})
     first, second = (run["id"] for run in newest.json()[:2])
     return {
@@ -119,6 +163,11 @@ def addresses(client: httpx.Client) -> dict[str, str]:
         "suite run": suite_run,
         "suite run: search": f"{suite_run}?q=case+99",
         "suite run: case": f"{suite_run}/case?name=case+19",
+        "suite run: broken case": f"{suite_run}/case?name=case+{SUITE_RUNS - 1}",
+        "suite run: charts": charted,
+        "suite run: bar": f"{charted}?metric=length&atLeast=0&atMost=200",
+        "suite run: cell": f"{charted}?expected=topic+1&predicted=topic+1",
+        "variants": f"{charted}/variants",
         "two suite runs": f"/compare?base={base['runId']}&head={head['runId']}",
         "runs": "/runs",
         "runs: later page": f"/runs?cursor={newest.headers['X-Next-Cursor']}",
@@ -168,7 +217,8 @@ def main() -> int:
         if not file.exists():
             started = time.monotonic()
             asyncio.run(fill(folder, db, options.cases))
-            print(f"{SUITE_RUNS * options.cases:,} runs in {time.monotonic() - started:.0f} s")
+            stored = (SUITE_RUNS + VARIANTS) * options.cases
+            print(f"{stored:,} runs in {time.monotonic() - started:.0f} s")
         with signed_in(folder, db) as client:
             return 0 if report(client) else 1
 

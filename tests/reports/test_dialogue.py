@@ -132,7 +132,7 @@ def test_the_page_has_every_turn_with_the_miss_marked(project, done):
     page = (project.root / "page.html").read_text()
     assert len(re.findall(r'-turn-60" class=""', page)) == 1
     assert len(re.findall(r'-turn-40" class="bad"', page)) == 1
-    assert '<span class="badge">turn 40</span>' in page
+    assert '-turn-40">turn 40</a>' in page
     for anchor in re.findall(r'href="#([^"]*tool_call-\d+)"', page):
         assert f'id="{anchor}"' in page
 

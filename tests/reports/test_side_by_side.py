@@ -111,7 +111,7 @@ def test_a_cell_of_the_grid_opens_its_case(tmp_path, browser_page):
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(path.as_uri())
     page.get_by_label("Status").select_option("failed")
-    line = page.locator(".report-grid tbody tr").first
+    line = page.locator(".variant-grid tbody tr").first
     assert line.locator("th, td").all_inner_texts() == ["case 300", "failed", "passed"]
     line.get_by_role("link", name="passed").click()
     opened = page.locator("details:target[open]")

@@ -1,7 +1,8 @@
 """Compares the variants of a suite with the first. This informs, and decides nothing."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
@@ -66,13 +67,13 @@ def side_by_side(verdict: Verdict) -> list[SideBySide]:
             groups.setdefault(suite.result.name, []).append(suite)
     alpha = verdict.policy.alpha
     return [
-        SideBySide(name, alpha, [*map(_standing, suites, [None, *_differences(suites, alpha)])])
+        SideBySide(name, alpha, [*map(standing_of, suites, [None, *differences_of(suites, alpha)])])
         for name, suites in groups.items()
         if len(suites) > 1
     ]
 
 
-def _standing(suite: SuiteVerdict, difference: Difference | None) -> Standing:
+def standing_of(suite: SuiteVerdict, difference: Difference | None = None) -> Standing:
     timed = (runs_of(case, LATENCY).values for case in suite.cases)
     times = [math.fsum(values) / len(values) for values in timed if values]
     median, p95 = (percentile(times, p) if times else None for p in (50, 95))
@@ -97,8 +98,14 @@ def _cost(cases: Sequence[CaseVerdict]) -> float | None:
     return Total.of(means).mean if is_priced else None
 
 
-def _differences(suites: list[SuiteVerdict], alpha: float) -> list[Difference]:
-    paired = [_tables(suites[0], suite) for suite in suites[1:]]
+def differences_of(
+    suites: list[SuiteVerdict], alpha: float, weights: Mapping[str, int] | None = None
+) -> list[Difference]:
+    """Compare each variant after the first with the first.
+
+    By `weights`, a named case stands for that many which fared as it did.
+    """
+    paired = [_tables(suites[0], suite, weights or {}) for suite in suites[1:]]
     tails = [_tails(tables) for tables in paired]
     p_values = [min(2 * min(each), 1.0) for each in tails]
     differences = []
@@ -110,18 +117,22 @@ def _differences(suites: list[SuiteVerdict], alpha: float) -> list[Difference]:
             continue
         side: Finding = "better" if rise < fall else "worse"
         finding = side if adjusted < alpha else "within_chance"
-        better, worse = sum(t.change > 0 for t in tables), sum(t.change < 0 for t in tables)
-        differences.append(Difference(finding, len(tables), better, worse, p, adjusted))
+        better = sum(count for table, count in tables.items() if table.change > 0)
+        worse = sum(count for table, count in tables.items() if table.change < 0)
+        differences.append(Difference(finding, tables.total(), better, worse, p, adjusted))
     return differences
 
 
-def _tables(first: SuiteVerdict, other: SuiteVerdict) -> list[Table]:
+def _tables(first: SuiteVerdict, other: SuiteVerdict, weights: Mapping[str, int]) -> Counter[Table]:
     """The decided runs of each case that both have, paired as with a baseline."""
     deciders = _decider(first), _decider(other)
     found = compare_cases(other.cases, first.cases, deciders, lambda _: True, lambda _: True)
-    pairs = [*found.pairs, *found.marked]
-    tables = (p.decided for p in pairs if "undecided" not in (p.before.status, p.after.status))
-    return [table for table in tables if table.runs_before and table.runs_now]
+    tables: Counter[Table] = Counter()
+    for pair in (*found.pairs, *found.marked):
+        table, statuses = pair.decided, (pair.before.status, pair.after.status)
+        if "undecided" not in statuses and table.runs_before and table.runs_now:
+            tables[table] += weights.get(pair.after.result.name, 1)
+    return tables
 
 
 def _decider(suite: SuiteVerdict) -> Decider:
@@ -129,6 +140,7 @@ def _decider(suite: SuiteVerdict) -> Decider:
     return partial(decide_case, policy=suite.policy, repeats=repeats, min_passes=min_passes)
 
 
-def _tails(tables: list[Table]) -> tuple[float, float]:
+def _tails(tables: Counter[Table]) -> tuple[float, float]:
     """The one-sided p-values of a fall and of a rise."""
-    return exact_test(tables), exact_test(Table(*table[2:], *table[:2]) for table in tables)
+    mirrored = Counter({Table(*table[2:], *table[:2]): count for table, count in tables.items()})
+    return exact_test(tables.elements()), exact_test(mirrored.elements())

@@ -93,6 +93,7 @@ def _detail(graded: Graded) -> JsonObject:
         "steps": [_entry(step, share) for step in steps],
         "toolCalls": [_entry(call, share) for call in calls],
         "turns": _turns(record.get("turns", [])),
+        "transcript": [] if record.get("turns") else _messages(record.get("transcript", [])),
         "stepCount": len(record["steps"]),
         "entriesLeftOut": len(record["steps"] + record["toolCalls"]) - len(steps + calls),
     }
@@ -108,6 +109,14 @@ def _turns(turns: list[JsonObject]) -> list[JsonObject]:
         | {key: _clipped(turn[key], share) for key in _TURN_TEXTS if key in turn}
         for turn in turns
     ]
+
+
+def _messages(said: list[JsonObject]) -> list[JsonObject]:
+    """Cut a transcript to size. One with no message of the user's adds nothing to the output."""
+    if len(said) > 2 * _MAX_ENTRIES or not any(each["role"] == "user" for each in said):
+        return []
+    share = min(_MAX_ENTRY_TEXT, _MAX_TIMELINE_TEXT // len(said))
+    return [{"role": each["role"], "content": _clipped(each["content"], share)} for each in said]
 
 
 def _entry(record: JsonObject, limit: int) -> JsonObject:

@@ -1,8 +1,10 @@
 """Finds the first tool call at which a case that missed left the path of its baseline's passes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, attempt_status
 from evalgate.schema.call_path import MAX_CALLS
 
@@ -26,11 +28,26 @@ def divergence_of(suite: SuiteVerdict, case: CaseVerdict) -> Divergence | None:
         return None
     if attempt_status(case.attempt, suite.policy) not in ("failed", "errored"):
         return None
-    passed = (a for a in before.result.attempts if attempt_status(a, suite.policy) == "passed")
-    return _first_difference([attempt.path for attempt in passed], case.attempt.path)
+    return first_difference(passing_paths(before, suite.policy), case.attempt.path)
 
 
-def _first_difference(paths: list[tuple[str, ...]], path: tuple[str, ...]) -> Divergence | None:
+def passing_paths(case: CaseVerdict, policy: Policy) -> list[tuple[str, ...]]:
+    return [run.path for run in case.result.attempts if attempt_status(run, policy) == "passed"]
+
+
+def nearest_path(paths: Sequence[tuple[str, ...]], path: tuple[str, ...], found: Divergence) -> int:
+    """Find the index of the path that `path` left: the one most like it until they parted."""
+
+    def likeness(index: int) -> tuple[bool, int, int]:
+        pairs = [*zip(paths[index], path[: found.call - 1], strict=False)]
+        tools = sum(_tool(old) == _tool(new) for old, new in pairs)
+        calls = sum(old == new for old, new in pairs)
+        return _call(paths[index], found.call - 1) == found.before, tools, calls
+
+    return max(range(len(paths)), key=likeness)
+
+
+def first_difference(paths: list[tuple[str, ...]], path: tuple[str, ...]) -> Divergence | None:
     """Follow `path` for as long as any of `paths` went the same way."""
     for at in range(min(len(path) + 1, MAX_CALLS) if paths else 0):
         call = _call(path, at)

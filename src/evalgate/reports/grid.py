@@ -1,13 +1,16 @@
 """The HTML report's grid of cases by variants."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.side_by_side import SideBySide
-from evalgate.reports.side_by_side import variants_table
+from evalgate.reports.side_by_side import figures_table, variant_figures
 from evalgate.reports.tables import Table
+from evalgate.schema.jsonvalue import JsonObject
 
+CONTESTED = 0
 _MAX_CELLS = 6_000
 
 
@@ -17,21 +20,27 @@ class Line(NamedTuple):
     cases: list[CaseVerdict | None]
 
     @property
-    def is_contested(self) -> bool:
-        """Whether one variant passed it and another missed it."""
-        ran = [case for case in self.cases if case]
-        return any(case.missed for case in ran) and any(case.status == "passed" for case in ran)
+    def rank(self) -> int:
+        return rank_of({case.status for case in self.cases if case})
 
     @property
-    def all_passed(self) -> bool:
-        return all(case.status == "passed" for case in self.cases if case)
+    def is_contested(self) -> bool:
+        return self.rank == CONTESTED
+
+
+def rank_of(statuses: Set[str]) -> int:
+    """Rank a case by its variants' statuses: passed and missed first, and only passed last."""
+    if "passed" in statuses and not statuses.isdisjoint(("failed", "errored")):
+        return CONTESTED
+    return 2 if statuses == {"passed"} else 1
 
 
 @dataclass(frozen=True, slots=True)
 class Grid:
     suite_name: str
     table: Table
-    variants: list[str]
+    # As `variant_figures` gives them.
+    variants: list[JsonObject]
     lines: list[Line]
     # These also count the cases that there is no room for.
     total: int
@@ -44,11 +53,12 @@ def grid_of(group: SideBySide) -> Grid:
     columns = [{case.result.name: case for case in suite.cases} for suite in suites]
     names = dict.fromkeys(name for column in columns for name in column)
     lines = [Line(name, [column.get(name) for column in columns]) for name in names]
-    lines.sort(key=lambda line: (not line.is_contested, line.all_passed))
+    lines.sort(key=lambda line: line.rank)
+    variants = [*map(variant_figures, group.standings)]
     return Grid(
         group.suite_name,
-        variants_table(group),
-        [suite.result.variant or "" for suite in suites],
+        figures_table(variants),
+        variants,
         lines[: _MAX_CELLS // len(suites)],
         len(lines),
         sum(line.is_contested for line in lines),

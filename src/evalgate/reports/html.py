@@ -13,9 +13,10 @@ from evalgate.gate.policy import Policy
 from evalgate.gate.side_by_side import side_by_side
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict, attempt_status
 from evalgate.reports import failure, summary
-from evalgate.reports.divergence import divergence_of
+from evalgate.reports.divergence import divergence_of, nearest_path, passing_paths
 from evalgate.reports.findings import finding_lines
 from evalgate.reports.grid import Grid, grid_of
+from evalgate.reports.html_links import ReportLinks, Slices
 from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
@@ -30,7 +31,7 @@ _MAX_ROWS = 20_000
 _MAX_BODY_CHARACTERS = 9_000_000
 # Past this row, a plain pass gets a line whatever the room, unless a grid links to it.
 _LAST_PASS_TO_OPEN = 1_500
-_STYLES = ("base.css", "results.css", "report/page.css")
+_STYLES = ("base.css", "results.css", "charts.css", "report/page.css")
 _CHANGES = ("regressed", "slipped", "fixed", "added", "edited")
 _STATES = (
     "blocking",
@@ -120,6 +121,8 @@ def render_html(verdict: Verdict, command: str) -> bytes:
     tags = sorted({tag for row in rows for tag in row.case.result.tags})
     style, script = "".join(map(asset, _STYLES)), asset("report/filters.js")
     word, counts = summary.conclusion(verdict)
+    places = {id(row.case): number for number, row in enumerate(rows)}
+    slices: Slices = {}
     return render(
         "report/page.html",
         verdict=verdict,
@@ -135,7 +138,12 @@ def render_html(verdict: Verdict, command: str) -> bytes:
         measures_report=measures_report,
         changes_report=changes_report,
         grids=grids,
-        anchors={id(row.case): f"case-{number}" for number, row in enumerate(rows) if grids},
+        places=places,
+        links={
+            id(suite): ReportLinks(number, suite, places, slices)
+            for number, suite in enumerate(verdict.suites)
+        },
+        slices=slices,
         id=id,
         rows=rows,
         excerpted=sum(row.body is not None and _lacks_detail(row.case) for row in rows),
@@ -184,7 +192,11 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
             case=case,
             anchor=anchor,
             before=comparison.before.get(case.result.name) if comparison else None,
-            divergence=divergence_of(row.suite, case),
+            divergence=_parted_paths(row.suite, case),
+            reruns=[
+                summary_record(run) | {"status": attempt_status(run, policy)}
+                for run in case.result.reruns
+            ],
             attempts=[
                 (status, summary_record(attempt), attempt.html_detail)
                 for status, attempt in _shown_attempts(case, policy).items()
@@ -197,6 +209,17 @@ def _body(row: _Row, anchor: str, policy: Policy, command: str) -> Markup:
             ),
         )
     )
+
+
+def _parted_paths(
+    suite: SuiteVerdict, case: CaseVerdict
+) -> tuple[tuple[str, ...], tuple[str, ...], int] | None:
+    """The baseline's tool calls and this run's, and the number of the first that differs."""
+    if not ((found := divergence_of(suite, case)) and suite.comparison and case.attempt):
+        return None
+    paths = passing_paths(suite.comparison.before[case.result.name], suite.policy)
+    path = case.attempt.path
+    return paths[nearest_path(paths, path, found)], path, found.call
 
 
 def _shown_attempts(case: CaseVerdict, policy: Policy) -> dict[str, RunResult]:

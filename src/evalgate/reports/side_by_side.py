@@ -1,5 +1,7 @@
 """The table of a suite's variants, as JSON and laid out for the other formats."""
 
+from collections.abc import Sequence
+
 from evalgate.gate.metrics import LATENCY
 from evalgate.gate.policy import as_reported
 from evalgate.gate.side_by_side import Difference, SideBySide, Standing, side_by_side
@@ -37,34 +39,56 @@ def _record(standing: Standing) -> JsonObject:
         "undecidedCases": suite.total_cases - standing.decided_cases,
         "totalCases": suite.total_cases,
         "score": standing.score,
-        "interval": standing.interval,
+        "interval": standing.interval and list(standing.interval),
         "metrics": {as_reported(name): each.mean for name, each in suite.metrics.items()},
         "costUsdPerCase": standing.cost_usd,
         "latencyMs": {"median": standing.median_ms, "p95": standing.p95_ms},
-        "difference": difference
-        and {
-            "finding": difference.finding,
-            "pairedCases": difference.paired_cases,
-            "betterCases": difference.better_cases,
-            "worseCases": difference.worse_cases,
-            "pValue": difference.p_value,
-            "adjustedPValue": difference.adjusted_p_value,
+        "difference": difference and difference_record(difference),
+    }
+
+
+def difference_record(difference: Difference) -> JsonObject:
+    return {
+        "finding": difference.finding,
+        "pairedCases": difference.paired_cases,
+        "betterCases": difference.better_cases,
+        "worseCases": difference.worse_cases,
+        "pValue": difference.p_value,
+        "adjustedPValue": difference.adjusted_p_value,
+    }
+
+
+def variant_figures(standing: Standing) -> JsonObject:
+    """All that the table and the plot show of a variant. A stored suite run keeps this."""
+    suite = standing.suite
+    called = any(run.model for case in suite.result.cases for run in case.attempts)
+    return _record(standing) | {
+        "minScore": suite.result.min_score,
+        "costIsUnknown": called and standing.cost_usd is None,
+        "metricCases": {
+            as_reported(name): [each.count, each.count + each.missing]
+            for name, each in suite.metrics.items()
         },
     }
 
 
 def variants_table(group: SideBySide) -> Table:
-    shown = group.standings[:MAX_ROWS]
-    names = dict.fromkeys(n for each in shown for n in each.suite.metrics if n not in _BUILT_IN)
+    return figures_table([*map(variant_figures, group.standings)])
+
+
+def figures_table(variants: Sequence[JsonObject]) -> Table:
+    """Lay out what `variant_figures` gave."""
+    shown = variants[:MAX_ROWS]
+    names = dict.fromkeys(n for each in shown for n in each["metrics"] if n not in _BUILT_IN)
     metrics = list(names)[:_MAX_METRICS]
     headers = ["Variant", "Verdict", "Passed", "Score", "95% interval", *map(quoted, metrics)]
     headers += ["Cost a case", "Median latency", "p95", "Against the first"]
     last, tones = len(headers) - 1, {}
     for row, each in enumerate(shown):
-        tones[row, 1] = _TONES[each.suite.status]
-        tones[row, last] = _TONES.get(each.difference.finding, "") if each.difference else ""
-    notes = [rest_note(len(group.standings))]
-    if any(each.decided_cases < each.suite.total_cases for each in shown):
+        tones[row, 1] = _TONES.get(_status(each), "warn")
+        tones[row, last] = _TONES.get((each["difference"] or {}).get("finding", ""), "")
+    notes = [rest_note(len(variants))]
+    if any(each["undecidedCases"] for each in shown):
         notes.append("Scores and comparisons leave out the undecided cases.")
     if (more := len(names) - len(metrics)) > 0:
         notes.append(f"Each variant's own table has {plural(more, 'more metric')}.")
@@ -72,42 +96,48 @@ def variants_table(group: SideBySide) -> Table:
     return Table("Variants", headers, rows, range(2, last), "\n".join(filter(None, notes)), tones)
 
 
-def _row(standing: Standing, metrics: list[str]) -> list[str]:
-    suite, score, interval = standing.suite, standing.score, standing.interval
-    passed = f"{suite.passed_cases:,}/{standing.decided_cases:,}"
-    if undecided := suite.total_cases - standing.decided_cases:
-        passed = f"{passed}, " if standing.decided_cases else ""
+def _status(variant: JsonObject) -> str:
+    """A baseline may excuse every case of a variant, but with none decided it has not passed."""
+    status: str = variant["status"]
+    return "undecided" if status == "passed" and variant["score"] is None else status
+
+
+def _row(variant: JsonObject, metrics: list[str]) -> list[str]:
+    score, interval, undecided = variant["score"], variant["interval"], variant["undecidedCases"]
+    decided, status = variant["totalCases"] - undecided, _status(variant)
+    passed = f"{variant['passedCases']:,}/{decided:,}"
+    if undecided:
+        passed = f"{passed}, " if decided else ""
         passed += f"{undecided:,} undecided"
-    times = (standing.median_ms, standing.p95_ms)
+    times = (variant["latencyMs"][key] for key in ("median", "p95"))
     return [
-        quoted(suite.result.variant or "", 100),
-        SUITE_LABELS[suite.status],
+        quoted(variant["variant"], 100),
+        SUITE_LABELS.get(status, status.upper()),
         passed,
-        _UNKNOWN if score is None else score_digits(score, suite.result.min_score),
+        _UNKNOWN if score is None else score_digits(score, variant["minScore"]),
         _UNKNOWN if interval is None else f"{interval[0]:.2f}-{interval[1]:.2f}",
-        *(_metric(standing, name) for name in metrics),
-        _cost(standing),
+        *(_metric(variant, name) for name in metrics),
+        _cost(variant),
         *(_UNKNOWN if each is None else duration_text(each) for each in times),
-        _finding(standing.difference),
+        _finding(variant["difference"]),
     ]
 
 
-def _metric(standing: Standing, name: str) -> str:
-    if (found := standing.suite.metrics.get(name)) is None or found.mean is None:
+def _metric(variant: JsonObject, name: str) -> str:
+    if (mean := variant["metrics"].get(name)) is None:
         return _UNKNOWN
-    share = f" ({found.count:,} of {found.count + found.missing:,})" if found.missing else ""
-    return figure(found.mean) + share
+    count, due = variant["metricCases"][name]
+    return figure(mean) + (f" ({count:,} of {due:,})" if count < due else "")
 
 
-def _cost(standing: Standing) -> str:
-    if (cost := standing.cost_usd) is not None:
+def _cost(variant: JsonObject) -> str:
+    if (cost := variant["costUsdPerCase"]) is not None:
         return "< $0.000001" if 0 < cost < 1e-6 else dollars(cost)
-    called = any(run.model for case in standing.suite.result.cases for run in case.attempts)
-    return "unknown" if called else _UNKNOWN
+    return "unknown" if variant["costIsUnknown"] else _UNKNOWN
 
 
-def _finding(difference: Difference | None) -> str:
+def _finding(difference: JsonObject | None) -> str:
     if difference is None:
         return ""
-    words, p = difference.finding.replace("_", " "), difference.adjusted_p_value
+    words, p = difference["finding"].replace("_", " "), difference["adjustedPValue"]
     return words if p is None else f"{words} ({'p < 0.001' if p < 0.001 else f'p = {p:.3f}'})"

@@ -46,6 +46,9 @@ class Table:
     note: str = ""
     # "good", "bad" or "warn" by row and column, for formats that have colour.
     tones: Mapping[tuple[int, int], str] = field(default_factory=dict)
+    # The expected and predicted label that a cell counts, for formats that have links. None stands
+    # for all the labels that no case expects.
+    labels: Mapping[tuple[int, int], tuple[str, str | None]] = field(default_factory=dict)
 
     @property
     def is_dense(self) -> bool:
@@ -228,7 +231,7 @@ def _matrix(confusion: _Confusion, strays: list[str]) -> Table:
     headers: list[str] = ["Expected \\ predicted"]
     for place, name in enumerate(columns, 1):
         headers.append(str(place) if is_numbered and place <= len(classes) else quoted(name, 24))
-    rows, tones = [], {}
+    rows, tones, labels = [], {}, {}
     for row, name in enumerate(classes):
         counts = [confusion[name].get(column, 0) for column in columns]
         if strays and not named:
@@ -236,13 +239,15 @@ def _matrix(confusion: _Confusion, strays: list[str]) -> Table:
         for column, count in enumerate(counts):
             if count:
                 tones[row, column + 1] = "good" if column == row else "bad"
+                labels[row, column + 1] = name, columns[column] if column < len(columns) else None
         title = Quoted(f"{row + 1:2} {quoted(name)}") if is_numbered else quoted(name)
         rows.append([title, *(f"{count:,}" if count else "." for count in counts)])
     notes = ["Columns are numbered as the rows are."] if is_numbered else []
     if strays and not named:
         headers.append("others")
         notes.append(f"The last column adds up {len(strays):,} labels that no case expects.")
-    return Table("Confusion matrix", headers, rows, range(1, len(headers)), "\n".join(notes), tones)
+    numeric = range(1, len(headers))
+    return Table("Confusion matrix", headers, rows, numeric, "\n".join(notes), tones, labels)
 
 
 def _mistakes(confusion: _Confusion) -> Table:
@@ -252,13 +257,14 @@ def _mistakes(confusion: _Confusion) -> Table:
         for predicted, count in row.items()
         if predicted != expected
     ]
-    rows = [
-        [quoted(expected), quoted(predicted, 60), f"{-count:,}"]
-        for count, expected, predicted in heapq.nsmallest(_MAX_MISTAKES, mistakes)
-    ]
-    note = rest_note(len(mistakes), _MAX_MISTAKES)
+    commonest = heapq.nsmallest(_MAX_MISTAKES, mistakes)
     return Table(
-        "Commonest mistakes", ["Expected", "Mistaken for", "Runs"], rows, range(2, 3), note
+        "Commonest mistakes",
+        ["Expected", "Mistaken for", "Runs"],
+        [[quoted(name), quoted(given, 60), f"{-count:,}"] for count, name, given in commonest],
+        range(2, 3),
+        rest_note(len(mistakes), _MAX_MISTAKES),
+        labels={(row, 2): (name, given) for row, (_, name, given) in enumerate(commonest)},
     )
 
 

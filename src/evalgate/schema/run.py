@@ -86,7 +86,7 @@ class Step:
     duration_ms: Milliseconds | None = None
     # What a replay needs besides the output or the error, such as the steps inside this one.
     memo: Object | None = field(default=None, repr=False)
-    # The id of the step that it ran in, where spans show that.
+    # The id of the step that it ran in.
     parent: Text | None = None
 
 

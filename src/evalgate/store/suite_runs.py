@@ -278,6 +278,15 @@ def of_invocation(connection: Connection, suite_run: SuiteRun) -> list[SuiteRun]
     return _all(connection, query.order_by(suite_runs.c.started_at))
 
 
+def variants_beside(connection: Connection, suite_run: SuiteRun) -> list[SuiteRun]:
+    """List the variants of its suite that one command ran, if several. A shard has none."""
+    if suite_run.variant is None or suite_run.shard is not None:
+        return []
+    together = of_invocation(connection, suite_run)
+    variants = [each for each in together if each.name == suite_run.name and each.variant]
+    return variants if len(variants) > 1 else []
+
+
 def latest_of_suite(connection: Connection, account: str, suite_id: str) -> SuiteRun | None:
     """Find a suite's newest run. Of variants that ran together, it is the first not to pass."""
     for newest in newest_suite_runs(connection, account, 1, suite_id=suite_id):
@@ -378,11 +387,13 @@ def replace_tally(
     reasons: dict[int, Reasons],
     measures: Mapping[str, object],
     figures: Sequence[Mapping[str, object]],
+    charts: JsonObject,
 ) -> None:
     connection.execute(tallies.delete().where(tallies.c.suite_run_id == suite_run_id))
     rows = [[position, *each] for position, each in reasons.items()]
     row = {"suite_run_id": suite_run_id, "cases": tally._asdict(), "reasons": rows}
-    connection.execute(tallies.insert(), row | {"measures": measures, "figures": figures})
+    measured = {"measures": measures, "figures": figures, "charts": charts}
+    connection.execute(tallies.insert(), row | measured)
 
 
 def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
@@ -407,6 +418,12 @@ def figures_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, li
     query = select(tallies.c.suite_run_id, tallies.c.figures)
     found = connection.execute(query.where(tallies.c.suite_run_id.in_(suite_run_ids)))
     return {row.suite_run_id: row.figures for row in found}
+
+
+def charts_of(connection: Connection, suite_run_id: str) -> JsonObject:
+    query = select(tallies.c.charts).where(tallies.c.suite_run_id == suite_run_id)
+    charts: JsonObject = connection.execute(query).scalar_one()
+    return charts
 
 
 def insert_batch(

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from bisect import bisect_left
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from difflib import SequenceMatcher
 from importlib import resources
@@ -14,9 +15,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from evalgate.reports.numbers import score_text
+from evalgate.reports.pages.charts import histogram_plot, variants_plot
+from evalgate.reports.pages.spans import entries_alike, folds, span_tree
 from evalgate.reports.spend import dollars
 from evalgate.reports.tables import figure, measurements_of
-from evalgate.schema.jsonvalue import Json
+from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.text import plural, printable, shorten, shorten_middle
 
 _WORD = re.compile(r"\w{1,40}\s{0,40}|\S\s{0,40}|\s{1,40}")
@@ -90,6 +93,15 @@ def _pretty(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
+def _beside_turns(outcomes: Sequence[JsonObject], turns: Sequence[JsonObject]) -> list[JsonObject]:
+    """Leave out the plain passes of turns, which the chat shows."""
+    return [
+        each
+        for each in outcomes
+        if not (0 < (each.get("turn") or 0) <= len(turns) and each["passed"]) or each.get("verdict")
+    ]
+
+
 def _percent(share: float | None) -> str:
     """Format a share, rounded down so that a suite run with a miss never reads 100%."""
     return _UNKNOWN if share is None else f"{int(share * 1000 + 1e-9) / 10:g}%"
@@ -132,8 +144,14 @@ def environment() -> Environment:
         shorten=shorten,
         clip=shorten_middle,
         word_diff=word_diff,
+        beside_turns=_beside_turns,
         figure=figure,
         score=score_text,
+        histogram_plot=histogram_plot,
+        variants_plot=variants_plot,
+        span_tree=span_tree,
+        folds=folds,
+        entries_alike=entries_alike,
         measurements=measurements_of,
         segment=lambda text: quote(text, safe="", errors="surrogatepass"),
     )

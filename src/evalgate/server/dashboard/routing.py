@@ -166,7 +166,7 @@ def _content(name: str) -> str:
     theme = parts.pop("theme.js")
     if name == "theme.js":
         return theme
-    parts |= {shared: asset(shared) for shared in ("base.css", "results.css")}
+    parts |= {shared: asset(shared) for shared in ("base.css", "results.css", "charts.css")}
     names = sorted(parts, key=lambda part: (part != "base.css", part))
     return "\n".join(parts[part] for part in names if part.endswith(name.partition(".")[2]))
 

@@ -30,6 +30,10 @@ OPERATIONS = {
     ),
     "list_run_cases": Operation("GET", _RUN + "/cases", "history", READ, tag="run_cases"),
     "get_run_case": Operation("GET", _RUN + "/case", "history", READ, tag="run_cases"),
+    "get_case_baseline": Operation(
+        "GET", _RUN + "/case/baseline", "breakage", READ, tag="run_cases"
+    ),
+    "compare_variants": Operation("GET", _RUN + "/variants", "variants", READ, tag="run_changes"),
     "compare_suite_runs": Operation(
         "GET", _RUN + "/changes", "comparison", READ, tag="run_changes"
     ),

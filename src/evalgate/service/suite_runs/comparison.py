@@ -28,7 +28,7 @@ from evalgate.reports.measures import changes_report
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, RunResult, SuiteResult
 from evalgate.service.context import Caller, Service
-from evalgate.service.suite_runs.decisions import case_result, read_decision, suite_result
+from evalgate.service.suite_runs.decisions import read_decision, suite_result
 from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
 from evalgate.service.suite_runs.replies import MeasuredSummary, find_run, summary
 from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
@@ -113,17 +113,12 @@ class _Side:
 
     def verdict(self, name: str) -> CaseVerdict:
         """The stored verdict in the gate's form, with the case's runs if they have been read."""
-        case = self.cases[name]
-        result = case_result(case.selected, self._results.get(name, []))
-        counts = case.passes, case.failures, self.decision.repeats_of(case)
-        unjudged = case.reasons.unjudged
-        return CaseVerdict(result, case.status, None, [], [], *counts, unjudged=unjudged)
+        return self.decision.verdict_of(self.cases[name], self._results.get(name, []))
 
     def decide(self, case: CaseResult) -> CaseVerdict:
         """Decide a case afresh, as is needed when only some of its graders are compared."""
         run = self.suite_run
-        policy = Policy(run.strict, run.require_verdicts or run.why_verdicts is not None)
-        return decide_case(case, policy, run.repeats, run.min_passes)
+        return decide_case(case, self.decision.policy, run.repeats, run.min_passes)
 
     def spending(self, names: set[str]) -> tuple[float | None, float]:
         """Compute the USD to run the named cases once, and their mean milliseconds.

@@ -13,6 +13,7 @@ from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import SuiteVerdict, decide_suite
 from evalgate.schema.codec import restore
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult, commonest_model
 from evalgate.service.suite_runs.measures import Measures, blocking_thresholds
 from evalgate.store import runs, suite_runs
@@ -35,6 +36,11 @@ class DecidedCase:
     def name(self) -> str:
         return self.selected["name"]
 
+    def is_pending(self, suite_run: SuiteRun) -> bool:
+        """Whether its suite run is open, and may still decide it."""
+        lacks_runs = self.status == "undecided" and len(self.reasons.statuses) < suite_run.repeats
+        return lacks_runs and suite_run.is_open
+
 
 @dataclass
 class Decision:
@@ -49,6 +55,8 @@ class Decision:
     measures: Measures
     # What the verdict warns of. They join the suite run's own when it closes.
     warnings: Sequence[str] = ()
+    # The column `charts` of `tallies`. It is large, so None until `read_charts` reads it.
+    charts: JsonObject | None = None
 
     def cases(self) -> list[DecidedCase]:
         return list(map(self.case_at, range(len(self.selected))))
@@ -65,6 +73,18 @@ class Decision:
     def repeats_of(self, case: DecidedCase) -> int:
         """How many runs were planned, or were sent if those are more."""
         return max(self.closed.repeats, len(case.reasons.statuses))
+
+    def verdict_of(self, case: DecidedCase, results: list[RunResult]) -> CaseVerdict:
+        """Put a case's verdict in the gate's form, with those of its runs that have been read."""
+        counts = case.passes, case.failures, self.repeats_of(case)
+        result, unjudged = case_result(case.selected, results), case.reasons.unjudged
+        return CaseVerdict(result, case.status, None, [], [], *counts, unjudged=unjudged)
+
+    @property
+    def policy(self) -> Policy:
+        """The policy that its cases were decided under."""
+        run = self.closed
+        return Policy(run.strict, run.require_verdicts or run.why_verdicts is not None)
 
     @property
     def cost_usd(self) -> float | None:
@@ -91,6 +111,12 @@ def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
     return Decision(suite_run, selected, tally, reasons, stored_measures(connection, suite_run))
 
 
+def read_charts(connection: Connection, decision: Decision) -> JsonObject:
+    if decision.charts is None:
+        decision.charts = suite_runs.charts_of(connection, decision.closed.id)
+    return decision.charts
+
+
 def stored_measures(connection: Connection, suite_run: SuiteRun) -> Measures:
     """Read a suite run's figures as they were at its close. An open one has none."""
     stored = {} if suite_run.is_open else suite_runs.measures_of(connection, suite_run.id)
@@ -106,6 +132,7 @@ def decide(
     """Decide a suite run from its runs, which are by case and in the order of their repeats."""
     cases = [case_result(case, results.get(case["name"], [])) for case in selected]
     suite = suite_result(suite_run, criteria, cases)
+    suite.variant = suite_run.variant
     policy = Policy(suite_run.strict, suite_run.require_verdicts)
     if suite_run.shard is None:
         verdict = decide_suite(suite, policy)
@@ -146,7 +173,8 @@ def decide(
         for at, case in enumerate(verdict.cases)
         if case.warnings or not case.passes == case.repeats == suite_run.repeats
     }
-    return Decision(closed, selected, tally, reasons, measures, verdict.result.warnings)
+    charts = _charts(verdict)
+    return Decision(closed, selected, tally, reasons, measures, verdict.result.warnings, charts)
 
 
 def spend_with(suite_run: SuiteRun, more: Sequence[RunResult]) -> dict[str, Any]:
@@ -197,6 +225,20 @@ def _measures(verdict: SuiteVerdict) -> Measures:
     from evalgate.reports.measures import measures_report
 
     return cast(Measures, measures_report(verdict))
+
+
+def _charts(verdict: SuiteVerdict) -> JsonObject:
+    charts: JsonObject = {}
+    if verdict.metrics or verdict.classification:
+        from evalgate.reports.slices import case_values
+
+        charts |= case_values(verdict)
+    if verdict.result.variant is not None:
+        from evalgate.gate.side_by_side import standing_of
+        from evalgate.reports.side_by_side import variant_figures
+
+        charts["variant"] = variant_figures(standing_of(verdict))
+    return charts
 
 
 def _reasons(case: CaseVerdict, policy: Policy) -> Reasons:

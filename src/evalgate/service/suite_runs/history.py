@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NotRequired, TypeAlias, cast, get_args
 
 from typing_extensions import TypedDict
 
+from evalgate.gate.cases import attempt_status
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.reports.dialogue import in_turn, outcome_title
+from evalgate.reports.distributions import HistogramBin
+from evalgate.reports.slices import histograms
 from evalgate.schema.broken_turns import broken_turn
 from evalgate.schema.codec import restore
 from evalgate.schema.refusals import Invalid, NotFound
@@ -42,6 +45,7 @@ from evalgate.service.suite_runs.requests import (
     ListRunCases,
 )
 from evalgate.service.suite_runs.reviews import add_reviews
+from evalgate.service.suite_runs.slices import Slice, read_values, slice_of
 from evalgate.store import runs, suite_runs
 from evalgate.store.suite_runs import SelectedCase, SuiteRun
 
@@ -173,7 +177,16 @@ def case_reply(
     }
 
 
+class ListedCase(SuiteRunCase):
+    # In a slice: its value of the `metric`, or the label that its run gave.
+    value: NotRequired[float | str]
+    expectedLabel: NotRequired[str]
+
+
 class SuiteRunCasePage(MeasuredSuiteRun):
+    distributions: dict[str, list[HistogramBin]]
+    # How many variants of its suite ran together, if several did.
+    variantCount: int
     interval: list[float]
     passHatK: list[float]
     tags: dict[str, int]
@@ -184,7 +197,7 @@ class SuiteRunCasePage(MeasuredSuiteRun):
     previousRunId: str | None
     counts: dict[CaseGroup, int]
     total: int
-    cases: list[SuiteRunCase]
+    cases: list[ListedCase]
 
 
 def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> SuiteRunCasePage:
@@ -192,6 +205,9 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
         suite_run = find_run(connection, caller.account, request.run_id)
         decision = read_decision(connection, suite_run)
         every = cases = decision.cases()
+        values = read_values(connection, decision)
+        if (within := slice_of(values, request)) is not None:
+            cases = [every[at] for at in within]
         if request.tag:
             cases = [case for case in cases if request.tag in case.selected.get("tags", ())]
         if words := (request.search or "").casefold():
@@ -201,7 +217,7 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
         groups = _grouped(suite_run, cases)
         if request.status:
             cases = groups[request.status]
-        else:
+        elif request.metric is None:
             cases = list({c.position: c for group in groups.values() for c in group}.values())
         shown = cases[request.offset or 0 :][: request.limit or _PAGE]
         results = runs.run_results(connection, suite_run.id, [case.name for case in shown])
@@ -222,8 +238,27 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
             "previousRunId": suite_runs.previous_run_id(connection, suite_run),
             "counts": {name: len(group) for name, group in groups.items()},
             "total": len(cases),
-            "cases": [case_reply(suite_run, decision, c, results[c.name]) for c in shown],
+            "cases": [_listed(suite_run, decision, c, results[c.name], within) for c in shown],
+            "distributions": histograms(values),
+            "variantCount": len(suite_runs.variants_beside(connection, suite_run)),
         }
+
+
+def _listed(
+    suite_run: SuiteRun,
+    decision: Decision,
+    case: DecidedCase,
+    results: list[RunResult],
+    within: Slice | None,
+) -> ListedCase:
+    listed = cast(ListedCase, case_reply(suite_run, decision, case, results))
+    if within is not None:
+        at, listed["value"] = within[case.position]
+        if at is not None:
+            listed["expectedLabel"] = case.selected["expectedLabel"]
+            listed["repeat"] = results[at].repeat
+            listed["outputExcerpt"] = results[at].output_excerpt
+    return listed
 
 
 class SuiteRunCaseDetail(SuiteRunCase):
@@ -249,7 +284,10 @@ def get_run_case(service: Service, caller: Caller, request: GetRunCase) -> Suite
         "line": case.selected.get("line"),
         "run": summary(suite_run),
         "results": [record | {"status": status} for record, status in statuses],
-        "reruns": split.get("reruns", []),
+        "reruns": [
+            record | {"status": attempt_status(restore(RunResult, record), decision.policy)}
+            for record in split.get("reruns", [])
+        ],
     }
 
 
@@ -266,8 +304,7 @@ def _position(names: list[str], request: GetRunCase) -> int:
 
 
 def _shown_status(suite_run: SuiteRun, case: DecidedCase) -> _ShownStatus:
-    lacks_runs = case.status == "undecided" and len(case.reasons.statuses) < suite_run.repeats
-    return "pending" if lacks_runs and suite_run.is_open else case.status
+    return "pending" if case.is_pending(suite_run) else case.status
 
 
 def _labels(case: DecidedCase) -> str:

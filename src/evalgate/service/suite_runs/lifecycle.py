@@ -189,9 +189,8 @@ def close(
         suite_run, selected, suite_runs.criteria_of(connection, suite_run.id), results
     )
     measures = decision.measures
-    suite_runs.replace_tally(
-        connection, suite_run.id, decision.tally, decision.reasons, measures, figures(measures)
-    )
+    parts = decision.tally, decision.reasons, measures, figures(measures), decision.charts or {}
+    suite_runs.replace_tally(connection, suite_run.id, *parts)
     runs.set_verdicts(connection, _undecided_runs(decision, results))
     add_warnings(connection, suite_run.id, decision.warnings)
     closed = decision.closed

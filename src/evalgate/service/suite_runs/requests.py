@@ -141,6 +141,15 @@ class ListRunCases(OneRun):
     status: CaseGroup | None = None
     tag: str | None = None
     search: str | None = None
+    # The cases whose value of a metric is within inclusive bounds, the least first.
+    metric: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    # Those of a confusion matrix's cell. Without `predicted`, given a label that no case expects.
+    expected: str | None = None
+    predicted: str | None = None
+    # Those with any wrong label.
+    mislabelled: bool | None = None
     offset: Offset | None = None
     limit: Limit | None = None
 

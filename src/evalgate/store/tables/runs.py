@@ -104,6 +104,8 @@ tallies = table(
     Column("measures", JsonText, nullable=False, server_default="{}"),
     # The little of those that a trend plots, since it reads many suite runs.
     Column("figures", JsonText, nullable=False, server_default="[]"),
+    # For its own pages: each case's values and labels, and under "variant" its row among variants.
+    Column("charts", JsonText, nullable=False, server_default="{}"),
 )
 
 # What a queued suite run needs besides its cases, as it was at the start. Deleted at the close.

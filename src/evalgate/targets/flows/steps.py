@@ -72,6 +72,7 @@ class Stepper:
         """Create a step, not yet started. Its id counts the uses of `key`, or of its name."""
         step = Step(name, type, self._names.claim(key or name))
         if span := current_span.get():
+            step.parent = span.step_id
             span.inner.append([key or name, step.id])
         return step
 
@@ -165,7 +166,9 @@ class Stepper:
             for key, inner_id in memo.get("inner", ()):
                 self._names.reserve(key, inner_id)
                 if inner := self.journal.recall(inner_id):
-                    await self._restore(Step(inner.name, inner.type, inner_id), inner)
+                    await self._restore(
+                        Step(inner.name, inner.type, inner_id, parent=step_id), inner
+                    )
             if "unanswered" in memo:
                 kind, reason = memo["unanswered"]
                 model_calls.end(model_calls.begin(step.name, step_id), _UNANSWERED[kind](reason))

@@ -6,16 +6,19 @@ from starlette.responses import Response
 
 from evalgate.gate.comparison import Comparison
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.server.dashboard.case_links import CaseLinks
 from evalgate.server.dashboard.routing import Visit, action, page
 
 _PAGE = 50
 _CHANGES_A_PAGE = 20
 _CHOICES = 100
+_SLICE = ("metric", "atLeast", "atMost", "expected", "predicted", "mislabelled")
 
 
 @page("/suite-runs/{id}")
 async def suite_run(visit: Visit) -> Response:
     offset = visit.number("offset")
+    within = {key: value for key in _SLICE if (value := visit.query(key))}
     run = await visit.call(
         "list_run_cases",
         runId=visit.path["id"],
@@ -24,8 +27,10 @@ async def suite_run(visit: Visit) -> Response:
         search=visit.query("q").strip(),
         offset=offset,
         limit=_PAGE,
+        **within,
     )
-    return visit.render("suite_run.html", "suites", run=run, offset=offset, page_size=_PAGE)
+    values = {"run": run, "within": within, "links": CaseLinks(run["runId"])}
+    return visit.render("suite_run.html", "suites", offset=offset, page_size=_PAGE, **values)
 
 
 @page("/suite-runs/{id}/case")
@@ -40,7 +45,16 @@ async def case(visit: Visit) -> Response:
     # People count repeats from 1.
     wanted = (visit.number("repeat") - 1, found["repeat"], *by_repeat)
     shown = next((by_repeat[repeat] for repeat in wanted if repeat in by_repeat), None)
-    return visit.render("suite_run_case.html", "suites", run=found["run"], case=found, result=shown)
+    values = {"run": found["run"], "case": found, "result": shown, "baseline": None}
+    if shown and shown["status"] in ("failed", "errored"):
+        values |= await visit.call(
+            "get_case_baseline",
+            runId=found["run"]["runId"],
+            position=found["position"],
+            repeat=shown["repeat"],
+            base=visit.query("base") or None,
+        )
+    return visit.render("suite_run_case.html", "suites", **values)
 
 
 @action("/suite-runs/{id}/review")

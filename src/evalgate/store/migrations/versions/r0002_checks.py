@@ -53,6 +53,7 @@ def upgrade() -> None:
         ("selections", "criteria", "{}"),
         ("tallies", "measures", "{}"),
         ("tallies", "figures", "[]"),
+        ("tallies", "charts", "{}"),
     ):
         op.add_column(table, Column(name, Text, nullable=False, server_default=empty))
     _create_trace_tables()

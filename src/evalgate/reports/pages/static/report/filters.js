@@ -14,7 +14,7 @@ document.addEventListener("DOMContentLoaded", () => {
 
   function show() {
     const text = form.elements.text.value.trim().toLowerCase();
-    const chosen = ["state", "tag", "suite"]
+    const chosen = ["state", "tag", "suite", "slice"]
       .map((name) => [name, form.elements[name].value])
       .filter(([, value]) => value);
     let matches = 0;
@@ -40,11 +40,31 @@ document.addEventListener("DOMContentLoaded", () => {
     limit += 5 * PAGE;
     show();
   });
+  // A slice is the cases behind a histogram's bar or a matrix's cell.
+  function keepTo(slice) {
+    form.reset();
+    form.elements.slice.value = slice?.id ?? "";
+    form.elements.unslice.hidden = !slice;
+    form.elements.unslice.textContent = slice ? `${slice.dataset.title} ×` : "";
+    limit = PAGE;
+  }
+
+  form.elements.unslice.addEventListener("click", () => {
+    keepTo(null);
+    history.replaceState(null, "", "#report-filters");
+    show();
+  });
   // A link into a case opens it, wherever it is in the list.
   function reveal(hash) {
-    const linked = document.getElementById(hash.slice(1))?.closest("#report-cases > *");
+    const target = document.getElementById(hash.slice(1));
+    if (target?.dataset.title) {
+      keepTo(target);
+      show();
+      return form;
+    }
+    const linked = target?.closest("#report-cases > *");
     if (linked) {
-      form.reset();
+      keepTo(null);
       limit = Math.max(PAGE, rows.indexOf(linked) + 1);
       linked.open = true;
     }
@@ -53,8 +73,11 @@ document.addEventListener("DOMContentLoaded", () => {
   }
 
   document.addEventListener("click", (event) => {
-    const cell = event.target.closest(".report-grid a");
-    if (cell) reveal(cell.hash);
+    const hash = event.target.closest(".measure a[href]")?.getAttribute("href");
+    if (hash) reveal(hash);
+  });
+  addEventListener("hashchange", () => {
+    if (location.hash.startsWith("#slice-")) reveal(location.hash)?.scrollIntoView();
   });
   reveal(location.hash)?.scrollIntoView();
 });
