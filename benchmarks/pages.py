@@ -158,6 +158,7 @@ def addresses(client: httpx.Client) -> dict[str, str]:
         "suites": "/suites",
         "suite": suite,
         "suite: cases": f"{suite}/cases",
+        "suite: new case": f"{suite}/new-case",
         "suite: coverage": f"{suite}/coverage",
         "suite: proposals": f"{suite}/proposals",
         "suite run": suite_run,

@@ -85,5 +85,5 @@ def test_a_run_keeps_where_it_came_from_and_what_was_said(project, provider):
     project.cli("run", env={"EVALGATE_STORE_PROMPTS": "1"})
     shown = project.cli("show", "last", "--messages", "-k", "order").stdout
     assert (shown.count("system: You sell shoes."), shown.count("system: You sell hats.")) == (1, 1)
-    captured = project.cli("suites", "capture", "flow:chat", "last")
+    captured = project.cli("suites", "capture", "flow:chat", "last", "--expected", "Today")
     assert (captured.code, "1 mock" in captured.stdout) == (0, True), captured.output

@@ -275,9 +275,10 @@ def _checkpoint(given: object) -> JsonObject | None:
         index = fields.take(
             "forkMessageIndex", lambda v: type(v) is int and v >= 0, "0 or more", required=True
         )
+        mode = fields.take("mode", ("next_step", "continue").__contains__, "next_step or continue")
         sources = fields.labels("sourceExecutionId", "sourceConversationId")
         fields.finish()
-    return {"forkMessageIndex": index, **sources}
+    return {"forkMessageIndex": index, **sources} | ({"mode": mode} if mode else {})
 
 
 def _mock(fields: Fields) -> JsonObject:

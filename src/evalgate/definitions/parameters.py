@@ -1,20 +1,20 @@
 """Describes a target's input, in a form that a store can check new cases against.
 
-It holds names only: no code, default value or prompt leaves the checkout.
+It holds only names and a hash: no code, default value or prompt leaves the checkout.
 """
 
 import inspect
 import keyword
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 
 from evalgate.definitions.agent import define_agent
 from evalgate.definitions.suite import Suite
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import mask_json
 from evalgate.targets.agents.agent import Agent
-from evalgate.targets.base import Target, TargetName
+from evalgate.targets.base import DefinedTarget, Target, TargetName
 from evalgate.targets.binding import Binder, is_required
-from evalgate.targets.flows.declared import DeclaredFlow
+from evalgate.targets.flows.declared import CallTool, DeclaredFlow, Prompt, RunAgent
 from evalgate.targets.flows.flow import Flow
 from evalgate.targets.function import FunctionTarget
 
@@ -38,10 +38,13 @@ def parameters_of(suite: Suite, target: Target | TargetName | None) -> JsonObjec
         described = _of_templates(n for n in target.input_names() if n != "messages")
         if not {"message", "messages"}.isdisjoint(target.input_names()):
             described["takesTurns"] = True
+        described["flowTools"] = [*dict.fromkeys(_tools_of(target))]
     elif isinstance(target, Target) and not target.serves_mocks:
         described = {"named": [], "takesRest": True, "takesTurns": True, "servesMocks": False}
     else:
         return None
+    if isinstance(target, DefinedTarget):
+        described["definitionHash"] = target.stored_form()[1]
     # A name that the repository uses is no misspelling: a check or a fixture may read it.
     described["variables"] = sorted({n for entry in suite.entries for n in entry.case.variables})
     masked: JsonObject = mask_json(described)
@@ -88,6 +91,17 @@ class _RemoteFunction(FunctionTarget):
     def intercepts(self, tool_name: str, runtime: object) -> bool:
         """Accept every mock: the tools are known only where the code is."""
         return True
+
+
+def _tools_of(flow: DeclaredFlow) -> Iterator[str]:
+    """Yield the tools of a flow's enabled steps, less those of agents that it only names."""
+    for action in (step.action for step in flow.steps if step.enabled):
+        if isinstance(action, CallTool):
+            yield action.tool.name
+        elif isinstance(action, Prompt):
+            yield from action.loop.tools
+        elif isinstance(action, RunAgent) and action.agent:
+            yield from action.agent.loop.tools
 
 
 def _of_function(binder: Binder) -> JsonObject:

@@ -12,11 +12,26 @@ from evalgate.targets.agents.agent import Agent
 from evalgate.targets.base import DefinedTarget, Runtime, Target
 from evalgate.targets.tools.checkpoint import Checkpoint, frozen_mocks
 from evalgate.targets.tools.declared import forget_dropped_copies, was_dropped
-from evalgate.targets.tools.mocks import Mocks, is_blank
+from evalgate.targets.tools.mocks import Mocks, UnmatchedPolicy, is_blank
 
 
 def is_replay(case: Case) -> bool:
     return case.tool_mocks is not None or case.checkpoint is not None
+
+
+def ends_at_next_step(suite: Suite, case: Case) -> bool:
+    """Whether a case is frozen and stops at its first action. Its own mode outranks the suite's."""
+    checkpoint = case.checkpoint
+    return bool(checkpoint and checkpoint.get("mode", suite.recorded_tool_mode) == "next_step")
+
+
+def unmatched_policy(suite: Suite, case: Case) -> UnmatchedPolicy:
+    """Give a case's policy. One that goes on where its suite would stop runs no real tool."""
+    policy = suite.recorded_tool_unmatched_policy
+    goes_further = case.checkpoint and suite.recorded_tool_mode == "next_step"
+    if policy == "call" and goes_further and not ends_at_next_step(suite, case):
+        return "fail"
+    return policy
 
 
 def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
@@ -24,10 +39,10 @@ def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
     if case.checkpoint is not None:
         return Checkpoint(
             case.tool_mocks or (),
-            suite.recorded_tool_unmatched_policy,
+            unmatched_policy(suite, case),
             case.messages,
             resumes=isinstance(target, Agent),
-            next_step=suite.recorded_tool_mode == "next_step",
+            next_step=ends_at_next_step(suite, case),
         )
     if case.tool_mocks is None:
         return None
@@ -76,6 +91,6 @@ def _to_intercept(suite: Suite, case: Case, target: Target) -> list[JsonObject]:
     if isinstance(target, DefinedTarget):
         return []
     # An app on an observed SDK is stopped before it reads which tool its model asks for.
-    if suite.recorded_tool_mode == "next_step" and any(n in sys.modules for n in SDKS):
+    if ends_at_next_step(suite, case) and any(n in sys.modules for n in SDKS):
         return frozen_mocks(mocks, case.messages)
     return mocks

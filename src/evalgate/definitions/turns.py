@@ -106,7 +106,7 @@ def refuse_unread_expected(
         is_the_cases = index == len(turns) - 1 and turn.expected == expected
         if turn.expected is None or turn.expect or is_the_cases:
             continue
-        for comparing in filter(_needs_expected, graders):
+        for comparing in filter(needs_expected, graders):
             raise DefinitionError(
                 f"turn {index + 1} has an expected value and no grader. {comparing.label} on the "
                 "case or the suite reads only the last reply and the case's expected value. Put "
@@ -115,7 +115,8 @@ def refuse_unread_expected(
             )
 
 
-def _needs_expected(grader: Grader) -> bool:
+def needs_expected(grader: Grader) -> bool:
+    """Whether a grader compares with the expected value, and so refuses a case without one."""
     try:
         grader.check_case(None)
     except DefinitionError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from evalgate.definitions.replay import ends_at_next_step
 from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.custom import check
@@ -48,11 +49,11 @@ def suite_warnings(
             f"no grader reads the expected value of {_listed(names)}; "
             "add matches_expected(), numeric(), a check or a judge"
         )
-    if suite.recorded_tool_mode == "next_step" and (names := _captured_and_read(entries)):
+    if names := _captured_and_read(suite, entries):
         warnings.append(
             f"under next_step the captured {_listed(names)} stops at its first action; "
             "if that is a tool call, text graders see no output. "
-            'recorded_tool_mode="continue" runs it to its end'
+            'recorded_tool_mode="continue", or that "mode" in its checkpoint, runs it to its end'
         )
     return warnings
 
@@ -96,11 +97,11 @@ def _expected_in_vain(entries: Sequence[SuiteCase], graders: Collection[Grader])
     return [c.name for c in cases if c.expected or any(turn.expected for turn in c.turns)]
 
 
-def _captured_and_read(entries: Sequence[SuiteCase]) -> list[str]:
+def _captured_and_read(suite: Suite, entries: Sequence[SuiteCase]) -> list[str]:
     return [
         entry.case.name
         for entry in entries
-        if entry.case.checkpoint is not None
+        if ends_at_next_step(suite, entry.case)
         and any(isinstance(grader, _TEXT_GRADERS) for grader in entry.graders)
     ]
 

@@ -212,13 +212,14 @@ class Suites(Resource):
         expected: Json = None,
         graders: GraderList | None = None,
         notes: str | None = None,
+        mode: Literal["next_step", "continue", "input"] | None = None,
     ) -> Reply:
-        """Saves a stored run as a `case`. `graders` replace the suite's."""
+        """Saves a stored run as a `case`. `graders` replace the suite's, and decide the `mode`."""
         fields = wire_fields(
             {"name": name, "expected": expected, "graders": graders, "notes": notes}
         )
         point = given(id=suite_id, execution_id=execution_id, fork_message_index=fork_message_index)
-        return self._connection.call("capture_case", point | fields)
+        return self._connection.call("capture_case", point | fields | given(mode=mode))
 
     def archived(self, suite_id: str) -> Reply:
         """List the cases, written outside the repository, that an ensure replaced."""

@@ -22,6 +22,7 @@ _KEYS: dict[str, dict[str, _Kind]] = {
     "compare_runs": {"with": "run"},
     "score_run": {"runId": "run"},
     "preview_capture": {"executionId": "run"},
+    "draft_capture": {"executionId": "run"},
     "capture_case": {"executionId": "run"},
 }
 

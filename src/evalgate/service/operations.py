@@ -12,7 +12,7 @@ OPERATIONS: dict[str, Operation] = {
 }
 
 # The operations that can call a model, and so keep to --replay and --max-cost or are refused.
-RUN_A_SUITE = ("run_eval", "run_suite", "rerun_cases")
+RUN_A_SUITE = ("run_eval", "run_suite", "rerun_cases", "try_case")
 START_FLOWS = ("trigger_workflow", "send_event", "fork_run", "run_dataset_eval")
 _ASK_A_MODEL = ("decompose_criteria", "generate_cases", "get_coverage")
 

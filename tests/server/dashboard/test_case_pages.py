@@ -130,6 +130,16 @@ def test_proposals_are_generated_then_accepted_edited_or_rejected(page, server, 
     assert edited["name"] == "reworded"
     assert edited["graders"] == accepted["graders"] == [NO_ERROR, *proposals[0]["suggestedGraders"]]
 
+    ensure("replaces them")
+    page.goto(f"{server.url}{suite}/proposals?status=accepted")
+    expect(page.get_by_role("link", name="Open the case")).to_have_count(0)
+    page.get_by_role("link", name="Look in the archive").click()
+    page.get_by_role("button", name=f"Restore {accepted['name']}").click()
+    expect(page.get_by_role("status")).to_have_text("Restored 1 case.")
+    page.goto(f"{server.url}{suite}/proposals?status=accepted")
+    page.get_by_role("link", name="Open the case").click()
+    expect(page.get_by_label("Name")).to_have_value(accepted["name"])
+
 
 def test_coverage_asks_a_model_only_when_told_and_fills_a_gap(page, server, api, ensure, models):
     suite = ensure("greets")
@@ -156,11 +166,13 @@ def test_cases_are_paged_found_disabled_added_and_restored(page, server, api, en
 
     page.get_by_role("link", name="Add a case").click()
     page.get_by_label("Name").fill(MARKUP)
-    page.get_by_label("Input").fill("{'message': 1}")
+    page.get_by_text("More: other answers").click()
+    page.get_by_label("The other input").fill("{'message': 1}")
     press(page, "Add the case")
-    expect(page.get_by_role("alert")).to_contain_text("Input cannot be read")
+    expect(page.get_by_role("alert")).to_contain_text("input cannot be read")
     expect(page.get_by_label("Name")).to_have_value(MARKUP)
-    page.get_by_label("Input").fill('{"variables": {"message": "100% needle"}}')
+    page.get_by_label("The other input").fill("")
+    page.get_by_role("textbox", name="message", exact=True).fill("100% needle")
     press(page, "Add the case")
     page.get_by_label("Search").fill("0% NEEDLE")
     press(page, "Filter")
@@ -170,7 +182,7 @@ def test_cases_are_paged_found_disabled_added_and_restored(page, server, api, en
     ensure("only")
     page.goto(f"{server.url}{suite}/cases")
     page.get_by_role("link", name="1 archived case").click()
-    press(page, f"Restore {MARKUP}")
+    page.get_by_role("button", name=f"Restore {MARKUP}").click()
     expect(page.get_by_role("status")).to_have_text("Restored 1 case.")
     assert [case["name"] for case in api(f"/v1/eval{suite}/cases")["cases"]] == ["only", MARKUP]
 
@@ -183,7 +195,7 @@ def test_an_edit_keeps_what_it_did_not_touch(page, server, api, ensure):
     [before] = api(f"/v1/eval{suite}/cases")["cases"]
     page.goto(f"{server.url}{suite}/cases/{before['id']}")
     page.get_by_label("Expected JSON").fill("")
-    page.get_by_label("Graders").fill("")
+    press(page, "Remove grader 1")
     press(page, "Save")
     expect(page.get_by_role("status")).to_contain_text("Saved")
     after = api(f"/v1/eval{suite}/cases/{before['id']}")

@@ -217,24 +217,6 @@ def test_a_score_is_added_as_a_number_a_boolean_or_a_category(page, server, api)
     assert [score["dataType"] for score in scores] == ["numeric", "boolean", "categorical"]
 
 
-def test_a_case_is_captured_at_the_chosen_action(page, server, api):
-    case = {"name": "tea", "input": {}, "expect": [{"kind": "no_error"}]}
-    graders = [{"kind": "no_error"}]
-    wanted = {"name": "drafts", "target": {"flow": "draft"}, "graders": graders, "cases": [case]}
-    suite = api.post("/v1/eval/ensure", json={"name": "drafts", "definition": wanted}).json()
-    run_id = trigger(api, "draft", topic="coffee")
-    page.goto(f"{server.url}/runs/{run_id}")
-    press(page, "Capture a case", "link")
-    page.get_by_role("radio", name="first").check()
-    page.get_by_label("Case name").fill("tea")
-    press(page, "Capture")
-    assert "tea" in page.get_by_role("alert").inner_text()
-    page.get_by_label("Case name").fill("coffee")
-    press(page, "Capture")
-    saved = api.get(f"/v1/eval/suites/{suite['suiteId']}").json()["cases"][-1]
-    assert (saved["name"], saved["input"]["checkpoint"]["forkMessageIndex"]) == ("coffee", 1)
-
-
 def test_a_run_is_cancelled_and_a_reader_is_offered_no_write(page, server, api, request):
     stuck, done = trigger(api, "stuck", wait=False), trigger(api, "draft")
     page.goto(f"{server.url}/runs/{stuck}")

@@ -167,13 +167,22 @@ def test_a_flow_includes_the_agents_that_it_runs(client, provider):
         assert prompt in provider.calls[-1].text
 
 
-def test_an_agent_given_as_an_object_needs_to_be_ensured_or_loaded(client):
+def test_an_agent_given_as_an_object_has_the_tools_that_the_gate_last_saw(client):
     suite = define_eval(target=agent(), cases=[Case("a", expect=[called_tool("refund")])])
     suite_id = client.evals.ensure(suite)["suiteId"]
-    with pytest.raises(ConfigError, match="evalgate agents ensure"):
-        client.evals.suites.get_coverage(suite_id)
+
+    def known():
+        report = client.evals.suites.get_coverage(suite_id)
+        return [tool["name"] for tool in report["tools"]], len(report["instructions"])
+
+    assert known() == (["refund"], 0)
+    assert "agents ensure" in client.evals.suites.get_coverage(suite_id)["inventoryProblem"]
     client.agents.ensure(agent())
-    assert client.evals.suites.get_coverage(suite_id)["summary"]["toolsCovered"] == 1
+    assert known() == (["refund"], 3)
+    client.evals.ensure(define_eval(target=agent(tools=["search"]), cases=suite.cases))
+    assert known() == (["search"], 0)
+    client.agents.ensure(agent(tools=["search", "newest"]))
+    assert known() == (["search", "newest"], 3)
 
 
 @pytest.mark.slow

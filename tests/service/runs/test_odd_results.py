@@ -81,5 +81,6 @@ def test_a_run_whose_input_is_no_object_is_captured_as_it_was_bound(host, given)
 
     here = host(asks)
     suite_id = here.call("ensure_suite", name="flow:bot", definition=definition("a"))["suiteId"]
-    saved = here.call("capture_case", id=suite_id, executionId=here.trigger("bot", given)["id"])
+    run_id = here.trigger("bot", given)["id"]
+    saved = here.call("capture_case", id=suite_id, executionId=run_id, expected="here")
     assert saved["case"]["input"]["variables"] == {"input": given}

@@ -1,7 +1,7 @@
 """The `evalgate suites` commands that edit, capture and export cases."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,6 +21,7 @@ from evalgate.cli.asking import BackendCommands, Output, SuiteRef, ask, call, ca
 from evalgate.client import cases as saved_cases
 from evalgate.client.backend import Backend, case_address, suite_id_of
 from evalgate.client.export import export_cases
+from evalgate.graders.parse import grader_from_wire
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.terminal import table
 from evalgate.schema.jsonvalue import Json, JsonObject
@@ -122,7 +123,8 @@ def restore(
     settings: Settings,
     suite: SuiteRef,
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="CASE", help="Names or ids. Default: all.")
+        list[str] | None,
+        typer.Argument(metavar="CASE", help="Names, or the ids of versions. Default: all."),
     ] = None,
 ) -> Output:
     """Bring archived cases back."""
@@ -131,8 +133,9 @@ def restore(
         request: JsonObject = {"id": await suite_id_of(backend, suite)}
         if names:
             kept = (await backend.call("list_archived", request))["cases"]
-            name_of = {case["id"]: case["name"] for case in kept}
-            request["names"] = [name_of.get(name, name) for name in names]
+            known = {case["id"] for case in kept}
+            request["ids"] = [name for name in names if name in known]
+            request["names"] = [name for name in names if name not in known]
         return await backend.call("restore_cases", request)
 
     reply = ask(settings, perform)
@@ -173,7 +176,14 @@ def capture(
             metavar="N",
             min=0,
             help="How many messages to freeze, or turns of a conversation to keep. "
-            "Default: up to the last action, or every turn.",
+            "Default: up to the action that is graded, else the last; or every turn.",
+        ),
+    ] = None,
+    mode: Annotated[
+        Literal["next_step", "continue", "input"] | None,
+        typer.Option(
+            help="Replay one action, replay to the end, or keep only the input. "
+            "Default: what the graders need."
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="The case's name.")] = None,
@@ -185,7 +195,7 @@ def capture(
     """Save a stored run as a case, with its tool results as mocks."""
     fields: JsonObject = {"executionId": run, "forkMessageIndex": at, "name": name, "notes": notes}
     fields |= {"graders": read_graders(graders), "expected": read_expected(expected, expected_json)}
-    reply = call_on_suite(settings, "capture_case", suite, given_fields(fields))
+    reply = call_on_suite(settings, "capture_case", suite, given_fields(fields | {"mode": mode}))
     given = reply["case"]["input"]
     if "turns" in given:
         kept = plural(len(given["turns"]), "turn")
@@ -199,8 +209,19 @@ def capture(
         f"{plural(len(given.get('toolMocks', ())), 'mock')}",
         "Keep it in the repository with `evalgate suites export`.",
     ]
-    if not graders:
+    if reply["mode"] == "continue":
+        lines.append("It is replayed to its end.")
+    if added := reply.get("addedGrader"):
+        lines.append(f"No grader read the expected value, so it has {grader_from_wire(added)!r}.")
+    elif not graders:
         lines.append("It has only the suite's graders; add its own with `edit-case --grader`.")
+    if reply.get("runPasses"):
+        lines.append("The captured run passes these graders, so they would not catch it.")
+    if unmocked := reply.get("unmockedTools"):
+        lines.append(
+            f"The run never called {', '.join(map(quote, unmocked))}, so a replay that does is "
+            "errored. Add a mock with `edit-case --input`, or capture with --mode input."
+        )
     if missing := reply.get("missingVariables"):
         lines.append(
             f"The trace does not give {', '.join(map(quote, missing))}, which the suite's other "

@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Iterator
 
-from evalgate.definitions.replay import is_replay
+from evalgate.definitions.replay import ends_at_next_step, is_replay, unmatched_policy
 from evalgate.definitions.suite import Suite, SuiteCase, input_fingerprint
 from evalgate.definitions.turns import turns_without
 from evalgate.graders.base import Grader, OutputGrader
@@ -133,11 +133,9 @@ class Restorer:
     ) -> Iterator[str]:
         suite = self._suite
         stopped = detail.next_step_tool_calls is not None
-        if entry.case.checkpoint is not None and stopped != (
-            suite.recorded_tool_mode == "next_step"
-        ):
+        if entry.case.checkpoint is not None and stopped != ends_at_next_step(suite, entry.case):
             yield "recorded_tool_mode has changed since the stored run"
-        policy, mocks = suite.recorded_tool_unmatched_policy, entry.case.tool_mocks or ()
+        policy, mocks = unmatched_policy(suite, entry.case), entry.case.tool_mocks or ()
         if is_replay(entry.case) and was_another_policy(
             policy, mocks, detail.tool_calls, stored.error or ""
         ):

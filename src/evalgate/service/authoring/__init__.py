@@ -13,6 +13,9 @@ OPERATIONS = {
         "GET", "/v1/eval/executions/{executionId}/capture-preview", "capture", READ
     ),
     "capture_case": Operation("POST", _SUITE + "/cases/from-execution", "capture", WRITE, 201),
+    "draft_capture": Operation("POST", _SUITE + "/capture-draft", "capture", READ, idempotent=True),
+    "get_case_guide": Operation("GET", _SUITE + "/case-guide", "guide", READ, tag="cases"),
+    "try_case": Operation("POST", _SUITE + "/try-case", "trying", RUN, tag="cases"),
     "generate_cases": Operation(
         "POST", _SUITE + "/generate-cases", "proposals", WRITE, 201, tag="generating"
     ),

@@ -3,31 +3,44 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NotRequired
+from typing import Literal, NotRequired
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
+from evalgate.definitions.case import case_from_wire
+from evalgate.definitions.turns import flat_graders
+from evalgate.graders.base import Grader
+from evalgate.graders.parse import as_graders
 from evalgate.schema.captured import captured_id, is_captured_id, user_turn
 from evalgate.schema.conversation import content_text, tool_calls_in, tool_events
 from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
-from evalgate.schema.run import Step, ToolCall
+from evalgate.schema.run import Expected, Step, ToolCall
 from evalgate.schema.secrets import MARKER
 from evalgate.schema.text import quote, shorten
-from evalgate.service.authoring import traced
+from evalgate.service.authoring import grading, traced
 from evalgate.service.authoring.requests import Capture, Preview
 from evalgate.service.context import Caller, Service
 from evalgate.service.suites.cases import (
     append,
     check_gradable,
     check_runnable,
+    edited,
     free_name,
     read_cases,
 )
-from evalgate.service.suites.requests import NewCase
-from evalgate.service.suites.saved import SavedCase, case_reply, invalid, open_suite, suite_graders
-from evalgate.store import suite_runs, targets
+from evalgate.service.suites.requests import EditedCase, NewCase
+from evalgate.service.suites.saved import (
+    SavedCase,
+    case_reply,
+    full_case,
+    invalid,
+    open_suite,
+    suite_graders,
+)
+from evalgate.store import cases, suite_runs, targets
+from evalgate.store.cases import Draft
 from evalgate.store.lifecycle import StoredRun
 from evalgate.store.run_search import listed_run
 from evalgate.store.runs import TRACE, UNFINISHED, read_journal
@@ -117,11 +130,27 @@ class CapturePreview(TypedDict):
     replayable: bool
 
 
-class CapturedCase(TypedDict):
-    case: SavedCase
+class CaptureFindings(TypedDict):
     replayable: bool
+    # "turns" for a conversation with mocks, which plays to its end under either mode.
+    mode: Literal["next_step", "continue", "turns", "input"]
+    # The grader that was added because no other reads the expected value.
+    addedGrader: NotRequired[JsonObject]
+    # Only if the run is known to pass the case's graders, which then do not catch it.
+    runPasses: NotRequired[bool]
+    # Those that the graders ask for, and that no mock would answer.
+    unmockedTools: NotRequired[list[str]]
     # Those that the suite's cases all have, and a trace did not give.
     missingVariables: NotRequired[list[str]]
+
+
+class CapturedCase(CaptureFindings):
+    case: SavedCase
+
+
+class DraftedCapture(CaptureFindings):
+    # In the form that `add_cases` and `try_case` take.
+    case: JsonObject
 
 
 def preview_capture(service: Service, caller: Caller, request: Preview) -> CapturePreview:
@@ -151,53 +180,143 @@ def preview_capture(service: Service, caller: Caller, request: Preview) -> Captu
 
 
 def capture_case(service: Service, caller: Caller, request: Capture) -> CapturedCase:
-    run_id = request.execution_id
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
-        run = _finished_run(connection, caller, run_id)
-        missing: list[str] = []
-        if run.trigger_kind == TRACE:
-            # A service's name is not its target's, so the suite is taken on trust.
-            shaped, missing = traced.input_for(connection, suite, run)
-            run.detail.input.variables = shaped.get("variables", {})
-            run.detail.input.messages = shaped.get("messages", [])
-        else:
-            shaped = _own_input(run, request.fork_message_index)
-        if traced.serves_mocks(suite, run):
-            given, replayable = _replay_input(connection, run, request.fork_message_index)
-            given = (
-                shaped | {"toolMocks": given["toolMocks"]} if _is_scripted(run, shaped) else given
+        draft, findings = _draft(connection, caller, suite, request)
+        if not flat_graders(full_case(draft, suite_graders(suite))):
+            raise invalid(
+                "graders", "nothing would check this case. Give it an expected answer or a grader."
             )
-        else:
-            given, replayable = shaped, MARKER not in readable(shaped)
-        if run.trigger_kind != TRACE:
-            _require_same_target(connection, suite, run)
-        name = request.name or free_name(connection, suite.id, f"Saved from run {run_id}")
-        fields = NewCase.model_construct(
-            name=name,
-            origin="saved_from_run",
-            input=given,
-            expected=request.expected,
-            graders=request.graders,
-            notes=request.notes,
-        )
-        drafts = read_cases([fields])
-        check_gradable(drafts, suite_graders(suite), "expected")
-        check_runnable(service, connection, suite, drafts, "")
-        (case,) = append(connection, suite.id, drafts)
-    reply = CapturedCase(case=case_reply(case, suite), replayable=replayable and not missing)
-    return {**reply, "missingVariables": missing} if missing else reply
+        check_gradable([draft], suite_graders(suite), "expected")
+        check_runnable(service, connection, suite, [draft], "")
+        (case,) = append(connection, suite.id, [draft])
+    return {**findings, "case": case_reply(case, suite)}
+
+
+def draft_capture(service: Service, caller: Caller, request: Capture) -> DraftedCapture:
+    """Give the case that a capture would save, and save nothing."""
+    with open_suite(service, caller, request.id) as (connection, suite):
+        draft, findings = _draft(connection, caller, suite, request)
+    case = {key: value for key, value in draft.definition.items() if key != "expect"}
+    case["extraGraders" if draft.inherits else "graders"] = draft.definition["expect"]
+    return {**findings, "case": case}
+
+
+def _draft(
+    connection: Connection, caller: Caller, suite: SuiteRow, request: Capture
+) -> tuple[Draft, CaptureFindings]:
+    run = _finished_run(connection, caller, request.execution_id)
+    missing: list[str] = []
+    if run.trigger_kind == TRACE:
+        # A service's name is not its target's, so the suite is taken on trust.
+        given, missing = traced.input_for(connection, suite, run)
+        run.detail.input.variables = given.get("variables", {})
+        run.detail.input.messages = given.get("messages", [])
+    else:
+        given = _own_input(run, request.fork_message_index)
+    findings = CaptureFindings(replayable=MARKER not in readable(given), mode="input")
+    draft = _graded_draft(connection, suite, run, request, findings)
+    graders = as_graders(full_case(draft, suite_graders(suite))["expect"], "graders")
+    if request.mode != "input" and traced.serves_mocks(suite, run):
+        replay = _replay_input(connection, suite, run, request, graders, findings)
+        given = given | {"toolMocks": replay["toolMocks"]} if _is_scripted(run, given) else replay
+        if "turns" in given:
+            findings["mode"] = "turns"
+    if run.trigger_kind != TRACE:
+        _require_same_target(connection, suite, run)
+    if "turns" in given:
+        given["turns"] = _with_their_graders(connection, suite, run, given["turns"])
+    draft = edited(draft, EditedCase.model_construct(input=given))
+    _note_doubts(connection, suite, run, draft, graders, findings)
+    if missing:
+        findings["replayable"], findings["missingVariables"] = False, missing
+    return draft, findings
+
+
+def _graded_draft(
+    connection: Connection,
+    suite: SuiteRow,
+    run: StoredRun,
+    request: Capture,
+    findings: CaptureFindings,
+) -> Draft:
+    """Draft the case without its input. An expected value that nothing reads gets a grader."""
+    fields = NewCase.model_construct(
+        name=request.name or free_name(connection, suite.id, f"Saved from run {run.id}"),
+        origin="saved_from_run",
+        expected=request.expected,
+        graders=request.graders,
+        extra_graders=request.extra_graders,
+        notes=request.notes,
+    )
+    (draft,) = read_cases([fields])
+    if wanted := draft.definition.get("expected"):
+        graders = as_graders(full_case(draft, suite_graders(suite))["expect"], "graders")
+        others = any("expected" in c.definition for c in traced.example_cases(connection, suite))
+        comparer = grading.comparer_for(graders, others_expect=others)
+        if comparer is not None:
+            comparer = grading.fitted_to(comparer, Expected.from_wire(wanted), run.detail.returned)
+        if comparer is not None:
+            draft.definition["expect"] = [*draft.definition["expect"], comparer.wire]
+            findings["addedGrader"] = comparer.wire
+    return draft
+
+
+def _with_their_graders(
+    connection: Connection, suite: SuiteRow, run: StoredRun, said: list[str]
+) -> list[Json]:
+    """Give turns the graders and expected values of the suite's case that the run was of."""
+    source = run.result.case and cases.case_named(connection, suite.id, run.result.case)
+    written = source.definition.get("input", {}).get("turns", []) if source else []
+    turns: list[Json] = [*said]
+    for at, (message, turn) in enumerate(zip(said, written, strict=False)):
+        if (turn["message"] if isinstance(turn, dict) else turn) != message:
+            break
+        turns[at] = turn
+    return turns
+
+
+def _note_doubts(
+    connection: Connection,
+    suite: SuiteRow,
+    run: StoredRun,
+    draft: Draft,
+    graders: tuple[Grader, ...],
+    findings: CaptureFindings,
+) -> None:
+    """Note why the case may pass while the fault is there, or fail once it is fixed."""
+    case = case_from_wire(draft.definition)
+    is_stubbed = suite.definition.get("recordedToolUnmatchedPolicy") == "stub"
+    if findings["mode"] in ("continue", "turns") and not is_stubbed:
+        mocked = {mock["toolName"] for mock in case.tool_mocks or ()}
+        if unmocked := [name for name in grading.wanted_tools(graders) if name not in mocked]:
+            findings["unmockedTools"] = unmocked
+    is_whole = len(case.turns) == len(run.detail.turns)
+    if graders and is_whole and not any(turn.expect for turn in case.turns):
+        stored = run.result.to_run()
+        calls = (entry.span for entry in read_journal(connection, run.id))
+        frozen = {call.id for call in tool_calls_in(case.messages)}
+        stored.tool_calls = [
+            call
+            for index, call in enumerate(each for each in calls if isinstance(each, ToolCall))
+            if captured_id(run.id, index) not in frozen
+        ]
+        if grading.surely_passes(stored, graders, case.expected):
+            findings["runPasses"] = True
 
 
 def _is_scripted(run: StoredRun, shaped: JsonObject) -> bool:
     return run.trigger_kind == TRACE and "turns" in shaped
 
 
+def _variables_of(run: StoredRun) -> JsonObject:
+    """Read a run's input as variables. A live run's may be any JSON, which it took as `input`."""
+    given: Json = run.detail.input.variables
+    return given if isinstance(given, dict) else {} if given is None else {"input": given}
+
+
 def _own_input(run: StoredRun, turns_kept: int | None) -> JsonObject:
     """Write the input of a run as a case's, with no mocks."""
-    given: JsonObject = {
-        "variables": run.detail.input.variables,
-        "messages": run.detail.input.messages,
-    }
+    given: JsonObject = {"variables": _variables_of(run), "messages": run.detail.input.messages}
     if not run.detail.turns:
         return given
     script = Script(
@@ -207,20 +326,31 @@ def _own_input(run: StoredRun, turns_kept: int | None) -> JsonObject:
 
 
 def _replay_input(
-    connection: Connection, run: StoredRun, wanted: int | None
-) -> tuple[JsonObject, bool]:
-    """Write the input of a case that replays a run, and say whether it can as it is."""
-    conversation = _rebuild(connection, run)
+    connection: Connection,
+    suite: SuiteRow,
+    run: StoredRun,
+    request: Capture,
+    graders: tuple[Grader, ...],
+    findings: CaptureFindings,
+) -> JsonObject:
+    """Write the input of a case that replays a run, from where and as far as its graders need."""
+    conversation, wanted = _rebuild(connection, run), request.fork_message_index
+    findings["replayable"] = conversation.replayable
     if isinstance(conversation, Script):
-        return conversation.case_input(wanted), conversation.replayable
-    fork = _fork(conversation, wanted)
-    given = {
+        return conversation.case_input(wanted)
+    actions = {index: mock["toolName"] for index, mock in conversation.actions.items()}
+    fork = _fork(conversation, grading.fork_for(graders, actions) if wanted is None else wanted)
+    checkpoint = {"forkMessageIndex": fork, "sourceExecutionId": run.id}
+    later = {index: name for index, name in actions.items() if index >= fork}
+    if mode := request.mode or (grading.needs_whole_run(graders, later) and "continue"):
+        checkpoint["mode"] = mode
+    findings["mode"] = mode or suite.definition.get("recordedToolMode", "next_step")
+    return {
         "variables": conversation.variables,
         "messages": conversation.messages[:fork],
         "toolMocks": conversation.mocks,
-        "checkpoint": {"forkMessageIndex": fork, "sourceExecutionId": run.id},
+        "checkpoint": checkpoint,
     }
-    return given, conversation.replayable
 
 
 def _finished_run(connection: Connection, caller: Caller, run_id: str) -> StoredRun:
@@ -270,11 +400,7 @@ def _fork(conversation: Conversation, wanted: int | None) -> int:
 
 def _rebuild(connection: Connection, run: StoredRun) -> Conversation | Script:
     spans = [entry.span for entry in read_journal(connection, run.id)]
-    variables: Json = run.detail.input.variables
-    seed = run.detail.input.messages
-    if not isinstance(variables, dict):
-        # A live run's input may be any JSON, which its flow took as `input`.
-        variables = {} if variables is None else {"input": variables}
+    variables, seed = _variables_of(run), run.detail.input.messages
     steps = [span for span in spans if isinstance(span, Step)]
     calls = [span for span in spans if isinstance(span, ToolCall)]
     # The built-in agent notes which variables it made the user's turn of.
@@ -324,7 +450,7 @@ def _require_agents_run(run_id: str, calls: list[ToolCall], steps: list[Step]) -
     if not calls and not any(step.type == "prompt" for step in steps):
         raise Invalid(
             f"the run {run_id} is not an agent's: it has no tool call and no model step. "
-            "Add its input as a case with `evalgate suites add-cases`.",
+            "Capture its input alone, with --mode input.",
             "NOT_AN_AGENT_RUN",
         )
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -26,7 +27,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject, content_hash
 from evalgate.schema.refusals import Forbidden
 from evalgate.schema.run import ToolCall
 from evalgate.schema.text import quote, shorten
-from evalgate.service.authoring.inventory import Outline, target_outline
+from evalgate.service.authoring.inventory import Outline, gated_outline
 from evalgate.service.authoring.requests import GetCoverage
 from evalgate.service.context import Caller, Service
 from evalgate.service.operation import WRITE
@@ -88,6 +89,8 @@ class Coverage(TypedDict):
     inventoryRefreshed: bool
     inventoryDegraded: bool
     inventoryProblem: str | None
+    # Only if the gate ran a version of the target that is not here, of which it sent the tools.
+    definitionMissing: NotRequired[bool]
 
 
 # An enabled case in wire form with its full `expect`, and its notes.
@@ -104,7 +107,12 @@ async def get_coverage(service: Service, caller: Caller, request: GetCoverage) -
     outline, enabled, clauses = await asyncio.to_thread(_read, service, caller, request.id)
     refreshed, problem = False, None
     is_unread = clauses is None and outline.instructions.strip()
-    if is_unread and request.cached:
+    if outline.is_partial:
+        problem = (
+            f"the gate sends only the names of the {outline.type}'s tools. For its instructions, "
+            f"run `evalgate {outline.type}s ensure`, or load its module with --app"
+        )
+    elif is_unread and request.cached:
         problem = "no model has read this version's instructions yet"
     elif is_unread:
         try:
@@ -116,7 +124,7 @@ async def get_coverage(service: Service, caller: Caller, request: GetCoverage) -
             refreshed = True
     tools = await asyncio.to_thread(_tool_coverage, outline.tools, enabled)
     instructions = await asyncio.to_thread(_clause_coverage, clauses or [], enabled)
-    return {
+    report: Coverage = {
         "definitionHash": outline.definition_hash,
         "tools": tools,
         "instructions": instructions,
@@ -130,13 +138,14 @@ async def get_coverage(service: Service, caller: Caller, request: GetCoverage) -
         "inventoryDegraded": problem is not None,
         "inventoryProblem": problem,
     }
+    return {**report, "definitionMissing": True} if outline.is_partial else report
 
 
 def _read(
     service: Service, caller: Caller, suite_id: str
 ) -> tuple[Outline, _Cases, list[Clause] | None]:
     with open_suite(service, caller, suite_id) as (connection, suite):
-        outline, shared = target_outline(service, connection, suite), suite_graders(suite)
+        outline, shared = gated_outline(service, connection, suite), suite_graders(suite)
         enabled = [case for case in cases.all_cases(connection, suite_id) if case.enabled]
         saved = authoring.saved_clauses(connection, caller.account, _cache_key(outline))
     return outline, [(full_case(case, shared), case.notes) for case in enabled], saved

@@ -1,7 +1,7 @@
 """Lists the tools, instructions and variables of a suite's target."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
@@ -37,6 +37,43 @@ class Outline:
     instructions: str
     # Those that a case must give.
     variables: list[str]
+    # Whether it has only the tools' names, as the gate last sent them.
+    is_partial: bool = False
+
+
+def gated_outline(service: Service, connection: Connection, suite: SuiteRow) -> Outline:
+    """Outline the target as the gate last ran it, if what is known here is older or missing."""
+    seen = (suite.external and suite.parameters) or {}
+    names, digest = seen.get("agentTools") or seen.get("flowTools"), seen.get("definitionHash")
+    try:
+        known = target_outline(service, connection, suite)
+    except Invalid as refusal:
+        if not digest or refusal.code != "NO_DEFINITION":
+            raise
+        known = None
+    if known and (digest in (None, known.definition_hash) or _is_newer(service, connection, suite)):
+        # An agent's hash leaves out part of its definition, and a flow's the agents that it names.
+        listed = {tool["name"] for tool in known.tools}
+        is_same = digest == known.definition_hash
+        more = [_named_tool(name) for name in names or () if is_same and name not in listed]
+        return replace(known, tools=known.tools + more)
+    described = {tool["name"]: tool for tool in known.tools} if known else {}
+    tools = [described.get(name) or _named_tool(name) for name in names or ()]
+    ((kind, name),) = suite.definition["target"].items()
+    return Outline(name, kind, {}, str(digest), tools, "", [], is_partial=True)
+
+
+def _named_tool(name: str) -> JsonObject:
+    return {"name": name, "description": "", "parameters": {"type": "object"}}
+
+
+def _is_newer(service: Service, connection: Connection, suite: SuiteRow) -> bool:
+    """Whether the definition here was loaded by this very command, or saved since the gate ran."""
+    ((kind, name),) = suite.definition["target"].items()
+    if _Parts(service, connection, suite.account, True).loaded(TargetName(kind, name), suite.name):
+        return service.queue.inline
+    row = targets.target_by_id(connection, suite.account, kind, suite.target_id)
+    return row is not None and row.updated_at > suite.updated_at
 
 
 def target_outline(service: Service, connection: Connection, suite: SuiteRow) -> Outline:
@@ -89,8 +126,8 @@ class _Parts:
 
     def find(self, wanted: TargetName, suite_name: str | None = None) -> Target | None:
         if self.code_first:
-            return self._loaded(wanted, suite_name) or self._saved(wanted)
-        return self._saved(wanted) or self._loaded(wanted, suite_name)
+            return self.loaded(wanted, suite_name) or self._saved(wanted)
+        return self._saved(wanted) or self.loaded(wanted, suite_name)
 
     def _saved(self, wanted: TargetName) -> Target | None:
         where = self.connection, self.account, wanted.type
@@ -100,7 +137,7 @@ class _Parts:
             return None
         return target_from_wire(wanted.type, saved.definition)
 
-    def _loaded(self, wanted: TargetName, suite_name: str | None) -> Target | None:
+    def loaded(self, wanted: TargetName, suite_name: str | None) -> Target | None:
         # A target written inside `define_eval(...)` has no module-level name of its own.
         for suite in self._suites():
             target = suite.target

@@ -209,7 +209,7 @@ def _plan(service: Service, caller: Caller, request: Generate) -> _Plan:
     with open_suite(service, caller, request.id) as (connection, suite):
         outline = target_outline(service, connection, suite)
         mocked = is_mocked(connection, suite)
-        room = _room(connection, suite.id)
+        room = room_for_proposals(connection, suite.id)
         first_cell = proposals.matrix_cursor(connection, suite.id)
         known = [case.definition for case in cases.all_cases(connection, suite.id)[:_EXAMPLES]]
         latest = max(proposals.count_since(connection, suite.id, 0) - _EXAMPLES, 0)
@@ -265,7 +265,7 @@ def _save(
     valid = [candidate for batch in batches for candidate in batch.valid]
     with open_suite(service, caller, plan.suite_id, write=True) as (connection, suite):
         # Asked again under the lock: other calls may have stored theirs while the model wrote.
-        room = _room(connection, suite.id)
+        room = room_for_proposals(connection, suite.id)
         seen = proposals.input_keys(connection, suite.id)
         seen.update(input_key(case.definition) for case in cases.all_cases(connection, suite.id))
         fresh = []
@@ -296,7 +296,7 @@ def _row(candidate: Candidate, gap: dict[str, str]) -> JsonObject:
     }
 
 
-def _room(connection: Connection, suite_id: str) -> int:
+def room_for_proposals(connection: Connection, suite_id: str) -> int:
     """Count the proposals that the suite may still take today. Raise LimitReached for none."""
     room = _DAILY_CAP - proposals.count_since(connection, suite_id, time.time() - _SECONDS_A_DAY)
     if room <= 0:

@@ -4,9 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.request import Id, Request
-from evalgate.service.suites.requests import EditedCase, Name, Paged, Prose, SuiteId
+from evalgate.service.suites.requests import (
+    EditedCase,
+    Graded,
+    Name,
+    NewCase,
+    Paged,
+    Prose,
+    SuiteId,
+)
 from evalgate.service.suites.saved import invalid
 
 
@@ -14,14 +21,18 @@ class Preview(Request):
     execution_id: Id
 
 
-class Capture(SuiteId, Preview):
+class Capture(SuiteId, Preview, Graded):
     fork_message_index: Annotated[int, Field(ge=0, strict=True)] | None = None
     name: Name | None = None
     notes: Prose | None = None
     expected: Any = None
-    graders: list[JsonObject] | None = Field(
-        None, description="Replace the suite's; null inherits."
+    mode: Literal["next_step", "continue", "input"] | None = Field(
+        None, description="How the case replays. By default it follows from the graders."
     )
+
+
+class TryCase(SuiteId):
+    case: NewCase
 
 
 class GetCoverage(SuiteId):

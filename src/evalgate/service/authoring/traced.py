@@ -46,10 +46,15 @@ def require_known_input(run: StoredRun) -> None:
         )
 
 
+def example_cases(connection: Connection, suite: SuiteRow) -> list[cases.CaseRow]:
+    """List some of a suite's cases that show its usual shape: captured ones only if all are."""
+    found, _ = cases.page_of_cases(connection, suite.id, "enabled", None, _EXAMPLES, 0)
+    return [case for case in found if case.origin != "saved_from_run"] or found
+
+
 def input_for(connection: Connection, suite: SuiteRow, run: StoredRun) -> Input:
     """Put what the user said where the suite's cases have it, since its target reads it there."""
-    found, _ = cases.page_of_cases(connection, suite.id, "enabled", None, _EXAMPLES, 0)
-    own = [case for case in found if case.origin != "saved_from_run"] or found
+    own = example_cases(connection, suite)
     examples = [case.definition["input"] for case in own if case.definition.get("input")]
     counts = Counter(name for given in examples for name in given.get("variables") or ())
     usual = [name for name, count in counts.items() if count == len(examples)]

@@ -233,7 +233,7 @@ def prepare(
         definition = saved.definition
         check_hash(request.content_hash, definition["name"], saved.content_hash)
         if saved.external:
-            raise _runs_elsewhere()
+            raise runs_elsewhere()
         if not definition["cases"]:
             raise _nothing_selected("the suite has no enabled case")
         if not checkout:
@@ -331,7 +331,7 @@ def _inline_suite(definition: JsonObject) -> Suite:
     target = definition.get("target")
     if isinstance(target, dict) and "external" in target:
         if target["external"]:
-            raise _runs_elsewhere()
+            raise runs_elsewhere()
         definition = definition | {"target": {k: v for k, v in target.items() if k != "external"}}
     try:
         return suite_from_wire(definition)
@@ -378,7 +378,7 @@ def _nothing_selected(cause: str) -> Invalid:
     return Invalid(f"{cause}, so nothing would be checked", "NOTHING_SELECTED")
 
 
-def _runs_elsewhere() -> Invalid:
+def runs_elsewhere() -> Invalid:
     return Invalid(
         "the suite's target is external, so it runs only where its code is. Run it there with "
         "`evalgate run`, or send its results to POST /v1/eval/runs. For the server to run a "

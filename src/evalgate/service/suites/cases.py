@@ -58,8 +58,12 @@ class SavedCases(TypedDict):
     cases: list[SavedCase]
 
 
-class SavedCasePage(SavedCases, requests.OffsetPage):
-    pass
+class ArchivedCase(SavedCase):
+    archivedAt: str
+
+
+class SavedCasePage(requests.OffsetPage):
+    cases: list[SavedCase | ArchivedCase]
 
 
 class Deleted(TypedDict):
@@ -71,7 +75,8 @@ def list_cases(service: Service, caller: Caller, request: requests.ListCases) ->
         rows, total = cases.page_of_cases(
             connection, suite.id, request.state, request.search, *request.window
         )
-    return {"cases": [case_reply(case, suite) for case in rows], **request.page(len(rows), total)}
+    reply = _archived_reply if request.state == "archived" else case_reply
+    return {"cases": [reply(case, suite) for case in rows], **request.page(len(rows), total)}
 
 
 def get_case(service: Service, caller: Caller, request: requests.CaseId) -> SavedCase:
@@ -92,6 +97,12 @@ def update_case(service: Service, caller: Caller, request: requests.UpdateCase) 
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
         case = _find_case(connection, suite, request.case_id)
         draft = edited(case, request)
+        if request.if_updated_at not in (None, timestamp(case.updated_at)):
+            raise Conflict(
+                f"the case {quote(case.name)} was changed after you read it. Read it again, and "
+                "make your change to what it holds now.",
+                "CASE_CHANGED",
+            )
         # A case that cannot run can still be disabled, or given a note.
         is_changed = (draft.definition, draft.inherits) != (case.definition, case.inherits)
         if is_changed or (draft.enabled and not case.enabled):
@@ -109,10 +120,6 @@ def delete_case(service: Service, caller: Caller, request: requests.CaseId) -> D
     return {"success": True}
 
 
-class ArchivedCase(SavedCase):
-    archivedAt: str
-
-
 class ArchivedCases(TypedDict):
     cases: list[ArchivedCase]
 
@@ -120,24 +127,18 @@ class ArchivedCases(TypedDict):
 def list_archived(service: Service, caller: Caller, request: requests.SuiteId) -> ArchivedCases:
     with open_suite(service, caller, request.id) as (connection, suite):
         archived = cases.archived(connection, suite.id)
-    return {
-        "cases": [
-            {**case_reply(case, suite), "archivedAt": timestamp(case.archived_at)}
-            for case in archived
-        ]
-    }
+    return {"cases": [_archived_reply(case, suite) for case in archived]}
+
+
+def _archived_reply(case: CaseRow, suite: SuiteRow) -> ArchivedCase:
+    return {**case_reply(case, suite), "archivedAt": timestamp(case.archived_at)}
 
 
 def restore_cases(service: Service, caller: Caller, request: requests.RestoreCases) -> SavedCases:
-    """Restore the newest archived case of each name, archiving any authored case in its way."""
+    """Restore archived cases, by id or the newest of a name, archiving authored ones in the way."""
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
-        newest = {case.name: case for case in cases.archived(connection, suite.id)}
-        names = list(newest if request.names is None else dict.fromkeys(request.names))
-        for name in names:
-            if name not in newest:
-                raise NotFound(f"the suite {quote(suite.name)} has no archived case {quote(name)}")
-        drafts = {name: newest[name] for name in names}
-        chosen = list(drafts.values())
+        drafts = _to_restore(suite, cases.archived(connection, suite.id), request)
+        names, chosen = list(drafts), list(drafts.values())
         check_gradable(chosen, suite_graders(suite), "names")
         check_runnable(service, connection, suite, chosen, "names")
         cases.unarchive(connection, chosen)
@@ -150,6 +151,22 @@ def restore_cases(service: Service, caller: Caller, request: requests.RestoreCas
         ]
         restored += append(connection, suite.id, list(drafts.values()))
     return {"cases": [case_reply(case, suite) for case in restored]}
+
+
+def _to_restore(
+    suite: SuiteRow, archive: list[CaseRow], request: requests.RestoreCases
+) -> dict[str, CaseRow]:
+    newest = {case.name: case for case in archive}
+    if request.names is None and request.ids is None:
+        return newest
+    chosen: dict[str, CaseRow] = {}
+    for known, wanted in (({c.id: c for c in archive}, request.ids), (newest, request.names)):
+        for key in wanted or ():
+            if (case := known.get(key)) is None:
+                raise NotFound(f"the suite {quote(suite.name)} has no archived case {quote(key)}")
+            if chosen.setdefault(case.name, case) is not case:
+                raise invalid("ids", f"two versions of {quote(case.name)} are named; choose one")
+    return chosen
 
 
 class ExportedCase(TypedDict):
@@ -259,7 +276,9 @@ def edited(draft: Draft, edits: requests.EditedCase = _NO_EDITS) -> Draft:
     }
     case = case_from_wire(content | {"name": edits.name or saved["name"]})
     own, inherits = saved["expect"], draft.inherits
-    if "graders" in given:
+    if edits.extra_graders is not None:
+        own, inherits = wire_graders(edits.extra_graders, "extraGraders"), True
+    elif "graders" in given:
         own, inherits = wire_graders(edits.graders), edits.graders is None
     definition = mask_json(case_to_wire(case, ())) | {"expect": own}
     if utf8_size(readable(definition)) > MAX_CASE_BYTES:

@@ -35,6 +35,8 @@ class Parameters:
     agent_tools: Annotated[list[str], Limits(max_length=10_000)] | None = None
     takes_turns: bool | None = None
     serves_mocks: bool | None = None
+    flow_tools: Annotated[list[str], Limits(max_length=10_000)] | None = None
+    definition_hash: Id | None = None
 
 
 _AS_PARAMETERS = ReadAs(Annotated[Parameters, Check(encode)] | None)

@@ -57,13 +57,25 @@ class ListCases(Paged, SuiteId):
     state: Literal["enabled", "disabled", "archived"] | None = None
 
 
-class EditedCase(Request):
-    name: Name | None = None
-    input: JsonObject | None = None
-    expected: Any = None
+class Graded(Request):
     graders: list[JsonObject] | None = Field(
         None, description="Replace the suite's; null inherits."
     )
+    extra_graders: list[JsonObject] | None = Field(
+        None, description="The case's own, which follow the suite's."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_list(self) -> Self:
+        if self.graders is not None and self.extra_graders is not None:
+            raise invalid("extraGraders", "send either graders or extraGraders, not both")
+        return self
+
+
+class EditedCase(Graded):
+    name: Name | None = None
+    input: JsonObject | None = None
+    expected: Any = None
     tags: list[str] | None = None
     known_failure: str | None = None
     enabled: StrictBool | None = None
@@ -115,11 +127,16 @@ class AddCases(SuiteId):
 
 
 class UpdateCase(EditedCase, CaseId):
-    pass
+    if_updated_at: Id | None = Field(
+        None, description="The case's updatedAt when it was read. If it has changed since, 409."
+    )
 
 
 class RestoreCases(SuiteId):
     names: Annotated[list[str], Field(max_length=MAX_CASES)] | None = None
+    ids: Annotated[list[Id], Field(max_length=MAX_CASES)] | None = Field(
+        None, description="Of archived versions, which need not be the newest of their names."
+    )
 
 
 class ExportCases(SuiteId):

@@ -13,7 +13,7 @@ from evalgate.schema.text import quote
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.store import suites
-from evalgate.store.cases import CaseRow
+from evalgate.store.cases import CaseRow, Draft
 from evalgate.store.suites import SuiteRow
 
 
@@ -45,7 +45,7 @@ def suite_graders(suite: SuiteRow) -> list[JsonObject]:
     return list(suite.definition.get("graders", ()))
 
 
-def full_case(case: CaseRow, shared: list[JsonObject]) -> JsonObject:
+def full_case(case: Draft, shared: list[JsonObject]) -> JsonObject:
     """Return the case in wire form, in a suite whose graders are `shared`."""
     if case.inherits and shared:
         return case.definition | {"expect": shared + case.definition["expect"]}

@@ -1,15 +1,20 @@
-"""A suite's cases: find, add, edit, disable and restore."""
+"""A suite's cases: find, add, try, edit, disable, delete and restore."""
 
 from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import Conflict, Invalid, Refusal
+from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
 from evalgate.schema.text import plural, quote
-from evalgate.server.dashboard.case_form import edits_of, typed_fields
+from evalgate.server.dashboard.case_form.editor import Editor
 from evalgate.server.dashboard.routing import Visit, action, page
 from evalgate.server.dashboard.views.suites import suite_header
 
-_NEW: JsonObject = {"name": "", "input": {"variables": {}}}
+_CORRECTABLE = (Invalid, Conflict, LimitReached)
+_CHANGED = (
+    "Not saved: someone changed this case after you opened it. The form now has their changes and "
+    "all that you typed. Check it, and save again."
+)
+_GONE = "This case was deleted or archived after you opened it. To keep it, add it again."
 
 
 @page("/suites/{id}/cases")
@@ -30,38 +35,63 @@ async def case_list(visit: Visit) -> Response:
 
 @page("/suites/{id}/new-case")
 async def new_case(visit: Visit) -> Response:
-    """Show the form for a new case, with the variables of the suite's first case."""
-    first = await visit.call("list_cases", id=visit.path["id"], limit=1)
-    names = [name for case in first["cases"] for name in case["input"].get("variables", ())]
-    return await _form(visit, _NEW | {"input": {"variables": dict.fromkeys(names, "")}})
+    return _form(await _editor(visit, {}))
 
 
 @action("/suites/{id}/new-case")
 async def add_case(visit: Visit) -> Response:
+    editor = await _editor(visit, {})
     try:
-        case = _NEW | edits_of(_NEW, typed_fields(_NEW, visit.form))
+        if editor.command:
+            await editor.obey()
+            return _form(editor)
+        case = editor.reading.whole()
+        editor.reading.refuse_unchecked(case)
         await visit.call("add_cases", id=visit.path["id"], cases=[case])
-    except (Invalid, Conflict) as refusal:
-        return await _form(visit, _NEW, refusal)
+    except _CORRECTABLE as refusal:
+        return _form(editor, refusal)
     return _to_list(visit, f"Added {quote(case['name'], 80)}.")
 
 
 @page("/suites/{id}/cases/{case}")
 async def case_page(visit: Visit) -> Response:
-    return await _form(visit, await visit.call("get_case", **_address(visit)))
+    if case := await _saved_case(visit):
+        return _form(await _editor(visit, case))
+    await suite_header(visit)
+    return _to_list(visit, "That case is no longer in the suite: it was deleted or archived.")
 
 
 @action("/suites/{id}/cases/{case}")
 async def save_case(visit: Visit) -> Response:
-    case = await visit.call("get_case", **_address(visit))
+    case, version = await _saved_case(visit), visit.form.get("version")
+    if not case:
+        return (
+            _form(await _editor(visit, {}), Conflict(_GONE)) if version else await add_case(visit)
+        )
+    editor = await _editor(visit, case)
+    if version not in (None, case["updatedAt"]):
+        editor.merge()
+        return _form(editor, Conflict(_CHANGED))
     try:
-        edits = edits_of(case, typed_fields(case, visit.form))
-        if not edits:
+        if editor.command:
+            await editor.obey()
+            return _form(editor)
+        if not (edits := editor.reading.edits()):
             return _to_list(visit, "Nothing was changed.")
-        saved = await visit.send("update_case", _address(visit) | edits)
-    except (Invalid, Conflict) as refusal:
-        return await _form(visit, case, refusal)
+        saved = await visit.send("update_case", _address(visit) | edits | {"ifUpdatedAt": version})
+    except _CORRECTABLE as refusal:
+        if refusal.code == "CASE_CHANGED":
+            return await save_case(visit)
+        return _form(editor, refusal)
     return _to_list(visit, f"Saved {quote(saved['name'], 80)}.")
+
+
+@action("/suites/{id}/cases/{case}/delete")
+async def delete_case(visit: Visit) -> Response:
+    if not (case := await _saved_case(visit)):
+        return await case_page(visit)
+    await visit.call("delete_case", **_address(visit))
+    return _to_list(visit, f"Deleted {quote(case['name'], 80)}.")
 
 
 @action("/suites/{id}/cases/{case}/enabled")
@@ -73,12 +103,11 @@ async def switch_case(visit: Visit) -> Response:
 
 @action("/suites/{id}/archived/restore")
 async def restore(visit: Visit) -> Response:
-    """Restore an archived case by id, since a form cannot carry every name."""
-    suite_id, names = visit.path["id"], None
-    if chosen := visit.form.get("case"):
-        archive = await visit.call("list_archived", id=suite_id)
-        names = [case["name"] for case in archive["cases"] if case["id"] == chosen]
-    restored = await visit.call("restore_cases", id=suite_id, names=names)
+    """Restore one archived version, or the newest of each name."""
+    chosen = visit.form.get("case")
+    restored = await visit.call(
+        "restore_cases", id=visit.path["id"], ids=[chosen] if chosen else None
+    )
     return _to_list(visit, f"Restored {plural(len(restored['cases']), 'case')}.")
 
 
@@ -92,13 +121,17 @@ def _to_list(visit: Visit, notice: str) -> Response:
     return visit.redirect(f"/suites/{visit.path['id']}/cases{mark}{query}", notice)
 
 
-async def _form(visit: Visit, case: JsonObject, refusal: Refusal | None = None) -> Response:
-    return visit.render(
-        "case_edit.html",
-        "suites",
-        refusal,
-        suite=await suite_header(visit),
-        tab="cases",
-        saved="id" in case,
-        fields=typed_fields(case, visit.form),
-    )
+async def _saved_case(visit: Visit) -> JsonObject | None:
+    try:
+        case: JsonObject = await visit.call("get_case", **_address(visit))
+    except NotFound:
+        return None
+    return case
+
+
+async def _editor(visit: Visit, case: JsonObject) -> Editor:
+    return await Editor.open(visit, await suite_header(visit), case)
+
+
+def _form(editor: Editor, refusal: Refusal | None = None) -> Response:
+    return editor.render("case_edit.html", "suites", refusal, tab="cases")

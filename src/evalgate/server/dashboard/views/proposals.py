@@ -1,15 +1,18 @@
 """The queue of generated cases: generate, accept, edit and reject."""
 
+from contextlib import suppress
+
 from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import Conflict, Invalid, LimitReached, ModelFailed, Refusal
+from evalgate.schema.refusals import Conflict, Invalid, LimitReached, ModelFailed, NotFound, Refusal
 from evalgate.schema.text import plural, quote
-from evalgate.server.dashboard.case_form import edits_of, typed_fields
+from evalgate.server.dashboard.case_form.editor import Editor
 from evalgate.server.dashboard.routing import Visit, action, page
 from evalgate.server.dashboard.views.suites import suite_header
 
 _PAGE = 20
+_SEARCHED = 200
 _LEFT_OUT = {
     "droppedCount": "could not be run or graded",
     "duplicateCount": "already known",
@@ -43,20 +46,23 @@ async def generate(visit: Visit) -> Response:
 
 @page("/suites/{id}/proposals/{proposal}")
 async def proposal_page(visit: Visit) -> Response:
-    return await _form(visit)
+    return _form(*await _open(visit))
 
 
 @action("/suites/{id}/proposals/{proposal}")
 async def accept(visit: Visit) -> Response:
     """Accept a proposal with the edits in the form. The queue's own button sends none."""
-    case = _as_case(await suite_header(visit), await visit.call("get_proposal", **_address(visit)))
+    editor, proposal = await _open(visit)
     try:
-        edits = edits_of(case, typed_fields(case, visit.form))
+        if editor.command:
+            await editor.obey()
+            return _form(editor, proposal)
+        edits = editor.reading.edits()
         reply = await visit.call("accept_proposal", case=edits or None, **_address(visit))
-    except (Invalid, Conflict) as refusal:
+    except (Invalid, Conflict, LimitReached) as refusal:
         if refusal.code == "PROPOSAL_RESOLVED":
             return await _queue(visit, refusal)
-        return await _form(visit, refusal)
+        return _form(editor, proposal, refusal)
     return _to_queue(visit, f"Accepted {quote(reply['case']['name'], 80)} as a case.")
 
 
@@ -81,7 +87,7 @@ def _address(visit: Visit) -> JsonObject:
 
 
 def _as_case(suite: JsonObject, proposal: JsonObject) -> JsonObject:
-    """Show a proposal as a case. Edited graders replace the suite's, so both are listed."""
+    """Show a proposal as the case that it would become."""
     case: JsonObject = proposal["proposedCase"]
     return case | {"graders": suite["graders"] + proposal["suggestedGraders"]}
 
@@ -99,19 +105,41 @@ async def _queue(visit: Visit, refusal: Refusal | None = None) -> Response:
         limit=_PAGE,
         offset=visit.number("offset"),
     )
+    for proposal in found["proposals"]:
+        proposal["place"] = proposal["acceptedCaseId"] and await _place_of(visit, proposal)
     return visit.render(
-        "proposals.html", "suites", refusal, suite=suite, tab="proposals", shown=shown, found=found
-    )
-
-
-async def _form(visit: Visit, refusal: Refusal | None = None) -> Response:
-    suite, proposal = await suite_header(visit), await visit.call("get_proposal", **_address(visit))
-    return visit.render(
-        "proposal_edit.html",
+        "proposals.html",
         "suites",
         refusal,
         suite=suite,
         tab="proposals",
-        proposal=proposal,
-        fields=typed_fields(_as_case(suite, proposal), visit.form),
+        shown=shown,
+        found=found,
+        guide=await visit.call("get_case_guide", id=suite["id"]),
+    )
+
+
+async def _place_of(visit: Visit, proposal: JsonObject) -> tuple[str, str] | None:
+    """Link to an accepted case. One that was archived or restored since has another id."""
+    suite_id, name = visit.path["id"], proposal["proposedCase"]["name"]
+    home = f"/suites/{suite_id}/cases"
+    with suppress(NotFound):
+        case = await visit.call("get_case", id=suite_id, caseId=proposal["acceptedCaseId"])
+        return "Open the case", f"{home}/{case['id']}"
+    current = await visit.call("list_cases", id=suite_id, search=name[:_SEARCHED])
+    for case in current["cases"]:
+        if case["name"] == name and case["origin"] == "generated":
+            return "Open the case", f"{home}/{case['id']}"
+    archive = await visit.call("list_cases", id=suite_id, state="archived", limit=1)
+    return ("Look in the archive", f"{home}?state=archived") if archive["total"] else None
+
+
+async def _open(visit: Visit) -> tuple[Editor, JsonObject]:
+    suite, proposal = await suite_header(visit), await visit.call("get_proposal", **_address(visit))
+    return await Editor.open(visit, suite, _as_case(suite, proposal)), proposal
+
+
+def _form(editor: Editor, proposal: JsonObject, refusal: Refusal | None = None) -> Response:
+    return editor.render(
+        "proposal_edit.html", "suites", refusal, tab="proposals", proposal=proposal
     )

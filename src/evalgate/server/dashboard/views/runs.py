@@ -1,4 +1,4 @@
-"""Shows runs, and the forms that score, fork and capture them."""
+"""Shows runs, and the forms that score and fork them."""
 
 import json
 from typing import get_args
@@ -25,7 +25,6 @@ _CHOICES = {
 _LISTED_FORKS = 20
 # The refusals that leave a form worth showing again.
 _CORRECTABLE = (Invalid, Conflict, NotFound, LimitReached)
-_LISTED_SUITES = 1000
 
 
 @page("/runs")
@@ -143,30 +142,6 @@ async def fork(visit: Visit) -> Response:
     return visit.redirect(f"/runs/{run['replayOf']}/compare?with={run['id']}")
 
 
-@page("/runs/{id}/capture")
-async def capture_form(visit: Visit) -> Response:
-    return await _capture_form(visit)
-
-
-@action("/runs/{id}/capture")
-async def capture(visit: Visit) -> Response:
-    form = visit.form
-    try:
-        captured = await visit.call(
-            "capture_case",
-            id=form.get("suite", ""),
-            executionId=visit.path["id"],
-            forkMessageIndex=_message_index(form.get("action", "")),
-            name=form.get("name", "").strip() or None,
-            expected=_unless_blank(form.get("expected", "")),
-            notes=_unless_blank(form.get("notes", "")),
-        )
-    except _CORRECTABLE as refusal:
-        return await _capture_form(visit, refusal)
-    notice = f"Captured the case {quote(captured['case']['name'])}."
-    return visit.redirect(f"/suites/{form['suite']}/cases", notice)
-
-
 async def _fork_form(
     visit: Visit, typed: dict[str, str], refusal: Refusal | None = None
 ) -> Response:
@@ -185,21 +160,6 @@ async def _fork_form(
     )
 
 
-async def _capture_form(visit: Visit, refusal: Refusal | None = None) -> Response:
-    run = await visit.call("get_flow_run", id=visit.path["id"])
-    preview = await visit.call("preview_capture", executionId=run["id"])
-    suites = (await visit.call("list_suites", limit=_LISTED_SUITES))["suites"]
-    return visit.render(
-        "run_capture.html",
-        "runs",
-        refusal,
-        run=run,
-        preview=preview,
-        suites=sorted(suites, key=lambda suite: suite["targetName"] != run["workflowName"]),
-        typed=visit.form,
-    )
-
-
 def _unless_blank(typed: str) -> str | None:
     return typed if typed.strip() else None
 
@@ -210,10 +170,3 @@ def _params(typed: str) -> Json:
     except (ValueError, RecursionError) as error:
         example = '{"temperature": 0}'
         raise Invalid(f"params: it is not JSON ({error}). Write it like {example}") from None
-
-
-def _message_index(typed: str) -> int | None:
-    try:
-        return int(typed) if typed else None
-    except ValueError:
-        raise Invalid("choose one of the run's actions.") from None

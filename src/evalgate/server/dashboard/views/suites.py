@@ -149,6 +149,7 @@ async def _report(visit: Visit, problem: str | None = None) -> Response:
         if refusal.code != "NO_DEFINITION":
             raise
         report = None
+    shown = {"report": report, "guide": await visit.call("get_case_guide", id=suite["id"])}
     return visit.render(
-        "coverage.html", "suites", suite=suite, tab="coverage", report=report, problem=problem
+        "coverage.html", "suites", suite=suite, tab="coverage", problem=problem, **shown
     )

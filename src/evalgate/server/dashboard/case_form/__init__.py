@@ -1,0 +1,1 @@
+"""The form in which a case is added, edited, accepted or captured."""
