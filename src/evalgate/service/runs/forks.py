@@ -205,6 +205,9 @@ def _require_unmocked_flow(
 def _is_a_replay(connection: Connection, account: str, suite_id: str, case: cases.CaseRow) -> bool:
     if case.definition.get("input", {}).keys() & {"toolMocks", "checkpoint"}:
         return True
+    if case.ensured_hash is not None:
+        # One case of the repo's with no mocks settles it, and the rest need not be read.
+        return False
     suite = suites.suite_by_id(connection, account, suite_id)
     return suite is not None and is_mocked(connection, suite)
 
