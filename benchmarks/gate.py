@@ -13,23 +13,27 @@ def _ratio(work: str, ours: Cost, other: Cost, goal: float) -> None:
     show(work, *times, f"{ratio:.2f}", f"{goal:g}", ratio <= goal)
 
 
+def _peak(work: str, ours: Cost, limit: float) -> None:
+    share = ours.megabytes / limit
+    peaks = f"{ours.megabytes:.0f} MB", f"{limit:.0f} MB"
+    show(f"{work}: peak memory", *peaks, f"{share:.2f}", "1", share <= 1)
+
+
 def beside_the_peer(scratch: Path, peer: str, rounds: int) -> None:
-    for cases, label, goals, turns in (
-        (1, "1 case", (0.33, 0.6), rounds * 3),
-        (_MANY, f"{_MANY:,} cases", (0.2, 0.4), rounds),
+    for label, cases, is_async, goals, turns in (
+        ("1 case", 1, 0, (0.25, 0.4), rounds * 3),
+        (f"{_MANY:,} cases, sync", _MANY, 0, (0.15, 0.3), rounds),
+        (f"{_MANY:,} cases, async, 64 at once", _MANY, 1, (0.15, 0.3), rounds),
     ):
-        folder = project(scratch, "checks")
-        ours = [gate(folder, "--virtual", CASES=cases), gate(folder, CASES=cases)]
+        folder, work = project(scratch, "checks"), {"CASES": cases, "ASYNC": is_async}
+        flags = ["--concurrency", "64"] if is_async else []
+        ours = [gate(folder, "--virtual", *flags, **work), gate(folder, *flags, **work)]
         # Fills the bytecode caches, and saves the suite so that it is unchanged from here on.
         in_turns([*ours, script("peer", folder, peer, CASES=1)], 1)
-        virtual, stored, theirs = in_turns(
-            [*ours, script("peer", folder, peer, CASES=cases)], turns
-        )
+        virtual, stored, theirs = in_turns([*ours, script("peer", folder, peer, **work)], turns)
         _ratio(f"{label}, virtual", virtual, theirs, goals[0])
         _ratio(f"{label}, stored", stored, theirs, goals[1])
-    share = virtual.megabytes / theirs.megabytes
-    peaks = f"{virtual.megabytes:.0f} MB", f"{theirs.megabytes:.0f} MB"
-    show(f"{label}, virtual: peak memory", *peaks, f"{share:.2f}", "1", share < 1)
+    _peak(f"{label}, virtual", virtual, theirs.megabytes)
 
 
 def beside_sockets(scratch: Path, peer: str, rounds: int) -> None:
@@ -40,7 +44,7 @@ def beside_sockets(scratch: Path, peer: str, rounds: int) -> None:
         request = {"ROUTE": "/v1/chat/completions", "BODY": '{"messages": []}', "WANTED": "answer"}
         bare = script("sockets", folder, CASES=1000, LANES=64, PORT=port, **request)
         ours.measure()
-        _ratio("1,000 agent calls, beside bare sockets", *in_turns([ours, bare], rounds), 1.6)
+        _ratio("1,000 agent calls, beside bare sockets", *in_turns([ours, bare], rounds), 1.4)
 
 
 def growth(scratch: Path, peer: str, rounds: int) -> None:
@@ -72,6 +76,7 @@ def metrics(scratch: Path, peer: str, rounds: int) -> None:
 
 
 def memory(scratch: Path, peer: str, rounds: int) -> None:
-    peak = gate(project(scratch, "checks"), CASES=_MANY, SIZE=50_000).measure().megabytes
-    work = "10,000 outputs of 50 KB, stored: peak memory"
-    show(work, f"{peak:.0f} MB", "300 MB", f"{peak / 300:.2f}", "1", peak < 300)
+    large = gate(project(scratch, "checks"), CASES=_MANY, SIZE=50_000)
+    _peak("10,000 outputs of 50 KB, stored", large.measure(), 300)
+    many = gate(project(scratch, "checks"), "--virtual", "--json", "report.json", CASES=100_000)
+    _peak("100,000 cases, virtual, with `--json`", many.measure(), 400)

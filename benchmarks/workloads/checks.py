@@ -1,14 +1,23 @@
-"""CASES cases of three checks, each answered with SIZE characters after STEPS steps."""
+"""CASES cases of three checks, each answered with SIZE characters after STEPS steps.
+
+With ASYNC, the target is a coroutine function.
+"""
 
 import os
 
 from evalgate import Case, contains, define_eval, flow, latency, matches_expected, no_error
 
-CASES, SIZE, STEPS = (int(os.environ.get(name, 0)) for name in ("CASES", "SIZE", "STEPS"))
+CASES, SIZE, STEPS, ASYNC = (
+    int(os.environ.get(name, 0)) for name in ("CASES", "SIZE", "STEPS", "ASYNC")
+)
 
 
 def answer(question: str) -> str:
     return f"answer {question}".ljust(SIZE, "x")
+
+
+async def answer_async(question: str) -> str:
+    return answer(question)
 
 
 async def echo(value: int) -> int:
@@ -23,7 +32,7 @@ async def stepping(ctx, question: str) -> str:
 
 
 suite = define_eval(
-    target=stepping if STEPS else answer,
+    target=stepping if STEPS else answer_async if ASYNC else answer,
     graders=[contains("answer"), no_error() if SIZE else matches_expected(), latency(60_000)],
     cases=[
         Case(f"case-{n}", variables={"question": f"q{n}"}, expected=f"answer q{n}")

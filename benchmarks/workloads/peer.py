@@ -12,6 +12,10 @@ def answer(question: str) -> str:
     return f"answer {question}"
 
 
+async def answer_async(question: str) -> str:
+    return answer(question)
+
+
 dataset = Dataset(
     name="answer",
     cases=[
@@ -20,6 +24,7 @@ dataset = Dataset(
     ],
     evaluators=[Contains("answer"), EqualsExpected(), MaxDuration(60)],
 )
-report = dataset.evaluate_sync(answer, max_concurrency=8, progress=False)
+target, concurrency = (answer_async, 64) if int(os.environ.get("ASYNC", 0)) else (answer, 8)
+report = dataset.evaluate_sync(target, max_concurrency=concurrency, progress=False)
 Path("report.json").write_bytes(EvaluationReportAdapter.dump_json(report))
 assert report.averages().assertions == 1
