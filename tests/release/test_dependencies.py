@@ -20,6 +20,7 @@ READERS |= {
     "azure.py": "azure",
     "vertex.py": "vertex",
     "otlp.py": "otel",
+    "filters.py": "cel",
 }
 # The plugin is loaded by these, so they are there whenever it runs.
 PLUGIN_HOSTS = {"pytest", "pytest-xdist"}

@@ -1,6 +1,7 @@
 """Describes this process's code to other workers, and finds event subscribers in theirs."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import content_hash
 from evalgate.service.context import Service
 from evalgate.store import lifecycle
+from evalgate.targets.flows.filters import can_compile
 from evalgate.targets.flows.flow import Trigger
 
 _trigger = lru_cache(maxsize=4096)(Trigger)
@@ -39,7 +41,16 @@ def describe_code(worker_id: str, catalog: Catalog) -> lifecycle.WorkerCode:
     return lifecycle.WorkerCode(worker_id, content_hash(names)[:12], _apps_key(catalog), flows)
 
 
-def subscribers(service: Service, connection: Connection) -> list[Subscriber]:
+def foreseen_trigger(event: str, filter: str | None) -> Trigger:
+    """Read a worker's scorer trigger. A filter that needs a missing extra may match any run."""
+    if filter is None or can_compile(filter):
+        return _trigger(event, filter)
+    return _trigger(event, f"event.name == '{RUN_FINISHED}'")
+
+
+def subscribers(
+    service: Service, connection: Connection, read: Callable[[str, str | None], Trigger] = _trigger
+) -> list[Subscriber]:
     """List the subscribers of this process, and those of workers that have other apps."""
     found = _own_subscribers(service.catalog)
     if not service.shares_work:
@@ -50,7 +61,7 @@ def subscribers(service: Service, connection: Connection) -> list[Subscriber]:
         for each in () if code.apps_key in seen_apps else code.subscribers:
             if (each["app"], each["name"]) not in seen_flows:
                 seen_flows.add((each["app"], each["name"]))
-                triggers = tuple(_trigger(*trigger) for trigger in each["triggers"])
+                triggers = tuple(read(*trigger) for trigger in each["triggers"])
                 found.append(Subscriber(each["app"], each["name"], triggers))
         seen_apps.add(code.apps_key)
     return found

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Service
-from evalgate.service.peers import Subscriber, scorers, subscribers
+from evalgate.service.peers import Subscriber, foreseen_trigger, scorers, subscribers
 from evalgate.service.runs.starting import Start, create_runs, launch
 from evalgate.store import events
 from evalgate.store.columns import name_key, new_id
@@ -107,7 +107,9 @@ async def _announce(
 def deployed_scorers(service: Service, connection: Connection) -> dict[Subscriber, float]:
     """Map the scorers that any worker has loaded to the time since when they hear of runs."""
     since = events.subscribed_since(connection)
-    known = subscribers(replace(service, shares_work=True), connection) if since else []
+    if not since:
+        return {}
+    known = subscribers(replace(service, shares_work=True), connection, foreseen_trigger)
     return {flow: since[_key(flow)] for flow in known if _key(flow) in since}
 
 

@@ -2,32 +2,22 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.events import RUN_FINISHED, check_event_name
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
-from evalgate.schema.text import quote, shorten
 from evalgate.targets.base import TakeTurn, Target, TurnInput
 from evalgate.targets.binding import Binder, names_in_code
 from evalgate.targets.flows.context import AwaitGuard, FlowContext
+from evalgate.targets.flows.filters import EXAMPLE, Filter, compile_filter
 from evalgate.targets.flows.steps import Stepper
 from evalgate.targets.output import resolve
 from evalgate.targets.templates import TURN_VARIABLES, turn_variables
 from evalgate.targets.tools.mocks import guard_replay
 from evalgate.tracing.trace import Trace
-
-if TYPE_CHECKING:
-    from cel import Program
-
-_EXAMPLE = '"if": "event.data.workflow == \'draft\'"'
-_MAX_FILTER_LENGTH = 2_000
-_TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
-_LIBRARIES = {"google", "optional"}
-_BOUND_BY_MACRO = r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)"
 
 
 def flow(
@@ -133,16 +123,16 @@ class Flow(Target):
 class Trigger:
     event: str
     filter: str | None = None
-    _program: "Program | None" = field(init=False, default=None, repr=False, compare=False)
+    _holds: Filter | None = field(init=False, default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_event_name(self.event, sending=False)
         if self.filter is not None:
-            object.__setattr__(self, "_program", _compile(self.filter))
+            object.__setattr__(self, "_holds", compile_filter(self.filter))
         elif self.event == RUN_FINISHED:
             raise DefinitionError(
                 "a RUN_FINISHED trigger needs a filter, or it would grade every run, its own too. "
-                f"Add one, such as {_EXAMPLE}."
+                f"Add one, such as {EXAMPLE}."
             )
 
     def matches(self, event: JsonObject) -> bool:
@@ -150,7 +140,7 @@ class Trigger:
         if event["name"] != self.event:
             return False
         try:
-            return self._program is None or self._program.execute({"event": event}) is True
+            return self._holds is None or self._holds(event)
         except Exception:
             return False
 
@@ -161,48 +151,3 @@ def read_triggers(given: object) -> list[Trigger]:
     for trigger in given:
         refuse_unknown_keys(trigger, ("event", "if"))
     return [Trigger(trigger.get("event"), trigger.get("if")) for trigger in given]
-
-
-def _compile(source: object) -> "Program":
-    if not isinstance(source, str) or not source.strip() or len(source) > _MAX_FILTER_LENGTH:
-        raise DefinitionError(
-            f"a filter is a CEL expression of at most {_MAX_FILTER_LENGTH:,} characters, "
-            f"such as {_EXAMPLE}"
-        )
-    import cel
-
-    try:
-        program = cel.compile(source)
-    except ValueError as error:
-        cause = shorten(str(error).partition("ERROR: <input>:")[2].partition("\n")[0], 120)
-        fault: str | None = cause or "it cannot be parsed"
-    else:
-        fault = _never_matches(program, source)
-    if fault:
-        raise DefinitionError(
-            f"the filter {quote(source)} is not valid CEL: {fault}. Write it like {_EXAMPLE}."
-        )
-    return program
-
-
-def _never_matches(program: "Program", source: str) -> str | None:
-    """Explain a filter that parses but can never match, or return None."""
-    known = {"event", *_TYPES, *_LIBRARIES, *re.findall(_BOUND_BY_MACRO, source)}
-    for name in program.variables():
-        if name not in known:
-            return f"{name!r} is not defined; a filter reads event.name and event.data"
-    try:
-        value = program.execute({"event": {"name": "", "data": {}}})
-    except Exception as error:
-        # Anything else may come from this event's lack of data.
-        undefined = re.match(r"Undefined variable or function: ('\w+')", str(error))
-        if undefined:
-            return f"there is no function {undefined[1]}"
-    else:
-        if not isinstance(value, bool):
-            return "it must be true or false"
-    unquoted = re.sub(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", "", source)
-    for name in re.findall(r"(?<![\w.])event\.(\w+)\b(?!\()", unquoted):
-        if name not in ("name", "data"):
-            return f"an event has a name and data, so write event.data.{name}"
-    return None
