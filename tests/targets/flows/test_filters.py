@@ -33,7 +33,7 @@ def without_cel(project, *args):
 def only_run(project):
     page = json.loads(without_cel(project, "runs", "list", "--workflow", "draft", "--json").stdout)
     [run] = page["runs"]
-    return json.loads(without_cel(project, "runs", "get", run["id"], "--json").stdout)
+    return json.loads(without_cel(project, "runs", "show", run["id"], "--json").stdout)
 
 
 @pytest.mark.parametrize(
