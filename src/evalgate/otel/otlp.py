@@ -352,7 +352,8 @@ def _protobuf_spans(body: bytes) -> Iterator[_Unread]:
         from opentelemetry.proto.trace.v1 import trace_pb2
     except ImportError:
         raise MissingExtra(
-            "reading spans in protobuf needs an extra: pip install 'evalgate[otel]'. "
+            "reading spans in protobuf needs an extra. Install it from your clone of evalgate: "
+            "pip install 'path/to/evalgate[otel]'. "
             "Or set OTEL_EXPORTER_OTLP_PROTOCOL=http/json in the service.",
             415,
         ) from None
