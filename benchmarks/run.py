@@ -7,11 +7,13 @@ from pathlib import Path
 import gate
 import hosted
 import limits
+import sharing
 import spans
 
 PARTS = {
     "peer": gate.beside_the_peer,
     "agent": gate.beside_sockets,
+    "sharing": sharing.many_suites,
     "limits": limits.rate_limits,
     "growth": gate.growth,
     "metrics": gate.metrics,

@@ -452,6 +452,7 @@ NAMED = {"PARITY_NAMED": "1"}
 PATHS = {
     "virtual": lambda world: gate(world, "--virtual"),
     "stored": gate,
+    "in-turn": lambda world: gate(world, "--virtual", "--concurrency", "1"),
     "show": shown,
     "url": lambda world: gate(world, env=world.server),
     "url-named": lambda world: gate(world, "--deployed", env=world.server | NAMED),
@@ -463,7 +464,7 @@ PATHS = {
         world, world.server | NAMED | {"EVALGATE_DEPLOYED": "1"}
     ),
 }
-REPORTS = ("virtual", "stored", "url", "url-named")
+REPORTS = ("virtual", "stored", "in-turn", "url", "url-named")
 CLIENTS = ("client", "client-named")
 # Each shard enters a suite's fixture, so these make more of its model calls.
 SHARDED = ("sharded", "sharded-named")

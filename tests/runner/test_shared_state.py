@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from evalgate.pipeline.regrading.state import SharedState
+from evalgate.pipeline.state import SharedState
 
 ALLOWED = {"a", "b"}
 LIMIT = 5

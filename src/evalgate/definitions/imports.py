@@ -60,18 +60,32 @@ class Importer:
 
     def activate(self, file: Path | None) -> None:
         """Makes imports resolve as `file` expects, both while it loads and while it runs."""
+        self.search_in(self.search_path(file))
+
+    def search_path(self, file: Path | None) -> tuple[str, ...]:
+        """List the folders in which `file` expects to find its imports."""
         own = []
         if file is not None:
             base = _package_base(file)
             between = [p for p in base.parents if p.is_relative_to(self._root)]
             own = [file.parent, base, *(p for p in between if (p / "pyproject.toml").exists())]
-        wanted = list(dict.fromkeys([*map(str, own), *self._shared]))
+        return tuple(dict.fromkeys([*map(str, own), *self._shared]))
+
+    def library_path(self) -> list[str]:
+        """List the entries of `sys.path` that are the same for every file."""
+        return [entry for entry in sys.path if entry not in self._active]
+
+    def search_in(self, folders: Iterable[str]) -> None:
+        """Put these folders first on `sys.path`, in place of the last ones."""
+        wanted = list(folders)
         if wanted != self._active:
             _import_shadowed([folder for folder in wanted if folder not in self._known])
+            # First, since a package with no __init__.py finds itself again on the new path.
+            homes = {name: _home(m) for name, m in sys.modules.copy().items() if "." not in name}
             sys.path[:] = [*wanted, *(p for p in sys.path if p not in self._active + wanted)]
             self._active = wanted
             self._known.update(wanted)
-            self._swap_modules()
+            self._swap_modules(homes)
 
     def import_app(self, name: str) -> ModuleType:
         self.activate(None)
@@ -105,9 +119,10 @@ class Importer:
             raise
         return module
 
-    def _swap_modules(self) -> None:
-        for name, module in list(sys.modules.items()):
-            home = None if "." in name or name in ("__main__", "evalgate") else _home(module)
+    def _swap_modules(self, homes: dict[str, str | None]) -> None:
+        for name, home in homes.items():
+            if name in ("__main__", "evalgate"):
+                continue
             if home in self._known and home != _provider(name, self._active):
                 family = [n for n in sys.modules if n.partition(".")[0] == name]
                 self._stashed[name, home] = {n: sys.modules.pop(n) for n in family}

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.catalog import Catalog
@@ -113,14 +113,8 @@ class Invocation:
             await self._resumption.begin([*jobs.values()], session)
         results.suites = [job.result for job in jobs.values()]
         self._observer.begin(sum(len(suite.cases) for suite in results.suites), self._policy)
-        # One suite at a time: a suite's fixture and its imports are not another's to see.
-        for found, job in jobs.items():
-            workspace.importer.activate(found.path)
-            self._observer.suite_started(job.result)
-            await job.run(self._observer, self._note)
-            self._observer.suite_finished(job.result)
-            if not results.split:
-                self._require_effect(job)
+        for group in self._groups(workspace, session, jobs):
+            await self._run_group(group, session)
         if results.split:
             note_model_use(results.split, jobs)
         elif settings.model:
@@ -134,6 +128,35 @@ class Invocation:
         for job in local:
             await job.store_warnings()
         await self._run_scorers(workspace.catalog, session)
+
+    def _groups(
+        self, workspace: Workspace, session: Session, jobs: dict[FoundSuite, Job]
+    ) -> Iterator[list[Job]]:
+        """Yield the suites that run at the same time, with their imports active."""
+        if len(jobs) > 1 and session.concurrency > 1:
+            from evalgate.pipeline.sharing.groups import groups_of
+
+            yield from groups_of(jobs, workspace.importer)
+            return
+        for found, job in jobs.items():
+            workspace.importer.activate(found.path)
+            yield [job]
+
+    async def _run_group(self, group: list[Job], session: Session) -> None:
+        observer = self._observer
+        if len(group) > 1:
+            from evalgate.pipeline.sharing.together import Together
+
+            await Together(session.concurrency, observer, self._note, self._finished).run(group)
+        else:
+            observer.suite_started(group[0].result)
+            await group[0].run(observer, self._note)
+            self._finished(group[0])
+
+    def _finished(self, job: Job) -> None:
+        self._observer.suite_finished(job.result)
+        if not self._results.split:
+            self._require_effect(job)
 
     def _require_effect(self, job: Job) -> None:
         """Stop at a variant that changed nothing, before the others are paid for."""

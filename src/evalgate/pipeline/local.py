@@ -9,6 +9,7 @@ from evalgate.client.backend import Backend
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.job import Job, Observer
 from evalgate.runner.plan import Plan
+from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, SuiteRunner
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.secrets import mask_json
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from evalgate.pipeline.resuming.progress import Progress
 
 # Stored with a suite run whose results would not show that its invocation was cut short.
-STOPPED_AFTER = "The run was interrupted after this suite's last case, so no later suite ran."
+STOPPED_AFTER = "The run was interrupted after this suite's last case, so suites may be missing."
 
 
 @dataclass
@@ -36,7 +37,9 @@ class LocalJob(Job):
     def read_model_override(self) -> bool:
         return self.plan.used_model_override
 
-    async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
+    async def run(
+        self, observer: Observer, note: Callable[[EvalgateError], None], share: Share | None = None
+    ) -> None:
         result, recorder, progress = self.result, None, self.progress
         if self.backend:
             from evalgate.pipeline.recorder import start_recording
@@ -57,7 +60,7 @@ class LocalJob(Job):
                 observer.case_finished(result, case)
             await record(graded)
 
-        runner = SuiteRunner(self.plan, result, on_graded)
+        runner = SuiteRunner(self.plan, result, on_graded, share)
         stopped = []
         try:
             await (progress.run(runner, observer, record) if progress else runner.run())

@@ -79,6 +79,7 @@ class Console:
         self._progress = Progress(self._screen)
         self._command = command
         self._policy = Policy()
+        self._reported = 0
         self._warned: set[str] = set()
         self._confirmed: set[str] = set()
 
@@ -100,9 +101,10 @@ class Console:
         self._progress.advance(count)
 
     def suite_finished(self, suite: SuiteResult) -> None:
+        # Not the cases that have finished, some of which may be a later suite's.
+        self._reported += len(suite.cases)
         if not (self._screen.is_terminal or self._quiet):
-            with self._progress.paused():
-                self._screen.say(f"{self._progress.position} ran {_name(suite.title)}")
+            self.relay(f"{self._progress.position(self._reported)} ran {_name(suite.title)}")
 
     def tell(self, message: str) -> None:
         if not self._quiet:

@@ -41,9 +41,8 @@ class Progress:
         self._drawing = threading.RLock()
         self._bar: Bar | None = None
 
-    @property
-    def position(self) -> str:
-        return f"[{self._done:,}/{self._total:,}]"
+    def position(self, done: int) -> str:
+        return f"[{done:,}/{self._total:,}]"
 
     def start(self, total: int, *, shown: bool = True) -> None:
         self._total = total
@@ -88,7 +87,11 @@ class Progress:
 
     def _summary(self) -> str:
         elapsed = time.monotonic() - self._started
-        parts = [self.position, f"{elapsed:.0f} s", one_line(shorten(self.suite_name, 40))]
+        parts = [
+            self.position(self._done),
+            f"{elapsed:.0f} s",
+            one_line(shorten(self.suite_name, 40)),
+        ]
         return "  ".join([*parts, tally(self._counts)]).rstrip()
 
     def _draw(self) -> None:

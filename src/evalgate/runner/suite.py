@@ -21,6 +21,7 @@ from evalgate.runner.guards import guard_tasks
 from evalgate.runner.late_spans import rests_on_spans, span_could_fail
 from evalgate.runner.leftovers import wait_for_queued
 from evalgate.runner.plan import Plan
+from evalgate.runner.share import CaseWork, Share
 from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings
 from evalgate.schema.results import Outcome, RunResult, SuiteResult
@@ -68,10 +69,16 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
             await asyncio.wait(tasks)
 
 
-async def run_cases(plan: Plan, work: Iterable[Awaitable[None]], count: int) -> None:
+async def run_cases(
+    plan: Plan, work: Iterable[CaseWork], count: int, share: Share | None = None
+) -> None:
     """Await the work of `count` cases. One that waits for spans may let the next begin."""
-    width = plan.width
-    token = current_slots.set(Slots(plan.concurrency) if width > plan.concurrency else None)
+    width, slots = plan.width, None
+    if width > plan.concurrency:
+        slots = share.slots if share else Slots(plan.concurrency)
+    if share:
+        work = share.admitted(work, count, holds=slots is None)
+    token = current_slots.set(slots)
     try:
         await run_concurrently(work, min(width, count))
     finally:
@@ -100,10 +107,15 @@ class SuiteRunner:
     """Fills in a suite's result, whose cases are in the plan's order.
 
     `on_graded` gets each whole run as it finishes; the result keeps only its summary.
+    `share` is for a suite that runs beside others.
     """
 
     def __init__(
-        self, plan: Plan, result: SuiteResult | None = None, on_graded: OnGraded | None = None
+        self,
+        plan: Plan,
+        result: SuiteResult | None = None,
+        on_graded: OnGraded | None = None,
+        share: Share | None = None,
     ) -> None:
         self.plan = plan
         self.result = result or plan.blank_result()
@@ -111,7 +123,7 @@ class SuiteRunner:
         self.fault: str | None = None
         # The model calls of the suite's fixture, until a run is charged with them.
         self.bill: list[Usage] = []
-        self._on_graded = on_graded
+        self._on_graded, self._share = on_graded, share
         # Graded runs for which a tool may yet be called, oldest first.
         self._held: deque[tuple[Watch, Graded]] = deque()
         # The last run to finish is charged with the suite's fixture, so it waits for its clean-up.
@@ -168,7 +180,8 @@ class SuiteRunner:
         running = (self.plan.entries[item.case_index] for item in items if item.run is None)
         timing = FairTiming.for_cases(running, width, self.plan.suite.thresholds)
         try:
-            await run_cases(self.plan, (self._run_item(i, timing) for i in items), len(items))
+            work = (self._run_item(item, timing) for item in items)
+            await run_cases(self.plan, work, len(items), self._share)
             if (linger := self._spans_due - time.monotonic()) > 0:
                 await asyncio.sleep(linger)
         finally:
@@ -273,7 +286,7 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
                 return broke
     finally:
         if plan.metering and plan.metering.recording_folder:
-            plan.metering.recording_folder.save_unfinished()
+            plan.metering.recording_folder.save_unfinished(plan.suite.title)
 
 
 async def in_case(

@@ -82,10 +82,9 @@ class RecordingFolder:
             if not unused[recording]:
                 del unused[recording]
 
-    def save_unfinished(self) -> None:
-        """Save the open recordings, so that a stop between repeats loses no paid call."""
-        recordings, self._open = self._open, {}
-        for recording in recordings.values():
+    def save_unfinished(self, suite: str) -> None:
+        """Save a suite's open recordings, so that a stop between repeats loses no paid call."""
+        for recording in [self._open.pop(key) for key in list(self._open) if key[0] == suite]:
             recording.save()
 
     def files_of_other_cases(self, suite: str, cases: Iterable[str | None]) -> list[Path]:

@@ -12,6 +12,7 @@ from evalgate.pipeline.job import Observer
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.recorder import start_recording
 from evalgate.pipeline.regrading.restoring import Restorer, undecided_run
+from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, Item, SuiteRunner
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
@@ -29,7 +30,10 @@ class RegradeJob(LocalJob):
     _unseen: dict[str, list[Usage]] = field(default_factory=dict)
     _reruns: list[Item] = field(default_factory=list)
 
-    async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
+    async def run(
+        self, observer: Observer, note: Callable[[EvalgateError], None], share: Share | None = None
+    ) -> None:
+        assert share is None  # Its cases are read as it goes, so their number is not known.
         result = self.result
         recorder = self.backend and await start_recording(self, self.plan.entries, self.backend)
 

@@ -15,7 +15,7 @@ from evalgate.graders.output import latency, no_error
 from evalgate.graders.retrieval import RetrievalMetric
 from evalgate.graders.similarity import similarity
 from evalgate.graders.trace import cost, max_tokens
-from evalgate.pipeline.regrading.state import Footprint, SharedState, code_of
+from evalgate.pipeline.state import Footprint, SharedState, code_of
 from evalgate.runner.plan import Plan
 from evalgate.schema.codec import detail_record
 from evalgate.schema.jsonvalue import Json, JsonObject, json_equal, readable

@@ -230,6 +230,12 @@ def busy_workers() -> Iterator[Worker]:
             yield worker
 
 
+def has_workers() -> bool:
+    """Whether the app has a thread, a task or a process going, even one that waits for a job."""
+    workers: list[Worker] = [*_threads(), *asyncio.all_tasks()]
+    return has_processes() or any(Stack.of(worker).frames for worker in workers)
+
+
 def _threads() -> list[threading.Thread]:
     main = threading.main_thread()
     return [t for t in threading.enumerate() if t is not main and t.name[:8] != "evalgate"]

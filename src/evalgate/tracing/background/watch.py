@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -50,6 +51,8 @@ _lingering: dict["Watch", None] = {}
 _outlasting: set[str] = set()
 _inbox: Inbox | None = None
 _replay_numbers = itertools.count(1)
+# Tells a suite from those that run beside it. None for one that runs alone.
+current_suite: ContextVar[object] = ContextVar("evalgate_suite", default=None)
 
 
 class _Contest(NamedTuple):
@@ -69,6 +72,7 @@ class Watch:
     def __init__(self, run: Run, timeout: float, reads_calls: Callable[[], bool]) -> None:
         """`reads_calls` says whether any of the case's graders does."""
         self.run = run
+        self.suite = current_suite.get()
         self._reads_calls = reads_calls
         # What was still going when the wait was over.
         self.left: list[Handed] = []
@@ -383,23 +387,24 @@ def stop_watching() -> None:
 
 async def last_calls() -> None:
     """Gives the app's workers their chance to act for the cases that have just ended."""
-    began = time.monotonic()
-    while _lingering:
+    began, suite = time.monotonic(), current_suite.get()
+    while lingering := [watch for watch in list(_lingering) if watch.suite is suite]:
         waited, callers = time.monotonic() - began, stacks.awake_callers()
         busy = {name: s.function for s, tools in callers if s.is_mid_job for name in tools}
         if waited > _PATIENCE_SECONDS:
             with _lock:
-                for name, watch in itertools.product(busy, _lingering):
+                for name, watch in itertools.product(busy, lingering):
                     who = f"a worker running {busy[name]}"
                     watch.flag_missed(name, _UNFINISHED, who=who, seconds=_PATIENCE_SECONDS)
             break
         polls = replays.has_unseen_children or stacks.has_processes()
         polls = polls or any(not stack.is_receiving for stack, _ in callers)
-        left = (work for watch in list(_lingering) for work in watch.left)
+        left = (work for watch in lingering for work in watch.left)
         polls = polls or any(w.due < began + _GRACE_SECONDS and w.is_unfinished() for w in left)
         allowed = _GRACE_SECONDS if polls else _MOMENT_SECONDS if callers else 0
         if not busy and waited >= allowed:
             break
         await asyncio.sleep(0.02)
     hear_children()
-    replays.suite_ended()
+    if suite is None:  # Otherwise a neighbour's replays may not be over. The last to stop ends it.
+        replays.suite_ended()

@@ -1,4 +1,4 @@
-"""Finds what a check reads besides its run, which a stored run therefore does not hold."""
+"""Finds the state that a target may change, and what a check reads besides its run."""
 
 import dis
 import enum
@@ -95,7 +95,7 @@ class Footprint(Reach):
     def _read(self, code: CodeType, namespace: dict[str, Any]) -> None:
         super()._read(code, namespace)
         self.has_code = True
-        for each in _with_inner(code):
+        for each in with_inner(code):
             self._named += [(name, namespace[name]) for name in each.co_names if name in namespace]
             for step in dis.get_instructions(each):
                 is_local = step.opname == "STORE_DEREF" and step.argval not in each.co_freevars
@@ -108,11 +108,11 @@ class Footprint(Reach):
             self.quoted.update(text.rpartition(".")[2] for text in texts)
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
+def with_inner(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
+            yield from with_inner(constant)
 
 
 class SharedState:

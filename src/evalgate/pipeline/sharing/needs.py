@@ -1,0 +1,152 @@
+"""Finds what a suite needs of its neighbours, so that none of them can change its verdict.
+
+The code is read and not run, so this can miss a worker. A tool call that cannot be tied to a case
+is then still held against every case that it may belong to, in whichever suite.
+"""
+
+import dis
+import functools
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from evalgate.definitions.replay import is_replay
+from evalgate.gate.metrics import LATENCY
+from evalgate.graders.base import Grader
+from evalgate.graders.output import latency
+from evalgate.pipeline.job import Job
+from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.state import Footprint, SharedState, code_of, with_inner
+from evalgate.runner.grading import reads_calls
+from evalgate.tracing.background import stacks
+from evalgate.tracing.background.reach import ANY, Reach, tool_packages
+
+# Names by which code starts or feeds a worker that may outlive its case.
+_WORKER_NAMES = frozenset({
+    "start", "start_new_thread", "fork", "Popen", "create_task", "ensure_future", "submit",
+    "run_in_executor", "apply_async", "run_coroutine_threadsafe", "call_soon_threadsafe",
+    "create_subprocess_exec", "create_subprocess_shell"
+})  # fmt: skip
+# Names by which code changes the whole process, as a fixture does.
+_PROCESS_NAMES = frozenset({"unittest.mock", "mock", "chdir", "putenv", "freeze_time"})
+_UPDATES = ("update", "pop", "clear")
+
+
+class Needs(NamedTuple):
+    has_replays: bool
+    # Whether a tool may be called by a worker that is tied to no case.
+    may_call_untied: bool
+    # Whether such a call could leave one of its cases undecided.
+    minds_untied: bool
+    variant: str | None
+    # Whether its code may keep what a variant gives it where another variant's case would find it.
+    keeps_state: bool
+    # Whether it imports, as it runs, modules that cannot be told beforehand.
+    imports_late: bool
+
+    def allows(self, other: "Needs") -> bool:
+        """Whether the two suites can run at the same time."""
+        # While a replay runs, workers are refused the real tools that other cases need.
+        if self.has_replays != other.has_replays:
+            return False
+        if self.variant != other.variant and (self.keeps_state or other.keeps_state):
+            return False
+        return not (
+            (self.may_call_untied and other.minds_untied)
+            or (other.may_call_untied and self.minds_untied)
+        )
+
+
+class _Code(Footprint):
+    """What a target's code can get at and change."""
+
+    def __init__(self, roots: list[object]) -> None:
+        self._roots = roots
+        self.changes_process = False
+        super().__init__(roots)
+        self.changes_process |= not _PROCESS_NAMES.isdisjoint(self.names)
+
+    @functools.cached_property
+    def state(self) -> SharedState:
+        return SharedState(self._roots, ())
+
+    def _visit(self, found: Any) -> None:
+        # `patch` itself, or a function that it decorates.
+        if type(found) is FunctionType and found.__globals__.get("__name__") == "unittest.mock":
+            self.changes_process = True
+        super()._visit(found)
+
+    def _read(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        super()._read(code, namespace)
+        self.changes_process |= any(map(_sets_environment, with_inner(code)))
+
+
+class Survey:
+    """Reads suites' code, once for all the suites that have the same."""
+
+    def __init__(self) -> None:
+        self._code: dict[frozenset[int], _Code] = {}
+
+    def needs_of(self, job: Job) -> Needs | None:
+        """Return None for a suite that must run alone. Its imports must be the active ones."""
+        suite = job.suite
+        if not isinstance(job, LocalJob):
+            return None
+        if suite.around_suite or suite.around_case or suite.concurrency:
+            return None
+        plan = job.plan
+        has_replays = any(is_replay(entry.case) for entry in plan.entries)
+        # Its real tools would be refused, in a child process, wherever a neighbour mocks them.
+        if has_replays and suite.recorded_tool_unmatched_policy == "call":
+            return None
+        graders = [*{id(g): g for entry in plan.entries for g in entry.graders}.values()]
+        checks = _functions(_with_members(graders))
+        in_checks = Reach(checks)
+        is_timed = "duration_ms" in in_checks.names or latency in map(type, _with_members(graders))
+        if is_timed or any(spec.name == LATENCY for spec in job.result.thresholds):
+            return None
+        code = self._code_of(code_of(plan.target, plan.runtime))
+        if code.changes_process or any(code.state.read_by(check) for check in checks):
+            return None
+        is_unknown = ANY in code.tools
+        has_workers = bool(tool_packages and code.tools) and (
+            is_unknown or not _WORKER_NAMES.isdisjoint(code.names) or stacks.has_workers()
+        )
+        keeps_state = bool(code.assigned) or code.changes_collections or "setattr" in code.names
+        return Needs(
+            has_replays,
+            may_call_untied=has_workers,
+            minds_untied=has_replays or reads_calls(graders),
+            variant=plan.runtime.options.variant,
+            keeps_state=keeps_state or is_unknown,
+            imports_late=is_unknown or ANY in in_checks.tools,
+        )
+
+    def _code_of(self, roots: list[object]) -> _Code:
+        key = frozenset(map(id, roots))
+        if key not in self._code:
+            self._code[key] = _Code(roots)
+        return self._code[key]
+
+
+def _with_members(graders: Iterable[Grader]) -> Iterator[Grader]:
+    for grader in graders:
+        yield grader
+        yield from _with_members(grader.members)
+
+
+def _functions(graders: Iterable[Grader]) -> list[Any]:
+    """List the user's functions. Of those made from one definition, one stands for all."""
+    found = (code.fn for grader in graders if (code := grader.code) and code.fn)
+    return [*{id(getattr(fn, "__code__", fn)): fn for fn in found}.values()]
+
+
+def _sets_environment(code: CodeType) -> bool:
+    if "environ" not in code.co_names:
+        return False
+    steps = list(dis.get_instructions(code))
+    return any(
+        first.argval == "environ"
+        and (second.argval in _UPDATES or third.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"))
+        for first, second, third in zip(steps, steps[1:], steps[2:], strict=False)
+    )

@@ -1,0 +1,430 @@
+"""Suites share `--concurrency`, unless one could change another's verdict.
+
+Overlap is shown by cases that wait for each other, and its absence by the order of their events.
+"""
+
+import signal
+import textwrap
+import time
+
+import pytest
+from support.provider import MODELS, Say
+
+pytestmark = pytest.mark.slow
+
+STAGE = """
+import asyncio, os
+from evalgate import Case, contains, define_eval
+
+LOG = os.path.abspath("events.log")
+
+def note(event):
+    with open(LOG, "a") as log:
+        print(event, file=log)
+
+def seen():
+    with open(LOG) as log:
+        return log.read().splitlines()
+
+async def until(event, count=1):
+    while sum(each.startswith(event) for each in seen()) < count:
+        await asyncio.sleep(0.005)
+
+async def visit(who):
+    note(f"in {who}")
+    await asyncio.sleep(0.1)
+    note(f"out {who}")
+    return "ok"
+
+async def meet(who, count=2):
+    note(f"in {who}")
+    await until("in", count)
+    note(f"out {who}")
+    return "ok"
+
+def suite(name, target=visit, cases=1, graders=(contains("ok"),), case={}, **options):
+    cases = [Case(f"{name}{n}", variables={"who": name}, **case) for n in range(cases)]
+    return define_eval(name=name, target=target, cases=cases, graders=graders, **options)
+"""
+
+
+@pytest.fixture
+def stage(project):
+    project.write("stage.py", STAGE)
+    project.write("events.log", "")
+    project.env["EVALGATE_TIMEOUT"] = "30"
+    return project
+
+
+def write(project, text, name="smoke_eval.py"):
+    project.suite("from stage import *\n" + textwrap.dedent(text), name)
+
+
+def events(project):
+    return (project.root / "events.log").read_text().splitlines()
+
+
+def most_at_once(project):
+    count = most = 0
+    for event in events(project):
+        count += 1 if event.startswith("in") else -1
+        most = max(most, count)
+    return most
+
+
+def in_turn(*names):
+    return [f"{event} {name}" for name in names for event in ("in", "out")]
+
+
+@pytest.mark.parametrize("way", ["virtual", "stored", "url"])
+def test_suites_fill_the_concurrency_and_never_pass_it(stage, serve, way):
+    write(
+        stage,
+        """
+        async def five(who): return await meet(who, 5)
+        suites = [suite(name, five, cases=2, repeats=2) for name in "abcdef"]
+        """,
+    )
+    if way == "url":
+        server = serve()
+        stage.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    done = stage.gate("--concurrency", 5, stored=way != "virtual")
+    assert done.code == 0, done.output
+    assert (most_at_once(stage), len(events(stage))) == (5, 48)
+    for suite in done.report["suites"] if way != "virtual" else ():
+        assert f"PASS {suite['name']}  2/2" in stage.cli("show", suite["runId"]).stdout
+
+
+def test_reports_keep_their_order_and_each_case_its_output(stage):
+    write(
+        stage,
+        """
+        async def last_to_end(who):
+            print("said by", who)
+            await until("out", 2)
+            return "no"
+        async def quick(who):
+            print("said by", who)
+            return await visit(who) and "no"
+        suites = [suite("a", last_to_end), suite("b", quick), suite("c", quick)]
+        """,
+    )
+    done = stage.gate()
+    ran = [line for line in done.stdout.splitlines() if " ran " in line]
+    assert ran == ["[1/3] ran a", "[2/3] ran b", "[3/3] ran c"]
+    assert [suite["name"] for suite in done.report["suites"]] == [*"abc"]
+    for name, suite in zip("abc", done.junit.iter("testsuite"), strict=True):
+        said = "".join(suite.itertext())
+        assert [each for each in "abc" if f"said by {each}" in said] == [name]
+
+
+ALONE = {
+    "around_suite": "b = suite('b', around_suite=contextlib.nullcontext)",
+    "around_case": "b = suite('b', around_case=contextlib.nullcontext)",
+    "concurrency": "b = suite('b', concurrency=4)",
+    "latency": "b = suite('b', graders=[latency(60_000)])",
+    "latency threshold": "b = suite('b', thresholds=[mean('latency_ms').at_most(60_000)])",
+    "timed by a check": "b = suite('b', graders=[check(lambda run: run.duration_ms > 0)])",
+    "replay": """
+        @tool
+        def stock(): ...
+        mocks = {"tool_mocks": [{"toolName": "stock", "output": 1}]}
+        b = suite("b", case=mocks, recorded_tool_mode="continue")
+    """,
+    "patch": """
+        async def patched(who):
+            with patch("os.getlogin"):
+                return await visit(who)
+        b = suite("b", patched)
+    """,
+    "patch as a decorator": """
+        @patch("os.getlogin", lambda: "me")
+        async def patched(who): return await visit(who)
+        b = suite("b", patched)
+    """,
+    "environment": """
+        async def in_mode(who):
+            os.environ["MODE"] = who
+            return await visit(who)
+        b = suite("b", in_mode)
+    """,
+    "check of shared state": """
+        outbox = []
+        b = suite("b", graders=[check(lambda run: not outbox)])
+    """,
+}
+
+
+@pytest.mark.parametrize("middle", ALONE.values(), ids=ALONE)
+def test_a_suite_runs_alone_and_those_after_it_share_again(stage, middle):
+    write(
+        stage,
+        "import contextlib\nfrom unittest.mock import patch\n"
+        f"a = suite('a')\n{textwrap.dedent(middle)}\n"
+        "async def pair(who): return await meet(who, 4)\n"
+        "c, d = suite('c', pair), suite('d', pair)",
+    )
+    done = stage.gate()
+    assert done.code == 0, done.output
+    assert events(stage)[:4] == in_turn("a", "b")
+
+
+def test_at_a_concurrency_of_one_suites_take_turns(stage):
+    write(stage, "suites = [suite(name) for name in 'abc']")
+    assert stage.gate("--concurrency", 1).code == 0
+    assert events(stage) == in_turn(*"abc")
+
+
+def test_suites_of_several_folders_share(stage):
+    for name in "ab":
+        stage.write(f"{name}/{name}_words.py", "WORD = 'ok'")
+        stage.write(f"{name}/data/cases.txt", "")
+        text = f"""
+            import {name}_words
+            async def target(who):
+                await meet(who)
+                import {name}_words
+                return {name}_words.WORD
+            it = suite("{name}", target)
+        """
+        write(stage, text, f"{name}/{name}_eval.py")
+    done = stage.gate()
+    assert done.code == 0, done.output
+
+
+@pytest.mark.parametrize(
+    ("files", "module", "statuses"),
+    [
+        ({"a/helpers.py": "a", "b/helpers.py": "b"}, "helpers", ["passed", "passed"]),
+        ({"a/helpers.py": "a", "helpers.py": "b"}, "helpers", ["passed", "passed"]),
+        ({"a/parts/helpers.py": "a", "b/parts/helpers.py": "b"}, "parts.helpers", ["passed"] * 2),
+        ({"a/colorsys.py": "a"}, "colorsys", ["passed", "failed"]),
+        ({"a/helpers.py": "a"}, "helpers", ["passed", "errored"]),
+    ],
+    ids=["siblings", "root", "namespace", "library", "missing"],
+)
+def test_no_suite_imports_a_neighbours_module(stage, files, module, statuses):
+    for path, owner in files.items():
+        stage.write(path, f"OWNER = {owner!r}")
+    for name in "ab":
+        text = f"""
+            {f"import {module}" if name == "a" or len(files) > 1 else ""}
+            async def target(who):
+                await visit(who)
+                import {module}
+                return vars({module}).get("OWNER", "nobody")
+            it = suite("{name}", target, graders=[equals("{name}")])
+        """
+        write(stage, text, f"{name}/{name}_eval.py")
+    done = stage.gate()
+    assert [*done.statuses.values()] == statuses, done.output
+    assert events(stage) == in_turn(*"ab")
+    assert module != "colorsys" or "nobody" in done.output
+
+
+def test_tool_calls_and_mocks_stay_with_their_suite(stage):
+    write(
+        stage,
+        """
+        @tool
+        def refund(who): raise AssertionError("the real tool ran")
+
+        async def desk(who):
+            await meet(who, 3)
+            if who == "c": return record_messages([]) or "c"
+            return await asyncio.to_thread(refund, who)
+
+        def replay(name, *graders):
+            mocks = {"tool_mocks": [{"toolName": "refund", "output": name}]}
+            options = {"case": mocks, "recorded_tool_mode": "continue"}
+            return suite(name, desk, graders=[equals(name), *graders], **options)
+
+        suites = [replay(n, called_tool("refund", args={"who": n}, times=1)) for n in "ab"]
+        suites.append(replay("c", used_no_tools()))
+        """,
+    )
+    done = stage.gate()
+    assert done.code == 0, done.output
+
+
+WORKER = """
+import queue, threading
+
+@tool
+def refund(): ...
+
+jobs, begun = queue.SimpleQueue(), []
+
+def serve():
+    while True:
+        done = jobs.get()
+        refund()
+        done.set()
+
+def begin():
+    if not begun:
+        begun.append(threading.Thread(target=serve, daemon=True))
+        begun[0].{start}()
+
+async def by_worker(who):
+    {first}
+    done = threading.Event()
+    jobs.put(done)
+    await asyncio.to_thread(done.wait)
+    return await visit(who)
+"""
+
+
+@pytest.mark.parametrize("when", ["on import", "on first use"])
+def test_a_neighbours_worker_leaves_a_sound_suite_green(stage, when):
+    app = WORKER.format(start="start", first="begin()" if when == "on first use" else "")
+    app += "begin()\n" * (when == "on import")
+    suites = """
+        async def sound(who):
+            record_messages([])
+            return await visit(who)
+        a, b = suite("a", sound, graders=[used_no_tools()]), suite("b", by_worker)
+    """
+    write(stage, app + textwrap.dedent(suites))
+    done = stage.gate()
+    assert done.code == 0, done.output
+    assert events(stage) == in_turn(*"ab")
+
+
+def test_a_call_of_an_unforeseen_worker_is_held_against_every_suite(stage):
+    app = WORKER.format(start="__getattribute__('start')", first="await until('in'); begin()")
+    suites = """
+        async def bystander(who):
+            record_messages([])
+            note("in")
+            await until("out")
+            return "ok"
+        a = suite("a", bystander, graders=[not_called_tool("refund")])
+        b = suite("b", by_worker, graders=[not_called_tool("refund")])
+    """
+    write(stage, app + textwrap.dedent(suites))
+    done = stage.gate()
+    assert done.statuses == {"a0": "undecided", "b0": "undecided"}, done.output
+
+
+def test_spend_and_recordings_stay_with_their_suite(stage, provider):
+    """The first suite ends while the second is between its repeats."""
+    provider.script(lambda call: Say("ok", input_tokens=100 if "I am a" in call.text else 7))
+    write(
+        stage,
+        f"""
+        @flow("asker")
+        async def asker(ctx, who):
+            await meet(who)
+            if who == "b":
+                await until("asked a")
+                await asyncio.sleep(0.1)
+            model = {MODELS["openai"]!r}
+            reply = await ctx.step.ai.generate("ask", model=model, prompt="I am " + who)
+            note("asked " + who)
+            return reply.text
+        a, b = suite("a", asker), suite("b", asker, repeats=3)
+        """,
+    )
+    stage.env |= provider.env("openai")
+    for flag in ("--record", "--replay"):
+        stage.write("events.log", "")
+        done = stage.gate(flag, "tapes")
+        assert (done.code, len(provider.calls)) == (0, 4), done.output
+        assert flag == "--replay" or [s["tokens"] for s in done.report["suites"]] == [105, 36]
+
+
+def test_an_abort_stops_later_suites_and_lets_earlier_ones_finish(stage, provider):
+    write(
+        stage,
+        f"""
+        async def patient(who):
+            await until("stopped")
+            return "ok"
+
+        @flow("asker")
+        async def asker(ctx, who):
+            await until("in c")
+            await ctx.step.ai.generate("ask", model={MODELS["openai"]!r}, prompt="Hello")
+
+        async def endless(who):
+            note("in " + who)
+            try:
+                await until("never")
+            finally:
+                note("stopped")
+
+        a, b = suite("a", patient), suite("b", asker)
+        c, d = suite("c", endless, cases=5), suite("d", endless)
+        """,
+    )
+    (stage.root / "tapes").mkdir()
+    done = stage.gate("--replay", "tapes", "--concurrency", 3, env=provider.env("openai"))
+    assert done.code == 2, done.output
+    assert "replay miss" in done.output
+    assert done.statuses["a0"] == "passed"
+    assert events(stage) == ["in c", "stopped"]
+
+
+def test_an_interrupted_run_is_stored_and_resumed(stage):
+    write(
+        stage,
+        """
+        async def held(who):
+            note("in " + who)
+            await until("go")
+            return "ok"
+        suites = [suite("a", held), suite("b"), suite("c", held)]
+        """,
+    )
+    process, limit = stage.start("run"), time.monotonic() + 60
+    while "PASS" not in stage.cli("history", "b").stdout.upper() or "in c" not in events(stage):
+        assert process.poll() is None
+        assert time.monotonic() < limit
+    process.send_signal(signal.SIGINT)
+    stopped = stage.finish(process)
+    assert (stopped.code, "Traceback" in stopped.output) == (130, False), stopped.output
+    assert "running" not in stage.cli("history").stdout
+    stage.write("events.log", "go\n")
+    done = stage.cli("run", "--resume")
+    assert done.code == 0, done.output
+    assert sorted(events(stage)) == ["go", "in a", "in c"]
+
+
+TWO_MODELS = ("--model", MODELS["openai"], "--model", MODELS["anthropic"])
+
+
+def test_variants_share_and_each_has_its_own_model(stage):
+    write(
+        stage,
+        """
+        async def target(who):
+            before = current_model()
+            return await meet(who) and f"{before} {current_model()}"
+        own = check(lambda run: run.text.split() == [current_model()] * 2)
+        a = suite("a", target, graders=[own])
+        """,
+    )
+    done = stage.gate(*TWO_MODELS)
+    assert done.code == 0, done.output
+
+
+def test_variants_that_keep_their_model_in_a_global_take_turns(stage):
+    write(
+        stage,
+        """
+        async def target(who):
+            global model
+            model = current_model()
+            return await visit(who) if model == current_model() else "mixed"
+        a = suite("a", target)
+        """,
+    )
+    assert stage.gate(*TWO_MODELS).code == 0
+    assert events(stage) == in_turn(*"aa")
+
+
+def test_nothing_is_paid_for_after_a_variant_with_no_effect(stage):
+    write(stage, "a, b = suite('a'), suite('b')")
+    done = stage.gate(*TWO_MODELS)
+    assert (done.code, events(stage)) == (2, in_turn("a")), done.output
