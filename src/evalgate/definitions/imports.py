@@ -82,7 +82,8 @@ class Importer:
             _import_shadowed([folder for folder in wanted if folder not in self._known])
             # First, since a package with no __init__.py finds itself again on the new path.
             homes = {name: _home(m) for name, m in sys.modules.copy().items() if "." not in name}
-            sys.path[:] = [*wanted, *(p for p in sys.path if p not in self._active + wanted)]
+            ours = {*self._active, *wanted}
+            sys.path[:] = [*wanted, *(entry for entry in sys.path if entry not in ours)]
             self._active = wanted
             self._known.update(wanted)
             self._swap_modules(homes)

@@ -202,13 +202,15 @@ class Invocation:
     ) -> dict[FoundSuite, Converged]:
         """Ensure every suite, whatever the filters, and return those that they select."""
         chosen = self._selection.suites(workspace)
-        runs = self._selection.in_variants(chosen, self._settings)
+        runs: dict[str, list[FoundSuite]] = {}
+        for run in self._selection.in_variants(chosen, self._settings):
+            runs.setdefault(run.suite.name, []).append(run)
         self._results.selected = self._selection.coverage(chosen)
         stores = not all(found.suite.virtual for found in chosen)
         converged = {}
         for found in workspace.suites if stores else chosen:
             suite = await planner.converge(found.suite, workspace.catalog.seen_from(found.module))
-            for run in (run for run in runs if run.suite.name == found.suite.name):
+            for run in runs.get(found.suite.name, ()):
                 converged[run] = suite.in_variant(run.suite)
             for warning in suite.result.warnings:
                 self._observer.warn(warning)

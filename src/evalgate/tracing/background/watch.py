@@ -391,7 +391,9 @@ async def last_calls() -> None:
     while lingering := [watch for watch in list(_lingering) if watch.suite is suite]:
         waited, callers = time.monotonic() - began, stacks.awake_callers()
         busy = {name: s.function for s, tools in callers if s.is_mid_job for name in tools}
-        if waited > _PATIENCE_SECONDS:
+        if busy and suite and any(watch.suite is not suite for watch in _open.copy()):
+            began = time.monotonic()  # The job may be a neighbour's, so its time is not counted.
+        elif waited > _PATIENCE_SECONDS:
             with _lock:
                 for name, watch in itertools.product(busy, lingering):
                     who = f"a worker running {busy[name]}"
