@@ -111,7 +111,8 @@ def test_an_undecided_run_is_finished_by_the_command_that_it_prints(app):
 def test_a_killed_run_gives_the_verdict_of_an_unbroken_one(app):
     add_suite(app, more='thresholds=[mean("length").at_least(1)],')
     add_suite(app, "second", range(4, 10), 'thresholds=[mean("length").at_least(14)],')
-    add_suite(app, "third", range(10, 12), "thresholds=[pass_rate().at_least(1)],")
+    # It runs alone, and so has not begun when the run is killed.
+    add_suite(app, "third", range(10, 12), "thresholds=[pass_rate().at_least(1)], concurrency=8,")
     assert app.cli("run", "--virtual", "--repeats", 2, "--json", "main.json").code == 0
     flags = ["--repeats", 2, "--baseline", "main.json", "--json", "report.json"]
     unbroken = app.cli("run", "--virtual", *flags, env={"WRONG": "5"}).report
