@@ -21,6 +21,7 @@ _AMBIENT = ("EVALGATE_", "RUNTYPE_", "OPENAI_", "GITHUB_", "PYTHONDONTWRITEBYTEC
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    processor_seconds: float
 
 
 @dataclass
@@ -46,7 +47,8 @@ class Command:
             if process.returncode:
                 log.seek(0)
                 sys.exit(f"{' '.join(self.words)} exited {process.returncode}:\n{log.read()}")
-        return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+        return Cost(seconds, megabytes, usage.ru_utime + usage.ru_stime)
 
     @contextmanager
     def running(self) -> Iterator[str]:

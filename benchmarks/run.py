@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import footprint
 import gate
 import hosted
 import limits
@@ -18,6 +19,8 @@ PARTS = {
     "growth": gate.growth,
     "metrics": gate.metrics,
     "memory": gate.memory,
+    "suites": footprint.many_suites,
+    "install": footprint.install_size,
     "probes": hosted.probes,
     "datasets": hosted.datasets,
     "spans": spans.ingestion,
