@@ -22,7 +22,8 @@ _exit_now = os._exit
 
 def main() -> NoReturn:
     # Imports and runs make many objects and few cycles, which the default threshold keeps scanning.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(80_000, 20, 20)
+    gc.disable()  # Until our own modules are in, since they leave no garbage.
     from evalgate.cli.early import early_reports
 
     _on_hard_exit(sys.exit)
@@ -53,6 +54,7 @@ def _dispatch(arguments: list[str], reports: "ReportFiles") -> int:
     try:
         command = command_for(arguments)
         gc.freeze()  # Our modules stay to the end, so no collection needs to scan them.
+        gc.enable()
         code = command.main(arguments, standalone_mode=False)
         return int(code or 0)
     except typer.TyperException as error:
