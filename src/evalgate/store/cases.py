@@ -9,9 +9,21 @@ from sqlalchemy import Connection, Integer, Select, bindparam, cast, func, selec
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, json_has_text, name_key, new_id
+from evalgate.store.prepared import Prepared
 from evalgate.store.tables.suites import archived_cases, cases, displaced_cases, suites
 
 _BY_ID = cases.c.id == bindparam("case_id")
+_COUNT_ENABLED = Prepared(
+    select(func.count()).where(cases.c.suite_id == bindparam("suite"), cases.c.enabled)
+)
+_DELETE, _UPDATE, _INSERT = (
+    cases.delete().where(_BY_ID),
+    cases.update().where(_BY_ID),
+    cases.insert(),
+)
+_FORGET_DISPLACED = Prepared(
+    displaced_cases.delete().where(displaced_cases.c.suite_id == bindparam("suite"))
+)
 # How a repo case took an added case over. A copy loses nothing, so the archive does not show it.
 COPIED, REPLACED = "copied", "replaced"
 _IS_SHOWN = archived_cases.c.taken_over.is_distinct_from(COPIED)
@@ -87,10 +99,17 @@ def touched_cases(connection: Connection, suite_id: str) -> list[CaseRow]:
     return _fetch(connection, _cases_of(suite_id).where(cases.c.ensured_hash.is_(None)))
 
 
+_OUTLINES = Prepared(
+    select(*cases.c["name", *CaseOutline._fields])
+    .where(cases.c.suite_id == bindparam("suite"))
+    .order_by(cases.c.position)
+)
+
+
 def case_outlines(connection: Connection, suite_id: str) -> dict[str, CaseOutline]:
     """List the cases by name, in order, without reading their content."""
-    query = _cases_of(suite_id).with_only_columns(*cases.c["name", *CaseOutline._fields])
-    return {name: CaseOutline(*rest) for name, *rest in connection.execute(query)}
+    rows = _OUTLINES.run(connection, {"suite": suite_id})
+    return {name: CaseOutline(*rest) for name, *rest in rows}
 
 
 def case_by_id(connection: Connection, suite_id: str, case_id: str) -> CaseRow | None:
@@ -112,6 +131,10 @@ def case_counts(connection: Connection, suite_ids: list[str]) -> dict[str, tuple
     )
     counted = {suite_id: (total, enabled) for suite_id, total, enabled in connection.execute(query)}
     return dict.fromkeys(suite_ids, (0, 0)) | counted
+
+
+def count_enabled(connection: Connection, suite_id: str) -> int:
+    return int(_COUNT_ENABLED.value(connection, {"suite": suite_id}))
 
 
 def displaced_hashes(connection: Connection, suite_id: str) -> dict[str, str]:
@@ -150,14 +173,14 @@ def replace_cases(
     for position, name in enumerate(keep, len(wanted)):
         moved.append({"case_id": unclaimed.pop(name).id, "position": position})
     for statement, rows in (
-        (cases.delete().where(_BY_ID), [{"case_id": saved.id} for saved in unclaimed.values()]),
-        (cases.update().where(_BY_ID), changed),
-        (cases.update().where(_BY_ID), moved),
-        (cases.insert(), added),
+        (_DELETE, [{"case_id": saved.id} for saved in unclaimed.values()]),
+        (_UPDATE, changed),
+        (_UPDATE, moved),
+        (_INSERT, added),
     ):
         if rows:
             connection.execute(statement, rows)
-    connection.execute(displaced_cases.delete().where(displaced_cases.c.suite_id == suite_id))
+    _FORGET_DISPLACED.run(connection, {"suite": suite_id})
 
 
 def append_cases(connection: Connection, suite_id: str, drafts: Sequence[Draft]) -> list[CaseRow]:

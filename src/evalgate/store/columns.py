@@ -20,6 +20,7 @@ from sqlalchemy import (
 )
 
 from evalgate.schema.jsonvalue import Json, JsonObject
+from evalgate.store.prepared import on_sqlite
 
 # PostgreSQL refuses NUL and no driver encodes a surrogate. The backslash makes it reversible.
 _UNSTORABLE = re.compile(r"[\\\x00\ud800-\udfff]")
@@ -78,6 +79,11 @@ def equals(column: ColumnElement[str], given_id: str) -> ColumnElement[bool]:
     return column == given_id if given_id.isprintable() else false()
 
 
+def sendable(given_id: str) -> str | None:
+    """Give the parameter that matches what `equals` does."""
+    return given_id if given_id.isprintable() else None
+
+
 def has_text(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
     """Match an `ExactText` column that holds the text, ignoring at least ASCII case."""
     literal = text.replace("/", "//").replace("%", "/%").replace("_", "/_")
@@ -129,4 +135,4 @@ def insert_many(connection: Connection, table: Table, rows: Sequence[JsonObject]
     size = _PARAMETERS // len(names) * len(names)
     for offset in range(0, len(values), size):
         part = tuple(values[offset : offset + size])
-        connection.exec_driver_sql(start + ", ".join([one_row] * (len(part) // len(names))), part)
+        on_sqlite(connection, start + ", ".join([one_row] * (len(part) // len(names))), part)

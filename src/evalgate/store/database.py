@@ -29,6 +29,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.text import shorten
+from evalgate.store.prepared import on_sqlite
 from evalgate.store.tables import REVISION, VERSION_TABLE, metadata
 
 DEFAULT_FOLDER = ".evalgate"
@@ -160,7 +161,7 @@ class Store:
             self._prepare()
             with self._engine.connect() as connection:
                 if self._file:
-                    connection.exec_driver_sql("BEGIN")
+                    on_sqlite(connection, "BEGIN")
                 else:
                     connection.execution_options(isolation_level="REPEATABLE READ")
                 yield connection
@@ -187,7 +188,7 @@ class Store:
         with self._engine.begin() as connection:
             if self._file:
                 # A transaction that reads first is refused the lock later, with no waiting.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                on_sqlite(connection, "BEGIN IMMEDIATE")
             else:
                 key = zlib.crc32(ascii(subject).encode())
                 connection.execute(_LOCK, {"key": key})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, func, select, type_coerce
+from sqlalchemy import Connection, Text, bindparam, func, select, type_coerce
 
 from evalgate.gate.cases import attempt_status
 from evalgate.gate.policy import Policy
@@ -16,6 +16,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Step, ToolCall, Usage
 from evalgate.store.columns import insert_many, name_key, new_id
+from evalgate.store.prepared import Prepared
 from evalgate.store.rows import fetch_all, select_fields
 from evalgate.store.scores import StoredScore, add_scores, new_score
 from evalgate.store.suite_runs import SuiteRun
@@ -43,16 +44,26 @@ _MOST_NAMED = 5000
 # The metric whose model is no judge.
 _EMBEDS = "similarity"
 
+_OF_SUITE_RUN = runs.c.suite_run_id == bindparam("suite_run")
+_OF_CASES = _OF_SUITE_RUN & runs.c.case_key.in_(bindparam("cases"))
+_REPEATS = Prepared(select(runs.c.case_key, runs.c.repeat).where(_OF_CASES))
+_TAKEN = Prepared(select(runs.c.id).where(runs.c.id.in_(bindparam("ids"))))
+_SUMMARIES = select(runs.c.id, runs.c.summary).order_by(runs.c.case_key, runs.c.repeat)
+_OUTCOMES = select(outcomes.c.run_id, type_coerce(outcomes.c.detail, Text)).join(runs)
+_OUTCOMES = _OUTCOMES.order_by(outcomes.c.grader_index)
+_ALL_SUMMARIES = Prepared(_SUMMARIES.where(_OF_SUITE_RUN))
+_SOME_SUMMARIES = Prepared(_SUMMARIES.where(_OF_CASES))
+_ALL_OUTCOMES = Prepared(_OUTCOMES.where(_OF_SUITE_RUN))
+_SOME_OUTCOMES = Prepared(_OUTCOMES.where(_OF_CASES))
+
 
 def stored_repeats(
     connection: Connection, suite_run_id: str, cases: Collection[str]
 ) -> set[tuple[str, int]]:
     """Find the case and repeat of each stored run of these cases."""
     names = {name_key(name): name for name in cases}
-    query = select(runs.c.case_key, runs.c.repeat).where(
-        runs.c.suite_run_id == suite_run_id, runs.c.case_key.in_(names)
-    )
-    return {(names[key], repeat) for key, repeat in connection.execute(query)}
+    rows = _REPEATS.run(connection, {"suite_run": suite_run_id, "cases": [*names]})
+    return {(names[key], repeat) for key, repeat in rows}
 
 
 def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
@@ -179,10 +190,12 @@ def run_records(
         records[run_id] = summary | {"id": run_id, "outcomes": graded[run_id]}
         found[summary["case"]].append(records[run_id])
     if whole:
-        for run_id, detail in connection.execute(select(runs.c.id, runs.c.detail).where(chosen)):
+        wanted = _OF_CASES if "cases" in chosen else _OF_SUITE_RUN
+        details = select(runs.c.id, runs.c.detail).where(wanted)
+        for run_id, detail in connection.execute(details, chosen):
             records[run_id].update(detail, steps=[], toolCalls=[])
-        journal = select(steps).join(runs).where(chosen).order_by(steps.c.position)
-        for step in connection.execute(journal):
+        journal = select(steps).join(runs).where(wanted).order_by(steps.c.position)
+        for step in connection.execute(journal, chosen):
             records[step.run_id]["toolCalls" if step.is_tool_call else "steps"].append(step.detail)
     return found
 
@@ -208,8 +221,8 @@ def cases_that_mention(
 
     missed = _outcomes(connection, _of_cases(suite_run_id, with_misses), is_in_miss)
     as_stored, found = json.dumps(words)[1:-1], set()
-    query = select(runs.c.id, type_coerce(runs.c.summary, Text)).where(_of_cases(suite_run_id))
-    for run_id, stored in connection.execute(query).all():
+    query = select(runs.c.id, type_coerce(runs.c.summary, Text)).where(_OF_SUITE_RUN)
+    for run_id, stored in connection.execute(query, _of_cases(suite_run_id)).all():
         in_miss = any(missed.get(run_id, ()))
         # Parsing is the cost. Only text beyond ASCII folds in ways that its JSON does not show.
         if in_miss or "\\u" in stored or as_stored in stored.lower():
@@ -219,28 +232,26 @@ def cases_that_mention(
     return found
 
 
-def _of_cases(suite_run_id: str, cases: Collection[str] | None = None) -> ColumnElement[bool]:
-    chosen = runs.c.suite_run_id == suite_run_id
+def _of_cases(suite_run_id: str, cases: Collection[str] | None = None) -> JsonObject:
+    """Give the parameters of `_OF_CASES`, or of `_OF_SUITE_RUN` if every case is to be read."""
+    chosen: JsonObject = {"suite_run": suite_run_id}
     if cases is not None and len(cases) <= _MOST_NAMED:
-        chosen &= runs.c.case_key.in_([name_key(case) for case in cases])
+        chosen["cases"] = [name_key(case) for case in cases]
     return chosen
 
 
-def _summaries(
-    connection: Connection, chosen: ColumnElement[bool]
-) -> Iterator[tuple[str, JsonObject]]:
-    query = select(runs.c.id, runs.c.summary).where(chosen).order_by(runs.c.case_key, runs.c.repeat)
-    rows = connection.execute(query).all()
+def _summaries(connection: Connection, chosen: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    rows = (_SOME_SUMMARIES if "cases" in chosen else _ALL_SUMMARIES).run(connection, chosen)
     return ((run_id, summary) for run_id, summary in sorted(rows, key=lambda r: "rerun" in r[1]))
 
 
 def _outcomes(
-    connection: Connection, chosen: ColumnElement[bool], read: Callable[[str], T]
+    connection: Connection, chosen: JsonObject, read: Callable[[str], T]
 ) -> defaultdict[str, list[T]]:
     """Read outcomes by run id. Equal ones, which are most, are parsed once and shared."""
-    query = select(outcomes.c.run_id, type_coerce(outcomes.c.detail, Text)).join(runs).where(chosen)
+    query = _SOME_OUTCOMES if "cases" in chosen else _ALL_OUTCOMES
     read_once, found = cache(read), defaultdict(list)
-    for run_id, stored in connection.execute(query.order_by(outcomes.c.grader_index)).all():
+    for run_id, stored in query.run(connection, chosen):
         found[run_id].append(read_once(stored))
     return found
 
@@ -265,8 +276,8 @@ def _is_id(text: str) -> bool:
 def _free_ids(connection: Connection, results: list[RunResult]) -> list[str]:
     """Give each result its own id, unless it has none or that is another run's."""
     wanted = [result.id for result in results]
-    query = select(runs.c.id).where(runs.c.id.in_([*filter(_is_id, wanted)]))
-    taken = {"", *connection.scalars(query)}
+    rows = _TAKEN.run(connection, {"ids": [*filter(_is_id, wanted)]})
+    taken = {"", *(run_id for (run_id,) in rows)}
     ids = []
     for run_id in wanted:
         ids.append(run_id if run_id not in taken and _is_id(run_id) else new_id("run"))

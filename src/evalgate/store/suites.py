@@ -3,11 +3,12 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import equals, name_key, new_id
-from evalgate.store.rows import fetch_all, fetch_one, select_fields
+from evalgate.store.columns import equals, name_key, new_id, sendable
+from evalgate.store.prepared import Prepared
+from evalgate.store.rows import fetch_all, select_fields
 from evalgate.store.tables.suites import suites
 
 
@@ -31,16 +32,19 @@ class SuiteRow(NamedTuple):
 
 
 _SUITES = select_fields(SuiteRow, suites)
+_OF_ACCOUNT = _SUITES.where(suites.c.account == bindparam("account"))
+_NAMED = Prepared(_OF_ACCOUNT.where(suites.c.name_key == bindparam("key")))
+_BY_ID = Prepared(_OF_ACCOUNT.where(suites.c.id == bindparam("id")))
 
 
 def suite_named(connection: Connection, account: str, name: str) -> SuiteRow | None:
-    query = _SUITES.where(suites.c.account == account, suites.c.name_key == name_key(name))
-    return fetch_one(connection, SuiteRow, query)
+    rows = _NAMED.run(connection, {"account": account, "key": name_key(name)})
+    return SuiteRow._make(rows[0]) if rows else None
 
 
 def suite_by_id(connection: Connection, account: str, suite_id: str) -> SuiteRow | None:
-    query = _SUITES.where(suites.c.account == account, equals(suites.c.id, suite_id))
-    return fetch_one(connection, SuiteRow, query)
+    rows = _BY_ID.run(connection, {"account": account, "id": sendable(suite_id)})
+    return SuiteRow._make(rows[0]) if rows else None
 
 
 def page_of_suites(

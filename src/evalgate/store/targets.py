@@ -3,10 +3,11 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.columns import equals, name_key, new_id
+from evalgate.store.prepared import Prepared
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.suites import target_versions, targets
 
@@ -38,6 +39,12 @@ _TARGETS = select(
     (target_versions.c.target_id == targets.c.id)
     & (target_versions.c.content_hash == targets.c.content_hash),
 )
+_NAMED = Prepared(
+    _TARGETS.where(
+        *(each == bindparam(each.key) for each in targets.c["account", "type", "name_key"])
+    )
+)
+_INSERT = Prepared(targets.insert())
 
 
 def all_targets(
@@ -48,8 +55,8 @@ def all_targets(
 
 
 def target_named(connection: Connection, account: str, kind: str, name: str) -> TargetRow | None:
-    chosen = targets.c.type == kind, targets.c.name_key == name_key(name)
-    return next(iter(all_targets(connection, account, *chosen)), None)
+    rows = _NAMED.run(connection, {"account": account, "type": kind, "name_key": name_key(name)})
+    return TargetRow._make(rows[0]) if rows else None
 
 
 def target_by_id(connection: Connection, account: str, kind: str, given: str) -> TargetRow | None:
@@ -70,7 +77,7 @@ def register_target(connection: Connection, account: str, kind: str, name: str) 
         return saved.id
     target_id = new_id(kind)
     row = {"id": target_id, "account": account, "type": kind, "updated_at": time.time()}
-    connection.execute(targets.insert(), row | {"name": name, "name_key": name_key(name)})
+    _INSERT.run(connection, row | {"name": name, "name_key": name_key(name)})
     return target_id
 
 

@@ -161,12 +161,8 @@ runs = table(
     # Of a deferred scorer's run: the run whose end started it.
     Column("scored_run_id", Text),
     Index("runs_by_verdict", "account", "verdict", "started_at", "id"),
-    Index(
-        "runs_by_scored",
-        "scored_run_id",
-        sqlite_where=text("scored_run_id IS NOT NULL"),
-        postgresql_where=text("scored_run_id IS NOT NULL"),
-    ),
+    # It is partial on PostgreSQL too. Saying so here would import that dialect into every run.
+    Index("runs_by_scored", "scored_run_id", sqlite_where=text("scored_run_id IS NOT NULL")),
     Index("runs_by_case", "suite_run_id", "case_key", "repeat", unique=True),
     Index("runs_by_time", "account", "started_at", "id"),
     Index("runs_by_name", "account", "name_key", "started_at"),
