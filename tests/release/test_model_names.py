@@ -35,6 +35,7 @@ def test_no_deprecated_model_is_named(listed):
         (str(path.relative_to(REPO)), name)
         for path in paths
         if path.suffix in (".md", ".py", ".yml", ".yaml", ".toml", ".html")
+        and "node_modules" not in path.parts
         for name in NAME.findall(path.read_text(encoding="utf-8"))
     }
     assert named

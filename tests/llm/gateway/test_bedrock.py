@@ -148,7 +148,7 @@ def test_credentials_are_renewed_but_never_fetched_for_a_replay(ask, aws, monkey
         ({"AWS_DEFAULT_REGION": "US East/1"}, "AWS_DEFAULT_REGION is .* no region"),
         (dict.fromkeys(CREDENTIALS), "found no AWS credentials. Set AWS_PROFILE"),
         ({"AWS_SECRET_ACCESS_KEY": None}, "missing: AWS_SECRET_ACCESS_KEY"),
-        ({"AWS_SESSION_TOKEN": "two\nlines"}, "line break"),
+        ({"AWS_SESSION_TOKEN": "k7Qx2vR\nZp9wL4t"}, "line break"),
         ({"AWS_PROFILE": "gone"}, r"\(gone\) could not be found"),
         ({"AWS_ENDPOINT_URL": "127.0.0.1"}, "AWS_ENDPOINT_URL is not a valid address"),
     ],

@@ -183,7 +183,7 @@ def test_what_a_model_refuses_is_left_out_from_then_on(ask, provider):
     ("variable", "value"),
     [
         ("ANTHROPIC_API_KEY", " "),
-        ("ANTHROPIC_API_KEY", "two\nlines"),
+        ("ANTHROPIC_API_KEY", "k7Qx2vR\nZp9wL4t"),
         ("ANTHROPIC_BASE_URL", "localhost:8080"),
         ("ANTHROPIC_BASE_URL", "http://localhost:port"),
         ("ANTHROPIC_BASE_URL", "http://[::1"),
