@@ -178,6 +178,8 @@ class Criteria(TypedDict, total=False):
     thresholds: list[JsonObject]
     ranges: dict[str, list[float | None]]
     calibration: bool
+    # For a variant that the server runs: what is wrong if `model_override_used` stays false.
+    withoutEffect: str
 
 
 def insert_suite_run(
@@ -315,15 +317,20 @@ def branches_of_suite(
 def previous_run_id(connection: Connection, suite_run: SuiteRun) -> str | None:
     """Find the suite run to compare one with: the last of every case that has a score.
 
-    Failing that, it is the last that closed. It is of the same suite and variant.
+    One on its own branch comes first. Failing all, it is the last that closed. It is of the same
+    suite and variant.
     """
-    for scope in ("scored", "closed"):
+    choices: list[tuple[str | None, Scope]] = [(None, "scored"), (None, "closed")]
+    if suite_run.branch:
+        choices.insert(0, (suite_run.branch, "scored"))
+    for branch, scope in choices:
         for found in newest_suite_runs(
             connection,
             suite_run.account,
             1,
             suite_name=suite_run.name,
             variant=suite_run.variant,
+            branch=branch,
             before=suite_run.started_at,
             scope=scope,
         ):

@@ -41,6 +41,16 @@ def history(backend, name, *runs):
     return suite_id, ids
 
 
+def branching(backend):
+    """Store runs in which a branch that broke a case takes turns with main."""
+    suite_id = backend.ensure(definition("a", name="branching"))["suiteId"]
+    cases = [{"name": "a", "graders": GRADERS}]
+    return suite_id, [
+        finished(backend, suite_id, [result("a", passed=name == "main")], cases=cases, branch=name)
+        for name in ("main", "feature", "main", "feature", "main")
+    ]
+
+
 def measured(backend):
     """Store runs whose every case passes, while on one branch a metric falls below its bound."""
     graders = [{"kind": "recall_at_k", "k": 5}]
@@ -69,6 +79,7 @@ def stored(server):
             "filtered": history(backend, "filtered", *filtered),
             "mixed": history(backend, "mixed", *mixed),
             "repeated": history(backend, "repeated", before, after, before | {NAMES[0]: "????"}),
+            "branching": branching(backend),
             "measured": measured(backend),
         }
 
@@ -148,12 +159,49 @@ def test_a_metric_is_plotted_with_its_threshold_and_its_fall_is_tested(page, ser
     expect(page.locator("main")).not_to_contain_text("There is no drop")
 
 
+def test_cases_that_still_pass_are_listed_by_how_their_value_moved(page, server, stored):
+    _, (middling, best, worst) = stored["measured"]
+    page.goto(f"{server.url}/compare?base={best}&head={worst}")
+    page.get_by_role("link", name="24 cases").press("Enter")
+    expect(page.locator("[aria-current]").last).to_have_text("Worse value 24")
+    expect(page.locator(".move")).to_have_text(["recall@5 went from 1.0000 to 0.2500"] * 20)
+
+    page.goto(f"{server.url}/compare?base={middling}&head={best}")
+    expect(page.locator(".tabs a")).to_have_text(["All changes", "Better value 24"])
+    page.goto(f"{server.url}/compare?base={best}&head={best}")
+    expect(page.locator(".tabs a")).to_have_text(["All changes", "Same verdict 24"])
+
+
+def test_a_suite_whose_cases_always_pass_is_listed_by_its_gated_figure(page, server, stored):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{server.url}/suites")
+    row = page.locator("tr", has=page.get_by_role("link", name="search", exact=True))
+    expect(row.locator(".number").first).to_have_text('0.2500 mean("recall@5")')
+    assert page.locator(".card").evaluate("card => card.scrollWidth <= card.clientWidth")
+    row.get_by_role("link", name="search", exact=True).click()
+    expect(stat(page, "Latest mean")).to_contain_text("misses its threshold")
+
+
+def test_a_branch_that_broke_a_case_makes_it_neither_flaky_nor_a_base(page, server, stored):
+    suite_id, ids = stored["branching"]
+    page.goto(f"{server.url}/suites/{suite_id}")
+    expect(page.locator(".case-grid tbody th")).to_have_text(["a"])
+    page.get_by_role("button", name="Compare base with head").click()
+    expect(page.get_by_label("Base")).to_have_value(ids[2])
+    for head, base in [(4, 2), (3, 1), (1, 0)]:
+        page.goto(f"{server.url}/suite-runs/{ids[head]}")
+        page.get_by_role("link", name="Compare with previous").click()
+        expect(page.get_by_label("Base")).to_have_value(ids[base])
+
+
 def test_runs_name_their_origin_and_a_trend_keeps_to_a_branch(page, server, stored):
     suite_id, ids = stored["measured"]
     page.set_viewport_size({"width": 390, "height": 800})
     for path in (f"/suite-runs/{ids[2]}", f"/compare?base={ids[0]}&head={ids[2]}", "/suites"):
         page.goto(server.url + path)
-        expect(page.locator(".origin").last).to_have_text(f"at 0.25 {MARKUP} c0ffee12")
+        expect(page.locator(".origin", has_text="at 0.25")).to_have_text(
+            f"at 0.25 {MARKUP} c0ffee12"
+        )
 
     page.goto(f"{server.url}/suites/{suite_id}")
     page.get_by_role("combobox", name="Branch").select_option("main")

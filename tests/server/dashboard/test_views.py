@@ -20,7 +20,7 @@ LABELS = ["spam", "spam", "ham", "<b>x</b> & 100%", "ham", "spam"]
 
 
 def sort(number):
-    return LABELS[number]
+    return LABELS[number] if BROKEN or number != 5 else "ham"
 
 
 sorter = define_eval(
@@ -84,6 +84,12 @@ async def desk(ctx):
 
 
 tree = define_eval(name="desk", target=desk, cases=[Case("refund", expect=[contains("Refunded")])])
+lenient = define_eval(
+    name="lenient",
+    target=lambda number: "no" if BROKEN and number else "yes",
+    cases=[Case(f"ask {n}", variables={"number": n}, expect=[contains("yes")]) for n in (0, 1)],
+    min_score=0.5,
+)
 
 
 def answer(number):
@@ -229,6 +235,16 @@ def test_every_wrong_label_is_listed_and_a_bad_slice_refused(page, stored):
         expect(view.suite("sorter", f"?{query}")).to_contain_text(said)
 
 
+def test_wrong_labels_lead_a_run_and_a_comparison_lists_the_new_one(page, stored):
+    view = Dashboard(page, stored)
+    view.suite("sorter")
+    expect(view.names).to_have_text([f"mail {n}" for n in (2, 3, 5, 0, 1, 4)])
+    expect(page.locator(".case-list .chip")).to_have_count(3)
+    page.get_by_role("link", name="Compare with previous").click()
+    expect(page.locator(".card .row:has(> h2)")).to_have_text(["worse valuemail 5"])
+    expect(page.locator(".move")).to_have_text("Expects ham: the label is now wrong")
+
+
 def test_a_calibration_shows_its_table_and_opens_a_disagreement(view):
     suite = view.suite("polite")
     expect(suite).to_contain_text("Agreement 0.6667")
@@ -292,6 +308,14 @@ def test_a_broken_case_shows_its_reruns_and_where_it_left_the_baseline(view):
     expect(case.get_by_text('find(order="1002")').first).to_be_hidden()
 
 
+def test_a_run_that_passed_by_itself_shows_the_case_that_broke_its_command(page, stored):
+    suite = Dashboard(page, stored).suite("lenient")
+    expect(suite.locator(".notice")).to_contain_text("This verdict is the suite's own")
+    expect(suite.locator(".case-list tbody tr").first).to_contain_text(
+        re.compile(r"missed (\d+) of \1 rerun")
+    )
+
+
 def test_a_case_that_never_passed_is_set_beside_nothing(page, stored):
     base = stored["sorter"].rpartition("/")[2]
     page.goto(f"{stored['chat']}/case?name=confirms")
@@ -324,6 +348,11 @@ def test_variants_stand_side_by_side_with_score_against_cost(view):
     expect(view.page.locator(".final-output:visible", has_text=re.compile("wrong"))).to_have_count(
         1
     )
+
+
+def test_the_report_gives_an_outage_no_score(page, server):
+    line = Report(page, server.root / "report.html").suite("models [down]").locator("summary")
+    expect(line).to_contain_text("2 undecided no score")
 
 
 def test_a_variant_that_is_still_open_has_not_passed(page, stored):

@@ -1,6 +1,7 @@
 """Lays out a trend's suite runs in a plot. Places are percentages, so a plot fits any width."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -11,6 +12,8 @@ from evalgate.schema.jsonvalue import JsonObject
 # Keeps the first and last points clear of the edges.
 _MARGIN = 4
 _ROUND_STEPS = (1, 2, 3, 5, 10)
+# Figures that say nothing of how good the answers were, or no more than the score.
+_NO_QUALITY = re.compile(r'^pass_rate\(|\("(latency_ms|cost_usd)"')
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,18 @@ def figure_plot(newest: list[JsonObject], name: str) -> Plot:
         if threshold[key] is not None
     )
     return Plot(points, ticks, gaps, limits, ", ".join(words))
+
+
+def leading_figure(newest: list[JsonObject]) -> tuple[str, list[Point]] | None:
+    """Name and lay out the first gated figure, if every score is 100% and so says nothing."""
+    scored = [run for run in newest if run["score"] is not None]
+    if not scored or any(run["score"] < 1 for run in scored):
+        return None
+    for figure in scored[0]["figures"]:
+        name = figure["name"]
+        if figure["thresholds"] and figure["value"] is not None and not _NO_QUALITY.search(name):
+            return name, figure_plot(scored, name).points
+    return None
 
 
 def sparkline(newest: list[JsonObject]) -> list[Point]:

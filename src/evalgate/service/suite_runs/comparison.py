@@ -4,7 +4,7 @@ from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -30,6 +30,7 @@ from evalgate.schema.results import CaseResult, RunResult, SuiteResult
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import read_decision, suite_result
 from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
+from evalgate.service.suite_runs.moves import ValueMove, value_moves
 from evalgate.service.suite_runs.replies import MeasuredSummary, find_run, summary
 from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
 from evalgate.store import runs
@@ -51,6 +52,8 @@ class ComparedCase(TypedDict):
     change: CaseChange
     base: ComparedCaseSide | None
     head: ComparedCaseSide | None
+    # Of a case that is `worse` or `better`: its verdict is the same, and these values are not.
+    moves: list[ValueMove]
 
 
 class ComparisonFinding(TypedDict):
@@ -171,7 +174,7 @@ def compare_suite_runs(
             _Side(connection, find_run(connection, caller.account, suite_run_id))
             for suite_run_id in (request.base, request.run_id)
         )
-        found = _remembered(base, head)
+        found = _remembered(connection, base, head)
         changes = found.changes
         wanted = [request.change] if request.change else [c for c in changes if c != "unchanged"]
         listed = [(change, name) for change in wanted for name in changes[change]]
@@ -188,7 +191,13 @@ def compare_suite_runs(
             "counts": {change: len(names) for change, names in changes.items()},
             "total": len(listed),
             "cases": [
-                {"name": name, "change": change, "base": base.reply(name), "head": head.reply(name)}
+                {
+                    "name": name,
+                    "change": change,
+                    "base": base.reply(name),
+                    "head": head.reply(name),
+                    "moves": deepcopy(found.moves.get(name, [])),
+                }
                 for change, name in shown
             ],
         }
@@ -202,6 +211,7 @@ class _Found(NamedTuple):
     shared: int
     paired: int
     changes: dict[CaseChange, list[str]]
+    moves: dict[str, list[ValueMove]]
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -210,16 +220,16 @@ def _slot(base: tuple[str, int], head: tuple[str, int]) -> list[_Found]:
     return []
 
 
-def _remembered(base: _Side, head: _Side) -> _Found:
+def _remembered(connection: Connection, base: _Side, head: _Side) -> _Found:
     """Compare two closed suite runs once, since testing their metrics reads every result."""
     if base.suite_run.is_open or head.suite_run.is_open:
-        return _find(base, head)
+        return _find(connection, base, head)
     if not (slot := _slot(base.version(), head.version())):
-        slot.append(_find(base, head))
+        slot.append(_find(connection, base, head))
     return slot[0]
 
 
-def _find(base: _Side, head: _Side) -> _Found:
+def _find(connection: Connection, base: _Side, head: _Side) -> _Found:
     steady = _steady(base, head)
     found = _compare(base, head, steady)
     differences: SuiteRunDifferences = {
@@ -237,7 +247,12 @@ def _find(base: _Side, head: _Side) -> _Found:
         "meanDurationMs": list(found.latency) if found.latency else None,
     }
     counts = len(found.before), len(found.pairs)
-    return _Found(differences, _explanation(found), *counts, _changes(found, head, steady))
+    changes = _changes(found, head, steady)
+    moves = value_moves(connection, base.decision, head.decision, changes["unchanged"])
+    for name in sorted(moves, key=lambda name: -abs(moves[name][0]["gain"])):
+        changes["worse" if moves[name][0]["gain"] < 0 else "better"].append(name)
+    changes["unchanged"] = [name for name in changes["unchanged"] if name not in moves]
+    return _Found(differences, _explanation(found), *counts, changes, moves)
 
 
 def _steady(base: _Side, head: _Side) -> set[str]:
@@ -335,8 +350,17 @@ def _changes(found: Comparison, head: _Side, steady: set[str]) -> dict[CaseChang
         and "undecided" in (found.before[name].status, head.cases[name].status)
     ]
     changed.update(undecided)
-    unchanged = [name for name in rest if name not in changed]
-    return dict(zip(get_args(CaseChange), [*gated, undecided, unchanged], strict=True))
+    return {
+        "regressed": found.regressed,
+        "worse": [],
+        "fixed": found.fixed,
+        "better": [],
+        "edited": found.edited,
+        "added": found.added,
+        "removed": found.removed,
+        "undecided": undecided,
+        "unchanged": [name for name in rest if name not in changed],
+    }
 
 
 def _explanation(comparison: Comparison) -> str | None:

@@ -10,7 +10,7 @@ from evalgate.gate.cases import attempt_status
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.reports.dialogue import in_turn, outcome_title
 from evalgate.reports.distributions import HistogramBin
-from evalgate.reports.slices import histograms
+from evalgate.reports.slices import histograms, mislabelled
 from evalgate.schema.broken_turns import broken_turn
 from evalgate.schema.codec import restore
 from evalgate.schema.refusals import Invalid, NotFound
@@ -128,6 +128,8 @@ class SuiteRunCase(TypedDict):
     flaky: bool
     passes: int
     repeats: int
+    # Of the runs that a command made to confirm a miss against its baseline.
+    rerunStatuses: list[Status]
     # The rest is of the run that explains the status.
     repeat: int | None
     error: str | None
@@ -167,6 +169,7 @@ def case_reply(
         "flaky": bool(case.passes and case.failures),
         "passes": case.passes,
         "repeats": decision.repeats_of(case),
+        "rerunStatuses": [attempt_status(each, decision.policy) for each in results if each.rerun],
         "repeat": shown.repeat if shown else None,
         "error": problem and shorten(problem, _MAX_REASON),
         "faults": explained(reasons.faults),
@@ -178,7 +181,7 @@ def case_reply(
 
 
 class ListedCase(SuiteRunCase):
-    # In a slice: its value of the `metric`, or the label that its run gave.
+    # Its value of a slice's `metric`, or the label that its run gave: in a slice, or if wrong.
     value: NotRequired[float | str]
     expectedLabel: NotRequired[str]
 
@@ -215,6 +218,8 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
             found = runs.cases_that_mention(connection, suite_run.id, words, with_misses)
             cases = [case for case in cases if case.name in found or words in _labels(case)]
         groups = _grouped(suite_run, cases)
+        if within is None and (within := {**mislabelled(values.get("cells", {}))}):
+            groups["passed"].sort(key=lambda case: case.position not in within)
         if request.status:
             cases = groups[request.status]
         elif request.metric is None:
@@ -238,7 +243,9 @@ def list_run_cases(service: Service, caller: Caller, request: ListRunCases) -> S
             "previousRunId": suite_runs.previous_run_id(connection, suite_run),
             "counts": {name: len(group) for name, group in groups.items()},
             "total": len(cases),
-            "cases": [_listed(suite_run, decision, c, results[c.name], within) for c in shown],
+            "cases": [
+                _listed(suite_run, decision, c, results[c.name], within or {}) for c in shown
+            ],
             "distributions": histograms(values),
             "variantCount": len(suite_runs.variants_beside(connection, suite_run)),
         }
@@ -249,13 +256,15 @@ def _listed(
     decision: Decision,
     case: DecidedCase,
     results: list[RunResult],
-    within: Slice | None,
+    within: Slice,
 ) -> ListedCase:
     listed = cast(ListedCase, case_reply(suite_run, decision, case, results))
-    if within is not None:
+    if case.position in within:
         at, listed["value"] = within[case.position]
         if at is not None:
             listed["expectedLabel"] = case.selected["expectedLabel"]
+        # A miss is explained by its own run, which may be another repeat.
+        if at is not None and case.status == "passed":
             listed["repeat"] = results[at].repeat
             listed["outputExcerpt"] = results[at].output_excerpt
     return listed

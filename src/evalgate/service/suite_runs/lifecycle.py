@@ -16,6 +16,7 @@ from evalgate.schema.refusals import Conflict, Invalid
 from evalgate.schema.results import RunResult, Shard, TargetType
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
+from evalgate.schema.variants import variant_title
 from evalgate.service.accounts import quota
 from evalgate.service.context import Caller
 from evalgate.service.suite_runs.decisions import Decision, decide, spend_with
@@ -185,9 +186,8 @@ def close(
         return suite_run
     results = runs.run_results(connection, suite_run.id)
     selected = suite_runs.selected_cases(connection, suite_run.id)
-    decision = decide(
-        suite_run, selected, suite_runs.criteria_of(connection, suite_run.id), results
-    )
+    criteria = suite_runs.criteria_of(connection, suite_run.id)
+    decision = decide(suite_run, selected, criteria, results)
     measures = decision.measures
     parts = decision.tally, decision.reasons, measures, figures(measures), decision.charts or {}
     suite_runs.replace_tally(connection, suite_run.id, *parts)
@@ -196,6 +196,7 @@ def close(
     closed = decision.closed
     if problem is not None:
         quota.release(connection, suite_run.id)
+    problem = problem or _idle_variant(suite_run, criteria, results)
     if problem := problem or _stray_results(results.keys() - decision.tally.names):
         closed.problem, closed.problem_code = mask(str(problem)), int(problem.exit_code)
         if closed.status == "passed":
@@ -225,6 +226,18 @@ def _undecided_runs(decision: Decision, results: Mapping[str, list[RunResult]]) 
         )
         if status == "undecided"
     }
+
+
+def _idle_variant(
+    suite_run: SuiteRun, criteria: Criteria, results: Mapping[str, list[RunResult]]
+) -> ConfigError | None:
+    """Refuse a variant that changed nothing. Some of the cases may never reach what it is for."""
+    fault = criteria.get("withoutEffect")
+    if not fault or suite_run.model_override_used or suite_run.is_filtered:
+        return None
+    if all(run.error or run.undecided for each in results.values() for run in each):
+        return None
+    return ConfigError(f"suite {variant_title(suite_run.name, suite_run.variant)!r}: {fault}")
 
 
 def _stray_results(cases: Collection[str]) -> ConfigError | None:

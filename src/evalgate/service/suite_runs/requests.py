@@ -133,7 +133,7 @@ CaseGroup: TypeAlias = Literal[
     "failed", "errored", "undecided", "flaky", "warning", "passed", "pending"
 ]
 CaseChange: TypeAlias = Literal[
-    "regressed", "fixed", "edited", "added", "removed", "undecided", "unchanged"
+    "regressed", "worse", "fixed", "better", "edited", "added", "removed", "undecided", "unchanged"
 ]
 
 

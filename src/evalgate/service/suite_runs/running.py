@@ -24,6 +24,7 @@ from evalgate.definitions.wire import (
 )
 from evalgate.runner.plan import Plan, min_passes_for
 from evalgate.runner.suite import SuiteRunner
+from evalgate.runner.variants import without_effect
 from evalgate.schema.errors import Aborted, DefinitionError, Unavailable, suggestion
 from evalgate.schema.jsonvalue import JsonObject, content_hash
 from evalgate.schema.refusals import Forbidden, Invalid
@@ -274,6 +275,8 @@ def prepare(
     notes: Notes = {"drift": saved.drift if saved else [], "warnings": mask_json(plan.warnings)}
     thresholds = thresholds_for(suite, entries)
     criteria = make_criteria(thresholds, ranges_of(entries), calibration=suite.calibration)
+    if fault := without_effect(variant):
+        criteria["withoutEffect"] = mask(fault)
     return Prepared(plan, asked, suite_run, cases, criteria, notes, definition, targets)
 
 

@@ -1,5 +1,6 @@
 """Reports suites' scores over time, and a suite's cases by its latest suite runs."""
 
+from collections import defaultdict
 from functools import partial
 from itertools import compress, groupby, pairwise, starmap
 from operator import ne
@@ -84,10 +85,19 @@ def _point(suite_run: SuiteRun) -> TrendPoint:
     return point
 
 
+class MeasuredPoint(TrendPoint):
+    figures: list[Figure]
+
+
+def _measured(connection: Connection, newest: list[SuiteRun]) -> list[MeasuredPoint]:
+    figures = figures_of(connection, [each.id for each in newest if not each.is_inconclusive])
+    return [{**_point(each), "figures": figures.get(each.id, [])} for each in newest]
+
+
 class SuiteTrend(SuiteSummary):
     runs: list[TrendPoint]
     # Those of every case that have a score, however many others came after them.
-    scoredRuns: list[TrendPoint]
+    scoredRuns: list[MeasuredPoint]
 
 
 class SuiteTrendPage(OffsetPage):
@@ -104,14 +114,9 @@ def list_trends(service: Service, caller: Caller, request: ListSuites) -> SuiteT
             variant = suite["latestRun"].get("variant") if suite["latestRun"] else None
             every = newest(suite_id=suite["id"], variant=variant)
             scored = newest(suite_id=suite["id"], variant=variant, scope="scored")
-            suites.append(
-                {**suite, "runs": [*map(_point, every)], "scoredRuns": [*map(_point, scored)]}
-            )
+            measured = _measured(connection, scored)
+            suites.append({**suite, "runs": [*map(_point, every)], "scoredRuns": measured})
     return {**page, "suites": suites}
-
-
-class MeasuredPoint(TrendPoint):
-    figures: list[Figure]
 
 
 class Trend(TypedDict):
@@ -150,11 +155,8 @@ def get_trend(service: Service, caller: Caller, request: GetTrend) -> Trend:
         asked = _Runs(connection, caller.account, request)
         is_full = request.full and asked.newest(1, scope="whole")
         newest = asked.newest(limit + 1, offset, scope="whole" if is_full else None)
-        figures = figures_of(connection, [each.id for each in newest if not each.is_inconclusive])
         return {
-            "runs": [
-                {**_point(each), "figures": figures.get(each.id, [])} for each in newest[:limit]
-            ],
+            "runs": _measured(connection, newest[:limit]),
             "hasMore": len(newest) > limit,
             "variant": asked.variant,
             "variants": variants_of_suite(connection, asked.suite_id),
@@ -198,7 +200,7 @@ def get_case_grid(service: Service, caller: Caller, request: PageOfSuite) -> Cas
         room = max(_RUNS_OF_A_GRID - len(scored), _OTHER_RUNS_OF_A_GRID)
         closed = sorted([*scored, *others[:room]], key=lambda each: each.started_at)
         tallies = tallies_of(connection, [each.id for each in closed])
-    grid = _Grid([tallies[each.id] for each in closed])
+    grid = _Grid([tallies[each.id] for each in closed], [each.branch for each in closed])
     names = grid.ranked()
     return {
         "runs": [_point(each) for each in closed],
@@ -209,7 +211,8 @@ def get_case_grid(service: Service, caller: Caller, request: PageOfSuite) -> Cas
 
 
 class _Grid:
-    def __init__(self, tallies: list[Tally]) -> None:
+    def __init__(self, tallies: list[Tally], branches: list[str | None]) -> None:
+        self._branches = branches
         self._columns: list[tuple[Tally, dict[str, int]]] = []
         self._latest: dict[str, str] = {}
         self._ever_failed: set[str] = set()
@@ -256,9 +259,13 @@ class _Grid:
         return {"name": name, "flaky": name in self.flaky, "results": results}
 
     def _is_flaky(self, name: str) -> bool:
-        """Judged since the case was last edited. What was undecided says nothing either way."""
-        fingerprint, passed = None, []
-        for tally, places in reversed(self._columns):
+        """Judged since the case was last edited. What was undecided says nothing either way.
+
+        Each branch is read apart: a case that one of them broke flips whenever they take turns.
+        """
+        fingerprint = None
+        passed: dict[str | None, list[bool]] = defaultdict(list)
+        for (tally, places), branch in zip(self._columns[::-1], self._branches[::-1], strict=True):
             if (at := places.get(name)) is None:
                 continue
             if fingerprint not in (None, tally.fingerprints[at]):
@@ -268,5 +275,6 @@ class _Grid:
             if passes and failures:
                 return True
             if passes or failures:
-                passed.append(not failures)
-        return sum(starmap(ne, pairwise(passed))) >= _FLIPS_OF_A_FLAKY_CASE
+                passed[branch].append(not failures)
+        flips = (sum(starmap(ne, pairwise(each))) for each in passed.values())
+        return any(count >= _FLIPS_OF_A_FLAKY_CASE for count in flips)

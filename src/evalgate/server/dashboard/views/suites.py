@@ -7,7 +7,13 @@ from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Invalid
-from evalgate.server.dashboard.plots import figure_names, figure_plot, sparkline, trend_plots
+from evalgate.server.dashboard.plots import (
+    figure_names,
+    figure_plot,
+    leading_figure,
+    sparkline,
+    trend_plots,
+)
 from evalgate.server.dashboard.routing import Visit, action, page
 
 _SUITES_A_PAGE = 25
@@ -38,6 +44,7 @@ async def suites(visit: Visit) -> Response:
     for suite in listed["suites"]:
         suite["managedInCode"] = _is_managed_in_code(suite)
         suite["scored"] = _latest_scored([*suite["scoredRuns"], *suite["runs"]])
+        suite["leading"] = leading_figure(suite["scoredRuns"])
         suite["sparkline"] = sparkline(suite["scoredRuns"])
     return visit.render("suites.html", "suites", listed=listed)
 
@@ -60,6 +67,7 @@ async def overview(visit: Visit) -> Response:
         suite=suite,
         newest=newest,
         scored=_latest_scored(newest),
+        leading=leading_figure(newest),
         plots=trend_plots(newest),
         figures={
             "plots": figures,
