@@ -190,7 +190,7 @@ def test_stored_reruns_are_shown_and_compared_alike(desk, serve, place):
     if place == "server":
         with signed_in(server) as web:
             page = web.get(f"/suite-runs/{run_id}/case", params={"name": "hiccup", "repeat": 3})
-        assert 'aria-current="page">Rerun 2<' in page.text
+        assert 'aria-current="page">Rerun 2 <' in page.text
     again = desk.cli("compare", "main.json", "report.json", *AGAINST[2:], "--json", "again.json")
     suite = json.loads((desk.root / "again.json").read_text())["suites"][0]
     assert (again.code, suite["comparison"]) == (1, comparison_of(done))

@@ -169,6 +169,7 @@ def test_a_variant_that_changes_nothing_does_not_pass(project, target, variants,
     """)
     done = project.gate()
     assert (done.code, said in " ".join(done.output.split())) == (2, True), done.output
+    assert "PASS" not in done.output
 
 
 @pytest.mark.slow
@@ -191,6 +192,27 @@ def test_a_model_that_is_never_read_passes_on_no_path(project):
     replaced = project.gate("--model", C)
     assert (replaced.code, "--model cannot replace" in replaced.output) == (2, True)
     assert project.gate("--case", "a").code == 0
+
+
+@pytest.mark.slow
+def test_a_variant_without_effect_is_not_stored_as_passed(project, serve):
+    twins = {"a": {}, "b": {}}
+    project.suite(f"""
+        @flow("echo")
+        async def echo(ctx):
+            return "x"
+
+        cases = [Case("one", expect=[contains("x")])]
+        suite = define_eval(name="idle", target={{"flow": "echo"}}, variants={twins}, cases=cases)
+    """)
+    server = serve(apps=["smoke_eval"])
+    project.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    for command in (["run"], ["run", "--deployed"], ["suites", "run", "idle"]):
+        done = project.cli(*command)
+        said = "the variant had no effect, so nothing was compared" in " ".join(done.output.split())
+        assert (done.code, said, "PASS" in done.output) == (2, True, False), done.output
+    listed = project.cli("history").stdout
+    assert (listed.count("idle [") >= 3, "passed" in listed) == (True, False), listed
 
 
 @pytest.mark.slow

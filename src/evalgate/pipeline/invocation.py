@@ -20,6 +20,7 @@ from evalgate.pipeline.job import (
     Ran,
     idle_variant,
     ignoring_model_override,
+    leave_untested,
 )
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
@@ -111,6 +112,8 @@ class Invocation:
             local = [job for job in local if job.result.cases]
         if self._resumption:
             await self._resumption.begin([*jobs.values()], session)
+        for job in jobs.values():
+            job.is_debugging = bool(self._selection.names or self._selection.failed)
         results.suites = [job.result for job in jobs.values()]
         self._observer.begin(sum(len(suite.cases) for suite in results.suites), self._policy)
         for group in self._groups(workspace, session, jobs):
@@ -162,9 +165,8 @@ class Invocation:
         """Stop at a variant that changed nothing, before the others are paid for."""
         if not (fault := idle_variant(job)):
             return
-        # One case may never reach the code that the variant is for.
-        is_debugging = self._selection.names or self._selection.failed
-        if not is_debugging or (job.result.model and usual_model(job, job.result.model)):
+        if not job.is_debugging or (job.result.model and usual_model(job, job.result.model)):
+            leave_untested(job.result)
             raise ConfigError(fault)
         job.result.warnings.append(str(job.without_effect))
 

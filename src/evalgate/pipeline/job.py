@@ -18,6 +18,7 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
 
 MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
+NOT_TESTED = "the variant had no effect, so this is no result of it"
 
 
 class Observer(Protocol):
@@ -48,6 +49,8 @@ class Job(ABC):
     # None when the suite is virtual.
     content_hash: str | None
     shard: Shard | None = field(default=None, kw_only=True)
+    # Under --case or --failed, whose cases may never reach the code that a variant is for.
+    is_debugging: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     async def run(self, observer: Observer, note: Callable[[EvalgateError], None]) -> None:
@@ -112,6 +115,12 @@ def idle_variant(job: Ran) -> str | None:
     return None
 
 
+def leave_untested(result: SuiteResult) -> None:
+    """Make an idle variant's runs undecided, so that no report says that it passed or failed."""
+    for attempt in (attempt for case in result.cases for attempt in case.attempts):
+        attempt.undecided = attempt.undecided or NOT_TESTED
+
+
 def gave_output(result: SuiteResult) -> bool:
     return any(not (a.error or a.undecided) for case in result.cases for a in case.attempts)
 
@@ -155,4 +164,6 @@ class RemoteJob(Job):
         untrue = tuple(f"{mask(spec.text)} was skipped:" for spec in merged)
         result.warnings += [each for each in graded.warnings if not each.startswith(untrue)]
         self._override_used = bool(record.get("modelOverrideUsed"))
+        if (problem := record.get("problem")) and problem["message"] == idle_variant(self):
+            leave_untested(result)
         raise_problem(record)

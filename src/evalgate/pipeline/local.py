@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.job import Job, Observer
+from evalgate.pipeline.job import Job, Observer, idle_variant
 from evalgate.runner.plan import Plan
 from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, SuiteRunner
@@ -61,9 +61,10 @@ class LocalJob(Job):
             await record(graded)
 
         runner = SuiteRunner(self.plan, result, on_graded, share)
-        stopped = []
+        stopped, idle = [], None
         try:
             await (progress.run(runner, observer, record) if progress else runner.run())
+            idle = None if self.shard or self.is_debugging else idle_variant(self)
         except asyncio.CancelledError:
             if all(len(case.attempts) == result.repeats for case in result.cases):
                 stopped = [STOPPED_AFTER]
@@ -71,7 +72,8 @@ class LocalJob(Job):
         finally:
             try:
                 if recorder:
-                    await asyncio.shield(recorder.finish(runner.fault, result.warnings + stopped))
+                    fault = runner.fault or idle
+                    await asyncio.shield(recorder.finish(fault, result.warnings + stopped))
                     self._stored_warnings = len(result.warnings)
             except EvalgateError as error:
                 if progress:

@@ -10,7 +10,7 @@ from evalgate.gate.confirm import cases_to_rerun
 from evalgate.gate.policy import Policy, as_reported
 from evalgate.gate.verdict import Verdict
 from evalgate.pipeline.invocation import require_model_used
-from evalgate.pipeline.job import idle_variant
+from evalgate.pipeline.job import idle_variant, leave_untested
 from evalgate.reports.json_reader import Report, read_report
 from evalgate.runner.warnings import NO_MODEL_CALL
 from evalgate.schema.errors import ConfigError, ExitCode
@@ -126,7 +126,10 @@ def merge_reports(paths: Sequence[str]) -> Merged:
         selected=_coverage(first.split.filters) if first.split.filters else None,
         duration_ms=max(part.report.duration_ms for part in parts),
     )
-    results.problems += [Problem(fault) for each in joined if (fault := idle_variant(each))][:1]
+    idle = [(each.result, fault) for each in joined if (fault := idle_variant(each))]
+    results.problems += [Problem(fault) for _, fault in idle[:1]]
+    for result, _ in idle:
+        leave_untested(result)
     model = next((e.result.model for e in joined if not e.without_effect), None)
     if model and not results.problems:
         try:

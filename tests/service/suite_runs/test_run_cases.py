@@ -77,7 +77,7 @@ def test_each_case_of_two_runs_has_one_change(backend):
 
     changes = ["regressed", "fixed", "edited", "added", "removed", "undecided"]
     assert [(c["name"], c["change"]) for c in found["cases"]] == [(c, c) for c in changes]
-    assert found["counts"] == dict.fromkeys([*changes, "unchanged"], 1)
+    assert found["counts"] == dict.fromkeys([*changes, "unchanged"], 1) | {"worse": 0, "better": 0}
     assert [found["cases"][0][side]["output"] for side in ("base", "head")] == ["old", "new"]
     assert backend.list_run_cases(runId=head)["previousRunId"] == base
     [same] = backend.compare_suite_runs(runId=head, base=base, change="unchanged")["cases"]

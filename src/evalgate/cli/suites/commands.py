@@ -37,7 +37,7 @@ from evalgate.client.waiting import blocked_by, wait_for_suite_run
 from evalgate.definitions.thresholds import as_thresholds
 from evalgate.gate.verdict import Policy, decide
 from evalgate.pipeline.baseline import joined, results_of
-from evalgate.pipeline.job import MODEL_UNUSED, gave_output
+from evalgate.pipeline.job import MODEL_UNUSED, gave_output, leave_untested
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
@@ -198,7 +198,9 @@ def run(
     for (variant, record), result in zip(runs, results.suites, strict=True):
         if not record["modelOverrideUsed"] and gave_output(result):
             if fault := without_effect(variant):
-                results.problems.append(Problem(f"suite {result.title!r}: {fault}"))
+                leave_untested(result)
+                if not record.get("problem"):
+                    results.problems.append(Problem(f"suite {result.title!r}: {fault}"))
             elif settings.model:
                 results.problems.append(Problem(MODEL_UNUSED))
     verdict = decide(results, Policy.of_stored(records[0]))

@@ -1,8 +1,10 @@
 """Sets the variants of a suite that one command ran side by side."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from functools import lru_cache
 from itertools import chain
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -28,6 +30,7 @@ from evalgate.store import runs, suite_runs
 from evalgate.store.suite_runs import SuiteRun, SuiteRunStatus
 
 _PAGE = 50
+_REMEMBERED = 2
 
 
 class CompareVariants(OneRun):
@@ -100,32 +103,71 @@ def compare_variants(
                 f"the run {suite_run.id} has no variants to compare. Give the suite `variants`, "
                 "or repeat --model, and run it without --shard."
             )
-        decisions = [read_decision(connection, each) for each in together]
-        names = [*dict.fromkeys(chain.from_iterable(each.tally.names for each in decisions))]
-        alike = _alike(decisions, names)
-        differences = [None, *_differences(connection, decisions, alike)]
-        variants = [
-            _figures(connection, *each)
-            for each in zip(together, decisions, differences, strict=True)
-        ]
+        found = _remembered(connection, together)
+    shown = found.names[request.offset or 0 :][: request.limit or _PAGE]
+    return {
+        "run": summary(suite_run),
+        "variants": deepcopy(found.variants),
+        "contested": found.contested,
+        "total": len(found.names),
+        "cases": [
+            {"name": name, "results": [each.cell(name) for each in found.columns]} for name in shown
+        ],
+    }
+
+
+class _Column(NamedTuple):
+    """One variant's cases: their positions by name, and their statuses by position."""
+
+    places: dict[str, int]
+    statuses: Sequence[Literal[Status, "pending"]]
+
+    def cell(self, name: str) -> VariantCell | None:
+        at = self.places.get(name)
+        return None if at is None else {"status": self.statuses[at], "position": at}
+
+
+class _Found(NamedTuple):
+    """What every page of one table shares. The contested cases are the first of `names`."""
+
+    variants: list[VariantFigures]
+    names: list[str]
+    contested: int
+    columns: list[_Column]
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _slot(run_ids: tuple[str, ...]) -> list[_Found]:
+    """Give the list that holds a table once it is made."""
+    return []
+
+
+def _remembered(connection: Connection, together: Sequence[SuiteRun]) -> _Found:
+    """Set closed variants side by side once, since that reads every case of each."""
+    if any(each.is_open for each in together):
+        return _find(connection, together)
+    if not (slot := _slot(tuple(each.id for each in together))):
+        slot.append(_find(connection, together))
+    return slot[0]
+
+
+def _find(connection: Connection, together: Sequence[SuiteRun]) -> _Found:
+    decisions = [read_decision(connection, each) for each in together]
+    names = [*dict.fromkeys(chain.from_iterable(each.tally.names for each in decisions))]
+    alike = _alike(decisions, names)
+    differences = [None, *_differences(connection, decisions, alike)]
+    variants = [
+        _figures(connection, *each) for each in zip(together, decisions, differences, strict=True)
+    ]
     places = [{name: at for at, name in enumerate(each.tally.names)} for each in decisions]
     ranks = dict.fromkeys(names, CONTESTED)
     for group in alike:
         ran = ((each, at.get(group[0])) for each, at in zip(decisions, places, strict=True))
         rank = rank_of({each.tally.statuses[at] for each, at in ran if at is not None})
         ranks |= dict.fromkeys(group, rank)
-    shown = sorted(ranks, key=ranks.__getitem__)[request.offset or 0 :][: request.limit or _PAGE]
-    columns = [*zip(together, decisions, places, strict=True)]
-    return {
-        "run": summary(suite_run),
-        "variants": variants,
-        "contested": sum(rank == CONTESTED for rank in ranks.values()),
-        "total": len(ranks),
-        "cases": [
-            {"name": name, "results": [_cell(run, each, at.get(name)) for run, each, at in columns]}
-            for name in shown
-        ],
-    }
+    contested = sum(rank == CONTESTED for rank in ranks.values())
+    columns = [*map(_Column, places, map(_statuses, together, decisions))]
+    return _Found(variants, sorted(ranks, key=ranks.__getitem__), contested, columns)
 
 
 def _figures(
@@ -140,11 +182,10 @@ def _figures(
     return cast(VariantFigures, read_charts(connection, decision)["variant"] | standing)
 
 
-def _cell(suite_run: SuiteRun, decision: Decision, at: int | None) -> VariantCell | None:
-    if at is None:
-        return None
-    case = decision.case_at(at)
-    return {"status": "pending" if case.is_pending(suite_run) else case.status, "position": at}
+def _statuses(suite_run: SuiteRun, decision: Decision) -> Sequence[Literal[Status, "pending"]]:
+    if not suite_run.is_open:
+        return decision.tally.statuses
+    return ["pending" if case.is_pending(suite_run) else case.status for case in decision.cases()]
 
 
 def _differences(
