@@ -36,6 +36,7 @@ DEFAULT_FOLDER = ".evalgate"
 BUSY_SECONDS = 20
 KEPT_CONNECTIONS = 10
 _CONNECT_SECONDS = 10
+_QUEUE_SECONDS = 0.5
 
 _URL_REMEDY = (
     "Set EVALGATE_DB, or db in [tool.evalgate], to a URL such as sqlite:///evals.db, "
@@ -146,6 +147,7 @@ class Store:
         self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
         self._is_current = False
         self._turns = threading.Semaphore(KEPT_CONNECTIONS // 2)
+        self._writer = threading.Lock()
         # Without the query, which can hold a password too.
         self.label = str(self._file or url.set(query={}))
 
@@ -185,7 +187,7 @@ class Store:
 
     @contextmanager
     def _locked(self, subject: str) -> Iterator[Connection]:
-        with self._engine.begin() as connection:
+        with self._queued(), self._engine.begin() as connection:
             if self._file:
                 # A transaction that reads first is refused the lock later, with no waiting.
                 on_sqlite(connection, "BEGIN IMMEDIATE")
@@ -193,6 +195,17 @@ class Store:
                 key = zlib.crc32(ascii(subject).encode())
                 connection.execute(_LOCK, {"key": key})
             yield connection
+
+    @contextmanager
+    def _queued(self) -> Iterator[None]:
+        """Queue this process's writers of a SQLite file, which would otherwise sleep and retry."""
+        # Past the limit SQLite does the waiting, so that its timeout still holds.
+        is_held = self._file is not None and self._writer.acquire(timeout=_QUEUE_SECONDS)
+        try:
+            yield
+        finally:
+            if is_held:
+                self._writer.release()
 
     def _exists(self) -> bool:
         return self._is_current or self._revision() is not None

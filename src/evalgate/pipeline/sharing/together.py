@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from evalgate.pipeline.job import Job, Observer
@@ -17,10 +18,11 @@ _EFFECT_POLL_SECONDS = 0.005
 
 
 class Together:
-    """Opens each suite once the one before has begun its last case.
+    """Lets each suite's cases begin once the suite before has begun its last.
 
-    So earlier suites get the slots and the budget first, and few are open at a time. What stops a
-    suite stops those after it, while those before it finish, as they would have in turn.
+    So earlier suites get the slots and the budget first. Suites are opened in the store just far
+    enough ahead to refill the slots. What stops a suite stops those after it, while those before
+    it finish, as they would have in turn.
     """
 
     def __init__(
@@ -32,8 +34,8 @@ class Together:
     ) -> None:
         """`finished` gets each job that ran to its end, in order, and may raise."""
         self._observer, self._note, self._finished = observer, note, finished
-        self._slots = Slots(concurrency)
-        self._room = asyncio.Semaphore(concurrency + _MOST_FINISHING)
+        self._concurrency, self._slots = concurrency, Slots(concurrency)
+        self._room = asyncio.Semaphore(2 * concurrency + _MOST_FINISHING)
         self._tasks: list[asyncio.Task[None]] = []
         self._opened: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         self._ended = 0
@@ -50,13 +52,20 @@ class Together:
             await asyncio.gather(opener, *self._tasks, return_exceptions=True)
 
     async def _open(self, jobs: Sequence[Job]) -> None:
+        waiting: deque[Share] = deque()
+        share = None
         for place, job in enumerate(jobs):
             await self._room.acquire()
-            share = Share(self._slots, functools.partial(self._stop_from, place + 1))
+            share = Share(self._slots, share, functools.partial(self._stop_from, place + 1))
             task = asyncio.create_task(self._run_job(job, share, place))
             self._tasks.append(task)
             self._opened.put_nowait(task)
-            await share.has_begun_all.wait()
+            await share.is_ready.wait()
+            waiting.append(share)
+            while waiting and (
+                not waiting[0].left or sum(each.left for each in waiting) >= self._concurrency
+            ):
+                await waiting.popleft().has_begun_all.wait()
             # A variant that changes nothing ends the run, before the next is paid for.
             while job.without_effect and not job.read_model_override and self._ended <= place:
                 await asyncio.sleep(_EFFECT_POLL_SECONDS)
@@ -71,7 +80,7 @@ class Together:
             self._stop_from(place + 1)
             raise
         finally:
-            share.has_begun_all.set()
+            share.close()
             self._room.release()
 
     def _stop_from(self, place: int) -> None:
