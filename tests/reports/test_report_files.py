@@ -157,4 +157,4 @@ def test_marking_imports_no_renderer(tmp_path):
         "ReportFiles({'junit': pathlib.Path('r.xml')}).mark_incomplete(); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
-    assert not {"junit_xml", "rich", "evalgate.gate.verdict"} & set(loaded)
+    assert not {"xml.etree.ElementTree", "rich", "evalgate.gate.verdict"} & set(loaded)

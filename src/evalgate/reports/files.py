@@ -8,7 +8,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,21 +69,30 @@ class Destination:
         # Settled now, because a suite may change the working folder.
         self.path = path.absolute() if self.is_stream else Path(os.path.realpath(path))
 
-    def stage(self, data: bytes) -> None:
+    def stage(self, data: bytes | Iterable[bytes]) -> None:
         """Prepares the write, without changing what a reader of the path sees."""
-        self._data = data
+        chunks = [data] if isinstance(data, bytes) else data
         if self.is_stream:
+            self._data = b"".join(chunks)
             return
         if not self.path.parent.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
         self._staged = self.path.parent / f".evalgate-{os.urandom(6).hex()}.tmp"
         try:
-            self._staged.write_bytes(data)
+            file = self._staged.open("wb")
         except OSError as error:
             self.unstage()
             # A writable file in a read-only folder can still be written in place.
             if error.errno not in (errno.EACCES, errno.EROFS) or not self.path.is_file():
                 raise
+            self._data = b"".join(chunks)
+            return
+        try:
+            with file:
+                file.writelines(chunks)
+        except BaseException:
+            self.unstage()
+            raise
 
     def commit(self) -> None:
         if self._staged is not None:
@@ -94,6 +103,7 @@ class Destination:
                 # So can a file that is mounted into a container, though it cannot be replaced.
                 if error.errno != errno.EBUSY:
                     raise
+                self._data = self._staged.read_bytes()
             finally:
                 self.unstage()
         drain()
@@ -207,7 +217,7 @@ class ReportFiles:
                 destination.unstage()
         return True
 
-    def _render(self, kind: str, verdict: Verdict) -> bytes:
+    def _render(self, kind: str, verdict: Verdict) -> bytes | Iterable[bytes]:
         if kind == "junit":
             from evalgate.reports.junit import render_junit
 
@@ -220,9 +230,9 @@ class ReportFiles:
             from evalgate.reports.html import render_html
 
             return render_html(verdict, self._command)
-        from evalgate.reports.json_report import render_json
+        from evalgate.reports.json_report import json_chunks
 
-        return render_json(verdict)
+        return json_chunks(verdict)
 
     def _give_up(self, kind: str, error: OSError) -> None:
         self._usable.pop(kind).abandon()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.regression import Removal
@@ -19,13 +20,14 @@ from evalgate.reports.measures import changes_report, measures_report
 from evalgate.reports.spend import spend_fields
 from evalgate.reports.summary import SHARD_NOTE
 from evalgate.schema.codec import encode, outcome_record
-from evalgate.schema.jsonvalue import JsonObject, readable
+from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.results import Outcome, Problem, RunResult, SuiteResult, commonest_model
 from evalgate.schema.secrets import mask, mask_json
 
 FORMAT = 1
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_CASES_PER_CHUNK = 200
 _NO_ATTEMPT = RunResult()
 # The keys that every outcome has in a report, in their order.
 _OUTCOME = dict.fromkeys(
@@ -34,10 +36,40 @@ _OUTCOME = dict.fromkeys(
 
 
 def render_json(verdict: Verdict) -> bytes:
+    return b"".join(json_chunks(verdict))
+
+
+def json_chunks(verdict: Verdict) -> Iterator[bytes]:
+    """Write the report a few cases at a time, since the whole can take hundreds of megabytes."""
+    yield _opened(_run_report(verdict), "suites")
+    for at, suite in enumerate(verdict.suites):
+        yield (b", " if at else b"") + _opened(_suite_facts(suite, verdict.policy), "cases")
+        for start in range(0, len(suite.cases), _CASES_PER_CHUNK):
+            cases = _cases(suite, suite.cases[start : start + _CASES_PER_CHUNK])
+            yield (b", " if start else b"") + _encoded(cases)[1:-1]
+        yield b"]}"
+    yield b"]}\n"
+
+
+def _opened(fields: JsonObject, key: str) -> bytes:
+    """Write an object as far as the opening bracket of a list, which is its last field."""
+    return _encoded(fields | {key: []}).removesuffix(b"]}")
+
+
+def _encoded(value: Json) -> bytes:
+    text = readable(value)
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        # Many parsers refuse a lone surrogate even when it is escaped, so it is spelled as text.
+        return _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", text).encode()
+
+
+def _run_report(verdict: Verdict) -> JsonObject:
     errors = [_error(problem) for problem in verdict.problems]
     if verdict.interrupted is not None:
         errors.append({"file": None, "message": f"The run was {interruption(verdict.interrupted)}"})
-    report = {
+    return {
         "format": FORMAT,
         "exitCode": int(verdict.exit_code),
         "strict": verdict.policy.strict,
@@ -51,11 +83,7 @@ def render_json(verdict: Verdict) -> bytes:
         "durationMs": _milliseconds(verdict.duration_ms),
         "errors": errors,
         **_side_by_side(verdict),
-        "suites": [suite_report(suite, verdict.policy) for suite in verdict.suites],
     }
-    # Many parsers refuse a lone surrogate even when it is escaped, so it is spelled out as text.
-    text = _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", readable(report))
-    return f"{text}\n".encode()
 
 
 def _side_by_side(verdict: Verdict) -> JsonObject:
@@ -79,6 +107,10 @@ def _error(problem: Problem) -> JsonObject:
 
 
 def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
+    return _suite_facts(suite, policy) | {"cases": _cases(suite, suite.cases)}
+
+
+def _suite_facts(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     result = suite.result
     report = {
         "name": mask(result.name),
@@ -112,12 +144,16 @@ def suite_report(suite: SuiteVerdict, policy: Policy) -> JsonObject:
     report |= measures_report(suite)
     if suite.comparison is not None:
         report["comparison"] = _comparison(suite.comparison, policy)
+    return report
+
+
+def _cases(suite: SuiteVerdict, cases: list[CaseVerdict]) -> list[JsonObject]:
     outcomes = _Outcomes()
-    cases = [_case(suite, case, outcomes) for case in suite.cases]
+    reports = [_case(suite, case, outcomes) for case in cases]
     if suite.cases_elsewhere is not None:
-        for case, written in zip(suite.cases, cases, strict=True):
+        for case, written in zip(cases, reports, strict=True):
             _add_for_merge(case, written)
-    return report | {"cases": cases}
+    return reports
 
 
 def _add_for_merge(case: CaseVerdict, written: JsonObject) -> None:
