@@ -75,17 +75,17 @@ class Case:
         try:
             if unknown:
                 refuse_unknown_keys(unknown, ("name", *(Case.__init__.__kwdefaults__ or ())))
-            self.variables = _variables(variables)
-            self.messages = _messages(messages)
-            self.tool_mocks = _tool_mocks(tool_mocks)
-            self.checkpoint = _checkpoint(checkpoint)
+            self.variables = {} if variables is None else _variables(variables)
+            self.messages = [] if messages is None else _messages(messages)
+            self.tool_mocks = None if tool_mocks is None else _tool_mocks(tool_mocks)
+            self.checkpoint = None if checkpoint is None else _checkpoint(checkpoint)
             self.turns = as_turns(turns)
             self.user = as_user(user)
             if self.turns or self.user:
                 _refuse_second_opening(self)
             self.expected = as_expected(expected)
             self.expect = as_graders(expect, "expect")
-            self.tags = _tags(tags)
+            self.tags = () if type(tags) is tuple and not tags else _tags(tags)
             self.known_failure = _known_failure(known_failure)
         except DefinitionError as error:
             raise error.within(f"case {shorten(name)!r}") from None
@@ -196,9 +196,7 @@ def _refuse_loose_variables(given: Mapping[str, Any]) -> None:
 
 
 def _variables(variables: object) -> JsonObject:
-    if variables is None:
-        return {}
-    if not isinstance(variables, Mapping):
+    if type(variables) is not dict and not isinstance(variables, Mapping):
         raise DefinitionError(
             'variables must map names to values, such as {"message": "Hi"}', path="input.variables"
         )
@@ -207,8 +205,6 @@ def _variables(variables: object) -> JsonObject:
 
 
 def _messages(messages: object) -> list[JsonObject]:
-    if messages is None:
-        return []
     converted = strict_json(messages, "messages")
     if not isinstance(converted, list) or not all(
         isinstance(message, dict) and isinstance(message.get("role"), str) for message in converted
@@ -249,10 +245,8 @@ def _known_failure(reason: object) -> str | None:
     return " ".join(reason.split())
 
 
-def _tool_mocks(given: object) -> list[JsonObject] | None:
-    """Validate tool mocks. None means that the real tools run; an empty list, that none may."""
-    if given is None:
-        return None
+def _tool_mocks(given: object) -> list[JsonObject]:
+    """Validate tool mocks. Without any list the real tools run; with an empty one, none may."""
     with inside("input.toolMocks"):
         if not isinstance(given, list | tuple):
             raise DefinitionError(
@@ -266,10 +260,8 @@ def _tool_mocks(given: object) -> list[JsonObject] | None:
     return converted
 
 
-def _checkpoint(given: object) -> JsonObject | None:
+def _checkpoint(given: object) -> JsonObject:
     """Validate a checkpoint: where in which run a captured case was frozen."""
-    if given is None:
-        return None
     with inside("input.checkpoint", "checkpoint"):
         fields = Fields(given, "it")
         index = fields.take(

@@ -41,7 +41,7 @@ class CheckoutGuard:
         self._cleared: set[str] = set()
 
     def check_new_imports(self) -> None:
-        if len(sys.modules) != self._module_count:
+        if self._ours and len(sys.modules) != self._module_count:
             self.check_imports()
 
     def check_imports(self) -> None:

@@ -15,7 +15,7 @@ class FileCase(Case):
 
 def refuse_unasked(case: Case, target: Target, *, stored: bool = False) -> None:
     """Refuse what `target` would pass on unasked. A `stored` case may have come from a file."""
-    if case.checkpoint is not None:
+    if case.checkpoint is not None or not (stored or isinstance(case, FileCase)):
         return
     variables = case.variables | {"message": ""} if case.is_conversation else case.variables
     if isinstance(case, FileCase) and case.unasked.names:

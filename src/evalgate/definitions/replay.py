@@ -51,9 +51,10 @@ def mocks_for(suite: Suite, case: Case, target: Target) -> Mocks | None:
 
 def check_mocks(suite: Suite, case: Case, target: Target, runtime: Runtime) -> None:
     """Refuses mocks that would not be served, since the real tool would then run."""
+    if not is_replay(case):
+        return
     mocks, policy = case.tool_mocks or [], suite.recorded_tool_unmatched_policy
-    if is_replay(case):
-        forget_dropped_copies()
+    forget_dropped_copies()
     only_blanks = case.tool_mocks is not None and all(is_blank(mock, policy) for mock in mocks)
     if case.checkpoint is not None or only_blanks:
         # A target whose tools are all out of reach raises here, mocks or none.

@@ -68,16 +68,16 @@ class SuiteCase:
 
     @property
     def grader_keys(self) -> tuple[str, ...]:
-        keys = [grader.wire_hash for grader in self.graders]
-        for index, turn in enumerate(self.grader_turns):
-            keys[index] += f"@{turn}" if turn else ""
-        return _shared(tuple(keys))
+        return _keys_of(self.graders, self.grader_turns)
 
 
 @functools.lru_cache(maxsize=256)
-def _shared(keys: tuple[str, ...]) -> tuple[str, ...]:
-    """Keep one copy of the keys that many cases have."""
-    return keys
+def _keys_of(graders: tuple[Grader, ...], turns: tuple[int | None, ...]) -> tuple[str, ...]:
+    """Cached, so that the many cases with the same graders keep one copy."""
+    keys = [grader.wire_hash for grader in graders]
+    for index, turn in enumerate(turns):
+        keys[index] += f"@{turn}" if turn else ""
+    return tuple(keys)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +103,7 @@ class Suite:
     variant: Variant | None = None
 
     def __post_init__(self) -> None:
-        if not all(isinstance(entry, SuiteCase) for entry in self.entries):
+        if not {*map(type, self.entries)} <= {SuiteCase}:
             raise DefinitionError("make a suite with define_eval(name=..., target=..., cases=...)")
 
     def __repr__(self) -> str:
@@ -370,7 +370,8 @@ def suite_case(
             )
         if len(graders) > MAX_GRADERS:
             raise DefinitionError(f"it is past the limit of {MAX_GRADERS} graders", path="expect")
-        refuse_unread_expected(case.turns, own, case.expected)
+        if case.turns:
+            refuse_unread_expected(case.turns, own, case.expected)
         for grader in own:
             grader.check_case(case.expected)
         wire = case_to_wire(case, own)

@@ -57,10 +57,16 @@ class TextSearch(ExactOption, abstract=True):
             return text if case_sensitive else text.lower()
         return comparable(text, case_sensitive, keep_typography=self._is_about_typography)
 
+    @cached_property
+    def _wanted(self) -> dict[bool, str]:
+        """The value as it is compared, by whether letter case counts."""
+        return {counts: self._comparable(self.value, counts) for counts in (False, True)}
+
     def _is_in(self, output: str, case_sensitive: bool) -> bool:
-        wanted = self._comparable(self.value, case_sensitive)
-        texts = [output] if self.exact else readings(output)
-        return any(wanted in self._comparable(text, case_sensitive) for text in texts)
+        wanted = self._wanted[case_sensitive]
+        if self.exact or "\\" not in output:  # With no escape, it has only the one reading.
+            return wanted in self._comparable(output, case_sensitive)
+        return any(wanted in self._comparable(text, case_sensitive) for text in readings(output))
 
     def _near_miss(self, output: str) -> str:
         """Say how the output nearly holds the value, as a clause that ends a message, or ""."""
@@ -227,7 +233,7 @@ class matches_expected(Equality):
         self._usable(expected)
 
     def _usable(self, expected: Expected | None) -> Expected:
-        if expected is None or not expected.answers:
+        if expected is None or (expected.text is None and not expected.answers):
             raise DefinitionError(
                 f"{self.label} has nothing to compare with; "
                 "give the case an expected text or JSON value. "
@@ -238,6 +244,8 @@ class matches_expected(Equality):
 
     def _grade_output(self, run: Run) -> Finding:
         expected = self._usable(run.expectation)
+        if expected.text == run.text:
+            return PASSED
         answers = [(expected.text, True), (expected.json, False)]
         answers += [(answer, isinstance(answer, str)) for answer in expected.any_of or ()]
         misses = []

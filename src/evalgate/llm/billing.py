@@ -1,7 +1,5 @@
 """Collects the usage of the model calls that a fixture or a check makes, outside any case's run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from evalgate.schema.run import Usage
@@ -12,14 +10,20 @@ _bill: ContextVar[list[Usage] | None] = ContextVar("evalgate_bill", default=None
 carry(_bill)
 
 
-@contextmanager
-def billed_to(bill: list[Usage] | None) -> Iterator[None]:
-    """Add the calls made inside to `bill`. None is for code that counts its own."""
-    token = _bill.set(bill)
-    try:
-        yield
-    finally:
-        _bill.reset(token)
+class billed_to:
+    """Adds the calls made inside to `bill`. None is for code that counts its own."""
+
+    __slots__ = ("_given", "_token")
+
+    def __init__(self, bill: list[Usage] | None) -> None:
+        self._given = bill
+
+    def __enter__(self) -> None:
+        self._token = _bill.set(self._given)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if kind is not GeneratorExit:  # An abandoned task is collected in another context.
+            _bill.reset(self._token)
 
 
 def current_bill() -> list[Usage] | None:

@@ -11,6 +11,7 @@ from contextvars import Context, ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from evalgate.runner.guards import start_own_task
 from evalgate.runner.leftovers import stop
 from evalgate.tracing import debugging
 from evalgate.tracing.scope import Scope, current_scope
@@ -105,7 +106,7 @@ async def within(
     alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
     alarm.add(deadline)
     scope = scope or Scope()
-    scope.main = loop.create_task(deadline.watch(work, scope))
+    scope.main = start_own_task(loop, deadline.watch(work, scope))
     try:
         ending = await deadline.ended
     except asyncio.CancelledError:

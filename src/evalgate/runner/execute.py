@@ -99,7 +99,8 @@ async def execute(
         trace.close()
     if trace.aborted:
         raise trace.aborted
-    price_usage(run, runtime)
+    if run.usage:
+        price_usage(run, runtime)
     if checkpoint:
         said = checkpoint.conclude(run)
         if checkpoint.has_stopped:

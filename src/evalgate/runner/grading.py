@@ -202,7 +202,7 @@ def _check(index: int, grader: Grader, run: Run, timeout: float) -> Outcome | Aw
         return _crash(index, grader, error)
     if finding is PASSED:
         return _plain_pass(index, grader)
-    if isinstance(finding, Finding | Measurement):
+    if isinstance(finding, (Finding, Measurement)):
         return _answered(index, grader, run, finding)
     if run.error and inspect.iscoroutine(finding):
         finding.close()
@@ -319,12 +319,14 @@ def _seen_by(outcome: Outcome, run: Run) -> Run:
     return run.for_turn(outcome.turn) if outcome.turn and outcome.turn <= len(run.turns) else run
 
 
-def reads_calls(graders: Sequence[Grader]) -> bool:
+@functools.lru_cache(maxsize=256)
+def reads_calls(graders: tuple[Grader, ...]) -> bool:
+    """Cached, since it is asked for every case, and most share their graders."""
     for grader in graders:
         kind: type = type(grader)
         if _may_read_calls(kind) or (grader.code and _code_reads_calls(grader)):
             return True
-        if grader.members and reads_calls(grader.members):
+        if grader.members and reads_calls(tuple(grader.members)):
             return True
     return False
 
@@ -346,7 +348,7 @@ def _depends_on(run: Run, graders: Sequence[Grader], outcome: Outcome, name: str
             return grader.could_fail(name) or grader.could_pass(run, name)
         return grader.could_fail(name) if outcome.passed else grader.could_pass(run, name)
     if grader.members:
-        return reads_calls(grader.members)
+        return reads_calls(tuple(grader.members))
     if grader.metric_name:
         return grader.reads_tool_calls or _code_reads_calls(grader)
     if grader.code:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -75,6 +75,15 @@ def guard_tasks(loop: asyncio.AbstractEventLoop) -> None:
     """Guards the tasks that we start on `loop` from now on."""
     if loop.get_task_factory() is None:
         loop.set_task_factory(_make_task)
+
+
+def start_own_task(
+    loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, Any]
+) -> "asyncio.Task[Any]":
+    """Act as `create_task`, without inspecting a coroutine that is known to be ours."""
+    if current_trace() is None and loop.get_task_factory() is _make_task:
+        return _HostTask(coroutine, loop=loop)
+    return loop.create_task(coroutine)
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:

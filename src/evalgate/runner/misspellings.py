@@ -30,10 +30,16 @@ def refuse_misspelt_variables(suite: Suite, entry: SuiteCase, target: Target) ->
     target.refuse_misspelt(entry.case.variables, entry.case.messages, names_read(suite, entry))
 
 
-def names_read(suite: Suite, entry: SuiteCase) -> set[str]:
+def names_read(suite: Suite, entry: SuiteCase) -> frozenset[str]:
     """List the names in a case's checks and fixture, among which are the variables they read."""
-    readers = [code.fn for g in entry.graders if (code := g.code)] + [suite.around_case]
-    return {name for fn in readers if inspect.isfunction(fn) for name in names_in_code(fn)}
+    names, fixture = _names_in_checks(entry.graders), suite.around_case
+    return names | names_in_code(fixture) if fixture and inspect.isfunction(fixture) else names
+
+
+@functools.lru_cache(maxsize=256)
+def _names_in_checks(graders: tuple[Grader, ...]) -> frozenset[str]:
+    checks = [code.fn for grader in graders if (code := grader.code)]
+    return frozenset(name for fn in checks if inspect.isfunction(fn) for name in names_in_code(fn))
 
 
 def forbidden_tool(grader: Grader) -> str | None:

@@ -6,6 +6,8 @@ So a miss that they could explain is measured again, with nothing else running.
 
 import asyncio
 import dataclasses
+import functools
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeAlias
@@ -59,11 +61,7 @@ class FairTiming:
     ) -> tuple[Run, RunResult]:
         """Runs and grades the case. A second run gives nothing but its duration."""
         limits = _limits(entry.graders)
-        bounds = [
-            spec.at_most
-            for spec in self._thresholds
-            if spec.at_most is not None and spec.tag in (None, *entry.case.tags)
-        ]
+        bounds = self._bounds(entry) if self._thresholds else ()
         if (limits or bounds) and self._second_runs_left <= 0:
             async with self._alone():
                 return await run_case(entry, meter)
@@ -77,8 +75,31 @@ class FairTiming:
             run, attempt = await run_case(entry, meter)
         finally:
             self._running -= 1
-            self._idle.set()
+            if not self._running:
+                self._idle.set()
             current_contention.reset(token)
+        if not (bounds or run.turns) and run.duration_ms <= _tightest_ms(entry.graders):
+            return run, attempt
+        return await self._correct(entry, meter, run_case, run, attempt, contention)
+
+    def _bounds(self, entry: SuiteCase) -> list[float]:
+        return [
+            spec.at_most
+            for spec in self._thresholds
+            if spec.at_most is not None and spec.tag in (None, *entry.case.tags)
+        ]
+
+    async def _correct(
+        self,
+        entry: SuiteCase,
+        meter: "AttemptMeter | None",
+        run_case: RunCase,
+        run: Run,
+        attempt: RunResult,
+        contention: Contention,
+    ) -> tuple[Run, RunResult]:
+        """Time a case again if the others may have pushed it past a limit or a bound."""
+        limits, bounds = _limits(entry.graders), self._bounds(entry)
         # By turn, and under None for the whole run.
         taken = _durations(run)
         lost: dict[int | None, float] = dict(enumerate(contention.losses_ms, 1))
@@ -167,5 +188,11 @@ def _durations(run: Run) -> dict[int | None, float]:
     return {None: run.duration_ms, **{n: turn.duration_ms for n, turn in enumerate(run.turns, 1)}}
 
 
-def _limits(graders: Sequence[Grader]) -> dict[int, latency]:
+@functools.lru_cache(maxsize=256)
+def _tightest_ms(graders: tuple[Grader, ...]) -> float:
+    return min((limit.max_ms for limit in _limits(graders).values()), default=math.inf)
+
+
+@functools.lru_cache(maxsize=256)
+def _limits(graders: tuple[Grader, ...]) -> dict[int, latency]:
     return {index: grader for index, grader in enumerate(graders) if type(grader) is latency}

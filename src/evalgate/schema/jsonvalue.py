@@ -26,6 +26,8 @@ readable = json.JSONEncoder(ensure_ascii=False).encode
 
 # Python refuses to print integers much longer than this.
 _MAX_INTEGER_BITS = 14_000
+# This many characters are within the limit on a case, even at four bytes each.
+_SURELY_SMALL = MAX_CASE_BYTES // 5
 
 
 class TooLarge(DefinitionError):
@@ -106,16 +108,32 @@ def json_equal(left: Json, right: Json) -> bool:
 
 
 def copy_json(value: Json) -> Json:
-    if type(value) is dict:
-        return {key: copy_json(item) for key, item in value.items()}
-    if type(value) is list:
-        return [copy_json(item) for item in value]
-    return value
+    kind = type(value)
+    if kind is not dict and kind is not list:
+        return value
+    copy = value.copy()
+    for key, item in value.items() if kind is dict else enumerate(value):
+        if type(item) is dict or type(item) is list:
+            copy[key] = copy_json(item)
+    return copy
 
 
 def strict_json(value: object, where: str) -> Json:
     """A JSON copy of part of a definition. What has no single JSON form is refused."""
+    if type(value) is str and len(value) < _SURELY_SMALL:
+        return value
+    if type(value) is dict and _is_small_and_only_text(value):
+        return value.copy()
     return Converter(where).convert(value, 0)
+
+
+def _is_small_and_only_text(fields: dict[object, object]) -> bool:
+    size = 0
+    for key, item in fields.items():
+        if type(key) is not str or type(item) is not str:
+            return False
+        size += len(key) + len(item) + 2
+    return size < _SURELY_SMALL
 
 
 def lenient_json(value: object, where: str, stand_ins: dict[str, str] | None = None) -> Json:
@@ -160,9 +178,9 @@ class Converter:
                 f"{self.where} is nested past the limit of {MAX_DEPTH} levels, or contains itself"
             )
         depth += 1
-        if isinstance(value, dict | Mapping):
+        if kind is dict or (kind is not list and isinstance(value, Mapping)):
             return {self.key(key, depth): self.convert(item, depth) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if kind is list or isinstance(value, list | tuple):
             return [self.convert(item, depth) for item in value]
         return self.convert(self.simplify(value, depth), depth - 1)
 

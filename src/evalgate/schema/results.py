@@ -209,6 +209,8 @@ class RunDetail:
 
 def _foreign_type(output: object) -> str | None:
     """Name the first type that is none of JSON's own. Every kind of set is "set"."""
+    if type(output) is str:
+        return None
     waiting: list[Any] = [output]
     seen = set()
     while waiting:
@@ -327,7 +329,8 @@ class RunResult:
             result.path = call_path([*run.tool_calls, *(run.next_step_calls or ())])
         if run.scores:
             result.values = _own_values(run.scores, run.turns)
-        if judged := [usage for outcome in outcomes for usage in outcome.usage]:
+        if any(map(_usage_of, outcomes)):
+            judged = [usage for outcome in outcomes for usage in outcome.usage]
             result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
         if run.simulator_usage:
             result.simulator_model = mask(run.simulator_usage[-1].model)
@@ -350,7 +353,7 @@ class RunResult:
             self.dialogue = tuple(_dialogue(run, (o.turn for o in missed if o.turn)))
 
     def count_usage(self, run: Run) -> None:
-        if (model := run.model) is not None:
+        if run.usage and (model := run.model) is not None:
             self.model = mask(model)
             self.tokens, self.cost_usd = Spend.total(run.usage)
 
@@ -437,6 +440,7 @@ def _own_values(scores: list[Score], turns: Sequence[TurnRecord] = ()) -> dict[s
     return {name: value for name, value in own.items() if value is not None}
 
 
+_usage_of = attrgetter("usage")
 _DETAIL_FIELDS = frozenset(each.name for each in fields(RunDetail))
 # Several times quicker than `dataclasses.replace`.
 _every_field = attrgetter(*(each.name for each in fields(RunResult)))

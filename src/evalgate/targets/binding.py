@@ -42,6 +42,7 @@ class Binder:
         self._name = name
         self.parameters = {p.name: p for p in parameters if p.kind not in _VARIADIC}
         self.takes_rest = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._positional = {p.name for p in parameters if p.kind is p.POSITIONAL_ONLY}
         self._adapters: dict[str, TypeAdapter[Any] | None] = {}
 
     def unused(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
@@ -83,13 +84,13 @@ class Binder:
                 value = parameter.default
                 if _is_field(value):
                     value = value.get_default(call_default_factory=True, validated_data={})
-                elif parameter.kind is not parameter.POSITIONAL_ONLY:
+                elif name not in self._positional:
                     continue
             elif name == "messages" and messages is not None:
                 value = messages
             else:
                 raise self._missing(name, variables)
-            if parameter.kind is parameter.POSITIONAL_ONLY:
+            if name in self._positional:
                 args.append(value)
                 kwargs.pop(name, None)
             else:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Container, Iterator
+from types import CoroutineType
 from typing import Any
 
 from evalgate.schema.jsonvalue import JsonObject, copy_json
@@ -54,6 +55,8 @@ class FunctionTarget(Target):
         guard_replay(trace)
         if self._on_loop:
             value = self.fn(*args, **kwargs)
+            if type(value) is CoroutineType:
+                value = await value
         else:
             value = await in_thread(self._call_timed, trace, args, kwargs)
         return await resolve(trace, value) if is_pending(value) else value
@@ -62,7 +65,7 @@ class FunctionTarget(Target):
         """Call and time the function on its thread, so that a busy event loop adds no latency."""
         trace.start_clock()
         value = self.fn(*args, **kwargs)
-        if isinstance(value, Iterator):
+        if type(value) is not str and isinstance(value, Iterator):
             value = drain(trace, value)
         if not is_pending(value):
             trace.stop_clock()

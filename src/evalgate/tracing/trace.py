@@ -222,7 +222,8 @@ class Trace:
                 finish()
 
     def close(self) -> None:
-        self.finish_streams()
+        if self.unfinished:
+            self.finish_streams()
         self.closed = True
         self.task = None  # Its context holds this trace, a cycle that is slow to collect.
         run = self.run

@@ -45,6 +45,8 @@ class Waiting:
 
     def lost_seconds(self) -> float:
         """Adds up the time lost, counting waits that overlap once."""
+        if not self._lost:
+            return 0.0
         total = reached = 0.0
         for start, end in sorted(self._lost):
             total += max(0.0, end - max(start, reached))
