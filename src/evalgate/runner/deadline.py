@@ -3,6 +3,7 @@
 import asyncio
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -163,7 +164,7 @@ def breaking_stalls(
     A signal reaches the blocking frame: its case is stopped there once overdue, and the cases
     that it held up get their time back. Needs the main thread, and a POSIX system.
     """
-    if not hasattr(signal, "SIGURG") or threading.current_thread() is not threading.main_thread():
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
         yield
         return
     last_beat = time.monotonic()

@@ -116,8 +116,9 @@ def _reader(hint: Any) -> Callable[[Json], Any] | None:
     )
 
 
-def run_record(result: RunResult) -> JsonObject:
-    record = summary_record(result)
+def run_record(result: RunResult, outcomes: list[JsonObject] | None = None) -> JsonObject:
+    """Write a result. `outcomes` are its own, if those have been written already."""
+    record = summary_record(result, outcomes)
     record["id"], record["case"] = result.id, result.case
     record["repeat"], record["startedAt"] = result.repeat, result.started_at
     if not result.id:
@@ -127,9 +128,9 @@ def run_record(result: RunResult) -> JsonObject:
     return record
 
 
-def summary_record(result: RunResult) -> JsonObject:
+def summary_record(result: RunResult, outcomes: list[JsonObject] | None = None) -> JsonObject:
     record: JsonObject = {
-        "outcomes": [outcome_record(outcome) for outcome in result.outcomes],
+        "outcomes": [*map(outcome_record, result.outcomes)] if outcomes is None else outcomes,
         "outputExcerpt": result.output_excerpt,
         "error": result.error,
         "undecided": result.undecided,
@@ -162,22 +163,24 @@ def summary_record(result: RunResult) -> JsonObject:
 
 
 def detail_record(detail: RunDetail) -> JsonObject:
-    given = {"variables": detail.input.variables, "messages": detail.input.messages}
+    given = {"variables": mask_json(detail.input.variables)} if detail.input.variables else {}
+    if detail.input.messages:
+        given["messages"] = mask_json(detail.input.messages)
     asked = detail.next_step_tool_calls
     record: JsonObject = {
         "app": detail.app and mask(detail.app),
-        "input": {key: mask_json(value) for key, value in given.items() if value},
+        "input": given,
         "expected": mask_json(detail.expected),
         "output": mask(detail.output),
         "outputIsJson": detail.output_is_json,
-        "context": [*map(mask, detail.context)],
+        "context": [*map(mask, detail.context)] if detail.context else [],
         "hasTrace": detail.has_trace,
-        "steps": [*map(step_record, detail.steps)],
-        "toolCalls": [*map(call_record, detail.tool_calls)],
+        "steps": [*map(step_record, detail.steps)] if detail.steps else [],
+        "toolCalls": [*map(call_record, detail.tool_calls)] if detail.tool_calls else [],
         "nextStepToolCalls": asked
         and [{"name": mask(c.name), "input": mask_json(c.input)} for c in asked],
-        "scores": [*map(score_record, detail.scores)],
-        "usage": [*map(usage_record, detail.usage)],
+        "scores": [*map(score_record, detail.scores)] if detail.scores else [],
+        "usage": [*map(usage_record, detail.usage)] if detail.usage else [],
     }
     if detail.transcript:
         record["transcript"] = mask_json(detail.transcript)

@@ -404,6 +404,8 @@ class RunResult:
     @classmethod
     def from_fields(cls, **values: Any) -> Self:
         """Builds a record from JSON's flat fields. One with an output has a detail."""
+        if _DETAIL_FIELDS.isdisjoint(values):
+            return cls(**values)
         detail = {name: values.pop(name) for name in _DETAIL_FIELDS.intersection(values)}
         return cls(**values, detail=RunDetail(**detail) if "output" in detail else None)
 

@@ -202,21 +202,22 @@ def suite_result(suite_run: SuiteRun, criteria: Criteria, cases: list[CaseResult
 
 
 def case_result(case: SelectedCase, results: list[RunResult]) -> CaseResult:
-    return CaseResult(
+    result = CaseResult(
         case["name"],
         case["fingerprint"],
         tuple(case.get("tags", ())),
         case.get("file"),
         case.get("line"),
-        [each for each in results if not each.rerun],
-        added=case.get("added", False),
-        expected_label=case.get("expectedLabel"),
-        measures=tuple(case.get("measures", ())),
-        input_fingerprint=case.get("inputFingerprint"),
-        grader_keys=tuple(case.get("graderKeys", ())),
-        known_failure=case.get("knownFailure"),
-        reruns=[each for each in results if each.rerun],
     )
+    for each in results:
+        (result.reruns if each.rerun else result.attempts).append(each)
+    result.added, result.known_failure = case.get("added", False), case.get("knownFailure")
+    result.input_fingerprint = case.get("inputFingerprint")
+    result.grader_keys = tuple(case.get("graderKeys", ()))
+    if "measures" in case:
+        result.measures = tuple(case["measures"])
+    result.expected_label = case.get("expectedLabel")
+    return result
 
 
 def _measures(verdict: SuiteVerdict) -> Measures:

@@ -36,6 +36,8 @@ def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[R
     for group in groups:
         shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
         by_case |= dict.fromkeys(group["cases"], (shared, group.get("expectedLabel")))
+    # Results made in this process share their passing outcomes, which need checking only once.
+    checked: set[tuple[int, ...]] = set()
     for at, result in enumerate(results):
         if result.rerun and result.repeat < suite_run.repeats:
             raise invalid(
@@ -48,8 +50,14 @@ def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[R
                 f"the run has {plural(suite_run.repeats, 'repeat')}, numbered from 0. "
                 "A further one would be another chance to reach minPasses.",
             )
-        if result.case in by_case:
-            _check_outcomes(f"results[{at}].outcomes", result, *by_case[result.case])
+        if (required := by_case.get(result.case)) is None:
+            continue
+        has_turns = result.detail and result.detail.turns
+        if result.error is None and result.undecided is None and not has_turns:
+            if (key := (id(required), *map(id, result.outcomes))) in checked:
+                continue
+            checked.add(key)
+        _check_outcomes(f"results[{at}].outcomes", result, *required)
 
 
 def _check_outcomes(
