@@ -111,6 +111,14 @@ def case_to_wire(case: Case, graders: Iterable[Grader]) -> JsonObject:
     return wire
 
 
+def case_content(case: Case) -> JsonObject:
+    """Write the parts of the wire form that say what is asked, and what is expected."""
+    content = {"input": case_input(case)}
+    if case.expected is not None:
+        content["expected"] = case.expected.to_wire()
+    return content
+
+
 def case_from_wire(wire: Mapping[str, Any]) -> Case:
     name: Any = wire.get("name")
     try:

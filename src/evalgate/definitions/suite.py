@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
-from evalgate.definitions.case import Case, Source, caller_source, case_from_wire, case_to_wire
+from evalgate.definitions.case import Case, Source, caller_source, case_content, case_from_wire, case_to_wire
 from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.measures import check_measures
@@ -55,7 +55,8 @@ class SuiteCase:
 
     case: Case
     graders: tuple[Grader, ...]
-    wire: JsonObject
+    # Its wire form, or else the case and graders to write that from, which take far less memory.
+    definition: JsonObject | tuple[Case, tuple[Grader, ...]]
     fingerprint: str
     # Whether it was added in the store, and runs beside the checkout's own cases.
     added: bool = False
@@ -65,6 +66,12 @@ class SuiteCase:
     input_fingerprint: str | None = None
     # The turn of each grader, or None for the whole case. Empty if no turn has a grader.
     grader_turns: tuple[int | None, ...] = ()
+
+    @property
+    def wire(self) -> JsonObject:
+        """The case as it was defined, whatever has replaced `case` or `graders` since."""
+        given = self.definition
+        return case_to_wire(*given) if isinstance(given, tuple) else given
 
     @property
     def grader_keys(self) -> tuple[str, ...]:
@@ -374,23 +381,25 @@ def suite_case(
             refuse_unread_expected(case.turns, own, case.expected)
         for grader in own:
             grader.check_case(case.expected)
-        wire = case_to_wire(case, own)
-        content = _ungraded(wire)
-        ungraded = canonical(content)
+        content = case_content(case)
+        ungraded = canonical(_ungraded(content) if case.turns else content)
         # The canonical form with `expect`, which sorts first. This way each part is encoded once.
-        text = f'{{"expect":[{",".join([g.wire_text for g in own])}],{ungraded[1:]}'
-        content["expect"] = wire["expect"]
-        if turns:
-            content["input"] = wire["input"]
-            text = canonical(content)
-        if len(text) > MAX_CASE_BYTES and utf8_size(readable(content)) > MAX_CASE_BYTES:
-            raise DefinitionError(f"it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
+        text = f'{{"expect":[{_wire_texts(own)}],{(canonical(content) if turns else ungraded)[1:]}'
+        if len(text) > MAX_CASE_BYTES:
+            content["expect"] = [grader.wire for grader in own]
+            if utf8_size(readable(content)) > MAX_CASE_BYTES:
+                raise DefinitionError(f"it is past the limit of {MAX_CASE_BYTES // MIB} MiB")
     except DefinitionError as error:
         raise error.within(f"case {shorten(case.name)!r}") from None
     of_input = sha256(ungraded)[:_INPUT_HASH_CHARACTERS]
     return SuiteCase(
-        case, graders, wire, sha256(text), input_fingerprint=of_input, grader_turns=turns
+        case, graders, (case, own), sha256(text), input_fingerprint=of_input, grader_turns=turns
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _wire_texts(graders: tuple[Grader, ...]) -> str:
+    return ",".join([grader.wire_text for grader in graders])
 
 
 def input_fingerprint(wire: JsonObject) -> str:

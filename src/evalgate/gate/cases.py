@@ -72,7 +72,7 @@ def decide_case(
 ) -> CaseVerdict:
     """Decides a case from its attempts. Those that were planned and never ran are undecided."""
     if repeats == 1 == len(case.attempts) and _is_plain_pass(case.attempts[0]):
-        return CaseVerdict(case, "passed", case.attempts[0], [], [], passes=1)
+        return CaseVerdict(case, "passed", case.attempts[0], [], [], 1)
     statuses = [attempt_status(attempt, policy) for attempt in case.attempts]
     repeats = max(repeats, len(statuses))
     needed = min(min_passes or repeats, repeats)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import provider_fault
-from evalgate.llm.observing.setting import Setting, enter_setting
+from evalgate.llm.observing.setting import Setting, current_setting, enter_setting
 from evalgate.runner.deadline import Overdue, within
 from evalgate.runner.guards import guard_exec
 from evalgate.runner.leftovers import stop, stop_with_fixture
@@ -54,7 +54,9 @@ async def execute(
     guard_exec()
     if watch is None and mocks is None:
         replays.live_run_began()
-    enter_setting(Setting(runtime.models.prices, is_tool_name))
+    setting, prices = current_setting(), runtime.models.prices
+    if setting.prices is not prices or setting.is_mockable is not is_tool_name:
+        enter_setting(Setting(prices, is_tool_name))
 
     async def work() -> tuple[object, str]:
         trace.task = asyncio.current_task()

@@ -48,15 +48,16 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
     """Await `width` items at a time. A failure or a cancellation stops all, and awaits them."""
     pending = iter(work)
     guard_tasks(asyncio.get_running_loop())
+    pause_at = 0.0
 
     async def take() -> None:
-        pause_at = 0.0
+        nonlocal pause_at
         for item in pending:
             await item
             # Work may never wait, and a signal is acted on only between waits.
             if time.monotonic() > pause_at:
-                await asyncio.sleep(0)
                 pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
+                await asyncio.sleep(0)
 
     tasks = [asyncio.create_task(take()) for _ in range(width)]
     try:

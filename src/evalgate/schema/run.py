@@ -194,7 +194,7 @@ if hasattr(os, "register_at_fork"):
 
 def new_run_id() -> str:
     """Makes an id that sorts by time, which keeps inserts at the end of an index."""
-    return f"run_{time.time_ns() // 1_000_000:011x}{_random.getrandbits(56):014x}"
+    return f"run_{time.time_ns() // 1_000_000 << 56 | _random.getrandbits(56):025x}"
 
 
 @dataclass(slots=True)

@@ -52,6 +52,8 @@ class _Replays:
         self.ever_held_back: HeldBack = frozenset()
 
     def case_began(self, case: Owner) -> None:
+        if not (self.count or case.replay):  # Until the first replay, there is no doubt to post.
+            return
         with self._lock:
             if case.replay:
                 if not self.count:
@@ -89,6 +91,8 @@ class _Replays:
             self._suspects.discard(worker)
 
     def case_ended(self, case: Owner, *, lingers: bool) -> None:
+        if not self.count:
+            return
         with self._lock:
             self.running.discard(case)
             if case.replay and lingers:
