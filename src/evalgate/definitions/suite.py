@@ -9,7 +9,14 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
-from evalgate.definitions.case import Case, Source, caller_source, case_content, case_from_wire, case_to_wire
+from evalgate.definitions.case import (
+    Case,
+    Source,
+    caller_source,
+    case_content,
+    case_from_wire,
+    case_to_wire,
+)
 from evalgate.definitions.fields import inside, is_count, is_number
 from evalgate.definitions.filecase import refuse_unasked
 from evalgate.definitions.measures import check_measures

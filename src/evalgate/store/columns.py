@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import re
+import sqlite3
 import time
 from collections.abc import Sequence
+from operator import itemgetter
 
 from sqlalchemy import (
     ColumnElement,
@@ -103,8 +105,8 @@ def json_has_field(column: ColumnElement[object], key: str, value: str) -> Colum
     return func.replace(stored, field, "") != stored
 
 
-# Few enough for any SQLite, and the same statement comes up again, already compiled.
-_PARAMETERS = 999
+# The most in one statement. Before 3.32, SQLite took no more than 999.
+_PARAMETERS = 8192 if sqlite3.sqlite_version_info >= (3, 32) else 999
 
 
 def insert_many(connection: Connection, table: Table, rows: Sequence[JsonObject]) -> None:
@@ -123,16 +125,20 @@ def insert_many(connection: Connection, table: Table, rows: Sequence[JsonObject]
     names = list(rows[0])
     values: list[object] = [None] * (len(rows) * len(names))
     for at, name in enumerate(names):
-        column = [row[name] for row in rows]
+        column = [*map(itemgetter(name), rows)]
         if encode := table.c[name].type.bind_processor(dialect):
-            distinct = {id(value): value for value in column}
-            encoded = {key: encode(value) for key, value in distinct.items()}
-            column = [encoded[id(value)] for value in column]
+            ids = [*map(id, column)]
+            distinct = dict(zip(ids, column, strict=True))
+            encoded = dict(zip(distinct, map(encode, distinct.values()), strict=True))
+            column = [*map(encoded.__getitem__, ids)]
         values[at :: len(names)] = column
     quote = dialect.identifier_preparer.quote
     start = f"INSERT INTO {quote(table.name)} ({', '.join(map(quote, names))}) VALUES "
     one_row = f"({', '.join('?' * len(names))})"
-    size = _PARAMETERS // len(names) * len(names)
-    for offset in range(0, len(values), size):
-        part = tuple(values[offset : offset + size])
-        on_sqlite(connection, start + ", ".join([one_row] * (len(part) // len(names))), part)
+    done, width = 0, len(names)
+    while done < len(rows):
+        # A power of two, so that the same few statements come up again, already compiled.
+        count = 1 << min(len(rows) - done, _PARAMETERS // width).bit_length() - 1
+        part = values[done * width : (done + count) * width]
+        on_sqlite(connection, start + ", ".join([one_row] * count), part)
+        done += count

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Text, bindparam, func, select, type_coerce
 
 from evalgate.gate.cases import attempt_status
 from evalgate.gate.policy import Policy
-from evalgate.schema.codec import encode, restore
+from evalgate.schema.codec import encode, outcome_record, restore, run_record
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Step, ToolCall, Usage
@@ -50,7 +50,8 @@ _REPEATS = Prepared(select(runs.c.case_key, runs.c.repeat).where(_OF_CASES))
 _TAKEN = Prepared(select(runs.c.id).where(runs.c.id.in_(bindparam("ids"))))
 _SUMMARIES = select(runs.c.id, runs.c.summary).order_by(runs.c.case_key, runs.c.repeat)
 _OUTCOMES = select(outcomes.c.run_id, type_coerce(outcomes.c.detail, Text)).join(runs)
-_OUTCOMES = _OUTCOMES.order_by(outcomes.c.grader_index)
+# In the order of the indexes, so that little is left to sort.
+_OUTCOMES = _OUTCOMES.order_by(runs.c.case_key, runs.c.repeat, outcomes.c.grader_index)
 _ALL_SUMMARIES = Prepared(_SUMMARIES.where(_OF_SUITE_RUN))
 _SOME_SUMMARIES = Prepared(_SUMMARIES.where(_OF_CASES))
 _ALL_OUTCOMES = Prepared(_OUTCOMES.where(_OF_SUITE_RUN))
@@ -84,21 +85,22 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
     outcome_rows: list[JsonObject] = []
     value_rows: list[JsonObject] = []
     scores: list[StoredScore] = []
-    alike: dict[tuple[object, ...], JsonObject] = {}
+    written = _OutcomeRecords()
     now, policy = time.time(), Policy(suite_run.strict, suite_run.require_verdicts)
     for run_id, result in zip(_free_ids(connection, results), results, strict=True):
-        record = encode(result)
-        run_rows.append(shared | run_row(run_id, result, record))
-        run_rows[-1]["verdict"] = attempt_status(result, policy)
+        record = run_record(result, written.of(result))
+        run_rows.append(row := shared | run_row(run_id, result, record))
+        row["verdict"] = attempt_status(result, policy)
         # Deferred scorers have heard of the original, and would only spend again.
         is_copy = result.regraded or (
             result.id != run_id and bool(result.id) and _is_copy(connection, suite_run, result)
         )
         # Only misses are rerun, so a rerun's scores would skew every mean.
-        run_rows[-1]["unannounced_since"] = None if is_copy or result.rerun else now
-        span_rows += step_rows(run_id, record)
+        row["unannounced_since"] = None if is_copy or result.rerun else now
+        if record["steps"] or record["toolCalls"]:
+            span_rows += step_rows(run_id, record)
         outcome_rows += [
-            {"run_id": run_id, "grader_index": each["graderIndex"], "detail": _shared(each, alike)}
+            {"run_id": run_id, "grader_index": each["graderIndex"], "detail": each}
             for each in record["outcomes"]
         ]
         if result.rerun:
@@ -260,12 +262,22 @@ def _outcome(stored: str) -> Outcome:
     return restore(Outcome, json.loads(stored))
 
 
-def _shared(outcome: JsonObject, alike: dict[tuple[object, ...], JsonObject]) -> JsonObject:
-    """Use one object for equal outcomes, which `insert_many` then encodes once."""
-    try:
-        return alike.setdefault(tuple(outcome.items()), outcome)
-    except TypeError:  # A judge's holds lists, and is seldom repeated.
-        return outcome
+class _OutcomeRecords:
+    """Gives one object for equal outcomes, which `insert_many` then encodes once."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, JsonObject] = {}
+        self._by_content: dict[tuple[object, ...], JsonObject] = {}
+
+    def of(self, result: RunResult) -> list[JsonObject]:
+        return [self._by_id.get(id(each)) or self._write(each) for each in result.outcomes]
+
+    def _write(self, outcome: Outcome) -> JsonObject:
+        record = outcome_record(outcome)
+        if "evidence" not in record:  # A judge's holds lists, and is seldom repeated.
+            record = self._by_content.setdefault(tuple(record.items()), record)
+        self._by_id[id(outcome)] = record
+        return record
 
 
 def _is_id(text: str) -> bool:

@@ -116,7 +116,7 @@ class Survey:
         return Needs(
             has_replays,
             may_call_untied=has_workers,
-            minds_untied=has_replays or reads_calls(graders),
+            minds_untied=has_replays or reads_calls(tuple(graders)),
             variant=plan.runtime.options.variant,
             keeps_state=keeps_state or is_unknown,
             imports_late=is_unknown or ANY in in_checks.tools,
