@@ -15,6 +15,7 @@ from evalgate.llm.billing import current_bill
 from evalgate.llm.deployments import usage_of
 from evalgate.llm.exchange import Message, Reply, Request
 from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure, ModelError, classify
+from evalgate.llm.loading import load_httpx
 from evalgate.llm.meter import Exchange, current_meter
 from evalgate.llm.names import ModelName, parse_model
 from evalgate.llm.prices import Prices
@@ -258,6 +259,7 @@ class Models:
         return find_endpoint(self.providers[model.provider], Use(model.name, api, self._offline))
 
     def _open(self, model: ModelName, api: Api) -> _Route:
+        load_httpx()
         from evalgate.llm.pacing import pacer_of
         from evalgate.llm.sending import Pool, Sender
 

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import urlsplit
 
 from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure
@@ -330,6 +330,7 @@ def _serves(provider: Provider, url: str) -> bool:
     return False
 
 
+@lru_cache(maxsize=256)
 def _origin(url: str) -> tuple[str | None, int]:
     parts = urlsplit(url)
     host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname

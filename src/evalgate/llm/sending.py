@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
+from evalgate.llm.connection import DirectTransport
 from evalgate.llm.failures import Failure, no_answer
 from evalgate.llm.meter import known_request, service_urls
 from evalgate.llm.providers.endpoints import Endpoint
@@ -21,7 +22,7 @@ from evalgate.tracing.scope import raise_if_stopped
 _TIMEOUT = httpx.Timeout(600, connect=10).as_dict()
 _HEADERS = {"content-type": "application/json", "user-agent": f"evalgate/{__version__}"}
 
-_Idle = defaultdict[httpx.URL, list[httpx.AsyncHTTPTransport]]
+_Idle = defaultdict[httpx.URL, list[httpx.AsyncBaseTransport]]
 
 
 class Pool:
@@ -32,8 +33,7 @@ class Pool:
     """
 
     def __init__(self, keepalive_seconds: float = 5) -> None:
-        self._limits = httpx.Limits(keepalive_expiry=keepalive_seconds)
-        self._unused_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._keepalive_seconds = keepalive_seconds
         self._proxies: dict[httpx.URL, httpx.Proxy | None] = {}
         # A connection works only on the loop that opened it.
         self._loops: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None]]] = {}
@@ -46,7 +46,6 @@ class Pool:
             self._new_transport(url)
         except (httpx.InvalidURL, OSError, ImportError) as error:
             raise ValueError(str(error)) from None
-        _load_backend()
         if not is_model:
             service_urls.add(address)
         return url
@@ -85,16 +84,25 @@ class Pool:
                 for transport in transports:
                     await transport.aclose()
 
-    def _new_transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
+    def _new_transport(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         if url not in self._proxies:  # Authenticating may add to a prepared URL.
             self._proxies[url] = _proxy_for(url)
         # Loading the certificates is slow, and a plain connection never uses them.
-        tls = self._tls if url.scheme == "https" else self._unused_tls
-        return httpx.AsyncHTTPTransport(verify=tls, proxy=self._proxies[url], limits=self._limits)
+        tls = self._tls if url.scheme == "https" else None
+        if (proxy := self._proxies[url]) is None:
+            return DirectTransport(tls, self._keepalive_seconds)
+        _load_backend()
+        return httpx.AsyncHTTPTransport(
+            verify=tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            proxy=proxy,
+            limits=httpx.Limits(keepalive_expiry=self._keepalive_seconds),
+        )
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+        context = httpx.create_ssl_context()
+        context.set_alpn_protocols(["http/1.1"])
+        return context
 
 
 @cache

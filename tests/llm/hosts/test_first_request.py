@@ -27,3 +27,20 @@ def test_the_network_backend_is_loaded_before_the_first_request():
         [sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True
     )
     assert done.stdout.strip() == "204 []"
+
+
+def test_a_direct_call_loads_no_more_of_httpx_than_it_uses(project, provider):
+    project.suite("""
+        import sys
+
+        def is_lean(run):
+            return not {"httpx._main", "httpcore"} & sys.modules.keys()
+
+        suite = define_eval(
+            target=define_agent(name="a", model="openai:gpt-5.4-mini", system_prompt="Be brief."),
+            cases=[Case("a", variables={"message": "hi"}, expect=[check(is_lean)])],
+        )
+    """)
+    provider.script(lambda call: "hello")
+    done = project.gate("--virtual", env=provider.env("openai"))
+    assert done.code == 0, done.output

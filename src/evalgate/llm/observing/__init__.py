@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 
+from evalgate.llm.loading import load_httpx
 from evalgate.llm.observing.recognising import SDKS
 from evalgate.llm.prices import Prices
 from evalgate.tracing.imports import ImportWatcher, Patches, after_import
@@ -42,7 +43,7 @@ def _patch(name: str, library: ModuleType) -> None:
     if name == "httpx2":
         # OpenAI's SDK reads httpx from sys.modules on every call, and would find it half made
         # while a judge on another thread imports it.
-        import_module("httpx")
+        load_httpx()
     _patches.apply(import_module(f"{__package__}.{_HOOKS[name]}").hooks(library))
 
 
