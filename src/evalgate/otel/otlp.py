@@ -194,7 +194,7 @@ class _Values:
             raise BadSpans(f"an attribute is nested past the limit of {MAX_DEPTH} levels")
 
     def text(self, given: object, what: str) -> str:
-        if not isinstance(given, str | None):
+        if given is not None and not isinstance(given, str):
             raise BadSpans(f"{what} is not text")
         self.count(utf8_size(given or "") + 2)
         return given or ""
@@ -207,7 +207,7 @@ class _Values:
 
     def _json(self, given: Json, depth: int) -> Json:
         self.count(2, depth)
-        if not isinstance(given, dict | None):
+        if given is not None and not isinstance(given, dict):
             raise BadSpans('an attribute\'s value is not an object, such as {"stringValue": "a"}')
         for key, value in (given or {}).items():
             kind = key.removesuffix("Value").removesuffix("_value")
@@ -273,7 +273,10 @@ def _times(start: int, end: int) -> tuple[int, int]:
 
 
 def _first(holder: JsonObject, *keys: str) -> Json:
-    return next((holder[key] for key in keys if holder.get(key) is not None), None)
+    for key in keys:
+        if (found := holder.get(key)) is not None:
+            return found
+    return None
 
 
 def _object(holder: JsonObject, *keys: str) -> JsonObject:

@@ -3,13 +3,13 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from evalgate.otel.otlp import spans_in_json
+from evalgate.otel.otlp import Decoded, spans_in_json
 from evalgate.otel.reading import mark_incomplete, run_of
 from evalgate.otel.spans import BadSpans, Span
 from evalgate.schema.limits import MIB
@@ -89,12 +89,24 @@ def settle(service: Service, connection: Connection, rows: Sequence[TraceRow]) -
 
 
 def make_runs(
-    service: Service, connection: Connection, rows: Sequence[TraceRow], *, only_whole: bool = False
+    service: Service,
+    connection: Connection,
+    rows: Sequence[TraceRow],
+    *,
+    only_whole: bool = False,
+    at_hand: Mapping[str, list[Span]] = {},
 ) -> None:
-    """Store a run of each trace's spans. The caller saves the rows."""
-    stored, made = traces.spans_of(connection, [row.key for row in rows]), []
+    """Store a run of each trace's spans. The caller saves the rows.
+
+    `at_hand` has, by key, all the masked spans of traces that need not be read back.
+    """
+    stored = traces.spans_of(connection, [row.key for row in rows if row.key not in at_hand])
+    made = []
     for row in rows:
-        decoded = spans_in_json({"resourceSpans": stored.pop(row.key)})
+        if row.key in at_hand:
+            decoded = Decoded(at_hand[row.key], 0, "", {})
+        else:
+            decoded = spans_in_json({"resourceSpans": stored.pop(row.key)})
         run, fault = _read(service, row, decoded.spans), row.problem or decoded.why
         if why := f"the trace is incomplete: {fault}" if fault else run.unknown.get("ending"):
             if only_whole:

@@ -12,10 +12,10 @@ from typing_extensions import TypedDict
 
 from evalgate.otel.otlp import Decoded, spans_in_json
 from evalgate.otel.spans import BadSpans, Span, in_tree_order
-from evalgate.otel.writing import resource_spans
+from evalgate.otel.writing import masked, write_masked
 from evalgate.schema.fields import LOCAL
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.limits import MAX_STEPS, MIB
+from evalgate.schema.limits import MAX_CASE_BYTES, MAX_STEPS, MIB
 from evalgate.schema.refusals import Invalid, LimitReached
 from evalgate.schema.secrets import mask
 from evalgate.service.context import Caller, Service
@@ -64,7 +64,7 @@ class TracesImported(TracesExported):
 
 
 class _Arrival(NamedTuple):
-    """One trace's share of a request."""
+    """One trace's share of a request, masked."""
 
     trace_id: str
     spans: list[Span]
@@ -123,7 +123,7 @@ def _ingest(service: Service, account: str, request: TraceExport, *, final: bool
 
 def _arrival(trace_id: str, spans: list[Span], problem: str | None, receipt: _Receipt) -> _Arrival:
     try:
-        ordered = in_tree_order(spans)
+        ordered = [*map(masked, in_tree_order(spans))]
     except BadSpans as error:
         receipt.reject(len(spans), str(error))
         ordered, problem = [], str(error)
@@ -131,7 +131,7 @@ def _arrival(trace_id: str, spans: list[Span], problem: str | None, receipt: _Re
 
 
 def _written(spans: list[Span]) -> str:
-    return json.dumps(resource_spans(spans), separators=(",", ":"))
+    return json.dumps(write_masked(spans), separators=(",", ":"))
 
 
 def _store(
@@ -145,12 +145,15 @@ def _store(
 ) -> None:
     keys = [traces.trace_key(account, arrival.trace_id) for arrival in arrivals]
     known = traces.traces_by_key(connection, keys)
-    rows, batches, rooted = [], [], []
+    rows, batches, rooted, at_hand = [], [], [], {}
     for key, arrival in zip(keys, arrivals, strict=True):
         rows.append(row := known.get(key) or TraceRow(key, account, arrival.trace_id))
         position, had_root = len(row.span_ids), row.has_root
         if written := _add(row, arrival, receipt):
             batches.append((key, position, written))
+            # Masking may take a larger one past a limit, which reading it back then shows.
+            if position == 0 and len(written) < MAX_CASE_BYTES:
+                at_hand[key] = arrival.spans
         if row.has_root and not had_root:
             rooted.append(row)
     traces.save_traces(connection, [row for row in rows if row.key not in known], [])
@@ -171,7 +174,7 @@ def _store(
         traces.clear_spans(connection, account)
     else:
         # Its run can be read at once. Scorers wait until the trace has gone quiet.
-        make_runs(service, connection, rooted, only_whole=True)
+        make_runs(service, connection, rooted, only_whole=True, at_hand=at_hand)
     traces.save_traces(connection, [], rows)
     adds_waiting = any(row.waiting_size for row in rows)
     if adds_waiting and traces.waiting_size(connection, account) > MAX_WAITING_BYTES:
