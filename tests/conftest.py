@@ -10,7 +10,7 @@ from support.provider import Provider
 from support.replies import check_replies
 from support.server import servers
 
-pytest_plugins = ["support.durable", "support.entry_points", "support.stored"]
+pytest_plugins = ["support.durable", "support.entry_points", "support.platforms", "support.stored"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

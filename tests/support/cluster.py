@@ -11,7 +11,7 @@ from pathlib import Path
 from support.project import missing_program
 
 # PostgreSQL refuses to run as root.
-_OWNER = "postgres" if os.geteuid() == 0 else None
+_OWNER = "postgres" if os.name == "posix" and os.geteuid() == 0 else None
 
 
 class Cluster:

@@ -58,12 +58,15 @@ class Debugger:
 
     def __enter__(self) -> Self:
         # The prompt goes where the keys come from, even if the output is redirected.
-        try:
-            self._screen = os.open(os.ttyname(0), os.O_WRONLY | os.O_NOCTTY)
-        except (AttributeError, OSError):  # Windows has no such name, and `su` no right to it.
-            self._screen = os.dup(0 if os.name == "posix" else original(1))
+        if sys.platform == "win32":
+            self._screen = os.dup(original(1))
+        else:
+            try:
+                self._screen = os.open(os.ttyname(0), os.O_WRONLY | os.O_NOCTTY)
+            except OSError:  # `su` has no right to it.
+                self._screen = os.dup(0)
         self._undo.callback(os.close, self._screen)
-        with suppress(ImportError):
+        if sys.platform != "win32":
             import termios
 
             # A run that ends while another thread is at the prompt would leave echo off.

@@ -25,6 +25,7 @@ from evalgate.definitions.filenames import (
 from evalgate.definitions.imports import Importer
 from evalgate.definitions.suite import Definition, Suite, track_definitions
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
+from evalgate.schema.paths import relative_path
 from evalgate.schema.results import Problem
 from evalgate.schema.secrets import learn_secrets
 from evalgate.schema.text import shorten_middle
@@ -42,7 +43,7 @@ def settings_table(folder: Path) -> dict[str, Any] | None:
     try:
         table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("evalgate")
         return None if table is None else dict(table.items())
-    except (OSError, ValueError, AttributeError) as error:
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
 
 
@@ -86,7 +87,7 @@ class Workspace:
     problems: list[Problem] = field(default_factory=list)
 
     def relative(self, path: str | Path) -> str:
-        return Path(os.path.relpath(path, self.folder)).as_posix()
+        return Path(relative_path(path, self.folder)).as_posix()
 
     def require_loaded(self) -> None:
         if self.problems:

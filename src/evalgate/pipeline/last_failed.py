@@ -6,6 +6,7 @@ so that `--virtual` and `--url` add nothing to the project.
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from evalgate.gate.policy import as_reported
 from evalgate.gate.verdict import SuiteVerdict, Verdict
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import sha256
+from evalgate.schema.paths import once_free
 
 # The names of cases by their suite's title, as a report spells both.
 Failures: TypeAlias = Mapping[str, frozenset[str]]
@@ -105,7 +107,7 @@ def _failures(suite: SuiteVerdict, earlier: frozenset[str]) -> frozenset[str]:
 def _write(path: Path, failures: Failures) -> None:
     staged = path.with_suffix(".tmp")
     staged.write_text(json.dumps({suite: sorted(names) for suite, names in failures.items()}))
-    staged.replace(path)
+    once_free(lambda: staged.replace(path))
 
 
 def _remove(path: Path) -> None:
@@ -116,7 +118,7 @@ def _remove(path: Path) -> None:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Keep runs that end together, such as shards, from losing each other's failures."""
-    if os.name != "posix":
+    if sys.platform == "win32":
         yield
         return
     import fcntl

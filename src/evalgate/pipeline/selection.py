@@ -23,6 +23,7 @@ from evalgate.pipeline.settings import (
 )
 from evalgate.schema.case_names import typed_name
 from evalgate.schema.errors import ConfigError, suggestion
+from evalgate.schema.paths import relative_path
 from evalgate.schema.results import SuiteResult
 from evalgate.schema.text import plural, shorten
 from evalgate.schema.variants import is_selected
@@ -62,7 +63,7 @@ def require_settings_apply(settings: Settings, files: Iterable[Path]) -> None:
         raise ConfigError(
             f"The settings in {project / 'pyproject.toml'} differ from those of {used} "
             f"({', '.join(names)}), and one run has one set of settings. Run each project by "
-            f"itself, as with --cwd {os.path.relpath(nested, settings.folder)}, or list it under "
+            f"itself, as with --cwd {relative_path(nested, settings.folder)}, or list it under "
             "`exclude`."
         )
 
@@ -259,7 +260,7 @@ def _nearest(name: str, names: list[str]) -> str:
 
 
 def _relative(path: Path, folder: Path) -> str:
-    return Path(os.path.relpath(path, folder)).as_posix()
+    return Path(relative_path(path, folder)).as_posix()
 
 
 def _under(file: str, paths: set[str]) -> bool:

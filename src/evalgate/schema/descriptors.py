@@ -33,7 +33,7 @@ class _Relay:
 
     def run(self) -> None:
         while self.is_open:
-            _is_ready(self.source, select.POLLIN, None)
+            _is_ready(self.source, None)
             self.drain()
         with self._lock:
             os.close(self.source)
@@ -46,7 +46,7 @@ class _Relay:
         with self._lock:
             # The second read sees the end of the pipe, if it has come.
             for _ in range(2):
-                if self.is_open and _is_ready(self.source, select.POLLIN, 0):
+                if self.is_open and _is_ready(self.source, 0):
                     data = os.read(self.source, _PIPE_BYTES)
                     self._held += data
                     self._release(whole=not data)
@@ -93,9 +93,11 @@ def _masked(data: bytes) -> bytes:
     return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def _is_ready(descriptor: int, event: int, milliseconds: int | None) -> bool:
+def _is_ready(descriptor: int, milliseconds: int | None, *, to_write: bool = False) -> bool:
+    if sys.platform == "win32":  # It relays nothing, and its writes wait by themselves.
+        return True
     poll = select.poll()
-    poll.register(descriptor, event)
+    poll.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
     return bool(poll.poll(milliseconds))
 
 
@@ -104,7 +106,7 @@ def write_all(descriptor: int, data: bytes) -> None:
         try:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:
-            _is_ready(descriptor, select.POLLOUT, None)
+            _is_ready(descriptor, None, to_write=True)
 
 
 def original(descriptor: int) -> int:
@@ -141,12 +143,13 @@ def masked_descriptors() -> Iterator[None]:
 
 @contextmanager
 def _relayed(descriptors: list[int]) -> Iterator[None]:
-    import fcntl
-
     source, sink = os.pipe()
-    # C code that writes while it holds the interpreter's lock cannot wait for the relay.
-    with suppress(AttributeError, OSError):
-        fcntl.fcntl(sink, getattr(fcntl, "F_SETPIPE_SZ"), _PIPE_BYTES)  # noqa: B009
+    if sys.platform == "linux":
+        import fcntl
+
+        # C code that writes while it holds the interpreter's lock cannot wait for the relay.
+        with suppress(AttributeError, OSError):
+            fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     relay = _Relay(source, os.dup(descriptors[0]))
     for descriptor in descriptors:
         _originals[descriptor] = os.dup(descriptor)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -84,8 +85,9 @@ class Program:
     def close(self) -> None:
         """Kill it, its descendants, and whatever else is left in its group."""
         end_program(self._process)
-        with suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         for pipe in list(self._pipes):
             self._close(pipe)
         with suppress(subprocess.TimeoutExpired):
@@ -120,6 +122,8 @@ class Program:
 
 def _has_members(group: int) -> bool:
     """Whether any process of a group still runs."""
+    if sys.platform == "win32":
+        return False
     try:
         os.killpg(group, 0)
     except OSError:

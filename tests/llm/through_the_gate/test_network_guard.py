@@ -39,7 +39,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def serving(host):
-    with ThreadingHTTPServer((host, 0), Handler) as server:
+    try:
+        server = ThreadingHTTPServer((host, 0), Handler)
+    except OSError:
+        missing_program(f"{host} is no address here. On macOS: sudo ifconfig lo0 alias {host} up")
+    with server:
         server.connections, server.paths, server.bodies = 0, [], []
         server.url = f"http://{host}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -217,3 +221,27 @@ urlopen(OTHER)
     project.write("program.py", program)
     done = project.cli("program.py", program="python", env={"EVALGATE_REPLAY": "tapes"})
     assert (done.code, local.paths) == (0, ["/own/chat/completions"]), done.output
+
+
+# Only Windows can run this loop, but the guard refuses before the loop does anything.
+PROACTOR = """
+import socket
+from asyncio import proactor_events
+Loop, Transport = proactor_events.BaseProactorEventLoop, proactor_events._ProactorSocketTransport
+POST = b"POST /v1/chat/completions HTTP/1.1\\r\\nhost: localhost\\r\\n\\r\\n"
+class Unopened: pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        ("Loop.sock_connect(None, socket.socket(), ('127.0.0.2', int(OTHER[17:])))", "is offline"),
+        ("Loop.sock_sendall(None, socket.socket(), POST)", "cannot cover a model call"),
+        ("Transport.write(Unopened(), POST)", "cannot cover a model call"),
+    ],
+)
+def test_the_event_loop_of_windows_is_guarded(project, call, told):
+    done = gate(project, call, "--replay", "tapes", before=PROACTOR)
+    assert done.code == 2
+    assert told in done.output

@@ -1,6 +1,5 @@
 """Gathers a configuration's tests from its files and scenarios, and applies `defaultTest`."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from evalgate.importers.promptfoo.tables import read_row
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_CASES
+from evalgate.schema.paths import relative_path
 from evalgate.schema.text import quote
 
 _MAPS = ("vars", "options", "metadata")
@@ -113,7 +113,7 @@ class Tests:
                     row = {"description": f"Row #{number}"} | read_row(cells)
                 yield self._test(files.with_files(row, self._job.folder), file.parent)
             except DefinitionError as error:
-                raise error.within(f"{os.path.relpath(file)}: test {number}") from None
+                raise error.within(f"{relative_path(file)}: test {number}") from None
 
     def _test(self, given: Json, folder: Path, what: str = "a test") -> Test:
         fields = dict(files.require(given, dict, what, "a map with 'vars' and 'assert'"))

@@ -15,6 +15,7 @@ from evalgate.importers.promptfoo.context import Context, Import, NotCarried
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.limits import MAX_CASE_BYTES, MAX_CASES
+from evalgate.schema.paths import relative_path
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.A)
 _ROOT = re.compile(r"\{\{\s*([A-Za-z_]\w*)|\{%\s*(?:if|for\s+\w+\s+in)\s+([A-Za-z_]\w*)")
@@ -38,7 +39,9 @@ def combinations(test: JsonObject, job: Import, room: int = MAX_CASES) -> Iterat
 def _choices(value: Json, job: Import) -> list[Json]:
     if isinstance(value, str) and value.startswith(files.SCHEME) and files.is_pattern(value):
         found = files.find(job.folder, value)
-        return [files.SCHEME + os.path.relpath(file, job.folder) for file in found]
+        return [
+            files.SCHEME + relative_path(file, job.folder).replace(os.sep, "/") for file in found
+        ]
     return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
 
 

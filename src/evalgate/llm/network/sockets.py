@@ -13,7 +13,7 @@ import ssl
 import sys
 import threading
 import weakref
-from asyncio import selector_events, sslproto
+from asyncio import proactor_events, selector_events, sslproto
 from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -99,6 +99,10 @@ def install(current: Callable[[], Rules | None]) -> None:
     for transport in (selector_events._SelectorSocketTransport, sslproto._SSLProtocolTransport):  # type: ignore[attr-defined]
         wrap(transport, "write", _write)
         wrap(transport, "writelines", _write_lines)
+    # Windows' event loop goes past the socket's methods, and raises none of their audit events.
+    wrap(proactor_events._ProactorSocketTransport, "write", _write)
+    wrap(proactor_events.BaseProactorEventLoop, "sock_connect", _connect_in_loop)
+    wrap(proactor_events.BaseProactorEventLoop, "sock_sendall", _send_in_loop)
 
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -178,6 +182,16 @@ def _connect(rules: Rules, original: Any, connection: Any, address: Any) -> Any:
     """Check a name before `connect` looks it up, which it does before its audit event."""
     _check_peer(rules, connection, address)
     return original(connection, address)
+
+
+def _connect_in_loop(rules: Rules, original: Any, loop: Any, sock: Any, address: Any) -> Any:
+    _check_peer(rules, sock, address)
+    return original(loop, sock, address)
+
+
+def _send_in_loop(rules: Rules, original: Any, loop: Any, sock: Any, data: Any) -> Any:
+    _awaits_body(rules, sock, data)
+    return original(loop, sock, data)
 
 
 def _write_lines(rules: Rules, original: Any, transport: Any, lines: Any) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings, folders
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.paths import relative_path
 from evalgate.schema.text import one_line, shorten
 
 VIRTUAL = "--resume has nothing to keep with --virtual: a virtual run stores no results."
@@ -84,7 +84,7 @@ class Earlier:
         ran_until = -math.inf if stopped else self.journal.alive_until
         changed, made = changes(self.root, notes, self.header["since"], ran_until, outputs)
         self.refuse(
-            f"{os.path.relpath(self.root / path)} was {change}" for path, change in changed.items()
+            f"{relative_path(self.root / path)} was {change}" for path, change in changed.items()
         )
         return made
 
@@ -95,7 +95,7 @@ def find_earlier(cwd: Path | None, selection: Selection, flags: Mapping[str, Any
         raise ConfigError(VIRTUAL)
     folder, root = folders(cwd)[0], selection.project_root(cwd)
     everywhere, typed = journals_in(root), terms.saved_selection(selection)
-    here = [each for each in everywhere if each[1]["folder"] == os.path.relpath(folder, root)]
+    here = [each for each in everywhere if each[1]["folder"] == relative_path(folder, root)]
     alike = [each for each in here if _has_filters(each[1], typed)]
     for path, header in alike or here:
         try:
@@ -112,7 +112,7 @@ def find_earlier(cwd: Path | None, selection: Selection, flags: Mapping[str, Any
                 f"--resume cannot write to {path}: {error.strerror}. Fix that, or {START_AGAIN}."
             ) from None
         return Earlier(journal, header, root, [id_ for _, id_ in journal.notes["suite_run"]])
-    others = [os.path.relpath(root / h["folder"]) for _, h in everywhere]
+    others = [relative_path(root / h["folder"]) for _, h in everywhere]
     if others and not here:
         raise ConfigError(f"There is nothing to resume in this folder. Add --cwd {others[0]}.")
     raise ConfigError(

@@ -6,6 +6,7 @@ a kill loses none. The process holds a lock on the file, which ends the moment t
 
 import json
 import os
+import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -57,19 +58,25 @@ def journals_in(root: Path) -> list[tuple[Path, JsonObject]]:
     return found
 
 
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        raise OSError("resuming needs Linux or macOS")
+    import fcntl
+
+    # Unlike flock, it is not inherited by a forked child, which may outlive a kill.
+    fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 class Journal:
     """A journal that this process has locked. Opening raises BlockingIOError if another has."""
 
     def __init__(self, path: Path, flags: int = 0) -> None:
-        import fcntl
-
         self.path = path
         self.notes: Notes = defaultdict(list)
         self.is_lost = False
         self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | flags, 0o666)
         try:
-            # Unlike flock, it is not inherited by a forked child, which may outlive a kill.
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(self._descriptor)
             os.stat(path)  # Its owner may have deleted it before letting go.
         except OSError:
             self.close()

@@ -27,6 +27,7 @@ from evalgate.schema.descriptors import original
 from evalgate.schema.errors import Aborted, ExitCode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MIB
+from evalgate.schema.paths import relative_path
 from evalgate.schema.refusals import NotFound
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
@@ -57,8 +58,8 @@ class Resumption:
             self._outputs += earlier.check(settings, self._outputs)
         self._header: JsonObject = {
             "since": time.time(),
-            "folder": os.path.relpath(settings.folder, root),
-            "typedIn": os.path.relpath(selection.typed_in or Path.cwd(), root),
+            "folder": relative_path(settings.folder, root),
+            "typedIn": relative_path(selection.typed_in or Path.cwd(), root),
             "selection": terms.saved_selection(selection),
             # The list that --failed reads has changed by the time that the run is resumed.
             "failures": selection.failed and {k: [*v] for k, v in selection.last_failures.items()},
@@ -240,4 +241,4 @@ def _outputs(settings: Settings) -> list[str]:
     # Where the shell sends the output, on a system that tells.
     paths += [f"/dev/fd/{original(descriptor)}" for descriptor in (1, 2)]
     found = (os.path.realpath(path) for path in paths if path)
-    return [os.path.relpath(path, settings.root) for path in found]
+    return [relative_path(path, settings.root) for path in found]

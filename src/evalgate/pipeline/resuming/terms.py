@@ -14,6 +14,7 @@ from evalgate.pipeline.settings import Settings
 from evalgate.reports.files import REPORT_KINDS
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject, canonical, readable, sha256
+from evalgate.schema.paths import relative_path
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
 from evalgate.schema.version import __version__
@@ -50,7 +51,7 @@ def saved_flags(flags: Mapping[str, Any], root: Path) -> JsonObject:
         if value in (None, [], ()):
             continue
         if _is_relative_path(name, value) and (name != "baseline" or os.path.lexists(value)):
-            saved[name] = {"path": os.path.relpath(value, root)}
+            saved[name] = {"path": relative_path(value, root)}
         else:
             value = str(value) if isinstance(value, Path) else value
             saved[name] = value if _shown(value) == _text(value) else None
@@ -59,7 +60,7 @@ def saved_flags(flags: Mapping[str, Any], root: Path) -> JsonObject:
 
 def restored_flags(saved: JsonObject, root: Path) -> dict[str, Any]:
     return {
-        name: os.path.relpath(root / value["path"]) if isinstance(value, dict) else value
+        name: relative_path(root / value["path"]) if isinstance(value, dict) else value
         for name, value in saved.items()
     }
 
@@ -84,7 +85,7 @@ def fixed_settings(settings: Settings) -> dict[str, str]:
     fixed = {"evalgate's version": __version__}
     for name in _FIXED:
         if value := getattr(settings, name):
-            value = os.path.relpath(value, settings.root) if name in _PATHS else value
+            value = relative_path(value, settings.root) if name in _PATHS else value
             fixed[flag_of(name)] = _shown(value)
     for name, provider in (settings.providers or {}).items():
         # Its limits and its key may be what had to be put right.

@@ -12,6 +12,7 @@ from typing import Any
 from evalgate.definitions.checkouts import checkout_of
 from evalgate.pipeline.resuming.journal import Journal, Note
 from evalgate.schema.jsonvalue import Json
+from evalgate.schema.paths import relative_path
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, str(Path(__file__).parents[2]) + os.sep)
@@ -89,7 +90,7 @@ class FileWatch:
                 self._note(importlib.util.source_from_cache(path), writes=False)
         elif path.startswith(self._within) or path.endswith(".py"):
             self._seen.add((path, writes))
-            relative = os.path.relpath(path, self._root)
+            relative = relative_path(path, self._root)
             if writes:
                 self._send("written", relative)
             elif os.path.isfile(path):

@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.paths import once_free
 from evalgate.schema.run import ToolCall
 from evalgate.tracing.background.work import Work
 from evalgate.tracing.mocking import is_held_back
@@ -31,6 +32,8 @@ ATTRIBUTE = "_evalgate_ticket"
 _NOTICE = ".replay"
 # The same for the file that lists the work whose target was cut short.
 _STOPS = ".stopped"
+# Far past the end of the reports, since a locked byte cannot be read.
+_LOCKED_BYTE = 2**31 - 2
 
 
 class Ticket(NamedTuple):
@@ -177,13 +180,13 @@ def post_notice(notice: Notice | None) -> None:
     file, draft = tempfile.mkstemp(dir=os.path.dirname(path))
     with open(file, "w") as stream:
         json.dump(notice, stream)
-    os.replace(draft, path)
+    once_free(lambda: os.replace(draft, path))
 
 
 def may_be_a_replays(ticket: Ticket, tool_name: str) -> bool:
     """Whether this child's work is, or may be, for a case that holds this tool back."""
     try:
-        with open(ticket.path + _NOTICE) as stream:
+        with once_free(lambda: open(ticket.path + _NOTICE)) as stream:
             notice = Notice(*json.load(stream))
     except FileNotFoundError:
         return bool(ticket.replay)
@@ -206,7 +209,7 @@ def _stops_file(path: str) -> str:
 
 def _remove(path: str) -> None:
     with suppress(FileNotFoundError):
-        os.unlink(path)
+        once_free(lambda: os.unlink(path))
 
 
 def raise_if_work_stopped(ticket: Ticket) -> None:
@@ -229,9 +232,25 @@ def _send(ticket: Ticket, line: JsonObject) -> None:
     with suppress(FileNotFoundError):  # No case is running.
         file = os.open(ticket.path, os.O_WRONLY | os.O_APPEND)
         try:
-            os.write(file, json.dumps(line).encode() + b"\n")
+            _append(file, json.dumps(line).encode() + b"\n")
         finally:
             os.close(file)
+
+
+def _append(file: int, data: bytes) -> None:
+    if sys.platform != "win32":
+        os.write(file, data)
+    else:
+        import msvcrt
+
+        # Windows appends by a seek and a write, so two children could write over each other.
+        os.lseek(file, _LOCKED_BYTE, os.SEEK_SET)
+        once_free(lambda: msvcrt.locking(file, msvcrt.LK_NBLCK, 1))
+        try:
+            os.write(file, data)
+        finally:
+            os.lseek(file, _LOCKED_BYTE, os.SEEK_SET)
+            msvcrt.locking(file, msvcrt.LK_UNLCK, 1)
 
 
 class Inbox:

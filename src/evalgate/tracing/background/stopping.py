@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -87,8 +88,10 @@ def _family(pid: int) -> list[int]:
 
 def interrupt_jobs(pool: object) -> None:
     """Has each of a pool's processes look whether its job was stopped. The pool goes on."""
+    if sys.platform == "win32":
+        return
     workers = getattr(pool, "_pool", None) or (getattr(pool, "_processes", None) or {}).values()
-    for worker in list(workers) if hasattr(signal, "SIGURG") else ():
+    for worker in list(workers):
         with suppress(OSError, ValueError):
             if worker.is_alive():
                 os.kill(worker.pid, signal.SIGURG)
