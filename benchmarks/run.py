@@ -8,12 +8,14 @@ import footprint
 import gate
 import hosted
 import limits
+import sdk
 import sharing
 import spans
 
 PARTS = {
     "peer": gate.beside_the_peer,
     "agent": gate.beside_sockets,
+    "sdk": sdk.observed,
     "sharing": sharing.many_suites,
     "limits": limits.rate_limits,
     "growth": gate.growth,

@@ -70,15 +70,26 @@ def _seconds(scratch: Path, traces: int, size: int) -> float:
     return seconds
 
 
+def _round(scratch: Path, large: tuple[int, int], small: tuple[int, int]) -> tuple[float, float]:
+    """Time the large load, and take the mean of four small ones around it.
+
+    A small load is four requests at most. One alone mostly misses the pauses that a large load
+    always meets, such as SQLite's checkpoints, and shows the machine's speed at one moment only.
+    """
+    times = [_seconds(scratch, *size) for size in (small, small, large, small, small)]
+    return times.pop(2), statistics.mean(times)
+
+
 def ingestion(scratch: Path, peer: str, rounds: int) -> None:
     for work, large, small in (
         ("20,000 spans beside 2,000, in traces of 10", (2000, 10), (200, 10)),
         ("One trace of 10,000 spans beside 1,000", (1, 10_000), (1, 1000)),
     ):
-        times = [[_seconds(scratch, *size) for size in (large, small)] for _ in range(rounds)]
+        times = [_round(scratch, large, small) for _ in range(rounds)]
         many, few = map(statistics.median, zip(*times, strict=True))
+        ratio = statistics.median(long / short for long, short in times)
         ours = f"{many:.2f} s, {large[0] * large[1] / many:,.0f} spans a second"
-        show(work, ours, f"{few:.2f} s", f"{many / few:.2f}", "12", many / few <= 12)
+        show(work, ours, f"{few:.2f} s", f"{ratio:.2f}", "12", ratio <= 12)
 
 
 if __name__ == "__main__":

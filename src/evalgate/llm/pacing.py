@@ -311,11 +311,12 @@ def pacer_at(url: str, vendor: str, providers: Providers) -> Pacer:
 
     `vendor` names the protocol that the call speaks.
     """
-    serving = [provider for provider in providers.values() if _serves(provider, url)]
+    every = providers.values()
+    serving = [each for each in every if each.kind.startswith(vendor) and _serves(each, url)]
+    serving = serving or [each for each in every if _serves(each, url)]
 
-    def fit(provider: Provider) -> tuple[bool, bool, int]:
-        has_limits = bool(provider.rpm or provider.max_concurrency)
-        return provider.kind.startswith(vendor), has_limits, len(provider.address() or "")
+    def fit(provider: Provider) -> tuple[bool, int]:
+        return bool(provider.rpm or provider.max_concurrency), len(provider.address() or "")
 
     return pacer_of(max(serving, key=fit, default=None) or Provider("", vendor), url)
 
