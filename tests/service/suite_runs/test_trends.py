@@ -142,6 +142,9 @@ def test_the_trend_and_the_grid_keep_to_a_branch(backend):
 
     assert [(run["branch"], run["score"]) for run in trend["runs"]] == [("try\x00", 0)] * 2
     assert trend["branches"] == ["try\x00", "main"]
+    assert backend.get_case_grid(id=suite_id)["flakyCases"] == 0
+    for mark in "+-+":
+        record(backend, suite_id, {"a": mark}, branch="try\x00")
     assert backend.get_case_grid(id=suite_id)["flakyCases"] == 1
     assert backend.get_case_grid(id=suite_id, branch="main")["flakyCases"] == 0
 
