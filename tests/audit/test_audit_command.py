@@ -126,6 +126,7 @@ def test_each_target_is_called_once_and_nothing_is_stored(mixed):
     assert not (mixed.root / ".evalgate").exists()
 
 
+@pytest.mark.slow
 def test_the_examples_pass(project):
     generated = shutil.ignore_patterns(".evalgate", "__pycache__")
     shutil.copytree(REPO / "examples", project.root / "examples", ignore=generated)
@@ -152,6 +153,7 @@ def test_a_target_that_the_server_runs_is_refused(project, provider):
     assert "the server runs it" in done.report["errors"][0]["message"]
 
 
+@pytest.mark.slow
 def test_judge_calls_are_announced_before_the_first(project, provider):
     project.suite(JUDGED)
     told = []

@@ -1,6 +1,7 @@
 import pytest
 
 
+@pytest.mark.slow
 def test_the_starter_passes_and_can_fail(project):
     written = project.cli("init")
     assert written.code == 0, written.output
@@ -13,6 +14,7 @@ def test_the_starter_passes_and_can_fail(project):
     assert project.gate().code == 1
 
 
+@pytest.mark.slow
 def test_the_yaml_starter_passes_beside_the_other_and_can_fail(project):
     assert project.cli("init").code == 0
     assert "evals/starter.eval.yaml" in project.cli("init", "--yaml").stdout

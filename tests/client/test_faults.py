@@ -142,6 +142,7 @@ def test_keys_and_spellings_of_the_address(server, key):
         client.flows.ensure(FLOW)
 
 
+@pytest.mark.slow
 def test_an_oversized_request_is_never_sent(listen):
     seen = []
     cases = [Case(str(n), variables={"text": "x" * 9_000_000}) for n in range(8)]

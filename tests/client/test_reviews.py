@@ -216,6 +216,7 @@ def test_an_edited_row_is_replaced_only_on_request(local, tmp_path):
     assert load_cases(file)[0].tags == ("hard",)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_reviewed_twice_is_one_case(local, tmp_path):
     suite, file = replies(POLITE, texts=["kind"]), tmp_path / "labels.jsonl"
     review(local, suite, "agree")
@@ -238,6 +239,7 @@ def test_labels_of_different_criteria_mix_only_on_request(local, tmp_path):
     assert len(export(suite_id, file, judge=["polite", "brief"]).added) == 1
 
 
+@pytest.mark.slow
 def test_the_command_writes_labels_and_spares_other_files(local, project):
     cases = project.write("cases.jsonl", '{"name": "a", "text": "kind"}\n')
     review(local, replies(POLITE))

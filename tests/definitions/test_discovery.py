@@ -146,6 +146,7 @@ def test_virtual_creates_no_file_but_the_reports(project, flags, option):
     assert files == {"helper.py", "smoke_eval.py", "junit.xml", "report.json"}
 
 
+@pytest.mark.slow
 def test_runtype_eval_run_writes_reports_where_it_was_typed(project):
     project.suite(suite("a"), "app/a_eval.py")
     arguments = ["eval", "run", "--cwd", "app", "--junit", ".runtype/junit.xml"]

@@ -40,6 +40,7 @@ def confusion(suite):
     return {(human, said): count for human, row in rows for said, count in row.items() if count}
 
 
+@pytest.mark.slow
 def test_a_judge_is_gated_on_labels_that_it_never_sees(project, provider, judged):
     judged(0.9)
     done = project.gate("--markdown", "report.md", "--html", "report.html")

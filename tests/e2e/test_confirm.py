@@ -104,6 +104,7 @@ def reruns_of(done, name):
     return [each["status"] for each in done.cases[name].get("reruns", ())]
 
 
+@pytest.mark.slow
 def test_a_broken_case_is_confirmed_and_shown_in_every_report(desk):
     env = {"CHANGE": "break", "GITHUB_ACTIONS": "true"}
     done = desk.gate(*AGAINST, "--markdown", "out.md", "--html", "out.html", env=env)

@@ -56,6 +56,7 @@ def saying(first, second, more=""):
     return f"turns=[Turn('one', expect=[{first}]), Turn('two', expect=[{second}]){more}]"
 
 
+@pytest.mark.slow
 def test_a_baseline_pairs_graders_turn_by_turn(project):
     wrong, right = "contains('x')", "contains('heard')"
     cases = dict.fromkeys(("same", "grown", "moved"), saying(wrong, right))
@@ -72,6 +73,7 @@ def test_a_baseline_pairs_graders_turn_by_turn(project):
     assert 'not graded by contains("x") in turn 2' in done.output
 
 
+@pytest.mark.slow
 def test_a_known_error_excuses_nothing_new_in_the_turns_before_it(project):
     suite = """
     import os
@@ -97,6 +99,7 @@ def test_a_known_error_excuses_nothing_new_in_the_turns_before_it(project):
     assert '  turn 3: ValueError: boom\n  turn 1: contains("one")\n' in done.output
 
 
+@pytest.mark.slow
 def test_a_regrade_grades_the_stored_turns(project, provider):
     provider.script(lambda call: user_says("bye", done=True))
     project.env |= provider.env("openai")
@@ -147,6 +150,7 @@ def test_a_regrade_grades_the_stored_turns(project, provider):
     assert "  > 1 user:      one\n" in done.output
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_a_finished_conversation_and_restarts_a_broken_one(project):
     cut = "turns=['hello', 'line'], expect=[no_error()]"
     write(project, {"kept": saying("contains('x')", "no_error()"), "cut": cut})
@@ -341,6 +345,7 @@ def ensured(backend):
     return backend.ensure(definition)["suiteId"]
 
 
+@pytest.mark.slow
 def test_a_conversation_is_refused_for_a_saved_target_that_cannot_take_a_turn(project):
     case = "Case('a', variables={'q': 1}, expect=[no_error()])"
     project.suite(f"suite = define_eval(name='s', target=lambda q: q, cases=[{case}])")

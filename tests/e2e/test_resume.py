@@ -95,6 +95,7 @@ def decided(report):
     ]
 
 
+@pytest.mark.slow
 def test_an_undecided_run_is_finished_by_the_command_that_it_prints(app):
     first = app.gate("--html", "page.html", stored=True, env={"DOWN": "2"})
     assert (first.code, take_calls(app)) == (3, [0, 1, 2, 3]), first.output

@@ -154,6 +154,7 @@ def test_a_suite_file_in_utf_16_is_told_its_remedy(project):
     assert "save it again as UTF-8" in done.output
 
 
+@pytest.mark.slow
 def test_the_db_flag_beats_a_url_setting_and_clashes_with_the_url_flag(project):
     project.suite(PASSING)
     flag, url = ("--db", "sqlite:///own.db"), "not an address"

@@ -234,6 +234,7 @@ def test_an_outage_is_undecided_and_hides_no_failure(project, other, code):
     assert "the index is down" in done.output
 
 
+@pytest.mark.slow
 def test_a_target_by_name_is_found_in_a_suite_file_or_refused(project):
     project.suite("""
         import os

@@ -172,6 +172,7 @@ def suites(letters):
     return st.integers(1, 3).flatmap(of)
 
 
+@pytest.mark.slow
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(suites("PPPPWFEUabc"), suites("PPPWFEUNabc"), st.sampled_from(["any", "significant"]))
 def test_two_reports_give_the_verdict_of_the_run(tmp_path_factory, before, after, regression):

@@ -265,6 +265,7 @@ def suites_of(cases, **options):
     return suite(" ".join(before), **options), suite(" ".join(after), **options)
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(sides(["PPPPPF", "PPFFU"]), st.randoms(use_true_random=False))
 def test_a_decided_run_stays_so_however_its_undecided_runs_turn_out(cases, rng):

@@ -56,6 +56,7 @@ def test_the_measures_agree_with_scikit_learn():
         assert matrix == metrics.confusion_matrix(*both, labels=names).tolist()
 
 
+@pytest.mark.slow
 def test_a_threshold_is_decided_only_if_no_missing_label_could_change_it():
     chance, statuses = random.Random(2), set()
     for _ in range(80):

@@ -89,6 +89,7 @@ def test_a_stored_run_is_a_baseline_and_is_stored_without_one(project):
     assert "neither a file nor a stored run" in missing.output
 
 
+@pytest.mark.slow
 def test_compare_never_passes_a_broken_head_nor_overwrites_an_input(project):
     project.suite(SUITE)
     project.cli("run", "--virtual", "--json", "base.json", env={"BROKEN": ""})

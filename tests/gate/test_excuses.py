@@ -139,6 +139,7 @@ def test_an_assertion_that_repeats_a_known_miss_is_no_new_one(reason, code):
     assert against([before], [after]).exit_code == code
 
 
+@pytest.mark.slow
 def test_more_repeats_than_the_baseline_are_no_drop():
     rng = random.Random(0)
     verdicts = [

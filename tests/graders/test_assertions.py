@@ -72,6 +72,7 @@ def test_a_failed_assertion_is_a_miss_unless_a_scored_grader_says_otherwise(proj
     assert "it must look first: the step 'never' did not run" in done.output
 
 
+@pytest.mark.slow
 def test_a_baseline_excuses_only_the_assertion_that_failed_in_it(project):
     project.write("shop.py", APP)
     project.suite(

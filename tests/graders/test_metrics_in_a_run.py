@@ -69,6 +69,7 @@ def test_the_ranking_is_what_record_context_was_given(project):
     assert "no grader reads the expected value" not in done.output
 
 
+@pytest.mark.slow
 def test_a_case_file_holds_metrics_and_a_judge_is_not_told_them(project, provider):
     project.write("shop.py", APP)
     project.write(
@@ -127,6 +128,7 @@ def test_a_saved_suite_finds_its_metrics_functions_in_an_app(project, serve, is_
     assert "1/2 passed" in done.output
 
 
+@pytest.mark.slow
 def test_editing_the_graders_hides_no_fall_in_a_metric(project):
     source = """
         from evalgate import *

@@ -136,6 +136,7 @@ def test_one_pairing_may_move_thousands_of_others():
 ARGUMENTS = st.lists(st.dictionaries(st.sampled_from("abc"), st.just(1)), max_size=5)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(ARGUMENTS, ARGUMENTS, st.booleans(), st.booleans())
 def test_pairing_agrees_with_trying_every_way(wanted, made, ordered, allow_extra):

@@ -5,10 +5,12 @@ import json
 import subprocess
 import sys
 
+import pytest
 from mcp import Client, StdioServerParameters
 from support.project import SCRIPTS
 
 
+@pytest.mark.slow
 def test_an_agent_calls_every_tool(place):
     called, strays = set(), []
 

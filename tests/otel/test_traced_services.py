@@ -29,6 +29,7 @@ def gate(project, cases, *args, options="", **env):
     return project.gate(*args, env=env)
 
 
+@pytest.mark.slow
 def test_spans_become_the_run_and_a_gap_is_never_a_pass(project, service):
     done = gate(
         project,
@@ -179,6 +180,7 @@ def test_spans_count_against_the_budget(project, service):
     assert (done.code, "no price is known for home-made" in done.output) == (2, True), done.output
 
 
+@pytest.mark.slow
 def test_usage_is_read_from_the_reply(project, service):
     project.suite(f"""{HEADER}
 def used(name, usage, *expect, **more):

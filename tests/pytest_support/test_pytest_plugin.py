@@ -101,6 +101,7 @@ def test_without_the_flag_the_installed_plugin_collects_and_imports_nothing(proj
     assert not (project.root / "log").exists()
 
 
+@pytest.mark.slow
 def test_each_case_is_a_test_with_the_failure_text_of_the_command(project):
     write_suite(project, MIXED | {"outage": "down", "slow": "hang", "a::b": "quit"})
     project.write("pyproject.toml", "[tool.evalgate]\ntimeout = 0.5\n")
@@ -118,12 +119,14 @@ def test_each_case_is_a_test_with_the_failure_text_of_the_command(project):
     )
 
 
+@pytest.mark.slow
 def test_x_stops_at_the_failure_and_leaves_the_fixture(project):
     write_suite(project, MIXED)
     assert run(project, "-x").code == 1
     assert log(project) == ["imported", "enter", "first", "second", "leave"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "selection",
     [
@@ -184,12 +187,14 @@ def test_load_failures_and_duplicate_names_are_collection_errors(project, flags)
     assert "enter" not in log(project)
 
 
+@pytest.mark.slow
 def test_no_suite_is_an_error_even_beside_passing_tests(project):
     project.write("test_fine.py", "def test_fine(): assert 1")
     done = run(project)
     assert (done.code, "nothing would be checked" in done.stdout) == (2, True)
 
 
+@pytest.mark.slow
 def test_suites_outside_testpaths_run_with_their_own_imports(project):
     project.write("pyproject.toml", '[tool.pytest.ini_options]\ntestpaths = ["tests"]\n')
     project.write("tests/conftest.py", "import helpers")

@@ -84,6 +84,7 @@ def run(project):
     return run
 
 
+@pytest.mark.slow
 def test_a_missed_threshold_fails_its_own_test_and_no_case(run):
     done, outcomes, ran = run()
 

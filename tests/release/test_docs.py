@@ -68,6 +68,7 @@ def reply(call):
     return verdict("pass") if call.is_judge else "A scripted answer."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if page.name not in ON_FRAMEWORKS],

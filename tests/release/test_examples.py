@@ -14,6 +14,7 @@ def examples(project):
     return shutil.copytree(REPO / "examples", project.root / "examples", ignore=generated)
 
 
+@pytest.mark.slow
 def test_the_demo_passes_and_is_then_unchanged(project, examples):
     for ensured in ("created", "unchanged"):
         done = project.gate("--cwd", "examples", stored=True)
@@ -76,6 +77,7 @@ def refund_agent(call):
     return f"The shop says: {call.tool_results[-1]}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_agent_example_runs_on_any_provider(project, examples, provider, protocol):
     provider.script(refund_agent)
@@ -85,6 +87,7 @@ def test_the_agent_example_runs_on_any_provider(project, examples, provider, pro
     assert sum(call.is_judge for call in provider.calls) == 6
 
 
+@pytest.mark.slow
 def test_the_agent_example_notices_an_agent_that_only_talks(project, examples, provider):
     provider.script(lambda call: verdict("pass") if call.is_judge else "Refund RF-1002 is sent.")
     done = project.gate("--cwd", "examples/agent", env=provider.env())
@@ -102,6 +105,7 @@ def test_the_conversation_example_fails_in_a_turn_as_its_guide_shows(project, ex
     assert re.search(r"```text\n(.+?)```", guide, re.S)[1] in done.output
 
 
+@pytest.mark.slow
 def test_the_classifier_example_fails_on_one_class_as_its_guide_shows(project, examples):
     guide = (REPO / "docs" / "guides" / "classifiers.md").read_text(encoding="utf-8")
     labels, failure = re.findall(r"```text\n(.+?)```", guide, re.S)

@@ -51,6 +51,7 @@ def old_store(tmp_path, database_url):
     return database_url
 
 
+@pytest.mark.slow
 def test_a_closed_suite_run_shows_what_it_was_decided_as(project, old_store):
     with Blocking(project.root, old_store) as backend:
         [listed] = backend.history(suite="judged")["runs"]

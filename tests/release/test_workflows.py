@@ -93,6 +93,7 @@ def test_no_value_is_pasted_into_a_script_and_each_action_has_one_version():
     assert len(used) == len(dict(used)) > 0
 
 
+@pytest.mark.slow
 def test_the_example_gate_writes_the_file_that_it_always_uploads(project):
     steps = yaml.safe_load((WORKFLOWS / "evals.yml").read_bytes())["jobs"]["gate"]["steps"]
     (command,) = [s["run"] for s in steps if s.get("run", "").startswith("evalgate ")]

@@ -70,6 +70,7 @@ def block(text, name):
     return re.search(rf"^\w+ .* › {name}\n((?:  .*\n)*)", text, re.M)[1]
 
 
+@pytest.mark.slow
 def test_every_text_report_shows_the_turn_and_what_led_to_it(project, done):
     failure = done.junit.find(".//testcase[@name='hasty']/failure")
     assert failure.get("message").startswith('turn 2: not_called_tool("pay"): expected no call')
@@ -79,6 +80,7 @@ def test_every_text_report_shows_the_turn_and_what_led_to_it(project, done):
         assert HASTY in text
 
 
+@pytest.mark.slow
 def test_the_store_pytest_and_a_report_read_back_show_the_same(project, done):
     assert HASTY in project.cli("show", "last").stdout
     assert HASTY in project.cli("--evalgate", "-k", "hasty", program="pytest").stdout
@@ -137,6 +139,7 @@ def test_the_page_has_every_turn_with_the_miss_marked(project, done):
         assert f'id="{anchor}"' in page
 
 
+@pytest.mark.slow
 def test_show_puts_each_call_in_its_turn(project, done):
     said = project.cli("show", "last", "-k", "hasty", "--messages").stdout
     assert '  turn 2\n    user: pay\n    tool call: pay {"order": 7}\n' in said

@@ -63,6 +63,7 @@ def test_the_rerun_line_runs_that_case(project):
     assert again.statuses == {"-raises": "errored"}
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_green_file(project):
     project.suite(PASSING)
     assert project.gate().code == 0

@@ -68,6 +68,7 @@ SUITE = """
 """
 
 
+@pytest.mark.slow
 def test_no_shape_of_secret_is_in_anything_that_a_run_leaves(project, provider):
     provider.script(lambda call: "Fine.")
     project.write("pyproject.toml", "")

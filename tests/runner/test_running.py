@@ -205,6 +205,7 @@ def test_an_output_past_the_limit_is_not_graded(project):
     assert all("10 MiB" in case["error"] for case in done.cases.values())
 
 
+@pytest.mark.slow
 def test_a_secret_is_graded_whole_and_then_appears_nowhere(project):
     secret = "sk-0123456789abcdefghij"
     project.write("pyproject.toml", "")

@@ -139,6 +139,7 @@ def test_a_fixture_that_hangs_leaves_its_cases_undecided(project):
     assert "the around_suite fixture did not set up within 5 s" in done.output
 
 
+@pytest.mark.slow
 def test_a_target_cannot_replace_the_process_or_cancel_the_gate(project):
     project.suite("""
         import asyncio, contextlib, os, subprocess, sys

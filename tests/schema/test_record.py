@@ -139,6 +139,7 @@ outcome = every_field(
 ) | st.builds(Outcome, st.integers(0, 9), text, text, st.just("gate"), st.booleans())
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(runs, st.lists(outcome, max_size=3, unique_by=lambda each: each.grader_index), count)
 def test_any_run_comes_back_from_its_json(run, outcomes, repeat):

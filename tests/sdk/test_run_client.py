@@ -41,6 +41,7 @@ with Client() as client:
 """
 
 
+@pytest.mark.slow
 def test_each_call(place):
     script = place.write("script.py", SCRIPT)
     done = subprocess.run(

@@ -119,6 +119,7 @@ def test_replies_are_ascii_and_keep_any_text(http):
     assert reply.json()["cases"][0]["name"] == "é\0\ud800"
 
 
+@pytest.mark.slow
 def test_a_target_that_exits_or_prints_harms_only_its_case(server, http):
     request = {"definition": definition("exit", "hard", "task", "stay"), "virtual": True}
     cases = http.post("/v1/eval/run", json=request).json()["cases"]
@@ -150,6 +151,7 @@ def test_the_openapi_document_describes_every_operation(http):
     assert "contentHash" in body["properties"]
 
 
+@pytest.mark.slow
 def test_keys_are_created_listed_and_revoked(server, project):
     flags = ["--account", "acme", "--scope", "EVALS:READ", "--daily-limit", "7"]
     key = project.cli("keys", "create", "--db", server.db, *flags).stdout.removesuffix("\n")

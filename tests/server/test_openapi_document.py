@@ -81,6 +81,7 @@ def test_the_client_expects_an_array_where_the_handler_returns_one():
     }
 
 
+@pytest.mark.slow
 def test_every_schema_is_valid():
     for schema in document()["components"]["schemas"].values():
         Draft202012Validator.check_schema(schema)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 FIRST_REQUESTS = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +26,7 @@ with ThreadPoolExecutor(8) as threads:
 """
 
 
+@pytest.mark.slow
 def test_the_first_requests_of_a_process_may_arrive_together():
     done = subprocess.run([sys.executable, "-c", FIRST_REQUESTS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -63,6 +63,7 @@ def said(call):
     return [(message["role"], message["content"]) for message in call.body["messages"]]
 
 
+@pytest.mark.slow
 def test_agents_and_declared_flows_remember_their_tool_calls_and_replay(project, provider):
     provider.script(look_up_orders)
     project.suite(ORDERS)
@@ -102,6 +103,7 @@ def test_a_server_holds_the_conversations(project, provider, serve, service):
     assert [*here.values()].count("passed") == 15
 
 
+@pytest.mark.slow
 def test_an_answers_own_blocks_are_sent_back_unchanged(project, provider):
     thought = {"type": "thinking", "thinking": "Hm.", "signature": "signed-1"}
     blocks = [thought, {"type": "text", "text": "One"}]
@@ -189,6 +191,7 @@ def test_a_flow_that_rewrites_the_messages_sends_its_own(project, provider):
     assert said(provider.calls[-1]) == [("user", "A"), ("user", "Now: C")]
 
 
+@pytest.mark.slow
 def test_a_saved_conversation_is_exported_as_it_was_written(project):
     turns = ["Hi", {"message": "no", "expect": [{"kind": "contains", "value": "NO"}]}]
     project.write("cases.jsonl", json.dumps({"name": "two", "turns": turns}))
@@ -237,6 +240,7 @@ scoring = define_eval(target=shout, graders=[no_error()], cases=[
 """
 
 
+@pytest.mark.slow
 def test_a_flows_steps_scores_and_assertions_are_each_turns_own(project):
     project.suite(
         SCORING

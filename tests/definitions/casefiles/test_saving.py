@@ -22,6 +22,7 @@ VALUES = st.recursive(
 NEW = {"name": "new", "input": {"variables": {"q": "two\nlines\n"}}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".yaml"])
 @settings(max_examples=80, derandomize=True, deadline=None)
 @given(first=VALUES, second=VALUES)

@@ -125,6 +125,7 @@ def test_pytest_collects_it(project):
     assert "1 failed, 1 passed" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_unset_variable_stops_only_a_run_of_its_suite(project):
     cases = "cases: [{message: hi, expect: [no_error]}]\n"
     project.write("local.eval.yaml", "target: {command: cat}\n" + cases)

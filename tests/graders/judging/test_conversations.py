@@ -166,6 +166,7 @@ def judged(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_a_promise_in_the_first_of_two_turns_fails(judged):
     several = {name: seen for name, seen in judged.items() if name.startswith("several")}
     assert len(several) == 17

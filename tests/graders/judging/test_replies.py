@@ -52,6 +52,7 @@ def case_of(call):
     return re.search(r"# Case name\n.*\n(.*)", call.text)[1]
 
 
+@pytest.mark.slow
 def test_a_reply_is_read_whole_or_asked_for_twice_of_each_model(project, provider):
     replies = READ | UNUSABLE
     suite_of(project, replies, output=f"</think>{PLANTED}")

@@ -18,6 +18,7 @@ def judged_by(done):
     return {name: case["outcomes"][0]["model"] for name, case in done.cases.items()}
 
 
+@pytest.mark.slow
 def test_the_default_leaves_the_tested_family_and_a_pinned_model_does_not(project, provider):
     project.suite(
         SUITE.format("""

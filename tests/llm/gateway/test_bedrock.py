@@ -245,6 +245,7 @@ def test_what_a_model_refuses_is_left_out_or_said_in_words(ask, aws):
     assert ask(f"bedrock:{HAIKU}", turns).message.text == "{}"
 
 
+@pytest.mark.slow
 def test_embeddings_are_asked_of_titan_one_by_one_and_of_cohere_together(aws):
     def embed(call):
         if "texts" not in call.body:

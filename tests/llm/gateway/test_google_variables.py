@@ -4,6 +4,7 @@ import pytest
 from support.provider import verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "others", [{}, {"GEMINI_API_KEY": "unused-key", "GEMINI_BASE_URL": "http://127.0.0.1:9"}]
 )

@@ -39,6 +39,7 @@ def keys_at(server):
     return {call.headers.get("authorization") for call in server.calls}
 
 
+@pytest.mark.slow
 def test_a_target_and_a_judge_each_get_only_their_own_key(project, host, other):
     project.write("pyproject.toml", tables(host, other, 'judge_models = ["jury:default"]'))
     project.suite("""
@@ -79,6 +80,7 @@ def test_a_target_and_a_judge_each_get_only_their_own_key(project, host, other):
     assert "set JURY_DOOR" in done.output
 
 
+@pytest.mark.slow
 def test_a_judge_of_another_maker_is_chosen_whoever_hosts_them(project, host, other):
     judges = 'judge_models = ["jury:openai/gpt-5.4", "jury:anthropic/claude-haiku-4.5"]'
     project.write("pyproject.toml", tables(host, other, judges))

@@ -243,6 +243,7 @@ suite = define_eval(target=target, recorded_tool_mode="continue", cases=[
     return done.cases
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", TOOL_USERS)
 def test_each_call_is_seen_once_with_its_own_result(observed, how):
     case = observed[f"{how} {TOOL_USERS[how]}"]

@@ -5,6 +5,7 @@ LOOK_UP = [("lookup_order", {"order_id": "0"})]
 JUDGED = 'called_tool("lookup_order", args={"order_id": "0"}), judge("It gives the status.")'
 
 
+@pytest.mark.slow
 def test_an_agent_uses_its_tool_and_is_judged(project, provider, agent_suite, protocol, model):
     agent_suite(model, JUDGED)
     judged = verdict("pass", reasoning="It says so.", evidence=[("tool_call", 999)])
@@ -33,6 +34,7 @@ def test_an_agent_uses_its_tool_and_is_judged(project, provider, agent_suite, pr
     assert not outcome["evidence"]
 
 
+@pytest.mark.slow
 def test_a_failing_verdict_turns_the_gate_red(project, provider, judged_suite, protocol, model):
     judged_suite(model)
     provider.script(verdict("fail", reasoning="It never greets the customer."))
@@ -41,6 +43,7 @@ def test_a_failing_verdict_turns_the_gate_red(project, provider, judged_suite, p
     assert "It never greets the customer." in done.output
 
 
+@pytest.mark.slow
 def test_tokens_and_cost_are_reported_with_the_judges_apart(
     project, provider, agent_suite, protocol
 ):
@@ -74,6 +77,7 @@ def test_tokens_and_cost_are_reported_with_the_judges_apart(
     assert (suite["judgeTokens"], suite["judgeCostUsd"]) == (14400, pytest.approx(0.0158))
 
 
+@pytest.mark.slow
 def test_a_well_known_model_has_a_price(project, provider, agent_suite, protocol, model):
     agent_suite(model, "cost(0.01)")
     provider.script("Shipped.")
@@ -82,6 +86,7 @@ def test_a_well_known_model_has_a_price(project, provider, agent_suite, protocol
     assert 0 < done.cases["order-0"]["costUsd"] < 0.001
 
 
+@pytest.mark.slow
 def test_an_unknown_price_never_passes(project, provider, agent_suite):
     agent_suite("openai:house-agent", "cost(1000)")
     provider.script("Shipped.")
@@ -92,6 +97,7 @@ def test_an_unknown_price_never_passes(project, provider, agent_suite):
     assert "prices" in done.output
 
 
+@pytest.mark.slow
 def test_the_model_flag_replaces_the_targets_model_only(project, provider, agent_suite):
     agent_suite(MODELS["openai"], f'judge("Polite.", model="{MODELS["anthropic"]}")')
     provider.script(["Shipped.", verdict()])

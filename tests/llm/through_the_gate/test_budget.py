@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.provider import Raw, verdict
 
 SUITE = """
@@ -21,6 +22,7 @@ JUDGE = 'judge("It helps.", model="openai:house")'
 PRICED = {"EVALGATE_PRICES": json.dumps({"openai:house": {"input": 10_000, "output": 0}})}
 
 
+@pytest.mark.slow
 def test_calls_stop_at_the_budget_and_replayed_ones_are_free(project, provider):
     project.suite(SUITE.format(grader=JUDGE))
     provider.script(lambda call: verdict("pass") if call.is_judge else "ok")
@@ -52,6 +54,7 @@ unstarted = define_eval(name="unstarted", target=ask, cases=cases, around_suite=
 """
 
 
+@pytest.mark.slow
 def test_the_totals_hold_the_calls_of_checks_and_fixtures(project, provider):
     project.suite(ASIDE.replace("target=ask", "target=lambda: str(ask())"))
     provider.script("ok")
@@ -62,6 +65,7 @@ def test_the_totals_hold_the_calls_of_checks_and_fixtures(project, provider):
     assert (len(provider.calls), round(total, 6)) == (5, 0.5)
 
 
+@pytest.mark.slow
 def test_an_unpriced_model_is_refused_before_it_is_called(project, provider):
     for grader, started in [(JUDGE, False), ("no_error()", True)]:
         project.suite(SUITE.format(grader=grader))

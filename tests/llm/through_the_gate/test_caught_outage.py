@@ -67,6 +67,7 @@ def test_an_sdk_call_that_is_not_observed_can_still_be_an_outage(project):
     assert project.gate().code == 3
 
 
+@pytest.mark.slow
 def test_an_outage_that_a_judge_flow_catches_is_no_verdict(project, provider):
     provider.script(lambda call: Fail(503))
     project.suite("""

@@ -145,6 +145,7 @@ def gated(tmp_path_factory):
     return done.cases
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "plans"), [("app", BOTH | APP_ONLY), ("flow", BOTH)])
 def test_a_caught_failure_stands_until_a_later_call_is_answered(gated, target, plans):
     assert {plan: gated[f"{target} {plan}"]["status"] for plan in plans} == plans
@@ -184,6 +185,7 @@ def test_a_caught_missing_key_is_misconfigured(project, provider, call):
     assert "has no key" in done.output
 
 
+@pytest.mark.slow
 def test_a_content_filters_refusal_is_recorded_like_any_answer(project, provider):
     provider.script(REPLIES["filtered"])
     project.suite("""

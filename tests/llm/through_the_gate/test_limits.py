@@ -122,6 +122,7 @@ def test_every_case_finishes_against_a_limit_that_is_not_set(project, provider, 
     assert len(provider.calls) < 60
 
 
+@pytest.mark.slow
 def test_a_provider_that_always_refuses_leaves_all_undecided(project, provider, agent_suite):
     agent_suite(MODELS["openai"], cases=60)
     provider.script(Fail(429, headers={"retry-after-ms": "20"}))

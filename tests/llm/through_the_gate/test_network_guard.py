@@ -183,6 +183,7 @@ def test_a_url_is_no_host(project):
     assert "EVALGATE_ALLOW_HOSTS must be a list of hosts" in done.output
 
 
+@pytest.mark.slow
 def test_embeddings_are_recorded_priced_and_replayed(project, other):
     ask = {"model": "text-embedding-3-small", "input": "hi"}
     call = f"httpx.post(OTHER + '/v1/embeddings', json={ask})"
@@ -192,6 +193,7 @@ def test_embeddings_are_recorded_priced_and_replayed(project, other):
         assert done.report["costUsd"] == pytest.approx(0.02)
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_run_sends_nothing_and_its_host_still_can(project, local):
     program = f"""{HEAD}
 import httpx

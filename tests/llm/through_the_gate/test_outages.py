@@ -26,6 +26,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refused", ["key", "quota", "model"])
 def test_a_refusal_stops_the_run_once(project, provider, agent_suite, protocol, model, refused):
     agent_suite(model, cases=100)
@@ -41,6 +42,7 @@ def test_a_refusal_stops_the_run_once(project, provider, agent_suite, protocol, 
     assert done.junit.find(".//error") is not None
 
 
+@pytest.mark.slow
 def test_a_judges_refused_key_stops_the_run(project, provider, judged_suite, protocol, model):
     judged_suite(model, cases=100)
     provider.script(REFUSALS[protocol]["key"])
@@ -82,6 +84,7 @@ def test_every_kind_of_outage_is_undecided(project, provider, agent_suite, proto
     assert list(done.statuses.values()) == ["undecided"] * len(outages)
 
 
+@pytest.mark.slow
 def test_a_short_outage_is_retried(project, provider, agent_suite, protocol, model):
     agent_suite(model, 'contains("Shipped")')
     provider.script([Fail(429, headers=AT_ONCE), Fail(503, headers=AT_ONCE), "Shipped."])
@@ -90,6 +93,7 @@ def test_a_short_outage_is_retried(project, provider, agent_suite, protocol, mod
     assert done.cases["order-0"]["tokens"] == 15
 
 
+@pytest.mark.slow
 def test_a_judge_down_for_four_of_five_cases(project, provider, judged_suite, protocol, model):
     judged_suite(model, cases=5)
     provider.script(lambda c: verdict() if "reply-0" in c.text else Fail(503, headers=AT_ONCE))
@@ -102,6 +106,7 @@ def test_a_judge_down_for_four_of_five_cases(project, provider, judged_suite, pr
     assert "127.0.0.1" in done.output
 
 
+@pytest.mark.slow
 def test_a_provider_that_hangs_is_undecided(project, provider, either_suite):
     either_suite(MODELS["openai"])
     provider.script(Hang())
@@ -109,6 +114,7 @@ def test_a_provider_that_hangs_is_undecided(project, provider, either_suite):
     assert (done.code, done.statuses) == (3, {"order-0": "undecided"}), done.output
 
 
+@pytest.mark.slow
 def test_latency_leaves_out_the_wait_after_a_429(project, provider, agent_suite, protocol, model):
     agent_suite(model, "latency(900)", cases=10)
     replies = [Say("Shipped.", delay=0.05)] * 10
@@ -121,6 +127,7 @@ def test_latency_leaves_out_the_wait_after_a_429(project, provider, agent_suite,
     assert len(provider.calls) == 11
 
 
+@pytest.mark.slow
 def test_an_echoed_key_is_kept_nowhere(project, provider, protocol, model):
     key = KEYS[protocol]
     project.suite(f"""
@@ -172,6 +179,7 @@ def test_an_echoed_key_is_kept_nowhere(project, provider, protocol, model):
     assert [path for path in files if key.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_a_key_echoed_in_its_refusal_is_masked(project, provider, agent_suite):
     agent_suite(MODELS["openai"])
     provider.script(Fail(401, f"Incorrect API key provided: {KEYS['openai']}"))

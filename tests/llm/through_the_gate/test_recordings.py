@@ -75,6 +75,7 @@ def tapes(project):
     return {p.name: p.read_text("utf-8") for p in (project.root / "tapes").rglob("*.json")}
 
 
+@pytest.mark.slow
 def test_a_replay_needs_no_key_and_no_network_and_says_so(project, provider):
     desk(project)
     provider.script(helpful)
@@ -116,6 +117,7 @@ def test_whatever_could_change_the_answer_is_a_miss(project, provider):
     assert len(provider.calls) == 3
 
 
+@pytest.mark.slow
 def test_repeats_and_identical_requests_each_have_their_own_reply(project, provider):
     asking(project, a={"prompts": ["same", "same"]})
     provider.script(lambda call: str(call.number))
@@ -126,6 +128,7 @@ def test_repeats_and_identical_requests_each_have_their_own_reply(project, provi
     assert len(provider.calls) == 8
 
 
+@pytest.mark.slow
 def test_a_miss_that_the_target_catches_is_exit_2_and_shows_the_difference(project, provider):
     asking(project, a={"prompts": ["Name a fruit"]})
     provider.script("Fig")
@@ -137,6 +140,7 @@ def test_a_miss_that_the_target_catches_is_exit_2_and_shows_the_difference(proje
     assert 'now:      "Name a tree"' in done.stdout
 
 
+@pytest.mark.slow
 def test_latency_is_kept_and_calls_that_overlapped_count_once(project, provider):
     prompts = ["a", "b", "c"]
     together = {"prompts": prompts, "together": True}
@@ -151,6 +155,7 @@ def test_latency_is_kept_and_calls_that_overlapped_count_once(project, provider)
     assert max(latencies) - 5 <= done.cases["together"]["durationMs"] < sum(latencies)
 
 
+@pytest.mark.slow
 def test_refusals_that_were_adapted_to_replay_and_outages_are_not_kept(project, provider):
     desk(project)
     outages = [Fail(503, headers={"retry-after": "0"}), Raw({"error": {"message": "busy"}})]
@@ -175,6 +180,7 @@ def test_refusals_that_were_adapted_to_replay_and_outages_are_not_kept(project, 
     assert done.code == 0, done.output
 
 
+@pytest.mark.slow
 def test_secrets_are_masked_and_a_masked_reply_is_not_replayed(project, provider):
     secret = "hunter2-hunter2"
     asking(project, sent={"prompts": [f"Use {secret}"]}, echoed={"prompts": ["Echo"]})
@@ -190,6 +196,7 @@ def test_secrets_are_masked_and_a_masked_reply_is_not_replayed(project, provider
     assert "cannot be replayed as it was" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_password_that_is_an_ordinary_word_spoils_no_recording(project, provider):
     asking(project, default={"prompts": ["My password?"]}, own={"prompts": ["The weather?"]})
     provider.script(lambda call: "Reset the password" if "My" in call.text else "Some sunshine")
@@ -223,6 +230,7 @@ suite = define_eval(target=answer, cases=[Case("a", expect=[contains("flagged")]
 """
 
 
+@pytest.mark.slow
 def test_moderation_is_recorded_and_free_and_never_live_in_a_replay(project, provider, monkeypatch):
     sent, reply = [], Raw({"id": "modr-1", "results": [{"flagged": False}]})
     monkeypatch.setattr(provider, "answer", lambda path, *_: (sent.append(path), reply))

@@ -150,6 +150,7 @@ def test_a_target_that_knows_the_tag_cannot_close_its_data_block(project, provid
     assert [who for who, _ in dialogue_in(provider.calls[1])] == ["You", "The assistant"] * 2
 
 
+@pytest.mark.slow
 def test_every_protocol_gets_one_user_message_that_keeps_the_opening_turn(project, provider):
     write_cases(project, *(f"case({p!r}, model={MODELS[p]!r}, reply='')" for p in PROTOCOLS))
     play(provider, {p: [user_says("Opening"), user_says("Anyone?"), bye()] for p in PROTOCOLS})
@@ -210,6 +211,7 @@ def desk_and_user(call):
     return "<think>A hidden thought.</think>Found it."
 
 
+@pytest.mark.slow
 def test_it_sees_only_what_a_user_would_and_ignores_the_model_flag(project, provider):
     project.write("pyproject.toml", PRICES)
     project.suite(AGENT)
@@ -264,6 +266,7 @@ def test_its_spend_stands_apart_in_every_report_and_in_the_store(project, provid
     assert [run["simulatorCostUsd"] for run in trend["runs"]] == [None, pytest.approx(1)]
 
 
+@pytest.mark.slow
 def test_its_spend_survives_a_report_and_an_unknown_price_is_no_zero(project, provider):
     from evalgate.gate.verdict import Policy, decide
     from evalgate.reports.json_reader import read_report

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import pytest
 from support.project import REPO
 from support.provider import Fail, Raw, Say, verdict
 
@@ -49,6 +50,7 @@ def as_their_makers(call):
     return "Shipped"
 
 
+@pytest.mark.slow
 def test_they_work_and_replay(project, provider):
     project.suite(SUITE)
     provider.script(as_their_makers)

@@ -144,6 +144,7 @@ def test_people_get_error_pages_and_programs_get_json(server, member):
         assert "/openapi.json" in wrong_base_url.get("/runs").json()["error"]
 
 
+@pytest.mark.slow
 def test_a_notice_cannot_be_made_up(server, member):
     member.cookies.set(f"evalgate_notice_{server.port}", "00.Invented")
     assert "Invented" not in member.get("/nowhere?notice=Invented&flash=Invented").text

@@ -128,6 +128,7 @@ def test_a_gap_is_exercised(host):
             host("generate_cases", gap=gap)
 
 
+@pytest.mark.slow
 def test_a_flow_gets_its_variables_and_the_suite_its_expected_value(host, provider):
     step = {"type": "template", "name": "t", "config": {"template": "{{order.id}} {{note}}"}}
     host.call("ensure_flow", name="f", definition={"name": "f", "steps": [step]})
@@ -223,6 +224,7 @@ def new_suite(client):
     return client.evals.suites.create("s", agent_id=agent_id).id
 
 
+@pytest.mark.slow
 def test_the_command_line_walks_through_the_queue(environment, project, provider):
     with Client() as client:
         suites, suite_id = client.evals.suites, new_suite(client)

@@ -99,6 +99,7 @@ def test_a_missed_threshold_fails_a_run_of_passing_cases_in_every_reply(backend,
         assert "lost" in blocking["reason"]
 
 
+@pytest.mark.slow
 def test_a_batch_and_a_virtual_run_give_the_figures_of_a_synchronous_one(backend):
     # The second chunk of the batch has no case of the class.
     suite_id = classifier(backend, FRAUD, others=101)
@@ -215,6 +216,7 @@ def test_external_times_and_inline_scores_are_read_and_never_assumed(backend):
         assert [each["status"] for each in reply["thresholds"]] == statuses
 
 
+@pytest.mark.slow
 def test_external_cases_keep_their_saved_tags_and_classes(backend):
     suite_id = retriever(backend, MEAN | {"tag": "b"})
     own = [{"kind": "recall_at_k", "name": "recall@5"}]

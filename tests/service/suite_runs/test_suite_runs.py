@@ -30,6 +30,7 @@ def traced(text):
     )
 
 
+@pytest.mark.slow
 def test_any_text_reads_back_as_written(backend):
     @given(st.text(st.sampled_from("a\\u0\x00\ud800\uffff'%é😀\n"), min_size=1).filter(str.strip))
     @example("\\u0000")

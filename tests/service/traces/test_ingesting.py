@@ -167,6 +167,7 @@ def test_secrets_reach_no_table(backend, db_file, monkeypatch):
     assert b"unknown-to-us" not in stored
 
 
+@pytest.mark.slow
 def test_prune_clears_abandoned_spans_and_those_of_deleted_runs(project, monkeypatch):
     with Blocking(project.root) as backend:
         backend.export_traces(request(*refund_trace(1), span(2, 2, 1, "still waits")))
@@ -241,6 +242,7 @@ def test_a_captured_trace_has_the_shape_of_the_suites_cases(backend, example, wa
     assert (reply.get("missingVariables"), reply["replayable"]) == (missing, not missing)
 
 
+@pytest.mark.slow
 def test_a_trace_without_content_cannot_be_captured_nor_any_trace_forked(backend):
     with pytest.raises(Invalid, match="does not hold its input"):
         capture(backend, SERVICE, {"turns": ["Hi"]}, refund_trace(1, content=False))

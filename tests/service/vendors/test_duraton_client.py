@@ -142,6 +142,7 @@ async def check_reader(client, run_id, dataset_id):
         assert await status_of(call) == 403
 
 
+@pytest.mark.slow
 def test_every_call_of_the_contract_works_within_its_account_and_scopes(serve, tmp_path, provider):
     (tmp_path / "tickets.py").write_text(APP)
     provider.script(lambda call: "brief" if "Be brief." in str(call.body) else "4")

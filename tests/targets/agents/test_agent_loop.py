@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.provider import Say
 
 TOOLS = """
@@ -86,6 +87,7 @@ suite = define_eval(target=agent, timeout=30, graders=[no_error()], cases=[
     assert "raise max_tokens" in done.cases["long"]["error"]
 
 
+@pytest.mark.slow
 def test_a_declared_flow_fills_each_placeholder_once(project, provider):
     provider.script(lambda call: json.dumps({"heard": call.text}))
     project.suite(
@@ -141,6 +143,7 @@ def test_what_cannot_run_is_found_before_any_call(project, provider):
         assert cause in said
 
 
+@pytest.mark.slow
 def test_generate(project, provider):
     provider.script(lambda call: '{"n": "many"}' if "misfit" in call.text else '{"n": 2}')
     project.suite("""

@@ -59,6 +59,7 @@ def test_a_thought_that_never_ends_is_no_answer(reply):
     assert answer_in(reply) is None
 
 
+@pytest.mark.slow
 def test_every_kind_of_step_answers_without_its_thought(project, provider):
     apart = {"role": "assistant", "content": "Lyon", "reasoning_content": "Could be Paris."}
     replies = {

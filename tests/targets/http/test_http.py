@@ -69,6 +69,7 @@ def service(project):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_replies_are_read_in_the_services_own_shape(project, service):
     project.suite(f"""
         import os
@@ -157,6 +158,7 @@ def test_a_refused_key_ends_the_invocation(project, service, status):
     assert "Check the headers=" in done.output
 
 
+@pytest.mark.slow
 def test_echoed_credentials_reach_graders_and_no_report_or_store(project, service):
     project.suite(f"""
         import os

@@ -53,6 +53,7 @@ def real_calls(project):
     return sorted((project.root / "real").read_text().splitlines())
 
 
+@pytest.mark.slow
 def test_only_a_name_with_no_mock_runs(project, provider):
     project.write("shop.py", SHOP)
     project.suite(

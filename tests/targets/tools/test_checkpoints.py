@@ -2,6 +2,7 @@
 
 import textwrap
 
+import pytest
 from support.provider import Say
 
 PRELUDE = """
@@ -40,6 +41,7 @@ def gate(project, provider, text):
     return project.gate(env=provider.env("openai"))
 
 
+@pytest.mark.slow
 def test_code_and_agents_stop_or_go_on(project, provider):
     both = Say("On it.", calls=[("look_up", {"order": 1}), ("nothing", {})])
     provider.script(lambda call: both if len(call.tool_results) == 1 else call.tool_results[1])
@@ -83,6 +85,7 @@ def test_code_and_agents_stop_or_go_on(project, provider):
     assert "masked secret" in errors["masked input"]
 
 
+@pytest.mark.slow
 def test_an_unmodified_app_never_sees_the_calls_that_it_would_run(project, provider):
     provider.script(Say(calls=[("wipe", {"all": True}), ("mail", {})]))
     done = gate(

@@ -1,5 +1,6 @@
 """Mocks are served, and a replay never reaches a real tool."""
 
+import pytest
 from support.provider import Say
 
 TOOL = """
@@ -130,6 +131,7 @@ suites = [suite(late, timeout=0.2), suite(release), suite(stray)]
     assert real_calls(project) == []
 
 
+@pytest.mark.slow
 def test_an_agent_replays_a_tool_that_has_no_function(project, provider):
     provider.script(lambda call: "".join(call.tool_results) or Say(calls=[("ship", {"id": 1})]))
     project.write(
