@@ -2,14 +2,13 @@
 
 import asyncio
 import functools
-import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import starmap, zip_longest
 
 from evalgate.client.backend import Backend, new_key
 from evalgate.definitions.suite import SuiteCase
+from evalgate.pipeline.heartbeats import Heartbeat
 from evalgate.pipeline.job import Job
 from evalgate.runner.suite import Graded
 from evalgate.schema.codec import encode, restore
@@ -32,7 +31,6 @@ from evalgate.service.suite_runs.uploads import (
 _MAX_WAITING = 2000
 _MAX_WAITING_BYTES = 8 * MIB
 _LINGER_SECONDS = 0.25
-_BEAT_SECONDS = 5
 # A loop that is this late was blocked by a case, or its process was suspended.
 _STALL_SECONDS = 5
 
@@ -51,8 +49,7 @@ class Recorder:
         self._closing = False
         self._failure: EvalgateError | None = None
         self._sender = asyncio.create_task(self._send())
-        self._ended = threading.Event()
-        threading.Thread(target=self._beat, name=f"evalgate-{run_id}", daemon=True).start()
+        self._heartbeat = Heartbeat(backend, run_id)
 
     async def add(self, graded: Graded) -> None:
         if self._sender.done():
@@ -77,7 +74,7 @@ class Recorder:
             request = FinishRun(self._run_id, undecided, [*map(mask, warnings)] or None)
             await self._call("finish_run", request)
         finally:
-            self._ended.set()
+            self._heartbeat.end()
 
     async def _call(self, name: str, request: AddResults | FinishRun) -> None:
         """Sends again if time ran out while this process, and not the backend, stood still."""
@@ -104,18 +101,6 @@ class Recorder:
                     stalled = False
         finally:
             timer.cancel()
-
-    def _beat(self) -> None:
-        """Send heartbeats from a thread, so that a case which blocks the loop stops none."""
-
-        async def beat() -> None:
-            async with self._backend.twin() as backend:
-                await backend.call("add_results", AddResults(self._run_id, []))
-
-        while not self._ended.wait(_BEAT_SECONDS):
-            # A lost beat loses nothing, and a case's mocks of the network may raise anything.
-            with suppress(Exception):
-                asyncio.run(beat())
 
     async def _send(self) -> None:
         try:
