@@ -12,7 +12,8 @@ from typing_extensions import TypedDict
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Status, TargetType
 from evalgate.schema.thresholds import ThresholdStatus
-from evalgate.store.columns import equals, name_key
+from evalgate.store.columns import equals, name_key, sendable
+from evalgate.store.prepared import Prepared
 from evalgate.store.tables.runs import batches, chunks, selections, suite_runs, tallies
 
 Mode: TypeAlias = Literal["sync", "batch", "external"]
@@ -182,6 +183,24 @@ class Criteria(TypedDict, total=False):
     withoutEffect: str
 
 
+_RUN = bindparam("run", type_=Text)
+_OF_ACCOUNT = select(suite_runs).where(suite_runs.c.account == bindparam("account"))
+_FIELDS = suite_runs.c.keys()
+_BY_ID = Prepared(_OF_ACCOUNT.where(suite_runs.c.id == _RUN))
+_BY_KEY = Prepared(_OF_ACCOUNT.where(suite_runs.c.idempotency_key == bindparam("key")))
+_INSERT = Prepared(suite_runs.insert())
+_UPDATE = Prepared(suite_runs.update().where(suite_runs.c.id == _RUN))
+_INSERT_SELECTION = Prepared(selections.insert())
+_UPDATE_SELECTION = Prepared(selections.update().where(selections.c.suite_run_id == _RUN))
+_SELECTION = {
+    column.key: Prepared(select(column).where(selections.c.suite_run_id == _RUN))
+    for column in selections.c
+}
+_INSERT_TALLY = Prepared(tallies.insert())
+_DELETE_TALLY = Prepared(tallies.delete().where(tallies.c.suite_run_id == _RUN))
+_MEASURES = Prepared(select(tallies.c.measures).where(tallies.c.suite_run_id == _RUN))
+
+
 def insert_suite_run(
     connection: Connection,
     suite_run: SuiteRun,
@@ -189,13 +208,13 @@ def insert_suite_run(
     criteria: Criteria,
     notes: Notes,
 ) -> None:
-    connection.execute(suite_runs.insert(), vars(suite_run))
+    _INSERT.run(connection, vars(suite_run))
     selection = {"suite_run_id": suite_run.id, "notes": notes, "cases": cases, "criteria": criteria}
-    connection.execute(selections.insert(), selection)
+    _INSERT_SELECTION.run(connection, selection)
 
 
 def update_suite_run(connection: Connection, run_id: str, **values: object) -> None:
-    connection.execute(suite_runs.update().where(suite_runs.c.id == run_id), values)
+    _UPDATE.run(connection, values | {"run": run_id})
 
 
 def delete_suite_run(connection: Connection, run_id: str) -> None:
@@ -203,38 +222,34 @@ def delete_suite_run(connection: Connection, run_id: str) -> None:
 
 
 def suite_run_by_id(connection: Connection, account: str, run_id: str) -> SuiteRun | None:
-    return _one(connection, account, equals(suite_runs.c.id, run_id))
+    return _one(_BY_ID.run(connection, {"account": account, "run": sendable(run_id)}))
 
 
 def suite_run_by_key(connection: Connection, account: str, key: str) -> SuiteRun | None:
-    return _one(connection, account, suite_runs.c.idempotency_key == key)
+    return _one(_BY_KEY.run(connection, {"account": account, "key": key}))
 
 
 def selected_cases(connection: Connection, run_id: str) -> list[SelectedCase]:
-    query = select(selections.c.cases).where(selections.c.suite_run_id == run_id)
-    selected: list[SelectedCase] = connection.execute(query).scalar_one()
+    selected: list[SelectedCase] = _SELECTION["cases"].value(connection, {"run": run_id})
     return selected
 
 
 def update_selection(connection: Connection, run_id: str, **values: object) -> None:
-    connection.execute(selections.update().where(selections.c.suite_run_id == run_id), values)
+    _UPDATE_SELECTION.run(connection, values | {"run": run_id})
 
 
 def required_graders(connection: Connection, run_id: str) -> list[JsonObject]:
-    query = select(selections.c.graders).where(selections.c.suite_run_id == run_id)
-    groups: list[JsonObject] = connection.execute(query).scalar_one()
+    groups: list[JsonObject] = _SELECTION["graders"].value(connection, {"run": run_id})
     return groups
 
 
 def criteria_of(connection: Connection, run_id: str) -> Criteria:
-    query = select(selections.c.criteria).where(selections.c.suite_run_id == run_id)
-    criteria: Criteria = connection.execute(query).scalar_one()
+    criteria: Criteria = _SELECTION["criteria"].value(connection, {"run": run_id})
     return criteria
 
 
 def notes_of(connection: Connection, run_id: str) -> Notes:
-    query = select(selections.c.notes).where(selections.c.suite_run_id == run_id)
-    notes: Notes = connection.execute(query).scalar_one()
+    notes: Notes = _SELECTION["notes"].value(connection, {"run": run_id})
     return notes
 
 
@@ -352,9 +367,8 @@ def silent_sync_runs(connection: Connection, seconds: float) -> list[SuiteRun]:
     return _all(connection, query)
 
 
-def _one(connection: Connection, account: str, chosen: ColumnElement[bool]) -> SuiteRun | None:
-    query = select(suite_runs).where(suite_runs.c.account == account, chosen)
-    return next(iter(_all(connection, query)), None)
+def _one(rows: Sequence[Sequence[Any]]) -> SuiteRun | None:
+    return SuiteRun(**dict(zip(_FIELDS, rows[0], strict=True))) if rows else None
 
 
 def _all(connection: Connection, query: Select[Any]) -> list[SuiteRun]:
@@ -396,11 +410,11 @@ def replace_tally(
     figures: Sequence[Mapping[str, object]],
     charts: JsonObject,
 ) -> None:
-    connection.execute(tallies.delete().where(tallies.c.suite_run_id == suite_run_id))
+    _DELETE_TALLY.run(connection, {"run": suite_run_id})
     rows = [[position, *each] for position, each in reasons.items()]
     row = {"suite_run_id": suite_run_id, "cases": tally._asdict(), "reasons": rows}
     measured = {"measures": measures, "figures": figures, "charts": charts}
-    connection.execute(tallies.insert(), row | measured)
+    _INSERT_TALLY.run(connection, row | measured)
 
 
 def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
@@ -416,8 +430,7 @@ def reasons_of(connection: Connection, suite_run_id: str) -> dict[int, Reasons]:
 
 
 def measures_of(connection: Connection, suite_run_id: str) -> JsonObject:
-    query = select(tallies.c.measures).where(tallies.c.suite_run_id == suite_run_id)
-    measures: JsonObject = connection.execute(query).scalar_one()
+    measures: JsonObject = _MEASURES.value(connection, {"run": suite_run_id})
     return measures
 
 

@@ -43,7 +43,7 @@ from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
 from evalgate.store.suites import SuiteRow
 
 # Small enough that other writers never wait long.
-_RESULTS_PER_TRANSACTION = 500
+_RESULTS_PER_TRANSACTION = 512
 
 # Some cases' graders, and their expected class.
 _Group: TypeAlias = tuple[tuple[CaseGrader, ...], str | None]

@@ -23,7 +23,7 @@ from evalgate.service.suite_runs.decisions import Decision, decide, spend_with
 from evalgate.service.suite_runs.measures import figures
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import runs, suite_runs
-from evalgate.store.cases import case_counts
+from evalgate.store.cases import count_enabled
 from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import Criteria, Mode, Notes, SelectedCase, SuiteRun
@@ -129,8 +129,7 @@ def begin(
 ) -> None:
     """Store a new suite run. The transaction must lock `quota.subject`."""
     quota.reserve(connection, caller, suite_run.id)
-    ((_, enabled),) = case_counts(connection, [suite_run.suite_id]).values()
-    counted = replace(suite_run, suite_cases=enabled)
+    counted = replace(suite_run, suite_cases=count_enabled(connection, suite_run.suite_id))
     suite_runs.insert_suite_run(connection, counted, cases, criteria, notes)
 
 
@@ -201,7 +200,8 @@ def close(
         closed.problem, closed.problem_code = mask(str(problem)), int(problem.exit_code)
         if closed.status == "passed":
             closed.status = "undecided"
-    changed = {key: value for key, value in vars(closed).items() if value != vars(suite_run)[key]}
+    before = vars(suite_run)
+    changed = {key: value for key, value in vars(closed).items() if value != before[key]}
     suite_runs.update_suite_run(connection, suite_run.id, **changed)
     if suite_run.mode == "batch":
         suite_runs.delete_batch(connection, suite_run.id)
