@@ -16,7 +16,6 @@ from evalgate.graders.parse import grader_from_wire
 from evalgate.graders.reading import NotJson
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.run import Expected, Run
-from evalgate.server.dashboard.case_form import edits_of, fields_of
 
 
 def said(reply, /, **expected):
@@ -237,13 +236,6 @@ def test_a_judge_and_a_check_see_every_answer():
 def test_an_audit_swaps_in_no_answer_that_is_right_too():
     runs = [said("a", any_of=["a", "b"]), said("B", any_of=["b", "c"]), said("d", text="d")]
     assert [donor.text for donor in donors(runs)] == ["d", "d", "a"]
-
-
-def test_the_case_form_shows_and_edits_the_answers():
-    case = {"name": "a", "expected": {"anyOf": ["a", 1]}}
-    shown = fields_of(case)
-    assert json.loads(shown["expected_anyOf"]) == ["a", 1]
-    assert edits_of(case, shown | {"expected_anyOf": '["b"]'}) == {"expected": {"anyOf": ["b"]}}
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,11 @@ def test_a_failure_says_where_what_and_how_to_rerun():
     ]
 
 
+def test_an_outage_has_no_score_to_mistake_for_a_drop():
+    assert "UNDECIDED flow:bot  1/3 passed  no score\n" in shown(Results([suite("PUU")]))
+    assert "FAIL flow:bot  1/3 passed  score 0.33" in shown(Results([suite("PFU")]))
+
+
 def test_detail_is_capped_and_shared_between_suites():
     text = shown(Results([suite("F" * 100 + "U" * 50), suite("E", name="second")]))
     assert text.count("FAIL evals") == 29

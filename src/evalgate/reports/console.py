@@ -24,6 +24,7 @@ from evalgate.reports.summary import (
     SUITE_LABELS,
     conclusion,
     interval_text,
+    is_scored,
     measurements,
     run_notes,
     score_text,
@@ -273,7 +274,9 @@ class Console:
         parts = [
             f"{SUITE_LABELS[suite.status]} {_name(result.title)}",
             f"{suite.passed_cases:,}/{suite.total_cases:,} passed",
-            f"score {score_text(suite)} (95% interval {interval_text(suite)})",
+            f"score {score_text(suite)} (95% interval {interval_text(suite)})"
+            if is_scored(suite)
+            else "no score",
             f"min_score {result.min_score:g}" if result.min_score < 1 else None,
             result.ensure,
             result.run_id and f"run {result.run_id}",

@@ -24,6 +24,7 @@ from evalgate.reports.summary import (
     SUITE_LABELS,
     conclusion,
     interval_text,
+    is_scored,
     measurements,
     name_text,
     run_notes,
@@ -128,8 +129,7 @@ def _row(suite: SuiteVerdict) -> str:
         SUITE_LABELS[suite.status],
         _name(suite.result.title).replace("|", r"\|"),
         f"{suite.passed_cases:,}/{suite.total_cases:,}",
-        score_text(suite),
-        interval_text(suite),
+        *((score_text(suite), interval_text(suite)) if is_scored(suite) else ("no score", "")),
     ]
     return f"| {' | '.join(cells)} |"
 

@@ -134,6 +134,12 @@ def variant_tables(verdict: Verdict) -> "dict[str, Table]":
     return {group.suite_name: variants_table(group) for group in side_by_side(verdict)}
 
 
+def is_scored(suite: SuiteVerdict) -> bool:
+    """Whether its score is worth showing. In an outage it would read as a drop."""
+    undecided = [case.status == "undecided" for case in suite.cases]
+    return not (any(undecided) and (suite.status == "undecided" or all(undecided)))
+
+
 def score_text(suite: SuiteVerdict) -> str:
     return score_digits(suite.score, suite.result.min_score)
 
