@@ -158,3 +158,15 @@ def test_marking_imports_no_renderer(tmp_path):
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert not {"xml.etree.ElementTree", "rich", "evalgate.gate.verdict"} & set(loaded)
+
+
+def test_the_json_of_many_cases_holds_each_in_order(tmp_path):
+    letters = {"none": "", "even": "PF" * 200, "odd": "PPE" * 67}
+    suites = [suite(each, name=name) for name, each in letters.items()]
+
+    ReportFiles({"json": tmp_path / "r.json"}).write(Results(suites), Policy())
+
+    written = json.loads((tmp_path / "r.json").read_bytes())["suites"]
+    found = {s["name"]: "".join(c["status"][0].upper() for c in s["cases"]) for s in written}
+    assert found == letters
+    assert [case["line"] for case in written[1]["cases"]] == [*range(1, 401)]
