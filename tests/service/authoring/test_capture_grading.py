@@ -118,3 +118,31 @@ def test_a_conversation_keeps_the_graders_of_its_turns(client):
     own = client.evals.suites.get(suite_id)["cases"][0]
     captured = client.evals.suites.capture(suite_id, run)["case"]
     assert captured["input"]["turns"] == own["input"]["turns"]
+
+
+def test_turns_keep_their_graders_in_another_suite_of_the_target(client):
+    _, _, run = run_of(client, Case("talk", turns=[Turn("Refund", expect=[contains("No")])]))
+    _, other, _ = run_of(client, name="other")
+    (turn,) = client.evals.suites.capture(other, run)["case"]["input"]["turns"]
+    assert turn["expect"] == [{"kind": "contains", "value": "No"}]
+
+
+def test_the_doubts_about_a_conversation_take_in_its_turns(client):
+    turns = [
+        Turn("Refund", expect=[called_tool("pay_back")]),
+        Turn("Now", expect=[called_tool("call_finance")]),
+    ]
+    _, suite_id, run = run_of(client, Case("talk", turns=turns))
+    whole = client.evals.suites.capture(suite_id, run)
+    assert ("runPasses" in whole, whole["unmockedTools"]) == (False, ["call_finance"])
+    first = client.evals.suites.capture(suite_id, run, fork_message_index=1)
+    assert (first["runPasses"], "unmockedTools" in first) == (True, False)
+
+
+def test_a_call_that_a_replay_refused_is_not_captured_as_the_tools_error(client):
+    mocks = [{"toolName": "find_order", "output": "found"}]
+    case = Case("a", variables={"message": "Refund"}, tool_mocks=mocks, expect=[contains("No")])
+    _, suite_id, run = run_of(client, case, recorded_tool_mode="continue")
+    reply = client.evals.suites.capture(suite_id, run, graders=[contains("No")])
+    refused = reply["case"]["input"]["toolMocks"][-1]
+    assert (refused["output"], refused["truncated"], reply["replayable"]) == (None, True, False)

@@ -18,7 +18,7 @@ from evalgate.schema.jsonvalue import Json, JsonObject, readable
 from evalgate.schema.refusals import Conflict, Invalid, NotFound
 from evalgate.schema.run import Expected, Step, ToolCall
 from evalgate.schema.secrets import MARKER
-from evalgate.schema.text import quote, shorten
+from evalgate.schema.text import plural, quote, shorten
 from evalgate.service.authoring import grading, traced
 from evalgate.service.authoring.requests import Capture, Preview
 from evalgate.service.context import Caller, Service
@@ -45,6 +45,7 @@ from evalgate.store.lifecycle import StoredRun
 from evalgate.store.run_search import listed_run
 from evalgate.store.runs import TRACE, UNFINISHED, read_journal
 from evalgate.store.suites import SuiteRow
+from evalgate.targets.tools.mocks import UNMATCHED
 from evalgate.tracing.trace import is_unrecorded
 
 _MAX_OUTPUT_CHARACTERS = 1_000_000
@@ -223,8 +224,9 @@ def _draft(
             findings["mode"] = "turns"
     if run.trigger_kind != TRACE:
         _require_same_target(connection, suite, run)
-    if "turns" in given:
-        given["turns"] = _with_their_graders(connection, suite, run, given["turns"])
+    if "turns" in given or request.turn_graders:
+        written, added = _written_turns(connection, suite, run), request.turn_graders or {}
+        given["turns"] = _with_their_graders(given.get("turns", []), written, added)
     draft = edited(draft, EditedCase.model_construct(input=given))
     _note_doubts(connection, suite, run, draft, graders, findings)
     if missing:
@@ -261,18 +263,33 @@ def _graded_draft(
     return draft
 
 
+def _written_turns(connection: Connection, suite: SuiteRow, run: StoredRun) -> list[Json]:
+    """Find the turns of the case that the run was of, in its own suite or else in this one."""
+    made_by = run.suite_run_id and suite_runs.suite_run_by_id(
+        connection, suite.account, run.suite_run_id
+    )
+    for suite_id in (made_by.suite_id, suite.id) if made_by else (suite.id,):
+        if source := run.result.case and cases.case_named(connection, suite_id, run.result.case):
+            return list(source.definition.get("input", {}).get("turns", ()))
+    return []
+
+
 def _with_their_graders(
-    connection: Connection, suite: SuiteRow, run: StoredRun, said: list[str]
+    said: list[str], written: list[Json], added: dict[int, list[JsonObject]]
 ) -> list[Json]:
-    """Give turns the graders and expected values of the suite's case that the run was of."""
-    source = run.result.case and cases.case_named(connection, suite.id, run.result.case)
-    written = source.definition.get("input", {}).get("turns", []) if source else []
-    turns: list[Json] = [*said]
-    for at, (message, turn) in enumerate(zip(said, written, strict=False)):
-        if (turn["message"] if isinstance(turn, dict) else turn) != message:
+    """Give turns the graders and expected values that they were written with, and those added."""
+    turns: list[JsonObject] = [{"message": message} for message in said]
+    for turn, source in zip(turns, written, strict=False):
+        fields = source if isinstance(source, dict) else {"message": source}
+        if fields["message"] != turn["message"]:
             break
-        turns[at] = turn
-    return turns
+        turn.update(fields)
+    for number, graders in added.items():
+        if not 1 <= number <= len(turns):
+            kept = plural(len(turns), "turn")
+            raise invalid("turnGraders", f"a grader is on turn {number}, and the case has {kept}")
+        turns[number - 1]["expect"] = [*turns[number - 1].get("expect", ()), *graders]
+    return [*turns]
 
 
 def _note_doubts(
@@ -285,13 +302,13 @@ def _note_doubts(
 ) -> None:
     """Note why the case may pass while the fault is there, or fail once it is fixed."""
     case = case_from_wire(draft.definition)
+    every = [*graders, *(grader for turn in case.turns for grader in turn.expect)]
     is_stubbed = suite.definition.get("recordedToolUnmatchedPolicy") == "stub"
     if findings["mode"] in ("continue", "turns") and not is_stubbed:
         mocked = {mock["toolName"] for mock in case.tool_mocks or ()}
-        if unmocked := [name for name in grading.wanted_tools(graders) if name not in mocked]:
+        if unmocked := [name for name in grading.wanted_tools(every) if name not in mocked]:
             findings["unmockedTools"] = unmocked
-    is_whole = len(case.turns) == len(run.detail.turns)
-    if graders and is_whole and not any(turn.expect for turn in case.turns):
+    if every and len(case.turns) <= len(run.detail.turns):
         stored = run.result.to_run()
         calls = (entry.span for entry in read_journal(connection, run.id))
         frozen = {call.id for call in tool_calls_in(case.messages)}
@@ -300,7 +317,7 @@ def _note_doubts(
             for index, call in enumerate(each for each in calls if isinstance(each, ToolCall))
             if captured_id(run.id, index) not in frozen
         ]
-        if grading.surely_passes(stored, graders, case.expected):
+        if grading.passes_case(stored, graders, case):
             findings["runPasses"] = True
 
 
@@ -482,6 +499,9 @@ def _actions(steps: list[Step], calls: list[ToolCall]) -> Iterator[tuple[int, To
 
 
 def _mock(call_id: str, call: ToolCall) -> JsonObject:
+    if (call.error or "").startswith(UNMATCHED):
+        # That is the replay's refusal: the tool itself gave no result.
+        call = replace(call, error=None, output=None, duration_ms=None)
     failed = call.error is not None
     output: Json = call.error if failed else call.output
     mock = {"toolName": call.name, "input": call.args, "output": output}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from evalgate.definitions.case import Case
 from evalgate.definitions.turns import needs_expected
 from evalgate.graders.base import Finding, Grader, OutputGrader
 from evalgate.graders.judging.judge import judge, judges
@@ -105,8 +106,32 @@ def _graded_actions(graders: Sequence[Grader], actions: Mapping[int, str]) -> se
     return found
 
 
-def surely_passes(run: Run, graders: Sequence[Grader], expected: Expected | None) -> bool:
+def passes_case(run: Run, graders: Sequence[Grader], case: Case) -> bool:
     """Whether a stored run passes, as far as can be told with no model and no user's code."""
+    if len(case.turns) < len(run.turns):
+        run = _first_turns(run, len(case.turns))
+    return _passes_gates(run, graders, case.expected) and all(
+        _passes_gates(run.for_turn(number), turn.expect, turn.expected)
+        for number, turn in enumerate(case.turns, 1)
+    )
+
+
+def _first_turns(run: Run, count: int) -> Run:
+    """Cut a conversation short, as if it had ended after that many turns."""
+    last, kept = run.for_turn(count), run.turns[:count]
+    calls = max((index + 1 for turn in kept for index in turn.tool_calls), default=0)
+    return replace(
+        run,
+        turns=kept,
+        tool_calls=run.tool_calls[:calls],
+        output=last.output,
+        text=last.text,
+        error=last.error,
+        undecided=last.undecided,
+    )
+
+
+def _passes_gates(run: Run, graders: Sequence[Grader], expected: Expected | None) -> bool:
     if run.error or run.undecided:
         return False
     run = replace(run, expectation=expected)

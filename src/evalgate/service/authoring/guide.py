@@ -16,6 +16,7 @@ from evalgate.service.authoring.inventory import Outline, target_outline
 from evalgate.service.authoring.proposals import room_for_proposals
 from evalgate.service.authoring.traced import example_cases
 from evalgate.service.context import Caller, Service
+from evalgate.service.suites.drift import edits_of
 from evalgate.service.suites.requests import SuiteId
 from evalgate.service.suites.saved import open_suite, suite_graders
 from evalgate.store.suites import SuiteRow
@@ -45,6 +46,12 @@ class CaseGuide(TypedDict):
     # How the suite's own cases give what the user says.
     usualInput: Literal["variables", "messages", "turns"]
     takesTurns: bool
+    # Whether a case with no input could not run, as far as the target or its cases show.
+    needsInput: bool
+    # The tools that the suite's cases mock.
+    mockedTools: list[str]
+    # The cases that no repository has, which join the gate as they are saved here.
+    addedCases: list[str]
     # The grader that an expected answer needs, if none of the suite's reads one.
     comparer: JsonObject | None
     # Why no model can be asked, and why `generate_cases` would be refused.
@@ -57,6 +64,7 @@ def get_case_guide(service: Service, caller: Caller, request: SuiteId) -> CaseGu
     outline, problem = None, None
     with open_suite(service, caller, request.id) as (connection, suite):
         examples = example_cases(connection, suite)
+        added = [case.name for case in edits_of(connection, suite).added]
         try:
             outline = target_outline(service, connection, suite)
             room_for_proposals(connection, suite.id)
@@ -70,10 +78,18 @@ def get_case_guide(service: Service, caller: Caller, request: SuiteId) -> CaseGu
         as_graders(suite_graders(suite), "graders"), others_expect=others_expect
     )
     no_model, half = _model_problem(service), len(inputs) / 2
+    variables = _variables(suite, outline, inputs)
+    # A function's parameters say what it needs. Of any other target, only its cases do.
+    is_function = suite.parameters is not None and not suite.parameters["takesRest"]
+    takes_message = bool(talks or chats) or "agent" in suite.definition["target"]
+    always_given = bool(inputs) and all(inputs) and not is_function
     return {
-        "variables": _variables(suite, outline, inputs),
+        "variables": variables,
+        "needsInput": takes_message or always_given or any(v["required"] for v in variables),
         "usualInput": "turns" if talks > half else "messages" if chats > half else "variables",
         "takesTurns": bool(talks) or _takes_turns(suite),
+        "mockedTools": sorted({m["toolName"] for i in inputs for m in i.get("toolMocks", ())}),
+        "addedCases": added,
         "comparer": None if comparer is None else comparer.wire,
         "modelProblem": no_model,
         "generateProblem": problem or no_model,

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.request import Id, Request
 from evalgate.service.suites.requests import (
     EditedCase,
@@ -28,6 +29,9 @@ class Capture(SuiteId, Preview, Graded):
     expected: Any = None
     mode: Literal["next_step", "continue", "input"] | None = Field(
         None, description="How the case replays. By default it follows from the graders."
+    )
+    turn_graders: dict[int, list[JsonObject]] | None = Field(
+        None, description="Graders to add to a conversation's turns, by turn number from 1."
     )
 
 

@@ -29,7 +29,7 @@ from evalgate.tracing.trace import RunStopped, Trace, current_trace
 UnmatchedPolicy: TypeAlias = Literal["fail", "stub", "call"]
 
 STUB = "tool unavailable"
-_UNMATCHED = "unmatched replay call:"
+UNMATCHED = "unmatched replay call:"
 _replay: ContextVar[Trace | None] = ContextVar("evalgate_replay", default=None)
 carry(_replay)
 
@@ -109,7 +109,7 @@ class Mocks(SelectiveMocks):
         elif not count:
             remedy = f'{remedy[:-1]}, or "call" to run the real tool.'
         return (
-            f"{_UNMATCHED} {shorten(call.name)} was called with {quote(call.args)}, but "
+            f"{UNMATCHED} {shorten(call.name)} was called with {quote(call.args)}, but "
             f"{cause}. {remedy}"
         )
 
@@ -148,13 +148,13 @@ def was_another_policy(
     mocked = {mock["toolName"] for mock in mocks}
     unmocked = [call for call in calls if call.name not in mocked]
     if policy == "call":
-        refusals = (_UNMATCHED + " {} was", "the model asked for {}, which is not")
+        refusals = (UNMATCHED + " {} was", "the model asked for {}, which is not")
         starts = [each.format(shorten(call.name)) for each in refusals for call in unmocked]
         return error.startswith(tuple(starts))
     ran = (c for c in unmocked if is_tool_name(c.name) and c.output not in (None, STUB))
     if any(not seems_not_run(as_text(call.output)) for call in ran):
         return True
-    return policy == "stub" and error.startswith(_UNMATCHED)
+    return policy == "stub" and error.startswith(UNMATCHED)
 
 
 def guard_replay(trace: Trace) -> None:
