@@ -100,7 +100,7 @@ def read_typed(text: str, data_type: str | None) -> JsonObject:
     if text.lower() in ("true", "false"):
         return {"value": text.lower() == "true"}
     try:
-        return {"value": float(text)}
+        return {"value": _number(float(text))}
     except ValueError:
         if data_type or _LIKE_A_NUMBER.fullmatch(text):
             raise DefinitionError(

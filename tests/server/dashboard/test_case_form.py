@@ -136,6 +136,8 @@ def test_a_conversation_is_written_turn_by_turn(page, server, api):
     suite = ensure(api, "chat", {"variables": {"message": "hi"}})
     page.goto(f"{server.url}{suite}/new-case")
     field(page, "Name").fill("talk")
+    press(page, "Add the case")
+    expect(page.get_by_role("alert")).to_contain_text("The case has no input")
     field(page, "message").fill("one")
     press(page, "Add the case")
     expect(page.get_by_role("alert")).to_contain_text("Nothing would check this case")
@@ -245,7 +247,7 @@ def test_a_flow_with_a_tool_between_two_model_steps_is_replayed_to_its_answer(
     (bad,) = api(f"/v1/eval{suite}/run", mode="sync")["cases"]
     page.goto(f"{server.url}/runs/{bad['executionId']}/capture")
     press(page, "Capture")
-    expect(page.get_by_role("alert")).to_contain_text("nothing would check this case")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing would check this case")
     field(page, "Expected answer").fill("3 left")
     page.get_by_role("radio", name="stock").check()
     press(page, "Try it")
@@ -269,13 +271,87 @@ def test_a_flow_with_a_tool_between_two_model_steps_is_replayed_to_its_answer(
 def test_a_run_with_no_tool_and_no_model_is_captured_as_its_input(page, server, api):
     suite = ensure(api, "chat", {"variables": {"message": "hi"}})
     (run,) = api(f"/v1/eval{suite}/run", mode="sync")["cases"]
-    page.goto(f"{server.url}/runs/{run['executionId']}/capture")
+    page.goto(f"{server.url}/runs/{run['executionId']}")
+    page.get_by_role("link", name="Capture a case").click()
     field(page, "Expected answer").fill("hello")
     page.get_by_label("Compared how").select_option("contains")
     press(page, "Capture")
     saved = last_case(api, suite)
     assert saved["input"] == {"variables": {"message": "hi"}}
     assert saved["graders"] == [{"kind": "contains", "value": "hello"}]
+
+
+def test_a_conversation_is_captured_with_graders_on_its_turns(page, server, api):
+    first = {"message": "one", "expect": [{"kind": "contains", "value": "ONE"}]}
+    suite = ensure(api, "chat", {"turns": [first, "two", "three"]})
+    (run,) = api(f"/v1/eval{suite}/run", mode="sync")["cases"]
+    page.goto(f"{server.url}/runs/{run['executionId']}/capture")
+    expect(page.locator(".bubble.assistant p")).to_have_text(["ONE", "TWO", "THREE"])
+    expect(page.get_by_role("list", name="The graders of turn 1")).to_have_text("Contains: ONE")
+    press(page, "Capture")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing here would catch this run")
+    page.get_by_role("combobox", name="Grader 1").select_option("Does not contain")
+    field(page, "Value of grader 1").fill("TWO")
+    page.get_by_role("combobox", name="On", exact=True).select_option("Turn 2")
+    page.get_by_label("Turns to keep").fill("1")
+    press(page, "Capture")
+    expect(page.get_by_role("alert")).to_contain_text("on turn 2, and the case has 1 turn")
+    page.get_by_label("Turns to keep").fill("3")
+    press(page, "Capture")
+    second = {"message": "two", "expect": [{"kind": "not_contains", "value": "TWO"}]}
+    assert last_case(api, suite)["input"]["turns"] == [first, second, "three"]
+    assert not api(f"/v1/eval{suite}/run", mode="sync")["cases"][-1]["passed"]
+
+
+def test_a_capture_that_could_never_fail_or_fits_no_suite_is_not_saved(page, server, api):
+    suite = ensure(api, "chat", {"variables": {"message": "hi"}}, [NO_ERROR | {"severity": "soft"}])
+    (run,) = api(f"/v1/eval{suite}/run", mode="sync")["cases"]
+    page.goto(f"{server.url}/runs/{run['executionId']}/capture")
+    press(page, "Capture")
+    expect(page.get_by_role("alert")).to_contain_text("could never fail")
+
+    other = api("/v1/workflows/default/quote/trigger", input={"item": "tea", "count": 1})
+    page.goto(f"{server.url}/runs/{other['runId']}/capture")
+    expect(page.get_by_text("No saved suite tests quote")).to_be_visible()
+
+
+def test_tool_results_are_written_with_no_json(page, server, api, models):
+    models.script(lambda call: call.text)
+    given = {"variables": {"item": "tea"}, "toolMocks": [{"toolName": "stock", "output": "1"}]}
+    case = {"name": "first", "input": given, "expect": [NO_ERROR]}
+    definition = {"target": {"flow": "shop"}, "recordedToolMode": "continue", "cases": [case]}
+    suite = "/suites/" + api("/v1/eval/ensure", name="shop", definition=definition)["suiteId"]
+    page.goto(f"{server.url}{suite}/cases/{last_case(api, suite)['id']}")
+    expect(page.get_by_role("note")).to_contain_text("does not change the gate")
+    expect(field(page, "Result 1")).to_have_value('"1"')
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_have_text("Nothing was changed.")
+
+    page.get_by_role("link", name="Add a case").click()
+    field(page, "Name").fill("plenty")
+    field(page, "item").fill("never looked up")
+    field(page, "Result 1").fill("12")
+    field(page, "Expected answer").fill("Say 12")
+    press(page, "Try it")
+    expect(page.get_by_role("alert")).to_contain_text("needs the tool's name")
+    page.get_by_label("Tool 1").fill("stock")
+    press(page, "Try it")
+    tried = page.get_by_role("region", name="Result of the try")
+    expect(tried.locator(".badge")).to_have_text(["passed"] * 2)
+    press(page, "Add the case")
+    assert last_case(api, suite)["input"]["toolMocks"] == [{"toolName": "stock", "output": 12}]
+
+    page.get_by_role("link", name="Edit plenty").click()
+    expect(page.get_by_role("note")).to_have_count(0)
+    field(page, "Result 1").fill("timed out")
+    page.get_by_label("The call").select_option("Fails with it")
+    press(page, "Save")
+    failing = {"toolName": "stock", "output": "timed out", "isError": True}
+    assert last_case(api, suite)["input"]["toolMocks"] == [failing]
+    page.get_by_role("link", name="Edit plenty").click()
+    press(page, "Remove tool result 1")
+    press(page, "Save")
+    assert last_case(api, suite)["input"]["toolMocks"] == []
 
 
 def test_coverage_shows_a_tool_that_only_the_gate_has_seen(page, server, api, key, project, models):

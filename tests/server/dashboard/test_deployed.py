@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 MODEL_MS = 500_000
 APP = """
 from pathlib import Path
-from evalgate import flow, tool
+from evalgate import define_agent, flow, tool
 
 @tool
 def lookup(order: str):
@@ -25,6 +25,8 @@ def lookup(order: str):
 async def support(ctx, message):
     lookup("7")
     return Path("answer.txt").read_text()
+
+clerk = define_agent(name="clerk", model="openai:gpt-5.4-mini", system_prompt="Track orders.")
 """
 
 
@@ -52,10 +54,10 @@ def page(browser, site):
         yield page
 
 
-def ensure(site, name, grader):
+def ensure(site, name, grader, **target):
     case = {"name": "late", "input": {"variables": {"message": "Where is my order?"}}}
     case["expect"] = [grader]
-    wanted = {"target": {"flow": "support"}, "graders": [grader], "cases": [case]}
+    wanted = {"target": target or {"flow": "support"}, "graders": [grader], "cases": [case]}
     reply = site.api.post("/v1/eval/ensure", json={"name": name, "definition": wanted})
     return reply.raise_for_status().json()["suiteId"]
 
@@ -104,7 +106,7 @@ def test_a_bad_run_is_compared_captured_and_then_fixed(page, site):
 
 
 def test_a_real_model_proposes_a_case(page, site):
-    suite = ensure(site, "drafted", {"kind": "no_error"})
+    suite = ensure(site, "drafted", {"kind": "no_error"}, agent="clerk")
     page.goto(f"{site.url}/suites/{suite}/proposals")
     page.get_by_label("Cases", exact=True).fill("1")
     page.get_by_role("button", name="Generate").click(timeout=MODEL_MS)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 APP = """
 import asyncio
 from pathlib import Path
-from evalgate import flow, tool
+from evalgate import define_agent, flow, tool
 
 @tool
 def lookup(order: str):
@@ -36,6 +36,8 @@ async def held(ctx, gate):
         await asyncio.sleep(0.05)
     await ctx.score("late", 0.25)
     return "let through"
+
+clerk = define_agent(name="clerk", model="openai:big", system_prompt="Help.")
 """
 
 
@@ -80,7 +82,8 @@ def double_click(page, name):
     """Waits for the next page, which must show no error."""
     button = page.get_by_role("button", name=name, exact=True).first
     button.scroll_into_view_if_needed()
-    with page.expect_navigation():
+    # With no scripts, the second click aborts the first one's navigation.
+    with page.expect_event("load"):
         button.dblclick(delay=20)
     expect(page.get_by_role("alert")).to_have_count(0)
 
@@ -93,7 +96,9 @@ def test_a_double_click_acts_once(browser, server, api, scripts):
     case["expect"] = graders
     wanted = {"target": {"flow": "draft"}, "graders": graders, "cases": [case]}
     suite = api.post("/v1/eval/ensure", json={"name": name, "definition": wanted}).json()["suiteId"]
-    api.post(f"/v1/eval/suites/{suite}/generate-cases", json={"count": 1}).raise_for_status()
+    of_agent = {"name": f"clerk-{scripts}", "definition": wanted | {"target": {"agent": "clerk"}}}
+    drafted = api.post("/v1/eval/ensure", json=of_agent).json()["suiteId"]
+    api.post(f"/v1/eval/suites/{drafted}/generate-cases", json={"count": 1}).raise_for_status()
 
     with watched_page(browser, java_script_enabled=scripts) as page:
         sign_in(page, server)
@@ -107,12 +112,13 @@ def test_a_double_click_acts_once(browser, server, api, scripts):
         page.goto(f"{server.url}/runs/{run}/capture")
         page.locator("select[name=suite]").select_option(suite)
         double_click(page, "Capture")
-        page.goto(f"{server.url}/suites/{suite}/proposals")
+        page.goto(f"{server.url}/suites/{drafted}/proposals")
         double_click(page, "Accept")
 
     assert len(api.get(f"/v1/runs/{run}/scores").json()) == 1
     assert len(api.get("/v1/runs", params={"replayOf": run}).json()) == 1
-    assert len(api.get(f"/v1/eval/suites/{suite}/cases").json()["cases"]) == 3
+    for each in (suite, drafted):
+        assert len(api.get(f"/v1/eval/suites/{each}/cases").json()["cases"]) == 2
 
 
 def test_only_the_same_form_from_the_same_page_is_a_repeat(server, api):

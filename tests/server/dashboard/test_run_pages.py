@@ -298,7 +298,8 @@ def test_a_mistyped_score_is_refused_and_a_humans_is_signed_and_removable(page, 
     run_id = trigger(api, "draft", quality=0.99996)
     page.goto(f"{server.url}/runs/{run_id}")
     assert page.get_by_role("cell", name="0.99996", exact=True).is_visible()
-    for value, refusal in (("0,3", "is not a number"), ("bad", "are numbers"), ("0.3", None)):
+    refusals = {"0,3": "is not a number", "bad": "are numbers", "nan": "must be finite"}
+    for value, refusal in (*refusals.items(), ("0.3", None)):
         page.get_by_label("Name").fill("quality")
         page.get_by_label("Value").fill(value)
         press(page, "Add score")
@@ -309,6 +310,8 @@ def test_a_mistyped_score_is_refused_and_a_humans_is_signed_and_removable(page, 
     press(page, "Remove the score quality")
     assert api.get(f"/v1/runs/{run_id}/scores").json() == [own]
     assert page.get_by_role("button", name="Remove").count() == 0
+    page.goto(f"{server.url}/runs/{run_id}/scores")
+    assert page.url == f"{server.url}/runs/{run_id}#scores"
 
 
 def test_runs_show_their_verdict_and_are_filtered_by_it_and_by_kind(page, server, api):

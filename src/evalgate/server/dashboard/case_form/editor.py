@@ -59,7 +59,18 @@ class Editor:
 
     @property
     def suite_graders(self) -> list[tuple[str, str, bool]]:
-        return [(*picker.in_words(w), w.get("severity") == "soft") for w in self.suite["graders"]]
+        return self.in_words(self.suite["graders"])
+
+    @staticmethod
+    def in_words(wires: list[JsonObject]) -> list[tuple[str, str, bool]]:
+        """Give each grader's phrase and value, and whether it only warns."""
+        return [(*picker.in_words(wire), wire.get("severity") == "soft") for wire in wires]
+
+    @property
+    def is_in_repository(self) -> bool:
+        """Whether the gate runs the repository's version of the case, whatever is saved here."""
+        is_saved = "id" in self.case and self.suite["managedInCode"]
+        return bool(is_saved) and self.case["name"] not in self.guide["addedCases"]
 
     @property
     def choices(self) -> dict[str, list[tuple[str, picker.Choice]]]:
@@ -87,6 +98,7 @@ class Editor:
         self.change_rows()
         if self.command == "try":
             case = self.reading.whole()
+            self.reading.refuse_blank(case)
             self.reading.refuse_unchecked(case, is_expected_new=False)
             await self.try_case(case | {"name": case["name"] or "unsaved case"})
 

@@ -3,7 +3,13 @@
 from evalgate.schema.jsonvalue import Json, JsonObject, sha256
 from evalgate.schema.text import one_line
 from evalgate.server.dashboard.case_form.picker import compares_with_expected, row_of
-from evalgate.server.dashboard.case_form.values import Fields, as_text, row_fields, rows_of
+from evalgate.server.dashboard.case_form.values import (
+    Fields,
+    as_text,
+    result_as_text,
+    row_fields,
+    rows_of,
+)
 from evalgate.service.authoring.guide import type_of
 
 # A longer list goes in the JSON field, which keeps the form within its limit of fields.
@@ -12,7 +18,9 @@ _BLANK_ROWS = {
     "grader": {"kind": "", "value": "", "severity": "gate", "turn": ""},
     "turn": {"message": "", "expected": ""},
     "said": {"role": "user", "text": ""},
+    "mock": {"tool": "", "output": "", "fails": ""},
 }
+_LISTED = ("variables", "messages", "turns", "toolMocks")
 ROLES = ("user", "assistant", "system")
 EXPECTED_KINDS = {"text": "text", "anyOf": "lines", "facts": "lines", "json": "json"}
 
@@ -41,6 +49,12 @@ def fields_of(case: JsonObject, suite: JsonObject, guide: JsonObject) -> Fields:
     for at, turn in enumerate(map(as_turn, listed.get("turns", ()))):
         wanted = as_text(turn.get("expected", {}).get("text"), "text")
         fields |= row_fields("turn", at, message=as_text(turn["message"], "text"), expected=wanted)
+    for at, mock in enumerate(listed.get("toolMocks", ())):
+        result = "" if mock.get("truncated") else result_as_text(mock.get("output"))
+        fails = "yes" if mock.get("isError") else ""
+        fields |= row_fields(
+            "mock", at, tool=one_line(mock["toolName"]), output=result, fails=fails
+        )
     for at, (turn_row, wire) in enumerate(graders_by_turn(case, suite)):
         fields |= row_fields("grader", at, **row_of(wire), turn=turn_row)
     return fields
@@ -50,6 +64,8 @@ def with_first_rows(fields: Fields, guide: JsonObject, *, is_new: bool) -> Field
     """Add the blank rows that a form starts with."""
     if is_new and guide["usualInput"] != "variables":
         fields = with_row(fields, "turn" if guide["usualInput"] == "turns" else "said")
+    if is_new and guide["mockedTools"]:
+        fields = with_row(fields, "mock")
     return fields if rows_of(fields, "grader") else with_row(fields, "grader")
 
 
@@ -84,10 +100,10 @@ def variable_row(name: str) -> str:
 def split_input(given: JsonObject) -> tuple[JsonObject, JsonObject]:
     """Split an input into the parts that have rows, and those that only JSON can hold."""
     listed = {
-        key: value
-        for key, value in given.items()
-        if key in ("variables", "messages", "turns") and len(value) <= _MOST_ROWS
+        key: value for key, value in given.items() if key in _LISTED and len(value) <= _MOST_ROWS
     }
+    if listed.get("toolMocks") == []:
+        del listed["toolMocks"]
     if "checkpoint" in given or not all(map(_is_plain, listed.get("messages", ()))):
         listed.pop("messages", None)
     rest = {key: value for key, value in given.items() if key not in listed}
@@ -122,7 +138,9 @@ def is_conversation(given: JsonObject) -> bool:
 
 def _variable_fields(variables: JsonObject, guide: JsonObject, has_turns: bool) -> Fields:
     kinds = {each["name"]: each["type"] for each in guide["variables"][:_MOST_ROWS]}
-    if has_turns or (guide["usualInput"] == "turns" and not variables):
+    is_required = any(v["name"] == "message" and v["required"] for v in guide["variables"])
+    needs_message = is_required and guide["usualInput"] == "messages"
+    if has_turns or (guide["usualInput"] != "variables" and not variables and not needs_message):
         kinds.pop("message", None)
     elif not kinds and not variables and guide["usualInput"] == "variables":
         kinds["message"] = "text"

@@ -15,9 +15,10 @@ _LABELS = {
     "said": "Messages",
     "grader": "Graders",
     "turn": "Turns",
+    "mock": "Tool results",
     "shared": "The suite's graders",
 }
-_SHOWN_PARTS = ("value", "text", "message", "expected", "kind")
+_SHOWN_PARTS = ("value", "text", "message", "expected", "kind", "tool", "output")
 
 
 def fingerprints(fields: Fields) -> str:

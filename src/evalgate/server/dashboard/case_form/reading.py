@@ -10,7 +10,13 @@ from evalgate.schema.jsonvalue import Json, JsonObject, json_equal
 from evalgate.schema.refusals import Invalid
 from evalgate.schema.text import quote
 from evalgate.server.dashboard.case_form import filling, picker
-from evalgate.server.dashboard.case_form.values import Fields, from_text, parts_of, rows_of
+from evalgate.server.dashboard.case_form.values import (
+    Fields,
+    from_text,
+    parts_of,
+    result_from_text,
+    rows_of,
+)
 
 _EXPECTED_LABELS = {
     "text": "Expected answer",
@@ -56,11 +62,18 @@ class Reading:
             for key, value in now.items()
             if key not in before or not json_equal(value, before[key])
         }
+        if "input" in edits:
+            self.refuse_blank(now)
         if edits.keys() & {"expected", "input", *_GRADER_KEYS}:
             parts, old = now["expected"] or {}, before["expected"] or {}
             is_new = any(value != old.get(part) for part, value in parts.items())
             self.refuse_unchecked(now, is_expected_new=is_new)
         return edits
+
+    def refuse_blank(self, case: JsonObject) -> None:
+        """Refuse a case with no input for a target that needs some: it would error the gate."""
+        if self.guide["needsInput"] and not case["input"].keys() - {"toolMocks"}:
+            raise Invalid("The case has no input, so it could not run. Fill in the part Input.")
 
     def refuse_unchecked(self, case: JsonObject, *, is_expected_new: bool = True) -> None:
         graders = self._in_force(case.get("extraGraders") or case.get("graders", []))
@@ -95,6 +108,11 @@ class Reading:
         if comparer and comparer not in self._in_force(own):
             own.append(comparer)
         return expected or None, own
+
+    def turn_graders(self) -> dict[str, list[JsonObject]]:
+        """Read the graders that are on a turn, by that turn's row."""
+        turns = {row.get("turn", "") for row in rows_of(self.typed, "grader").values()}
+        return {turn: wires for turn in turns if turn and (wires := self._graders_of(turn))}
 
     def _in_force(self, own: list[JsonObject]) -> list[JsonObject]:
         return [*self.suite["graders"], *own] if self.typed.get("shared") else own
@@ -131,7 +149,13 @@ class Reading:
             "variables": self._variables(listed.get("variables", {})),
             "messages": self._messages(listed.get("messages", [])),
             "turns": self._turns(listed.get("turns", [])),
+            "toolMocks": self._mocks(listed.get("toolMocks", [])),
         }
+        if "toolMocks" in listed and not parts["toolMocks"]:
+            # Without the key it would stop being a replay, and run the real tools.
+            rest.setdefault("toolMocks", [])
+        elif parts["toolMocks"] and rest.get("toolMocks") == []:
+            del rest["toolMocks"]
         if isinstance(rest.get("variables"), dict):
             parts["variables"] = rest.pop("variables") | parts["variables"]
         for key in rest.keys() & {key for key, part in parts.items() if part}:
@@ -163,6 +187,25 @@ class Reading:
             for at, row in rows_of(self.typed, "said").items()
             if row.get("text", "").strip()
         ]
+
+    def _mocks(self, saved: list[JsonObject]) -> list[JsonObject]:
+        mocks = []
+        for number, (at, row) in enumerate(rows_of(self.typed, "mock").items(), 1):
+            mock = dict(saved[int(at)]) if f"mock.{at}.tool" in self._shown else {}
+            name, result = row.get("tool", "").strip(), row.get("output", "")
+            if not name and result.strip():
+                raise Invalid(f"Tool result {number} needs the tool's name. Type it, or remove it.")
+            if not self._is_untouched(f"mock.{at}.tool"):
+                mock["toolName"] = name
+            if not self._is_untouched(f"mock.{at}.output"):
+                mock.pop("truncated", None)
+                mock["output"] = result_from_text(result)
+            if not self._is_untouched(f"mock.{at}.fails"):
+                mock.pop("isError", None)
+                mock |= {"isError": True} if row.get("fails") else {}
+            if name:
+                mocks.append(mock)
+        return mocks
 
     def _turns(self, saved: list[Json]) -> list[Json]:
         turns: list[Json] = []

@@ -51,6 +51,20 @@ def from_text(text: str, kind: str, label: str) -> Json:
     return text if kind == "text" else _from_json(text, label)
 
 
+def result_as_text(value: Json) -> str:
+    """Write a tool's result: as plain text, unless that would be read back as something else."""
+    is_plain = isinstance(value, str) and result_from_text(value) == value
+    return as_text(value, "text" if is_plain else "json")
+
+
+def result_from_text(text: str) -> Json:
+    """Read a tool's result, which is JSON if it can be and otherwise text."""
+    try:
+        return _from_json(text, "A tool's result")
+    except Invalid:
+        return text
+
+
 def parts_of(text: str, separator: str) -> list[str]:
     return [part.strip() for part in text.split(separator) if part.strip()]
 

@@ -32,6 +32,7 @@ async def capture(visit: Visit) -> Response:
         if "name" in visit.form and editor.command in ("", "try"):
             request = point | _request(editor, is_replayable=preview is not None)
             draft = await visit.call("draft_capture", **request)
+            editor.reading.refuse_unchecked(draft["case"], is_expected_new=False)
             if editor.command == "try":
                 await editor.try_case(draft["case"])
             elif not (doubts := _unanswered_doubts(editor, draft)):
@@ -42,11 +43,12 @@ async def capture(visit: Visit) -> Response:
         refusal = error
     given = await _input_of(visit, point)
     shown = {"run": run, "suites": suites, "preview": preview, "doubts": doubts, "given": given}
+    shown["exchanges"] = await _exchanges(visit, run) if "turns" in given else []
     return editor.render("run_capture.html", "runs", refusal, **shown)
 
 
 async def _suites_for(visit: Visit, run: JsonObject) -> list[JsonObject]:
-    """List the suites of the run's target, its own first. With none of those, list them all."""
+    """List the suites of the run's target, its own first."""
     suites: list[JsonObject] = (await visit.call("list_suites", limit=_LISTED_SUITES))["suites"]
     own = None
     if run["suiteRunId"]:
@@ -54,7 +56,7 @@ async def _suites_for(visit: Visit, run: JsonObject) -> list[JsonObject]:
     suites.sort(key=lambda suite: (suite["id"] != own, suite["targetName"] != run["workflowName"]))
     fitting = [s for s in suites if s["id"] == own or s["targetName"] == run["workflowName"]]
     # A service's name in a trace need not be its target's.
-    return suites if "traceId" in run else fitting or suites
+    return suites if "traceId" in run else fitting
 
 
 async def _preview(visit: Visit, point: JsonObject) -> tuple[JsonObject | None, Refusal | None]:
@@ -77,6 +79,21 @@ async def _input_of(visit: Visit, point: JsonObject) -> JsonObject:
     return given
 
 
+async def _exchanges(visit: Visit, run: JsonObject) -> list[JsonObject]:
+    """List a conversation's turns, each with its reply and the names of the tools it called."""
+    journal = await visit.call("get_journal", id=run["id"])
+    names = {index: call["name"] for index, call in enumerate(journal["toolCalls"])}
+    return [
+        {
+            "turn": number,
+            "message": turn["message"],
+            "reply": turn.get("reply", "") if turn.get("finished") else None,
+            "calls": [names[index] for index in turn.get("toolCalls", ()) if index in names],
+        }
+        for number, turn in enumerate(journal.get("turns", ()), 1)
+    ]
+
+
 def _request(editor: Editor, *, is_replayable: bool) -> JsonObject:
     typed = editor.fields
     expected, own = editor.reading.grading()
@@ -86,6 +103,7 @@ def _request(editor: Editor, *, is_replayable: bool) -> JsonObject:
         "name": typed["name"].strip() or None,
         "notes": typed.get("notes", "").strip() or None,
         "expected": expected,
+        "turnGraders": editor.reading.turn_graders() or None,
         "extraGraders" if typed.get("shared") else "graders": own,
     }
 

@@ -46,6 +46,7 @@ async def add_case(visit: Visit) -> Response:
             await editor.obey()
             return _form(editor)
         case = editor.reading.whole()
+        editor.reading.refuse_blank(case)
         editor.reading.refuse_unchecked(case)
         await visit.call("add_cases", id=visit.path["id"], cases=[case])
     except _CORRECTABLE as refusal:

@@ -73,6 +73,13 @@ async def add_score(visit: Visit) -> Response:
     return visit.redirect(f"/runs/{score['runId']}", f"Added the score {quote(score['name'])}.")
 
 
+@page("/runs/{id}/scores")
+async def after_a_refused_score(visit: Visit) -> Response:
+    """Lead back to the run from the address at which a refused score leaves the browser."""
+    run = await visit.call("get_flow_run", id=visit.path["id"])
+    return visit.redirect(f"/runs/{run['id']}#scores")
+
+
 @action("/runs/{id}/scores/{score}/delete")
 async def remove_score(visit: Visit) -> Response:
     score = await visit.call("delete_score", id=visit.path["id"], scoreId=visit.path["score"])
