@@ -100,14 +100,15 @@ def read_typed(text: str, data_type: str | None) -> JsonObject:
     if text.lower() in ("true", "false"):
         return {"value": text.lower() == "true"}
     try:
-        return {"value": _number(float(text))}
+        number = float(text)
     except ValueError:
         if data_type or _LIKE_A_NUMBER.fullmatch(text):
             raise DefinitionError(
                 f"{quote(text)} is not a number. Write one with a point, such as 0.3, or give "
                 "the type categorical."
             ) from None
-    return {"stringValue": text}
+        return {"stringValue": text}
+    return {"value": _number(number)}
 
 
 def _check_text(text: object, path: str, what: str) -> None:
