@@ -8,6 +8,7 @@ from itertools import starmap, zip_longest
 
 from evalgate.client.backend import Backend, new_key
 from evalgate.definitions.suite import SuiteCase
+from evalgate.graders.base import Grader
 from evalgate.pipeline.heartbeats import Heartbeat
 from evalgate.pipeline.job import Job
 from evalgate.runner.suite import Graded
@@ -122,7 +123,11 @@ class Recorder:
 async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backend) -> Recorder:
     """Open the job's suite run in the store."""
     result = job.result
-    outline = functools.cache(CaseGrader.of)
+
+    @functools.cache
+    def outlines(graders: tuple[Grader, ...], turns: tuple[int | None, ...]) -> list[CaseGrader]:
+        return [*starmap(CaseGrader.of, zip_longest(graders, turns))]
+
     request = StartRun(
         "",
         strict=job.policy.strict,
@@ -139,7 +144,7 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
                 case.file,
                 case.line,
                 case.added,
-                [*starmap(outline, zip_longest(entry.graders, entry.grader_turns))],
+                outlines(entry.graders, entry.grader_turns),
                 case.expected_label,
                 case.input_fingerprint,
                 list(case.grader_keys),

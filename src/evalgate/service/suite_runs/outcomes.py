@@ -33,9 +33,11 @@ def is_label(kind: str) -> bool:
 def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[RunResult]) -> None:
     """Check results against their cases' graders. A stray case is found at the close."""
     by_case: dict[str, tuple[tuple[CaseGrader, ...], str | None]] = {}
+    sent = {result.case for result in results}
     for group in groups:
-        shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
-        by_case |= dict.fromkeys(group["cases"], (shared, group.get("expectedLabel")))
+        if cases := sent.intersection(group["cases"]):
+            shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
+            by_case |= dict.fromkeys(cases, (shared, group.get("expectedLabel")))
     # Results made in this process share their passing outcomes, which need checking only once.
     checked: set[tuple[int, ...]] = set()
     for at, result in enumerate(results):
