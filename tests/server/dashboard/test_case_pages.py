@@ -203,6 +203,23 @@ def test_an_edit_keeps_what_it_did_not_touch(page, server, api, ensure):
     assert after == before | changed | {"updatedAt": after["updatedAt"]}
 
 
+def test_several_right_answers_survive_an_edit_and_can_be_changed(page, server, api, ensure):
+    graders = [NO_ERROR, {"kind": "matches_expected"}]
+    suite = ensure("capital", expected={"anyOf": ["Paris", "Lutetia"]}, expect=graders)
+    [case] = api(f"/v1/eval{suite}/cases")["cases"]
+
+    def expected_after(label, text):
+        page.goto(f"{server.url}{suite}/cases/{case['id']}")
+        expect(page.get_by_label("Other right answers")).to_have_value("Paris\nLutetia")
+        page.get_by_label(label).fill(text)
+        press(page, "Save")
+        expect(page.get_by_role("status")).to_contain_text("Saved")
+        return api(f"/v1/eval{suite}/cases/{case['id']}")["expected"]
+
+    assert expected_after("Tags", "cities") == {"anyOf": ["Paris", "Lutetia"]}
+    assert expected_after("Other right answers", "Paris\nParigi") == {"anyOf": ["Paris", "Parigi"]}
+
+
 def test_a_key_that_only_reads_is_offered_no_writes(browser_page, server, api, ensure):
     suite = ensure("greets")
     api(f"/v1/eval{suite}/generate-cases", count=1)
