@@ -80,6 +80,8 @@ class EmbeddingAdapter(Protocol):
 
 def parsed(message: Message, tokens: Tokens, reason: Json, detail: Json = None) -> Parsed:
     """Classify how a reply stopped. It is whole only if its reason is known to say so."""
+    if any(isinstance(call.id, list | dict) for call in message.calls):
+        raise ValueError("a tool call's id is no id")
     word = str(reason or "")
     stop: Stop = "length" if word.lower() in _CUT_OFF else "refusal"
     if word.lower() in _FINISHED:

@@ -93,7 +93,7 @@ class BedrockEmbeddings:
     def parse(self, body: Json) -> base.Embedded:
         vectors = [body["embedding"]] if "embedding" in body else body["embeddings"]
         vectors = vectors["float"] if isinstance(vectors, dict) else vectors
-        return base.Embedded(vectors, base.input_only(base.count(body, "inputTextTokenCount")))
+        return base.Embedded([*vectors], base.input_only(base.count(body, "inputTextTokenCount")))
 
 
 def _parameters(name: str, request: Request, refused: Set[str]) -> JsonObject:
@@ -133,17 +133,24 @@ def _turn(message: Message, model: str) -> tuple[str, list[Json]]:
     # Signed reasoning must keep its place among the calls. Models refuse what is not signed.
     blocks: list[Json] = []
     for block in base.native(message, "bedrock") or [{"text": message.text}]:
-        if "toolUse" in block and block["toolUse"].get("type") != "server_tool_use":
+        if (use := block.get("toolUse")) and use.get("type") != "server_tool_use":
             blocks += calls[:1]
             del calls[:1]
         elif reasoning := block.get("reasoningContent"):
-            if "redactedContent" in reasoning or reasoning.get("reasoningText", {}).get(
-                "signature"
-            ):
+            if _is_signed(reasoning):
                 blocks.append(block)
         elif (text := _text(block)).strip():
             blocks.append({"text": text})
     return message.role, blocks + calls
+
+
+def _is_signed(reasoning: Json) -> bool:
+    match reasoning:
+        case {"redactedContent": _}:
+            return True
+        case {"reasoningText": {"signature": signature}}:
+            return bool(signature)
+    return False
 
 
 def _turn_in_words(message: Message) -> tuple[str, list[Json]]:

@@ -95,9 +95,10 @@ def _turns(message: Message) -> Iterator[JsonObject]:
     turn |= {key: original[key] for key in _REASONING_FIELDS if original.get(key) is not None}
     if message.calls:
         # Gemini behind this protocol signs its calls here.
-        extras = {e.get("id"): e.get("extra_content") for e in original.get("tool_calls") or ()}
+        entries = original.get("tool_calls") or ()
+        extras = {str(entry.get("id")): entry.get("extra_content") for entry in entries}
         turn["content"] = message.text or None
-        turn["tool_calls"] = [_entry(call, extras.get(call.id)) for call in message.calls]
+        turn["tool_calls"] = [_entry(call, extras.get(str(call.id))) for call in message.calls]
     yield turn
 
 
