@@ -3,6 +3,7 @@
 import csv
 import glob
 import io
+import os
 import re
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def is_pattern(path: str) -> bool:
 def find(folder: Path, reference: str) -> list[Path]:
     """List the files that a path or a glob pattern names. There is at least one."""
     written = reference.removeprefix(SCHEME)
-    if not is_pattern(written) or (folder / written).is_file():
+    if not is_pattern(written) or os.path.isfile(folder / written):
         return [existing(folder / written)]
     names = {
         n for each in _braces(written) for n in glob.glob(each, root_dir=folder, recursive=True)

@@ -1,6 +1,7 @@
 """Builds the cases of a YAML suite: those written in it, and those of the files that it names."""
 
 import glob
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -97,8 +98,8 @@ def _files(path: object, suite_file: Path) -> list[Path]:
     if not isinstance(path, str) or not path.strip() or "\0" in path:
         raise DefinitionError(f"path must name a case file; got {quote(path, 60)}", path="path")
     folder = suite_file.parent
-    file = folder / Path(path).expanduser()
-    if file.exists() or not glob.has_magic(path):
+    file = folder / os.path.expanduser(path)
+    if os.path.exists(file) or not glob.has_magic(path):
         return [file]
     matches = (folder / name for name in sorted(glob.glob(path, root_dir=folder, recursive=True)))
     files = [each for each in matches if each.is_file() and not is_suite_file(each.name)]

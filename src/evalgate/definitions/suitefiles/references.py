@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import re
 from pathlib import Path
 from types import ModuleType
@@ -54,12 +55,12 @@ class References:
     def _import(self, place: str) -> ModuleType:
         load = functools.partial(importlib.import_module, place)
         if place.endswith(".py"):
-            file = (self._file.parent / place).resolve()
-            if not file.is_file():
+            file = self._file.parent / place
+            if not os.path.isfile(file):
                 raise DefinitionError(
                     f"there is no file {file}. A path starts at the suite file's folder."
                 )
-            load = functools.partial(self._importer.import_file, file)
+            load = functools.partial(self._importer.import_file, file.resolve())
         try:
             return load()
         except (Exception, SystemExit) as error:

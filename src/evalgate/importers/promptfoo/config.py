@@ -1,5 +1,6 @@
 """Loads a promptfoo configuration, follows its `$ref`s, and reads its top-level settings."""
 
+import os
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -82,7 +83,7 @@ class References:
             )
         if name:
             places = [folder / unquote(name) for folder in (file.parent, self._folder, Path())]
-            source = next((place for place in places if place.is_file()), places[0]).resolve()
+            source = files.existing(next(filter(os.path.isfile, places), places[0])).resolve()
             if source not in self._documents:
                 self._documents[source] = files.load(source)
         value = self._documents[source]
