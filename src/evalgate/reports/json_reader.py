@@ -189,6 +189,11 @@ def _check_suite(suite: _Suite, policy: Policy) -> None:
             f'{len(suite.stated):,} "thresholds" and {len(suite.thresholds):,} '
             f'"thresholdDetails". {_REMEDY}'
         )
+    for spec in (spec for spec in suite.thresholds if not spec.is_whole):
+        raise _Unusable(
+            f"is truncated or edited: the threshold {spec.text} of {quote(suite.title)} lacks its "
+            f"bound or an argument. {_REMEDY}"
+        )
     _refuse_duplicates([case.name for case in suite.cases], f"cases of {quote(suite.title)}")
     # Released reports let every abstention pass.
     readings = (policy_for(suite.cases, policy), policy)

@@ -44,6 +44,15 @@ class ThresholdSpec:
     line: Count | None = field(default=None, compare=False)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it has a bound, and the arguments that its measure needs."""
+        return (
+            (self.at_least is not None or self.at_most is not None)
+            and (bool(self.name) or self.measure not in OF_VALUES)
+            and (self.p is not None or self.measure != "percentile")
+        )
+
+    @property
     def subject(self) -> str:
         """The builder's call, such as `percentile("latency_ms", 95)`."""
         arguments = [_typed(each) for each in (self.name, self.p, self.label) if each is not None]
