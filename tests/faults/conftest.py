@@ -24,7 +24,14 @@ class Scene(Project):
         # The store that the fault strikes, and the cases that it is known to hold, by run.
         self.db = None
         self.acknowledged = {}
-        self.acknowledge(json.loads((root / "report.json").read_bytes()))
+        # The runs that ended before the fault.
+        self.earlier = set()
+        self.came_before(root / "report.json")
+
+    def came_before(self, path):
+        report = json.loads(path.read_bytes())
+        self.acknowledge(report)
+        self.earlier |= {suite["runId"] for suite in report["suites"]}
 
     def acknowledge(self, report):
         for suite in report["suites"]:
@@ -33,10 +40,10 @@ class Scene(Project):
     def use(self, db):
         self.db, self.acknowledged = db, {}
 
-    def launch(self, *args, shell='exec "$@"', **env):
+    def launch(self, *args, shell='exec "$@"', command="run", **env):
         reports = () if "--json" in args else REPORTS
-        command = ["-c", shell, "sh", SCRIPTS / "evalgate", "run", *reports, *args]
-        process = self.start(*command, program="/bin/sh", env=env)
+        words = ["-c", shell, "sh", SCRIPTS / "evalgate", command, *reports, *args]
+        process = self.start(*words, program="/bin/sh", env=env)
         self.cleanup.callback(process.kill)
         return process
 

@@ -5,16 +5,21 @@ import os
 import resource
 import shutil
 import signal
+import socket
 import sqlite3
 from contextlib import closing, contextmanager
 from functools import partial
 
 import pytest
+from support.bedrock import NOVA, Bedrock
 from support.cluster import own_cluster
-from support.project import missing_program
-from support.provider import MODELS, Drop, Half, Hang
+from support.project import REPO, missing_program
+from support.provider import Drop, Half, Hang, Provider, Vectors
+from support.server import wait_until
 from support.stored import Blocking
+from support.traced_service import free_port
 
+from evalgate.schema.shards import shard_of
 from evalgate.store.tables import REVISION, VERSION_TABLE
 
 pytestmark = pytest.mark.slow
@@ -26,6 +31,17 @@ IMPATIENT = ("--db", "sqlite:///.evalgate/evalgate.db?timeout=1")
 # Enough for the server to queue them as a batch.
 A_BATCH = {"HOSTED": "1", "MORE_CASES": "50"}
 BAD_REPLIES = {"hangs": Hang(), "resets": Drop(reset=True), "sends half": Half()}
+MODEL = "openai:gpt-5.4-mini"
+# Those who call a model, as the arguments of a suite whose target says hello.
+CALLERS = {
+    "agent": f"target=define_agent(name='bot', model={MODEL!r})",
+    "agent on Responses": "target=define_agent(name='bot', model='responses:gpt-5.4-mini')",
+    "agent on Bedrock": f"target=define_agent(name='bot', model='bedrock:{NOVA}')",
+    "judge": f"graders=[judge('It helps.', model={MODEL!r})]",
+    "claims' judge": f"graders=[judges.faithfulness(model={MODEL!r}, context=['Hi']).at_least(1)]",
+    "embedder": "graders=[similarity(model='text-embedding-3-small', to='Hi').at_least(0)]",
+    "simulated user": f"cases=[Case('a', user=simulated_user('Greet.', model={MODEL!r}))]",
+}
 
 
 def signalled(scene, number, stage):
@@ -85,10 +101,10 @@ def locked(scene, stage):
         return scene.resume(process)
 
 
-def corrupt(scene, damage):
+def corrupt(scene, damage, command="run"):
     whole = scene.file.read_bytes()
     scene.file.write_bytes(damage(whole))
-    done = scene.run()
+    done = scene.run(command=command)
     assert scene.file.read_bytes() == damage(whole), "what might be rescued was overwritten"
     scene.file.write_bytes(whole)
     return done
@@ -181,24 +197,140 @@ def postgres_crashes(scene, restarted, behind_server=False):
     return done
 
 
-def provider_gives(scene, reply, to):
-    provider = scene.fixture("provider")
-    provider.script(lambda call: reply if call.is_judge == (to == "judge") else "Hello")
+def replace_suite(scene, arguments=""):
     scene.suite(
         f"""
-        model = {MODELS["openai"]!r}
-        suite = define_eval(
-            target=define_agent(name="bot", model=model, system_prompt="Help."),
-            graders=[judge("It helps.", model=model)],
-            cases=[Case("a", messages=[{{"role": "user", "content": "Hello"}}])],
-        )
+        usual = dict(name="plain", target=lambda message: "Hello", graders=[contains("Hello")],
+            cases=[Case("a", variables={{"message": "Hi"}})])
+        suite = define_eval(**usual | dict({arguments}))
         """,
         name="struck_eval.py",
     )
-    timeout = ("--timeout", 5) if isinstance(reply, Hang) else ()
-    done = scene.run(*timeout, EVALGATE_MAX_RETRIES="1", **provider.env("openai"))
+
+
+def broken_provider(scene, reply):
+    """Gives a provider of every protocol that has only this reply, and its variables."""
+    provider = scene.cleanup.enter_context(closing(Bedrock()))
+    provider.script(reply)
+    responses = {"kind": "openai-responses", "base_url": f"{provider.url}/v1"}
+    return provider, {
+        **provider.env(),
+        **Provider.env(provider, "openai"),
+        "EVALGATE_PROVIDERS": json.dumps({"responses": responses}),
+        "EVALGATE_MAX_RETRIES": "1",
+    }
+
+
+def provider_gives(scene, reply, to):
+    if to == "embedder" and isinstance(reply, Half):
+        reply = Half(Vectors([[1, 0], [1, 0]]))
+    provider, env = broken_provider(scene, reply)
+    replace_suite(scene, CALLERS[to])
+    # A simulated user is waited for five times as long.
+    timeout = ("--timeout", 2 if to == "simulated user" else 5) if isinstance(reply, Hang) else ()
+    done = scene.run(*timeout, **env)
     assert done.statuses == {"a": "undecided"}, done.output
+    assert provider.calls
     return done
+
+
+def program_ends(scene, script, **env):
+    target = f"command_target('app', ['sh', '-c', {script!r}], otel=True)"
+    replace_suite(scene, f"target={target}, graders=[not_called_tool('refund')]")
+    return scene.run(**{"EVALGATE_OTLP_PORT": str(free_port()), "EVALGATE_OTLP_WAIT": "1"} | env)
+
+
+def span_port_in_use(scene):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return program_ends(scene, "true", EVALGATE_OTLP_PORT=str(taken.getsockname()[1]))
+
+
+def resumed(scene, inject, **arguments):
+    assert inject(scene, **arguments).code != 0
+    return scene.run("--resume")
+
+
+def resumed_with_journal(scene, damage):
+    signalled(scene, signal.SIGKILL, "running")
+    [journal] = (scene.file.parent / "resume").iterdir()
+    journal.write_bytes(damage(journal.read_bytes()))
+    return scene.run("--resume")
+
+
+def resumed_with_no_store(scene):
+    signalled(scene, signal.SIGKILL, "running")
+    for path in scene.file.parent.glob("evalgate.db*"):
+        path.unlink()
+    scene.use(None)
+    return scene.run("--resume")
+
+
+def list_of_failures(scene, content, flags=()):
+    (scene.file.parent / "failed.json").write_bytes(content)
+    return scene.run(*flags)
+
+
+def merged(scene, strike):
+    """Merges two shards, of which `strike` runs the one that holds the case c."""
+    struck = shard_of("c", 2)
+    whole = scene.run("--shard", f"{3 - struck}/2", "--json", "whole.json")
+    assert whole.code == 0, whole.output
+    scene.came_before(scene.root / "whole.json")
+    strike(scene, "--shard", f"{struck}/2", "--json", "struck.json")
+    return scene.run("whole.json", "struck.json", command="merge")
+
+
+def shard_signalled(scene, *flags, number):
+    process = scene.launch(*flags, PAUSE="running")
+    wait_until((scene.root / "paused").exists)
+    process.send_signal(number)
+    scene.finish(process)
+
+
+def shard_cut_short(scene, *flags):
+    scene.run(*flags)
+    scene.came_before(scene.root / "struck.json")
+    os.truncate(scene.root / "struck.json", 300)
+
+
+def shard_resumed(scene, *flags):
+    shard_signalled(scene, *flags, number=signal.SIGKILL)
+    assert scene.run("--resume", "--json", "struck.json").code == 0
+    scene.came_before(scene.root / "struck.json")
+
+
+def regrade_of_a_judge(scene, reply, number=None):
+    replace_suite(scene)
+    assert scene.run().code == 0
+    scene.came_before(scene.root / "report.json")
+    provider, env = broken_provider(scene, reply)
+    replace_suite(scene, CALLERS["judge"])
+    process = scene.launch(command="regrade", **env)
+    if number:
+        wait_until(lambda: provider.calls)
+        process.send_signal(number)
+    return scene.finish(process)
+
+
+def pruned_in_mid_run(scene):
+    process = scene.pause_at("running")
+    pruned = scene.cli("prune", "--older-than", "0")
+    assert pruned.code == 0, pruned.output
+    scene.acknowledged.pop(next(iter(scene.acknowledged)))
+    assert scene.stored().keys() == scene.acknowledged.keys()
+    return scene.resume(process)
+
+
+def while_migrating(scene, inject, **arguments):
+    """Strikes the first run on a store that the first release wrote."""
+    released = REPO / "tests" / "release" / "fixtures" / "v0.1"
+    for path in scene.file.parent.glob("evalgate.db*"):
+        path.unlink()
+    with closing(sqlite3.connect(scene.file)) as database:
+        database.executescript((released / "store.sql").read_text(encoding="utf-8"))
+    scene.use(None)
+    scene.came_before(released / "report.json")
+    return inject(scene, **arguments)
 
 
 def output_lost(scene, redirection):
@@ -251,8 +383,49 @@ FAULTS = [
     *(
         row(f"provider of the {to} {does}", 3, "", provider_gives, reply=reply, to=to)
         for does, reply in BAD_REPLIES.items()
-        for to in ("agent", "judge")
+        for to in CALLERS
+        if does != "hangs" or "agent on" not in to
     ),
+    row("a program sends no span", 3, "span", program_ends, script="echo Hello"),
+    row("a program reports an outage", 3, "75", program_ends, script="exit 75"),
+    row("the port for spans is in use", 2, "otlp_port", span_port_in_use),
+    *(
+        row(f"resumed after SIGKILL while {stage}", 0, "", partial(resumed, inject=signalled),
+            number=signal.SIGKILL, stage=stage)
+        for stage in ("running", "grading", "storing")
+    ),
+    row("resumed after the store was locked", 0, "", partial(resumed, inject=locked),
+        stage="running"),
+    row("resumed with its last note cut short", 0, "", resumed_with_journal,
+        damage=lambda whole: whole + b'\n["written",["a'),
+    row("resumed with only a journal's start", 2, "without --resume", resumed_with_journal,
+        damage=lambda whole: whole.partition(b"\n")[0]),
+    row("resumed with a journal overwritten", 2, "nothing to resume", resumed_with_journal,
+        damage=lambda whole: b"\xff" * len(whole)),
+    row("resumed with its store deleted", 2, "without --resume", resumed_with_no_store),
+    row("list of failures overwritten", 0, "", list_of_failures, content=b"\xff" * 99),
+    row("list of failures cut short, and asked for", 2, "--failed", list_of_failures,
+        content=b'{"struck": ["', flags=["--failed"]),
+    *(
+        row(f"merged after {number.name} in a shard", 2, "struck.json", merged,
+            strike=partial(shard_signalled, number=number))
+        for number in (signal.SIGTERM, signal.SIGKILL)
+    ),
+    row("merged with a shard cut short", 2, "struck.json", merged, strike=shard_cut_short),
+    row("merged after a killed shard was resumed", 0, "", merged, strike=shard_resumed),
+    *(
+        row(f"{number.name} while regrading", code, "", regrade_of_a_judge,
+            reply=Hang(), number=number)
+        for number, code in SIGNALS.items()
+    ),
+    row("regraded by a judge that resets", 3, "", regrade_of_a_judge, reply=Drop(reset=True)),
+    row("regraded from a store cut short", 3, "Move it aside", corrupt,
+        damage=lambda b: b[: len(b) // 2], command="regrade"),
+    row("pruned in mid-run", 0, "", pruned_in_mid_run),
+    row("SIGKILL while migrating", KILLED, "", partial(while_migrating, inject=signalled),
+        number=signal.SIGKILL, stage="ensuring"),
+    row("disk fills while migrating", 3, "space", partial(while_migrating, inject=disk_fills),
+        stage="loading", room=65536),
     row("stdout closed", 0, "", output_lost, redirection=">&-"),
     row("stdout and all else closed", 0, "", output_lost, redirection="<&- >&- 2>&-"),
     row("stdout full", 0, "", output_lost, redirection=">/dev/full"),
@@ -263,17 +436,15 @@ FAULTS = [
 
 @pytest.mark.parametrize(("inject", "code", "words"), FAULTS)
 def test_fault(scene, inject, code, words):
-    earlier = set(scene.acknowledged)
-
     done = inject(scene)
 
     assert done.code == code, done.output
     assert words in done.output
     assert "Traceback" not in done.output
     check_reports(scene, done)
-    if code == 0:
+    if code == 0 and all(suite["runId"] for suite in done.report["suites"]):
         scene.acknowledge(done.report)
-    check_store(scene, earlier)
+    check_store(scene)
 
 
 def check_reports(scene, done):
@@ -292,12 +463,12 @@ def check_reports(scene, done):
         assert passed == set(done.statuses) >= set("abcd")
 
 
-def check_store(scene, earlier):
+def check_store(scene):
     stored = scene.stored()
     for run_id, names in scene.acknowledged.items():
         assert stored[run_id][1] >= names
     for run_id, (status, names) in stored.items():
-        if status == "passed" and run_id not in earlier:
+        if status == "passed" and run_id not in scene.earlier:
             assert scene.checked() >= names >= set("abcd")
     with Blocking(scene.root, scene.db) as store:
         assert store.start("after the fault") in scene.stored()

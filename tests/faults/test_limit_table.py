@@ -1,6 +1,9 @@
 """Input far past each stated limit is refused, naming it, by a process that has little memory."""
 
+import gzip
+import io
 import resource
+import zipfile
 
 import pytest
 from support.project import SCRIPTS
@@ -60,11 +63,54 @@ NAMED = {
     "MAX_TURNS": "1,000 turns",
     "MAX_STEPS": "10,000 steps",
     "MAX_DEPTH": "100 levels",
+    "MAX_SHARDS": "1,000",
+    "max_turns": "from 1 to 1,000",
+    "unpacked size": "64 MiB plus 100 times",
 }
 
 
 def wide_case():
     return '{"q": [' + '"some twenty letters",' * 1_000_000 + "0]}"
+
+
+def packed(start, piece, size=2 * MEMORY):
+    """Gzip's members are read as one text, so the piece is packed only once."""
+    block = piece * (limits.MIB // len(piece))
+    return gzip.compress(start) + gzip.compress(block) * (size // limits.MIB)
+
+
+def packed_workbook():
+    import xlsxwriter
+
+    plain, data = io.BytesIO(), io.BytesIO()
+    with xlsxwriter.Workbook(plain, {"in_memory": True}) as book:
+        book.add_worksheet().write_column(0, 0, ["q", "x"])
+    with (
+        zipfile.ZipFile(plain) as source,
+        zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name in source.namelist():
+            with archive.open(name, "w") as part:
+                part.write(source.read(name))
+                for _ in range(MEMORY // limits.MIB if "sharedStrings" in name else 0):
+                    part.write(b" " * limits.MIB)
+    return data.getvalue()
+
+
+def packed_parquet():
+    import pyarrow.parquet
+
+    data = io.BytesIO()
+    # One text, which every row refers to.
+    column = pyarrow.DictionaryArray.from_arrays([0] * 2000, ["x" * limits.MIB])
+    table = pyarrow.table({"q": column})
+    pyarrow.parquet.write_table(table, data, compression="zstd", store_schema=False)
+    return data.getvalue()
+
+
+def in_suite(name, limit, cases):
+    text = "name: y\ntarget: {python: 'builtins:dict'}\ngraders: [no_error]\ncases:\n"
+    return row(name, limit, 2, file=("big.eval.yaml", lambda: text + cases()))
 
 
 def row(name, limit, code, arguments="", flags=(), file=None):
@@ -106,18 +152,33 @@ PAST_A_LIMIT = [
     row("a deep output", "MAX_DEPTH", 1, "target=lambda: nested(100_000)"),
     in_file("deep JSON", "MAX_DEPTH", "json", lambda: '[{"q":' + "[" * 10**6 + "]" * 10**6 + "}]"),
     in_file("deep YAML", "MAX_DEPTH", "yaml", lambda: "- q: " + "[" * 10**6 + "]" * 10**6),
+    in_suite("a YAML suite's rows", "MAX_CASES", lambda: "- q: 1\n" * 3_000_000),
+    in_suite("a YAML suite's aliases", "MAX_CASE_BYTES", lambda: ALIASES),
+    in_suite("a deep YAML suite", "MAX_DEPTH", lambda: "- q: " + "[" * 10**6 + "]" * 10**6),
+    in_file("packed blank lines", "unpacked size", "jsonl.gz",
+            lambda: packed(b"{}", b" " * 999 + b"\n")),
+    in_file("a packed cell", "unpacked size", "csv.gz", lambda: packed(b"q\n", b"x")),
+    in_file("a packed workbook", "unpacked size", "xlsx", packed_workbook),
+    in_file("packed Parquet", "unpacked size", "parquet", packed_parquet),
+    row("a tireless user", "max_turns", 2,
+        "cases=[Case('a', user=simulated_user('Talk.', max_turns=10**9))]"),
+    row("long replies", "MAX_OUTPUT_BYTES", 1,
+        "target=lambda message: 'x' * 9 * 2**20, cases=[Case('a', turns=['hi'] * 1000)]"),
+    row("a program's endless output", "MAX_OUTPUT_BYTES", 1, "target=command_target('y', ['yes'])"),
+    row("shards", "MAX_SHARDS", 2, flags=("--shard", f"1/{10**9}")),
 ]
 # fmt: on
 
 
-def capped(project, *flags, env=None):
-    command = [SCRIPTS / "evalgate", "run", "--json", "report.json", *flags]
-    return project.cli("-c", CAPPED, "sh", *command, program="/bin/sh", env=env)
+def capped(project, *flags, env=None, command=("run", "--json", "report.json")):
+    words = [SCRIPTS / "evalgate", *command, *flags]
+    return project.cli("-c", CAPPED, "sh", *words, program="/bin/sh", env=env)
 
 
 def test_every_stated_limit_is_tried():
     tried = {each.values[0] for each in PAST_A_LIMIT} | {"MAX_REQUEST_BYTES"}
     # No input reaches the cap on reruns: it bounds the gate's own work.
+    tried -= {"MAX_SHARDS", "max_turns", "unpacked size"}
     assert tried == {name for name in vars(limits) if name.startswith("MAX_")} - {"MAX_RERUNS"}
 
 
@@ -126,7 +187,8 @@ def test_refused(project, limit, code, arguments, flags, file):
     project.suite(SUITE.format(arguments))
     if file:
         name, content = file
-        (project.root / name).write_text(content(), encoding="utf-8")
+        data = content()
+        (project.root / name).write_bytes(data.encode() if isinstance(data, str) else data)
 
     done = capped(project, "--virtual", *flags)
 
@@ -152,3 +214,39 @@ def test_a_request_is_refused_at_both_ends(project, serve):
         assert reply.status_code == 413
         assert NAMED["MAX_REQUEST_BYTES"] in reply.json()["error"]
         assert http.get("/v1/eval/runs").json()["runs"] == []
+
+
+def test_packed_spans_are_refused_by_a_server(serve):
+    server = serve()
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    headers = {"content-type": "application/json", "content-encoding": "gzip"}
+    lists = packed(b'{"resourceSpans": [', b"[],", 60 * limits.MIB)
+    with server.http() as http:
+        for body, limit in ((packed(b"{", b" "), "64 MiB"), (lists, "4,000,000")):
+            reply = http.post("/v1/traces", content=body, headers=headers)
+            assert reply.status_code == 413, reply.text
+            assert limit in reply.json()["error"]
+        assert http.get("/v1/runs").json() == []
+
+
+def doubling_references():
+    references = (f"  v{n}: [$ref: '#/x/v{n - 1}', $ref: '#/x/v{n - 1}']\n" for n in range(1, 40))
+    start = "prompts: [a]\nproviders: [echo]\ntests: [vars: {q: {$ref: '#/x/v39'}}]\nx:\n  v0: x\n"
+    return (start + "".join(references)).encode()
+
+
+IMPORTS = {
+    "promptfoo's references": ("promptfoo --out out big.yaml", doubling_references, "64 MiB"),
+    "packed traces": ("traces big.json.gz", lambda: packed(b"{", b" "), "256 MiB"),
+}
+
+
+@pytest.mark.parametrize(("words", "content", "limit"), IMPORTS.values(), ids=IMPORTS)
+def test_an_import_is_refused(project, words, content, limit):
+    (project.root / words.split()[-1]).write_bytes(content())
+
+    done = capped(project, command=("import", *words.split()))
+
+    assert done.code == 2, done.output
+    assert limit in done.output
+    assert [path.name for path in project.root.iterdir()] == [words.split()[-1]]
