@@ -8,13 +8,15 @@ import re
 import pytest
 from support import surface
 
+KINDS = ["python", "command", "route", "setting", "yaml", "mcp", "extra", "action"]
+
 
 @pytest.fixture(scope="module")
 def current():
     return surface.current()
 
 
-@pytest.mark.parametrize("kind", ["python", "command", "route"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_nothing_is_removed(current, kind):
     pinned = {fact for fact in surface.pinned() if fact.startswith(kind)}
     assert pinned

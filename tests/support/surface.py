@@ -1,12 +1,20 @@
 """The public surface as facts, one a line. `python -m support.surface` pins the new ones."""
 
+import dataclasses
 import inspect
+import tomllib
 from pathlib import Path
+
+import yaml
 
 import evalgate
 from evalgate.cli.app import command_for
+from evalgate.definitions.suitefiles.schema import suite_schema
+from evalgate.mcp.tools import TOOLS
+from evalgate.pipeline.settings import Settings
 from evalgate.server.app import create_app
 from evalgate.targets.flows.context import Ai, Asserts, Steps, Webhooks
+from support.project import REPO
 
 PINS = Path(__file__).parents[1] / "release" / "surface.txt"
 _CONTEXT = {"ctx.step": Steps, "ctx.step.ai": Ai, "ctx.webhook": Webhooks, "ctx.asserts": Asserts}
@@ -23,8 +31,23 @@ _PROMISED = {
         "context",
         "steps",
         "tool_calls",
+        "context_ids",
+        "transcript",
+        "turns",
+        "for_turn",
+        "session_id",
     },
     "Suite": {"definition", "content_hash"},
+    "grader": {"soft", "gate"},
+    "judge": {"soft", "gate", "at_least"},
+    "metric": {"soft", "gate", "at_least", "at_most"},
+    "threshold": {"soft", "at_least", "at_most"},
+}
+_BUILT = {
+    "grader": evalgate.no_error(),
+    "judge": evalgate.judge("It is polite."),
+    "metric": evalgate.mrr(),
+    "threshold": evalgate.pass_rate(),
 }
 
 
@@ -33,7 +56,16 @@ def pinned():
 
 
 def current():
-    return {*_python(), *_commands("evalgate", command_for([])), *_routes()}
+    return {
+        *_python(),
+        *_commands("evalgate", command_for([])),
+        *_routes(),
+        *_settings(),
+        *_yaml_keys("suite", suite_schema()),
+        *_mcp_tools(),
+        *_extras(),
+        *_action(),
+    }
 
 
 def _python():
@@ -48,7 +80,7 @@ def _python():
         elif callable(value):
             yield from _parameters(name, value)
     yield from _members("judges", evalgate.judges)
-    for name, calls in _CONTEXT.items():
+    for name, calls in (_CONTEXT | _BUILT).items():
         yield from _members(name, calls)
     with evalgate.Client() as client:
         yield from _members("Client", client)
@@ -105,6 +137,44 @@ def _routes():
         if not route.path.startswith("/static/"):
             verbs = {*(route.methods or ["GET"])} - {"HEAD"}
             yield from (f"route {route.path_format} {verb}" for verb in verbs)
+
+
+def _settings():
+    return (f"setting {each.name}" for each in dataclasses.fields(Settings) if each.metadata)
+
+
+def _yaml_keys(owner, schema):
+    """Each key of a suite file, under its owners. CamelCase spellings follow from these."""
+    for key, part in schema.get("properties", {}).items():
+        if key == key.lower():
+            yield f"yaml {owner} takes {key}"
+            yield from _yaml_keys(f"{owner}.{key}", part)
+    for name, part in schema.get("definitions", {}).items():
+        yield from _yaml_keys(name, part)
+    nested = [schema[key] for key in ("then", "else", "items") if key in schema]
+    for part in (*nested, *schema.get("anyOf", ()), *schema.get("allOf", ())):
+        if isinstance(part, dict):
+            yield from _yaml_keys(owner, part)
+
+
+def _mcp_tools():
+    for name, tool in TOOLS.items():
+        schema = tool.model_json_schema()
+        yield f"mcp {name}"
+        yield from (f"mcp {name} takes {key}" for key in schema["properties"])
+        yield from (f"mcp {name} requires {key}" for key in schema.get("required", ()))
+
+
+def _extras():
+    project = tomllib.loads((REPO / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    for_users = project["optional-dependencies"].keys() - {"dev", "frameworks"}
+    return (f"extra {name}" for name in for_users)
+
+
+def _action():
+    action = yaml.safe_load((REPO / "action.yml").read_text(encoding="utf-8"))
+    yield from (f"action takes {name}" for name in action["inputs"])
+    yield from (f"action gives {name}" for name in action["outputs"])
 
 
 if __name__ == "__main__":
