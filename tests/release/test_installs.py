@@ -4,13 +4,18 @@ import asyncio
 import re
 import shutil
 import subprocess
+import tomllib
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import httpx
 import pytest
 from mcp import Client, StdioServerParameters
-from support.project import REPO, SCRIPTS, missing_program
+from support.bedrock import NOVA, Bedrock
+from support.hosts import Host, TokenServer
+from support.project import REPO, SCRIPTS, Project, missing_program
 from support.server import Server
+from support.traced_service import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -60,6 +65,104 @@ SCORES = """
 """
 
 
+EXPORTER = """
+    import os, urllib.request
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    _, trace, parent, _ = os.environ["TRACEPARENT"].split("-")
+    request = urllib.request.Request(
+        os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"],
+        headers={"content-type": "application/x-protobuf"},
+    )
+    export = ExportTraceServiceRequest()
+    span = export.resource_spans.add().scope_spans.add().spans.add(
+        name="work", span_id=b"12345678", start_time_unix_nano=1, end_time_unix_nano=2
+    )
+    span.trace_id, span.parent_span_id = bytes.fromhex(trace), bytes.fromhex(parent)
+    urllib.request.urlopen(request, export.SerializeToString())
+"""
+
+
+def echoing(project, graders="[contains('hi')]", cases="[Case('a', variables={'q': 'hi'})]"):
+    arguments = f"name='echo', target=lambda q: q, graders={graders}, cases={cases}"
+    project.suite(f"suite = define_eval({arguments})")
+
+
+def asking(project, cleanup, host, model):
+    cleanup.enter_context(closing(host)).script("hi")
+    project.suite(f"""
+        suite = define_eval(target=define_agent(name="bot", model={model!r}),
+            cases=[Case("a", variables={{"message": "Hello"}}, expect=[contains("hi")])])
+    """)
+    return host
+
+
+def use_azure(project, cleanup):
+    host = asking(project, cleanup, Host(), "azure:gpt-5.4-mini")
+    tokens = cleanup.enter_context(closing(TokenServer()))
+    return tokens.azure_env() | {"AZURE_OPENAI_ENDPOINT": host.url}
+
+
+def use_vertex(project, cleanup):
+    host = asking(project, cleanup, Host(), "vertex:gemini-2.5-flash")
+    tokens = cleanup.enter_context(closing(TokenServer()))
+    return tokens.google_env(project.root) | {"GOOGLE_VERTEX_BASE_URL": host.url}
+
+
+def use_bedrock(project, cleanup):
+    return asking(project, cleanup, Bedrock(), f"bedrock:{NOVA}").env()
+
+
+def use_xlsx(project, cleanup):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(project.root / "cases.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["q", "hi"])
+    echoing(project, cases="load_cases('cases.xlsx')")
+
+
+def use_parquet(project, cleanup):
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.table({"q": ["hi"]}), project.root / "cases.parquet")
+    echoing(project, cases="load_cases('cases.parquet')")
+
+
+def use_embeddings(project, cleanup):
+    echoing(project, graders="[similarity(to='hello').at_least(0.5)]")
+
+
+def use_cel(project, cleanup):
+    project.suite("""
+        @flow("echo", triggers=[{"event": "asked", "if": "size(event.data.q) > 1"}])
+        async def echo(ctx):
+            return "hi"
+        suite = define_eval(target=echo, cases=[Case("a", expect=[contains("hi")])])
+    """)
+
+
+def use_otel(project, cleanup):
+    argv = [str(SCRIPTS / "python"), str(project.write("exporter.py", EXPORTER))]
+    project.suite(f"""
+        suite = define_eval(target=command_target("app", {argv!r}, otel=True),
+            cases=[Case("a", expect=[ran_step("work")])])
+    """)
+    return {"EVALGATE_OTLP_PORT": str(free_port()), "EVALGATE_OTLP_WAIT": "4"}
+
+
+# Each writes a suite that passes only with that extra, and gives the variables that it needs.
+USES = {
+    "azure": use_azure,
+    "bedrock": use_bedrock,
+    "cel": use_cel,
+    "embeddings": use_embeddings,
+    "otel": use_otel,
+    "parquet": use_parquet,
+    "vertex": use_vertex,
+    "xlsx": use_xlsx,
+}
+
+
 def call(*command, cwd):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -105,7 +208,7 @@ def install(request, sources, tmp_path_factory, project):
     return install
 
 
-def test_the_base_install_gates_and_names_the_extras(install, project, provider):
+def test_the_base_install_gates_and_names_the_extras(install, project, provider, tmp_path_factory):
     program = install()
     assert project.cli("init", program=program).code == 0
     first = project.cli("run", program=program)
@@ -122,11 +225,13 @@ def test_the_base_install_gates_and_names_the_extras(install, project, provider)
     scores = project.cli(project.write("scores.py", SCORES), program=program.with_name("python"))
     assert scores.output.split() == ["graded", "graded"]
 
-    project.write("book.xlsx", "PK\x03\x04")
-    book = project.write("book_eval.py", "import evalgate\nevalgate.load_cases('book.xlsx')\n")
-    unread = project.cli("run", book, program=program)
-    assert unread.code == 2
-    assert "evalgate[xlsx]" in unread.output
+    for extra, use in USES.items():
+        needy = Project(tmp_path_factory.mktemp(extra))
+        needy.env = project.env
+        with ExitStack() as cleanup:
+            done = needy.gate(program=program, env=use(needy, cleanup))
+        assert done.code == 2, done.output
+        assert re.search(rf"pip install 'path/to/evalgate\[{extra}\]'", done.output), done.output
 
     listed = project.cli("--help", program=program.with_name("runtype"))
     assert listed.code == 0, listed.output
@@ -135,6 +240,25 @@ def test_the_base_install_gates_and_names_the_extras(install, project, provider)
         refused = project.cli(command, program=program)
         assert refused.code == 2
         assert re.search(rf"pip install .*evalgate\[{extra}\]", refused.stderr), refused.output
+
+
+def test_every_extra_is_tried():
+    project = tomllib.loads((REPO / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert project["optional-dependencies"].keys() - {"dev", "frameworks"} == {
+        *USES,
+        "server",
+        "mcp",
+    }
+
+
+# Two installs cover both sources, and both ends of the versions.
+@pytest.mark.parametrize("install", INSTALLS[1:], ids="-".join, indirect=True)
+@pytest.mark.parametrize("extra", USES)
+def test_an_extra_works_with_nothing_else_installed(install, project, extra):
+    program = install(extra)
+    with ExitStack() as cleanup:
+        done = project.gate(program=program, env=USES[extra](project, cleanup))
+    assert (done.code, [*done.statuses.values()]) == (0, ["passed"]), done.output
 
 
 def test_the_server_extra_serves_the_api_and_the_dashboard(install, project):
