@@ -2,6 +2,7 @@
 
 Each holds a `project`, and what running it against a scripted model left: `store.sql`,
 `report.json` and `recordings`. `store_replies.jsonl` is what that version read from its store.
+From 0.2 on there is an `audit.json` too, and `support.release_fixtures` writes them all.
 """
 
 import json
@@ -13,11 +14,13 @@ from operator import attrgetter
 from pathlib import Path
 
 import pytest
+from support.release_fixtures import reply
+from support.stored import Blocking
 
-from evalgate import Client
+from evalgate import Client, __version__
 
 VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("v*"))
-STATUSES = {"passes": "passed", "warns": "passed", "fails": "failed", "finds the order": "passed"}
+AUDITED = [folder for folder in VERSIONS if (folder / "audit.json").exists()]
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -38,15 +41,27 @@ def as_much_as(old, new):
     return new
 
 
+def test_this_version_has_its_folder():
+    assert f"v{__version__.rpartition('.')[0]}" in {folder.name for folder in AUDITED}
+
+
+def test_no_file_names_the_machine_that_wrote_it():
+    for path in (path for folder in VERSIONS for path in folder.rglob("*.*") if path.is_file()):
+        assert not re.search(rb"/(tmp|home|root|var|usr|Users)/|site-packages", path.read_bytes())
+
+
 def test_the_store_reads_as_it_did(released, project, monkeypatch):
     monkeypatch.chdir(project.root)
     monkeypatch.setattr("os.environ", project.env)
     lines = (released / "store_replies.jsonl").read_text(encoding="utf-8").splitlines()
     assert lines
-    with Client() as client:
+    with Client() as client, Blocking(project.root) as store:
         for read in map(json.loads, lines):
-            reply = attrgetter(read["call"])(client)(*read["args"])
-            assert as_much_as(read["reply"], reply) == read["reply"], read["call"]
+            if name := read.get("call"):
+                now = attrgetter(name)(client)(*read["args"])
+            else:
+                now = store.call(name := read["operation"], read["request"])
+            assert as_much_as(read["reply"], now) == read["reply"], name
 
 
 def test_the_report_reads_to_the_same_results(released):
@@ -77,10 +92,23 @@ def test_the_recording_replays_into_the_store_against_a_baseline(
     done = project.gate("--replay", "tape", "--baseline", against, stored=True, env=provider.env())
 
     assert done.code == 0, done.output
-    assert done.statuses == STATUSES
     assert provider.calls == []
     for before, now in zip(old, done.report["suites"], strict=True):
         assert (now["suiteId"], now["ensure"]) == (before["suiteId"], "unchanged")
-        for case in before["cases"]:
-            assert done.cases[case["name"]]["fingerprint"] == case["fingerprint"]
-            assert done.cases[case["name"]]["tokens"] == case["tokens"]
+        for old_case, case in zip(before["cases"], now["cases"], strict=True):
+            for key in old_case.keys() & {"name", "status", "fingerprint", "tokens", "graderKeys"}:
+                assert case[key] == old_case[key]
+        assert now.get("thresholds") == before.get("thresholds")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("released", AUDITED, ids=lambda folder: folder.name, indirect=True)
+def test_an_audit_writes_all_that_it_did(released, project, provider):
+    old = json.loads((released / "audit.json").read_bytes())
+    provider.script(reply)
+
+    names = [suite["name"] for suite in old["suites"]]
+    done = project.cli("audit", *dict.fromkeys(names), "--json", "report.json", env=provider.env())
+
+    assert done.code == old["exitCode"], done.output
+    assert as_much_as(old, done.report) == old
