@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from support.authoring import author
 from support.mutations import changed, encoded
+from support.production import refund_trace, request
 from support.project import missing_program
-from support.provider import MODELS, verdict
+from support.provider import MODELS, user_says, verdict
 from support.stored import result
 
 pytestmark = pytest.mark.slow
@@ -29,6 +30,25 @@ SUITE = {
     "target": {"flow": "bot"},
     "cases": [{"name": "a", "input": INPUT, "expect": GRADERS, "tags": ["t"]}],
 }
+TURNS = ["Hello", {"message": "Go on", "expect": [{"kind": "not_regex", "pattern": "no"}]}]
+MEASURED = {
+    "name": "measured",
+    "target": {"flow": "bot"},
+    "variants": {"other": {"model": MODEL}},
+    "thresholds": [
+        {"measure": "recall", "class": "hi", "atLeast": 0.5},
+        {"measure": "percentile", "name": "tokens", "p": 95, "atMost": 99, "severity": "soft"},
+    ],
+    "cases": [
+        {
+            "name": "a",
+            "input": {"turns": TURNS, "user": {"goal": "Leave.", "model": MODEL, "maxTurns": 2}},
+            "expected": {"text": "hi"},
+            "expect": [{"kind": "label"}],
+        },
+        {"name": "b", "input": INPUT, "expect": GRADERS[:1], "knownFailure": "late"},
+    ],
+}
 
 
 def any_model():
@@ -37,6 +57,8 @@ def any_model():
     def reply(call):
         if call.is_judge:
             return verdict("pass")
+        if call.is_simulator:
+            return user_says("Bye", done=True)
         if "subChecks" in call.text:
             return json.dumps({"subChecks": [{"criteria": "It greets."}]})
         return write_cases(call) if re.search(r"\bcase\d", call.text) else "hi"
@@ -76,6 +98,14 @@ class Stocked:
         capture = {"executionId": execution, "name": "captured", "graders": GRADERS}
         self.post(f"/v1/eval/suites/{suite}/cases/from-execution", capture)
         self.post(f"/v1/runs/{execution}/scores", {"name": "tone", "value": 0.5})
+        self._measure()
+        self.post(f"/v1/eval/suites/{suite}/capture-draft", capture | {"name": "drafted"})
+        self.post(
+            f"/v1/eval/suites/{suite}/try-case",
+            {"case": {"name": "c", "input": INPUT, "graders": GRADERS}},
+        )
+        self.post("/v1/traces", request(*refund_trace(1)))
+        self.post("/v1/traces/import", request(*refund_trace(2)))
         # By a piece of the route; later rows win.
         self._real = {
             "": {
@@ -105,6 +135,26 @@ class Stocked:
             "/eval/pull": {"name": "greets"},
         }
 
+    def _measure(self):
+        """Runs a suite that has thresholds and a conversation, here and as a client would."""
+        suite = self.post("/v1/eval/ensure", {"name": "measured", "definition": MEASURED})[
+            "suiteId"
+        ]
+        asked = {
+            "suiteId": suite,
+            "variant": "other",
+            "label": "first",
+            "selection": {"names": ["a"]},
+        }
+        run = self.post("/v1/eval/run", asked)["runId"]
+        self.post("/v1/eval/reruns", asked | {"runId": run, "reruns": [{"case": "a", "repeat": 1}]})
+        records = self.http.get(f"/v1/eval/runs/{run}/records").json()["results"]
+        start = {"suiteId": suite, "variant": "other", "thresholds": MEASURED["thresholds"]}
+        external = self.post("/v1/eval/runs", start)["runId"]
+        self.post(
+            f"/v1/eval/runs/{external}/results", {"results": [records[0] | {"id": f"run_{1:025}"}]}
+        )
+
     def post(self, path, body):
         reply = self.http.post(path, json=body)
         assert reply.is_success, reply.text
@@ -129,9 +179,9 @@ def test_no_request_fails_the_server(serve, database_url, provider):
     server = serve(db=database_url, env=provider.env())
     failures, reached = [], set()
 
-    def note(label, reply, request):
+    def note(label, reply, sent):
         if reply.status_code >= 500:
-            failures.append(f"{label} {ascii(request)[:600]}: {reply.text}")
+            failures.append(f"{label} {ascii(sent)[:600]}: {reply.text}")
         elif reply.status_code < 300:
             reached.add(label)
 

@@ -1,20 +1,28 @@
 """Whatever our parsers are given, a result or one of our own errors comes out."""
 
 import contextvars
+import csv
+import gzip
+import io
 import json
+import zipfile
 from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support.mutations import broken_json, changed, damaged, encoded, odd_values
+from support.bedrock import frame
+from support.mutations import broken_json, changed, damaged, encoded, fuzz, odd_values
 from support.results import suite
 
 from evalgate import load_cases
 from evalgate.gate.verdict import Policy, decide
 from evalgate.graders.judging.asking import Unusable, read_ruling
 from evalgate.llm.meter import Exchange
+from evalgate.llm.observing import eventstream
 from evalgate.llm.observing.call import ObservedCall
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.recordings import files
@@ -33,9 +41,6 @@ from evalgate.schema.run import Run
 from evalgate.tracing.trace import Trace, enter_trace
 
 pytestmark = pytest.mark.slow
-
-# Mutations are drawn from a seed, which has no smaller form to shrink to.
-fuzz = settings(max_examples=800, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}}
 CASES = [
@@ -63,6 +68,50 @@ CASES = [
         ],
     },
 ]
+NEWER_CASES = [
+    {
+        "name": "talks",
+        "turns": ["hi", {"message": "go on", "expected": "7", "expect": ["numeric"]}],
+        "user": {"goal": "Get a refund.", "persona": "curt", "maxTurns": 3},
+        "known_failure": "late",
+        "expect": [{"called_tool": {"name": "find", "args": {"id": {"$oneOf": [7, "7"]}}}}],
+    },
+    {
+        "name": "measured",
+        "expected": {"anyOf": ["a", "b"]},
+        "expect": [
+            {"recall_at_k": 5, "at_least": 0.5, "soft": True},
+            {"kind": "metric", "name": "words", "fn": "count", "atMost": 9},
+            {"weighted": {"graders": [{"negate": {"equals": 1}}], "weights": [2], "at_least": 1}},
+            {"regex": "(?<a>h)\\k<a>[^]", "javascript": True},
+            {"contains_json": {"type": "object"}, "lenient": True},
+        ],
+    },
+]
+OTHER_TOOLS = [
+    [
+        {
+            "description": "promptfoo's",
+            "vars": {"q": "hi"},
+            "metadata": {"topic": "a"},
+            "assert": [{"type": "contains-any", "value": ["{{q}}"]}, {"type": "is-json"}],
+        },
+        {"vars": {"q": "ho"}, "assert": [{"type": "latency", "threshold": 5}]},
+    ],
+    {
+        "cases": [
+            {"name": "a", "inputs": {"q": "hi"}, "evaluators": [{"Contains": {"value": "h"}}]},
+            {"name": "b", "inputs": {"q": "ho"}, "expected_output": "ho"},
+        ],
+        "evaluators": [{"MaxDuration": 2}],
+    },
+    [{"id": n, "input": [{"role": "user", "content": "hi"}], "target": ["a", "b"]} for n in (1, 2)],
+]
+COLUMNS = [
+    ["name", "turns", "expect:contains_any", "expect:length", "expect:latency", "expect:no_error"],
+    ["a", '["hi"]', "x, y", '{"max_chars": 9}', 12.5, True],
+    ["b", "", '["x"]', "", 7, "no"],
+]
 TABLE = b'name,message,expected,tags,tool_mocks\r\na,"x, ""y""\nz",hi,"p,q",[]\r\nb,w,,,\r\n'
 ANCHORS = b"- &a {name: a, on: 2024-01-02, n: 0x1f, f: 1.5, b: true}\n- <<: *a\n  name: b\n"
 
@@ -75,18 +124,71 @@ def as_yaml(rows):
     return yaml.safe_dump(rows).encode()
 
 
+def as_table(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows(row if isinstance(row, list) else [row] for row in rows)
+    return text.getvalue().encode(errors="surrogatepass")
+
+
+def as_archive(parts):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return data.getvalue()
+
+
+def workbook():
+    """A workbook's bytes, and a strategy that damages one part inside it."""
+    import xlsxwriter
+
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data, {"in_memory": True}) as book:
+        book.set_properties({"created": datetime(2026, 1, 2)})
+        sheet = book.add_worksheet()
+        for number, row in enumerate(COLUMNS):
+            sheet.write_row(number, 0, row)
+        sheet.write_column("G1", ["due", 46_000], book.add_format({"num_format": "yyyy-mm-dd"}))
+        sheet.write("H1", "sum")
+        sheet.write_formula("H2", "=1+1", book.add_format({"num_format": "$#,##0.00"}), 2)
+    with zipfile.ZipFile(data) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    inside = (
+        damaged(parts[name]).map(lambda part, name=name: as_archive(parts | {name: part}))
+        for name in parts
+        if name.startswith("xl/") and "theme" not in name
+    )
+    return [as_archive(parts)], st.one_of(*inside)
+
+
+def parquet():
+    import pyarrow.parquet
+
+    columns = {"name": ["a", "b"], "tags": [["x"], []], "due": [datetime(2026, 1, 2), None]}
+    columns["order"] = [{"id": 7, "sum": Decimal("1.50")}, None]
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), data, compression="none")
+    whole = data.getvalue()
+    # Its offsets are absolute, so only bytes that are changed in place reach the values.
+    places = st.tuples(st.integers(0, len(whole) - 1), st.binary(min_size=1, max_size=1))
+    return [whole], places.map(lambda at: whole[: at[0]] + at[1] + whole[at[0] + 1 :])
+
+
+DOCUMENTS = [CASES, NEWER_CASES, *OTHER_TOOLS]
+BINARY_FILES = {"xlsx": workbook, "parquet": parquet}
 CASE_FILES = {
-    "csv": ([TABLE], st.nothing()),
+    "csv": ([TABLE, as_table(COLUMNS)], changed(COLUMNS).map(as_table)),
+    "jsonl.gz": ([gzip.compress(as_lines(CASES), mtime=0)], st.nothing()),
     "tsv": ([TABLE.replace(b",", b"\t")], st.nothing()),
-    "json": ([encoded(CASES)], broken_json(CASES, {"cases": CASES})),
-    "jsonl": ([as_lines(CASES)], changed(CASES).map(as_lines)),
-    "yaml": ([as_yaml(CASES), ANCHORS], changed(CASES).map(as_yaml)),
+    "json": ([*map(encoded, DOCUMENTS)], changed(*DOCUMENTS, {"cases": CASES}).map(encoded)),
+    "jsonl": ([as_lines(CASES)], changed(CASES, NEWER_CASES).map(as_lines)),
+    "yaml": ([as_yaml(CASES), ANCHORS], changed(*DOCUMENTS).map(as_yaml)),
 }
 
 
-@pytest.mark.parametrize("ending", CASE_FILES)
+@pytest.mark.parametrize("ending", [*CASE_FILES, *BINARY_FILES])
 def test_case_files(ending, tmp_path):
-    samples, restructured = CASE_FILES[ending]
+    samples, restructured = CASE_FILES.get(ending) or BINARY_FILES[ending]()
     path = tmp_path / f"cases.{ending}"
     for sample in samples:
         path.write_bytes(sample)
@@ -139,6 +241,7 @@ def test_judge_replies(reply):
 
 USAGE = {"input_tokens": 5, "output_tokens": 2, "cache_read_input_tokens": 1}
 ITEM = {"type": "function_call", "call_id": "c1", "name": "find", "arguments": "{}"}
+TOOL_USE = {"toolUseId": "c1", "name": "find"}
 STREAMS = {
     "chat": [
         {"model": "gpt-4o", "choices": [{"index": 0, "delta": {"tool_calls": [CALL]}}]},
@@ -176,8 +279,29 @@ STREAMS = {
             "usageMetadata": {"promptTokenCount": 5, "cachedContentTokenCount": 1},
         },
     ],
+    "converse": [
+        {"contentBlockStart": {"contentBlockIndex": 0, "start": {"toolUse": TOOL_USE}}},
+        {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"toolUse": {"input": "{}"}}}},
+        {"contentBlockDelta": {"contentBlockIndex": 1, "delta": {"text": "So."}}},
+        {"messageStop": {"stopReason": "tool_use"}},
+        {"metadata": {"usage": {"inputTokens": 5, "outputTokens": 2}}},
+    ],
+    "ollama": [
+        {"model": "m", "message": {"role": "assistant", "tool_calls": [CALL]}, "done": False},
+        {"message": {"content": "So."}, "done": True, "done_reason": "stop", "eval_count": 2},
+    ],
+    "cohere": [
+        {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": "So."}}}},
+        {"type": "tool-call-start", "index": 0, "delta": {"message": {"tool_calls": CALL}}},
+        {"type": "tool-call-delta", "index": 0, "delta": {"message": {"tool_calls": CALL}}},
+        {
+            "type": "message-end",
+            "delta": {"finish_reason": "TOOL_CALL", "usage": {"billed_units": USAGE}},
+        },
+    ],
 }
 ERROR = {"type": "error", "error": {"type": "overloaded", "code": 429, "message": "busy"}}
+FRAMES = b"".join(frame(*item) for event in STREAMS["converse"] for item in event.items())
 
 
 def as_events(events):
@@ -187,7 +311,8 @@ def as_events(events):
 def broken_stream(events):
     return st.one_of(
         changed(events, events, [events[0], ERROR]).map(as_events),
-        damaged(as_events(events)),
+        damaged(as_events(events), as_lines(events)),
+        changed(events).map(as_lines),
         broken_json(events, ERROR),
     )
 
@@ -223,6 +348,17 @@ def test_streams(dialect):
             assert isinstance(call.name, str)
 
     watch()
+
+
+@fuzz
+@given(damaged(FRAMES), st.integers(1, 400))
+def test_binary_streams(data, size):
+    decoder = eventstream.Decoder()
+    text = b"".join(decoder.feed(data[at : at + size]) for at in range(0, len(data), size))
+    events = [json.loads(line.removeprefix(b"data: ")) for line in text.split(b"\n\n")[:-1]]
+    whole = [event for event in events if "error" not in event]
+    assert all(event in STREAMS["converse"] for event in whole), "damage was passed on"
+    assert events[: len(whole)] == whole
 
 
 @fuzz

@@ -3,7 +3,18 @@
 import copy
 import json
 
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
+
+# Mutations are drawn from a seed, which has no smaller form to shrink to.
+fuzz = settings(
+    max_examples=800,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 
 _ODD_VALUES = [
     *(None, True, False, 0, 1, -1, 0.5, 2**31, 2**63, 10**400, 1e308),
