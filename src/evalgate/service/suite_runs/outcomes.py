@@ -1,7 +1,9 @@
 """Checks the results of an external suite run against the graders of their cases."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from evalgate.graders.base import KINDS
 from evalgate.graders.labels import class_key, label
@@ -19,15 +21,17 @@ from evalgate.store.suite_runs import SuiteRun
 _JUDGE, _SCORED = "ai", "scored"
 # Wider than a metric's own allowance for rounding, so that no honest pass is refused.
 _ROUNDING = 1e-9
+# This is asked for every value, and is slow on an abstract class.
+_extends = functools.cache(issubclass)
 
 
 def metric_class(kind: str) -> type[Metric] | None:
     found = KINDS.get(kind)
-    return found if found and issubclass(found, Metric) else None
+    return cast(type[Metric], found) if found and _extends(found, Metric) else None
 
 
 def is_label(kind: str) -> bool:
-    return issubclass(KINDS.get(kind, object), label)
+    return _extends(KINDS.get(kind, object), label)
 
 
 def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[RunResult]) -> None:
