@@ -333,18 +333,19 @@ def test_a_forbidden_name_with_a_namespace_or_suffix_is_a_near_miss(project, wri
 
 
 @pytest.mark.slow
-def test_a_suite_waits_for_a_worker_that_is_in_the_middle_of_a_job(project, write):
-    write("""
+@pytest.mark.parametrize("wait", ["job['seconds']", "job.get('seconds')"])
+def test_a_suite_waits_for_a_worker_that_is_in_the_middle_of_a_job(project, write, wait):
+    write(f"""
 jobs = queue.SimpleQueue()
 
 def work():
     while True:
-        seconds = jobs.get()
-        time.sleep(seconds)
+        job = jobs.get()
+        time.sleep({wait})
         refund(7)
 
 daemon(work)
-def hand_over(): jobs.put(2)
+def hand_over(): jobs.put(dict(seconds=2))
 suite = suite_of(hand_over, graders=[not_called_tool("refund")])
 """)
     assert project.gate().statuses == {"hand_over": "undecided"}

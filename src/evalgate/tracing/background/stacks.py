@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import dis
 import functools
 import linecache
 import os
@@ -11,6 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextvars import Context
+from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -99,7 +101,9 @@ class Stack:
             return self.is_parked
         top = self._all[0]
         if self.frames and top is self.frames[0]:
-            return bool(_RECEIVES.search(linecache.getline(top.f_code.co_filename, top.f_lineno)))
+            code = top.f_code
+            line = linecache.getline(code.co_filename, top.f_lineno)
+            return bool(_RECEIVES.search(line)) and not _calls_something_else(code, top.f_lasti)
         return top.f_code.co_name in ("select", "accept", "wait_for")
 
     @property
@@ -151,6 +155,27 @@ def _module(frame: FrameType) -> object:
     return frame.f_globals.get("__name__")
 
 
+@functools.lru_cache(maxsize=1024)
+def _calls_something_else(code: CodeType, offset: int) -> bool:
+    """Whether this is a call that receives nothing, like `sleep` in `sleep(job.get("wait"))`."""
+    if "CALL" not in dis.opname[code.co_code[offset]]:
+        return False
+    _, line, _, column = next(islice(code.co_positions(), offset // 2, None))
+    return any(
+        isinstance(node, ast.Call)
+        and (node.end_lineno, node.end_col_offset) == (line, column)
+        and not _RECEIVES.match(f".{getattr(node.func, 'attr', '')}")
+        for node in _nodes_in(code.co_filename)
+    )
+
+
+def _nodes_in(file: str) -> Iterator[ast.AST]:
+    try:
+        return ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except (SyntaxError, ValueError):
+        return iter(())
+
+
 def has_open_loop(fn: object) -> bool:
     """Whether the code loops forever: for a process, whose stack cannot be seen."""
     code = getattr(fn, "__code__", None)
@@ -162,13 +187,9 @@ def has_open_loop(fn: object) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _loops_in(file: str) -> list[_Loop]:
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return []
     return [
         _read_loop(node, body[index + 1 :])
-        for block in ast.walk(tree)
+        for block in _nodes_in(file)
         if isinstance(body := getattr(block, "body", None), list)
         for index, node in enumerate(body)
         if isinstance(node, ast.While | ast.For | ast.AsyncFor)
