@@ -148,6 +148,12 @@ ALONE = {
             return await visit(who)
         b = suite("b", in_mode)
     """,
+    "redirected output": """
+        async def quiet(who):
+            with contextlib.redirect_stdout(None):
+                return await visit(who)
+        b = suite("b", quiet)
+    """,
     "check of shared state": """
         outbox = []
         b = suite("b", graders=[check(lambda run: not outbox)])
@@ -167,6 +173,83 @@ def test_a_suite_runs_alone_and_those_after_it_share_again(stage, middle):
     done = stage.gate()
     assert done.code == 0, done.output
     assert events(stage)[:4] == in_turn("a", "b")
+
+
+CONFIG = """
+MODE, FLAGS, client, calls, cache = None, {}, None, 0, {}
+class settings: mode = None
+
+class Bot:
+    def __init__(self): self.client, self.calls = None, 0
+    def configure(self, mode): self.mode = mode
+    def connect(self):
+        if self.client is None:
+            self.client = object()
+        self.calls += 1
+
+class Draft:
+    def fill(self, text): self.text = text
+
+bot = Bot()
+
+def set_mode(mode):
+    global MODE
+    MODE = mode
+
+def ask(who):
+    global client, calls
+    if client is None:
+        client = object()
+    calls += 1
+    bot.connect()
+    Draft().fill(who)
+    cache[who] = reply = {}
+    reply["mode"] = os.environ.get("MODE", "update") + os.environ["PATH"] + str(settings.mode)
+"""
+WRITES = [
+    "os.environ[f'MODE_{who.upper()}'] = who",
+    "os.environ.setdefault('MODE', who)",
+    "os.environ |= {'MODE': who}",
+    "env = os.environ; env[who] = who",
+    "config.set_mode(who)",
+    "config.bot.configure(who)",
+    "config.ask = lambda who: None",
+    "config.settings.mode = who",
+    "config.FLAGS['mode'] = who",
+    "setattr(config, 'MODE', who)",
+    "from config import settings; settings.mode = who",
+]
+
+
+@pytest.mark.parametrize("change", WRITES)
+def test_a_target_that_changes_what_all_suites_see_runs_alone(stage, change):
+    stage.write("config.py", "import os" + CONFIG)
+    write(
+        stage,
+        f"""
+        import config
+        async def changing(who):
+            {change}
+            return await visit(who)
+        a, b, c = suite("a"), suite("b", changing), suite("c")
+        """,
+    )
+    done = stage.gate()
+    assert (done.code, events(stage)) == (0, in_turn(*"abc")), done.output
+
+
+def test_a_counter_a_cache_and_a_lazy_client_keep_no_suites_apart(stage):
+    stage.write("config.py", "import os" + CONFIG)
+    write(
+        stage,
+        """
+        import config
+        async def asking(who): return config.ask(who) or await meet(who)
+        a, b = suite("a", asking), suite("b", asking)
+        """,
+    )
+    done = stage.gate()
+    assert done.code == 0, done.output
 
 
 def test_at_a_concurrency_of_one_suites_take_turns(stage):

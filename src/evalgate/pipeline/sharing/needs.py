@@ -4,7 +4,6 @@ The code is read and not run, so this can miss a worker. A tool call that cannot
 is then still held against every case that it may belong to, in whichever suite.
 """
 
-import dis
 import functools
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
@@ -16,6 +15,7 @@ from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
 from evalgate.pipeline.job import Job
 from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.sharing.writes import changes_process, changes_self
 from evalgate.pipeline.state import Footprint, SharedState, code_of, with_inner
 from evalgate.runner.grading import reads_calls
 from evalgate.tracing.background import stacks
@@ -28,8 +28,10 @@ _WORKER_NAMES = frozenset({
     "create_subprocess_exec", "create_subprocess_shell"
 })  # fmt: skip
 # Names by which code changes the whole process, as a fixture does.
-_PROCESS_NAMES = frozenset({"unittest.mock", "mock", "chdir", "putenv", "freeze_time"})
-_UPDATES = ("update", "pop", "clear")
+_PROCESS_NAMES = frozenset({
+    "unittest.mock", "mock", "MonkeyPatch", "chdir", "putenv", "unsetenv", "load_dotenv",
+    "freeze_time", "tzset", "setlocale", "redirect_stdout", "redirect_stderr"
+})  # fmt: skip
 
 
 class Needs(NamedTuple):
@@ -63,7 +65,12 @@ class _Code(Footprint):
     def __init__(self, roots: list[object]) -> None:
         self._roots = roots
         self.changes_process = False
+        # The classes, by their qualified names, whose methods change their own object.
+        self._changing: set[str] = set()
         super().__init__(roots)
+        if self._changing:  # An object that is there before any case runs is every suite's.
+            kinds = {base for each in self.objects.values() for base in type(each).__mro__}
+            self.changes_process |= any(kind.__qualname__ in self._changing for kind in kinds)
         self.changes_process |= not _PROCESS_NAMES.isdisjoint(self.names)
 
     @functools.cached_property
@@ -78,7 +85,9 @@ class _Code(Footprint):
 
     def _read(self, code: CodeType, namespace: dict[str, Any]) -> None:
         super()._read(code, namespace)
-        self.changes_process |= any(map(_sets_environment, with_inner(code)))
+        self.changes_process |= any(map(changes_process, with_inner(code)))
+        if "." in code.co_qualname and changes_self(code):
+            self._changing.add(code.co_qualname.rpartition(".")[0])
 
 
 class Survey:
@@ -139,14 +148,3 @@ def _functions(graders: Iterable[Grader]) -> list[Any]:
     """List the user's functions. Of those made from one definition, one stands for all."""
     found = (code.fn for grader in graders if (code := grader.code) and code.fn)
     return [*{id(getattr(fn, "__code__", fn)): fn for fn in found}.values()]
-
-
-def _sets_environment(code: CodeType) -> bool:
-    if "environ" not in code.co_names:
-        return False
-    steps = list(dis.get_instructions(code))
-    return any(
-        first.argval == "environ"
-        and (second.argval in _UPDATES or third.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"))
-        for first, second, third in zip(steps, steps[1:], steps[2:], strict=False)
-    )
