@@ -132,7 +132,7 @@ def test_a_value_that_an_unseen_call_could_change_is_withheld():
     run = run_of(missed_calls={"refund": "it ran in the background"})
     calls, words = withhold(run, graders, asyncio.run(grade(run, graders, 60)))
     assert (calls.crashed, calls.value, words.crashed, words.value) == (True, None, False, 2)
-    assert (reads_calls(graders), reads_calls(graders[1:])) == (True, False)
+    assert (reads_calls((*graders,)), reads_calls((graders[1],))) == (True, False)
 
 
 class Intent(enum.Enum):
