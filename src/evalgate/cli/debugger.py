@@ -141,7 +141,13 @@ def _ending_on_signals() -> Iterator[None]:
                 if callable(handler := signal.getsignal(number)):
                     signal.signal(number, leaving(handler))
                     undo.callback(signal.signal, number, handler)
-        yield
+        try:
+            yield
+        except SystemError as error:
+            # `input` goes on to the handler of another pending signal, which fails in this way.
+            if isinstance(error.__cause__, Interrupted):
+                raise error.__cause__ from None
+            raise
 
 
 def _in_project(frame: FrameType) -> bool:
