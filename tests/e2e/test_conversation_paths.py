@@ -2,10 +2,10 @@
 
 import json
 import re
-from html import unescape
 
 import pytest
-from support.dashboard import signed_in, token_of
+from support.browser import chromium, sign_in, watched_page
+from support.dashboard import signed_in
 from support.provider import MODELS, Say, user_says, verdict
 
 from evalgate import Case, Client, Turn, called_tool, contains, judge, simulated_user
@@ -311,10 +311,12 @@ def test_a_saved_conversation_loses_nothing(project, serve):
         variables = json.dumps({"variables": INPUT["variables"]})
         assert project.cli("suites", "edit-case", "talk", "added", "--input", variables).code == 0
 
-        address = f"/suites/{suite_id}/cases/{case['id']}"
-        shown = re.search(r'name="input".*?>\n(.*?)</textarea>', visitor.get(address).text, re.S)
-        form = {"token": token_of(visitor), "input": unescape(shown[1]) + " ", "tags": "kept"}
-        assert visitor.post(address, data=form).status_code == 303
+        with chromium() as browser, watched_page(browser) as form:
+            sign_in(form, server)
+            form.goto(f"{server.url}/suites/{suite_id}/cases/{case['id']}")
+            form.get_by_label("Tags").fill("kept")
+            with form.expect_navigation():
+                form.get_by_role("button", name="Save").click()
         pulled = client.evals.pull("talk")["definition"]["cases"][1]
         assert (pulled["input"], pulled["tags"]) == (INPUT, ["kept"])
 
