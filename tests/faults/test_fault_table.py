@@ -29,7 +29,7 @@ STAGES = ("loading", "ensuring", "running", "grading", "storing")
 SIGNALS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: KILLED}
 IMPATIENT = ("--db", "sqlite:///.evalgate/evalgate.db?timeout=1")
 # Enough for the server to queue them as a batch.
-A_BATCH = {"HOSTED": "1", "MORE_CASES": "50"}
+A_BATCH = {"HOSTED": "1", "MORE_CASES": "50", "EVALGATE_DEPLOYED": "1"}
 BAD_REPLIES = {"hangs": Hang(), "resets": Drop(reset=True), "sends half": Half()}
 MODEL = "openai:gpt-5.4-mini"
 # Those who call a model, as the arguments of a suite whose target says hello.
@@ -168,7 +168,10 @@ def frozen(process):
 def server_restarts_in_a_batch(scene):
     server, process = on_a_server(scene, **A_BATCH)
     server.restart()
-    return scene.resume(process)
+    done = scene.resume(process)
+    with closing(sqlite3.connect(server.db.removeprefix("sqlite:///"))) as store:
+        assert store.execute("SELECT mode FROM suite_runs").fetchall() == [("batch",)]
+    return done
 
 
 def server_killed(scene, restarted):
