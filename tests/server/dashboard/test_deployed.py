@@ -110,8 +110,9 @@ def test_a_real_model_proposes_a_case(page, site):
     page.goto(f"{site.url}/suites/{suite}/proposals")
     page.get_by_label("Cases", exact=True).fill("1")
     page.get_by_role("button", name="Generate").click(timeout=MODEL_MS)
-    notice = page.get_by_role("status")
-    expect(notice).to_contain_text("Proposed", timeout=MODEL_MS)
+    notice = page.get_by_role("status").or_(page.get_by_role("alert"))
+    notice.wait_for(timeout=MODEL_MS)
+    expect(notice).to_contain_text("Proposed")
     proposals = site.api.get(f"/v1/eval/suites/{suite}/proposals").json()["proposals"]
     expect(page.get_by_role("article")).to_have_count(len(proposals))
     # So small a model may judge its own draft unfit.

@@ -198,6 +198,8 @@ T = TypeVar("T")
 
 # The characters given to each section of a prompt, halved for a model that finds it too long.
 _MOST_ROOM, _LEAST_ROOM = 32_000, 1_000
+# llama.cpp ignores a whole schema that has a maxLength of 2,000.
+_LONGEST_INPUT = 1_500
 
 _DRAFT = """\
 You write test cases for an AI system. Write one for each numbered assignment, each different \
@@ -225,7 +227,7 @@ Reply with one JSON object and nothing else, in this shape: """
 def draft_question(brief: Brief, assigned: list[Cell]) -> Question[list[JsonObject]]:
     fields = {
         "name": _text(60),
-        "variables": object_schema(**{name: _text(2000) for name in brief.variables}),
+        "variables": object_schema(**{name: _text(_LONGEST_INPUT) for name in brief.variables}),
         "criteria": _text(300),
         "check": object_schema(
             kind={"type": "string", "enum": [NO_CHECK, *brief.checks]}, value=_text(100)
