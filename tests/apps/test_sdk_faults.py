@@ -76,6 +76,7 @@ def test_google_out_of_reach_for_embeddings_is_an_outage(project, provider, keyw
     assert done.code == 3, done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "exit_code"), [(503, 3), (401, 2), (400, 1)])
 def test_a_provider_that_fails_an_agents_tool(project, provider, status, exit_code):
     def reply(call):

@@ -135,6 +135,7 @@ def test_the_examples_pass(project):
     assert set(done.statuses.values()) == {"sound"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "code"),
     [(["-k", "soft", "--strict"], 0), (["-k", "wrong"], 2), (["-k", "down"], 3), (["nope"], 2)],
@@ -146,6 +147,7 @@ def test_exit_codes(project, args, code):
     assert done.code == done.report["exitCode"] == code, done.output
 
 
+@pytest.mark.slow
 def test_a_target_that_the_server_runs_is_refused(project, provider):
     project.suite(WEAK.replace('lambda: "Paris"', '{"flow": "far"}'))
     done = audit(project, env={"EVALGATE_URL": provider.url, "EVALGATE_API_KEY": "a-test-key"})
@@ -172,6 +174,7 @@ def test_judge_calls_are_announced_before_the_first(project, provider):
     assert list(fates(done.cases["A"]).values()) == ["caught", "caught", "survived"]
 
 
+@pytest.mark.slow
 def test_a_judge_that_is_down_catches_nothing(project, provider):
     project.suite(JUDGED)
     provider.script(lambda call: verdict("pass") if "-town" in call.text else Fail(503))
@@ -180,6 +183,7 @@ def test_a_judge_that_is_down_catches_nothing(project, provider):
     assert "no verdict on an empty output" in done.cases["A"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_case_that_is_weak_because_its_judge_abstains_says_why(project):
     project.suite("""
         def policy(transcript):
@@ -194,6 +198,7 @@ def test_a_case_that_is_weak_because_its_judge_abstains_says_why(project):
     assert "Cannot tell." in hint
 
 
+@pytest.mark.slow
 def test_a_check_that_meets_an_outage_catches_nothing(project):
     project.suite("""
         def asks_a_service(run):
@@ -234,6 +239,7 @@ def test_an_audit_that_is_stopped_leaves_no_green_report(project, number, code):
     assert done.report["exitCode"] == code
 
 
+@pytest.mark.slow
 def test_an_apps_own_model_calls_are_observed_as_in_a_run(project, provider):
     project.suite("""
         import httpx, os
@@ -253,6 +259,7 @@ def test_an_apps_own_model_calls_are_observed_as_in_a_run(project, provider):
     assert (done.code, done.statuses) == (0, {"a": "sound"}), done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("written", "returned"),
     [({"city": "Paris"}, "value"), ('{ "city":"Paris" }', "loads(value)"), ("Paris ", "value[:5]")],

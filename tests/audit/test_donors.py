@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,7 @@ from evalgate.schema.run import Run
 ANSWERS = st.tuples(st.sampled_from(["", *"abcd"]), st.sampled_from([None, *"wxyz"]))
 
 
+@pytest.mark.slow
 @given(st.lists(ANSWERS, max_size=12))
 def test_a_donor_is_found_whenever_there_is_one(answers):
     runs = [Run(text=text, expectation=e and Expected(text=e)) for text, e in answers]

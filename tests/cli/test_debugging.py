@@ -159,6 +159,7 @@ def test_the_debugger_stops_in_imports_and_fixtures_and_quitting_after_a_pass_is
     assert "Traceback" not in user.screen
 
 
+@pytest.mark.slow
 def test_pdb_is_refused_without_a_terminal(project):
     project.suite(SYNC)
     done = project.gate("--pdb")
@@ -167,6 +168,7 @@ def test_pdb_is_refused_without_a_terminal(project):
     assert not (project.root / "started-1").exists()
 
 
+@pytest.mark.slow
 def test_a_stray_breakpoint_errors_its_case_and_waits_for_nobody(project):
     project.suite("""
         import os
@@ -190,6 +192,7 @@ def test_a_stray_breakpoint_errors_its_case_and_waits_for_nobody(project):
     assert "it called pdb.set_trace() at smoke_eval.py:10" in user.screen
 
 
+@pytest.mark.slow
 def test_s_prints_whole_masked_lines_while_the_cases_still_run(project):
     project.suite("""
         import os, pathlib, sys, threading, time

@@ -33,6 +33,7 @@ def test_cwd_chooses_the_folder(project):
     assert (project.root / "my app" / "evals" / "starter_eval.py").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["evals/starter_eval.py", "evals"])
 def test_nothing_is_overwritten(project, name):
     mine = project.write(name, "mine")
@@ -42,6 +43,7 @@ def test_nothing_is_overwritten(project, name):
     assert mine.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_missing_folder_is_refused(project):
     refused = project.cli("init", "--cwd", "nowhere")
     assert refused.code == 2

@@ -1,5 +1,6 @@
 """What `evalgate run` leaves out to start quickly, and that doing so changes nothing."""
 
+import pytest
 import typer
 from typer.core import TyperCommand
 
@@ -41,6 +42,7 @@ def test_eval_run_imports_no_more_than_run(project):
     assert sorted(loaded & UNUSED_BY_A_VIRTUAL_RUN) == []
 
 
+@pytest.mark.slow
 def test_values_are_read_as_typer_reads_them():
     run = command_for(["run"]).commands["run"]
 
@@ -63,6 +65,7 @@ def test_values_are_read_as_typer_reads_them():
         assert read(type(run).parse_args, words) == read(TyperCommand.parse_args, words), words
 
 
+@pytest.mark.slow
 def test_files_named_after_standard_modules_break_no_library(project):
     for name in ("calendar", "csv", "email", "fractions", "hmac", "secrets", "zipfile", "zoneinfo"):
         project.write(f"{name}.py", "raise RuntimeError('the app has its own')")
@@ -75,6 +78,7 @@ def test_files_named_after_standard_modules_break_no_library(project):
     assert project.gate().statuses == {"one": "passed"}
 
 
+@pytest.mark.slow
 def test_a_mocked_case_is_not_timed_for_importing_pydantic(project):
     project.suite("""
         import sys

@@ -117,6 +117,7 @@ def test_an_object_target_runs_here_even_inside_a_running_loop(client):
     assert client.evals.get_run_scores(run.run_id).passed_cases == 1
 
 
+@pytest.mark.slow
 def test_suites_by_id(client):
     suites = client.evals.suites
     flow_id = client.flows.ensure(greeter()).flow_id

@@ -40,6 +40,7 @@ def test_the_two_line_pipeline_is_green_and_then_red(project, server, key, sourc
         assert len(http.get("/v1/eval/runs").json()["runs"]) == 2
 
 
+@pytest.mark.slow
 def test_nothing_to_ensure_is_misconfigured(project):
     project.write("support.py", APP % "finance")
     done = project.cli("agents", "ensure", "--app", "support")

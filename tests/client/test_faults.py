@@ -63,6 +63,7 @@ def listen():
         listener.server_close()
 
 
+@pytest.mark.slow
 def test_a_lost_reply_never_counts_or_stores_twice(server, listen):
     key = server.make_key(account="lossy", daily_limit=2)
     seen = []

@@ -142,6 +142,7 @@ def keys_reversed(value):
     return [keys_reversed(item) for item in value] if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 @given(json_values)
 def test_the_hash_is_of_the_definition_in_any_key_order(value):
     text = json.dumps(with_value(value).definition, sort_keys=True, separators=(",", ":"))

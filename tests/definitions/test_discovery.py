@@ -10,6 +10,7 @@ def suite(name, reply='"ok"', head=""):
     )
 
 
+@pytest.mark.slow
 def test_two_packages_of_one_name_both_run(project):
     for folder, reply in (("one", '"ok"'), ("two", '"no"')):
         project.write(f"{folder}/evals/__init__.py", "")
@@ -19,6 +20,7 @@ def test_two_packages_of_one_name_both_run(project):
     assert done.statuses == {"one": "passed", "two": "failed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "reply"),
     [("import helpers", "helpers.REPLY"), ("", "__import__('helpers').REPLY")],
@@ -35,6 +37,7 @@ def test_no_suite_gets_another_folders_helpers(project, head, reply):
         assert done.statuses == {"one": "passed", "two": "failed"}
 
 
+@pytest.mark.slow
 def test_imports_of_siblings_the_package_and_the_root(project):
     project.write("pyproject.toml", "")
     project.write("rooted.py", "O = 'o'")
@@ -46,6 +49,7 @@ def test_imports_of_siblings_the_package_and_the_root(project):
     assert project.gate().statuses == {"a": "passed", "b": "passed"}
 
 
+@pytest.mark.slow
 def test_skipped_folders(project):
     project.write("pyproject.toml", "[tool.evalgate]\nexclude = ['drafts']")
     project.write("anyname/pyvenv.cfg", "")
@@ -70,6 +74,7 @@ def test_an_imported_suite_runs_once(project):
     assert [s["name"] for s in project.gate().report["suites"]] == ["once", "second"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("selection", "ran"),
     [
@@ -97,6 +102,7 @@ def test_filters(project, selection, ran):
     assert list(done.cases) == ran.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("winner", ["flag", "environment", "dotenv", "pyproject"])
 def test_settings_precedence(project, winner):
     """Each source names an app whose flow answers with the source's name."""
@@ -136,6 +142,7 @@ def test_bad_settings(project, table, env, said):
     assert said in done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "option"), [(["--virtual"], ""), ([], "virtual=True,")])
 def test_virtual_creates_no_file_but_the_reports(project, flags, option):
     project.write("helper.py", "")

@@ -67,6 +67,7 @@ def test_a_judge_is_gated_on_labels_that_it_never_sees(project, provider, judged
     assert (first.text.count("kind words"), first.text.count("Where is it?")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_an_outage_is_undecided_and_no_label(project, provider, judged):
     judged(0.3)
     provider.script(lambda call: Fail(503) if "rude" in call.text else reply(call))
@@ -142,6 +143,7 @@ suite = define_calibration(
 """
 
 
+@pytest.mark.slow
 def test_gpt_35_agrees_with_pandalms_annotators_as_published(project):
     project.suite(PANDALM.replace("PATH", repr(str(shared_file("data/pandalm-labels.csv")))))
     done = project.gate()

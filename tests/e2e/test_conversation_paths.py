@@ -167,6 +167,7 @@ def test_a_resumed_run_keeps_a_finished_conversation_and_restarts_a_broken_one(p
     assert (project.root / "page.html").read_text().count('-turn-1" class="bad"') == 1
 
 
+@pytest.mark.slow
 def test_an_audit_breaks_every_turn(project, provider):
     provider.script(lambda call: verdict("pass" if "heard judged" in call.text else "fail"))
     write(
@@ -357,6 +358,7 @@ def test_a_conversation_is_refused_for_a_saved_target_that_cannot_take_a_turn(pr
     assert (done.code, "could not receive a turn" in done.output) == (2, True), done.output
 
 
+@pytest.mark.slow
 def test_external_results_take_their_graders_turns(backend):
     run_id = backend.start_run(suiteId=ensured(backend))["runId"]
     turns = [{"message": said, "reply": "no", "finished": True} for said in ("one", "two")]

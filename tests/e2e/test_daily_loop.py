@@ -105,6 +105,7 @@ def test_failures_are_fixed_one_at_a_time(project, stored):
     assert (project.root / ".evalgate").exists() == stored
 
 
+@pytest.mark.slow
 def test_a_known_failure_is_skipped_in_junit(project):
     project.suite(SUITES)
     done = project.gate(env={"BROKEN": "k"})

@@ -86,6 +86,7 @@ PRELUDE = """
 """
 
 
+@pytest.mark.slow
 def test_near_misses_are_refused_before_any_case_runs(project):
     project.suite(
         PRELUDE
@@ -135,6 +136,7 @@ def test_near_misses_are_refused_before_any_case_runs(project):
         assert f"Did you mean {name!r}?" in said[suite]
 
 
+@pytest.mark.slow
 def test_similar_names_that_are_meant_stay_green(project):
     project.suite(
         PRELUDE
@@ -189,6 +191,7 @@ HELPERS = """
 """
 
 
+@pytest.mark.slow
 def test_a_suite_that_is_lost_is_refused(project):
     project.write("helpers.py", HELPERS)
     project.suite("from b_eval import suite", "a_eval.py")
@@ -212,6 +215,7 @@ def test_a_suite_that_is_lost_is_refused(project):
     ]
 
 
+@pytest.mark.slow
 def test_suites_of_helpers_are_not_lost(project):
     project.write("helpers.py", HELPERS)
     project.suite("""
@@ -287,6 +291,7 @@ def test_a_repeated_flag_is_refused_and_leaves_no_green_report(project):
     assert project.gate("-k", "fine", "--strict", "--no-strict").code == 0
 
 
+@pytest.mark.slow
 def test_a_misspelt_variable_is_refused(project):
     project.suite(THREE)
     done = project.gate("-k", "fine", env={"EVALGATE_STRCT": "1"})

@@ -41,6 +41,7 @@ def test_a_suite_runs_id_given_for_a_runs_is_explained(project):
     assert f"--suite-run {run_id}" in project.cli("runs", "show", run_id).stderr
 
 
+@pytest.mark.slow
 def test_a_key_made_while_a_url_is_set_names_its_store(project):
     done = project.cli("keys", "create", env={"EVALGATE_URL": "http://127.0.0.1:1"})
     assert len(done.stdout.split()) == 1

@@ -10,6 +10,7 @@ def assert_passes(project, source):
     return done
 
 
+@pytest.mark.slow
 def test_variables_bind_by_name_and_annotation(project):
     assert_passes(
         project,

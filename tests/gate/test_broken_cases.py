@@ -230,6 +230,7 @@ words = st.lists(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(words, words, st.sampled_from([0.05, 0.3]))
 def test_added_cases_never_turn_a_red_run_green(own, added, alpha):

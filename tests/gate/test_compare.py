@@ -42,6 +42,7 @@ def changes(done):
     return len(comparison["regressed"]), len(comparison["fixed"]), comparison["pValue"]
 
 
+@pytest.mark.slow
 def test_a_second_tau_bench_trial_is_noise(project):
     data = f"read({str(shared_file('data/tau-airline.jsonl'))!r})"
     rows = (
@@ -58,6 +59,7 @@ def test_a_second_tau_bench_trial_is_noise(project):
     assert project.cli(*backwards).code == 0
 
 
+@pytest.mark.slow
 def test_a_weaker_gsm8k_model_is_a_regression(project):
     rows = (
         "[{'truth': r['ground_truth'], 'old': r['6b_verification']['solution'], "

@@ -86,6 +86,7 @@ def test_min_passes_decides_which_cases_are_known_failures():
     assert lowered.suites[0].comparison.fixed == []
 
 
+@pytest.mark.slow
 def test_many_unchanged_flaky_cases_seldom_block():
     rng = random.Random(0)
     runs = ([suite(of_ten(10) + drawn(rng, 30, 10, 0.4))] for _ in range(120))

@@ -27,6 +27,7 @@ def scipy_p(worse, better):
     return binomtest(worse, worse + better, alternative="greater").pvalue
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(1, 100_000), st.floats(-8, 30))
 @example(100_000, 1.645)

@@ -139,6 +139,7 @@ def test_a_case_with_nothing_to_compare_is_refused(grader, expected):
         grader.check_case(expected)
 
 
+@pytest.mark.slow
 def test_a_runaway_pattern_is_a_grader_error():
     with pytest.raises(GraderError, match="past the limit"):
         g.regex("^(a|aa)+$").grade(said("a" * 80 + "!"))

@@ -163,6 +163,7 @@ def test_extract_gets_through_a_hostile_output(piece):
     assert not g.valid_json(extract=True).grade(said("x " + piece * 50_000)).passed
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
     st.dictionaries(

@@ -144,6 +144,7 @@ def test_a_port_in_use_stops_the_gate_before_any_case(project, service):
     assert not (project.root / "ran").exists()
 
 
+@pytest.mark.slow
 def test_protobuf_without_the_extra_says_what_to_install(project, service):
     def export_protobuf(spans, traceparent):
         body = b"\x0a\x10" + bytes.fromhex(traceparent.split("-")[1])

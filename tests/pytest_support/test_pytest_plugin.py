@@ -164,6 +164,7 @@ def test_repeats_run_each_case_again(project):
     assert log(project) == ["imported", "enter", "first", "first", "first", "leave"]
 
 
+@pytest.mark.slow
 def test_a_teardown_that_raises_fails_the_session(project):
     write_suite(project, {"first": "ok"})
     done = run(project, env={"BREAK_TEARDOWN": "1"})

@@ -3,6 +3,7 @@
 import io
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.results import ATTEMPTS, suite
@@ -90,6 +91,7 @@ def test_a_drop_that_fails_no_case_is_still_red():
 words = st.lists(st.text("PPPFEUN", min_size=2, max_size=2), min_size=1, max_size=9)
 
 
+@pytest.mark.slow
 @given(words, words, st.sampled_from([None, 1]), st.sampled_from(["any", "significant"]))
 def test_junit_is_red_exactly_when_the_exit_code_is(before, after, min_passes, regression):
     earlier, later = (repeated(*cases, min_passes=min_passes) for cases in (before, after))

@@ -177,6 +177,7 @@ any_threshold = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from([0.0, 0.3, 1.0, 1.0, None, "E", "U"]), min_size=2, max_size=6),

@@ -54,6 +54,7 @@ def test_a_green_report_is_replaced_by_an_incomplete_one(tmp_path, schema):
     assert sorted(os.listdir(folder)) == ["r.json", "r.xml"]
 
 
+@pytest.mark.slow
 @given(any_results)
 def test_reports_are_red_exactly_when_the_exit_code_is(folder, schema, results):
     verdict, junit, report = write(folder, results)

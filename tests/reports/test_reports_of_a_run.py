@@ -54,6 +54,7 @@ def test_awkward_text_reaches_every_report_as_text(project, env):
     xmlschema.validate(done.junit, shared_file("data/junit-10.xsd"))
 
 
+@pytest.mark.slow
 def test_the_rerun_line_runs_that_case(project):
     project.suite(AWKWARD)
     project.env["OPENAI_API_KEY"] = SECRET

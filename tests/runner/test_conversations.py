@@ -245,6 +245,7 @@ def test_an_outage_that_one_turn_hides_is_not_made_up_for_by_the_next(provider, 
     assert (played.status, played.said, len(provider.calls)) == ("undecided", [(1, True)], 2)
 
 
+@pytest.mark.slow
 def test_the_turns_share_the_timeout_and_latency_is_each_turns():
     async def app(message):
         await asyncio.sleep(float(message))
@@ -397,6 +398,7 @@ def test_an_outage_before_any_tool_call_is_no_miss_of_an_earlier_turn():
     assert (played.status, played.said) == ("undecided", [(1, None), (1, True)])
 
 
+@pytest.mark.slow
 def test_the_replies_share_the_limit_of_an_output():
     played = play(lambda message: "x" * 4 * 2**20, *"abcd")
     assert (played.status, len(played.run.turns)) == ("errored", 3)
@@ -444,6 +446,7 @@ def test_work_that_a_turn_hands_over_is_that_turns():
     assert played.calls == [[{"order": 1}], [], [{"order": 2}], []]
 
 
+@pytest.mark.slow
 def test_a_call_that_outlives_its_turn_lets_no_turn_pass_on_its_absence():
     go, tasks = asyncio.Event(), []
 

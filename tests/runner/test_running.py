@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.slow
 def test_latency_leaves_out_time_queued(project):
     project.suite("""
         import time
@@ -243,6 +244,7 @@ def test_a_secret_is_graded_whole_and_then_appears_nowhere(project):
     assert [path.name for path in written if secret.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_calls_that_hang_amid_quick_ones_hold_up_no_other(project):
     project.suite("""
         import threading
@@ -261,6 +263,7 @@ def test_calls_that_hang_amid_quick_ones_hold_up_no_other(project):
     assert missed == dict.fromkeys(("149", "299", "449", "599"), "errored")
 
 
+@pytest.mark.slow
 def test_each_suite_keeps_its_own_timeout(project):
     project.suite("""
         import asyncio

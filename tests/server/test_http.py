@@ -136,6 +136,7 @@ def test_an_idempotency_key_header_names_one_run(http):
     assert first == again != other
 
 
+@pytest.mark.slow
 def test_the_openapi_document_describes_every_operation(http):
     reply = http.get("/openapi.json")
     document = reply.json()

@@ -62,6 +62,7 @@ def reply_schema(name):
     return response["content"]["application/json"]["schema"]
 
 
+@pytest.mark.slow
 def test_released_operations_keep_their_ids_and_tags():
     by_tag = defaultdict(set)
     for name in OPERATIONS:

@@ -6,6 +6,7 @@ from support.provider import Say
 from evalgate import define_agent
 
 
+@pytest.mark.slow
 def test_a_quoted_name_inside_an_annotation_is_resolved(project):
     project.suite("""
         from dataclasses import dataclass
@@ -43,6 +44,7 @@ def test_a_tool_with_a_quoted_name_inside_an_annotation_can_be_described():
     assert described["parametersSchema"]["properties"]["numbers"]["items"] == {"type": "integer"}
 
 
+@pytest.mark.slow
 def test_a_validator_that_crashes_names_the_case_and_the_variable(project):
     project.suite("""
         from typing import Annotated
@@ -60,6 +62,7 @@ def test_a_validator_that_crashes_names_the_case_and_the_variable(project):
     assert "Traceback" not in done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [False, True])
 def test_a_target_that_fails_in_a_deleted_folder_is_errored(project, stored):
     project.suite("""
@@ -164,6 +167,7 @@ def test_a_stream_is_graded_as_its_text_or_not_at_all(project):
     assert "Yield the text" in done.cases["events"]["error"]
 
 
+@pytest.mark.slow
 def test_a_pydantic_field_as_a_default_gives_its_value(project, provider):
     asked = Say(calls=[("search", {"query": "x"}), ("search", {})])
     provider.script(lambda call: " ".join(call.tool_results) or asked)

@@ -141,6 +141,7 @@ suites = [
         assert call.text.split("\n") == ["Serve Acme.", "Before", "Noted", "Hi", "One", "More"]
 
 
+@pytest.mark.slow
 def test_each_model_step_continues_the_conversation_as_it_knows_it(project, provider):
     provider.script(lambda call: f"{call.model} {len(call.body['messages'])}")
     project.suite("""
@@ -173,6 +174,7 @@ def test_each_model_step_continues_the_conversation_as_it_knows_it(project, prov
     ]
 
 
+@pytest.mark.slow
 def test_a_flow_that_rewrites_the_messages_sends_its_own(project, provider):
     provider.script("OK")
     project.suite("""

@@ -117,6 +117,7 @@ suite = suite_of(
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 8])
 def test_work_that_is_handed_over_joins_its_case(project, write, concurrency):
     write(TIED)
@@ -211,6 +212,7 @@ suite = define_eval(target=app, cases=[Case(k, expect=[v]) for k, v in graders.i
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [False, True])
 def test_an_untied_call_leaves_only_what_it_could_change_undecided(project, write, stored):
     write(UNTIED)
@@ -258,6 +260,7 @@ def test_under_pytest(project, write):
     assert "refund was called by the thread" in done.output
 
 
+@pytest.mark.slow
 def test_a_worker_is_not_credited_to_the_running_case_that_started_it(project, write):
     write("""
 def pair(kind):
@@ -294,6 +297,7 @@ suite = suite_of(one, two, graders=[not_called_tool("refund")])
     assert list(done.statuses.values()) == ["undecided"] * 2, done.output
 
 
+@pytest.mark.slow
 def test_work_that_outlasts_the_wait_is_undecided(project, write):
     write("""
 def far_timer(): timer = threading.Timer(600, lambda: refund(7)); timer.daemon = True; timer.start()
@@ -324,6 +328,7 @@ suite = suite_of(
     assert "a thread running poll (shop_eval.py:" in reasons(done.cases["polling"])
 
 
+@pytest.mark.slow
 def test_a_forbidden_name_with_a_namespace_or_suffix_is_a_near_miss(project, write):
     for name in ("billing.refund", "refund_tool"):
         write(f"suite = suite_of(refund, graders=[not_called_tool({name!r})])")

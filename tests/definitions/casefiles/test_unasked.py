@@ -63,6 +63,7 @@ def test_what_is_named_is_asked_for(load):
         assert len(suite(target, cases).entries[0].case.variables) == 2
 
 
+@pytest.mark.slow
 def test_an_agent_given_by_name_is_checked_before_any_call(project, provider):
     project.write("evals/cases.csv", "question,answer\nWhich metal?,tin\n")
     project.suite(

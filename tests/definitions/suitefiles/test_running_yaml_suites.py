@@ -18,6 +18,7 @@ cases:
 ECHO = "def triage(message): return message"
 
 
+@pytest.mark.slow
 def test_failures_have_their_lines_and_each_folder_its_own_modules(project):
     project.write("a/app.py", ECHO)
     project.write("a/triage.eval.yaml", SUITE)
@@ -37,6 +38,7 @@ def test_failures_have_their_lines_and_each_folder_its_own_modules(project):
     assert "a/triage.eval.yaml --case wrong" in done.stdout.partition("rerun:")[2]
 
 
+@pytest.mark.slow
 def test_no_suite_is_passed_over(project):
     project.write("app.py", ECHO)
     project.write("broken.py", "import no_such_library")

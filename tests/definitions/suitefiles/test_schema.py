@@ -27,6 +27,7 @@ def written(change):
     return "".join(f"{k}: {v}\n" for k, v in (SUITE | {key: value}).items())
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_valid_schema(project):
     printed = json.loads(project.cli("schema").stdout)
     assert printed == suite_schema()

@@ -71,6 +71,7 @@ def test_abstaining_warns_unless_verdicts_are_required(project, provider):
     assert "undecided" in project.cli("history").stdout
 
 
+@pytest.mark.slow
 def test_cutoffs_and_the_runs_that_need_no_model(project, provider):
     project.suite("""
         def bot(crash=False):
@@ -89,6 +90,7 @@ def test_cutoffs_and_the_runs_that_need_no_model(project, provider):
     assert len(provider.calls) == 2
 
 
+@pytest.mark.slow
 def test_a_transcript_too_long_for_the_model_is_shortened_visibly(project, provider):
     project.suite("""
         def bot():

@@ -66,6 +66,7 @@ def test_a_reply_is_read_whole_or_asked_for_twice_of_each_model(project, provide
     assert done.cases["prose"]["judgeTokens"] == 60
 
 
+@pytest.mark.slow
 def test_a_second_reply_counts_and_a_refused_schema_is_left_out(project, provider):
     suite_of(project, ["one"])
     provider.script([Fail(400, "Bad request"), "Sure!", PASS])
@@ -74,6 +75,7 @@ def test_a_second_reply_counts_and_a_refused_schema_is_left_out(project, provide
     assert ["response_format" in call.body for call in provider.calls] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_a_judge_down_for_four_of_five_cases_is_undecided(project, provider):
     suite_of(project, "abcde")
     provider.script(lambda call: PASS if case_of(call) == "a" else Fail(503))

@@ -64,6 +64,7 @@ def test_a_missing_key_is_found_before_any_case_runs(project):
     assert not (project.root / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "remedy"),
     [
@@ -79,6 +80,7 @@ def test_what_no_retry_can_cure_is_exit_2(project, provider, reply, remedy):
     assert remedy in done.output
 
 
+@pytest.mark.slow
 def test_a_flow_judges_and_a_miswired_one_warns(project):
     project.suite("""
         @tool
@@ -133,6 +135,7 @@ def test_decompose_prints_judges_and_stores_nothing(project, provider):
     assert project.cli("decompose", "Says hi.", env=provider.env("google")).code == 3
 
 
+@pytest.mark.slow
 def test_a_judge_flow_that_times_out_gives_no_verdict(project):
     project.suite("""
         import asyncio

@@ -20,6 +20,7 @@ SUITE = """
 """
 
 
+@pytest.mark.slow
 def test_an_unknown_judge_flow_stops_the_run_before_any_case(project):
     project.suite(SUITE % "policy_jugde")
     done = project.gate()

@@ -104,6 +104,7 @@ def test_a_bearer_key_comes_first_and_needs_no_extra(ask, aws, monkeypatch):
     assert aws.calls[0].headers["authorization"] == sent[0].headers["Authorization"].decode()
 
 
+@pytest.mark.slow
 def test_a_profile_gives_the_region_the_address_and_the_keys(ask, aws, monkeypatch, tmp_path):
     without_keys(monkeypatch)
     (tmp_path / "config").write_text(

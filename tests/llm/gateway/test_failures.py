@@ -120,6 +120,7 @@ def test_a_wait_too_long_is_not_cut_short(ask, provider):
         ask(MODELS["openai"])
 
 
+@pytest.mark.slow
 def test_a_provider_that_stays_down_is_tried_once_until_it_answers(ask, provider):
     ask.models = Models(max_retries=1)
     down = Fail(500, headers=AT_ONCE)

@@ -300,6 +300,7 @@ def test_vertex_is_looked_for_where_the_sdks_look(location, setenv):
         assert endpoint.url.startswith(f"{base}publishers/")
 
 
+@pytest.mark.slow
 def test_azures_responses_api_is_looked_for_where_the_sdk_looks(host, gateway, setenv, tokens):
     host.script(ANSWER)
     for kind in ("azure key", "azure v1"):

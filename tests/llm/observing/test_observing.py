@@ -287,6 +287,7 @@ def target():
 """
 
 
+@pytest.mark.slow
 def test_a_library_is_hooked_only_once_imported_and_only_during_the_run(project, provider):
     provider.script("Hello")
     project.suite(

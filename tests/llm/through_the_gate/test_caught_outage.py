@@ -89,6 +89,7 @@ def test_an_outage_that_a_judge_flow_catches_is_no_verdict(project, provider):
     assert "503" in done.output
 
 
+@pytest.mark.slow
 def test_only_a_call_that_began_after_an_outage_is_a_recovery(project, provider):
     released = project.root / "released"
 

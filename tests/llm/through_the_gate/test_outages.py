@@ -72,6 +72,7 @@ def test_a_missing_key_is_found_before_any_case_runs(project, provider, either_s
     assert not (project.root / "ran").exists()
 
 
+@pytest.mark.slow
 def test_every_kind_of_outage_is_undecided(project, provider, agent_suite, protocol, model):
     outages = [Fail(408), Fail(429), Fail(500), Fail(529), Raw("<h1>Bad gateway", 502)]
     outages += [Drop(), Half()]

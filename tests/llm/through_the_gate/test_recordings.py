@@ -211,6 +211,7 @@ def test_a_password_that_is_an_ordinary_word_spoils_no_recording(project, provid
     assert project.gate(*REPLAY, env=keyless(provider) | words).code == 0
 
 
+@pytest.mark.slow
 def test_an_ordinary_word_that_the_model_was_told_is_not_recorded(project, provider):
     asking(project, told={"prompts": ["Log in with sunshine"]})
     provider.script("I used sunshine")

@@ -131,6 +131,7 @@ def test_the_conversation_opens_once_and_ends_only_on_the_signal(project, provid
     assert dialogue_in(calls_for(provider, "stop-words")[1])[1:] == [("The assistant", forged)]
 
 
+@pytest.mark.slow
 def test_a_target_that_knows_the_tag_cannot_close_its_data_block(project, provider):
     project.suite(f"""
         def desk(message):

@@ -68,6 +68,7 @@ def test_they_work_and_replay(project, provider):
     assert [(t["reasoning"], t["store"]) for t in turns] == [({"effort": "low"}, False)] * 2
 
 
+@pytest.mark.slow
 def test_recordings_of_version_0_1_still_match(project):
     made = REPO / "tests/release/fixtures/v0.1/thinking"
     project.write("thinking_eval.py", (made / "thinking_suite.py").read_text(encoding="utf-8"))

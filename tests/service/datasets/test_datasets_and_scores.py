@@ -193,6 +193,7 @@ def test_runs_are_filtered(host):
         host("list_runs", minScore=1)
 
 
+@pytest.mark.slow
 def test_each_annotation_is_its_own_row_and_is_human_unless_told(host):
     (run_id,) = host.evaluate(host.numbers(1), "square")
     made = [

@@ -55,6 +55,7 @@ def test_a_scorer_that_feeds_itself_stops_at_depth_five(host):
     assert len(here.runs("loop")) == 5
 
 
+@pytest.mark.slow
 def test_a_new_scorer_grades_only_what_ends_after_it_and_once(host):
     without, first, second = host(draft), host(grade), host(grade)
     without.trigger("draft")

@@ -124,6 +124,7 @@ def test_virtual_and_inline_runs_are_not_stored_whatever_their_size(host):
     assert host("history") == {"runs": []}
 
 
+@pytest.mark.slow
 def test_a_detailed_reply_holds_the_stored_record(host):
     request = {"modelOverride": "openai:hi", "selection": {"keyword": "MOD"}, "detail": True}
     reply = host("run_suite", id=host.save(suite("model", "other")), **request)
@@ -163,6 +164,7 @@ def test_a_batch_keeps_its_cases_and_survives_lost_and_repeated_jobs(host):
     assert host("get_run", runId=run_id, summary=True)["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_batch_that_its_caller_runs_is_left_alone_by_workers(host, monkeypatch):
     monkeypatch.setattr(batches, "_SILENCE_SECONDS", 1)
     monkeypatch.setattr(leases, "_BEAT_SECONDS", 0.05)

@@ -98,6 +98,7 @@ def test_an_unfinished_run_has_not_passed(backend):
         assert (run["status"], run["passed"], run["score"]) == ("running", False, None)
 
 
+@pytest.mark.slow
 def test_results_are_stored_once_and_not_after_the_finish(backend):
     names = [str(number) for number in range(1200)]
     run_id = backend.start(*names, "late")

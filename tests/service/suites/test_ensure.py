@@ -95,6 +95,7 @@ def test_a_converge_that_fails_midway_leaves_the_suite_as_it_was(backend, db_fil
     assert backend.pull_suite(name="flow:bot") == before
 
 
+@pytest.mark.slow
 def test_twenty_concurrent_ensures_create_a_suite_once(tmp_path, database_url):
     ready = threading.Barrier(20, timeout=60)
 

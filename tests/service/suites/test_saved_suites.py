@@ -108,6 +108,7 @@ def test_an_edit_that_is_undone_is_no_drift(api):
     assert "archived" not in api.ensure(repo("c"))
 
 
+@pytest.mark.slow
 def test_a_converge_archives_what_was_authored_elsewhere_and_restore_brings_it_back(api):
     suite_id, ids = ensured(api, "a", "off")
     taken_in = {"name": "b", "input": {"variables": {"n": 1}}, "graders": [NO_ERROR, HI]}
@@ -132,6 +133,7 @@ def test_a_converge_archives_what_was_authored_elsewhere_and_restore_brings_it_b
     assert [case["graders"] for case in api.list_archived(id=suite_id)["cases"]] == [[HI]]
 
 
+@pytest.mark.slow
 def test_a_refused_write_names_the_field_and_changes_nothing(api):
     suite_id, ids = ensured(api, "a", "b")
     before = api.get_suite(id=suite_id)
@@ -214,6 +216,7 @@ def test_another_account_sees_nothing(api):
             asyncio.run(perform(api.backend._service, Caller("other"), operation, request))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "odd", ["a\0b\\u0000", "\ud800", "x" * 1_000_000], ids=["nul", "half", "big"]
 )

@@ -59,6 +59,7 @@ def imported(backend, *files):
     return asyncio.run(import_traces(backend.backend, read_traces(files)))
 
 
+@pytest.mark.slow
 def test_the_real_traces_import_once_with_their_figures(backend):
     files = [shared_file(f"data/otel-{name}.json") for name in ("genai-tempo", "openinference-rag")]
     first, again = (imported(backend, *files)["traces"] for _ in range(2))

@@ -34,6 +34,7 @@ def asked(call):
     return next(m["content"] for m in call.body["messages"] if m["role"] == "user")
 
 
+@pytest.mark.slow
 def test_the_loop(project, provider):
     turns = {
         "parallel": [("meet", {"who": "a"}), ("meet", {"who": "b"}), ("look_up", {"order": "7"})],
@@ -120,6 +121,7 @@ suite = define_eval(target=triage, cases=[Case(
     assert [call.model for call in provider.calls] == ["other", "other"]
 
 
+@pytest.mark.slow
 def test_what_cannot_run_is_found_before_any_call(project, provider):
     for name, step in {
         "variable": '{"type": "template", "template": "{{mesage}}"}',

@@ -5,6 +5,7 @@ import pytest
 from evalgate import RUN_FINISHED, DefinitionError, flow
 
 
+@pytest.mark.slow
 def test_scores_gate_a_build_and_slips_are_errors(project):
     project.suite("""
         SLIPS = {

@@ -72,6 +72,7 @@ def test_a_scorer_of_one_flow_needs_no_extra(project):
     assert [each["status"] for each in only_run(project)["scorers"]] == ["succeeded"]
 
 
+@pytest.mark.slow
 def test_any_other_filter_names_the_extra_before_a_case_runs(project):
     project.write("app_eval.py", APP.format(COMPOUND))
     done = without_cel(project, "run", "--virtual")

@@ -114,6 +114,7 @@ def test_replies_are_read_in_the_services_own_shape(project, service):
     assert len({client for client, _, sent in service.seen if "q" in sent}) <= 8
 
 
+@pytest.mark.slow
 def test_whose_fault_a_failure_is_and_nothing_is_sent_twice(project, service):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -143,6 +144,7 @@ def test_whose_fault_a_failure_is_and_nothing_is_sent_twice(project, service):
     assert len(service.seen) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [401, 403])
 def test_a_refused_key_ends_the_invocation(project, service, status):
     project.suite(f"""

@@ -99,6 +99,7 @@ suite = define_eval(target=shop, recorded_tool_mode="continue", cases=[
     assert real_calls(project) == []
 
 
+@pytest.mark.slow
 def test_no_escape_by_outliving_the_run_or_through_an_older_thread(project):
     project.suite(
         TOOL
