@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from evalgate.definitions.agent import agent_from_wire
 from evalgate.definitions.filenames import YAML_SUFFIXES
 from evalgate.definitions.flow import flow_from_wire
 from evalgate.graders.base import Code, Grader
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import canonical

@@ -4,9 +4,9 @@ import functools
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted
 
 ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}

@@ -4,7 +4,7 @@ import fnmatch
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,6 +24,7 @@ from evalgate.definitions.filenames import (
 )
 from evalgate.definitions.imports import Importer
 from evalgate.definitions.suite import Definition, Suite, track_definitions
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, EvalgateError, Interrupted
 from evalgate.schema.paths import relative_path
 from evalgate.schema.results import Problem

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evalgate.definitions.suite import SuiteCase
 from evalgate.schema.case_names import typed_name
+from evalgate.schema.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Defines a simulated user: a model that plays the user of a conversation."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from evalgate.definitions.fields import Fields, inside, is_count
 from evalgate.llm.names import parse_model
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_TURNS
 
@@ -12,6 +13,8 @@ DEFAULT_MAX_TURNS = 10
 
 @dataclass(frozen=True, slots=True)
 class SimulatedUser:
+    """A user whom a model plays in a conversation, as `simulated_user` returns it."""
+
     goal: str
     persona: str | None = None
     model: str | None = None

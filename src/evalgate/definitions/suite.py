@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal, TypeAlias
 
@@ -25,6 +25,7 @@ from evalgate.definitions.turns import refuse_unread_expected, turns_without
 from evalgate.definitions.variants import Variant, as_variants, variants_on
 from evalgate.graders.base import Grader, snake_case
 from evalgate.graders.parse import as_graders
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import (
     JsonObject,
@@ -96,6 +97,8 @@ def _keys_of(graders: tuple[Grader, ...], turns: tuple[int | None, ...]) -> tupl
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Suite:
+    """A target with its cases and graders, as `define_eval` returns it."""
+
     name: str
     target: Target | TargetName
     entries: tuple[SuiteCase, ...]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NoReturn, TypeAlias, get_args
 
@@ -10,6 +10,7 @@ from evalgate.definitions.fields import Fields, inside, is_number, is_text
 from evalgate.graders import arguments
 from evalgate.graders.base import Grader
 from evalgate.graders.labels import expected_label
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.jsonvalue import JsonObject, readable
 from evalgate.schema.limits import MAX_THRESHOLDS, MAX_VALUE

@@ -1,9 +1,10 @@
 """Defines a suite's variants, and lists those that a run is made of."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from evalgate.definitions.fields import Fields, inside, is_object
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical, strict_json
 from evalgate.schema.text import shorten

@@ -6,7 +6,7 @@ often in the baseline and then miss its first n runs here, whatever its true pas
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from evalgate.gate.cases import attempt_status
 from evalgate.gate.comparison import Pair, State
 from evalgate.gate.policy import Policy
 from evalgate.gate.statistics import exact_test
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.limits import MAX_RERUNS
 
 # A reliable case missed at most one in this many of the baseline's runs.

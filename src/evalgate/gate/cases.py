@@ -1,8 +1,7 @@
 """The status of one attempt, and of a case from all of its attempts."""
 
-from dataclasses import dataclass
-
 from evalgate.gate.policy import Policy
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.results import CaseResult, Outcome, RunResult, Status
 from evalgate.schema.text import one_line, shorten
 

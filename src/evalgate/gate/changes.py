@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from evalgate.gate.permutation import Falls, falls, permutation_test
 from evalgate.gate.policy import Policy, as_reported
 from evalgate.gate.thresholds import NAMED, Measures, bounds_of, gates, name_text, number, subject
 from evalgate.graders.labels import class_key
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.text import plural, shorten
 from evalgate.schema.thresholds import OF_LABELS, ThresholdSpec
 

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from evalgate.gate.cases import CaseVerdict
 from evalgate.graders.labels import class_key
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.results import RunResult
 
 # What an errored run predicts. Like any stray label, it is a class that no case expects.

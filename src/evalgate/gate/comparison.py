@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.pairing import find_cases, has_same_input, shared_graders, with_graders
 from evalgate.gate.policy import Policy, Rule, count_misses, echoes, miss_of, misses
 from evalgate.gate.statistics import Table, exact_test, least_p_value
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.results import CaseResult, RunResult
 from evalgate.schema.thresholds import ThresholdSpec
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from typing import NamedTuple, Self
 
 from evalgate.gate.aggregates import Total, mean_interval
 from evalgate.gate.cases import CaseVerdict
 from evalgate.graders.labels import class_key
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import suggestion
 from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.results import CaseResult, Problem, RunResult, SuiteResult

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
 from evalgate.schema.broken_turns import is_of_finished_turn
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
 from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.secrets import mask

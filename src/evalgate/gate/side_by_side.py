@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -13,6 +12,7 @@ from evalgate.gate.comparison import Decider, compare_cases
 from evalgate.gate.metrics import LATENCY, runs_of
 from evalgate.gate.statistics import Table, exact_test, holm, wilson_interval
 from evalgate.gate.verdict import SuiteVerdict, Verdict
+from evalgate.schema.dataclass import dataclass
 
 Finding: TypeAlias = Literal["better", "worse", "within_chance", "not_compared"]
 

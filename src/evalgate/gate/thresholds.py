@@ -7,7 +7,7 @@ undecided only if the two answers differ.
 import heapq
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from evalgate.gate.aggregates import percentile
@@ -16,6 +16,7 @@ from evalgate.gate.classification import Classification, Confusion, Labelled, La
 from evalgate.gate.metrics import Column, MetricSummary, Runs, direction, read_columns, summarise
 from evalgate.gate.policy import Policy
 from evalgate.graders.labels import class_key
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.results import SuiteResult, SuiteStatus
 from evalgate.schema.text import plural, quote, shorten
 from evalgate.schema.thresholds import OF_LABELS, OF_VALUES, ThresholdSpec, ThresholdStatus

@@ -1,7 +1,7 @@
 """The one verdict: a pure function from results and policy. Reports only render it."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from evalgate.gate.pairing import find_suites
 from evalgate.gate.policy import Baseline, Policy, as_reported, policy_for
 from evalgate.gate.regression import gone_cases, removals, strictness_clash, weigh
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import CaseResult, Problem, Results, Shard, SuiteResult, SuiteStatus
 from evalgate.schema.text import shorten

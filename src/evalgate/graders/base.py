@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, dataclass_transform
 
 from evalgate.schema.alternatives import alternatives
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.jsonvalue import Json, JsonObject, canonical, readable, sha256
 from evalgate.schema.results import Evidence, JudgeVerdict, Severity
@@ -94,7 +95,7 @@ class Grader(ABC):
 
     def __init_subclass__(cls, *, kind: str = "", abstract: bool = False) -> None:
         # Each generated method is compiled at import, so only the needed ones are.
-        dataclasses.dataclass(frozen=True, repr=False, eq=False, match_args=False)(cls)
+        dataclass(frozen=True, repr=False, eq=False, match_args=False)(cls)
         fields = dataclasses.fields(cls)
         cls.wire_fields = {camel_case(field.name): field for field in fields}
         cls._validators = [(f, v) for f in fields for v in getattr(f.type, "__metadata__", ())]

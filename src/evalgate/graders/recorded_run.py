@@ -1,9 +1,10 @@
 """Rebuilds a run from a calibration's case, and writes a stored run as such a case's input."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from evalgate.schema.codec import decode, encode
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.fields import Count, Object, Text
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, parse_json

@@ -1,9 +1,10 @@
 """Defines a request to a model and its reply, the same for every provider."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import ToolCall, Usage
 

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from evalgate.llm import aws, fitting
@@ -25,6 +25,7 @@ from evalgate.llm.providers.endpoints import Api, Endpoint, Use, find_endpoint
 from evalgate.llm.providers.openai import OpenAI
 from evalgate.llm.providers.responses import Responses
 from evalgate.schema.conversation import Turn
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted, ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Usage

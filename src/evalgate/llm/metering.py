@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from evalgate.llm.budget import Budget
 from evalgate.llm.meter import BudgetSpent, Exchange, current_meter, enter_meter
@@ -19,6 +19,7 @@ from evalgate.llm.recordings.entries import (
     stored_response,
 )
 from evalgate.llm.recordings.folder import RecordingFolder
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted
 from evalgate.schema.run import Usage
 from evalgate.schema.session_ids import session_id_in, with_session_id

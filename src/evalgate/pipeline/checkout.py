@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from evalgate.definitions.catalog import Catalog
@@ -19,6 +19,7 @@ from evalgate.graders.base import Code
 from evalgate.graders.calibration import calibration
 from evalgate.graders.judging.judge import judge
 from evalgate.pipeline.settings import Settings
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.secrets import learn_secrets

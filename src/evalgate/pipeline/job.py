@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol, TypeVar
 
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
@@ -10,6 +10,7 @@ from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_
 from evalgate.definitions.suite import Suite
 from evalgate.gate.verdict import Policy
 from evalgate.schema.codec import encode
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
@@ -11,6 +11,7 @@ from evalgate.pipeline.job import Job, Observer, idle_variant
 from evalgate.runner.plan import Plan
 from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, SuiteRunner
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.secrets import mask_json
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from evalgate.definitions.selection import CaseFilter
@@ -13,6 +13,7 @@ from evalgate.pipeline.invocation import require_model_used
 from evalgate.pipeline.job import idle_variant, leave_untested
 from evalgate.reports.json_reader import Report, read_report
 from evalgate.runner.warnings import NO_MODEL_CALL
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.results import CaseResult, Problem, Results, Shard, SuiteResult
 from evalgate.schema.shards import MAX_SHARDS, Filters, Split

@@ -6,7 +6,6 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from evalgate.client.backend import Backend
@@ -32,6 +31,7 @@ from evalgate.runner.plan import (
     repeats_for,
 )
 from evalgate.runner.session import StartMetering
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject, canonical
 from evalgate.schema.results import CaseResult, SuiteResult

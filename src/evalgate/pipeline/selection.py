@@ -4,7 +4,7 @@ import functools
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from evalgate.pipeline.settings import (
     project_values,
 )
 from evalgate.schema.case_names import typed_name
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.paths import relative_path
 from evalgate.schema.results import SuiteResult

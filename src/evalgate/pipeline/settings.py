@@ -5,13 +5,14 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from evalgate.definitions.discovery import project_of, settings_table
 from evalgate.llm.names import parse_model
 from evalgate.llm.providers import Providers, all_providers
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, suggestion
 from evalgate.schema.limits import MAX_REPEATS
 from evalgate.schema.secrets import learn_secrets

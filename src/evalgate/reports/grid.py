@@ -1,13 +1,13 @@
 """The HTML report's grid of cases by variants."""
 
 from collections.abc import Set
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalgate.gate.cases import CaseVerdict
 from evalgate.gate.side_by_side import SideBySide
 from evalgate.reports.side_by_side import figures_table, variant_figures
 from evalgate.reports.tables import Table
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 
 CONTESTED = 0

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
 
 from markupsafe import Markup
 
@@ -22,6 +21,7 @@ from evalgate.reports.pages.rendering import asset, render
 from evalgate.reports.spend import spend_line
 from evalgate.reports.tables import figure
 from evalgate.schema.codec import summary_record
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.results import RunResult
 from evalgate.schema.text import shorten

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from evalgate.gate.verdict import Policy, decide_case, policy_for
 from evalgate.reports.json_report import FORMAT
 from evalgate.schema.codec import decode
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.fields import LOCAL, Amount, Count, Key, Limits, ReadAs
 from evalgate.schema.jsonvalue import JsonObject

@@ -7,11 +7,12 @@ import heapq
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
 from evalgate.gate.thresholds import number
 from evalgate.reports.numbers import score_text
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.text import one_line, plural, shorten
 

@@ -1,10 +1,10 @@
 """The words for what gates a whole suite: its thresholds, and metrics that got worse."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evalgate.gate.verdict import CaseVerdict, SuiteVerdict, Verdict
 from evalgate.reports.failure import field_line, in_variant, indent, place, rerun_command
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult, SuiteResult
 from evalgate.schema.text import one_line, printable, shorten

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evalgate.definitions.case import Case
@@ -17,6 +16,7 @@ from evalgate.definitions.suite import Suite, SuiteCase
 from evalgate.llm.gateway import Models
 from evalgate.runner.execute import execute
 from evalgate.runner.misspellings import ForbiddenTools, names_read, refuse_misspelt_variables
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, SuiteResult

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -19,6 +19,7 @@ from evalgate.llm.observing import observing_models
 from evalgate.runner.misspellings import ForbiddenTools
 from evalgate.runner.plan import Plan, bind_checks, check_inputs, make_runtime, repeats_for
 from evalgate.runner.warnings import suite_warnings, unmetered_warnings
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.variants import variant_title
 from evalgate.targets.base import ModelOptions, Otlp, Runtime, Target

@@ -3,11 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from evalgate.schema.call_path import MAX_CALLS, call_path
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ExitCode
 from evalgate.schema.fields import (
     LOCAL,

@@ -5,9 +5,10 @@ import random
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, NamedTuple, TypeVar
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.fields import (
     LOCAL,
     OR_NULL,

@@ -2,9 +2,10 @@
 
 import numbers
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.fields import OR_NULL, Id, ReadAs, Text
 from evalgate.schema.jsonvalue import JsonObject

@@ -1,9 +1,10 @@
 """How a run's cases are split into shards, and what a shard's report tells the merge."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.fields import LOCAL, Count
 from evalgate.schema.jsonvalue import sha256

@@ -1,8 +1,9 @@
 """A threshold as data: a bound on one figure of a whole suite."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Literal, TypeAlias
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.fields import Count, Key, Limits, Number, Text
 from evalgate.schema.jsonvalue import readable
 from evalgate.schema.text import shorten

@@ -4,10 +4,11 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Container
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from evalgate.llm.gateway import Models
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, content_hash
 from evalgate.schema.results import TargetType

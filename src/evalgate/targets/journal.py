@@ -1,9 +1,10 @@
 """Defines the journal, which holds a run's input and records its steps, effects and scores."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Step, ToolCall, Usage
 from evalgate.schema.scores import Score

@@ -2,8 +2,8 @@
 
 import itertools
 import threading
-from dataclasses import dataclass
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted, EvalgateError, Unavailable
 
 # Orders beginnings and endings, which a clock may give the same time.

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalgate.schema.conversation import Turn, turns_in
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Run
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from evalgate.graders.base import Grader
 from evalgate.graders.builders import builders
 from evalgate.graders.parse import read_grader
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.run import Expected

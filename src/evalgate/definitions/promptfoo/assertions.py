@@ -6,13 +6,14 @@ import json
 import math
 import re
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalgate.definitions.promptfoo.python import load_function
 from evalgate.definitions.promptfoo.target import rendered_prompt
 from evalgate.llm.observing.blame import unobserved_outage
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import Json, copy_json
 from evalgate.schema.run import Run

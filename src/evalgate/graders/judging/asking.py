@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar, get_args
 
 from evalgate.graders.judging.fitting import fitted
@@ -13,6 +12,7 @@ from evalgate.llm.gateway import Models
 from evalgate.llm.meter import current_meter
 from evalgate.llm.names import DEFAULT_JUDGES, family_among, parse_model
 from evalgate.llm.providers import variable
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject
 from evalgate.schema.results import JudgeVerdict

@@ -4,7 +4,6 @@ import functools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
@@ -21,6 +20,7 @@ from evalgate.llm.meter import Exchange, current_meter, known_request, sending
 from evalgate.llm.observing import blame
 from evalgate.llm.observing.call import ObservedCall, is_observed
 from evalgate.llm.observing.recognising import is_bedrock_call, recognise
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.secrets import add_secrets
 from evalgate.tracing.imports import Hook

@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +11,7 @@ from evalgate.llm.meter import known_request, sending
 from evalgate.llm.observing.auxiliary import watching
 from evalgate.llm.observing.call import ObservedCall, is_observed
 from evalgate.llm.observing.recognising import recognise
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError
 from evalgate.tracing.imports import Hook
 from evalgate.tracing.scope import raise_if_stopped

@@ -5,8 +5,10 @@ This is data only. The module that speaks to a kind is imported when one of its 
 
 import os
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+from evalgate.schema.dataclass import dataclass
 
 _T = TypeVar("_T")
 

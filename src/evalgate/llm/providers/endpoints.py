@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, urlsplit
@@ -10,6 +10,7 @@ from urllib.parse import SplitResult, urlsplit
 from evalgate.llm.failures import Failure
 from evalgate.llm.providers import KINDS, Provider, variable
 from evalgate.llm.providers.base import Adapter, EmbeddingAdapter
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.secrets import learn_secrets
 

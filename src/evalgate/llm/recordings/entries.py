@@ -6,13 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 from urllib.parse import parse_qsl, urlencode
 
 from evalgate.llm.failures import classify
 from evalgate.llm.meter import Exchange
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import Json, JsonObject, sha256
 from evalgate.schema.secret_shapes import is_stand_in, whole_secret
 from evalgate.schema.secrets import MARKER, mask, mask_json, plain_words

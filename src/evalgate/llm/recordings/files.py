@@ -4,11 +4,12 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from evalgate.llm.recordings.entries import Entry, RecordedRequest
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted
 from evalgate.schema.jsonvalue import Json, JsonObject, content_hash
 from evalgate.schema.secrets import mask

@@ -17,6 +17,7 @@ from evalgate.pipeline.selection import Selection, require_settings_apply
 from evalgate.pipeline.session import open_backend
 from evalgate.pipeline.settings import Settings
 from evalgate.runner.session import Session
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, ExitCode, suggestion
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Problem
@@ -58,7 +59,7 @@ def _was_cut_short(record: JsonObject) -> bool:
     return lacks_runs or record["finishedAt"] is None or STOPPED_AFTER in record["warnings"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _OfStoredSuites(Selection):
     """Takes its `filters` for the names of suites, as they are stored."""
 

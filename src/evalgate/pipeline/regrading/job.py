@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from evalgate.client.backend import Backend
 from evalgate.client.results import whole_results
@@ -14,6 +14,7 @@ from evalgate.pipeline.recorder import start_recording
 from evalgate.pipeline.regrading.restoring import Restorer, undecided_run
 from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, Item, SuiteRunner
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Usage

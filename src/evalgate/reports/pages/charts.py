@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalgate.reports.distributions import HistogramBin, round_step
 from evalgate.reports.tables import MAX_ROWS
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 
 _MAX_TICKS = 5

@@ -1,12 +1,13 @@
 """Runs the tool loop: ask the model, run its calls, and ask again until it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.fitting import unsigned
 from evalgate.llm.providers import claude
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.schema.run import Step, ToolCall

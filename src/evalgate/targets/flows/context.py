@@ -4,11 +4,11 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from evalgate.llm.exchange import Message, Request
 from evalgate.llm.seeding import messages_from_wire
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.events import check_event_name
 from evalgate.schema.jsonvalue import (

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from evalgate.llm.exchange import Message
 from evalgate.llm.seeding import messages_from_wire
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError, DefinitionError
 from evalgate.schema.jsonpath import JsonPath
 from evalgate.schema.jsonvalue import Json, JsonObject, as_text, copy_json

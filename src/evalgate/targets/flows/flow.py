@@ -3,9 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.events import RUN_FINISHED, check_event_name
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json

@@ -5,9 +5,10 @@ import itertools
 import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted, DefinitionError, EvalgateError, Unavailable
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
 from evalgate.schema.run import Step, ToolCall, Usage

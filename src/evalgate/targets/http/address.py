@@ -3,9 +3,10 @@
 import base64
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.secrets import add_secrets
 from evalgate.schema.version import __version__

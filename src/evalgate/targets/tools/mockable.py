@@ -6,7 +6,6 @@ The call is recorded with the model's own arguments, which the framework has by 
 """
 
 import copy
-import dataclasses
 import functools
 import inspect
 import sys
@@ -16,6 +15,7 @@ from contextvars import ContextVar
 from types import CellType, FunctionType
 from typing import Any, TypeVar, get_args, overload
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, JsonObject, parse_json
 from evalgate.schema.run import ToolCall
@@ -93,7 +93,7 @@ def _refusal(given: object, where: str) -> DefinitionError:
     )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Copy(Tool):
     """A tool that a framework calls."""
 

@@ -7,10 +7,10 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import MethodType
 from typing import Any, TypeVar, cast, get_args, get_origin, overload
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
