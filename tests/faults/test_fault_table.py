@@ -20,7 +20,7 @@ from support.stored import Blocking
 from support.traced_service import free_port
 
 from evalgate.schema.shards import shard_of
-from evalgate.store.tables import REVISION, VERSION_TABLE
+from evalgate.store.revision import REVISION, VERSION_TABLE
 
 pytestmark = pytest.mark.slow
 

@@ -20,7 +20,7 @@ from support.stored import Blocking
 
 import evalgate.store
 from evalgate.store import tables
-from evalgate.store.database import store_url
+from evalgate.store.engines import store_url
 
 RELEASED = Path(__file__).parent / "fixtures" / "v0.1"
 

@@ -14,7 +14,8 @@ from evalgate.schema.errors import ConfigError, Unavailable
 from evalgate.service.accounts.keys import all_keys, create_key
 from evalgate.store.database import Store
 from evalgate.store.lifecycle import all_beats, record_beat
-from evalgate.store.tables import VERSION_TABLE, metadata
+from evalgate.store.revision import VERSION_TABLE
+from evalgate.store.tables import metadata
 from evalgate.store.tables.server import api_keys, workers
 
 COUNT = """

@@ -10,8 +10,8 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.operation import LAST
 from evalgate.service.operations import OPERATIONS
 from evalgate.store import suite_runs, suites
-from evalgate.store.columns import name_key
 from evalgate.store.tables.runs import runs
+from evalgate.store.values import name_key
 
 _Kind = Literal["suite run", "run"]
 _KEYS: dict[str, dict[str, _Kind]] = {

@@ -1,11 +1,10 @@
-"""Queries API keys, their sessions, and the runs that count against their daily limits."""
+"""Queries API keys and their sessions."""
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam
 
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
-from evalgate.store.tables.runs import slots
 from evalgate.store.tables.server import api_keys, dashboard_sessions
 
 
@@ -64,25 +63,3 @@ def key_of_session(connection: Connection, digest: str, now: float) -> ApiKey | 
 
 def delete_session(connection: Connection, digest: str) -> None:
     connection.execute(dashboard_sessions.delete().where(dashboard_sessions.c.digest == digest))
-
-
-def count_slots(connection: Connection, key_id: str, day: int) -> int:
-    query = select(func.count()).where(slots.c.key_id == key_id, slots.c.day == day)
-    return connection.execute(query).scalar_one()
-
-
-def insert_slot(connection: Connection, slot_id: str, key_id: str, day: int) -> None:
-    """Take a slot, and drop the key's slots of earlier days."""
-    connection.execute(slots.delete().where(slots.c.key_id == key_id, slots.c.day < day))
-    connection.execute(slots.insert(), {"id": slot_id, "key_id": key_id, "day": day, "retries": 0})
-
-
-def note_retry(connection: Connection, slot_id: str) -> int | None:
-    """Count one more retry of a slot and return the total, or None if it is not taken."""
-    held = slots.c.id == slot_id
-    connection.execute(slots.update().where(held).values(retries=slots.c.retries + 1))
-    return connection.execute(select(slots.c.retries).where(held)).scalar()
-
-
-def delete_slot(connection: Connection, slot_id: str) -> None:
-    connection.execute(slots.delete().where(slots.c.id == slot_id))

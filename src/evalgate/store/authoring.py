@@ -7,9 +7,10 @@ from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import equals, new_id
+from evalgate.store.columns import equals
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.tables.suites import inventories, matrix_cursors, proposals
+from evalgate.store.values import new_id
 
 
 class ProposalRow(NamedTuple):

@@ -1,32 +1,28 @@
 """Queries a suite's cases, the ensured cases that they displaced, and its archive."""
 
+import json
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from sqlalchemy import Connection, Integer, Select, bindparam, cast, func, select
+from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import equals, json_has_text, name_key, new_id
-from evalgate.store.prepared import Prepared
-from evalgate.store.tables.suites import archived_cases, cases, displaced_cases, suites
+from evalgate.store.plain_tables import archived_cases, cases, displaced_cases, suites
+from evalgate.store.sql import AnyConnection, PlainTable, execute, execute_each, one_of, scalar
+from evalgate.store.values import containing, name_key, new_id, sendable
 
-_BY_ID = cases.c.id == bindparam("case_id")
-_COUNT_ENABLED = Prepared(
-    select(func.count()).where(cases.c.suite_id == bindparam("suite"), cases.c.enabled)
-)
-_DELETE, _UPDATE, _INSERT = (
-    cases.delete().where(_BY_ID),
-    cases.update().where(_BY_ID),
-    cases.insert(),
-)
-_FORGET_DISPLACED = Prepared(
-    displaced_cases.delete().where(displaced_cases.c.suite_id == bindparam("suite"))
-)
 # How a repo case took an added case over. A copy loses nothing, so the archive does not show it.
 COPIED, REPLACED = "copied", "replaced"
-_IS_SHOWN = archived_cases.c.taken_over.is_distinct_from(COPIED)
+_IS_SHOWN = f"(taken_over IS NULL OR taken_over <> '{COPIED}')"
+
+_IN_BOTH = (
+    *("id", "suite_id", "position", "name", "created_at", "updated_at"),
+    *("definition", "inherits", "enabled", "origin", "notes"),
+)
+_COLUMNS = {
+    cases: (*_IN_BOTH, "ensured_hash"),
+    archived_cases: (*_IN_BOTH, "archived_at", "taken_over"),
+}
 
 
 class EnsuredCase(NamedTuple):
@@ -68,12 +64,12 @@ class CaseOutline(NamedTuple):
     ensured_hash: str | None
 
 
-def all_cases(connection: Connection, suite_id: str) -> list[CaseRow]:
-    return _fetch(connection, _cases_of(suite_id))
+def all_cases(connection: AnyConnection, suite_id: str) -> list[CaseRow]:
+    return _of_suite(connection, suite_id)
 
 
 def page_of_cases(
-    connection: Connection,
+    connection: AnyConnection,
     suite_id: str,
     state: str | None,
     search: str | None,
@@ -81,70 +77,61 @@ def page_of_cases(
     offset: int,
 ) -> tuple[list[CaseRow], int]:
     """Return a page of cases and their total. The archive is listed newest first."""
-    table = archived_cases if state == "archived" else cases
-    chosen = [table.c.suite_id == suite_id]
-    if state in ("enabled", "disabled"):
-        chosen.append(table.c.enabled == (state == "enabled"))
+    table, where, order = cases, "suite_id = ?", "position"
+    values = [suite_id]
     if state == "archived":
-        chosen.append(_IS_SHOWN)
+        table, order = archived_cases, "archived_at DESC, position"
+        where += f" AND {_IS_SHOWN}"
+    elif state in ("enabled", "disabled"):
+        where += " AND enabled" if state == "enabled" else " AND NOT enabled"
     if search:
-        chosen.append(json_has_text(table.c.definition, search))
-    newest = [table.c.archived_at.desc()] if state == "archived" else []
-    query = select(table).where(*chosen).order_by(*newest, table.c.position)
-    total = connection.execute(select(func.count()).where(*chosen)).scalar_one()
-    return _fetch(connection, query.limit(limit).offset(offset)), total
+        where += " AND lower(definition) LIKE lower(?) ESCAPE '/'"
+        values.append(containing(json.dumps(search)[1:-1]))
+    page = f"{where} ORDER BY {order} LIMIT ? OFFSET ?"
+    rows = _select(connection, table, page, *values, limit, offset)
+    return rows, table.count(connection, where, *values)
 
 
-def touched_cases(connection: Connection, suite_id: str) -> list[CaseRow]:
-    return _fetch(connection, _cases_of(suite_id).where(cases.c.ensured_hash.is_(None)))
+def touched_cases(connection: AnyConnection, suite_id: str) -> list[CaseRow]:
+    return _of_suite(connection, suite_id, "AND ensured_hash IS NULL")
 
 
-_OUTLINES = Prepared(
-    select(*cases.c["name", *CaseOutline._fields])
-    .where(cases.c.suite_id == bindparam("suite"))
-    .order_by(cases.c.position)
-)
-
-
-def case_outlines(connection: Connection, suite_id: str) -> dict[str, CaseOutline]:
+def case_outlines(connection: AnyConnection, suite_id: str) -> dict[str, CaseOutline]:
     """List the cases by name, in order, without reading their content."""
-    rows = _OUTLINES.run(connection, {"suite": suite_id})
+    columns = ("name", *CaseOutline._fields)
+    rows = cases.select(connection, columns, "suite_id = ? ORDER BY position", suite_id)
     return {name: CaseOutline(*rest) for name, *rest in rows}
 
 
-def case_by_id(connection: Connection, suite_id: str, case_id: str) -> CaseRow | None:
-    query = _cases_of(suite_id).where(equals(cases.c.id, case_id))
-    return next(iter(_fetch(connection, query)), None)
+def case_by_id(connection: AnyConnection, suite_id: str, case_id: str) -> CaseRow | None:
+    return next(iter(_of_suite(connection, suite_id, "AND id = ?", sendable(case_id))), None)
 
 
-def case_named(connection: Connection, suite_id: str, name: str) -> CaseRow | None:
-    query = _cases_of(suite_id).where(cases.c.name_key == name_key(name))
-    return next(iter(_fetch(connection, query)), None)
+def case_named(connection: AnyConnection, suite_id: str, name: str) -> CaseRow | None:
+    return next(iter(_of_suite(connection, suite_id, "AND name_key = ?", name_key(name))), None)
 
 
-def case_counts(connection: Connection, suite_ids: list[str]) -> dict[str, tuple[int, int]]:
+def case_counts(connection: AnyConnection, suite_ids: list[str]) -> dict[str, tuple[int, int]]:
     """Count each suite's cases, and those of them that are enabled."""
-    query = (
-        select(cases.c.suite_id, func.count(), func.sum(cast(cases.c.enabled, Integer)))
-        .where(cases.c.suite_id.in_(suite_ids))
-        .group_by(cases.c.suite_id)
-    )
-    counted = {suite_id: (total, enabled) for suite_id, total, enabled in connection.execute(query)}
+    query = f"""
+        SELECT suite_id, count(*), sum(CAST(enabled AS INTEGER)) FROM cases
+        WHERE suite_id IN {one_of(suite_ids)} GROUP BY suite_id
+    """
+    counted = {row[0]: (row[1], row[2]) for row in execute(connection, query, *suite_ids)}
     return dict.fromkeys(suite_ids, (0, 0)) | counted
 
 
-def count_enabled(connection: Connection, suite_id: str) -> int:
-    return int(_COUNT_ENABLED.value(connection, {"suite": suite_id}))
+def count_enabled(connection: AnyConnection, suite_id: str) -> int:
+    return cases.count(connection, "suite_id = ? AND enabled", suite_id)
 
 
-def displaced_hashes(connection: Connection, suite_id: str) -> dict[str, str]:
-    query = select(displaced_cases).where(displaced_cases.c.suite_id == suite_id)
-    rows = connection.execute(query.order_by(displaced_cases.c.position))
-    return {row.name: row.ensured_hash for row in rows}
+def displaced_hashes(connection: AnyConnection, suite_id: str) -> dict[str, str]:
+    columns, where = ("name", "ensured_hash"), "suite_id = ? ORDER BY position"
+    return dict(displaced_cases.select(connection, columns, where, suite_id))
 
 
 def replace_cases(
-    connection: Connection,
+    connection: AnyConnection,
     suite_id: str,
     wanted: list[EnsuredCase],
     *,
@@ -167,100 +154,95 @@ def replace_cases(
             row |= {"name_key": name_key(case.name), "origin": "manual"}
             added.append(row | _new_row(suite_id, now))
         elif rewrite or saved.ensured_hash != case.ensured_hash:
-            changed.append(row | {"case_id": saved.id})
+            changed.append(row | {"id": saved.id})
         elif saved.position != position:
-            moved.append({"case_id": saved.id, "position": position})
+            moved.append({"id": saved.id, "position": position})
     for position, name in enumerate(keep, len(wanted)):
-        moved.append({"case_id": unclaimed.pop(name).id, "position": position})
-    for statement, rows in (
-        (_DELETE, [{"case_id": saved.id} for saved in unclaimed.values()]),
-        (_UPDATE, changed),
-        (_UPDATE, moved),
-        (_INSERT, added),
-    ):
-        if rows:
-            connection.execute(statement, rows)
-    _FORGET_DISPLACED.run(connection, {"suite": suite_id})
+        moved.append({"id": unclaimed.pop(name).id, "position": position})
+    _delete_each(connection, cases, [saved.id for saved in unclaimed.values()])
+    cases.update_by_id(connection, changed)
+    cases.update_by_id(connection, moved)
+    cases.insert(connection, added)
+    displaced_cases.delete(connection, "suite_id = ?", suite_id)
 
 
-def append_cases(connection: Connection, suite_id: str, drafts: Sequence[Draft]) -> list[CaseRow]:
+def append_cases(
+    connection: AnyConnection, suite_id: str, drafts: Sequence[Draft]
+) -> list[CaseRow]:
     if not drafts:
         return []
-    own = cases.c.suite_id == suite_id
-    after_last = select(func.coalesce(func.max(cases.c.position) + 1, 0)).where(own)
-    first, now = connection.execute(after_last).scalar_one(), time.time()
+    after_last = "SELECT coalesce(max(position) + 1, 0) FROM cases WHERE suite_id = ?"
+    first, now = scalar(connection, after_last, suite_id), time.time()
     rows = [
         _content(draft, now) | _new_row(suite_id, now) | {"position": position}
         for position, draft in enumerate(drafts, first)
     ]
-    connection.execute(cases.insert(), rows)
+    cases.insert(connection, rows)
     _mark_touched(connection, suite_id)
-    return _fetch(connection, _cases_of(suite_id).where(cases.c.position >= first))
+    return _of_suite(connection, suite_id, "AND position >= ?", first)
 
 
-def rewrite_case(connection: Connection, case: CaseRow, draft: Draft) -> CaseRow:
+def rewrite_case(connection: AnyConnection, case: CaseRow, draft: Draft) -> CaseRow:
     _displace(connection, case)
-    chosen = cases.c.id == case.id
-    connection.execute(cases.update().where(chosen), _content(draft, time.time()))
-    return _fetch(connection, select(cases).where(chosen))[0]
+    cases.update(connection, _content(draft, time.time()), "id = ?", case.id)
+    return _select(connection, cases, "id = ?", case.id)[0]
 
 
-def delete_case(connection: Connection, case: CaseRow) -> None:
+def delete_case(connection: AnyConnection, case: CaseRow) -> None:
     _displace(connection, case)
-    connection.execute(cases.delete().where(cases.c.id == case.id))
+    cases.delete(connection, "id = ?", case.id)
     namesakes = [each for each in taken_over(connection, case.suite_id) if each.name == case.name]
     release(connection, namesakes, in_repo=[case.name])
 
 
-def archive(connection: Connection, replaced: list[CaseRow], how: str | None = None) -> None:
+def archive(connection: AnyConnection, replaced: list[CaseRow], how: str | None = None) -> None:
     """Copy cases to the archive. `how` says that the repo took them over."""
     marks = {"archived_at": time.time(), "taken_over": how}
-    copied = [column.name for column in archived_cases.c if column.name in cases.c]
     rows = [
-        {key: getattr(case, key) for key in copied} | {"id": new_id("case")} | marks
+        {key: getattr(case, key) for key in _IN_BOTH} | {"id": new_id("case")} | marks
         for case in replaced
     ]
-    if rows:
-        connection.execute(archived_cases.insert(), rows)
+    archived_cases.insert(connection, rows)
 
 
-def archived(connection: Connection, suite_id: str) -> list[CaseRow]:
+def archived(connection: AnyConnection, suite_id: str) -> list[CaseRow]:
     """List the archive, oldest first."""
-    query = select(archived_cases).where(archived_cases.c.suite_id == suite_id, _IS_SHOWN)
-    order = (archived_cases.c.archived_at, archived_cases.c.position)
-    return _fetch(connection, query.order_by(*order))
+    where = f"suite_id = ? AND {_IS_SHOWN} ORDER BY archived_at, position"
+    return _select(connection, archived_cases, where, suite_id)
 
 
-def taken_over(connection: Connection, suite_id: str) -> list[CaseRow]:
+def taken_over(connection: AnyConnection, suite_id: str) -> list[CaseRow]:
     """List the added cases that wait in the archive while a repo case has their name."""
-    chosen = archived_cases.c.suite_id == suite_id, archived_cases.c.taken_over.is_not(None)
-    query = select(archived_cases).where(*chosen).order_by(archived_cases.c.position)
-    return _fetch(connection, query)
+    where = "suite_id = ? AND taken_over IS NOT NULL ORDER BY position"
+    return _select(connection, archived_cases, where, suite_id)
 
 
-def release(connection: Connection, taken: list[CaseRow], in_repo: Collection[str]) -> None:
+def release(connection: AnyConnection, taken: list[CaseRow], in_repo: Collection[str]) -> None:
     """Make taken-over cases plain archived ones, less those that the repo has a copy of."""
     unarchive(connection, [c for c in taken if c.taken_over == COPIED and c.name in in_repo])
-    if taken:
-        statement = archived_cases.update().where(archived_cases.c.id == bindparam("case_id"))
-        connection.execute(statement, [{"case_id": c.id, "taken_over": None} for c in taken])
+    archived_cases.update_by_id(connection, [{"id": c.id, "taken_over": None} for c in taken])
 
 
-def unarchive(connection: Connection, restored: list[CaseRow]) -> None:
-    if restored:
-        statement = archived_cases.delete().where(archived_cases.c.id == bindparam("case_id"))
-        connection.execute(statement, [{"case_id": case.id} for case in restored])
+def unarchive(connection: AnyConnection, restored: list[CaseRow]) -> None:
+    _delete_each(connection, archived_cases, [case.id for case in restored])
 
 
-def _cases_of(suite_id: str) -> Select[Any]:
-    return select(cases).where(cases.c.suite_id == suite_id).order_by(cases.c.position)
+def _delete_each(connection: AnyConnection, table: PlainTable, ids: list[str]) -> None:
+    execute_each(connection, f"DELETE FROM {table.name} WHERE id = ?", [(each,) for each in ids])
 
 
-def _fetch(connection: Connection, query: Select[Any]) -> list[CaseRow]:
-    columns = [column for column in query.selected_columns if column.name != "name_key"]
-    rows = connection.execute(query.with_only_columns(*columns))
-    names = list(rows.keys())
-    return [CaseRow(**dict(zip(names, row, strict=True))) for row in rows]
+def _of_suite(
+    connection: AnyConnection, suite_id: str, also: str = "", *values: object
+) -> list[CaseRow]:
+    return _select(connection, cases, f"suite_id = ? {also} ORDER BY position", suite_id, *values)
+
+
+def _select(
+    connection: AnyConnection, table: PlainTable, where: str, *values: object
+) -> list[CaseRow]:
+    columns = _COLUMNS[table]
+    rows = table.select(connection, columns, where, *values)
+    return [CaseRow(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def _content(draft: Draft, now: float) -> JsonObject:
@@ -274,12 +256,12 @@ def _new_row(suite_id: str, now: float) -> JsonObject:
     return {"id": new_id("case"), "suite_id": suite_id, "created_at": now}
 
 
-def _displace(connection: Connection, case: CaseRow) -> None:
+def _displace(connection: AnyConnection, case: CaseRow) -> None:
     if case.ensured_hash is not None:
-        row = {column.name: getattr(case, column.name) for column in displaced_cases.c}
-        connection.execute(displaced_cases.insert(), row)
+        kept = ("suite_id", "position", "ensured_hash", "name")
+        displaced_cases.insert(connection, [{key: getattr(case, key) for key in kept}])
         _mark_touched(connection, case.suite_id)
 
 
-def _mark_touched(connection: Connection, suite_id: str) -> None:
-    connection.execute(suites.update().where(suites.c.id == suite_id), {"cases_touched": True})
+def _mark_touched(connection: AnyConnection, suite_id: str) -> None:
+    suites.update(connection, {"cases_touched": True}, "id = ?", suite_id)

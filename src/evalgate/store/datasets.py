@@ -7,11 +7,12 @@ from typing import NamedTuple
 from sqlalchemy import Connection, case, func, select
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import equals, name_key, new_id
+from evalgate.store.columns import equals
 from evalgate.store.rows import fetch_all, fetch_one, select_fields
 from evalgate.store.runs import FAILED
 from evalgate.store.tables.datasets import dataset_items, datasets, eval_sets
 from evalgate.store.tables.runs import runs, scores
+from evalgate.store.values import name_key, new_id
 
 
 class Dataset(NamedTuple):

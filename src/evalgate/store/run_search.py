@@ -20,11 +20,12 @@ from sqlalchemy import (
 from evalgate.schema.events import RUN_FINISHED
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.results import Status as Verdict
-from evalgate.store.columns import equals, has_text, json_has_field, json_has_text, name_key
+from evalgate.store.columns import equals, has_text, json_has_field, json_has_text
 from evalgate.store.lifecycle import RUN_COLUMNS, StoredRun
 from evalgate.store.rows import fetch_all
 from evalgate.store.runs import TRACE
 from evalgate.store.tables.runs import outbox, runs, scores, steps
+from evalgate.store.values import name_key
 
 Kind = Literal["live", "suite", "dataset", "fork", "scorer", "trace"]
 

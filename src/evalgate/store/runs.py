@@ -3,11 +3,9 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple, TypeVar
-
-from sqlalchemy import Connection, Text, bindparam, func, select, type_coerce
+from typing import Any, NamedTuple, TypeVar
 
 from evalgate.gate.cases import attempt_status
 from evalgate.gate.policy import Policy
@@ -15,13 +13,12 @@ from evalgate.schema.codec import encode, outcome_record, restore, run_record
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.run import Step, ToolCall, Usage
-from evalgate.store.columns import insert_many, name_key, new_id
-from evalgate.store.prepared import Prepared
-from evalgate.store.rows import fetch_all, select_fields
+from evalgate.store.plain_tables import outcomes, runs, steps
+from evalgate.store.plain_tables import scores as score_table
 from evalgate.store.scores import StoredScore, add_scores, new_score
+from evalgate.store.sql import AnyConnection, execute, one_of, scalar
 from evalgate.store.suite_runs import SuiteRun
-from evalgate.store.tables.runs import outcomes, runs, steps
-from evalgate.store.tables.runs import scores as score_table
+from evalgate.store.values import load_json, name_key, new_id
 
 T = TypeVar("T")
 
@@ -44,30 +41,27 @@ _MOST_NAMED = 5000
 # The metric whose model is no judge.
 _EMBEDS = "similarity"
 
-_OF_SUITE_RUN = runs.c.suite_run_id == bindparam("suite_run")
-_OF_CASES = _OF_SUITE_RUN & runs.c.case_key.in_(bindparam("cases"))
-_REPEATS = Prepared(select(runs.c.case_key, runs.c.repeat).where(_OF_CASES))
-_TAKEN = Prepared(select(runs.c.id).where(runs.c.id.in_(bindparam("ids"))))
-_SUMMARIES = select(runs.c.id, runs.c.summary).order_by(runs.c.case_key, runs.c.repeat)
-_OUTCOMES = select(outcomes.c.run_id, type_coerce(outcomes.c.detail, Text)).join(runs)
-# In the order of the indexes, so that little is left to sort.
-_OUTCOMES = _OUTCOMES.order_by(runs.c.case_key, runs.c.repeat, outcomes.c.grader_index)
-_ALL_SUMMARIES = Prepared(_SUMMARIES.where(_OF_SUITE_RUN))
-_SOME_SUMMARIES = Prepared(_SUMMARIES.where(_OF_CASES))
-_ALL_OUTCOMES = Prepared(_OUTCOMES.where(_OF_SUITE_RUN))
-_SOME_OUTCOMES = Prepared(_OUTCOMES.where(_OF_CASES))
+_OF_SUITE_RUN = "suite_run_id = ?"
+
+
+class _Chosen(NamedTuple):
+    """A condition on runs, with its values."""
+
+    where: str
+    values: list[str]
 
 
 def stored_repeats(
-    connection: Connection, suite_run_id: str, cases: Collection[str]
+    connection: AnyConnection, suite_run_id: str, cases: Collection[str]
 ) -> set[tuple[str, int]]:
     """Find the case and repeat of each stored run of these cases."""
     names = {name_key(name): name for name in cases}
-    rows = _REPEATS.run(connection, {"suite_run": suite_run_id, "cases": [*names]})
+    where = f"{_OF_SUITE_RUN} AND case_key IN {one_of(names)}"
+    rows = runs.select(connection, ("case_key", "repeat"), where, suite_run_id, *names)
     return {(names[key], repeat) for key, repeat in rows}
 
 
-def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
+def insert_runs(connection: AnyConnection, suite_run: SuiteRun, results: list[RunResult]) -> None:
     """Store results, each with its detail, as finished shadow runs."""
     shared = {
         "account": suite_run.account,
@@ -112,21 +106,22 @@ def insert_runs(connection: Connection, suite_run: SuiteRun, results: list[RunRe
             else:
                 scores.append(new_score(score.run_id, score, scorer=suite_run.target_name))
     for table, rows in ((runs, run_rows), (steps, span_rows), (outcomes, outcome_rows)):
-        insert_many(connection, table, rows)
-    insert_many(connection, score_table, value_rows)
+        table.insert(connection, rows)
+    score_table.insert(connection, value_rows)
     if scores:
         known = own_run_ids(connection, suite_run.account, {score.run_id for score in scores})
         kept = [score for score in scores if score.run_id in known]
         add_scores(connection, suite_run.account, kept, once=True)
 
 
-def _is_copy(connection: Connection, suite_run: SuiteRun, result: RunResult) -> bool:
+def _is_copy(connection: AnyConnection, suite_run: SuiteRun, result: RunResult) -> bool:
     return bool(own_run_ids(connection, suite_run.account, {result.id}))
 
 
-def own_run_ids(connection: Connection, account: str, ids: set[str]) -> set[str]:
-    query = select(runs.c.id, runs.c.account).where(runs.c.id.in_([*filter(_is_id, ids)]))
-    return {run_id for run_id, owner in connection.execute(query) if owner == account}
+def own_run_ids(connection: AnyConnection, account: str, ids: set[str]) -> set[str]:
+    wanted = [*filter(_is_id, ids)]
+    rows = runs.select(connection, ("id", "account"), f"id IN {one_of(wanted)}", *wanted)
+    return {run_id for run_id, owner in rows if owner == account}
 
 
 def record_columns(record: JsonObject) -> JsonObject:
@@ -140,33 +135,32 @@ def record_columns(record: JsonObject) -> JsonObject:
     return {"summary": summary, "detail": detail}
 
 
-def mark_undecided(connection: Connection, suite_run_id: str, reason: str) -> None:
-    stored = select(runs.c.id, runs.c.summary).where(runs.c.suite_run_id == suite_run_id)
-    for run_id, summary in connection.execute(stored).all():
-        amended = summary | {"undecided": reason}
-        connection.execute(runs.update().where(runs.c.id == run_id).values(summary=amended))
+def mark_undecided(connection: AnyConnection, suite_run_id: str, reason: str) -> None:
+    stored = runs.select(connection, ("id", "summary"), _OF_SUITE_RUN, suite_run_id)
+    amended = [{"id": id_, "summary": summary | {"undecided": reason}} for id_, summary in stored]
+    runs.update_by_id(connection, amended)
 
 
-def set_verdicts(connection: Connection, verdicts: dict[str, str]) -> None:
+def set_verdicts(connection: AnyConnection, verdicts: dict[str, str]) -> None:
     """Store the verdicts of runs, which are given by id."""
-    if verdicts:
-        rows = [{"run": run_id, "verdict": verdict} for run_id, verdict in verdicts.items()]
-        connection.execute(runs.update().where(runs.c.id == bindparam("run")), rows)
+    runs.update_by_id(connection, [{"id": id_, "verdict": each} for id_, each in verdicts.items()])
 
 
-def count_finished_cases(connection: Connection, suite_run_id: str, repeats: int) -> int:
-    cases = select(runs.c.case_key).where(runs.c.suite_run_id == suite_run_id)
-    finished = cases.group_by(runs.c.case_key).having(func.count() >= repeats)
-    return connection.execute(select(func.count()).select_from(finished.subquery())).scalar_one()
+def count_finished_cases(connection: AnyConnection, suite_run_id: str, repeats: int) -> int:
+    query = f"""
+        SELECT count(*) FROM (
+            SELECT case_key FROM runs WHERE {_OF_SUITE_RUN} GROUP BY case_key HAVING count(*) >= ?
+        ) AS finished
+    """
+    return int(scalar(connection, query, suite_run_id, repeats))
 
 
-def count_runs(connection: Connection, suite_run_id: str) -> int:
-    query = select(func.count()).where(runs.c.suite_run_id == suite_run_id)
-    return connection.execute(query).scalar_one()
+def count_runs(connection: AnyConnection, suite_run_id: str) -> int:
+    return runs.count(connection, _OF_SUITE_RUN, suite_run_id)
 
 
 def run_results(
-    connection: Connection, suite_run_id: str, cases: Collection[str] | None = None
+    connection: AnyConnection, suite_run_id: str, cases: Collection[str] | None = None
 ) -> defaultdict[str, list[RunResult]]:
     """Read runs without their details, by case and in the order of their repeats.
 
@@ -182,7 +176,7 @@ def run_results(
 
 
 def run_records(
-    connection: Connection, suite_run_id: str, case: str | None = None, *, whole: bool = False
+    connection: AnyConnection, suite_run_id: str, case: str | None = None, *, whole: bool = False
 ) -> defaultdict[str, list[JsonObject]]:
     """Read runs as `run_results` does, but left in JSON, for a reply to pass on."""
     chosen = _of_cases(suite_run_id, None if case is None else [case])
@@ -192,24 +186,25 @@ def run_records(
         records[run_id] = summary | {"id": run_id, "outcomes": graded[run_id]}
         found[summary["case"]].append(records[run_id])
     if whole:
-        wanted = _OF_CASES if "cases" in chosen else _OF_SUITE_RUN
-        details = select(runs.c.id, runs.c.detail).where(wanted)
-        for run_id, detail in connection.execute(details, chosen):
+        where, values = chosen
+        for run_id, detail in runs.select(connection, ("id", "detail"), where, *values):
             records[run_id].update(detail, steps=[], toolCalls=[])
-        journal = select(steps).join(runs).where(wanted).order_by(steps.c.position)
-        for step in connection.execute(journal, chosen):
-            records[step.run_id]["toolCalls" if step.is_tool_call else "steps"].append(step.detail)
+        journal = f"""
+            SELECT run_id, is_tool_call, steps.detail FROM steps JOIN runs ON id = run_id
+            WHERE {where} ORDER BY position
+        """
+        for run_id, is_tool_call, detail in execute(connection, journal, *values):
+            records[run_id]["toolCalls" if is_tool_call else "steps"].append(load_json(detail))
     return found
 
 
-def run_detail(connection: Connection, run_id: str) -> JsonObject:
-    query = select(runs.c.detail).where(runs.c.id == run_id)
-    detail: JsonObject = connection.execute(query).scalar_one()
+def run_detail(connection: AnyConnection, run_id: str) -> JsonObject:
+    detail: JsonObject = runs.select(connection, ("detail",), "id = ?", run_id)[0][0]
     return detail
 
 
 def cases_that_mention(
-    connection: Connection, suite_run_id: str, words: str, with_misses: Collection[str]
+    connection: AnyConnection, suite_run_id: str, words: str, with_misses: Collection[str]
 ) -> set[str]:
     """Search excerpts, errors and the reasons of misses, for `words` that are case-folded."""
 
@@ -223,8 +218,8 @@ def cases_that_mention(
 
     missed = _outcomes(connection, _of_cases(suite_run_id, with_misses), is_in_miss)
     as_stored, found = json.dumps(words)[1:-1], set()
-    query = select(runs.c.id, type_coerce(runs.c.summary, Text)).where(_OF_SUITE_RUN)
-    for run_id, stored in connection.execute(query, _of_cases(suite_run_id)).all():
+    query = f"SELECT id, summary FROM runs WHERE {_OF_SUITE_RUN}"
+    for run_id, stored in execute(connection, query, suite_run_id):
         in_miss = any(missed.get(run_id, ()))
         # Parsing is the cost. Only text beyond ASCII folds in ways that its JSON does not show.
         if in_miss or "\\u" in stored or as_stored in stored.lower():
@@ -234,26 +229,31 @@ def cases_that_mention(
     return found
 
 
-def _of_cases(suite_run_id: str, cases: Collection[str] | None = None) -> JsonObject:
-    """Give the parameters of `_OF_CASES`, or of `_OF_SUITE_RUN` if every case is to be read."""
-    chosen: JsonObject = {"suite_run": suite_run_id}
-    if cases is not None and len(cases) <= _MOST_NAMED:
-        chosen["cases"] = [name_key(case) for case in cases]
-    return chosen
+def _of_cases(suite_run_id: str, cases: Collection[str] | None = None) -> _Chosen:
+    if cases is None or len(cases) > _MOST_NAMED:
+        return _Chosen(_OF_SUITE_RUN, [suite_run_id])
+    where = f"{_OF_SUITE_RUN} AND case_key IN {one_of(cases)}"
+    return _Chosen(where, [suite_run_id, *map(name_key, cases)])
 
 
-def _summaries(connection: Connection, chosen: JsonObject) -> Iterator[tuple[str, JsonObject]]:
-    rows = (_SOME_SUMMARIES if "cases" in chosen else _ALL_SUMMARIES).run(connection, chosen)
-    return ((run_id, summary) for run_id, summary in sorted(rows, key=lambda r: "rerun" in r[1]))
+def _summaries(connection: AnyConnection, chosen: _Chosen) -> list[list[Any]]:
+    """Read each run's id and summary. Reruns come last."""
+    in_order = f"{chosen.where} ORDER BY case_key, repeat"
+    rows = runs.select(connection, ("id", "summary"), in_order, *chosen.values)
+    return sorted(rows, key=lambda row: "rerun" in row[1])
 
 
 def _outcomes(
-    connection: Connection, chosen: JsonObject, read: Callable[[str], T]
+    connection: AnyConnection, chosen: _Chosen, read: Callable[[str], T]
 ) -> defaultdict[str, list[T]]:
     """Read outcomes by run id. Equal ones, which are most, are parsed once and shared."""
-    query = _SOME_OUTCOMES if "cases" in chosen else _ALL_OUTCOMES
+    # In the order of the indexes, so that little is left to sort.
+    query = f"""
+        SELECT run_id, outcomes.detail FROM outcomes JOIN runs ON id = run_id
+        WHERE {chosen.where} ORDER BY case_key, repeat, grader_index
+    """
     read_once, found = cache(read), defaultdict(list)
-    for run_id, stored in query.run(connection, chosen):
+    for run_id, stored in execute(connection, query, *chosen.values):
         found[run_id].append(read_once(stored))
     return found
 
@@ -263,7 +263,7 @@ def _outcome(stored: str) -> Outcome:
 
 
 class _OutcomeRecords:
-    """Gives one object for equal outcomes, which `insert_many` then encodes once."""
+    """Gives one object for equal outcomes, which an insert then encodes once."""
 
     def __init__(self) -> None:
         self._by_id: dict[int, JsonObject] = {}
@@ -285,10 +285,11 @@ def _is_id(text: str) -> bool:
     return text.isascii() and text.isprintable() and len(text) <= 200
 
 
-def _free_ids(connection: Connection, results: list[RunResult]) -> list[str]:
+def _free_ids(connection: AnyConnection, results: list[RunResult]) -> list[str]:
     """Give each result its own id, unless it has none or that is another run's."""
     wanted = [result.id for result in results]
-    rows = _TAKEN.run(connection, {"ids": [*filter(_is_id, wanted)]})
+    sent = [*filter(_is_id, wanted)]
+    rows = runs.select(connection, ("id",), f"id IN {one_of(sent)}", *sent)
     taken = {"", *(run_id for (run_id,) in rows)}
     ids = []
     for run_id in wanted:
@@ -373,17 +374,12 @@ class Entry(NamedTuple):
         return self.span.id if isinstance(self.span, Step) else self.span.step
 
 
-# Built once, since every durable run executes them.
-_OF_RUN = steps.c.run_id == bindparam("run")
-_READ = select_fields(JournalRow, steps).where(_OF_RUN).order_by(steps.c.position)
-_CLEAR = steps.delete().where(_OF_RUN)
+def journal_rows(connection: AnyConnection, run_id: str) -> list[JournalRow]:
+    rows = steps.select(connection, JournalRow._fields, "run_id = ? ORDER BY position", run_id)
+    return [*map(JournalRow._make, rows)]
 
 
-def journal_rows(connection: Connection, run_id: str) -> list[JournalRow]:
-    return fetch_all(connection, JournalRow, _READ, {"run": run_id})
-
-
-def read_journal(connection: Connection, run_id: str) -> list[Entry]:
+def read_journal(connection: AnyConnection, run_id: str) -> list[Entry]:
     return [
         Entry(
             position,
@@ -395,13 +391,12 @@ def read_journal(connection: Connection, run_id: str) -> list[Entry]:
     ]
 
 
-def append_journal(connection: Connection, run_id: str, entries: Sequence[Entry]) -> None:
-    if entries:
-        connection.execute(steps.insert(), [_row(run_id, entry) for entry in entries])
+def append_journal(connection: AnyConnection, run_id: str, entries: Sequence[Entry]) -> None:
+    steps.insert(connection, [_row(run_id, entry) for entry in entries])
 
 
-def replace_journal(connection: Connection, run_id: str, entries: Sequence[Entry]) -> None:
-    connection.execute(_CLEAR, {"run": run_id})
+def replace_journal(connection: AnyConnection, run_id: str, entries: Sequence[Entry]) -> None:
+    steps.delete(connection, "run_id = ?", run_id)
     append_journal(connection, run_id, entries)
 
 

@@ -4,14 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, case, func, select
-
 from evalgate.schema.scores import Score
 from evalgate.schema.secrets import mask, mask_json
-from evalgate.store.columns import equals, name_key, new_id
-from evalgate.store.rows import fetch_all, select_fields
-from evalgate.store.tables.runs import runs, scores
-from evalgate.store.tables.server import api_keys
+from evalgate.store.plain_tables import scores
+from evalgate.store.sql import AnyConnection, execute, one_of
+from evalgate.store.values import load_text, name_key, new_id, sendable
 
 
 class StoredScore(NamedTuple):
@@ -56,7 +53,9 @@ def new_score(run_id: str, score: Score, scorer: str | None = None) -> StoredSco
     )
 
 
-def add_scores(connection: Connection, account: str, new: list[StoredScore], *, once: bool) -> None:
+def add_scores(
+    connection: AnyConnection, account: str, new: list[StoredScore], *, once: bool
+) -> None:
     """Insert scores. With `once`, leave out any whose run was given its name that way before."""
     rows = [
         score._asdict()
@@ -67,52 +66,53 @@ def add_scores(connection: Connection, account: str, new: list[StoredScore], *, 
         }
         for score in new
     ]
-    if not rows:
-        return
-    if connection.dialect.name == "sqlite":
-        connection.execute(scores.insert().prefix_with("OR IGNORE"), rows)
-    else:
-        from sqlalchemy.dialects.postgresql import insert
-
-        connection.execute(insert(scores).on_conflict_do_nothing(), rows)
+    scores.insert(connection, rows, "ON CONFLICT DO NOTHING")
 
 
-def scores_of(connection: Connection, run_id: str) -> list[StoredScore]:
-    query = select_fields(StoredScore, scores).filter_by(run_id=run_id)
-    return fetch_all(connection, StoredScore, query.order_by(scores.c.created_at, scores.c.id))
+def scores_of(connection: AnyConnection, run_id: str) -> list[StoredScore]:
+    return _select(connection, "run_id = ?", run_id)
 
 
-def scores_named(connection: Connection, run_ids: Sequence[str], name: str) -> list[StoredScore]:
-    query = select_fields(StoredScore, scores).where(
-        scores.c.run_id.in_(run_ids), scores.c.name_key == name_key(name)
-    )
-    return fetch_all(connection, StoredScore, query.order_by(scores.c.created_at, scores.c.id))
+def scores_named(connection: AnyConnection, run_ids: Sequence[str], name: str) -> list[StoredScore]:
+    where = f"run_id IN {one_of(run_ids)} AND name_key = ?"
+    return _select(connection, where, *run_ids, name_key(name))
 
 
-def has_scores(connection: Connection, account: str, name: str, *, valued: bool) -> bool:
+def _select(connection: AnyConnection, where: str, *values: object) -> list[StoredScore]:
+    in_order = f"{where} ORDER BY created_at, id"
+    return [
+        *map(StoredScore._make, scores.select(connection, StoredScore._fields, in_order, *values))
+    ]
+
+
+def has_scores(connection: AnyConnection, account: str, name: str, *, valued: bool) -> bool:
     """Whether the account has a score of this name with a value, or one with a category alone."""
-    query = select(scores.c.id).filter_by(account=account, name_key=name_key(name))
-    query = query.where(scores.c.value.is_not(None) if valued else scores.c.value.is_(None))
-    return connection.scalar(query.limit(1)) is not None
+    where = f"account = ? AND name_key = ? AND value IS {'NOT NULL' if valued else 'NULL'} LIMIT 1"
+    return bool(scores.select(connection, ("id",), where, account, name_key(name)))
 
 
-def key_endings(connection: Connection, given: Sequence[StoredScore]) -> dict[str, str]:
+def key_endings(connection: AnyConnection, given: Sequence[StoredScore]) -> dict[str, str]:
     """Read the last characters of the keys that gave the scores, by key id."""
     ids = {score.key_id for score in given if score.key_id}
-    query = select(api_keys.c.id, api_keys.c.ending).where(api_keys.c.id.in_(ids))
-    return {row.id: row.ending for row in connection.execute(query)} if ids else {}
+    query = f"SELECT id, ending FROM api_keys WHERE id IN {one_of(ids)}"
+    return {key_id: load_text(ending) or "" for key_id, ending in execute(connection, query, *ids)}
 
 
-def remove_score(connection: Connection, score_id: str) -> None:
-    connection.execute(scores.delete().where(equals(scores.c.id, score_id)))
+def remove_score(connection: AnyConnection, score_id: str) -> None:
+    scores.delete(connection, "id = ?", sendable(score_id))
 
 
 def score_totals(
-    connection: Connection, by: Literal["id", "eval_set_id"], key: str
+    connection: AnyConnection, by: Literal["id", "eval_set_id"], key: str
 ) -> list[ScoreTotal]:
     """Add up the scores of one run, or of an eval set's runs."""
-    category = case((scores.c.data_type == "categorical", scores.c.string_value))
-    query = select(scores.c.name, category.label("category"), scores.c.value)
-    name, label, value = query.join_from(runs, scores).where(runs.c[by] == key).subquery().c
-    totals = select(name, label, func.count(), func.count(value), func.sum(value))
-    return fetch_all(connection, ScoreTotal, totals.group_by(name, label))
+    query = f"""
+        SELECT name, CASE WHEN data_type = 'categorical' THEN string_value END AS category,
+            count(*), count(value), sum(value)
+        FROM runs JOIN scores ON scores.run_id = runs.id
+        WHERE runs.{by} = ? GROUP BY name, category
+    """
+    return [
+        ScoreTotal(load_text(name) or "", load_text(category), *figures)
+        for name, category, *figures in execute(connection, query, key)
+    ]

@@ -6,7 +6,8 @@ from contextlib import closing
 from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DBAPIError
 
-from evalgate.store.database import Store, open_engine
+from evalgate.store.database import Store
+from evalgate.store.engines import open_engine
 from evalgate.store.tables import metadata
 
 _JOB_TABLES = ("workflow_status", "workflow_input", "workflow_output", "operation_outputs")

@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from itertools import chain
 from types import EllipsisType
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, func, select, type_coerce
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Status, TargetType
 from evalgate.schema.thresholds import ThresholdStatus
-from evalgate.store.columns import equals, name_key, sendable
-from evalgate.store.prepared import Prepared
-from evalgate.store.tables.runs import batches, chunks, selections, suite_runs, tallies
+from evalgate.store.plain_tables import batches, chunks, selections, suite_runs, tallies
+from evalgate.store.sql import AnyConnection, PlainTable, execute, one_of
+from evalgate.store.values import dump_text, load_json, name_key, sendable
 
 Mode: TypeAlias = Literal["sync", "batch", "external"]
 Phase: TypeAlias = Literal["queued", "processing", "unfinished", "completed", "failed"]
@@ -28,36 +28,29 @@ RUNNING: Final = "running"
 UNFINISHED: Final = "unfinished"
 SILENCE_SECONDS = 40
 
-_IS_RUNNING = suite_runs.c.status == RUNNING
-_IS_ABORTED = suite_runs.c.problem_code.is_not(None)
+_IS_RUNNING = f"(status = '{RUNNING}')"
+_IS_ABORTED = "(problem_code IS NOT NULL)"
 # Nothing has touched it since it was accepted.
-_IS_UNTAKEN = (suite_runs.c.mode == "batch") & (suite_runs.c.alive_at == suite_runs.c.started_at)
-_IS_SILENT = suite_runs.c.alive_at < bindparam(
-    "heard_since", callable_=lambda: time.time() - SILENCE_SECONDS
-)
+_IS_UNTAKEN = "(mode = 'batch' AND alive_at = started_at)"
 # A suite run that could not decide more than one case in this many has no score, even if it failed.
 _CASES_TO_AN_UNDECIDED = 10
 # The opposites of `SuiteRun.is_filtered` and, for a closed one, of `SuiteRun.is_inconclusive`.
-_IS_WHOLE = (suite_runs.c.total_cases >= func.coalesce(suite_runs.c.suite_cases, 0)) & (
-    func.coalesce(type_coerce(suite_runs.c.shard, Text), "null") == "null"
-)
-_IS_CONCLUSIVE = ~_IS_ABORTED & (
-    (suite_runs.c.undecided_cases == 0)
-    | (
-        (suite_runs.c.status != "undecided")
-        & (suite_runs.c.undecided_cases * _CASES_TO_AN_UNDECIDED <= suite_runs.c.total_cases)
-    )
-)
-_IN_SCOPE: dict[Scope, ColumnElement[bool]] = {
-    "scored": ~_IS_RUNNING & _IS_WHOLE & _IS_CONCLUSIVE,
-    "whole": ~_IS_RUNNING & _IS_WHOLE,
-    "closed": ~_IS_RUNNING,
+_IS_WHOLE = "(total_cases >= coalesce(suite_cases, 0) AND coalesce(shard, 'null') = 'null')"
+_IS_CONCLUSIVE = f"""(NOT {_IS_ABORTED} AND (
+    undecided_cases = 0
+    OR (status <> 'undecided' AND undecided_cases * {_CASES_TO_AN_UNDECIDED} <= total_cases)
+))"""
+_IN_SCOPE: dict[Scope, str] = {
+    "scored": f"NOT {_IS_RUNNING} AND {_IS_WHOLE} AND {_IS_CONCLUSIVE}",
+    "whole": f"NOT {_IS_RUNNING} AND {_IS_WHOLE}",
+    "closed": f"NOT {_IS_RUNNING}",
 }
-_IN_PHASE: dict[Phase, ColumnElement[bool]] = {
-    "queued": _IS_RUNNING & _IS_UNTAKEN,
-    "processing": _IS_RUNNING & ~_IS_UNTAKEN & ~_IS_SILENT,
-    UNFINISHED: _IS_RUNNING & ~_IS_UNTAKEN & _IS_SILENT,
-    "completed": ~_IS_RUNNING & ~_IS_ABORTED,
+# A `?` is the time since which a process that lives has been heard from.
+_IN_PHASE: dict[Phase, str] = {
+    "queued": f"{_IS_RUNNING} AND {_IS_UNTAKEN}",
+    "processing": f"{_IS_RUNNING} AND NOT {_IS_UNTAKEN} AND alive_at >= ?",
+    UNFINISHED: f"{_IS_RUNNING} AND NOT {_IS_UNTAKEN} AND alive_at < ?",
+    "completed": f"NOT {_IS_RUNNING} AND NOT {_IS_ABORTED}",
     "failed": _IS_ABORTED,
 }
 
@@ -183,78 +176,66 @@ class Criteria(TypedDict, total=False):
     withoutEffect: str
 
 
-_RUN = bindparam("run", type_=Text)
-_OF_ACCOUNT = select(suite_runs).where(suite_runs.c.account == bindparam("account"))
-_FIELDS = suite_runs.c.keys()
-_BY_ID = Prepared(_OF_ACCOUNT.where(suite_runs.c.id == _RUN))
-_BY_KEY = Prepared(_OF_ACCOUNT.where(suite_runs.c.idempotency_key == bindparam("key")))
-_INSERT = Prepared(suite_runs.insert())
-_UPDATE = Prepared(suite_runs.update().where(suite_runs.c.id == _RUN))
-_INSERT_SELECTION = Prepared(selections.insert())
-_UPDATE_SELECTION = Prepared(selections.update().where(selections.c.suite_run_id == _RUN))
-_SELECTION = {
-    column.key: Prepared(select(column).where(selections.c.suite_run_id == _RUN))
-    for column in selections.c
-}
-_INSERT_TALLY = Prepared(tallies.insert())
-_DELETE_TALLY = Prepared(tallies.delete().where(tallies.c.suite_run_id == _RUN))
-_MEASURES = Prepared(select(tallies.c.measures).where(tallies.c.suite_run_id == _RUN))
+_FIELDS = tuple(each.name for each in fields(SuiteRun))
+_OF_RUN = "suite_run_id = ?"
+_CHUNK = f"{_OF_RUN} AND position = ?"
 
 
 def insert_suite_run(
-    connection: Connection,
+    connection: AnyConnection,
     suite_run: SuiteRun,
     cases: list[SelectedCase],
     criteria: Criteria,
     notes: Notes,
+    graders: Sequence[JsonObject],
 ) -> None:
-    _INSERT.run(connection, vars(suite_run))
-    selection = {"suite_run_id": suite_run.id, "notes": notes, "cases": cases, "criteria": criteria}
-    _INSERT_SELECTION.run(connection, selection)
+    suite_runs.insert(connection, [vars(suite_run)])
+    selection = {"notes": notes, "cases": cases, "criteria": criteria, "graders": graders}
+    selections.insert(connection, [{"suite_run_id": suite_run.id, **selection}])
 
 
-def update_suite_run(connection: Connection, run_id: str, **values: object) -> None:
-    _UPDATE.run(connection, values | {"run": run_id})
+def update_suite_run(connection: AnyConnection, run_id: str, **values: object) -> None:
+    suite_runs.update(connection, values, "id = ?", run_id)
 
 
-def delete_suite_run(connection: Connection, run_id: str) -> None:
-    connection.execute(suite_runs.delete().where(suite_runs.c.id == run_id))
+def delete_suite_run(connection: AnyConnection, run_id: str) -> None:
+    suite_runs.delete(connection, "id = ?", run_id)
 
 
-def suite_run_by_id(connection: Connection, account: str, run_id: str) -> SuiteRun | None:
-    return _one(_BY_ID.run(connection, {"account": account, "run": sendable(run_id)}))
+def suite_run_by_id(connection: AnyConnection, account: str, run_id: str) -> SuiteRun | None:
+    return _one(connection, "account = ? AND id = ?", account, sendable(run_id))
 
 
-def suite_run_by_key(connection: Connection, account: str, key: str) -> SuiteRun | None:
-    return _one(_BY_KEY.run(connection, {"account": account, "key": key}))
+def suite_run_by_key(connection: AnyConnection, account: str, key: str) -> SuiteRun | None:
+    return _one(connection, "account = ? AND idempotency_key = ?", account, key)
 
 
-def selected_cases(connection: Connection, run_id: str) -> list[SelectedCase]:
-    selected: list[SelectedCase] = _SELECTION["cases"].value(connection, {"run": run_id})
+def selected_cases(connection: AnyConnection, run_id: str) -> list[SelectedCase]:
+    selected: list[SelectedCase] = _part(connection, selections, "cases", run_id)
     return selected
 
 
-def update_selection(connection: Connection, run_id: str, **values: object) -> None:
-    _UPDATE_SELECTION.run(connection, values | {"run": run_id})
+def update_notes(connection: AnyConnection, run_id: str, notes: Notes) -> None:
+    selections.update(connection, {"notes": notes}, _OF_RUN, run_id)
 
 
-def required_graders(connection: Connection, run_id: str) -> list[JsonObject]:
-    groups: list[JsonObject] = _SELECTION["graders"].value(connection, {"run": run_id})
+def required_graders(connection: AnyConnection, run_id: str) -> list[JsonObject]:
+    groups: list[JsonObject] = _part(connection, selections, "graders", run_id)
     return groups
 
 
-def criteria_of(connection: Connection, run_id: str) -> Criteria:
-    criteria: Criteria = _SELECTION["criteria"].value(connection, {"run": run_id})
+def criteria_of(connection: AnyConnection, run_id: str) -> Criteria:
+    criteria: Criteria = _part(connection, selections, "criteria", run_id)
     return criteria
 
 
-def notes_of(connection: Connection, run_id: str) -> Notes:
-    notes: Notes = _SELECTION["notes"].value(connection, {"run": run_id})
+def notes_of(connection: AnyConnection, run_id: str) -> Notes:
+    notes: Notes = _part(connection, selections, "notes", run_id)
     return notes
 
 
 def newest_suite_runs(
-    connection: Connection,
+    connection: AnyConnection,
     account: str,
     limit: int,
     offset: int = 0,
@@ -268,34 +249,40 @@ def newest_suite_runs(
     scope: Scope | None = None,
 ) -> list[SuiteRun]:
     """List them newest first. A `variant` of None keeps those that have none."""
-    query = select(suite_runs).where(suite_runs.c.account == account)
+    # Each with the values of its `?`s.
+    conditions: dict[str, list[object]] = {"account = ?": [account]}
     if variant is not ...:
-        query = query.filter_by(variant=variant)
+        conditions |= _in_variant(variant)
     if branch is not None:
-        query = query.filter_by(branch=branch)
+        conditions["branch = ?"] = [dump_text(branch)]
     if scope is not None:
-        query = query.where(_IN_SCOPE[scope])
+        conditions[_IN_SCOPE[scope]] = []
     if suite_name is not None:
-        query = query.where(suite_runs.c.name_key == name_key(suite_name))
+        conditions["name_key = ?"] = [name_key(suite_name)]
     if suite_id is not None:
-        query = query.where(equals(suite_runs.c.suite_id, suite_id))
+        conditions["suite_id = ?"] = [sendable(suite_id)]
     if in_phase is not None:
-        query = query.where(_IN_PHASE[in_phase])
+        condition = _IN_PHASE[in_phase]
+        conditions[condition] = [time.time() - SILENCE_SECONDS] * condition.count("?")
     if before is not None:
-        query = query.where(suite_runs.c.started_at < before)
-    query = query.order_by(suite_runs.c.started_at.desc()).limit(limit).offset(offset)
-    return _all(connection, query)
+        conditions["started_at < ?"] = [before]
+    where = " AND ".join(conditions) + " ORDER BY started_at DESC LIMIT ? OFFSET ?"
+    return _all(connection, where, *chain(*conditions.values()), limit, offset)
 
 
-def of_invocation(connection: Connection, suite_run: SuiteRun) -> list[SuiteRun]:
+def _in_variant(variant: str | None) -> dict[str, list[object]]:
+    return {"variant IS NULL": []} if variant is None else {"variant = ?": [dump_text(variant)]}
+
+
+def of_invocation(connection: AnyConnection, suite_run: SuiteRun) -> list[SuiteRun]:
     """List the suite runs that one command began, this one among them, oldest first."""
     if suite_run.invocation is None:
         return [suite_run]
-    query = select(suite_runs).filter_by(account=suite_run.account, invocation=suite_run.invocation)
-    return _all(connection, query.order_by(suite_runs.c.started_at))
+    where = "account = ? AND invocation = ? ORDER BY started_at"
+    return _all(connection, where, suite_run.account, dump_text(suite_run.invocation))
 
 
-def variants_beside(connection: Connection, suite_run: SuiteRun) -> list[SuiteRun]:
+def variants_beside(connection: AnyConnection, suite_run: SuiteRun) -> list[SuiteRun]:
     """List the variants of its suite that one command ran, if several. A shard has none."""
     if suite_run.variant is None or suite_run.shard is not None:
         return []
@@ -304,7 +291,7 @@ def variants_beside(connection: Connection, suite_run: SuiteRun) -> list[SuiteRu
     return variants if len(variants) > 1 else []
 
 
-def latest_of_suite(connection: Connection, account: str, suite_id: str) -> SuiteRun | None:
+def latest_of_suite(connection: AnyConnection, account: str, suite_id: str) -> SuiteRun | None:
     """Find a suite's newest run. Of variants that ran together, it is the first not to pass."""
     for newest in newest_suite_runs(connection, account, 1, suite_id=suite_id):
         together = of_invocation(connection, newest) if newest.variant else [newest]
@@ -313,23 +300,26 @@ def latest_of_suite(connection: Connection, account: str, suite_id: str) -> Suit
     return None
 
 
-def variants_of_suite(connection: Connection, suite_id: str) -> list[str | None]:
+def variants_of_suite(connection: AnyConnection, suite_id: str) -> list[str | None]:
     """List the variants that a suite has been run in, by their first runs."""
-    query = select(suite_runs.c.variant).filter_by(suite_id=suite_id).group_by(suite_runs.c.variant)
-    return list(connection.scalars(query.order_by(func.min(suite_runs.c.started_at))))
+    where = "suite_id = ? GROUP BY variant ORDER BY min(started_at)"
+    return [name for (name,) in suite_runs.select(connection, ("variant",), where, suite_id)]
 
 
 def branches_of_suite(
-    connection: Connection, suite_id: str, variant: str | None, limit: int
+    connection: AnyConnection, suite_id: str, variant: str | None, limit: int
 ) -> list[str]:
     """List the branches that a suite's variant has been run on, the latest first."""
-    branch = suite_runs.c.branch
-    query = select(branch).filter_by(suite_id=suite_id, variant=variant).where(branch != "")
-    latest_first = query.group_by(branch).order_by(func.max(suite_runs.c.started_at).desc())
-    return list(connection.scalars(latest_first.limit(limit)))
+    ((in_variant, values),) = _in_variant(variant).items()
+    where = f"""
+        suite_id = ? AND {in_variant} AND branch <> ''
+        GROUP BY branch ORDER BY max(started_at) DESC LIMIT ?
+    """
+    rows = suite_runs.select(connection, ("branch",), where, suite_id, *values, limit)
+    return [name for (name,) in rows]
 
 
-def previous_run_id(connection: Connection, suite_run: SuiteRun) -> str | None:
+def previous_run_id(connection: AnyConnection, suite_run: SuiteRun) -> str | None:
     """Find the suite run to compare one with: the last of every case that has a score.
 
     One on its own branch comes first. Failing all, it is the last that closed. It is of the same
@@ -353,26 +343,32 @@ def previous_run_id(connection: Connection, suite_run: SuiteRun) -> str | None:
     return None
 
 
-def last_file(connection: Connection, suite_id: str) -> str | None:
-    query = select(suite_runs.c.file).where(
-        suite_runs.c.suite_id == suite_id, suite_runs.c.file.is_not(None)
+def last_file(connection: AnyConnection, suite_id: str) -> str | None:
+    where = "suite_id = ? AND file IS NOT NULL ORDER BY started_at DESC LIMIT 1"
+    return next(
+        (file for (file,) in suite_runs.select(connection, ("file",), where, suite_id)), None
     )
-    return connection.execute(query.order_by(suite_runs.c.started_at.desc()).limit(1)).scalar()
 
 
-def silent_sync_runs(connection: Connection, seconds: float) -> list[SuiteRun]:
+def silent_sync_runs(connection: AnyConnection, seconds: float) -> list[SuiteRun]:
     """List every account's open synchronous suite runs with no heartbeat for so long."""
-    silent = suite_runs.c.alive_at < time.time() - seconds
-    query = select(suite_runs).where(_IS_RUNNING, suite_runs.c.mode == "sync", silent)
-    return _all(connection, query)
+    where = f"{_IS_RUNNING} AND mode = 'sync' AND alive_at < ?"
+    return _all(connection, where, time.time() - seconds)
 
 
-def _one(rows: Sequence[Sequence[Any]]) -> SuiteRun | None:
-    return SuiteRun(**dict(zip(_FIELDS, rows[0], strict=True))) if rows else None
+def _one(connection: AnyConnection, where: str, *values: object) -> SuiteRun | None:
+    return next(iter(_all(connection, where, *values)), None)
 
 
-def _all(connection: Connection, query: Select[Any]) -> list[SuiteRun]:
-    return [SuiteRun(**row._asdict()) for row in connection.execute(query)]
+def _all(connection: AnyConnection, where: str, *values: object) -> list[SuiteRun]:
+    rows = suite_runs.select(connection, _FIELDS, where, *values)
+    return [SuiteRun(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
+
+
+def _part(connection: AnyConnection, table: PlainTable, column: str, run_id: str) -> Any:
+    """Read a column of the one row that the table has for a suite run."""
+    ((found,),) = table.select(connection, (column,), _OF_RUN, run_id)
+    return found
 
 
 class Tally(NamedTuple):
@@ -402,7 +398,7 @@ class Reasons(NamedTuple):
 
 
 def replace_tally(
-    connection: Connection,
+    connection: AnyConnection,
     suite_run_id: str,
     tally: Tally,
     reasons: dict[int, Reasons],
@@ -410,80 +406,78 @@ def replace_tally(
     figures: Sequence[Mapping[str, object]],
     charts: JsonObject,
 ) -> None:
-    _DELETE_TALLY.run(connection, {"run": suite_run_id})
+    tallies.delete(connection, _OF_RUN, suite_run_id)
     rows = [[position, *each] for position, each in reasons.items()]
     row = {"suite_run_id": suite_run_id, "cases": tally._asdict(), "reasons": rows}
     measured = {"measures": measures, "figures": figures, "charts": charts}
-    _INSERT_TALLY.run(connection, row | measured)
+    tallies.insert(connection, [row | measured])
 
 
-def tallies_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, Tally]:
-    query = select(tallies.c.suite_run_id, tallies.c.cases)
-    found = connection.execute(query.where(tallies.c.suite_run_id.in_(suite_run_ids)))
-    return {suite_run_id: Tally(**cases) for suite_run_id, cases in found}
+def tallies_of(connection: AnyConnection, suite_run_ids: list[str]) -> dict[str, Tally]:
+    found = _of_each(connection, "cases", suite_run_ids)
+    return {suite_run_id: Tally(**cases) for suite_run_id, cases in found.items()}
 
 
-def reasons_of(connection: Connection, suite_run_id: str) -> dict[int, Reasons]:
+def reasons_of(connection: AnyConnection, suite_run_id: str) -> dict[int, Reasons]:
     """Read the reasons of the cases that are no plain pass, by position."""
-    query = select(tallies.c.reasons).where(tallies.c.suite_run_id == suite_run_id)
-    return {row[0]: Reasons._make(row[1:]) for row in connection.execute(query).scalar_one()}
+    rows = _part(connection, tallies, "reasons", suite_run_id)
+    return {row[0]: Reasons._make(row[1:]) for row in rows}
 
 
-def measures_of(connection: Connection, suite_run_id: str) -> JsonObject:
-    measures: JsonObject = _MEASURES.value(connection, {"run": suite_run_id})
+def measures_of(connection: AnyConnection, suite_run_id: str) -> JsonObject:
+    measures: JsonObject = _part(connection, tallies, "measures", suite_run_id)
     return measures
 
 
-def figures_of(connection: Connection, suite_run_ids: list[str]) -> dict[str, list[Any]]:
-    query = select(tallies.c.suite_run_id, tallies.c.figures)
-    found = connection.execute(query.where(tallies.c.suite_run_id.in_(suite_run_ids)))
-    return {row.suite_run_id: row.figures for row in found}
+def figures_of(connection: AnyConnection, suite_run_ids: list[str]) -> dict[str, list[Any]]:
+    return _of_each(connection, "figures", suite_run_ids)
 
 
-def charts_of(connection: Connection, suite_run_id: str) -> JsonObject:
-    query = select(tallies.c.charts).where(tallies.c.suite_run_id == suite_run_id)
-    charts: JsonObject = connection.execute(query).scalar_one()
+def _of_each(connection: AnyConnection, column: str, suite_run_ids: list[str]) -> dict[str, Any]:
+    where = f"suite_run_id IN {one_of(suite_run_ids)}"
+    return dict(tallies.select(connection, ("suite_run_id", column), where, *suite_run_ids))
+
+
+def charts_of(connection: AnyConnection, suite_run_id: str) -> JsonObject:
+    charts: JsonObject = _part(connection, tallies, "charts", suite_run_id)
     return charts
 
 
 def insert_batch(
-    connection: Connection, run_id: str, setup: JsonObject, parts: list[list[JsonObject]]
+    connection: AnyConnection, run_id: str, setup: JsonObject, parts: list[list[JsonObject]]
 ) -> None:
-    connection.execute(batches.insert(), {"suite_run_id": run_id, "setup": setup})
+    batches.insert(connection, [{"suite_run_id": run_id, "setup": setup}])
     rows = [
         {"suite_run_id": run_id, "position": position, "cases": cases}
         for position, cases in enumerate(parts)
     ]
-    connection.execute(chunks.insert(), rows)
+    chunks.insert(connection, rows)
 
 
-def pending_chunks(connection: Connection, run_id: str | None = None) -> list[JsonObject]:
+def pending_chunks(connection: AnyConnection, run_id: str | None = None) -> list[JsonObject]:
     """List the job payloads of one suite run, or of every account's, oldest first."""
-    query = select(suite_runs.c.account, suite_runs.c.id, chunks.c.position).join(
-        chunks, chunks.c.suite_run_id == suite_runs.c.id
-    )
-    if run_id is not None:
-        query = query.where(suite_runs.c.id == run_id)
-    rows = connection.execute(query.order_by(suite_runs.c.id, chunks.c.position))
+    where, values = ("", []) if run_id is None else ("WHERE id = ?", [run_id])
+    query = f"""
+        SELECT account, id, position FROM suite_runs JOIN chunks ON suite_run_id = id
+        {where} ORDER BY id, position
+    """
+    rows = execute(connection, query, *values)
     return [{"account": account, "runId": id_, "chunk": chunk} for account, id_, chunk in rows]
 
 
 def read_chunk(
-    connection: Connection, run_id: str, position: int
+    connection: AnyConnection, run_id: str, position: int
 ) -> tuple[JsonObject, list[JsonObject]] | None:
     """Read the suite run's setup and the chunk's cases, unless the chunk is done."""
-    query = select(batches.c.setup, chunks.c.cases).join_from(batches, chunks)
-    row = connection.execute(query.where(_chunk(run_id, position))).first()
-    return None if row is None else (row.setup, row.cases)
+    query = f"SELECT setup, cases FROM batches JOIN chunks USING (suite_run_id) WHERE {_CHUNK}"
+    for setup, cases in execute(connection, query, run_id, position):
+        return load_json(setup), load_json(cases)
+    return None
 
 
-def delete_chunk(connection: Connection, run_id: str, position: int) -> None:
-    connection.execute(chunks.delete().where(_chunk(run_id, position)))
+def delete_chunk(connection: AnyConnection, run_id: str, position: int) -> None:
+    chunks.delete(connection, _CHUNK, run_id, position)
 
 
-def delete_batch(connection: Connection, run_id: str) -> None:
-    connection.execute(batches.delete().where(batches.c.suite_run_id == run_id))
-
-
-def _chunk(run_id: str, position: int) -> ColumnElement[bool]:
-    return (chunks.c.suite_run_id == run_id) & (chunks.c.position == position)
+def delete_batch(connection: AnyConnection, run_id: str) -> None:
+    batches.delete(connection, _OF_RUN, run_id)

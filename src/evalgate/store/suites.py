@@ -3,13 +3,10 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
-
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import equals, name_key, new_id, sendable
-from evalgate.store.prepared import Prepared
-from evalgate.store.rows import fetch_all, select_fields
-from evalgate.store.tables.suites import suites
+from evalgate.store.plain_tables import suites
+from evalgate.store.sql import AnyConnection
+from evalgate.store.values import name_key, new_id, sendable
 
 
 class SuiteRow(NamedTuple):
@@ -31,24 +28,20 @@ class SuiteRow(NamedTuple):
     parameters: JsonObject | None
 
 
-_SUITES = select_fields(SuiteRow, suites)
-_OF_ACCOUNT = _SUITES.where(suites.c.account == bindparam("account"))
-_NAMED = Prepared(_OF_ACCOUNT.where(suites.c.name_key == bindparam("key")))
-_BY_ID = Prepared(_OF_ACCOUNT.where(suites.c.id == bindparam("id")))
+def suite_named(connection: AnyConnection, account: str, name: str) -> SuiteRow | None:
+    return next(
+        iter(_select(connection, "account = ? AND name_key = ?", account, name_key(name))), None
+    )
 
 
-def suite_named(connection: Connection, account: str, name: str) -> SuiteRow | None:
-    rows = _NAMED.run(connection, {"account": account, "key": name_key(name)})
-    return SuiteRow._make(rows[0]) if rows else None
-
-
-def suite_by_id(connection: Connection, account: str, suite_id: str) -> SuiteRow | None:
-    rows = _BY_ID.run(connection, {"account": account, "id": sendable(suite_id)})
-    return SuiteRow._make(rows[0]) if rows else None
+def suite_by_id(connection: AnyConnection, account: str, suite_id: str) -> SuiteRow | None:
+    return next(
+        iter(_select(connection, "account = ? AND id = ?", account, sendable(suite_id))), None
+    )
 
 
 def page_of_suites(
-    connection: Connection,
+    connection: AnyConnection,
     account: str,
     name: str | None,
     target_ids: list[str],
@@ -56,34 +49,39 @@ def page_of_suites(
     offset: int,
 ) -> tuple[list[SuiteRow], int]:
     """Return a page of suites, newest first, and their total."""
-    chosen = [suites.c.account == account]
-    chosen += [equals(suites.c.target_id, each) for each in target_ids]
+    where = "account = ?" + " AND target_id = ?" * len(target_ids)
+    values = [account, *map(sendable, target_ids)]
     if name is not None:
-        chosen.append(suites.c.name_key == name_key(name))
-    query = _SUITES.where(*chosen).order_by(suites.c.created_at.desc(), suites.c.id)
-    total = connection.execute(select(func.count()).where(*chosen)).scalar_one()
-    return fetch_all(connection, SuiteRow, query.limit(limit).offset(offset)), total
+        where += " AND name_key = ?"
+        values.append(name_key(name))
+    page = f"{where} ORDER BY created_at DESC, id LIMIT ? OFFSET ?"
+    return _select(connection, page, *values, limit, offset), suites.count(
+        connection, where, *values
+    )
 
 
-def insert_suite(connection: Connection, account: str, values: JsonObject) -> str:
+def insert_suite(connection: AnyConnection, account: str, values: JsonObject) -> str:
     suite_id, now = new_id("suite"), time.time()
     row = {"id": suite_id, "account": account, "created_at": now, "updated_at": now}
-    connection.execute(suites.insert(), row | _with_name(values))
+    flags = {"external": False, "cases_touched": False, "is_default": False}
+    suites.insert(connection, [row | flags | _with_name(values)])
     return suite_id
 
 
-def update_suite(connection: Connection, suite_id: str, values: JsonObject) -> None:
-    values = _with_name(values) | {"updated_at": time.time()}
-    connection.execute(suites.update().where(suites.c.id == suite_id), values)
+def update_suite(connection: AnyConnection, suite_id: str, values: JsonObject) -> None:
+    suites.update(connection, _with_name(values) | {"updated_at": time.time()}, "id = ?", suite_id)
 
 
-def clear_default(connection: Connection, target_id: str) -> None:
-    chosen = (suites.c.target_id == target_id) & suites.c.is_default
-    connection.execute(suites.update().where(chosen), {"is_default": False})
+def clear_default(connection: AnyConnection, target_id: str) -> None:
+    suites.update(connection, {"is_default": False}, "target_id = ? AND is_default", target_id)
 
 
-def delete_suite(connection: Connection, suite_id: str) -> None:
-    connection.execute(suites.delete().where(suites.c.id == suite_id))
+def delete_suite(connection: AnyConnection, suite_id: str) -> None:
+    suites.delete(connection, "id = ?", suite_id)
+
+
+def _select(connection: AnyConnection, where: str, *values: object) -> list[SuiteRow]:
+    return [*map(SuiteRow._make, suites.select(connection, SuiteRow._fields, where, *values))]
 
 
 def _with_name(values: JsonObject) -> JsonObject:

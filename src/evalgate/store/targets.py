@@ -3,13 +3,10 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
-
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.store.columns import equals, name_key, new_id
-from evalgate.store.prepared import Prepared
-from evalgate.store.rows import fetch_all, fetch_one, select_fields
-from evalgate.store.tables.suites import target_versions, targets
+from evalgate.store.plain_tables import target_versions, targets
+from evalgate.store.sql import AnyConnection, execute
+from evalgate.store.values import load_json, load_text, name_key, new_id, sendable
 
 
 class TargetRow(NamedTuple):
@@ -31,58 +28,58 @@ class VersionRow(NamedTuple):
     definition: JsonObject
 
 
-_TARGETS = select(
-    *targets.c["id", "type", "name", "content_hash", "updated_at"],
-    *target_versions.c["id", "provenance", "definition"],
-).outerjoin(
-    target_versions,
-    (target_versions.c.target_id == targets.c.id)
-    & (target_versions.c.content_hash == targets.c.content_hash),
-)
-_NAMED = Prepared(
-    _TARGETS.where(
-        *(each == bindparam(each.key) for each in targets.c["account", "type", "name_key"])
+_OF_ACCOUNT = """
+    SELECT t.id, t.type, t.name, t.content_hash, t.updated_at, v.id, v.provenance, v.definition
+    FROM targets AS t
+    LEFT JOIN target_versions AS v ON v.target_id = t.id AND v.content_hash = t.content_hash
+    WHERE t.account = ?
+"""
+
+
+def all_targets(connection: AnyConnection, account: str) -> list[TargetRow]:
+    return _select(connection, account, "ORDER BY t.id")
+
+
+def target_named(connection: AnyConnection, account: str, kind: str, name: str) -> TargetRow | None:
+    found = _select(connection, account, "AND t.type = ? AND t.name_key = ?", kind, name_key(name))
+    return next(iter(found), None)
+
+
+def target_by_id(
+    connection: AnyConnection, account: str, kind: str, given: str
+) -> TargetRow | None:
+    found = _select(connection, account, "AND t.type = ? AND t.id = ?", kind, sendable(given))
+    return next(iter(found), None)
+
+
+def _select(connection: AnyConnection, account: str, rest: str, *values: object) -> list[TargetRow]:
+    rows = execute(connection, _OF_ACCOUNT + rest, account, *values)
+    return [
+        TargetRow._make([id_, kind, load_text(name), *plain, load_json(source), load_json(defined)])
+        for id_, kind, name, *plain, source, defined in rows
+    ]
+
+
+def version_by_hash(connection: AnyConnection, target_id: str, digest: str) -> VersionRow | None:
+    where = "target_id = ? AND content_hash = ?"
+    rows = target_versions.select(
+        connection, VersionRow._fields, where, target_id, sendable(digest)
     )
-)
-_INSERT = Prepared(targets.insert())
+    return VersionRow._make(rows[0]) if rows else None
 
 
-def all_targets(
-    connection: Connection, account: str, *conditions: ColumnElement[bool]
-) -> list[TargetRow]:
-    query = _TARGETS.where(targets.c.account == account, *conditions).order_by(targets.c.id)
-    return fetch_all(connection, TargetRow, query)
-
-
-def target_named(connection: Connection, account: str, kind: str, name: str) -> TargetRow | None:
-    rows = _NAMED.run(connection, {"account": account, "type": kind, "name_key": name_key(name)})
-    return TargetRow._make(rows[0]) if rows else None
-
-
-def target_by_id(connection: Connection, account: str, kind: str, given: str) -> TargetRow | None:
-    chosen = targets.c.type == kind, equals(targets.c.id, given)
-    return next(iter(all_targets(connection, account, *chosen)), None)
-
-
-def version_by_hash(connection: Connection, target_id: str, digest: str) -> VersionRow | None:
-    query = select_fields(VersionRow, target_versions).where(
-        target_versions.c.target_id == target_id, equals(target_versions.c.content_hash, digest)
-    )
-    return fetch_one(connection, VersionRow, query)
-
-
-def register_target(connection: Connection, account: str, kind: str, name: str) -> str:
+def register_target(connection: AnyConnection, account: str, kind: str, name: str) -> str:
     """Return the target's id, adding the target if its name is new."""
     if saved := target_named(connection, account, kind, name):
         return saved.id
     target_id = new_id(kind)
     row = {"id": target_id, "account": account, "type": kind, "updated_at": time.time()}
-    _INSERT.run(connection, row | {"name": name, "name_key": name_key(name)})
+    targets.insert(connection, [row | {"name": name, "name_key": name_key(name)}])
     return target_id
 
 
 def make_current(
-    connection: Connection,
+    connection: AnyConnection,
     target_id: str,
     digest: str,
     definition: JsonObject,
@@ -92,6 +89,6 @@ def make_current(
     if not version_by_hash(connection, target_id, digest):
         row = {"id": new_id("version"), "target_id": target_id, "content_hash": digest}
         content = {"provenance": provenance, "definition": definition}
-        connection.execute(target_versions.insert(), row | content)
+        target_versions.insert(connection, [row | content])
     values = {"content_hash": digest, "updated_at": time.time()}
-    connection.execute(targets.update().where(targets.c.id == target_id), values)
+    targets.update(connection, values, "id = ?", target_id)

@@ -11,11 +11,12 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 from evalgate.schema.codec import encode
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import RunResult
-from evalgate.store.columns import insert_many, name_key
+from evalgate.store import plain_tables
 from evalgate.store.lifecycle import Origin, update_run
 from evalgate.store.runs import TRACE, run_row, step_rows
 from evalgate.store.tables.runs import runs, scores, steps
 from evalgate.store.tables.traces import span_batches, traces
+from evalgate.store.values import name_key
 
 # A server that is running settles a trace within seconds of its being due.
 _ABANDONED_SECONDS = 60
@@ -77,7 +78,9 @@ def waiting_size(connection: Connection, account: str) -> int:
 
 
 def save_traces(connection: Connection, new: list[TraceRow], changed: list[TraceRow]) -> None:
-    insert_many(connection, traces, [{name: getattr(row, name) for name in _FIELDS} for row in new])
+    plain_tables.traces.insert(
+        connection, [{name: getattr(row, name) for name in _FIELDS} for row in new]
+    )
     if changed:
         rows = [{n: getattr(row, n) for n in _FIELDS[3:]} | {"wanted": row.key} for row in changed]
         connection.execute(_UPDATE, rows)
@@ -86,7 +89,7 @@ def save_traces(connection: Connection, new: list[TraceRow], changed: list[Trace
 def add_spans(connection: Connection, batches: list[tuple[str, int, str]]) -> None:
     """Store batches: each a trace's key, the position of its first span, and a JSON array."""
     rows = [{"trace_key": key, "position": at, "spans": spans} for key, at, spans in batches]
-    insert_many(connection, span_batches, rows)
+    plain_tables.span_batches.insert(connection, rows)
 
 
 def spans_of(connection: Connection, keys: Sequence[str]) -> defaultdict[str, list[JsonObject]]:
@@ -114,8 +117,8 @@ def save_runs(connection: Connection, made: list[tuple[TraceRow, str, Origin, Ru
             update_run(connection, row.pop("id"), **row)
             connection.execute(steps.delete().where(steps.c.run_id == result.id))
         journal += step_rows(result.id, record)
-    insert_many(connection, runs, new)
-    insert_many(connection, steps, journal)
+    plain_tables.runs.insert(connection, new)
+    plain_tables.steps.insert(connection, journal)
 
 
 def mark_for_scorers(connection: Connection, run_ids: Sequence[str]) -> None:

@@ -22,7 +22,7 @@ from evalgate.service import jobs
 from evalgate.service.context import Service
 from evalgate.service.peers import describe_code
 from evalgate.store import lifecycle
-from evalgate.store.columns import new_id
+from evalgate.store.values import new_id
 from evalgate.worker.heartbeat import WORKFLOW, Heartbeat, queue_of, queues_of, signature_of
 
 _CONFLICT = (

@@ -17,7 +17,7 @@ from typing import Literal, TypeAlias
 from evalgate.definitions.checkouts import ENVIRONMENT_MARKS, checkout_at, checkout_of
 from evalgate.pipeline.resuming.journal import Notes
 from evalgate.schema.limits import MIB
-from evalgate.store.tables import VERSION_TABLE
+from evalgate.store.revision import VERSION_TABLE
 
 # Inodes by name, by folder. A folder is relative to the root, and ends in a slash or is empty.
 Listing: TypeAlias = dict[str, dict[str, int]]

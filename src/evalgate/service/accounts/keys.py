@@ -11,8 +11,8 @@ from evalgate.schema.text import quote
 from evalgate.service.context import DEFAULT_ACCOUNT, Caller
 from evalgate.service.operation import SCOPES
 from evalgate.store import accounts
-from evalgate.store.columns import new_id
 from evalgate.store.database import Store
+from evalgate.store.values import new_id
 
 SESSION_SECONDS = 30 * 24 * 3600
 

@@ -48,8 +48,8 @@ from evalgate.store import authoring as proposals
 from evalgate.store import cases
 from evalgate.store.authoring import ProposalRow
 from evalgate.store.cases import Draft
-from evalgate.store.columns import new_id
 from evalgate.store.suites import SuiteRow
+from evalgate.store.values import new_id
 
 _DAILY_CAP = 50
 _SECONDS_A_DAY = 86_400

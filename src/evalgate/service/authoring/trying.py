@@ -25,7 +25,7 @@ from evalgate.service.suites.cases import check_gradable, check_runnable, read_c
 from evalgate.service.suites.drift import is_mocked, mocked_tools
 from evalgate.service.suites.saved import full_case, invalid, open_suite, suite_graders
 from evalgate.service.suites.snapshots import saved_targets
-from evalgate.store.columns import new_id
+from evalgate.store.values import new_id
 
 # One run of one case has nothing for these to count.
 _OF_MANY_RUNS = ("thresholds", "repeats", "minPasses")

@@ -35,10 +35,10 @@ from evalgate.service.runs.triggering import refuse_misspelt_input
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.service.suites.saved import invalid
 from evalgate.store import datasets, events
-from evalgate.store.columns import new_id
 from evalgate.store.datasets import Dataset, DatasetItem, EvalSet
 from evalgate.store.runs import CANCELLED, FAILED, SUCCEEDED, UNFINISHED
 from evalgate.store.scores import score_totals
+from evalgate.store.values import new_id
 from evalgate.targets.base import Target
 from evalgate.targets.unasked import Unasked
 

@@ -16,10 +16,10 @@ from evalgate.service.peers import subscribers
 from evalgate.service.runs.events import fan_out
 from evalgate.service.runs.starting import Start, launch
 from evalgate.store import events
-from evalgate.store.columns import new_id
 from evalgate.store.events import Delivery
 from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.rows import read_in_thread, write_in_thread
+from evalgate.store.values import new_id
 from evalgate.targets.journal import Effect
 
 _TIMEOUT_SECONDS = 10

@@ -13,10 +13,10 @@ from evalgate.service.context import Service
 from evalgate.service.peers import Subscriber, foreseen_trigger, scorers, subscribers
 from evalgate.service.runs.starting import Start, create_runs, launch
 from evalgate.store import events
-from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin, StoredRun
 from evalgate.store.rows import read_in_thread
 from evalgate.store.runs import SUCCEEDED
+from evalgate.store.values import name_key, new_id
 
 MAX_CHAIN_DEPTH = 5
 

@@ -20,10 +20,10 @@ from evalgate.service.leases import lease_jobs
 from evalgate.service.peers import Subscriber
 from evalgate.service.suites.snapshots import saved_targets
 from evalgate.store import lifecycle
-from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin
 from evalgate.store.rows import read_in_thread
 from evalgate.store.runs import QUEUED
+from evalgate.store.values import name_key, new_id
 from evalgate.targets.base import Target, TargetName
 
 DEFAULT_APP = "default"

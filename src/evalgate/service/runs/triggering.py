@@ -22,10 +22,10 @@ from evalgate.service.runs.starting import Start, app_of, create_runs, launch, r
 from evalgate.service.suites.saved import invalid
 from evalgate.service.vendors.duraton import EventSent, RunReply, StartedRun, WorkflowTriggered
 from evalgate.store import events, lifecycle
-from evalgate.store.columns import name_key, new_id
 from evalgate.store.lifecycle import Origin
 from evalgate.store.rows import write_in_thread
 from evalgate.store.runs import CANCELLED, UNFINISHED
+from evalgate.store.values import name_key, new_id
 from evalgate.targets.base import Target
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
-from sqlalchemy import Connection
-
 from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import SuiteVerdict, decide_suite
@@ -17,6 +15,7 @@ from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult, commonest_model
 from evalgate.service.suite_runs.measures import Measures, blocking_thresholds
 from evalgate.store import runs, suite_runs
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suite_runs import Criteria, Reasons, SelectedCase, SuiteRun, Tally
 
 # Enough of a hash to notice that a case was edited.
@@ -100,7 +99,7 @@ class Decision:
         return None if self.closed.simulator_cost_is_partial else self.closed.simulator_cost_usd
 
 
-def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
+def read_decision(connection: AnyConnection, suite_run: SuiteRun) -> Decision:
     """Read a closed suite run's stored verdict, or decide an open one as far as it has come."""
     selected = suite_runs.selected_cases(connection, suite_run.id)
     if suite_run.is_open:
@@ -111,13 +110,13 @@ def read_decision(connection: Connection, suite_run: SuiteRun) -> Decision:
     return Decision(suite_run, selected, tally, reasons, stored_measures(connection, suite_run))
 
 
-def read_charts(connection: Connection, decision: Decision) -> JsonObject:
+def read_charts(connection: AnyConnection, decision: Decision) -> JsonObject:
     if decision.charts is None:
         decision.charts = suite_runs.charts_of(connection, decision.closed.id)
     return decision.charts
 
 
-def stored_measures(connection: Connection, suite_run: SuiteRun) -> Measures:
+def stored_measures(connection: AnyConnection, suite_run: SuiteRun) -> Measures:
     """Read a suite run's figures as they were at its close. An open one has none."""
     stored = {} if suite_run.is_open else suite_runs.measures_of(connection, suite_run.id)
     return cast(Measures, stored)

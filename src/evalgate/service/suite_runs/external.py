@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import starmap, zip_longest
 from typing import TypeAlias
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.definitions.measures import expected_class, thresholds_for
@@ -39,6 +38,7 @@ from evalgate.service.suites.saved import full_case, invalid, suite_graders
 from evalgate.service.suites.snapshots import Snapshot, suite_snapshot
 from evalgate.store import runs, suite_runs, suites
 from evalgate.store.cases import all_cases
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
 from evalgate.store.suites import SuiteRow
 
@@ -56,12 +56,12 @@ class StartedSuiteRun(TypedDict):
 def start_run(service: Service, caller: Caller, request: StartRun) -> StartedSuiteRun:
     """Begin a suite run. It keeps the cases that it is given, whatever is ensured afterwards."""
 
-    def already_begun(connection: Connection) -> SuiteRun | None:
+    def already_begun(connection: AnyConnection) -> SuiteRun | None:
         key = request.idempotency_key
         return lifecycle.already_begun(connection, caller, key, request.suite_id, external=True)
 
     # Only a read transaction sees the hash and the cases of one moment.
-    with service.store.read() as connection:
+    with service.store.read_plain() as connection:
         if earlier := already_begun(connection):
             return {"runId": earlier.id}
         suite = suites.suite_by_id(connection, caller.account, request.suite_id)
@@ -102,12 +102,11 @@ def start_run(service: Service, caller: Caller, request: StartRun) -> StartedSui
     if request.min_score is not None:
         suite_run.min_score = request.min_score
     notes: Notes = {"drift": [*map(encode, request.drift or ())], "warnings": warnings}
-    with service.store.write(quota.subject(caller.account)) as connection:
+    with service.store.write_plain(quota.subject(caller.account)) as connection:
         if earlier := already_begun(connection):
             return {"runId": earlier.id}
-        lifecycle.begin(connection, caller, suite_run, cases, criteria, notes)
+        lifecycle.begin(connection, caller, suite_run, cases, criteria, notes, graders)
         lifecycle.add_warnings(connection, suite_run.id, request.warnings or ())
-        suite_runs.update_selection(connection, suite_run.id, graders=graders)
     return {"runId": suite_run.id}
 
 
@@ -120,13 +119,13 @@ def add_results(service: Service, caller: Caller, request: AddResults) -> Receiv
     """Store results. Any call shows that the client is alive, so an empty one is a heartbeat."""
     run_id, results = request.run_id, request.results
     if results:
-        with service.store.read() as connection:
+        with service.store.read_plain() as connection:
             suite_run = _find_external(connection, caller, run_id)
             groups = suite_runs.required_graders(connection, run_id)
         check_results(suite_run, groups, results)
     for start in range(0, len(results) or 1, _RESULTS_PER_TRANSACTION):
         part = results[start : start + _RESULTS_PER_TRANSACTION]
-        with service.store.write(run_id) as connection:
+        with service.store.write_plain(run_id) as connection:
             lifecycle.store_results(connection, _find_external(connection, caller, run_id), part)
             suite_runs.update_suite_run(connection, run_id, alive_at=time.time())
     return {"runId": run_id, "received": len(results)}
@@ -134,7 +133,7 @@ def add_results(service: Service, caller: Caller, request: AddResults) -> Receiv
 
 def finish_run(service: Service, caller: Caller, request: FinishRun) -> MeasuredSummary:
     """Close a suite run. Sent again, it only adds its warnings."""
-    with service.store.write(request.run_id) as connection:
+    with service.store.write_plain(request.run_id) as connection:
         suite_run = _find_external(connection, caller, request.run_id)
         if request.undecided and suite_run.is_open:
             runs.mark_undecided(connection, suite_run.id, mask(request.undecided))
@@ -143,7 +142,7 @@ def finish_run(service: Service, caller: Caller, request: FinishRun) -> Measured
         return MeasuredSummary(**summary(closed), **stored_measures(connection, closed))
 
 
-def _find_external(connection: Connection, caller: Caller, run_id: str) -> SuiteRun:
+def _find_external(connection: AnyConnection, caller: Caller, run_id: str) -> SuiteRun:
     suite_run = find_run(connection, caller.account, run_id)
     if suite_run.mode != "external":
         raise Conflict(
@@ -153,7 +152,7 @@ def _find_external(connection: Connection, caller: Caller, run_id: str) -> Suite
     return suite_run
 
 
-def _saved_suite(connection: Connection, account: str, suite_id: str) -> tuple[Suite, Snapshot]:
+def _saved_suite(connection: AnyConnection, account: str, suite_id: str) -> tuple[Suite, Snapshot]:
     from evalgate.service.suite_runs.planning import check_saved_measures
 
     snapshot = suite_snapshot(connection, account, suite_id)
@@ -167,7 +166,7 @@ def _saved_suite(connection: Connection, account: str, suite_id: str) -> tuple[S
 
 
 def _enabled(
-    connection: Connection, account: str, suite_id: str
+    connection: AnyConnection, account: str, suite_id: str
 ) -> tuple[list[PlannedCase], dict[str, str]]:
     """Plan a run of the enabled cases, and give their ids by name."""
     suite, snapshot = _saved_suite(connection, account, suite_id)
@@ -183,7 +182,7 @@ def _enabled(
     return cases, snapshot.case_ids
 
 
-def _saved_entries(connection: Connection, suite: SuiteRow) -> dict[str, SuiteCase]:
+def _saved_entries(connection: AnyConnection, suite: SuiteRow) -> dict[str, SuiteCase]:
     shared = suite_graders(suite)
     return {
         row.name: stored_case(full_case(row, shared)) for row in all_cases(connection, suite.id)
@@ -275,7 +274,7 @@ def _ranges(groups: Iterable[_Group]) -> dict[str, Range]:
 
 
 def _saved_thresholds(
-    connection: Connection,
+    connection: AnyConnection,
     suite: SuiteRow,
     cases: list[PlannedCase],
     saved: Mapping[str, SuiteCase],

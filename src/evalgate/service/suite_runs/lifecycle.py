@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from sqlalchemy import Connection
-
 from evalgate.runner.plan import min_passes_for
 from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, EvalgateError
@@ -24,9 +22,10 @@ from evalgate.service.suite_runs.measures import figures
 from evalgate.service.suite_runs.replies import find_run
 from evalgate.store import runs, suite_runs
 from evalgate.store.cases import count_enabled
-from evalgate.store.columns import name_key, new_id
 from evalgate.store.database import Store
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suite_runs import Criteria, Mode, Notes, SelectedCase, SuiteRun
+from evalgate.store.values import name_key, new_id
 
 
 class SuiteRunOptions(Protocol):
@@ -106,7 +105,7 @@ def check_hash(expected: str | None, name: str, saved: str | None) -> None:
 
 
 def already_begun(
-    connection: Connection, caller: Caller, key: str | None, suite_id: str, *, external: bool
+    connection: AnyConnection, caller: Caller, key: str | None, suite_id: str, *, external: bool
 ) -> SuiteRun | None:
     """Find the suite run that an earlier request with this idempotency key began."""
     found = suite_runs.suite_run_by_key(connection, caller.account, name_key(key)) if key else None
@@ -120,20 +119,21 @@ def already_begun(
 
 
 def begin(
-    connection: Connection,
+    connection: AnyConnection,
     caller: Caller,
     suite_run: SuiteRun,
     cases: list[SelectedCase],
     criteria: Criteria,
     notes: Notes,
+    graders: Sequence[JsonObject] = (),
 ) -> None:
     """Store a new suite run. The transaction must lock `quota.subject`."""
     quota.reserve(connection, caller, suite_run.id)
     counted = replace(suite_run, suite_cases=count_enabled(connection, suite_run.suite_id))
-    suite_runs.insert_suite_run(connection, counted, cases, criteria, notes)
+    suite_runs.insert_suite_run(connection, counted, cases, criteria, notes, graders)
 
 
-def store_results(connection: Connection, suite_run: SuiteRun, results: list[RunResult]) -> None:
+def store_results(connection: AnyConnection, suite_run: SuiteRun, results: list[RunResult]) -> None:
     """Store the first result of each case and repeat, so that sending one again does no harm.
 
     A closed suite run takes only reruns, which add to its spend and leave its verdict alone.
@@ -166,16 +166,16 @@ def check_reruns(suite_run: SuiteRun, reruns: Iterable[tuple[str, int]]) -> None
             )
 
 
-def add_warnings(connection: Connection, suite_run_id: str, warnings: Sequence[str]) -> None:
+def add_warnings(connection: AnyConnection, suite_run_id: str, warnings: Sequence[str]) -> None:
     """Store warnings that arose while the cases ran. One that is stored already is skipped."""
     if warnings:
         notes = suite_runs.notes_of(connection, suite_run_id)
         notes["warnings"] = list(dict.fromkeys([*notes["warnings"], *map(mask, warnings)]))
-        suite_runs.update_selection(connection, suite_run_id, notes=notes)
+        suite_runs.update_notes(connection, suite_run_id, notes)
 
 
 def close(
-    connection: Connection, suite_run: SuiteRun, problem: EvalgateError | None = None
+    connection: AnyConnection, suite_run: SuiteRun, problem: EvalgateError | None = None
 ) -> SuiteRun:
     """Decide an open suite run and store the verdict.
 
@@ -211,7 +211,7 @@ def close(
 def finish(
     store: Store, account: str, run_id: str, problem: EvalgateError | None = None
 ) -> SuiteRun:
-    with store.write(run_id) as connection:
+    with store.write_plain(run_id) as connection:
         return close(connection, find_run(connection, account, run_id), problem)
 
 

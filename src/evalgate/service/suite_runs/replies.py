@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal, NotRequired, TypeAlias, cast
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.schema.codec import Wire
@@ -15,6 +14,7 @@ from evalgate.schema.text import quote
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision
 from evalgate.service.suite_runs.measures import Measures
 from evalgate.store import suite_runs
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suite_runs import (
     UNFINISHED,
     BlockingThreshold,
@@ -27,7 +27,7 @@ from evalgate.store.suite_runs import (
 RunRecord: TypeAlias = Annotated[JsonObject, Wire(RunResult)]
 
 
-def find_run(connection: Connection, account: str, run_id: str) -> SuiteRun:
+def find_run(connection: AnyConnection, account: str, run_id: str) -> SuiteRun:
     suite_run = suite_runs.suite_run_by_id(connection, account, run_id)
     if suite_run is None:
         raise NotFound(
@@ -214,7 +214,7 @@ def case_runs(records: list[JsonObject]) -> CaseRuns:
 
 
 def latest_runs(
-    connection: Connection, account: str, suite_ids: Iterable[str]
+    connection: AnyConnection, account: str, suite_ids: Iterable[str]
 ) -> dict[str, SuiteRunProgress]:
     """Find each suite's latest suite run, by suite id. A suite that was never run is left out."""
     return {

@@ -57,10 +57,10 @@ from evalgate.service.suites.snapshots import Snapshot, saved_targets, suite_sna
 from evalgate.service.vendors.runtype import ScoredSuiteRun, stored_reply, virtual_reply
 from evalgate.store import suite_runs
 from evalgate.store.cases import case_outlines
-from evalgate.store.columns import new_id
 from evalgate.store.database import Store
 from evalgate.store.suite_runs import Criteria, Mode, Notes, SelectedCase, SuiteRun
 from evalgate.store.targets import version_by_hash
+from evalgate.store.values import new_id
 
 _POLL_SECONDS = 0.2
 # A retry has someone waiting, so it gives up on a silent run sooner than the sweep does.

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject, content_hash
@@ -11,6 +10,7 @@ from evalgate.service.suites.plain_requests import GetDrift
 from evalgate.service.suites.saved import full_case, open_suite, suite_graders
 from evalgate.store import cases
 from evalgate.store.cases import CaseRow
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suites import SuiteRow
 
 
@@ -44,7 +44,7 @@ def get_drift(service: Service, caller: Caller, request: GetDrift) -> SuiteDrift
     }
 
 
-def is_mocked(connection: Connection, suite: SuiteRow) -> bool:
+def is_mocked(connection: AnyConnection, suite: SuiteRow) -> bool:
     """Whether a case that is added to the suite with no mocks is a replay all the same.
 
     The repo's cases decide, enabled or not. In a suite that has none, its first case does.
@@ -55,7 +55,7 @@ def is_mocked(connection: Connection, suite: SuiteRow) -> bool:
     )
 
 
-def mocked_tools(connection: Connection, suite: SuiteRow) -> frozenset[str]:
+def mocked_tools(connection: AnyConnection, suite: SuiteRow) -> frozenset[str]:
     """List the tools that the policy "call" must not run for an added case: those others mock."""
     if suite.definition.get("recordedToolUnmatchedPolicy") != "call":
         return frozenset()
@@ -63,13 +63,13 @@ def mocked_tools(connection: Connection, suite: SuiteRow) -> frozenset[str]:
     return frozenset(mock["toolName"] for given in inputs for mock in given.get("toolMocks", ()))
 
 
-def _deciding_cases(connection: Connection, suite: SuiteRow) -> list[CaseRow]:
+def _deciding_cases(connection: AnyConnection, suite: SuiteRow) -> list[CaseRow]:
     rows = cases.all_cases(connection, suite.id)
     authored = {case.name for case in edits_of(connection, suite).authored}
     return [case for case in rows if case.name not in authored] or rows[:1]
 
 
-def edits_of(connection: Connection, suite: SuiteRow) -> Edits:
+def edits_of(connection: AnyConnection, suite: SuiteRow) -> Edits:
     if not suite.cases_touched:
         return Edits([], [], [])
     touched = cases.touched_cases(connection, suite.id)

@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple, Required
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject, canonical, content_hash
@@ -21,6 +20,7 @@ from evalgate.service.suites.saved import (
 )
 from evalgate.store import cases, suites, targets
 from evalgate.store.cases import COPIED, REPLACED, CaseRow, EnsuredCase
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suites import SuiteRow
 
 
@@ -70,7 +70,7 @@ def ensure_suite(service: Service, caller: Caller, request: EnsureSuite) -> Ensu
         check_same_name(name, definition)
         digest = content_hash(definition)
     assert digest
-    with service.store.read() as connection:
+    with service.store.read_plain() as connection:
         saved = suites.suite_named(connection, caller.account, name)
         if saved and _is_current(connection, saved, digest, request):
             if request.dry_run or not _unhashed_changes(saved, request):
@@ -80,7 +80,7 @@ def ensure_suite(service: Service, caller: Caller, request: EnsureSuite) -> Ensu
         elif request.dry_run:
             return _preview(connection, saved, _split(definition, digest), request)
     wanted = _split(definition, digest) if definition else None
-    with service.store.write(definitions_lock(caller.account)) as connection:
+    with service.store.write_plain(definitions_lock(caller.account)) as connection:
         # Read again under the lock: another process may have converged it since.
         saved = suites.suite_named(connection, caller.account, name)
         if saved and _is_current(connection, saved, digest, request):
@@ -92,7 +92,9 @@ def ensure_suite(service: Service, caller: Caller, request: EnsureSuite) -> Ensu
         return _converge(connection, caller.account, saved, wanted, request)
 
 
-def _is_current(connection: Connection, saved: SuiteRow, digest: str, request: EnsureSuite) -> bool:
+def _is_current(
+    connection: AnyConnection, saved: SuiteRow, digest: str, request: EnsureSuite
+) -> bool:
     if saved.content_hash != digest:
         return False
     return request.added_cases != "archive" or not (
@@ -111,7 +113,7 @@ def _unhashed_changes(saved: SuiteRow, request: EnsureSuite) -> JsonObject:
 
 
 def _converge(
-    connection: Connection,
+    connection: AnyConnection,
     account: str,
     saved: SuiteRow | None,
     wanted: _Wanted,
@@ -155,7 +157,7 @@ def _converge(
 
 
 def _plan_cases(
-    connection: Connection, saved: SuiteRow, wanted: _Wanted, request: EnsureSuite
+    connection: AnyConnection, saved: SuiteRow, wanted: _Wanted, request: EnsureSuite
 ) -> _CasePlan:
     edits, in_repo = edits_of(connection, saved), {c.name: c.ensured_hash for c in wanted.cases}
     before, after = suite_graders(saved), wanted.settings.get("graders", [])
@@ -184,7 +186,7 @@ def _plan_cases(
 
 
 def _preview(
-    connection: Connection, saved: SuiteRow | None, wanted: _Wanted, request: EnsureSuite
+    connection: AnyConnection, saved: SuiteRow | None, wanted: _Wanted, request: EnsureSuite
 ) -> EnsuredSuite:
     before = _current_hashes(connection, saved) if saved else {}
     after = {case.name: case.ensured_hash for case in wanted.cases}
@@ -210,7 +212,7 @@ def _preview(
     return _with_archived(reply, plan)
 
 
-def _current_hashes(connection: Connection, suite: SuiteRow) -> dict[str, str | None]:
+def _current_hashes(connection: AnyConnection, suite: SuiteRow) -> dict[str, str | None]:
     """Hash each case by name. A disabled one, which a converge would enable, has None."""
     outlines = cases.case_outlines(connection, suite.id)
     hashes = {name: case.ensured_hash for name, case in outlines.items()}
@@ -234,7 +236,7 @@ def _split(definition: JsonObject, digest: str) -> _Wanted:
 
 
 def _reply(
-    connection: Connection,
+    connection: AnyConnection,
     result: Literal["updated", "unchanged"],
     suite: SuiteRow,
     request: EnsureSuite,

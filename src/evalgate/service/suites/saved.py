@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NotRequired
+from typing import TYPE_CHECKING, NotRequired
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject, canonical
@@ -14,7 +13,11 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.replies import timestamp
 from evalgate.store import suites
 from evalgate.store.cases import CaseRow, Draft
+from evalgate.store.sql import AnyConnection
 from evalgate.store.suites import SuiteRow
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 
 def definitions_lock(account: str) -> str:
@@ -22,7 +25,7 @@ def definitions_lock(account: str) -> str:
     return f"definitions {account}"
 
 
-def find_suite(connection: Connection, account: str, suite_id: str) -> SuiteRow:
+def find_suite(connection: AnyConnection, account: str, suite_id: str) -> SuiteRow:
     suite = suites.suite_by_id(connection, account, suite_id)
     if suite is None:
         raise NotFound(
@@ -34,7 +37,7 @@ def find_suite(connection: Connection, account: str, suite_id: str) -> SuiteRow:
 @contextmanager
 def open_suite(
     service: Service, caller: Caller, suite_id: str, *, write: bool = False
-) -> Iterator[tuple[Connection, SuiteRow]]:
+) -> Iterator[tuple["Connection", SuiteRow]]:
     """Open a transaction, and find one of the caller's suites in it."""
     store = service.store
     with store.write(definitions_lock(caller.account)) if write else store.read() as connection:

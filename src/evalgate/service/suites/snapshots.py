@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -12,6 +11,7 @@ from evalgate.service.suites.drift import edits_of, is_mocked, mocked_tools
 from evalgate.service.suites.plain_requests import ListTargets
 from evalgate.service.suites.saved import find_suite, full_case, suite_graders
 from evalgate.store import cases, targets
+from evalgate.store.sql import AnyConnection
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Snapshot:
     mocked_tools: frozenset[str] = frozenset()
 
 
-def suite_snapshot(connection: Connection, account: str, suite_id: str) -> Snapshot:
+def suite_snapshot(connection: AnyConnection, account: str, suite_id: str) -> Snapshot:
     """Read a suite. It is atomic in a read transaction, or under `definitions_lock`."""
     suite = find_suite(connection, account, suite_id)
     shared = suite_graders(suite)
@@ -64,12 +64,12 @@ class SavedTargets(TypedDict):
 
 
 def list_targets(service: Service, caller: Caller, request: ListTargets) -> SavedTargets:
-    with service.store.read() as connection:
+    with service.store.read_plain() as connection:
         return {"targets": saved_targets(connection, caller.account)}
 
 
 def saved_targets(
-    connection: Connection, account: str, pins: Mapping[str, str] | None = None
+    connection: AnyConnection, account: str, pins: Mapping[str, str] | None = None
 ) -> list[SavedTarget]:
     """List the targets. `pins` maps such as "flow:triage" to the hash of the version wanted."""
     listed: list[SavedTarget] = []

@@ -19,9 +19,9 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten
 from evalgate.service.context import Service
 from evalgate.store import traces
-from evalgate.store.columns import name_key
 from evalgate.store.lifecycle import Origin
 from evalgate.store.traces import TraceRow
+from evalgate.store.values import name_key
 
 T = TypeVar("T")
 
