@@ -252,6 +252,169 @@ def test_a_counter_a_cache_and_a_lazy_client_keep_no_suites_apart(stage):
     assert done.code == 0, done.output
 
 
+APP = """
+import collections, dataclasses, functools, heapq, types
+
+CART, STOCK, SESSIONS, log, cache = ["tea"], {"tea": [1]}, {}, [], {}
+JOBS, REPLIES, calls, mode, later = collections.deque("ab"), iter("abcd"), 0, "a", None
+PROMPTS, START = {"a": "Be brief."}, [{"role": "system"}]
+space, push = types.SimpleNamespace(items=[1]), CART.append
+
+def keeper():
+    user, settings = None, {"user": None}
+    def log_in(who):
+        nonlocal user
+        user = who
+    def choose(who): settings["user"] = who
+    return log_in, choose, lambda: (user, settings)
+log_in, choose, whoami = keeper()
+
+def add(items, item): items.append(item)
+def cart(): return CART
+def remember(who, said=[]):
+    said.append(who)
+    return len(said)
+def count():
+    global calls
+    calls += 1
+def switch(who):
+    global mode
+    if mode:
+        mode = who
+def lazy():
+    global later
+    if later is None:
+        later = []
+    return later
+@functools.cache
+def memoized(): return []
+def look_up(who):
+    if who not in cache:
+        cache[who] = who.upper()
+    return cache[who]
+
+class Chat:
+    everyone = []
+    def __init__(self, history=None): self.history = history or []
+    def say(self, text):
+        self.history.append(text)
+        return len(self.history)
+    def join(self, who): self.everyone.append(who)
+chat, other_chat = Chat(), Chat()
+
+@dataclasses.dataclass(slots=True)
+class Basket:
+    things: list
+    size: int = 0
+    def fill(self, thing):
+        self.things.append(thing)
+        self.size += 1
+        return self.size
+basket = Basket([])
+"""
+# What one suite's target does, and what another's does.
+SHARED = [
+    ("CART.append(who)", "len(CART)"),
+    ("CART.clear()", "CART[:1]"),
+    ("CART.pop()", "cart()"),
+    ("del CART[:]", "len(CART)"),
+    ("items = CART; items += [who]", "len(CART)"),
+    ("from app import CART as mine; mine.append(who)", "import app; len(app.CART)"),
+    ("add(CART, who)", "len(CART)"),
+    ("cart().append(who)", "len(CART)"),
+    ("push(who)", "len(CART)"),
+    ("heapq.heappush(CART, who)", "len(CART)"),
+    ("STOCK['tea'].pop()", "len(STOCK['tea'])"),
+    ("STOCK[who] = 1", "STOCK.get(who)"),
+    ("SESSIONS.setdefault('id', []).append(who)", "SESSIONS.get('id')"),
+    ("JOBS.popleft()", "JOBS.popleft()"),
+    ("next(REPLIES)", "next(REPLIES)"),
+    ("log_in(who)", "whoami()"),
+    ("choose(who)", "whoami()"),
+    ("remember(who)", "remember(who)"),
+    ("count()", "import app; app.calls"),
+    ("switch(who)", "import app; app.mode"),
+    ("lazy().append(who)", "len(lazy())"),
+    ("memoized().append(who)", "len(memoized())"),
+    ("space.items.append(who)", "len(space.items)"),
+    ("chat.say(who)", "chat.say(who)"),
+    ("Chat(CART).say(who)", "len(CART)"),
+    ("Chat().join(who)", "len(Chat.everyone)"),
+    ("Basket(CART).things.append(who)", "len(CART)"),
+    ("basket.things.append(who)", "len(basket.things)"),
+]
+INDEPENDENT = [
+    ("log.append(who); count()",) * 2,
+    ("look_up(who)",) * 2,
+    ("said = [*START]; said.append(who); text = PROMPTS['a']; text += who",) * 2,
+    ("said = START[:]; add(said, who); Chat().say(who); Basket([]).fill(who)",) * 2,
+    ("chat.say(who)", "other_chat.say(who)"),
+    ("CART.append(who); len(CART)", "len(STOCK)"),
+    ("keeper()[0](who)", "keeper()[2]()"),
+]
+
+
+def write_pair(stage, first, second, wait):
+    stage.write("app.py", APP)
+    write(
+        stage,
+        f"""
+        from app import *
+        async def one(who):
+            {first}
+            return await {wait}(who)
+        async def other(who):
+            {second}
+            return await {wait}(who)
+        a, b = suite("a", one), suite("b", other)
+        """,
+    )
+
+
+@pytest.mark.parametrize(("first", "second"), [*SHARED, SHARED[0][::-1]])
+def test_suites_take_turns_when_one_changes_what_the_other_reads(stage, first, second):
+    write_pair(stage, first, second, "visit")
+    done = stage.gate()
+    assert (done.code, events(stage)) == (0, in_turn(*"ab")), done.output
+
+
+@pytest.mark.parametrize(("first", "second"), INDEPENDENT)
+def test_state_that_no_neighbour_reads_keeps_no_suites_apart(stage, first, second):
+    write_pair(stage, first, second, "meet")
+    done = stage.gate("--timeout", 5)
+    assert done.code == 0, done.output
+
+
+@pytest.mark.parametrize("outbox", ["[]", "['hello']"])
+def test_every_closure_of_a_check_is_read(stage, outbox):
+    write(
+        stage,
+        f"""
+        outbox = {outbox}
+        def lacks(items): return check(lambda run: "b" not in items)
+        async def sending(who):
+            outbox.append(who)
+            return await visit(who)
+        a = suite("a", graders=[lacks(["x"]), lacks(outbox), lacks(["y"])])
+        b = suite("b", sending)
+        """,
+    )
+    done = stage.gate()
+    assert (done.code, events(stage)) == (0, in_turn(*"ab")), done.output
+
+
+def test_closures_that_hold_what_is_expected_keep_no_suites_apart(stage):
+    write(
+        stage,
+        """
+        def lacks(words): return check(lambda run: run.text not in words)
+        a, b = (suite(n, meet, graders=[lacks(["no"]), lacks([])]) for n in "ab")
+        """,
+    )
+    done = stage.gate("--timeout", 5)
+    assert done.code == 0, done.output
+
+
 def test_at_a_concurrency_of_one_suites_take_turns(stage):
     write(stage, "suites = [suite(name) for name in 'abc']")
     assert stage.gate("--concurrency", 1).code == 0

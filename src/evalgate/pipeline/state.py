@@ -6,7 +6,7 @@ import functools
 import gc
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Container, Iterable, Iterator, Sized
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -70,6 +70,10 @@ class Footprint(Reach):
         self.assigned: set[str] = set()
         # The last part of each short text, as `patch("shop.stock")` names what it replaces.
         self.quoted: set[str] = set()
+        # The app's own functions, and the arguments that are bound to any.
+        self.functions: list[FunctionType] = []
+        self.partials: list[functools.partial[Any]] = []
+        self._is_read: set[tuple[int, int]] = set()
         self.has_code = self.changes_collections = False
         self._named: list[tuple[str, object]] = []
         super().__init__(roots)
@@ -83,29 +87,43 @@ class Footprint(Reach):
     def _visit(self, found: Any) -> None:
         self.objects[id(found)] = found
         if type(found) is FunctionType and is_apps(found.__globals__):
+            self.functions.append(found)
             for name, cell in zip(found.__code__.co_freevars, found.__closure__ or (), strict=True):
                 with suppress(ValueError):  # It has no value yet.
                     self._named.append((name, cell.cell_contents))
             defaults = (*(found.__defaults__ or ()), *(found.__kwdefaults__ or {}).values())
             self._named += [("a default argument", each) for each in defaults if each is not None]
         elif type(found) is functools.partial:
+            self.partials.append(found)
             self._named += [("an argument", v) for v in (*found.args, *found.keywords.values())]
         super()._visit(found)
 
     def _read(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        if (key := (id(code), id(namespace))) in self._is_read:
+            return
+        self._is_read.add(key)
         super()._read(code, namespace)
         self.has_code = True
         for each in with_inner(code):
             self._named += [(name, namespace[name]) for name in each.co_names if name in namespace]
-            for step in dis.get_instructions(each):
-                is_local = step.opname == "STORE_DEREF" and step.argval not in each.co_freevars
-                if step.opname in _WRITES and not is_local:
-                    self.assigned.add(step.argval)
-                in_place = step.opname == "BINARY_OP" and step.argrepr in _IN_PLACE
-                self.changes_collections |= in_place or step.opname in _CHANGING_STEPS
-            self.changes_collections |= not _CHANGING_NAMES.isdisjoint(each.co_names)
+            assigned, changes_collections = writes_of(each)
+            self.assigned |= assigned
+            self.changes_collections |= changes_collections
             texts = (text for text in each.co_consts if isinstance(text, str))
             self.quoted.update(text.rpartition(".")[2] for text in texts)
+
+
+@functools.lru_cache(maxsize=4096)
+def writes_of(code: CodeType) -> tuple[frozenset[str], bool]:
+    """List the names that a function assigns to, and say whether it may change a collection."""
+    assigned, changes_collections = set(), not _CHANGING_NAMES.isdisjoint(code.co_names)
+    for step in dis.get_instructions(code):
+        is_local = step.opname == "STORE_DEREF" and step.argval not in code.co_freevars
+        if step.opname in _WRITES and not is_local:
+            assigned.add(step.argval)
+        in_place = step.opname == "BINARY_OP" and step.argrepr in _IN_PLACE
+        changes_collections |= in_place or step.opname in _CHANGING_STEPS
+    return frozenset(assigned), changes_collections
 
 
 def with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -118,8 +136,8 @@ def with_inner(code: CodeType) -> Iterator[CodeType]:
 class SharedState:
     """Tells whether a function may read what a target or its fixtures leave behind."""
 
-    def __init__(self, target: Iterable[object], fixtures: Iterable[object]) -> None:
-        own, around = Footprint(target), Footprint(fixtures)
+    def __init__(self, own: Footprint, fixtures: Iterable[object]) -> None:
+        around = Footprint(fixtures)
         self._objects = own.objects | around.objects
         self._assigned = own.assigned | around.assigned
         self._changes_collections = own.changes_collections or around.changes_collections
@@ -128,14 +146,17 @@ class SharedState:
 
     def read_by(self, fn: Callable[..., Any]) -> str | None:
         """Name one such thing that the function reads, if there is any."""
-        reach = Footprint([fn])
+        return self.read_in(Footprint([fn]))
+
+    def read_in(self, reach: Footprint, data: Container[int] = ()) -> str | None:
+        """Do the same for any code. `data` identifies collections that just happen to be empty."""
         for name, value in sorted(reach.variables(), key=lambda variable: variable[0]):
-            if name in self._assigned or self._may_change(value):
+            if name in self._assigned or self._may_change(value, id(value) in data):
                 return name
         # Reading the run itself takes none of these.
         return min(reach.names & (_OUTSIDE_NAMES | _OUTSIDE_PACKAGES), default=None)
 
-    def _may_change(self, value: object) -> bool:
+    def _may_change(self, value: object, is_data: bool) -> bool:
         kind = type(value)
         owner = value.__name__ if isinstance(value, ModuleType) else str(kind.__module__)
         if owner.partition(".")[0] in _OUTSIDE_PACKAGES or owner == "unittest.mock":
@@ -145,7 +166,7 @@ class SharedState:
         if any(f"{owner}.".startswith(f"{sdk}.") for sdk in SDKS) or _is_code(value):
             return False
         # An empty collection is there to be filled, even by code that was not found.
-        if isinstance(value, Sized) and not len(value):
+        if isinstance(value, Sized) and not len(value) and not is_data:
             return True
         return id(value) in self._objects and (
             self._changes_collections or kind not in _COLLECTIONS

@@ -173,7 +173,7 @@ class Restorer:
     @functools.cached_property
     def _state(self) -> SharedState:
         fixtures = (self._suite.around_suite, self._suite.around_case)
-        return SharedState(code_of(self._plan.target, self._plan.runtime), fixtures)
+        return SharedState(Footprint(code_of(self._plan.target, self._plan.runtime)), fixtures)
 
     def _read_outside(self, grader: Grader) -> str | None:
         code = grader.code

@@ -15,11 +15,12 @@ from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
 from evalgate.pipeline.job import Job
 from evalgate.pipeline.local import LocalJob
+from evalgate.pipeline.sharing.memory import Memory
 from evalgate.pipeline.sharing.writes import changes_process, changes_self
 from evalgate.pipeline.state import Footprint, SharedState, code_of, with_inner
 from evalgate.runner.grading import reads_calls
 from evalgate.tracing.background import stacks
-from evalgate.tracing.background.reach import ANY, Reach, tool_packages
+from evalgate.tracing.background.reach import ANY, tool_packages
 
 # Names by which code starts or feeds a worker that may outlive its case.
 _WORKER_NAMES = frozenset({
@@ -32,6 +33,8 @@ _PROCESS_NAMES = frozenset({
     "unittest.mock", "mock", "MonkeyPatch", "chdir", "putenv", "unsetenv", "load_dotenv",
     "freeze_time", "tzset", "setlocale", "redirect_stdout", "redirect_stderr"
 })  # fmt: skip
+# Checks are read in lots, since only so many objects are followed from one set of roots.
+_CHECKS_AT_ONCE = 200
 
 
 class Needs(NamedTuple):
@@ -45,6 +48,8 @@ class Needs(NamedTuple):
     keeps_state: bool
     # Whether it imports, as it runs, modules that cannot be told beforehand.
     imports_late: bool
+    # What its target and its checks change and read. Groups compare these, not `allows`.
+    memory: tuple[Memory, ...] = ()
 
     def allows(self, other: "Needs") -> bool:
         """Whether the two suites can run at the same time."""
@@ -60,10 +65,9 @@ class Needs(NamedTuple):
 
 
 class _Code(Footprint):
-    """What a target's code can get at and change."""
+    """What a target's code, or that of checks, can get at and change."""
 
     def __init__(self, roots: list[object]) -> None:
-        self._roots = roots
         self.changes_process = False
         # The classes, by their qualified names, whose methods change their own object.
         self._changing: set[str] = set()
@@ -72,10 +76,18 @@ class _Code(Footprint):
             kinds = {base for each in self.objects.values() for base in type(each).__mro__}
             self.changes_process |= any(kind.__qualname__ in self._changing for kind in kinds)
         self.changes_process |= not _PROCESS_NAMES.isdisjoint(self.names)
+        self.memory = Memory(self)
 
     @functools.cached_property
     def state(self) -> SharedState:
-        return SharedState(self._roots, ())
+        return SharedState(self, ())
+
+    @functools.cached_property
+    def data(self) -> set[int]:
+        """Identify the collections that closures hold where others like them hold a full one."""
+        held = [(name, each) for name, each in self._named if type(each) in (list, dict, set)]
+        filled = {name for name, each in held if each}
+        return {id(each) for name, each in held if name in filled}
 
     def _visit(self, found: Any) -> None:
         # `patch` itself, or a function that it decorates.
@@ -109,13 +121,16 @@ class Survey:
         if has_replays and suite.recorded_tool_unmatched_policy == "call":
             return None
         graders = [*{id(g): g for entry in plan.entries for g in entry.graders}.values()]
-        checks = _functions(_with_members(graders))
-        in_checks = Reach(checks)
-        is_timed = "duration_ms" in in_checks.names or latency in map(type, _with_members(graders))
+        is_timed = latency in map(type, _with_members(graders))
         if is_timed or any(spec.name == LATENCY for spec in job.result.thresholds):
             return None
         code = self._code_of(code_of(plan.target, plan.runtime))
-        if code.changes_process or any(code.state.read_by(check) for check in checks):
+        functions = _functions(_with_members(graders))
+        starts = range(0, len(functions), _CHECKS_AT_ONCE)
+        checks = [self._code_of(functions[at : at + _CHECKS_AT_ONCE]) for at in starts]
+        if any(each.changes_process or not each.is_whole for each in (code, *checks)):
+            return None
+        if any("duration_ms" in c.names or code.state.read_in(c, c.data) for c in checks):
             return None
         is_unknown = ANY in code.tools
         has_workers = bool(tool_packages and code.tools) and (
@@ -128,7 +143,8 @@ class Survey:
             minds_untied=has_replays or reads_calls(tuple(graders)),
             variant=plan.runtime.options.variant,
             keeps_state=keeps_state or is_unknown,
-            imports_late=is_unknown or ANY in in_checks.tools,
+            imports_late=is_unknown or any(ANY in each.tools for each in checks),
+            memory=tuple(each.memory for each in (code, *checks)),
         )
 
     def _code_of(self, roots: list[object]) -> _Code:
@@ -145,6 +161,6 @@ def _with_members(graders: Iterable[Grader]) -> Iterator[Grader]:
 
 
 def _functions(graders: Iterable[Grader]) -> list[Any]:
-    """List the user's functions. Of those made from one definition, one stands for all."""
+    """List the user's functions, each once."""
     found = (code.fn for grader in graders if (code := grader.code) and code.fn)
-    return [*{id(getattr(fn, "__code__", fn)): fn for fn in found}.values()]
+    return [*{id(fn): fn for fn in found}.values()]

@@ -1,12 +1,13 @@
 """Reads bytecode for writes that every suite in the process would see."""
 
 import dis
+import functools
 from collections.abc import Sequence
 from itertools import pairwise
 from types import CodeType
 
 _UPDATES = frozenset({"update", "setdefault", "pop", "popitem", "clear"})
-_CONSTRUCTORS = ("__init__", "__post_init__", "model_post_init")
+CONSTRUCTORS = ("__init__", "__post_init__", "model_post_init")
 _ITEM_WRITES = ("STORE_SUBSCR", "DELETE_SUBSCR")
 # Instructions that some versions of Python put between those that matter here.
 _PADDING = ("EXTENDED_ARG", "TO_BOOL", "PUSH_NULL", "NOT_TAKEN")
@@ -14,15 +15,17 @@ _PADDING = ("EXTENDED_ARG", "TO_BOOL", "PUSH_NULL", "NOT_TAKEN")
 Steps = Sequence[dis.Instruction]
 
 
+@functools.lru_cache(maxsize=4096)
 def changes_process(code: CodeType) -> bool:
     """Whether the function, less those inside it, sets the environment or a module's state."""
     steps = _steps(code)
     return _sets_environment(steps) or _sets_global(steps) or _sets_part_of_global(steps)
 
 
+@functools.lru_cache(maxsize=4096)
 def changes_self(code: CodeType) -> bool:
     """Whether a method sets an attribute of its object, other than a counter or on first use."""
-    if not code.co_argcount or code.co_name in _CONSTRUCTORS:
+    if not code.co_argcount or code.co_name in CONSTRUCTORS:
         return False
     steps = _steps(code)
     tested = _tested(steps, "LOAD_ATTR")

@@ -65,6 +65,8 @@ class Reach:
         self.tools: set[str] = set()
         # The names that the app's code mentions.
         self.names = {"run", "__call__", "__init__", "__enter__", "__exit__"}
+        # False if there were too many objects to follow them all.
+        self.is_whole = True
         self._waiting = list(roots)
         self._namespaces: list[Any] = []
         seen: dict[int, object] = {}
@@ -76,6 +78,7 @@ class Reach:
                     self._visit(found)
                 if len(seen) > _MAX_OBJECTS:
                     self.tools.add(ANY)
+                    self.is_whole = False
                     return
             takes_any = not self.names.isdisjoint(_BY_ANY_NAME)
             self._waiting = [
