@@ -2,13 +2,13 @@
 
 import pytest
 import typer
-from typer.core import TyperCommand
 
 from evalgate.cli.app import command_for
+from evalgate.cli.quick import read_run
 
 UNUSED_BY_A_VIRTUAL_RUN = {
     *("alembic", "dbos", "httpx", "jinja2", "jsonschema", "pydantic", "regex", "rich"),
-    *("sqlalchemy", "sqlite3", "starlette", "yaml", "pdb", "importlib.metadata"),
+    *("sqlalchemy", "sqlite3", "starlette", "yaml", "typer", "pdb", "importlib.metadata"),
     *("evalgate.service", "evalgate.store", "evalgate.sdk", "evalgate.llm.metering"),
 }
 TELLS_ITS_MODULES = """
@@ -42,32 +42,49 @@ def test_eval_run_imports_no_more_than_run(project):
     assert sorted(loaded & UNUSED_BY_A_VIRTUAL_RUN) == []
 
 
+def read_by_typer(words):
+    command = command_for(["run", *words]).commands["run"]
+    context = typer.Context(command)
+    command.parse_args(context, [*words])
+    return {name: None if value == () else value for name, value in context.params.items()}
+
+
+def ways_to_write_each_flag(values):
+    for option in command_for(["run"]).commands["run"].params:
+        if option.param_type_name == "option":
+            for flag in (*option.opts, *option.secondary_opts):
+                yield from ([[flag]] if option.is_flag else ([flag, value] for value in values))
+
+
+def test_every_flag_is_read_without_typer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "7").mkdir()
+    lines = [[], ["a", "--junit=j.xml", "b", "-k", "c", "-k", "d"], *ways_to_write_each_flag(["7"])]
+    assert [words for words in lines if read_run(["run", *words]) is None] == []
+
+
 @pytest.mark.slow
 def test_values_are_read_as_typer_reads_them():
-    run = command_for(["run"]).commands["run"]
-
-    def read(parse, words):
-        context = typer.Context(run)
-        try:
-            parse(run, context, [*words])
-        except typer.TyperException as error:
-            return error.format_message()
-        return repr(sorted(context.params.items()))
-
+    flags = [*ways_to_write_each_flag([*WORDS, "0", "--help"])]
     lines = [[], ["--unknown"], ["--repeats"], ["a", "--", "--b"], ["-k", "a", "-kb", "--db=c"]]
-    lines += [[word] for word in WORDS]
-    for option in (p for p in run.params if p.param_type_name == "option"):
-        flags = [*option.opts, *option.secondary_opts]
-        values = [[]] if option.is_flag else [[word] for word in [*WORDS, "0"]]
-        lines += [[flag, *value] for flag in flags for value in values]
+    lines += [["-k=a"], ["-qv"], ["-"], ["--strict=1"], ["--help"], ["a", "-q", "b=c"]]
+    lines += [[word] for word in WORDS] + flags + [["=".join(words)] for words in flags]
+    lines += [words * 2 for words in ways_to_write_each_flag(["."])]
+    lines += [words * 2 for words in (["--repeats", "1"], ["--strict", "--no-strict"])]
+    read = [(words, values) for words in lines if (values := read_run(["run", *words]))]
+    assert len(read) > 200
+    for words, values in read:
+        assert repr(sorted(values.items())) == repr(sorted(read_by_typer(words).items())), words
+    for option in command_for(["run"]).commands["run"].params:
         assert (option.callback, option.envvar, option.min, option.max) == (None,) * 4
-    for words in lines:
-        assert read(type(run).parse_args, words) == read(TyperCommand.parse_args, words), words
 
 
 @pytest.mark.slow
 def test_files_named_after_standard_modules_break_no_library(project):
-    for name in ("calendar", "csv", "email", "fractions", "hmac", "secrets", "zipfile", "zoneinfo"):
+    for name in (
+        *("calendar", "csv", "difflib", "email", "fractions", "gettext", "hmac", "platform"),
+        *("secrets", "uuid", "zipfile", "zoneinfo"),
+    ):
         project.write(f"{name}.py", "raise RuntimeError('the app has its own')")
     project.suite("""
         def first(numbers: list[int]):

@@ -2,14 +2,13 @@
 
 import importlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 
-from evalgate.cli.output import echo
-from evalgate.cli.quick import QuickCommand
-from evalgate.schema.errors import ConfigError
+from evalgate.cli.output import echo, echo_error
+from evalgate.schema.errors import ConfigError, ExitCode
 from evalgate.schema.version import __version__
 
 # Each is a function, or a Typer holding subcommands.
@@ -61,6 +60,24 @@ def _root(
     """
 
 
+def invoke(arguments: list[str], loaded: Callable[[], None]) -> int:
+    """Run the command that was typed, and call `loaded` once its modules are in."""
+    try:
+        command = command_for(arguments)
+        loaded()
+        return int(command.main(arguments, standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        if not arguments:  # The message is the help.
+            echo_error(error.format_message())
+            return ExitCode.MISCONFIGURED
+        context = getattr(error, "ctx", None)
+        hint = f"\nSee `{context.command_path} --help`." if context else ""
+        message = error.format_message().replace(": Value error, ", ": ", 1)
+        raise ConfigError(message + hint) from None
+    except typer.Abort:
+        return ExitCode.INTERRUPTED
+
+
 def command_for(arguments: Sequence[str]) -> Any:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
     typed = [word for word in arguments[:1] if word in _COMMANDS]
@@ -73,7 +90,7 @@ def command_for(arguments: Sequence[str]) -> Any:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, add_help_option=not is_eval_run)
         else:
-            app.command(name, cls=QuickCommand if name == "run" else None)(command)
+            app.command(name)(command)
     tree = typer.main.get_command(app)
     _refuse_repeated_flags(tree, list(arguments))
     return tree

@@ -42,38 +42,35 @@ def main() -> NoReturn:
 
 
 def _dispatch(arguments: list[str], reports: "ReportFiles") -> int:
-    import typer
-
-    from evalgate.cli.app import command_for
-    from evalgate.cli.output import echo_error
+    from evalgate.cli.quick import read_run
     from evalgate.runner.guards import guard_exec
     from evalgate.tracing.debugging import catch_breakpoints
 
     guard_exec(outside_runs=True)
     catch_breakpoints()
     try:
-        command = command_for(arguments)
-        gc.freeze()  # Our modules stay to the end, so no collection needs to scan them.
-        gc.enable()
-        code = command.main(arguments, standalone_mode=False)
-        return int(code or 0)
-    except typer.TyperException as error:
-        if not arguments:  # The message is the help.
-            echo_error(error.format_message())
-            return ExitCode.MISCONFIGURED
-        context = getattr(error, "ctx", None)
-        hint = f"\nSee `{context.command_path} --help`." if context else ""
-        message = error.format_message().replace(": Value error, ", ": ", 1)
-        return _fail(reports, message + hint, ExitCode.MISCONFIGURED)
+        if (values := read_run(arguments)) is None:
+            from evalgate.cli.app import invoke
+
+            return invoke(arguments, _resume_collecting)
+        from evalgate.cli.gate import run_gate
+
+        _resume_collecting()
+        return run_gate(**values)
     except EvalgateError as error:
         return _fail(reports, str(error), error.exit_code)
-    except (KeyboardInterrupt, typer.Abort):
+    except (KeyboardInterrupt, EOFError):
         return ExitCode.INTERRUPTED
     except BaseException:
         import traceback
 
         message = f"evalgate itself failed; please report this.\n{traceback.format_exc()}"
         return _fail(reports, message, ExitCode.UNDECIDED)
+
+
+def _resume_collecting() -> None:
+    gc.freeze()  # Our modules stay to the end, so no collection needs to scan them.
+    gc.enable()
 
 
 def _fail(reports: "ReportFiles", message: str, code: ExitCode) -> int:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from evalgate.cli.early import is_baseline
+from evalgate.cli.gate import policy_of
 from evalgate.cli.options import (
     Alpha,
     Cwd,
@@ -21,7 +22,6 @@ from evalgate.cli.options import (
     Verbose,
 )
 from evalgate.cli.output import STDOUT
-from evalgate.cli.run import policy_of
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.merge import merge_reports
 from evalgate.pipeline.settings import load_settings

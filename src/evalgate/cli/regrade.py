@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from evalgate.cli.gate import open_reports, policy_of, rerun_command
 from evalgate.cli.options import (
     Alpha,
     Apps,
@@ -29,7 +30,6 @@ from evalgate.cli.options import (
     Verbose,
 )
 from evalgate.cli.output import STDOUT, echo_error
-from evalgate.cli.run import open_reports, policy_of, rerun_command
 from evalgate.gate.verdict import Policy
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.last_failed import LastFailed

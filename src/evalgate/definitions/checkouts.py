@@ -8,11 +8,12 @@ from pathlib import Path
 
 from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import Aborted
+from evalgate.schema.lazy_regex import lazy_regex
 
 ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[1]
-_REMOTE_URL = re.compile(r"^\s*url\s*=\s*(.+?)(?:/?\.git)?/?\s*$", re.MULTILINE)
+_REMOTE_URL = lazy_regex(r"^\s*url\s*=\s*(.+?)(?:/?\.git)?/?\s*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

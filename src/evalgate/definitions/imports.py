@@ -15,7 +15,10 @@ from evalgate.tracing.background.children import announce
 
 _OWN_PACKAGE = Path(__file__).parents[1]
 # Standard modules that our libraries need later, and that an app's file may well be named after.
-_NEEDED_LATER = ("calendar", "csv", "email", "fractions", "hmac", "secrets", "zipfile", "zoneinfo")
+_NEEDED_LATER = (
+    *("calendar", "csv", "difflib", "email", "fractions", "gettext", "hmac", "platform"),
+    *("secrets", "uuid", "zipfile", "zoneinfo"),
+)
 
 
 class _UncachedLoader(machinery.SourceFileLoader):

@@ -94,7 +94,6 @@ class Grader(ABC):
     severity: Severity = "gate"
 
     def __init_subclass__(cls, *, kind: str = "", abstract: bool = False) -> None:
-        # Each generated method is compiled at import, so only the needed ones are.
         dataclass(frozen=True, repr=False, eq=False, match_args=False)(cls)
         fields = dataclasses.fields(cls)
         cls.wire_fields = {camel_case(field.name): field for field in fields}

@@ -4,9 +4,10 @@ import re
 from functools import lru_cache
 
 from evalgate.schema.errors import DefinitionError
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.text import quote
 
-_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
+_ASTRAL = lazy_regex("[\U00010000-\U0010ffff]")
 _SETS = {
     "d": "0-9",
     "w": "A-Za-z0-9_",

@@ -1,31 +1,31 @@
 """Finds the one JSON value in an output that also holds prose or a code fence."""
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 
 from evalgate.graders.reading import NotJson, read_json
 from evalgate.schema.jsonvalue import Json
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.text import quote
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+'
 _SCALAR = rf'{_STRING}"|-?\d[\d.eE+-]*+|true|false|null'
-_START = re.compile(
+_START = lazy_regex(
     rf"(?:```|~~~)(?i:json)?\s*+(?P<scalar>{_SCALAR})\s*+(?:```|~~~)"
     # After a name or a bracket, `[0]` is an index.
     r"|(?P<index>(?<=[\w\])])\[\d*+\])"
     r"|[{\[]"
 )
-_TOKEN = re.compile(rf'{_STRING}"?|(?P<open>[{{\[])|(?P<close>[}}\]])')
+_TOKEN = lazy_regex(rf'{_STRING}"?|(?P<open>[{{\[])|(?P<close>[}}\]])')
 # Tells an attempt at JSON, even a broken one, from `{placeholder}` and `[link text]`.
-_ATTEMPT = re.compile(
+_ATTEMPT = lazy_regex(
     r"""\{\s*+(?:["'\u201c}/]|\w++\s*+:)"""
     r"""|\[\s*+(?:["'\u201c{\[\]]|(?:-?\d[\d.eE+-]*+|true|false|null)\s*+[,\]])"""
     r"|[{\[][ \t\r]*+\n"
 )
-_FOOTNOTE_OR_CHECKBOX = re.compile(r"\[(?:\d{1,3}| )\]")
-_LINE_END = re.compile(r"[ \t\r.`]*+(?:\n|\Z)")
-_CONTINUATION = re.compile(rf'\s*+(?:[}}\]]|,\s*+{_STRING}"\s*+:)')
+_FOOTNOTE_OR_CHECKBOX = lazy_regex(r"\[(?:\d{1,3}| )\]")
+_LINE_END = lazy_regex(r"[ \t\r.`]*+(?:\n|\Z)")
+_CONTINUATION = lazy_regex(rf'\s*+(?:[}}\]]|,\s*+{_STRING}"\s*+:)')
 
 
 def extract_json(text: str) -> Json:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from evalgate.schema.errors import DefinitionError, GraderError
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.text import quote, shorten
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 FLAGS = "imsx"
 TIME_LIMIT_SECONDS = 2
 _MAX_UNROLLED = 100_000
-_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\[\]\\])*+\]|\{(?P<least>\d{1,20})(?:,\d*)?\}|.", re.DOTALL)
+_TOKEN = lazy_regex(r"\\.|\[(?:\\.|[^\[\]\\])*+\]|\{(?P<least>\d{1,20})(?:,\d*)?\}|.", re.DOTALL)
 
 
 @lru_cache(maxsize=1024)

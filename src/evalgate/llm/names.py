@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from evalgate.llm.providers import KINDS, NAME, Providers
 from evalgate.schema.errors import DefinitionError, suggestion
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.text import shorten
 
 DEFAULT_JUDGES = ("anthropic:claude-haiku-4-5", "openai:gpt-5.4-mini", "google:gemini-3.5-flash")
 
-_IMPLIED_PROVIDER = re.compile(
+_IMPLIED_PROVIDER = lazy_regex(
     r"(?P<openai>(ft:)?(gpt-|chatgpt-|o\d(-|$))|text-embedding-(3|ada)-)"
     r"|(?P<anthropic>claude-)"
     r"|(?P<google>(models/)?gemini-)"
@@ -36,7 +37,7 @@ _MODEL_LINES = {
     "nvidia": r"nemotron",
     "huggingface": r"smollm",
 }
-_MAKER = re.compile(
+_MAKER = lazy_regex(
     "|".join(f"(?<![a-z])(?P<{maker}>{line})(?![a-z])" for maker, line in _MODEL_LINES.items())
 )
 

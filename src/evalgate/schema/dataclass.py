@@ -4,9 +4,11 @@ Compiling every method of every class at import would be a quarter of a small ru
 are never called. `dataclasses` still collects the fields and writes the methods.
 """
 
-import copy
 import dataclasses
 import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["dataclass"]
@@ -21,6 +23,7 @@ _OPTIONS = {
     "__setstate__": ("frozen", "slots"),
 }
 _NO_METHODS: dict[str, Any] = {"init": False, "repr": False, "eq": False}
+_thawing = threading.RLock()
 
 
 class _Deferred:
@@ -35,9 +38,12 @@ class _Deferred:
         if hasattr(cls, "__post_init__"):
             namespace["__post_init__"] = cls.__post_init__
         options = _NO_METHODS | {option: self._options[option] for option in _OPTIONS[name]}
+        fields = dataclasses.fields(cls)
+        if name == "__init__" and all(field.init for field in fields):
+            options["slots"] = False  # They would change nothing, and build the twin twice.
         twin = dataclasses.make_dataclass(
             cls.__name__,
-            [(field.name, field.type, copy.copy(field)) for field in dataclasses.fields(cls)],
+            [(field.name, field.type, field) for field in fields],
             namespace=namespace | {"__module__": cls.__module__},
             **options,
         )
@@ -61,6 +67,22 @@ def _freeze(cls: Any) -> None:
     cls.__setattr__, cls.__delattr__ = __setattr__, __delattr__
 
 
+@contextmanager
+def _thawed(bases: tuple[type, ...]) -> Iterator[None]:
+    """Hide that the bases are frozen, or `dataclasses` would insist on compiling `__setattr__`."""
+    marks = [mark for base in bases if (mark := vars(base).get("__dataclass_params__"))]
+    with _thawing:
+        if not all(mark.frozen for mark in marks):
+            raise TypeError("cannot inherit frozen dataclass from a non-frozen one")
+        for mark in marks:
+            mark.frozen = False
+        try:
+            yield
+        finally:
+            for mark in marks:
+                mark.frozen = True
+
+
 def _dataclass(
     cls: Any = None,
     /,
@@ -78,13 +100,12 @@ def _dataclass(
     own, doc = {name for name, value in vars(cls).items() if value is not None}, cls.__doc__
     # Without a docstring, `dataclasses` would work out a signature to serve as one.
     cls.__doc__ = cls.__name__
-    # It lets a class with a dataclass for a base differ from it in anything but `frozen`.
-    freezes = frozen and dataclasses.is_dataclass(cls)
-    cls = dataclasses.dataclass(**_NO_METHODS, frozen=freezes, slots=slots, **others)(cls)
+    with _thawed(cls.__mro__[1:] if frozen else ()):
+        cls = dataclasses.dataclass(**_NO_METHODS, slots=slots, **others)(cls)
     cls.__doc__ = doc
     params = cls.__dataclass_params__
     params.init, params.repr, params.eq, params.frozen = True, repr, eq, frozen
-    if frozen and not freezes:
+    if frozen:
         _freeze(cls)
     if eq and "__hash__" not in own:
         cls.__hash__ = None

@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import Json, json_equal, readable
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.text import plural, quote, shorten
 from evalgate.schema.typography import look_alike
 
 JsonPath: TypeAlias = tuple[str | int, ...]
 
-_SEGMENT = re.compile(
+_SEGMENT = lazy_regex(
     r"""\.(?P<key>[^.\[\]]+)
       | \[(?: (?P<index>-?[0-9]{1,18})
             | (?P<double>"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+")
@@ -20,8 +21,8 @@ _SEGMENT = re.compile(
           )\]""",
     re.VERBOSE,
 )
-_PLAIN_KEY = re.compile(r"[\w-]+")
-_INDEX_KEY = re.compile(r"[0-9]{1,18}")
+_PLAIN_KEY = lazy_regex(r"[\w-]+")
+_INDEX_KEY = lazy_regex(r"[0-9]{1,18}")
 
 
 class NoSuchField(LookupError):

@@ -1,7 +1,6 @@
 """A score: a named value attached to a run by code, a judge or a person."""
 
 import numbers
-import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +8,7 @@ from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError, suggestion
 from evalgate.schema.fields import OR_NULL, Id, ReadAs, Text
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.limits import MAX_VALUE
 from evalgate.schema.text import quote
 
@@ -19,7 +19,7 @@ ASSERTION_KIND = "assert"
 MAX_NAME_LENGTH = 1_000
 MAX_TEXT_LENGTH = 100_000
 # Such as 0,3 or 80% or 4/5.
-_LIKE_A_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,/%\s]*")
+_LIKE_A_NUMBER = lazy_regex(r"[-+\u2212]?[.,]?\d[\d.,/%\s]*")
 
 
 @dataclass(frozen=True, slots=True)

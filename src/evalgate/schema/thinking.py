@@ -3,9 +3,11 @@
 import json
 import re
 
+from evalgate.schema.lazy_regex import lazy_regex
+
 _TAG = r"(?:\w{1,8}:)?(?:think|thinking|thought)"
-_OPENING = re.compile(rf"[\s\ufeff]*(?:<({_TAG})>|\[(THINK)\]|◁(think)▷)", re.IGNORECASE)
-_ANY_TAG = re.compile(r"<(/?)(?:\w{1,8}:)?think(?:ing)?>")
+_OPENING = lazy_regex(rf"[\s\ufeff]*(?:<({_TAG})>|\[(THINK)\]|◁(think)▷)", re.IGNORECASE)
+_ANY_TAG = lazy_regex(r"<(/?)(?:\w{1,8}:)?think(?:ing)?>")
 _QUOTES = {"`": "`", '"': '"', "'": "'", "“": "”", "‘": "’", "(": ")"}
 
 

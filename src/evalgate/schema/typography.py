@@ -1,12 +1,13 @@
 """Reduces typography to plain characters, and names the character in which look-alikes differ."""
 
-import re
 import unicodedata
 from functools import cache
 from itertools import islice, zip_longest
 
+from evalgate.schema.lazy_regex import lazy_regex
+
 # Not all of NFKC, which would turn 10² into 102 and 1½ into 11/2.
-_TYPOGRAPHIC = re.compile(
+_TYPOGRAPHIC = lazy_regex(
     r"[\x85\xa0\xab\xad\xb4\xb5\xbb\u0132\u0133\u02bc\u034f\u058a\u05be\u061c\u1680\u180b-\u180f"
     r"\u2000-\u206f\u2103\u2109\u2160-\u217f\u2212\u2215\u2e3a\u2e3b\u3000\ufb00-\ufe0f"
     r"\ufe50-\uffee\U0001d400-\U0001d7ff\U000e0100-\U000e01ef]"
@@ -19,7 +20,7 @@ _PLAIN = {
     "\u2212": "-",
     "\u034f": "",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_CONTROL = lazy_regex(r"[\x00-\x08\x0b-\x1f\x7f]")
 # Cyrillic, Greek and other characters, by the ASCII one that they pass for.
 _TWINS = {
     twin: plain

@@ -1,16 +1,16 @@
 """Keeps a case's answer, and columns that nobody chose, from being passed on to a model."""
 
-import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonvalue import JsonObject
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.schema.text import quote, shorten
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_ANSWER = re.compile(
+_WORD = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ANSWER = lazy_regex(
     r"(expected|ideal|gold|golden|ground ?truth|correct)( .+)?"
     r"|((best|final|right|true|reference|target|model|desired|accepted|canonical|incorrect) )?"
     r"(answer|solution|label|output|response|completion)s?( (key|text|aliases|index|idx))?"

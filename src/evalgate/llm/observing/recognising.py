@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from evalgate.schema.jsonvalue import JsonObject, objects_in
+from evalgate.schema.lazy_regex import lazy_regex
 
 # The modules of the vendors' SDKs.
 SDKS = ("openai", "anthropic", "google.genai", "ollama", "cohere", "litellm")
@@ -25,21 +26,21 @@ Dialect: TypeAlias = Literal[
 
 # A path's ending, the dialect, the provider, and the body's keys of which one must be there.
 _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
-    (re.compile(r"/chat/completions$"), "chat", "openai", ("messages",)),
-    (re.compile(r"/responses(/compact)?$"), "responses", "openai", ("model", "input", "prompt")),
-    (re.compile(r"/messages$"), "anthropic", "anthropic", ("messages",)),
+    (lazy_regex(r"/chat/completions$"), "chat", "openai", ("messages",)),
+    (lazy_regex(r"/responses(/compact)?$"), "responses", "openai", ("model", "input", "prompt")),
+    (lazy_regex(r"/messages$"), "anthropic", "anthropic", ("messages",)),
     (
-        re.compile(r"/(?!count-tokens)([^/]+):(?:streamR|r)awPredict$"),
+        lazy_regex(r"/(?!count-tokens)([^/]+):(?:streamR|r)awPredict$"),
         "anthropic",
         "anthropic",
         ("anthropic_version",),
     ),
-    (re.compile(r"/([^/]+):(?:streamG|g)enerateContent$"), "google", "google", ("contents",)),
-    (re.compile(r"/interactions$"), "other", "google", ("input",)),
-    (re.compile(r"/completions$"), "other", "openai", ("prompt",)),
-    (re.compile(r"/api/(?:chat|generate)$"), "ollama", "ollama", ("messages", "prompt")),
+    (lazy_regex(r"/([^/]+):(?:streamG|g)enerateContent$"), "google", "google", ("contents",)),
+    (lazy_regex(r"/interactions$"), "other", "google", ("input",)),
+    (lazy_regex(r"/completions$"), "other", "openai", ("prompt",)),
+    (lazy_regex(r"/api/(?:chat|generate)$"), "ollama", "ollama", ("messages", "prompt")),
     (
-        re.compile(r"/v[12]/(?:chat|generate)$"),
+        lazy_regex(r"/v[12]/(?:chat|generate)$"),
         "cohere",
         "cohere",
         ("messages", "message", "prompt"),
@@ -47,23 +48,23 @@ _ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
 )
 # Calls that are recorded and counted, and tell nothing of the run's turns or tools.
 _AUXILIARY_ROUTES: tuple[tuple[re.Pattern[str], Dialect, str, tuple[str, ...]], ...] = (
-    (re.compile(r"/api/embed(?:dings)?$"), "other", "ollama", ("input", "prompt")),
-    (re.compile(r"/(?:embeddings|moderations)$"), "other", "openai", ("input",)),
+    (lazy_regex(r"/api/embed(?:dings)?$"), "other", "ollama", ("input", "prompt")),
+    (lazy_regex(r"/(?:embeddings|moderations)$"), "other", "openai", ("input",)),
     (
-        re.compile(r"/([^/]+):(?:embedContent|batchEmbedContents)$"),
+        lazy_regex(r"/([^/]+):(?:embedContent|batchEmbedContents)$"),
         "other",
         "google",
         ("content", "requests"),
     ),
-    (re.compile(r"/google/models/([^/]+):predict$"), "other", "google", ("instances",)),
-    (re.compile(r"/v[12]/(?:embed|rerank)$"), "other", "cohere", ("texts", "inputs", "documents")),
+    (lazy_regex(r"/google/models/([^/]+):predict$"), "other", "google", ("instances",)),
+    (lazy_regex(r"/v[12]/(?:embed|rerank)$"), "other", "cohere", ("texts", "inputs", "documents")),
 )
 # An app's own service may have /model/NAME/invoke, but Bedrock's ids hold a dot or are ARNs.
-_BEDROCK = re.compile(r"/model/(.+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
+_BEDROCK = lazy_regex(r"/model/(.+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
 _BEDROCK_ID = r"[.:]"
 _NOT_TEXT = r"embed|rerank|stability\.|image-generator|nova-canvas"
 _DEFAULT_MODERATOR = "omni-moderation-latest"
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+_DEPLOYMENT = lazy_regex(r"/deployments/([^/]+)/")
 
 
 class ModelRequest(NamedTuple):

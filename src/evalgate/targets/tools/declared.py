@@ -6,8 +6,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from evalgate.schema.lazy_regex import lazy_regex
+
 # How frameworks word the result of a call that they did not pass on to its tool.
-_NOT_RUN = re.compile(
+_NOT_RUN = lazy_regex(
     r"\A\W*(an )?error\b|validation error|Fix the errors and try again|User rejected the tool call"
     r"|not approved|tool call was (denied|interrupted)|Tool not executed|call limit exceeded",
     re.IGNORECASE,

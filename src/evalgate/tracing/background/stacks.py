@@ -6,7 +6,6 @@ import dis
 import functools
 import linecache
 import os
-import re
 import sys
 import threading
 import weakref
@@ -16,12 +15,13 @@ from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
+from evalgate.schema.lazy_regex import lazy_regex
 from evalgate.tracing.background.reach import Reach, is_apps, tool_packages
 
 Worker: TypeAlias = "threading.Thread | asyncio.Task[Any]"
 
 # Calls that block in C, and so have no frame of their own.
-_RECEIVES = re.compile(r"\.(get|recv\w*|accept|acquire|select|poll|readline)\b")
+_RECEIVES = lazy_regex(r"\.(get|recv\w*|accept|acquire|select|poll|readline)\b")
 _ASYNC_WAITS = ("asyncio.queues", "asyncio.locks")
 
 
