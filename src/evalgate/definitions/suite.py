@@ -95,6 +95,12 @@ def _keys_of(graders: tuple[Grader, ...], turns: tuple[int | None, ...]) -> tupl
     return tuple(keys)
 
 
+def graders_of(entries: Iterable[SuiteCase]) -> list[Grader]:
+    """List each grader of these cases once."""
+    shared = dict.fromkeys([entry.graders for entry in entries])
+    return [*{id(grader): grader for graders in shared for grader in graders}.values()]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Suite:
     """A target with its cases and graders, as `define_eval` returns it."""

@@ -66,6 +66,15 @@ def attempt_status(attempt: RunResult, policy: Policy) -> Status:
     return "passed" if attempt.outcomes else "failed"
 
 
+def case_status(
+    case: CaseResult, policy: Policy, repeats: int = 1, min_passes: int | None = None
+) -> Status:
+    """Decides a case as `decide_case` does, without explaining it."""
+    if repeats == 1 == len(case.attempts) and _is_plain_pass(case.attempts[0]):
+        return "passed"
+    return decide_case(case, policy, repeats, min_passes).status
+
+
 def decide_case(
     case: CaseResult, policy: Policy, repeats: int = 1, min_passes: int | None = None
 ) -> CaseVerdict:

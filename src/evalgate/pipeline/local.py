@@ -59,7 +59,8 @@ class LocalJob(Job):
                 progress.graded(graded.attempt)
             if len(case.attempts) == result.repeats:
                 observer.case_finished(result, case)
-            await record(graded)
+            if recorder or self.details:
+                await record(graded)
 
         runner = SuiteRunner(self.plan, result, on_graded, share)
         stopped, idle = [], None

@@ -3,8 +3,9 @@
 from textwrap import indent
 from typing import TYPE_CHECKING, TextIO
 
+from evalgate.gate.cases import case_status
 from evalgate.gate.explain import comparison_sentence
-from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict, decide_case
+from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
     Entry,
     describe_fix,
@@ -95,8 +96,7 @@ class Console:
 
     def case_finished(self, suite: SuiteResult, case: CaseResult) -> None:
         self._progress.suite_name = suite.title
-        decided = decide_case(case, self._policy, suite.repeats, suite.min_passes)
-        self._progress.count(decided.status)
+        self._progress.count(case_status(case, self._policy, suite.repeats, suite.min_passes))
 
     def cases_finished_elsewhere(self, count: int) -> None:
         self._progress.advance(count)
@@ -191,8 +191,8 @@ class Console:
         self._screen.say(text, colour)
 
     def _show_cases(self, entries: list[Entry]) -> None:
-        passed = [entry for entry in entries if entry[1].status == "passed"]
-        self._show_warnings([e for e in passed if e[1].warnings or e[1].blocking])
+        entries = [e for e in entries if e[1].status != "passed" or e[1].warnings or e[1].blocking]
+        self._show_warnings([e for e in entries if e[1].status == "passed"])
         self._show_undecided([e for e in entries if e[1].status == "undecided"])
         self._show_failures([e for e in entries if e[1].missed])
 

@@ -1,9 +1,11 @@
-"""JUnit XML: red exactly when the exit code is not 0, and small enough for GitLab to accept."""
+"""JUnit XML: red exactly when the exit code is not 0, and small enough for GitLab to accept.
 
+Elements are written straight to text, since ElementTree takes a tenth of a large run's time.
+"""
+
+import re
 from collections import defaultdict
-from collections.abc import Mapping
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
+from collections.abc import Mapping, Sequence
 
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
@@ -30,6 +32,11 @@ _MIN_DETAIL = 40
 _MAX_MESSAGE = 1000
 _MAX_NAME = 500
 _TAGS = {"failed": "failure", "skipped": "skipped"}
+_IN_ATTRIBUTES = str.maketrans(
+    {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
+    | {space: f"&#{ord(space):02};" for space in "\t\n\r"}
+)
+_NEEDS_ESCAPE = re.compile('[&<>"\t\n\r]')
 
 
 def render_junit(verdict: Verdict, command: str) -> bytes:
@@ -57,16 +64,18 @@ class _Document:
 
     def render(self, verdict: Verdict) -> bytes:
         suites = [self._suite(suite, verdict.policy) for suite in verdict.suites]
-        root = Element("testsuites", name="evalgate")
-        root.extend(suites + self._invocation(verdict))
-        for count in ("tests", "failures", "errors"):
-            root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
-        root.set("time", _seconds(verdict.duration_ms / 1000))
-        ElementTree.indent(root, space="")
-        body = ElementTree.tostring(root, encoding="unicode")
+        suites += self._invocation(verdict)
+        attributes = _attributes(
+            name="evalgate",
+            tests=_count("testcase", suites),
+            failures=_count("failure", suites),
+            errors=_count("error", suites),
+            time=_seconds(verdict.duration_ms / 1000),
+        )
+        body = _parent("testsuites", attributes, suites)
         return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'.encode()
 
-    def _suite(self, suite: SuiteVerdict, policy: Policy) -> Element:
+    def _suite(self, suite: SuiteVerdict, policy: Policy) -> str:
         result = suite.result
         name = _name(result.title)
         facts = {"score": suite.score, "minScore": result.min_score, "runId": result.run_id}
@@ -81,28 +90,26 @@ class _Document:
             facts[f"metric.{_name(metric)}"] = summary.mean
         seconds = [_seconds_of(case) for case in suite.cases]
         tests = [
-            self._case(self._test(name, case.result.name, taken), suite, case)
+            self._test(name, case.result.name, self._details(suite, case), taken)
             for case, taken in zip(suite.cases, seconds, strict=True)
         ]
-        tests += [self._check(name, check) for check in checks_of(suite)]
+        tests += [self._test(name, check.name, self._check(check)) for check in checks_of(suite)]
         file = result.file and one_line(result.file)
         known = {key: value for key, value in facts.items() if value is not None}
         printed = _clip("\n".join(notes), _MAX_DETAIL)
         return _test_suite(name, file, tests, sum(seconds), known, printed)
 
-    def _case(self, test: Element, suite: SuiteVerdict, case: CaseVerdict) -> Element:
-        if case.status != "passed":
-            self._add_miss(test, suite, case)
-        elif not (case.warnings or case.failures):
-            return test
+    def _details(self, suite: SuiteVerdict, case: CaseVerdict) -> list[str]:
+        details = [] if case.status == "passed" else [self._miss(suite, case)]
+        if not (case.warnings or case.failures):
+            return details
         notes = [outcome_line(outcome) for outcome in case.warnings]
         if case.flaky and case.status == "passed":
             notes.append(repeats_line(suite.result, case))
-        if notes:
-            _print(test, _clip("\n".join(f"warning: {note}" for note in notes), self._text_room))
-        return test
+        printed = "\n".join(f"warning: {note}" for note in notes)
+        return details + _printed(_clip(printed, self._text_room))
 
-    def _add_miss(self, test: Element, suite: SuiteVerdict, case: CaseVerdict) -> None:
+    def _miss(self, suite: SuiteVerdict, case: CaseVerdict) -> str:
         why = reason(case)
         if case.repeats > 1:
             why = f"{why} ({repeats_line(suite.result, case)})"
@@ -113,39 +120,34 @@ class _Document:
         if len(text) > self._text_room:
             # Both ends are kept, so the reason goes first to be sure of its place.
             text = _clip(f"{message}\n{text}", self._text_room)
-        _add_result(test, case.status if case.blocking else "skipped", message, text)
+        return _result(case.status if case.blocking else "skipped", message, text)
 
-    def _check(self, classname: str, check: SuiteCheck) -> Element:
-        test = self._test(classname, check.name)
+    def _check(self, check: SuiteCheck) -> list[str]:
         message = printable(shorten(check.reason, self._message_room))
         if check.status == "passed":
-            _print(test, message)
-        elif check.status == "skipped":
-            _add_result(test, "skipped", message, message)
-        else:
-            text = _clip(describe_check(check, self._command), self._text_room)
-            if check.blocking:
-                _add_result(test, check.status, message, text)
-            else:
-                _print(test, f"warning: {text}")
-        return test
+            return _printed(message)
+        if check.status == "skipped":
+            return [_result("skipped", message, message)]
+        text = _clip(describe_check(check, self._command), self._text_room)
+        if check.blocking:
+            return [_result(check.status, message, text)]
+        return _printed(f"warning: {text}")
 
-    def _invocation(self, verdict: Verdict) -> list[Element]:
+    def _invocation(self, verdict: Verdict) -> list[str]:
         """What went wrong outside any case, as one suite for each file concerned."""
-        tests: dict[str | None, list[Element]] = {}
+        tests: dict[str | None, list[str]] = {}
         if shard := verdict.shard:
-            test = self._test("evalgate", f"shard {shard.index}/{shard.count}")
-            _add_result(test, "skipped", SHARD_NOTE, SHARD_NOTE)
-            tests[None] = [test]
+            skipped = _result("skipped", SHARD_NOTE, SHARD_NOTE)
+            tests[None] = [self._test("evalgate", f"shard {shard.index}/{shard.count}", [skipped])]
         for file, kind, message in errors_outside_cases(verdict):
-            test = self._test("evalgate", file or kind)
             text = with_file(file, message)
             summary, detail = _clip(text, _MAX_MESSAGE) or kind, _clip(text, _MAX_DETAIL)
-            SubElement(test, "error", type=kind, message=summary).text = detail
+            error = _leaf("error", _attributes(type=kind, message=summary), detail)
+            test = self._test("evalgate", file or kind, [error])
             tests.setdefault(file and one_line(file), []).append(test)
         return [_test_suite(file or "evalgate", file, cases) for file, cases in tests.items()]
 
-    def _test(self, classname: str, name: str, seconds: float = 0) -> Element:
+    def _test(self, classname: str, name: str, details: list[str], seconds: float = 0) -> str:
         """A testcase with a unique name: cleaned names can collide, and GitLab hides duplicates."""
         taken = self._names[classname]
         unique = name = _name(name)
@@ -153,51 +155,71 @@ class _Document:
             taken[name] += 1
             unique = f"{name} ({taken[name]})"
         taken[unique] = 1
-        attributes = {"name": unique, "time": _seconds(seconds), "classname": classname}
-        return Element("testcase", attributes)
+        name, classname = _escape(unique), _escape(classname)
+        attributes = f' name="{name}" time="{_seconds(seconds)}" classname="{classname}"'
+        return _parent("testcase", attributes, details)
 
 
 def _test_suite(
     name: str,
     file: str | None,
-    tests: list[Element],
+    tests: list[str],
     seconds: float = 0,
     properties: Mapping[str, object] | None = None,
     printed: str = "",
-) -> Element:
+) -> str:
     """Make a testsuite that fits the schema against which Jenkins validates."""
-    found = [child.tag for test in tests if len(test) for child in test]
-    suite = Element(
-        "testsuite",
-        errors=str(found.count("error")),
-        failures=str(found.count("failure")),
+    attributes = _attributes(
+        errors=_count("error", tests),
+        failures=_count("failure", tests),
         name=name,
-        skipped=str(found.count("skipped")),
-        tests=str(len(tests)),
+        skipped=_count("skipped", tests),
+        tests=len(tests),
         time=_seconds(seconds),
+        file=file or None,
     )
-    if file:
-        suite.set("file", file)
-    if properties:
-        listed = SubElement(suite, "properties")
-        for key, value in properties.items():
-            SubElement(listed, "property", name=key, value=str(value))
-    _print(suite, printed)
-    suite.extend(tests)
-    return suite
+    listed = [
+        _leaf("property", _attributes(name=key, value=value))
+        for key, value in (properties or {}).items()
+    ]
+    facts = [_parent("properties", "", listed)] if listed else []
+    return _parent("testsuite", attributes, [*facts, *_printed(printed), *tests])
 
 
-def _add_result(test: Element, status: str, message: str, text: str) -> None:
+def _result(status: str, message: str, text: str) -> str:
     """Say why a testcase did not pass."""
-    result = SubElement(test, _TAGS.get(status, "error"), type=status)
-    if message:
-        result.set("message", message)
-    result.text = text
+    attributes = _attributes(type=status, message=message or None)
+    return _leaf(_TAGS.get(status, "error"), attributes, text)
 
 
-def _print(parent: Element, text: str) -> None:
-    if text:
-        SubElement(parent, "system-out").text = text
+def _printed(text: str) -> list[str]:
+    return [_leaf("system-out", "", text)] if text else []
+
+
+def _parent(tag: str, attributes: str, children: Sequence[str]) -> str:
+    if not children:
+        return f"<{tag}{attributes} />"
+    return "\n".join([f"<{tag}{attributes}>", *children, f"</{tag}>"])
+
+
+def _leaf(tag: str, attributes: str, text: str = "") -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return f"<{tag}{attributes}>{text}</{tag}>" if text else f"<{tag}{attributes} />"
+
+
+def _attributes(**values: object) -> str:
+    """Write those that are not None."""
+    given = {key: str(value) for key, value in values.items() if value is not None}
+    return "".join(f' {key}="{_escape(value)}"' for key, value in given.items())
+
+
+def _escape(value: str) -> str:
+    return value.translate(_IN_ATTRIBUTES) if _NEEDS_ESCAPE.search(value) else value
+
+
+def _count(tag: str, elements: list[str]) -> int:
+    """Count elements at any depth. Text is escaped, so each "<" begins a tag."""
+    return "".join(elements).count(f"<{tag} ")
 
 
 def _seconds_of(case: CaseVerdict) -> float:

@@ -68,7 +68,8 @@ async def execute(
         if conversation:
             running = conversation.take_turn(target, trace)
         else:
-            variables, messages = copy_json(journal.variables), copy_json(run.messages)
+            variables = copy_json(journal.variables)
+            messages = copy_json(run.messages) if run.messages else []
             if checkpoint:
                 messages = checkpoint.opening(trace, variables, messages)
             trace.start_clock()
@@ -87,7 +88,7 @@ async def execute(
             value, error = await within(timeout, work, scope, trace.waiting.note_timeout)
         if trace.aborted or isinstance(error, Aborted) or (meter and meter.denials):
             await stop(scope)
-        if watch and not isinstance(error, Overdue):
+        if watch and watch.handed and not isinstance(error, Overdue):
             await watch.settle()
         if checkpoint and checkpoint.stopped_in_a_tool:
             await asyncio.sleep(_PARALLEL_CALLS_SECONDS)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
-from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.suite import Suite, SuiteCase, graders_of
 from evalgate.graders.base import Grader
 from evalgate.graders.tool_calls import called_tool, tool_calls
 from evalgate.graders.trace import not_called_tool, tool_order
@@ -78,7 +78,7 @@ class ForbiddenTools:
 
     def check_declared(self, graders: Iterable[Grader]) -> None:
         """Check the declared tools. A case added in the store is left to `check_called`."""
-        ours = {id(g) for entry in self._entries if not entry.added for g in entry.graders}
+        ours = {*map(id, graders_of([entry for entry in self._entries if not entry.added]))}
         tools = self._target.tool_names(self._runtime)
         for grader in graders:
             name = id(grader) in ours and forbidden_tool(grader)

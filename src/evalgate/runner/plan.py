@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from evalgate.definitions.case import Case
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
-from evalgate.definitions.filecase import refuse_unasked
+from evalgate.definitions.filecase import FileCase, refuse_unasked
 from evalgate.definitions.filenames import YAML_SUFFIXES
 from evalgate.definitions.measures import expected_class, measured_by, ranges_of, thresholds_for
-from evalgate.definitions.replay import check_mocks
-from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.replay import check_mocks, is_replay
+from evalgate.definitions.suite import Suite, SuiteCase, graders_of
 from evalgate.llm.gateway import Models
 from evalgate.runner.execute import execute
 from evalgate.runner.misspellings import ForbiddenTools, names_read, refuse_misspelt_variables
@@ -128,8 +128,15 @@ def check_inputs(
 ) -> list[str]:
     """Check each case's variables and mocks. Return the variables that the target ignores."""
     unused: dict[str, None] = {}
+    # The forms of input whose values, by the target's word, could not change what is found.
+    settled: set[object] = set()
     for entry in entries:
         case = entry.case
+        if form := _input_form(entry):
+            if form in settled:
+                continue
+            if target.takes_any_text(case.variables):
+                settled.add(form)
         try:
             check_mocks(suite, case, target, runtime)
             if case.checkpoint is None and not case.is_conversation:
@@ -146,6 +153,19 @@ def check_inputs(
         except DefinitionError as error:
             raise error.within(f"case {shorten(case.name)!r}{_yaml_line(case)}") from None
     return [*unused]
+
+
+def _input_form(entry: SuiteCase) -> object:
+    """Describe a case whose input is only variables of text, without those texts. Else None."""
+    case = entry.case
+    if case.messages or case.is_conversation or is_replay(case) or entry.added:
+        return None
+    for value in case.variables.values():
+        if type(value) is not str:
+            return None
+    if isinstance(case, FileCase) and case.unasked.names:
+        return None
+    return entry.graders, *case.variables
 
 
 def _yaml_line(case: Case) -> str:
@@ -188,10 +208,9 @@ def make_runtime(
 
 def bind_checks(entries: Sequence[SuiteCase], catalog: Catalog) -> Sequence[SuiteCase]:
     """Give the checks and metrics that were saved by name their functions."""
-    distinct = {id(grader): grader for entry in entries for grader in entry.graders}
     bound = {
-        key: grader.bound(catalog.function_for(code))
-        for key, grader in distinct.items()
+        id(grader): grader.bound(catalog.function_for(code))
+        for grader in graders_of(entries)
         if (code := grader.code) and code.fn is None
     }
     if not bound:

@@ -11,7 +11,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import CheckoutGuard
 from evalgate.definitions.measures import threshold_warnings
 from evalgate.definitions.replay import is_replay
-from evalgate.definitions.suite import Suite, SuiteCase
+from evalgate.definitions.suite import Suite, SuiteCase, graders_of
 from evalgate.definitions.wire import unrunnable
 from evalgate.graders.output import latency
 from evalgate.llm.gateway import Models
@@ -137,7 +137,7 @@ class Session:
             unused = [name for name in unused if name not in variant.variables]
             if self.calls_targets:
                 refuse_unread(variant, suite, entries, target)
-        graders = {id(grader): grader for entry in entries for grader in entry.graders}.values()
+        graders = graders_of(entries)
         for grader in graders:
             grader.prepare(runtime)
         users = {user.model: user for entry in entries if (user := entry.case.user)}

@@ -135,14 +135,18 @@ class Target(ABC):
         """Whether its code shows that it never reads a variable, although it accepts it."""
         return False
 
+    def takes_any_text(self, names: Collection[str]) -> bool:
+        """Whether its checks of an input find the same whatever texts these variables hold."""
+        return False
+
     @abstractmethod
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         """List the variables that nothing reads. Raises DefinitionError if the input cannot run."""
 
     @abstractmethod
-    async def execute(
+    def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
-    ) -> object:
+    ) -> Awaitable[object]:
         """Runs once on its own copy of the input, and returns the output."""
 
     def check_turns(

@@ -1,7 +1,7 @@
 """Runs any callable as a target."""
 
 import inspect
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Awaitable, Callable, Collection, Container, Iterator
 from types import CoroutineType
 from typing import Any
 
@@ -26,6 +26,9 @@ class FunctionTarget(Target):
     ) -> None:
         self.binder.refuse_misspelt(variables, messages, meant)
 
+    def takes_any_text(self, names: Collection[str]) -> bool:
+        return all(self.binder.annotations.get(name, str) is str for name in names)
+
     def check_input(self, variables: JsonObject, messages: list[JsonObject]) -> list[str]:
         self.binder.bind(copy_json(variables), messages)
         return self.binder.unused(variables, messages)
@@ -38,10 +41,10 @@ class FunctionTarget(Target):
         rest = inspect.isfunction(self.fn) and inspect.getfullargspec(self.fn).varkw
         return bool(rest and never_reads(self.fn, rest, variable))
 
-    async def execute(
+    def execute(
         self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
-    ) -> object:
-        return await self._call(trace, *self.binder.bind(variables, messages))
+    ) -> Awaitable[object]:
+        return self._call(trace, *self.binder.bind(variables, messages))
 
     def check_turns(
         self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()

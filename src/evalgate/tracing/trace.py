@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import field
@@ -40,6 +40,9 @@ class MockServer(Protocol):
 
 class Watcher(Protocol):
     """Follows the work that a target hands to other threads, tasks and processes."""
+
+    @property
+    def handed(self) -> Sized: ...
 
     def enter(self, trace: "Trace") -> None: ...
 
