@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from genai_prices.types import Provider
 
 _TICKS_PER_USD = 1e10
+_PLAIN_KEYS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _VERTEX_TIERS = {"on_demand_flex": "flex", "on_demand_priority": "priority"}
 
 
@@ -44,17 +45,32 @@ def tier(reply: JsonObject) -> dict[str, str]:
 
 def units(reply: JsonObject, seller: "Provider", model: str) -> dict[str, float]:
     """Extract a reply's usage as genai-prices does, and add the searches that it cannot see."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    found: dict[str, float] = {}
-    for owner, flavor in _extractors(reply, seller.id):
-        with suppress(*MALFORMED):
-            provider = get_snapshot().find_provider(None, owner, None)
-            found = dict(vars(provider.extract_usage(reply, api_flavor=flavor)[1]))
-            break
+    found = _plain_counts(reply) or _extracted(reply, seller.id)
     if searches := _openai_searches(reply) or _google_searches(reply, model):
         found.setdefault("web_searches", searches)
     return found
+
+
+def _plain_counts(reply: JsonObject) -> dict[str, float]:
+    """Read a chat's usage if it counts only input and output. Extracting that is slow."""
+    usage = _usage(reply)
+    read, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    if "usageMetadata" in reply or type(read) is not int or type(written) is not int:
+        return {}
+    for key, value in usage.items():
+        if key not in _PLAIN_KEYS and (any(value.values()) if isinstance(value, dict) else value):
+            return {}
+    return {"input_tokens": read, "output_tokens": written} if min(read, written) >= 0 else {}
+
+
+def _extracted(reply: JsonObject, seller: str) -> dict[str, float]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    for owner, flavor in _extractors(reply, seller):
+        with suppress(*MALFORMED):
+            provider = get_snapshot().find_provider(None, owner, None)
+            return dict(vars(provider.extract_usage(reply, api_flavor=flavor)[1]))
+    return {}
 
 
 def _extractors(reply: JsonObject, seller: str) -> list[tuple[str, str]]:
@@ -74,12 +90,16 @@ def _extractors(reply: JsonObject, seller: str) -> list[tuple[str, str]]:
 def _openai_searches(reply: JsonObject) -> int:
     if (counted := count(reply, "tool_usage", "web_search", "num_requests")) is not None:
         return counted
+    if "output" not in reply:
+        return 0
     calls = (i for i in objects_in(reply.get("output")) if i.get("type") == "web_search_call")
     # Opening a page, or finding something in it, is free.
     return sum(_object(call.get("action")).get("type") == "search" for call in calls)
 
 
 def _google_searches(reply: JsonObject, model: str) -> int:
+    if "candidates" not in reply:
+        return 0
     groundings = [_object(c.get("groundingMetadata")) for c in objects_in(reply.get("candidates"))]
     asked = (grounding.get("webSearchQueries") for grounding in groundings)
     queries = {str(query) for each in asked if isinstance(each, list) for query in each if query}
@@ -99,7 +119,9 @@ def _object(value: Json) -> JsonObject:
 
 
 def _amount(value: Json) -> float | None:
+    if value is None or isinstance(value, bool):
+        return None
     with suppress(TypeError, ValueError, OverflowError):
-        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+        if 0 <= float(value) < math.inf:
             return float(value)
     return None

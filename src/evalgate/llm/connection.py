@@ -17,6 +17,7 @@ import httpx
 # How long an address has before the host's next is tried beside it, as RFC 8305 advises.
 _HEAD_START_SECONDS = 0.25
 _LONGEST_HEAD_BYTES = 100 * 1024
+_END = h11.EndOfMessage()
 
 
 class DirectTransport(httpx.AsyncBaseTransport):
@@ -102,7 +103,7 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         try:
             head = send(h11.Request(method=request.method, target=target, headers=headers))
             body = send(h11.Data(data=request.content))
-            self._transport.write(head + body + send(h11.EndOfMessage()))
+            self._transport.write(head + body + send(_END))
         except h11.LocalProtocolError as error:
             raise httpx.LocalProtocolError(str(error)) from None
         while not isinstance(event := await self._next_event(), h11.Response):

@@ -1,7 +1,6 @@
 """Defines the meter, which records, replays and budgets every model call of a case."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -85,14 +84,14 @@ sending: ContextVar[bool] = ContextVar("evalgate_sending", default=False)
 service_urls: set[str] = set()
 
 
-@contextmanager
-def known_request() -> Iterator[None]:
-    """Mark what is sent inside as accounted for, so that no lower layer takes it for a new call."""
-    token = sending.set(True)
-    try:
-        yield
-    finally:
-        sending.reset(token)
+class known_request:
+    """Marks what is sent inside as accounted for, so no lower layer takes it for a new call."""
+
+    def __enter__(self) -> None:
+        self._token = sending.set(True)
+
+    def __exit__(self, *exception: object) -> None:
+        sending.reset(self._token)
 
 
 def current_meter() -> Meter | None:

@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import lru_cache, partial
@@ -68,16 +68,9 @@ class Pacer:
         self._refused: dict[int, None] = {}
         self.last_refusal = ""
 
-    @contextmanager
-    def slot(
-        self, model: str, body: bytes, max_retries: int, call: ModelCall | None
-    ) -> Iterator["Slot"]:
-        """Make a slot, which a live request must wait for, and release it afterwards."""
-        slot = Slot(self, model, body, max_retries, call)
-        try:
-            yield slot
-        finally:
-            slot.release()
+    def slot(self, model: str, body: bytes, max_retries: int, call: ModelCall | None) -> "Slot":
+        """Make a slot, which a live request must wait for. Leaving its `with` releases it."""
+        return Slot(self, model, body, max_retries, call)
 
     def is_shut(self, max_retries: int) -> bool:
         """Whether it is in a pause, after so many rounds with no answer that waiting is no use."""
@@ -168,7 +161,10 @@ class Pacer:
         return min(0.35 * 2.0 ** min(self._shut_rounds, 3), 2.0)
 
     def _first(self, now: float) -> "Slot | None":
-        return next((slot for slot in self._queue if now - slot.seen_at < 2 * _POLL_SECONDS), None)
+        for slot in self._queue:
+            if now - slot.seen_at < 2 * _POLL_SECONDS:
+                return slot
+        return None
 
     def _wake_first(self) -> None:
         if self._queue and (first := self._first(time.monotonic())):
@@ -207,6 +203,12 @@ class Slot:
         self._scope = None if scope is None or scope.is_stopped else scope
         self._unattended_since = math.inf
 
+    def __enter__(self) -> "Slot":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
     @property
     def was_given(self) -> bool:
         """False for a replayed call, and after a wait that ended because the provider is shut."""
@@ -219,17 +221,16 @@ class Slot:
     async def wait(self, waiting: Waiting) -> None:
         """Wait until the request may be sent."""
         loop = self._loop = asyncio.get_running_loop()
-        woken = asyncio.Event()
-        self.wake = partial(_call_on, loop, woken.set)
         try:
-            if (delay := self.pacer.admit(self)) is not None:
+            if self.pacer.admit(self) is not None:
+                woken = asyncio.Event()
+                self.wake = partial(_call_on, loop, woken.set)
                 with self._held(waiting):
-                    while delay is not None:
+                    while (delay := self.pacer.admit(self)) is not None:
                         timer = loop.call_later(delay, woken.set, context=Context())
                         await woken.wait()
                         timer.cancel()
                         woken.clear()
-                        delay = self.pacer.admit(self)
         finally:
             self.pacer.leave_queue(self)
 
@@ -311,19 +312,22 @@ def pacer_at(url: str, vendor: str, providers: Providers) -> Pacer:
 
     `vendor` names the protocol that the call speaks.
     """
-    every = providers.values()
-    serving = [each for each in every if each.kind.startswith(vendor) and _serves(each, url)]
-    serving = serving or [each for each in every if _serves(each, url)]
+
+    def serving(among: Iterable[Provider]) -> list[Provider]:
+        return [each for each in among if _serves(each.kind, each.address(), url)]
 
     def fit(provider: Provider) -> tuple[bool, int]:
         return bool(provider.rpm or provider.max_concurrency), len(provider.address() or "")
 
-    return pacer_of(max(serving, key=fit, default=None) or Provider("", vendor), url)
+    every = providers.values()
+    found = serving([each for each in every if each.kind.startswith(vendor)]) or serving(every)
+    return pacer_of(max(found, key=fit, default=None) or Provider("", vendor), url)
 
 
-def _serves(provider: Provider, url: str) -> bool:
-    if not (address := provider.address()):
-        return bool(re.search(_REGIONAL_HOSTS.get(provider.kind, "$^"), _origin(url)[0] or ""))
+@lru_cache(maxsize=1024)
+def _serves(kind: str, address: str | None, url: str) -> bool:
+    if not address:
+        return bool(re.search(_REGIONAL_HOSTS.get(kind, "$^"), _origin(url)[0] or ""))
     with suppress(ValueError):
         base = address if "://" in address else f"http://{address}"
         root = re.sub(r"/v\d\w*$", "", urlsplit(base).path.rstrip("/"))

@@ -83,6 +83,8 @@ class Prices:
         return self._override(*self._split(model)) is not None
 
     def _override(self, provider: str | None, name: str) -> Rates | None:
+        if not self._overrides:
+            return None
         candidates = (provider, None) if provider else (None, *KINDS)
         keys = ((candidate, name) for candidate in candidates)
         return next((self._overrides[key] for key in keys if key in self._overrides), None)

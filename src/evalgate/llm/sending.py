@@ -134,7 +134,7 @@ class Sender:
         self._pool = pool
         self._endpoint = endpoint
         self._url = pool.prepare(endpoint.url, is_model=True)
-        self._headers = _HEADERS | endpoint.protocol.headers | dict(endpoint.headers)
+        self._headers = httpx.Headers(_HEADERS | endpoint.protocol.headers | dict(endpoint.headers))
 
     async def send(self, body: bytes) -> Response | Failure:
         request = httpx.Request(
@@ -144,6 +144,16 @@ class Sender:
             return failure
         try:
             async with self._pool.send(request) as response:
-                return Response(response.status_code, response.headers, await response.aread())
+                return Response(response.status_code, response.headers, await _body(response))
         except (httpx.RequestError, OSError) as error:
             return no_answer(error, began=False)
+
+
+async def _body(response: httpx.Response) -> bytes:
+    """Read a whole reply. Most are not compressed, and need none of httpx's decoders."""
+    stream = response.stream
+    if "content-encoding" in response.headers or not isinstance(stream, httpx.AsyncByteStream):
+        return await response.aread()
+    body = b"".join([chunk async for chunk in stream])
+    await stream.aclose()
+    return body

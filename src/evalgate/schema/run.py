@@ -183,6 +183,8 @@ class Spend(NamedTuple):
 
     @staticmethod
     def total(parts: "Sequence[Usage | Spend]") -> "Spend":
+        if len(parts) == 1:
+            return Spend(parts[0].tokens, parts[0].cost_usd)
         return Spend(known_total(p.tokens for p in parts), known_total(p.cost_usd for p in parts))
 
 

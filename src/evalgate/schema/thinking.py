@@ -16,6 +16,8 @@ def answer_in(reply: str) -> str | None:
 
     Only the start of a reply is thinking. A reply with none is returned unchanged.
     """
+    if "<" not in reply and "[" not in reply and "◁" not in reply:
+        return reply
     start = 0 if _OPENING.match(reply) else _end_of_unopened(reply)
     while opening := _OPENING.match(reply, start):
         name = opening[1] or opening[2] or opening[3]

@@ -139,6 +139,8 @@ def _after_given(turns: list[Turn], inputs: _Inputs) -> list[Turn]:
 
 def _opening(history: list[Turn], inputs: _Inputs) -> list[Turn]:
     """Returns a first call's own turns, without the few-shot examples before them."""
+    if len(history) < 2 and all(turn.role == "user" for turn in history):
+        return history[:]
     given = (i for i, t in enumerate(history) if t.role == "assistant" and t.text in inputs.texts)
     history = history[max(given, default=-1) + 1 :]
     start = max((i for i, turn in enumerate(history) if turn.role == "user"), default=0)
@@ -192,6 +194,8 @@ def _turns(nodes: Iterable[_Node]) -> list[Turn]:
 
 def _observed(completions: list[Completion], output: str, inputs: _Inputs) -> list[Turn]:
     """Returns the turns of the thread that led to the output, and of any other conversation."""
+    if len(completions) == 1:
+        return _turns([_Node(completions[0], None, _opening(completions[0].history, inputs))])
     nodes = _tree(completions, inputs)
     if not nodes:
         return []

@@ -9,6 +9,19 @@ from contextvars import Context, ContextVar
 from typing import Any
 
 
+class _Call:
+    """Lists a request among those that await a reply, for as long as it is entered."""
+
+    def __init__(self, pending: dict[object, tuple[float, str]], host: str) -> None:
+        self._pending, self._host = pending, host
+
+    def __enter__(self) -> None:
+        self._pending[self] = time.perf_counter(), self._host
+
+    def __exit__(self, *exception: object) -> None:
+        del self._pending[self]
+
+
 class Waiting:
     def __init__(self) -> None:
         self._lost: list[tuple[float, float]] = []
@@ -18,14 +31,8 @@ class Waiting:
         # Why a provider, and not the target, is to blame for the run's timeout.
         self.outage: str | None = None
 
-    @contextmanager
-    def calling(self, host: str) -> Iterator[None]:
-        key = object()
-        self._pending[key] = (time.perf_counter(), host)
-        try:
-            yield
-        finally:
-            del self._pending[key]
+    def calling(self, host: str) -> "_Call":
+        return _Call(self._pending, host)
 
     def lost(self, seconds: float, reason: str) -> None:
         """Notes that the last `seconds` went on an attempt that failed."""

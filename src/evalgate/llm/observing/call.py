@@ -170,9 +170,16 @@ class ObservedCall:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        calling = self._owner.waiting.calling(self.request.host) if self._owner else nullcontext()
-        with calling, pacing.attending(self._slot):
-            yield
+        """Mark a time in which the app waits for the reply, or for more of it."""
+        slot, owner = self._slot, self._owner
+        if slot:
+            slot.attend()
+        try:
+            with owner.waiting.calling(self.request.host) if owner else nullcontext():
+                yield
+        finally:
+            if slot:
+                slot.set_aside()
 
     def answered(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, self._headers = status, headers

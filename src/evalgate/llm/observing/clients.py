@@ -30,7 +30,7 @@ def _hook(httpx: Any, original: Any) -> Any:
         try:
             if (response := relay.begin()) is None:
                 relay.call.take_slot(request.content)
-            with relay.sending():
+            with known_request(), relay.receiving():
                 response = response or original(client, request, stream=True, **options)
                 if not (stream and relay.is_stream(response)):
                     try:
@@ -52,7 +52,7 @@ def _async_hook(httpx: Any, original: Any) -> Any:
         try:
             if (response := relay.begin()) is None:
                 await relay.call.take_slot_async(request.content)
-            with relay.sending():
+            with known_request(), relay.receiving():
                 response = response or await original(client, request, stream=True, **options)
                 if not (stream and relay.is_stream(response)):
                     try:
@@ -102,11 +102,6 @@ class _Relay:
 
     def is_stream(self, response: Any) -> bool:
         return bool(self.call.request.streamed and response.is_success and not response.is_closed)
-
-    @contextmanager
-    def sending(self) -> Iterator[None]:
-        with known_request(), self.receiving():
-            yield
 
     @contextmanager
     def receiving(self) -> Iterator[None]:

@@ -3,9 +3,6 @@
 A refused call is never sent again from here: whether to retry is up to the app.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from evalgate.llm.failures import LONGEST_RETRY_AFTER, Failure
 from evalgate.llm.observing.recognising import ModelRequest
 from evalgate.llm.pacing import Slot, pacer_at
@@ -22,18 +19,6 @@ def slot_for(
 ) -> Slot:
     pacer = pacer_at(request.url, request.provider, providers)
     return Slot(pacer, request.model, content, _RETRIES, call, goes_anyway=True)
-
-
-@contextmanager
-def attending(slot: Slot | None) -> Iterator[None]:
-    """Mark a time in which the app waits for the reply, or for more of it."""
-    if slot:
-        slot.attend()
-    try:
-        yield
-    finally:
-        if slot:
-            slot.set_aside()
 
 
 def note_failure(slot: Slot, request: ModelRequest, failure: Failure) -> None:
