@@ -105,3 +105,33 @@ def test_a_mocked_case_is_not_timed_for_importing_pydantic(project):
         suite = define_eval(name="mocked", target=target, cases=cases, graders=graders)
     """)
     assert project.gate().statuses == {"one": "passed"}
+
+
+def test_a_flow_with_a_tool_is_not_timed_for_compiling_code(project):
+    project.write(
+        "steps_eval.py",
+        """
+        import sys
+        from evalgate import Case, define_eval, equals, flow, tool
+        from evalgate.tracing.trace import current_trace
+
+        compiled = []
+
+        @sys.addaudithook
+        def note(event, _):
+            if event == "exec" and current_trace():
+                compiled.append(event)
+
+        @tool
+        def double(number):
+            return 2 * number
+
+        @flow("stepping")
+        async def stepping(ctx):
+            await ctx.step.run("double", double, 1)
+            return f"{len(compiled)} compiled"
+
+        suite = define_eval(target=stepping, cases=[Case("one")], graders=[equals("0 compiled")])
+        """,
+    )
+    assert project.gate().statuses == {"one": "passed"}

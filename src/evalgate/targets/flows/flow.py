@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
-from evalgate.schema.dataclass import dataclass
+from evalgate.schema.dataclass import compile_constructors, dataclass
 from evalgate.schema.errors import DefinitionError, refuse_unknown_keys
 from evalgate.schema.events import RUN_FINISHED, check_event_name
 from evalgate.schema.jsonvalue import Json, JsonObject, copy_json
 from evalgate.targets.base import TakeTurn, Target, TurnInput
 from evalgate.targets.binding import Binder, names_in_code
-from evalgate.targets.flows.context import AwaitGuard, FlowContext
+from evalgate.targets.flows.context import AwaitGuard, Eval, Event, FlowContext
 from evalgate.targets.flows.filters import EXAMPLE, Filter, compile_filter
-from evalgate.targets.flows.steps import Stepper
+from evalgate.targets.flows.steps import STEP_RECORDS, Stepper
 from evalgate.targets.output import resolve
 from evalgate.targets.templates import TURN_VARIABLES, turn_variables
 from evalgate.targets.tools.mocks import guard_replay
@@ -54,6 +54,7 @@ class Flow(Target):
         self.triggers = triggers
         self.fn = fn
         self.binder = Binder(fn, name, skip=1)
+        compile_constructors(Event, Eval, *STEP_RECORDS)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Lets one flow call another as a function, with its own `ctx`."""

@@ -212,6 +212,10 @@ class _Use:
     count: int
 
 
+# What running a step builds.
+STEP_RECORDS = (Step, Span, _Use)
+
+
 class _StepNames:
     """Numbers the uses of a step name, and refuses concurrent ones, whose order could vary."""
 

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from types import MethodType
 from typing import Any, TypeVar, cast, get_args, get_origin, overload
 
-from evalgate.schema.dataclass import dataclass
+from evalgate.schema.dataclass import compile_constructors, dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.jsonpath import place
 from evalgate.schema.jsonvalue import Json, JsonObject, strict_json
@@ -139,6 +139,7 @@ def _wrap(fn: F, name: str | None) -> F:
     if not callable(fn) or not isinstance(name, str):
         raise DefinitionError('@tool goes on a function; to rename it, write @tool(name="...")')
     declare(name)
+    compile_constructors(ToolCall, _Recording)
     return intercept(Tool(name, fn, inspect.signature(fn)), fn)
 
 
