@@ -282,3 +282,25 @@ def test_each_suite_keeps_its_own_timeout(project):
     """)
     statuses = project.gate().statuses
     assert [name for name in statuses if statuses[name] != "passed"] == ["short", "short again"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "good", "bad", "fault"),
+    [
+        ("int", {"count": "2"}, {"count": "many"}, "takes int"),
+        ("str", {"count": "2"}, {"count": [2]}, "takes str"),
+        ("str", {"count": "2"}, {"cuont": "2"}, "cuont"),
+    ],
+)
+def test_a_bad_input_is_refused_after_good_ones_like_it(project, annotation, good, bad, fault):
+    project.suite(f"""
+        def bot(count: {annotation}):
+            return "ok"
+
+        inputs = [{good}, {good}, {bad}]
+        suite = define_eval(target=bot, graders=[contains("ok")],
+                            cases=[Case(str(n), variables=each) for n, each in enumerate(inputs)])
+    """)
+    done = project.gate()
+    assert done.code == 2
+    assert "case '2'" in done.output and fault in done.output

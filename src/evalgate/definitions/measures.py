@@ -54,7 +54,7 @@ def expected_class(entry: "SuiteCase") -> str | None:
 def metrics_of(entries: Iterable["SuiteCase"]) -> dict[str, Metric]:
     """The first metric of each name."""
     found: dict[str, Metric] = {}
-    for graders in dict.fromkeys(entry.graders for entry in entries):
+    for graders in dict.fromkeys([entry.graders for entry in entries]):
         for each in measured_by(graders).metrics:
             found.setdefault(mask(each.metric_name), each)
     return found

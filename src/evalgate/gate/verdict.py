@@ -125,6 +125,7 @@ class Verdict:
             case.status == "passed" and any(map(self.policy.lacks_verdict, case.warnings))
             for suite in self.suites
             for case in suite.cases
+            if case.warnings
         )
 
 
@@ -261,7 +262,7 @@ def _decide_cases(suite: SuiteResult, policy: Policy) -> list[CaseVerdict]:
 
 
 def _count(cases: list[CaseVerdict], status: str) -> int:
-    return sum(case.status == status for case in cases)
+    return [case.status for case in cases].count(status)
 
 
 def _apply_min_score(

@@ -102,10 +102,10 @@ def open_scope() -> tuple[Scope, dict[str, Any]] | None:
     scope = current_scope.get()
     if scope is None or (scope.is_stopped and not _is_left_behind(scope)):
         return None
-    frame = sys._getframe()
-    while frame.f_back and module_of(frame).startswith(_PLUMBING):
+    frame = sys._getframe(1)
+    while (module := module_of(frame)).startswith(_PLUMBING) and frame.f_back:
         frame = frame.f_back
-    return None if module_of(frame).startswith("evalgate.") else (scope, frame.f_globals)
+    return None if module.startswith("evalgate.") else (scope, frame.f_globals)
 
 
 def raise_if_stopped() -> None:

@@ -128,3 +128,13 @@ def test_a_local_ollama_is_free_and_its_cloud_has_no_listed_price():
     assert cost("ollama:gpt-oss:20b", 10, 10, url="http://127.0.0.1:11434/api/chat") == 0
     assert cost("ollama:gpt-oss:20b", 10, 10, url="https://ollama.com/api/chat") is None
     assert cost("ollama:gpt-oss:120b-cloud", 10, 10) is None
+
+
+@pytest.mark.parametrize("audio", [0, 400])
+def test_a_chats_details_are_priced_whether_or_not_they_count_anything(audio):
+    details = {"cached_tokens": 0, "audio_tokens": audio}
+    reply = chat(total_tokens=1500, prompt_tokens_details=details) | {"model": "gpt-audio"}
+    listed = genai_prices.extract_usage(reply, provider_id="openai", api_flavor="chat").calc_price()
+    cost = Prices().cost("openai:gpt-audio", 1000, 500, reply=reply)
+    assert cost == pytest.approx(float(listed.total_price))
+    assert (cost > Prices().cost("openai:gpt-audio", 1000, 500)) == bool(audio)
