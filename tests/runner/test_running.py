@@ -303,4 +303,5 @@ def test_a_bad_input_is_refused_after_good_ones_like_it(project, annotation, goo
     """)
     done = project.gate()
     assert done.code == 2
-    assert "case '2'" in done.output and fault in done.output
+    assert "case '2'" in done.output
+    assert fault in done.output

@@ -15,7 +15,15 @@ from evalgate.gate.regression import gone_cases, removals, strictness_clash, wei
 from evalgate.gate.statistics import pass_hat_k, wilson_interval
 from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ExitCode
-from evalgate.schema.results import CaseResult, Problem, Results, Shard, SuiteResult, SuiteStatus
+from evalgate.schema.results import (
+    CaseResult,
+    Problem,
+    Results,
+    Shard,
+    Status,
+    SuiteResult,
+    SuiteStatus,
+)
 from evalgate.schema.text import shorten
 
 if TYPE_CHECKING:
@@ -261,7 +269,7 @@ def _decide_cases(suite: SuiteResult, policy: Policy) -> list[CaseVerdict]:
     return [decide_case(case, policy, suite.repeats, suite.min_passes) for case in suite.cases]
 
 
-def _count(cases: list[CaseVerdict], status: str) -> int:
+def _count(cases: list[CaseVerdict], status: Status) -> int:
     return [case.status for case in cases].count(status)
 
 
