@@ -216,6 +216,50 @@ def test_a_variant_without_effect_is_not_stored_as_passed(project, serve):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("place", [[], ["--deployed"]], ids=["here", "server"])
+def test_part_of_an_idle_variant_is_not_stored_as_passed(project, provider, serve, place):
+    provider.script(lambda call: "x")
+    project.suite(f"""
+        import openai
+
+        @flow("echo")
+        async def echo(ctx, ask):
+            if ask:
+                async with openai.AsyncOpenAI() as client:
+                    said = [{{"role": "user", "content": "Hello"}}]
+                    await client.chat.completions.create(model="gpt-5.4-mini", messages=said)
+            return "x"
+
+        suite = define_eval(
+            name="idle", target={{"flow": "echo"}}, variants={{"a": {{"model": {A!r}}}}},
+            graders=[contains("x")],
+            cases=[Case(name, variables={{"ask": name == "asks"}}) for name in ("asks", *"bcde")],
+        )
+    """)
+    project.env |= provider.env("openai")
+    server = serve(apps=["smoke_eval"], env=provider.env("openai"))
+    project.env |= {"EVALGATE_URL": server.url, "EVALGATE_API_KEY": server.key}
+    for chosen in (["-k", "b"], ["--case", "asks"]):
+        done = project.cli("run", *place, *chosen, "--json", "report.json")
+        assert (done.code, "PASS" in done.output) == (2, False), done.output
+        shown = project.cli("show", done.report["suites"][0]["runId"])
+        assert (shown.code != 0, "PASS" in shown.output) == (True, False), shown.output
+    for index in (1, 2):
+        done = project.cli("run", *place, "--shard", f"{index}/2", "--json", f"{index}.json")
+        assert done.code == 0, done.output
+    assert project.cli("merge", "1.json", "2.json").code == 2
+    listed = project.cli("history").stdout
+    assert (listed.count("idle [") >= 4, "passed" in listed) == (True, False), listed
+    assert project.cli("run", *place, "--case", "b").code == 0
+
+    with server.http() as api:
+        (saved,) = api.get("/v1/eval/suites").json()["suites"]
+        request = {"suiteId": saved["id"], "variant": "a", "virtual": True}
+        reply = api.post("/v1/eval/run", json=request).raise_for_status().json()
+    assert (reply["passed"], reply["problem"]["exitCode"]) == (False, 2)
+
+
+@pytest.mark.slow
 def test_a_server_runs_the_variants_of_a_saved_suite(project, provider, serve):
     provider.script(lambda call: "Paris" if "brief" in call.text else "Rome")
     server = serve(env=provider.env("openai"))

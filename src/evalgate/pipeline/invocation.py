@@ -1,7 +1,6 @@
 """Runs one invocation of the gate: discover, ensure, plan, run, record and score."""
 
 import dataclasses
-import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -9,8 +8,8 @@ from typing import TYPE_CHECKING
 from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.discovery import FoundSuite, Workspace, discover
 from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.effect import attempts_of, leave_untested
 from evalgate.gate.verdict import Policy
-from evalgate.llm.names import parse_model
 from evalgate.pipeline.details import Details
 from evalgate.pipeline.event_loop import EventLoop
 from evalgate.pipeline.job import (
@@ -20,7 +19,7 @@ from evalgate.pipeline.job import (
     Ran,
     idle_variant,
     ignoring_model_override,
-    leave_untested,
+    usual_model,
 )
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
@@ -163,12 +162,11 @@ class Invocation:
 
     def _require_effect(self, job: Job) -> None:
         """Stop at a variant that changed nothing, before the others are paid for."""
-        if not (fault := idle_variant(job)):
-            return
-        if not job.is_debugging or (job.result.model and usual_model(job, job.result.model)):
-            leave_untested(job.result)
+        if fault := job.refused_variant():
+            leave_untested(attempts_of(job.result))
             raise ConfigError(fault)
-        job.result.warnings.append(str(job.without_effect))
+        if idle_variant(job):
+            job.result.warnings.append(str(job.without_effect))
 
     async def _run_scorers(self, catalog: Catalog, session: Session) -> None:
         """Score the runs in the local store. A failure is a warning, never part of the verdict."""
@@ -241,14 +239,6 @@ class Invocation:
         self, planner: Planner, found: FoundSuite, suite: Converged, entries: Sequence[SuiteCase]
     ) -> Job:
         return await planner.job_for(found, suite, entries)
-
-
-def usual_model(job: Ran, asked: str) -> str | None:
-    """Name a model that the target called, unless it also called the one that was asked for."""
-    models = {a.model for case in job.result.cases for a in case.attempts if a.model}
-    # A reply may give the name with a date.
-    same = re.compile(rf"(.*[:/])?{re.escape(parse_model(asked).name)}(-\d{{3}}.*)?")
-    return None if any(map(same.fullmatch, models)) else min(models, default=None)
 
 
 def require_model_used(jobs: Sequence[Ran], model: str) -> None:

@@ -1,5 +1,6 @@
 """Defines one suite's part in an invocation, and runs it when the server has its target."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import field
@@ -8,7 +9,10 @@ from typing import Protocol, TypeVar
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
 from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
 from evalgate.definitions.suite import Suite
+from evalgate.gate import effect
+from evalgate.gate.effect import attempts_of, gave_output, leave_untested
 from evalgate.gate.verdict import Policy
+from evalgate.llm.names import parse_model
 from evalgate.schema.codec import encode
 from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError, Unavailable
@@ -19,7 +23,6 @@ from evalgate.schema.secrets import mask
 from evalgate.schema.text import plural, shorten
 
 MODEL_UNUSED = "--model had no effect: the target never read it. Code calls current_model()."
-NOT_TESTED = "the variant had no effect, so this is no result of it"
 
 
 class Observer(Protocol):
@@ -70,6 +73,13 @@ class Job(ABC):
 
         return without_effect(self.suite.variant)
 
+    def refused_variant(self) -> str | None:
+        """Say that the variant had no effect, unless the few cases being debugged may explain it."""
+        fault, model = idle_variant(self), self.result.model
+        if fault and self.is_debugging and not (model and usual_model(self, model)):
+            return None
+        return fault
+
     async def on_own_suite(self, backend: Backend, send: Send) -> JsonObject:
         """Send a request on the saved suite, ensuring it again if another branch changed it."""
 
@@ -106,24 +116,20 @@ R = TypeVar("R", bound=Ran)
 
 def ignoring_model_override(jobs: Sequence[R]) -> list[R]:
     """List the jobs whose target gave output without reading --model."""
-    return [job for job in jobs if not job.read_model_override and gave_output(job.result)]
+    return [j for j in jobs if not j.read_model_override and gave_output(attempts_of(j.result))]
 
 
 def idle_variant(job: Ran) -> str | None:
-    """Say that a variant gave output without reading what sets it apart, if it did."""
-    if job.without_effect and ignoring_model_override([job]):
-        return f"suite {job.result.title!r}: {job.without_effect}"
-    return None
+    result, was_read = job.result, job.read_model_override
+    return effect.idle_variant(result.title, job.without_effect, was_read, attempts_of(result))
 
 
-def leave_untested(result: SuiteResult) -> None:
-    """Make an idle variant's runs undecided, so that no report says that it passed or failed."""
-    for attempt in (attempt for case in result.cases for attempt in case.attempts):
-        attempt.undecided = attempt.undecided or NOT_TESTED
-
-
-def gave_output(result: SuiteResult) -> bool:
-    return any(not (a.error or a.undecided) for case in result.cases for a in case.attempts)
+def usual_model(job: Ran, asked: str) -> str | None:
+    """Name a model that the target called, unless it also called the one that was asked for."""
+    models = {attempt.model for attempt in attempts_of(job.result) if attempt.model}
+    # A reply may give the name with a date.
+    same = re.compile(rf"(.*[:/])?{re.escape(parse_model(asked).name)}(-\d{{3}}.*)?")
+    return None if any(map(same.fullmatch, models)) else min(models, default=None)
 
 
 def archive_notice(suite_name: str, ensured: JsonObject) -> list[str]:
@@ -165,6 +171,10 @@ class RemoteJob(Job):
         untrue = tuple(f"{mask(spec.text)} was skipped:" for spec in merged)
         result.warnings += [each for each in graded.warnings if not each.startswith(untrue)]
         self._override_used = bool(record.get("modelOverrideUsed"))
-        if (problem := record.get("problem")) and problem["message"] == idle_variant(self):
-            leave_untested(result)
+        fault = idle_variant(self)
+        if fault and record.get("problem", {}).get("message") == mask(fault):
+            # The server knows neither of --case nor of what the other shards' cases read.
+            if self.shard or not self.refused_variant():
+                return
+            leave_untested(attempts_of(result))
         raise_problem(record)

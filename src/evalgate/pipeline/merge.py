@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from evalgate.definitions.selection import CaseFilter
 from evalgate.gate.confirm import cases_to_rerun
+from evalgate.gate.effect import attempts_of, leave_untested
 from evalgate.gate.policy import Policy, as_reported
 from evalgate.gate.verdict import Verdict
 from evalgate.pipeline.invocation import require_model_used
-from evalgate.pipeline.job import idle_variant, leave_untested
+from evalgate.pipeline.job import idle_variant
 from evalgate.reports.json_reader import Report, read_report
 from evalgate.runner.warnings import NO_MODEL_CALL
 from evalgate.schema.dataclass import dataclass
@@ -130,7 +131,7 @@ def merge_reports(paths: Sequence[str]) -> Merged:
     idle = [(each.result, fault) for each in joined if (fault := idle_variant(each))]
     results.problems += [Problem(fault) for _, fault in idle[:1]]
     for result, _ in idle:
-        leave_untested(result)
+        leave_untested(attempts_of(result))
     model = next((e.result.model for e in joined if not e.without_effect), None)
     if model and not results.problems:
         try:

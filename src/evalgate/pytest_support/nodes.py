@@ -12,8 +12,7 @@ import pytest
 from evalgate.definitions.discovery import FoundSuite
 from evalgate.definitions.suite import SuiteCase
 from evalgate.gate.known import has_stale_mark, stale_mark
-from evalgate.pipeline.invocation import usual_model
-from evalgate.pipeline.job import idle_variant, ignoring_model_override
+from evalgate.pipeline.job import idle_variant, ignoring_model_override, usual_model
 from evalgate.pipeline.planner import blank_results
 from evalgate.pytest_support.engine import Engine, SuiteRun
 from evalgate.reports.failure import describe, reason

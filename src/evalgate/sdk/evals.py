@@ -14,8 +14,9 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.suite import Suite
 from evalgate.definitions.variants import Variant
 from evalgate.definitions.wire import suite_from_wire
+from evalgate.gate.effect import attempts_of, idle_variant
 from evalgate.gate.verdict import Policy, decide_suite
-from evalgate.pipeline.job import Silence, gave_output
+from evalgate.pipeline.job import Silence
 from evalgate.pipeline.settings import Settings
 from evalgate.pipeline.variants import choose_variants
 from evalgate.reports.json_report import suite_report
@@ -182,8 +183,8 @@ async def _run(
 
 
 def _require_effect(variant: Variant | None, result: SuiteResult, was_read: bool) -> None:
-    if not was_read and (fault := without_effect(variant)) and gave_output(result):
-        raise ConfigError(f"suite {result.title!r}: {fault}")
+    if fault := idle_variant(result.title, without_effect(variant), was_read, attempts_of(result)):
+        raise ConfigError(fault)
 
 
 def _together(replies: list[JsonObject]) -> JsonObject:

@@ -35,9 +35,10 @@ from evalgate.client.reviews import export_reviews
 from evalgate.client.variants import Run, run_saved_variants
 from evalgate.client.waiting import blocked_by, wait_for_suite_run
 from evalgate.definitions.thresholds import as_thresholds
+from evalgate.gate.effect import attempts_of, gave_output, idle_variant, leave_untested
 from evalgate.gate.verdict import Policy, decide
 from evalgate.pipeline.baseline import joined, results_of
-from evalgate.pipeline.job import MODEL_UNUSED, gave_output, leave_untested
+from evalgate.pipeline.job import MODEL_UNUSED
 from evalgate.pipeline.settings import Settings
 from evalgate.reports.console import Console
 from evalgate.reports.terminal import table
@@ -196,13 +197,13 @@ def run(
     results = joined(map(results_of, records))
     results.duration_ms = (time.monotonic() - started) * 1000
     for (variant, record), result in zip(runs, results.suites, strict=True):
-        if not record["modelOverrideUsed"] and gave_output(result):
-            if fault := without_effect(variant):
-                leave_untested(result)
-                if not record.get("problem"):
-                    results.problems.append(Problem(f"suite {result.title!r}: {fault}"))
-            elif settings.model:
-                results.problems.append(Problem(MODEL_UNUSED))
+        was_read, attempts = record["modelOverrideUsed"], [*attempts_of(result)]
+        if fault := idle_variant(result.title, without_effect(variant), was_read, attempts):
+            leave_untested(attempts)
+            if not record.get("problem"):
+                results.problems.append(Problem(fault))
+        elif settings.model and not was_read and gave_output(attempts):
+            results.problems.append(Problem(MODEL_UNUSED))
     verdict = decide(results, Policy.of_stored(records[0]))
     if as_json:
         worst = min(records, key=lambda record: record["passed"])

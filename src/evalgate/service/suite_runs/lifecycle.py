@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from evalgate.gate.effect import idle_variant, leave_untested
 from evalgate.runner.plan import min_passes_for
 from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, EvalgateError
@@ -186,6 +187,7 @@ def close(
     results = runs.run_results(connection, suite_run.id)
     selected = suite_runs.selected_cases(connection, suite_run.id)
     criteria = suite_runs.criteria_of(connection, suite_run.id)
+    idle = void_if_idle(suite_run, criteria, results)
     decision = decide(suite_run, selected, criteria, results)
     measures = decision.measures
     parts = decision.tally, decision.reasons, measures, figures(measures), decision.charts or {}
@@ -195,8 +197,7 @@ def close(
     closed = decision.closed
     if problem is not None:
         quota.release(connection, suite_run.id)
-    problem = problem or _idle_variant(suite_run, criteria, results)
-    if problem := problem or _stray_results(results.keys() - decision.tally.names):
+    if problem := problem or idle or _stray_results(results.keys() - decision.tally.names):
         closed.problem, closed.problem_code = mask(str(problem)), int(problem.exit_code)
         if closed.status == "passed":
             closed.status = "undecided"
@@ -228,16 +229,17 @@ def _undecided_runs(decision: Decision, results: Mapping[str, list[RunResult]]) 
     }
 
 
-def _idle_variant(
+def void_if_idle(
     suite_run: SuiteRun, criteria: Criteria, results: Mapping[str, list[RunResult]]
 ) -> ConfigError | None:
-    """Refuse a variant that changed nothing. Some of the cases may never reach what it is for."""
-    fault = criteria.get("withoutEffect")
-    if not fault or suite_run.model_override_used or suite_run.is_filtered:
+    """Leave the results of a variant that changed nothing undecided, and say why."""
+    title = variant_title(suite_run.name, suite_run.variant)
+    every = (result for each in results.values() for result in each)
+    fault = idle_variant(title, criteria.get("withoutEffect"), suite_run.model_override_used, every)
+    if fault is None:
         return None
-    if all(run.error or run.undecided for each in results.values() for run in each):
-        return None
-    return ConfigError(f"suite {variant_title(suite_run.name, suite_run.variant)!r}: {fault}")
+    leave_untested(result for each in results.values() for result in each)
+    return ConfigError(fault)
 
 
 def _stray_results(cases: Collection[str]) -> ConfigError | None:

@@ -15,6 +15,7 @@ from evalgate.schema.results import Outcome, RunDetail, RunResult
 from evalgate.schema.run import Step, ToolCall, known_total
 from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import DecidedCase, Decision, decide, read_decision
+from evalgate.service.suite_runs.lifecycle import void_if_idle
 from evalgate.service.suite_runs.measures import Measures
 from evalgate.service.suite_runs.replies import (
     CaseRuns,
@@ -98,7 +99,10 @@ def virtual_reply(
         record = encode(result)
         shown = runs.record_columns(record)["summary"]
         records[result.case].append(shown | {"id": None, "outcomes": record["outcomes"]})
+    idle = void_if_idle(suite_run, criteria, by_case)
     decision = decide(replace(suite_run, id=""), cases, criteria, by_case)
+    if idle:
+        decision.closed.problem, decision.closed.problem_code = str(idle), int(idle.exit_code)
     notes = {**notes, "warnings": [*notes["warnings"], *decision.warnings]}
     build = _detailed_reply if detail else scores_reply
     return build(decision.closed, decision, records, notes)
