@@ -220,6 +220,52 @@ def test_several_right_answers_survive_an_edit_and_can_be_changed(page, server, 
     assert expected_after("Other right answers", "Paris\nParigi") == {"anyOf": ["Paris", "Parigi"]}
 
 
+def test_answers_that_are_not_plain_lines_stay_what_they_are(page, server, api, ensure):
+    answers = [4, "4", {"n": [4]}, True, "two\nlines", " padded"]
+    given = {"anyOf": answers, "facts": ["a\nb"]}
+    suite = ensure("sum", expected=given, expect=[NO_ERROR, {"kind": "matches_expected"}])
+    [case] = api(f"/v1/eval{suite}/cases")["cases"]
+    page.goto(f"{server.url}{suite}/cases/{case['id']}")
+    others, facts = page.get_by_label("Other right answers"), page.get_by_label("Facts that")
+    shown = others.input_value()
+    others.fill(f"{shown}\nfour")
+    facts.fill(f'{facts.input_value()}\n"c"')
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("line 7, cannot be read")
+    others.fill(f'{shown}\n"four"')
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Saved")
+    saved = api(f"/v1/eval{suite}/cases/{case['id']}")["expected"]
+    assert saved == {"anyOf": [*answers, "four"], "facts": ["a\nb", "c"]}
+
+
+@pytest.mark.parametrize("signed_in_again", ["here", "in another tab"])
+def test_a_typed_form_outlives_its_session(page, server, api, ensure, signed_in_again):
+    suite = ensure("greets")
+    [case] = api(f"/v1/eval{suite}/cases")["cases"]
+    saved, notes = f"/v1/eval{suite}/cases/{case['id']}", f'"{MARKUP}\n\n  and more'
+    page.goto(f"{server.url}{suite}/cases/{case['id']}")
+    page.get_by_text("More: other answers").click()
+    page.get_by_label("Notes").fill(notes)
+    page.context.clear_cookies()
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("Your session ended")
+    page.get_by_label("API key").fill("eg_wrong")
+    press(page, "Sign in and send it")
+    expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
+    assert "eg_wrong" not in page.content()
+    page.get_by_label("API key").fill(server.key)
+    if signed_in_again == "in another tab":
+        page.context.request.post(f"{server.url}/signin", form={"key": server.key})
+        press(page, "Sign in and send it")
+        expect(page.get_by_role("alert")).to_contain_text("from another sign-in")
+        assert server.key not in page.content()
+    assert not api(saved).get("notes")
+    press(page, "Sign in and send it" if signed_in_again == "here" else "Send it")
+    expect(page.get_by_role("status")).to_contain_text("Saved")
+    assert api(saved)["notes"] == notes
+
+
 def test_a_key_that_only_reads_is_offered_no_writes(browser_page, server, api, ensure):
     suite = ensure("greets")
     api(f"/v1/eval{suite}/generate-cases", count=1)

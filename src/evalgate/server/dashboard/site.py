@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import secrets
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote, urlencode
 
@@ -13,6 +14,7 @@ from starlette.responses import Response
 
 from evalgate.schema.errors import EvalgateError, Unavailable
 from evalgate.schema.limits import MIB
+from evalgate.schema.refusals import Forbidden, Refusal
 from evalgate.server.dashboard import routing
 from evalgate.server.dashboard.access import (
     OneTimeLink,
@@ -34,6 +36,11 @@ from evalgate.service.context import Service
 _API_ROOTS = ("v1", "health", "openapi.json")
 _MAX_FORM_BYTES = 8 * MIB
 _MAX_SIGN_IN_BYTES = MIB // 16
+_MAX_UNSENT_BYTES = MIB
+_KEY_FIELD = "sign_in_key"
+_UNKNOWN_KEY = "That key is unknown or revoked."
+_SESSION_ENDED = "Your session ended while this form was open."
+_OTHER_SIGN_IN = "This form is from another sign-in. Send it only if you filled it in."
 _TITLES = {
     403: "Not allowed",
     404: "Not found",
@@ -82,17 +89,66 @@ class Site:
     async def _guard(
         self, views: dict[str, View], request: Request, session: Session | None
     ) -> Response:
-        if session is None:
-            return routing.redirect(_sign_in_path(request))
         if request.method != "POST":
+            if session is None:
+                return routing.redirect(_sign_in_path(request))
             return await views["GET"](Visit(self._service, request, session))
+        if session is None:
+            return await self._sign_in_and_act(views["POST"], request)
         check_origin(request)
         form = await read_form(request, _MAX_FORM_BYTES)
         token = form.pop("token", "")
-        session.check_token(token)
+        form.pop(_KEY_FIELD, None)
+        try:
+            session.check_token(token)
+        except Forbidden:
+            if not (token and form):
+                raise
+            return self._unsent_page(request, session, form, _OTHER_SIGN_IN)
         sent = (token, request.scope["path"], request.scope["query_string"], form)
         act = functools.partial(views["POST"], Visit(self._service, request, session, form))
         return await self._submissions.once(signature(session.secret, repr(sent)), act)
+
+    async def _sign_in_and_act(self, view: View, request: Request) -> Response:
+        """Hold a form whose session has ended, until it comes back with a key."""
+        try:
+            check_origin(request)
+            form = await read_form(request, _MAX_UNSENT_BYTES)
+        except Refusal:
+            form = {}
+        token, key = form.pop("token", ""), form.pop(_KEY_FIELD, "").strip()
+        if not (token and form):
+            return routing.redirect(_sign_in_path(request))
+        if not key:
+            return self._unsent_page(request, None, form, _SESSION_ENDED)
+        act = functools.partial(self._act_with_key, view, request, form, key)
+        sent = (token, _address(request), form)
+        return await self._submissions.once(signature(key, repr(sent)), act)
+
+    async def _act_with_key(
+        self, view: View, request: Request, form: dict[str, str], key: str
+    ) -> Response:
+        secret = await check_credential(start_session, self._service.store, key)
+        if not secret or not (session := await find_session(self._service.store, None, secret)):
+            return self._unsent_page(request, None, form, _UNKNOWN_KEY)
+        try:
+            response = await view(Visit(self._service, request, session, form))
+        except EvalgateError as error:
+            response = self._error_page(request, session, *_explained(error, request))
+        keep_secret(request, response, secret)
+        return response
+
+    def _unsent_page(
+        self, request: Request, session: Session | None, form: dict[str, str], cause: str
+    ) -> Response:
+        values = {"address": local_path(_address(request)), "fields": form, "cause": cause}
+        if session:
+            response = Visit(self._service, request, session).render("unsent.html", "", **values)
+            response.status_code = Forbidden.status
+            return response
+        values |= {"token": secrets.token_hex(8), "key_field": _KEY_FIELD}
+        frame = {"visit": None, "local": bool(self._link)}
+        return routing.html("unsent.html", Forbidden.status, values | frame)
 
     async def _sign_in(self, request: Request, session: Session | None) -> Response:
         if request.method == "POST":
@@ -115,7 +171,7 @@ class Site:
             if before:  # Its cookie is replaced, so its owner could never sign it out.
                 await asyncio.to_thread(end_session, self._service.store, before.secret)
             return _signed_in(request, secret, wanted)
-        return self._sign_in_page(wanted, "That key is unknown or revoked.")
+        return self._sign_in_page(wanted, _UNKNOWN_KEY)
 
     def _sign_in_page(self, wanted: str, problem: str | None = None) -> Response:
         values = {"visit": None, "next": wanted, "problem": problem, "local": bool(self._link)}
@@ -182,12 +238,13 @@ def _signed_in(request: Request, secret: str, wanted: str) -> Response:
 
 
 def _sign_in_path(request: Request) -> str:
-    if request.method == "POST":
-        wanted = _came_from(request)
-    else:
-        query = request.scope["query_string"].decode(errors="replace")
-        wanted = quote(request.scope["path"]) + (f"?{query}" if query else "")
+    wanted = _came_from(request) if request.method == "POST" else _address(request)
     return "/signin" if wanted == "/" else f"/signin?{urlencode({'next': wanted})}"
+
+
+def _address(request: Request) -> str:
+    query = request.scope["query_string"].decode(errors="replace")
+    return quote(request.scope["path"]) + (f"?{query}" if query else "")
 
 
 def _came_from(request: Request) -> str:

@@ -152,6 +152,8 @@ class CapturedCase(CaptureFindings):
 class DraftedCapture(CaptureFindings):
     # In the form that `add_cases` and `try_case` take.
     case: JsonObject
+    # Whether the suite's target can be given the run's tool results. If not, the mode is "input".
+    servesMocks: bool
 
 
 def preview_capture(service: Service, caller: Caller, request: Preview) -> CapturePreview:
@@ -182,7 +184,8 @@ def preview_capture(service: Service, caller: Caller, request: Preview) -> Captu
 
 def capture_case(service: Service, caller: Caller, request: Capture) -> CapturedCase:
     with open_suite(service, caller, request.id, write=True) as (connection, suite):
-        draft, findings = _draft(connection, caller, suite, request)
+        run = _finished_run(connection, caller, request.execution_id)
+        draft, findings = _draft(connection, suite, run, request)
         if not flat_graders(full_case(draft, suite_graders(suite))):
             raise invalid(
                 "graders", "nothing would check this case. Give it an expected answer or a grader."
@@ -196,16 +199,16 @@ def capture_case(service: Service, caller: Caller, request: Capture) -> Captured
 def draft_capture(service: Service, caller: Caller, request: Capture) -> DraftedCapture:
     """Give the case that a capture would save, and save nothing."""
     with open_suite(service, caller, request.id) as (connection, suite):
-        draft, findings = _draft(connection, caller, suite, request)
+        run = _finished_run(connection, caller, request.execution_id)
+        draft, findings = _draft(connection, suite, run, request)
     case = {key: value for key, value in draft.definition.items() if key != "expect"}
     case["extraGraders" if draft.inherits else "graders"] = draft.definition["expect"]
-    return {**findings, "case": case}
+    return {**findings, "case": case, "servesMocks": traced.serves_mocks(suite, run)}
 
 
 def _draft(
-    connection: Connection, caller: Caller, suite: SuiteRow, request: Capture
+    connection: Connection, suite: SuiteRow, run: StoredRun, request: Capture
 ) -> tuple[Draft, CaptureFindings]:
-    run = _finished_run(connection, caller, request.execution_id)
     missing: list[str] = []
     if run.trigger_kind == TRACE:
         # A service's name is not its target's, so the suite is taken on trust.

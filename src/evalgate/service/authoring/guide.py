@@ -71,7 +71,7 @@ def get_case_guide(service: Service, caller: Caller, request: SuiteId) -> CaseGu
         except Refusal as refusal:
             problem = str(refusal)
     inputs = [case.definition.get("input", {}) for case in examples]
-    talks = sum(bool(given.get("turns") or given.get("user")) for given in inputs)
+    talks = sum(map(is_conversation, inputs))
     chats = sum(bool(given.get("messages")) and "checkpoint" not in given for given in inputs)
     others_expect = any("expected" in case.definition for case in examples)
     comparer = comparer_for(
@@ -94,6 +94,11 @@ def get_case_guide(service: Service, caller: Caller, request: SuiteId) -> CaseGu
         "modelProblem": no_model,
         "generateProblem": problem or no_model,
     }
+
+
+def is_conversation(given: JsonObject) -> bool:
+    """Whether a case's input has turns or a simulated user."""
+    return bool(given.get("turns") or given.get("user"))
 
 
 def type_of(value: Json) -> VariableType:

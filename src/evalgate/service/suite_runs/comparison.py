@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -31,6 +30,7 @@ from evalgate.service.context import Caller, Service
 from evalgate.service.suite_runs.decisions import read_decision, suite_result
 from evalgate.service.suite_runs.history import SuiteRunCase, case_reply
 from evalgate.service.suite_runs.moves import ValueMove, value_moves
+from evalgate.service.suite_runs.remembering import Remembered
 from evalgate.service.suite_runs.replies import MeasuredSummary, find_run, summary
 from evalgate.service.suite_runs.requests import CaseChange, CompareSuiteRuns
 from evalgate.store import runs
@@ -214,19 +214,15 @@ class _Found(NamedTuple):
     moves: dict[str, list[ValueMove]]
 
 
-@lru_cache(maxsize=_REMEMBERED)
-def _slot(base: tuple[str, int], head: tuple[str, int]) -> list[_Found]:
-    """Give the list that holds a comparison once it is made."""
-    return []
+_comparisons = Remembered[_Found](_REMEMBERED)
 
 
 def _remembered(connection: Connection, base: _Side, head: _Side) -> _Found:
     """Compare two closed suite runs once, since testing their metrics reads every result."""
     if base.suite_run.is_open or head.suite_run.is_open:
         return _find(connection, base, head)
-    if not (slot := _slot(base.version(), head.version())):
-        slot.append(_find(connection, base, head))
-    return slot[0]
+    versions = base.version(), head.version()
+    return _comparisons.get(versions, lambda: _find(connection, base, head))
 
 
 def _find(connection: Connection, base: _Side, head: _Side) -> _Found:

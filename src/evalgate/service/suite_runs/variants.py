@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from functools import lru_cache
 from itertools import chain
 from typing import Literal, NamedTuple, cast
 
@@ -24,6 +23,7 @@ from evalgate.service.suite_runs.decisions import (
     read_decision,
     suite_result,
 )
+from evalgate.service.suite_runs.remembering import Remembered
 from evalgate.service.suite_runs.replies import SuiteRunSummary, find_run, summary
 from evalgate.service.suite_runs.requests import OneRun
 from evalgate.store import runs, suite_runs
@@ -136,19 +136,14 @@ class _Found(NamedTuple):
     columns: list[_Column]
 
 
-@lru_cache(maxsize=_REMEMBERED)
-def _slot(run_ids: tuple[str, ...]) -> list[_Found]:
-    """Give the list that holds a table once it is made."""
-    return []
+_tables = Remembered[_Found](_REMEMBERED)
 
 
 def _remembered(connection: Connection, together: Sequence[SuiteRun]) -> _Found:
     """Set closed variants side by side once, since that reads every case of each."""
     if any(each.is_open for each in together):
         return _find(connection, together)
-    if not (slot := _slot(tuple(each.id for each in together))):
-        slot.append(_find(connection, together))
-    return slot[0]
+    return _tables.get(tuple(each.id for each in together), lambda: _find(connection, together))
 
 
 def _find(connection: Connection, together: Sequence[SuiteRun]) -> _Found:

@@ -7,12 +7,14 @@ from typing import Self
 from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import Refusal
+from evalgate.schema.refusals import Conflict, Invalid, LimitReached, Refusal
 from evalgate.server.dashboard.case_form import filling, merging, picker
 from evalgate.server.dashboard.case_form.reading import Reading
 from evalgate.server.dashboard.case_form.values import Fields, rows_of
 from evalgate.server.dashboard.routing import Visit
 
+# The refusals after which the form is shown again, with all that was typed.
+CORRECTABLE = (Invalid, Conflict, LimitReached)
 _NOT_OF_THE_CASE = ("do", "version", "seen")
 _FOLDED = (
     *("expected_anyOf", "expected_facts", "expected_json"),
@@ -27,6 +29,8 @@ class Editor:
     guide: JsonObject
     # What the form was filled from. A new case is empty.
     case: JsonObject
+    # The fields as the case fills them, and as they are now.
+    saved: Fields
     fields: Fields
     # What a button asked for, if it was not to save: "try", "add:turn" or "remove:turn.0".
     command: str = ""
@@ -38,16 +42,16 @@ class Editor:
     async def open(cls, visit: Visit, suite: JsonObject, case: JsonObject) -> Self:
         """Take up the form that was posted, or fill a fresh one from the case."""
         guide = await visit.call("get_case_guide", id=suite["id"])
+        saved = filling.fields_of(case, suite, guide)
         if "name" in visit.form:
             fields = {k: text for k, text in visit.form.items() if k not in _NOT_OF_THE_CASE}
         else:
-            fields = filling.fields_of(case, suite, guide)
-            fields = filling.with_first_rows(fields, guide, is_new=not case)
-        return cls(visit, suite, guide, case, fields, visit.form.get("do", ""))
+            fields = filling.with_first_rows(dict(saved), guide, is_new=not case)
+        return cls(visit, suite, guide, case, saved, fields, visit.form.get("do", ""))
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.case, self.suite, self.guide, self.fields)
+        return Reading(self.case, self.suite, self.guide, self.fields, self.saved)
 
     @property
     def can_try(self) -> bool:
@@ -55,7 +59,7 @@ class Editor:
 
     @property
     def seen(self) -> str:
-        return merging.fingerprints(filling.fields_of(self.case, self.suite, self.guide))
+        return merging.fingerprints(self.saved)
 
     @property
     def suite_graders(self) -> list[tuple[str, str, bool]]:
@@ -80,7 +84,7 @@ class Editor:
     @property
     def has_more(self) -> bool:
         """Whether a field that is usually folded away holds something to look at."""
-        opened_with = filling.fields_of(self.case, self.suite, self.guide)["rest"]
+        opened_with = self.saved["rest"]
         return any(map(self.fields.get, _FOLDED)) or self.fields.get("rest", "") != opened_with
 
     def rows(self, section: str) -> dict[str, Fields]:
@@ -107,9 +111,8 @@ class Editor:
 
     def merge(self) -> None:
         """Take in what was saved since the form was opened, keeping all that was typed."""
-        saved = filling.fields_of(self.case, self.suite, self.guide)
         seen = self.visit.form.get("seen", "")
-        self.fields, self.clashes = merging.merged(self.fields, seen, saved)
+        self.fields, self.clashes = merging.merged(self.fields, seen, self.saved)
 
     def render(
         self, template: str, section: str, refusal: Refusal | None = None, /, **values: object

@@ -6,11 +6,12 @@ from evalgate.server.dashboard.case_form.picker import compares_with_expected, r
 from evalgate.server.dashboard.case_form.values import (
     Fields,
     as_text,
+    kind_of_list,
     result_as_text,
     row_fields,
     rows_of,
 )
-from evalgate.service.authoring.guide import type_of
+from evalgate.service.authoring.guide import is_conversation, type_of
 
 # A longer list goes in the JSON field, which keeps the form within its limit of fields.
 _MOST_ROWS = 30
@@ -40,7 +41,10 @@ def fields_of(case: JsonObject, suite: JsonObject, guide: JsonObject) -> Fields:
         "compare": "" if expected or compares_with_expected(own) else _comparison(guide),
     }
     for part, kind in EXPECTED_KINDS.items():
-        fields[f"expected_{part}"] = as_text(expected[part], kind) if part in expected else ""
+        key, shown_as = f"expected_{part}", kind
+        if kind == "lines" and kind_of_list(expected.get(part) or []) == "jsonl":
+            shown_as = fields[f"{key}.type"] = "jsonl"
+        fields[key] = as_text(expected[part], shown_as) if part in expected else ""
     if "variables" not in rest:
         fields |= _variable_fields(listed.get("variables", {}), guide, is_conversation(given))
     for at, message in enumerate(listed.get("messages", ())):
@@ -130,10 +134,6 @@ def graders_by_turn(case: JsonObject, suite: JsonObject) -> list[tuple[str, Json
 
 def as_turn(turn: Json) -> JsonObject:
     return turn if isinstance(turn, dict) else {"message": turn}
-
-
-def is_conversation(given: JsonObject) -> bool:
-    return bool(given.get("turns") or given.get("user"))
 
 
 def _variable_fields(variables: JsonObject, guide: JsonObject, has_turns: bool) -> Fields:

@@ -1,7 +1,6 @@
 """Reads a case from the form. What was not touched stays, even if no field can hold it exactly."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 from evalgate.definitions.turns import flat_graders
 from evalgate.graders.judging.judge import judges
@@ -35,10 +34,8 @@ class Reading:
     suite: JsonObject
     guide: JsonObject
     typed: Fields
-
-    @cached_property
-    def _shown(self) -> Fields:
-        return filling.fields_of(self.case, self.suite, self.guide)
+    # The fields as they were filled.
+    shown: Fields
 
     def whole(self) -> JsonObject:
         """Read the case as `add_cases` takes it."""
@@ -56,7 +53,7 @@ class Reading:
 
     def edits(self) -> JsonObject:
         """Read only what differs from the case, and refuse what nothing would check."""
-        now, before = self.whole(), Reading(self.case, self.suite, self.guide, self._shown).whole()
+        now, before = self.whole(), replace(self, typed=self.shown).whole()
         edits = {
             key: value
             for key, value in now.items()
@@ -93,7 +90,9 @@ class Reading:
         expected, own = dict(self.case.get("expected") or {}), self._graders_of("")
         for part, kind in filling.EXPECTED_KINDS.items():
             if not self._is_untouched(key := f"expected_{part}"):
-                expected[part] = from_text(self.typed.get(key, ""), kind, _EXPECTED_LABELS[part])
+                typed_as = "jsonl" if self.typed.get(f"{key}.type") else kind
+                text = self.typed.get(key, "")
+                expected[part] = from_text(text, typed_as, _EXPECTED_LABELS[part])
         expected = {part: value for part, value in expected.items() if value is not None}
         how, comparer = self.typed.get("compare"), None
         if how == "contains" and "text" in expected:
@@ -118,7 +117,7 @@ class Reading:
         return [*self.suite["graders"], *own] if self.typed.get("shared") else own
 
     def _is_untouched(self, *keys: str) -> bool:
-        return all(key in self._shown and self.typed.get(key) == self._shown[key] for key in keys)
+        return all(key in self.shown and self.typed.get(key) == self.shown[key] for key in keys)
 
     def _kept(self, key: str, typed: Json) -> Json:
         return self.case[key] if key in self.case and self._is_untouched(key) else typed
@@ -191,7 +190,7 @@ class Reading:
     def _mocks(self, saved: list[JsonObject]) -> list[JsonObject]:
         mocks = []
         for number, (at, row) in enumerate(rows_of(self.typed, "mock").items(), 1):
-            mock = dict(saved[int(at)]) if f"mock.{at}.tool" in self._shown else {}
+            mock = dict(saved[int(at)]) if f"mock.{at}.tool" in self.shown else {}
             name, result = row.get("tool", "").strip(), row.get("output", "")
             if not name and result.strip():
                 raise Invalid(f"Tool result {number} needs the tool's name. Type it, or remove it.")
@@ -210,7 +209,7 @@ class Reading:
     def _turns(self, saved: list[Json]) -> list[Json]:
         turns: list[Json] = []
         for number, (at, row) in enumerate(rows_of(self.typed, "turn").items(), 1):
-            before = filling.as_turn(saved[int(at)]) if f"turn.{at}.message" in self._shown else {}
+            before = filling.as_turn(saved[int(at)]) if f"turn.{at}.message" in self.shown else {}
             is_same = self._is_untouched(f"turn.{at}.message")
             message = before["message"] if is_same else row.get("message", "")
             expected, graders = before.get("expected", {}), self._graders_of(at)

@@ -29,15 +29,26 @@ def row_fields(section: str, row: object, **parts: str) -> Fields:
 
 
 def as_text(value: Json, kind: str) -> str:
-    """Write a value for a field of a kind: text, number, boolean, lines or json."""
+    """Write a value for a field of a kind: text, number, boolean, lines, jsonl or json."""
     if value is None and kind != "json":
         return ""
     if kind == "text":
         return printable(value.replace("\r\n", "\n"))
     if kind == "lines":
         return "\n".join(one_line(i) if isinstance(i, str) else json.dumps(i) for i in value)
-    text = json.dumps(value, ensure_ascii=False, indent=2)
-    return text if printable(text) == text else printable(json.dumps(value, indent=2))
+    if kind == "jsonl":
+        return "\n".join(_as_json(item, None) for item in value)
+    return _as_json(value, 2)
+
+
+def kind_of_list(items: list[Json]) -> str:
+    """Choose plain lines if they would be read back as the same list, and else JSON on each."""
+    return "lines" if parts_of(as_text(items, "lines"), "\n") == items else "jsonl"
+
+
+def _as_json(value: Json, indent: int | None) -> str:
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return text if printable(text) == text else printable(json.dumps(value, indent=indent))
 
 
 def from_text(text: str, kind: str, label: str) -> Json:
@@ -46,6 +57,9 @@ def from_text(text: str, kind: str, label: str) -> Json:
         return None
     if kind == "lines":
         return parts_of(text, "\n")
+    if kind == "jsonl":
+        lines = enumerate(text.split("\n"), 1)
+        return [_from_json(line, f"{label}, line {at},") for at, line in lines if line.strip()]
     if kind == "number":
         return _number(text.strip(), label)
     return text if kind == "text" else _from_json(text, label)

@@ -3,9 +3,9 @@
 from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import Conflict, Invalid, LimitReached, Refusal
+from evalgate.schema.refusals import Invalid, Refusal
 from evalgate.schema.text import quote
-from evalgate.server.dashboard.case_form.editor import Editor
+from evalgate.server.dashboard.case_form.editor import CORRECTABLE, Editor
 from evalgate.server.dashboard.routing import Visit, action, page
 
 _LISTED_SUITES = 1000
@@ -23,7 +23,7 @@ async def capture(visit: Visit) -> Response:
     suite = next((each for each in suites if each["id"] == wanted), suites[0])
     editor = await Editor.open(visit, suite, {})
     point = {"id": suite["id"], "executionId": run["id"]}
-    preview, refusal = await _preview(visit, point)
+    given, preview, refusal = await _preview(visit, point)
     if not visit.form and editor.fields["compare"] and isinstance(run["result"], dict | list):
         editor.fields["compare"] = "contains"  # Typed text never equals a structure.
     doubts: JsonObject = {}
@@ -39,9 +39,8 @@ async def capture(visit: Visit) -> Response:
                 case = (await visit.call("capture_case", **request))["case"]
                 notice = _notice(case["name"], draft)
                 return visit.redirect(f"/suites/{suite['id']}/cases/{case['id']}", notice)
-    except (Invalid, Conflict, LimitReached) as error:
+    except CORRECTABLE as error:
         refusal = error
-    given = await _input_of(visit, point)
     shown = {"run": run, "suites": suites, "preview": preview, "doubts": doubts, "given": given}
     shown["exchanges"] = await _exchanges(visit, run) if "turns" in given else []
     return editor.render("run_capture.html", "runs", refusal, **shown)
@@ -59,24 +58,19 @@ async def _suites_for(visit: Visit, run: JsonObject) -> list[JsonObject]:
     return suites if "traceId" in run else fitting
 
 
-async def _preview(visit: Visit, point: JsonObject) -> tuple[JsonObject | None, Refusal | None]:
-    """Fetch the run's actions. A run that can only be captured as its input has none."""
+async def _preview(
+    visit: Visit, point: JsonObject
+) -> tuple[JsonObject, JsonObject | None, Refusal | None]:
+    """Fetch the run's input and actions. A run that can only be captured as its input has none."""
+    given: JsonObject = {}
     try:
-        if (await visit.call("draft_capture", **point))["mode"] == "input":
-            return None, None
-        return await visit.call("preview_capture", executionId=point["executionId"]), None
+        draft = await visit.call("draft_capture", **point, mode="input")
+        given = draft["case"]["input"]
+        if not draft["servesMocks"]:
+            return given, None, None
+        return given, await visit.call("preview_capture", executionId=point["executionId"]), None
     except Invalid as refusal:
-        return None, None if refusal.code == "NOT_AN_AGENT_RUN" else refusal
-
-
-async def _input_of(visit: Visit, point: JsonObject) -> JsonObject:
-    try:
-        given: JsonObject = (await visit.call("draft_capture", **point, mode="input"))["case"][
-            "input"
-        ]
-    except Invalid:
-        return {}
-    return given
+        return given, None, None if refusal.code == "NOT_AN_AGENT_RUN" else refusal
 
 
 async def _exchanges(visit: Visit, run: JsonObject) -> list[JsonObject]:

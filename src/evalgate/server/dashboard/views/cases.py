@@ -3,13 +3,12 @@
 from starlette.responses import Response
 
 from evalgate.schema.jsonvalue import JsonObject
-from evalgate.schema.refusals import Conflict, Invalid, LimitReached, NotFound, Refusal
+from evalgate.schema.refusals import Conflict, NotFound, Refusal
 from evalgate.schema.text import plural, quote
-from evalgate.server.dashboard.case_form.editor import Editor
+from evalgate.server.dashboard.case_form.editor import CORRECTABLE, Editor
 from evalgate.server.dashboard.routing import Visit, action, page
 from evalgate.server.dashboard.views.suites import suite_header
 
-_CORRECTABLE = (Invalid, Conflict, LimitReached)
 _CHANGED = (
     "Not saved: someone changed this case after you opened it. The form now has their changes and "
     "all that you typed. Check it, and save again."
@@ -49,7 +48,7 @@ async def add_case(visit: Visit) -> Response:
         editor.reading.refuse_blank(case)
         editor.reading.refuse_unchecked(case)
         await visit.call("add_cases", id=visit.path["id"], cases=[case])
-    except _CORRECTABLE as refusal:
+    except CORRECTABLE as refusal:
         return _form(editor, refusal)
     return _to_list(visit, f"Added {quote(case['name'], 80)}.")
 
@@ -80,7 +79,7 @@ async def save_case(visit: Visit) -> Response:
         if not (edits := editor.reading.edits()):
             return _to_list(visit, "Nothing was changed.")
         saved = await visit.send("update_case", _address(visit) | edits | {"ifUpdatedAt": version})
-    except _CORRECTABLE as refusal:
+    except CORRECTABLE as refusal:
         if refusal.code == "CASE_CHANGED":
             return await save_case(visit)
         return _form(editor, refusal)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, Invalid, LimitReached, ModelFailed, NotFound, Refusal
 from evalgate.schema.text import plural, quote
-from evalgate.server.dashboard.case_form.editor import Editor
+from evalgate.server.dashboard.case_form.editor import CORRECTABLE, Editor
 from evalgate.server.dashboard.routing import Visit, action, page
 from evalgate.server.dashboard.views.suites import suite_header
 
@@ -59,7 +59,7 @@ async def accept(visit: Visit) -> Response:
             return _form(editor, proposal)
         edits = editor.reading.edits()
         reply = await visit.call("accept_proposal", case=edits or None, **_address(visit))
-    except (Invalid, Conflict, LimitReached) as refusal:
+    except CORRECTABLE as refusal:
         if refusal.code == "PROPOSAL_RESOLVED":
             return await _queue(visit, refusal)
         return _form(editor, proposal, refusal)
