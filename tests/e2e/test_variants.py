@@ -243,7 +243,8 @@ def test_part_of_an_idle_variant_is_not_stored_as_passed(project, provider, serv
         done = project.cli("run", *place, *chosen, "--json", "report.json")
         assert (done.code, "PASS" in done.output) == (2, False), done.output
         shown = project.cli("show", done.report["suites"][0]["runId"])
-        assert (shown.code != 0, "PASS" in shown.output) == (True, False), shown.output
+        assert "UNDECIDED idle [a]" in shown.output
+        assert "no grader" not in shown.output
     for index in (1, 2):
         done = project.cli("run", *place, "--shard", f"{index}/2", "--json", f"{index}.json")
         assert done.code == 0, done.output

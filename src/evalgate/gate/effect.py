@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from evalgate.schema.results import RunResult, SuiteResult
 
-_NOT_TESTED = "the variant had no effect, so this is no result of it"
+NOT_TESTED = "the variant had no effect, so this is no result of it"
 
 
 def idle_variant(
@@ -23,7 +23,7 @@ def gave_output(runs: Iterable[RunResult]) -> bool:
 def leave_untested(runs: Iterable[RunResult]) -> None:
     """Make an idle variant's runs undecided, so that nothing says that it passed or failed."""
     for run in runs:
-        run.undecided = run.undecided or _NOT_TESTED
+        run.undecided = run.undecided or NOT_TESTED
 
 
 def attempts_of(result: SuiteResult) -> Iterable[RunResult]:

@@ -10,7 +10,7 @@ from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_s
 from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
 from evalgate.definitions.suite import Suite
 from evalgate.gate import effect
-from evalgate.gate.effect import attempts_of, gave_output, leave_untested
+from evalgate.gate.effect import NOT_TESTED, attempts_of, gave_output, leave_untested
 from evalgate.gate.verdict import Policy
 from evalgate.llm.names import parse_model
 from evalgate.schema.codec import encode
@@ -74,10 +74,10 @@ class Job(ABC):
         return without_effect(self.suite.variant)
 
     def refused_variant(self) -> str | None:
-        """Say that the variant had no effect, unless the few cases being debugged may explain it."""
+        """Say that the variant had no effect, unless the cases being debugged may explain it."""
         fault, model = idle_variant(self), self.result.model
-        if fault and self.is_debugging and not (model and usual_model(self, model)):
-            return None
+        if fault and self.is_debugging and not self.shard:
+            return fault if model and usual_model(self, model) else None
         return fault
 
     async def on_own_suite(self, backend: Backend, send: Send) -> JsonObject:
@@ -171,9 +171,12 @@ class RemoteJob(Job):
         untrue = tuple(f"{mask(spec.text)} was skipped:" for spec in merged)
         result.warnings += [each for each in graded.warnings if not each.startswith(untrue)]
         self._override_used = bool(record.get("modelOverrideUsed"))
+        # The server knows neither of --case nor of what other shards read, so it is decided again.
+        for attempt in attempts_of(result):
+            if attempt.undecided == NOT_TESTED:
+                attempt.undecided = None
         fault = idle_variant(self)
         if fault and record.get("problem", {}).get("message") == mask(fault):
-            # The server knows neither of --case nor of what the other shards' cases read.
             if self.shard or not self.refused_variant():
                 return
             leave_untested(attempts_of(result))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.job import Job, Observer, idle_variant
+from evalgate.pipeline.job import Job, Observer
 from evalgate.runner.plan import Plan
 from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, SuiteRunner
@@ -66,7 +66,7 @@ class LocalJob(Job):
         stopped, idle = [], None
         try:
             await (progress.run(runner, observer, record) if progress else runner.run())
-            idle = None if self.shard or self.is_debugging else idle_variant(self)
+            idle = self.refused_variant()
         except asyncio.CancelledError:
             if all(len(case.attempts) == result.repeats for case in result.cases):
                 stopped = [STOPPED_AFTER]

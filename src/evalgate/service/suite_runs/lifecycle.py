@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from evalgate.gate.effect import idle_variant, leave_untested
+from evalgate.gate.effect import NOT_TESTED, idle_variant, leave_untested
 from evalgate.runner.plan import min_passes_for
 from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, EvalgateError
@@ -187,7 +187,8 @@ def close(
     results = runs.run_results(connection, suite_run.id)
     selected = suite_runs.selected_cases(connection, suite_run.id)
     criteria = suite_runs.criteria_of(connection, suite_run.id)
-    idle = void_if_idle(suite_run, criteria, results)
+    if idle := void_if_idle(suite_run, criteria, results):
+        runs.mark_undecided(connection, suite_run.id, NOT_TESTED)
     decision = decide(suite_run, selected, criteria, results)
     measures = decision.measures
     parts = decision.tally, decision.reasons, measures, figures(measures), decision.charts or {}
