@@ -7,6 +7,7 @@ import shutil
 import pytest
 from support.dashboard import signed_in, token_of
 from support.project import shared_file
+from support.provider import Fail
 
 A, B, C = "openai:gpt-4o-mini", "openai:gpt-4o", "openai:gpt-4.1"
 BOTH = ("--model", A, "--model", B)
@@ -252,6 +253,9 @@ def test_part_of_an_idle_variant_is_not_stored_as_passed(project, provider, serv
     listed = project.cli("history").stdout
     assert (listed.count("idle [") >= 4, "passed" in listed) == (True, False), listed
     assert project.cli("run", *place, "--case", "b").code == 0
+    provider.script(lambda call: Fail(503, headers={"x-should-retry": "false"}))
+    done = project.cli("run", *place, "--case", "asks", "--case", "b")
+    assert (done.code, "503" in done.output) == (3, True), done.output
 
     with server.http() as api:
         (saved,) = api.get("/v1/eval/suites").json()["suites"]

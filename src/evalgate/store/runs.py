@@ -136,8 +136,10 @@ def record_columns(record: JsonObject) -> JsonObject:
 
 
 def mark_undecided(connection: AnyConnection, suite_run_id: str, reason: str) -> None:
+    """Leave a suite run's runs undecided. One that is so already keeps its own reason."""
     stored = runs.select(connection, ("id", "summary"), _OF_SUITE_RUN, suite_run_id)
-    amended = [{"id": id_, "summary": summary | {"undecided": reason}} for id_, summary in stored]
+    decided = ((id_, summary) for id_, summary in stored if not summary.get("undecided"))
+    amended = [{"id": id_, "summary": summary | {"undecided": reason}} for id_, summary in decided]
     runs.update_by_id(connection, amended)
 
 
