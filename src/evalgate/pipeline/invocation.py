@@ -32,6 +32,7 @@ from evalgate.schema.results import Problem, Results
 from evalgate.schema.text import plural, shorten
 
 if TYPE_CHECKING:
+    from evalgate.pipeline.batching import Batcher
     from evalgate.pipeline.resuming.resumption import Resumption
 
 
@@ -115,8 +116,13 @@ class Invocation:
             job.is_debugging = bool(self._selection.names or self._selection.failed)
         results.suites = [job.result for job in jobs.values()]
         self._observer.begin(sum(len(suite.cases) for suite in results.suites), self._policy)
-        for group in self._groups(workspace, session, jobs):
-            await self._run_group(group, session)
+        batcher = self._batcher_for(local)
+        try:
+            for group in self._groups(workspace, session, jobs):
+                await self._run_group(group, session)
+        finally:
+            if batcher:
+                await batcher.flush()
         if results.split:
             note_model_use(results.split, jobs)
         elif settings.model:
@@ -130,6 +136,14 @@ class Invocation:
         for job in local:
             await job.store_warnings()
         await self._run_scorers(workspace.catalog, session)
+
+    def _batcher_for(self, jobs: Sequence[LocalJob]) -> "Batcher | None":
+        stored = [job for job in jobs if job.backend]
+        if len(stored) < 2 or self._settings.url:
+            return None
+        from evalgate.pipeline.batching import share_a_batcher
+
+        return share_a_batcher(stored, self._note)
 
     def _groups(
         self, workspace: Workspace, session: Session, jobs: dict[FoundSuite, Job]

@@ -80,6 +80,10 @@ class Job(ABC):
             return fault if model and usual_model(self, model) else None
         return fault
 
+    def began(self, run_id: str) -> None:
+        """Take the id of its stored suite run."""
+        self.result.run_id = run_id
+
     async def on_own_suite(self, backend: Backend, send: Send) -> JsonObject:
         """Send a request on the saved suite, ensuring it again if another branch changed it."""
 

@@ -16,6 +16,8 @@ from evalgate.schema.errors import EvalgateError
 from evalgate.schema.secrets import mask_json
 
 if TYPE_CHECKING:
+    from evalgate.pipeline.batching import Batcher, LateRecorder
+    from evalgate.pipeline.recorder import Recorder
     from evalgate.pipeline.resuming.progress import Progress
 
 # Stored with a suite run whose results would not show that its invocation was cut short.
@@ -33,6 +35,8 @@ class LocalJob(Job):
     _stored_warnings: int | None = None
     # None unless the invocation can be resumed.
     progress: "Progress | None" = field(default=None, kw_only=True)
+    # None unless it is one of many suites on a SQLite file.
+    batcher: "Batcher | None" = field(default=None, kw_only=True)
 
     @property
     def read_model_override(self) -> bool:
@@ -41,11 +45,7 @@ class LocalJob(Job):
     async def run(
         self, observer: Observer, note: Callable[[EvalgateError], None], share: Share | None = None
     ) -> None:
-        result, recorder, progress = self.result, None, self.progress
-        if self.backend:
-            from evalgate.pipeline.recorder import start_recording
-
-            recorder = await start_recording(self, self.plan.entries, self.backend)
+        result, progress, recorder = self.result, self.progress, await self._start_recording()
 
         async def record(graded: Graded) -> None:
             if self.details and not graded.attempt.rerun:
@@ -81,6 +81,20 @@ class LocalJob(Job):
                 if progress:
                     progress.not_stored(each for case in result.cases for each in case.attempts)
                 note(error)
+
+    async def _start_recording(self) -> "Recorder | LateRecorder | None":
+        if self.backend is None:
+            return None
+        from evalgate.pipeline.recorder import start_recording
+
+        if self.batcher:
+            return await self.batcher.start(self)
+        return await start_recording(self, self.plan.entries, self.backend)
+
+    def began(self, run_id: str) -> None:
+        super().began(run_id)
+        if self.progress:
+            self.progress.began(run_id)
 
     async def store_warnings(self) -> None:
         """Store the warnings that were known only once every suite had run."""

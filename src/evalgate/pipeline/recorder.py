@@ -31,7 +31,7 @@ from evalgate.service.suite_runs.uploads import (
 # Past either, cases wait for the store, so that memory does not hold every output.
 _MAX_WAITING = 2000
 _MAX_WAITING_BYTES = 8 * MIB
-_LINGER_SECONDS = 0.25
+LINGER_SECONDS = 0.25
 # A loop that is this late was blocked by a case, or its process was suspended.
 _STALL_SECONDS = 5
 
@@ -63,7 +63,7 @@ class Recorder:
             self._due.set()
             await self._room.wait()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._due.set)
+            self._timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._due.set)
 
     async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
         self._closing = True
@@ -72,8 +72,7 @@ class Recorder:
             await asyncio.shield(self._sender)
             if self._failure:
                 raise self._failure
-            request = FinishRun(self._run_id, undecided, [*map(mask, warnings)] or None)
-            await self._call("finish_run", request)
+            await self._call("finish_run", finish_request(self._run_id, undecided, warnings))
         finally:
             self._heartbeat.end()
 
@@ -122,14 +121,28 @@ class Recorder:
 
 async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backend) -> Recorder:
     """Open the job's suite run in the store."""
+    request = start_request(job, entries)
+
+    async def send(saved: JsonObject) -> JsonObject:
+        request.suite_id, request.content_hash = saved["suiteId"], saved["contentHash"]
+        request.warnings = mask_json(job.result.warnings) or None
+        started: JsonObject = await backend.call("start_run", request)
+        return started
+
+    run_id: str = (await job.on_own_suite(backend, send))["runId"]
+    job.began(run_id)
+    return Recorder(backend, run_id)
+
+
+def finish_request(run_id: str, undecided: str | None, warnings: Sequence[str]) -> FinishRun:
+    return FinishRun(run_id, undecided, [*map(mask, warnings)] or None)
+
+
+def start_request(job: Job, entries: Sequence[SuiteCase]) -> StartRun:
     result = job.result
-
-    @functools.cache
-    def outlines(graders: tuple[Grader, ...], turns: tuple[int | None, ...]) -> list[CaseGrader]:
-        return [*starmap(CaseGrader.of, zip_longest(graders, turns))]
-
     request = StartRun(
-        "",
+        result.suite_id or "",
+        job.content_hash,
         strict=job.policy.strict,
         require_verdicts=job.policy.require_verdicts,
         repeats=result.repeats,
@@ -144,7 +157,7 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
                 case.file,
                 case.line,
                 case.added,
-                outlines(entry.graders, entry.grader_turns),
+                _outlines(entry.graders, entry.grader_turns),
                 case.expected_label,
                 case.input_fingerprint,
                 list(case.grader_keys),
@@ -159,13 +172,10 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
     )
     for key, value in result.provenance.items():
         setattr(request, PROVENANCE[key], value)
+    return request
 
-    async def send(saved: JsonObject) -> JsonObject:
-        request.suite_id, request.content_hash = saved["suiteId"], saved["contentHash"]
-        request.warnings = mask_json(result.warnings) or None
-        started: JsonObject = await backend.call("start_run", request)
-        return started
 
-    run_id: str = (await job.on_own_suite(backend, send))["runId"]
-    result.run_id = run_id
-    return Recorder(backend, run_id)
+@functools.lru_cache(maxsize=256)
+def _outlines(graders: tuple[Grader, ...], turns: tuple[int | None, ...]) -> list[CaseGrader]:
+    """Cached, since most of a suite's cases share their graders."""
+    return [*starmap(CaseGrader.of, zip_longest(graders, turns))]

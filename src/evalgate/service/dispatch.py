@@ -61,6 +61,7 @@ async def _perform_metered(service: Service, caller: Caller, name: str, request:
         raise Invalid(mask(str(error))) from None
 
 
+@functools.cache
 def handler_of(name: str) -> Any:
     return getattr(importlib.import_module(OPERATIONS[name].module), name)
 

@@ -3,7 +3,7 @@
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,6 +29,8 @@ class Store:
         self._engine: Engine | None = None
         self._is_current = False
         self._opening, self._writer = threading.Lock(), threading.Lock()
+        # The connection of `one_transaction`, by its thread.
+        self._joined: dict[int, AnyConnection] = {}
         self._turns = threading.Semaphore(KEPT_CONNECTIONS // 2)
         self._file: SqliteFile | None = SqliteFile(self._root / DEFAULT_FILE)
         if db:
@@ -38,6 +40,10 @@ class Store:
                 self._file = SqliteFile(Path(url.database or ""), float(str(url.query["timeout"])))
         # Without the query, which can hold a password too.
         self.label = str(self._file.path if self._file else self.url.set(query={}))
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self._file is not None
 
     @property
     def url(self) -> "URL":
@@ -50,14 +56,29 @@ class Store:
         return self._read(self._connect)
 
     def read_plain(self) -> AbstractContextManager[AnyConnection]:
-        return self._read(self._connect_plain)
+        return self._join() or self._read(self._connect_plain)
 
     def write(self, subject: str) -> "AbstractContextManager[Connection]":
         """Open a transaction that excludes every other writer of `subject`. Keep it short."""
         return self._write(self._connect, subject)
 
     def write_plain(self, subject: str) -> AbstractContextManager[AnyConnection]:
-        return self._write(self._connect_plain, subject)
+        return self._join() or self._write(self._connect_plain, subject)
+
+    @contextmanager
+    def one_transaction(self) -> Iterator[None]:
+        """Make one of this thread's plain transactions on SQLite, where a writer excludes all."""
+        assert self.is_sqlite
+        with self.write_plain("") as connection:
+            self._joined[threading.get_ident()] = connection
+            try:
+                yield
+            finally:
+                del self._joined[threading.get_ident()]
+
+    def _join(self) -> AbstractContextManager[AnyConnection] | None:
+        connection = self._joined.get(threading.get_ident())
+        return None if connection is None else nullcontext(connection)
 
     @contextmanager
     def write_in_turn(self, subject: str) -> "Iterator[Connection]":

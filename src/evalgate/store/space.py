@@ -21,7 +21,7 @@ def has_job_tables(connection: Connection) -> bool:
 
 def size_of(store: Store) -> int:
     """Count the bytes of the SQLite file with its log, or of evalgate's tables in PostgreSQL."""
-    if store.url.get_backend_name() == "sqlite":
+    if store.is_sqlite:
         files = (f"{store.url.database}{ending}" for ending in ("", "-wal"))
         return sum(map(os.path.getsize, filter(os.path.exists, files)))
     with store.read() as connection:

@@ -79,11 +79,12 @@ class Progress:
         if self._name in self._journal.notes["read_model"]:
             job.plan.runtime.override_was_read = job.plan.runtime.variant_was_read = True
 
+    def began(self, run_id: str) -> None:
+        self._journal.note("suite_run", [self._name, run_id])
+
     async def run(self, runner: SuiteRunner, observer: Observer, record: OnGraded) -> None:
         """Record the kept runs again, for the new suite run and the reports, and make the rest."""
         result, journal = self._job.result, self._journal
-        if result.run_id:
-            journal.note("suite_run", [self._name, result.run_id])
         async for graded in self._whole():
             await record(graded)
         items: list[Item] = []
@@ -101,7 +102,7 @@ class Progress:
         finally:
             if runner.fault:
                 journal.note("fixture_broke", result.run_id)
-        if not runner.fault:
+        if unchecked and not runner.fault:
             self._note_once("fixture_left")
 
     async def _whole(self) -> AsyncIterator[Graded]:
