@@ -1,11 +1,11 @@
 """What an operation works with, and on whose behalf."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Protocol
 
 from evalgate.definitions.catalog import Catalog
 from evalgate.runner.session import Session
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.operation import SCOPES
 from evalgate.store.database import Store

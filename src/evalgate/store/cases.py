@@ -3,9 +3,9 @@
 import json
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.store.plain_tables import archived_cases, cases, displaced_cases, suites
 from evalgate.store.sql import AnyConnection, PlainTable, execute, execute_each, one_of, scalar

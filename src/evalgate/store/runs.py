@@ -18,7 +18,7 @@ from evalgate.store.plain_tables import scores as score_table
 from evalgate.store.scores import StoredScore, add_scores, new_score
 from evalgate.store.sql import AnyConnection, execute, one_of, scalar
 from evalgate.store.suite_runs import SuiteRun
-from evalgate.store.values import load_json, name_key, new_id
+from evalgate.store.values import Dumped, dump_json, load_json, name_key, new_id
 
 T = TypeVar("T")
 
@@ -72,17 +72,17 @@ def insert_runs(connection: AnyConnection, suite_run: SuiteRun, results: list[Ru
         "shadow": True,
         "depth": 0,
         "attempt": 1,
-        "origin": {},
+        "origin": Dumped("{}"),
     }
     run_rows: list[JsonObject] = []
     span_rows: list[JsonObject] = []
     outcome_rows: list[JsonObject] = []
     value_rows: list[JsonObject] = []
     scores: list[StoredScore] = []
-    written = _OutcomeRecords()
+    dumped = _DumpedOutcomes()
     now, policy = time.time(), Policy(suite_run.strict, suite_run.require_verdicts)
     for run_id, result in zip(_free_ids(connection, results), results, strict=True):
-        record = run_record(result, written.of(result))
+        record = run_record(result, outcomes=[])
         run_rows.append(row := shared | run_row(run_id, result, record))
         row["verdict"] = attempt_status(result, policy)
         # Deferred scorers have heard of the original, and would only spend again.
@@ -94,8 +94,8 @@ def insert_runs(connection: AnyConnection, suite_run: SuiteRun, results: list[Ru
         if record["steps"] or record["toolCalls"]:
             span_rows += step_rows(run_id, record)
         outcome_rows += [
-            {"run_id": run_id, "grader_index": each["graderIndex"], "detail": each}
-            for each in record["outcomes"]
+            {"run_id": run_id, "grader_index": each.grader_index, "detail": dumped.of(each)}
+            for each in result.outcomes
         ]
         if result.rerun:
             continue
@@ -264,22 +264,21 @@ def _outcome(stored: str) -> Outcome:
     return restore(Outcome, json.loads(stored))
 
 
-class _OutcomeRecords:
-    """Gives one object for equal outcomes, which an insert then encodes once."""
+_NONE_DUMPED: tuple[None, JsonObject, Dumped] = None, {}, Dumped("")
+
+
+class _DumpedOutcomes:
+    """Writes outcomes as JSON. One that is the same as the run before had is not written again."""
 
     def __init__(self) -> None:
-        self._by_id: dict[int, JsonObject] = {}
-        self._by_content: dict[tuple[object, ...], JsonObject] = {}
+        self._last: dict[int, tuple[Outcome | None, JsonObject, Dumped]] = {}
 
-    def of(self, result: RunResult) -> list[JsonObject]:
-        return [self._by_id.get(id(each)) or self._write(each) for each in result.outcomes]
-
-    def _write(self, outcome: Outcome) -> JsonObject:
-        record = outcome_record(outcome)
-        if "evidence" not in record:  # A judge's holds lists, and is seldom repeated.
-            record = self._by_content.setdefault(tuple(record.items()), record)
-        self._by_id[id(outcome)] = record
-        return record
+    def of(self, outcome: Outcome) -> Dumped:
+        last, last_record, dumped = self._last.get(outcome.grader_index, _NONE_DUMPED)
+        if outcome is not last and (record := outcome_record(outcome)) != last_record:
+            dumped = Dumped(dump_json(record))
+            self._last[outcome.grader_index] = outcome, record, dumped
+        return dumped
 
 
 def _is_id(text: str) -> bool:

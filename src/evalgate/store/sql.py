@@ -100,7 +100,7 @@ class PlainTable:
         start, one_row, dumpers = _inserting(self, columns)
         values, width = [*chain.from_iterable(map(itemgetter(*columns), rows))], len(columns)
         for at, dump in dumpers:
-            values[at::width] = _dump_each(dump, values[at::width])
+            values[at::width] = map(dump, values[at::width])
         if not _sqlite_driver(connection):
             each = [tuple(values[at : at + width]) for at in range(0, len(values), width)]
             execute_each(connection, f"{start}{one_row} {ending}", each)
@@ -161,13 +161,3 @@ def _inserting(
 def _updating(table: PlainTable, columns: tuple[str, ...]) -> str:
     listed = ", ".join(f'"{column}" = ?' for column in columns)
     return f"UPDATE {table.name} SET {listed} WHERE "
-
-
-def _dump_each(dump: _Convert, column: list[object]) -> list[object]:
-    """Convert a column's values. One that rows share is converted once."""
-    if len(column) == 1:
-        return [dump(column[0])]
-    ids = [*map(id, column)]
-    distinct = dict(zip(ids, column, strict=True))
-    dumped = dict(zip(distinct, map(dump, distinct.values()), strict=True))
-    return [*map(dumped.__getitem__, ids)]

@@ -1,19 +1,20 @@
 """Queries suite runs, their tallies, and the chunks that queued ones have left."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import field, fields
 from itertools import chain
 from types import EllipsisType
-from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, NotRequired, Self, TypeAlias
 
 from typing_extensions import TypedDict
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Status, TargetType
 from evalgate.schema.thresholds import ThresholdStatus
 from evalgate.store.plain_tables import batches, chunks, selections, suite_runs, tallies
-from evalgate.store.sql import AnyConnection, PlainTable, execute, one_of
+from evalgate.store.sql import AnyConnection, PlainTable, execute, one_of, scalar
 from evalgate.store.values import dump_text, load_json, name_key, sendable
 
 Mode: TypeAlias = Literal["sync", "batch", "external"]
@@ -114,6 +115,16 @@ class SuiteRun:
     regrade_of: str | None = None
     variant: str | None = None
     shard: JsonObject | None = None
+
+    @classmethod
+    def of(cls, every_field: Iterable[tuple[str, object]]) -> Self:
+        """Make one several times faster than `__init__` can match so many keywords."""
+        made = object.__new__(cls)
+        vars(made).update(every_field)
+        return made
+
+    def changed(self, **values: object) -> Self:
+        return self.of((vars(self) | values).items())
 
     @property
     def is_open(self) -> bool:
@@ -219,9 +230,9 @@ def update_notes(connection: AnyConnection, run_id: str, notes: Notes) -> None:
     selections.update(connection, {"notes": notes}, _OF_RUN, run_id)
 
 
-def required_graders(connection: AnyConnection, run_id: str) -> list[JsonObject]:
-    groups: list[JsonObject] = _part(connection, selections, "graders", run_id)
-    return groups
+def required_graders(connection: AnyConnection, run_id: str) -> str:
+    """Read the column `graders` of `selections`, left as JSON text."""
+    return str(scalar(connection, f"SELECT graders FROM selections WHERE {_OF_RUN}", run_id))
 
 
 def criteria_of(connection: AnyConnection, run_id: str) -> Criteria:
@@ -362,7 +373,7 @@ def _one(connection: AnyConnection, where: str, *values: object) -> SuiteRun | N
 
 def _all(connection: AnyConnection, where: str, *values: object) -> list[SuiteRun]:
     rows = suite_runs.select(connection, _FIELDS, where, *values)
-    return [SuiteRun(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
+    return [SuiteRun.of(zip(_FIELDS, row, strict=True)) for row in rows]
 
 
 def _part(connection: AnyConnection, table: PlainTable, column: str, run_id: str) -> Any:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+from typing import NamedTuple
 
 from evalgate.schema.jsonvalue import Json
 
@@ -13,8 +14,17 @@ _UNSTORABLE = re.compile(r"[\\\x00\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
 # Cheaper than `json.loads`, which looks for white space that is never written here.
 _decode = json.JSONDecoder().raw_decode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
-dump_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+class Dumped(NamedTuple):
+    """A value for a JSON column that is text already, since many rows share it."""
+
+    text: str
+
+
+def dump_json(value: Json) -> str:
+    return value.text if type(value) is Dumped else _encode(value)
 
 
 def load_json(stored: str | None) -> Json:
@@ -22,7 +32,7 @@ def load_json(stored: str | None) -> Json:
 
 
 def dump_text(text: str | None) -> str | None:
-    return text and _UNSTORABLE.sub(_escape, text)
+    return _UNSTORABLE.sub(_escape, text) if text and _UNSTORABLE.search(text) else text
 
 
 def load_text(stored: str | None) -> str | None:

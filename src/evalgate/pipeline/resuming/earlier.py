@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,6 +10,7 @@ from evalgate.pipeline.resuming import terms
 from evalgate.pipeline.resuming.journal import Journal, journals_in
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings, folders
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import ConfigError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.paths import relative_path

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -11,6 +10,7 @@ from evalgate.gate.cases import CaseVerdict, attempt_status
 from evalgate.gate.policy import Policy
 from evalgate.gate.verdict import SuiteVerdict, decide_suite
 from evalgate.schema.codec import restore
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import CaseResult, RunResult, Status, SuiteResult, commonest_model
 from evalgate.service.suite_runs.measures import Measures, blocking_thresholds
@@ -145,8 +145,7 @@ def decide(
     times = [
         attempt.duration_ms for attempt in attempts if attempt.duration_ms and not attempt.rerun
     ]
-    closed = replace(
-        suite_run,
+    closed = suite_run.changed(
         status=verdict.status,
         score=verdict.score,
         passed_cases=verdict.passed_cases,

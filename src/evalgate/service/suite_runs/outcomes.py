@@ -1,7 +1,9 @@
 """Checks the results of an external suite run against the graders of their cases."""
 
 import functools
+import json
 import math
+import operator
 from collections.abc import Sequence
 from typing import cast
 
@@ -9,7 +11,6 @@ from evalgate.graders.base import KINDS
 from evalgate.graders.labels import class_key, label
 from evalgate.graders.metrics import Metric
 from evalgate.schema.codec import restore
-from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.results import Outcome, RunResult
 from evalgate.schema.scores import ASSERTION_KIND
 from evalgate.schema.text import plural, quote
@@ -34,16 +35,21 @@ def is_label(kind: str) -> bool:
     return _extends(KINDS.get(kind, object), label)
 
 
-def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[RunResult]) -> None:
+@functools.lru_cache(maxsize=4)
+def _by_case(groups: str) -> dict[str, tuple[tuple[CaseGrader, ...], str | None]]:
+    """Give each case's graders and expected class. Cached, since a run sends many batches."""
+    by_case = {}
+    for group in json.loads(groups):
+        shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
+        by_case.update(dict.fromkeys(group["cases"], (shared, group.get("expectedLabel"))))
+    return by_case
+
+
+def check_results(suite_run: SuiteRun, groups: str, results: list[RunResult]) -> None:
     """Check results against their cases' graders. A stray case is found at the close."""
-    by_case: dict[str, tuple[tuple[CaseGrader, ...], str | None]] = {}
-    sent = {result.case for result in results}
-    for group in groups:
-        if cases := sent.intersection(group["cases"]):
-            shared = tuple(restore(CaseGrader, grader) for grader in group["graders"])
-            by_case |= dict.fromkeys(cases, (shared, group.get("expectedLabel")))
+    by_case = _by_case(groups)
     # Results made in this process share their passing outcomes, which need checking only once.
-    checked: set[tuple[int, ...]] = set()
+    last: tuple[object, list[Outcome]] = None, []
     for at, result in enumerate(results):
         if result.rerun and result.repeat < suite_run.repeats:
             raise invalid(
@@ -60,9 +66,11 @@ def check_results(suite_run: SuiteRun, groups: list[JsonObject], results: list[R
             continue
         has_turns = result.detail and result.detail.turns
         if result.error is None and result.undecided is None and not has_turns:
-            if (key := (id(required), *map(id, result.outcomes))) in checked:
+            outcomes = result.outcomes
+            is_same = required is last[0] and len(outcomes) == len(last[1])
+            if is_same and all(map(operator.is_, outcomes, last[1])):
                 continue
-            checked.add(key)
+            last = required, outcomes
         _check_outcomes(f"results[{at}].outcomes", result, *required)
 
 

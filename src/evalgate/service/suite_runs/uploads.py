@@ -1,11 +1,12 @@
 """Defines the requests that record an external suite run. Importing them loads no pydantic."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Literal, Self
 
 from evalgate.definitions.thresholds import as_thresholds
 from evalgate.graders.base import Grader
 from evalgate.graders.metrics import Metric
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.fields import Check, Count, Id, Limits, Number, Text
 from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
 from evalgate.schema.results import RunResult, Severity, Shard, TurnNumber

@@ -1,11 +1,11 @@
 """Defines the requests on the gate's path, as dataclasses, so that it does not import pydantic."""
 
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import Annotated, Literal, Self
 
 from evalgate.definitions.wire import suite_from_wire
 from evalgate.schema.codec import encode
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import DefinitionError
 from evalgate.schema.fields import Check, Id, Limits, ReadAs
 from evalgate.schema.jsonvalue import JsonObject

@@ -1,10 +1,10 @@
 """Reads what a suite run needs of the saved suites and targets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from typing_extensions import TypedDict
 
+from evalgate.schema.dataclass import dataclass
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.service.context import Caller, Service
 from evalgate.service.suites.drift import edits_of, is_mocked, mocked_tools
