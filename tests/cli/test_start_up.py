@@ -34,6 +34,17 @@ def test_a_virtual_run_imports_only_what_it_uses(project):
     assert sorted(loaded & UNUSED_BY_A_VIRTUAL_RUN) == []
 
 
+def test_a_stored_run_on_an_existing_store_imports_no_library_for_it(project):
+    project.write("echo_eval.py", TELLS_ITS_MODULES)
+    project.gate(stored=True)
+    for ensure in ("updated", "unchanged"):
+        project.write("echo_eval.py", TELLS_ITS_MODULES.replace("60_000", "90_000"))
+        ran = project.gate(stored=True)
+        assert (ran.code, ensure in ran.stdout) == (0, True)
+        loaded = set(ran.stderr.partition("loaded:")[2].split())
+        assert loaded & UNUSED_BY_A_VIRTUAL_RUN == {"sqlite3", "evalgate.service", "evalgate.store"}
+
+
 def test_eval_run_imports_no_more_than_run(project):
     project.write("echo_eval.py", TELLS_ITS_MODULES)
     ran = project.cli("eval", "run", "--virtual", "-q", program="runtype")

@@ -109,6 +109,8 @@ class Batcher:
             self._note(error)
         for recorder in sorted(running, key=lambda each: each.began):
             await recorder.open(self._backend)
+            if not recorder.opened:
+                self._streak = 0
 
     async def _store_passed(self, batch: Sequence["LateRecorder"]) -> None:
         def store(call: Call) -> list[str]:
