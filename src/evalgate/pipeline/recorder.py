@@ -3,7 +3,9 @@
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
 from itertools import starmap, zip_longest
 
 from evalgate.client.backend import Backend, new_key
@@ -129,9 +131,30 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
         started: JsonObject = await backend.call("start_run", request)
         return started
 
-    run_id: str = (await job.on_own_suite(backend, send))["runId"]
-    job.began(run_id)
-    return Recorder(backend, run_id)
+    async def begin() -> Recorder:
+        run_id: str = (await job.on_own_suite(backend, send))["runId"]
+        job.began(run_id)
+        return Recorder(backend, run_id)
+
+    beginning = asyncio.create_task(begin())
+    try:
+        return await asyncio.shield(beginning)
+    except asyncio.CancelledError:
+        # The store may have opened it all the same, and would show it as running.
+        with suppress(EvalgateError):
+            await (await beginning).finish(None)
+        raise
+
+
+async def to_its_end(finishing: Coroutine[Any, Any, None]) -> None:
+    """Await a recorder's last work. A cancellation takes effect only once that is done."""
+    task = asyncio.create_task(finishing)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(EvalgateError):
+            await task
+        raise
 
 
 def finish_request(run_id: str, undecided: str | None, warnings: Sequence[str]) -> FinishRun:
