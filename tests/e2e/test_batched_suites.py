@@ -71,7 +71,7 @@ def test_the_store_has_what_the_report_says(project, gate):
 
 @in_turn
 def test_suites_wait_for_a_batch_and_keep_their_order(project, gate):
-    ran = gate({number: "return f'yes {stored()}'" for number in range(COUNT)})
+    ran = gate(dict.fromkeys(range(COUNT), "return f'yes {stored()}'"))
     seen = [each["cases"][0]["outputExcerpt"] for each in ran.report["suites"]]
     assert seen[:10] == [f"yes {number + 1}" for number in range(10)]
     assert seen != [f"yes {number + 1}" for number in range(COUNT)]

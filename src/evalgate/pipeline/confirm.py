@@ -1,13 +1,12 @@
 """Reruns the reliable cases that missed, for as long as the gate asks, and stores those runs."""
 
-import asyncio
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from evalgate.definitions.discovery import FoundSuite, Workspace
 from evalgate.gate.confirm import cases_to_rerun
 from evalgate.gate.verdict import Policy
-from evalgate.pipeline.job import Job, Observer, RemoteJob
+from evalgate.pipeline.job import Job, Observer, RemoteJob, to_its_end
 from evalgate.pipeline.local import LocalJob
 from evalgate.runner.reruns import rerun
 from evalgate.runner.suite import Graded, Item
@@ -97,7 +96,7 @@ async def _rerun_here(
         job.result.warnings += [each for each in warnings if each not in job.result.warnings]
     finally:
         try:
-            await asyncio.shield(store_the_rest())
+            await to_its_end(store_the_rest())
         except EvalgateError as error:
             note(error)
 

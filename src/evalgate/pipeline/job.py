@@ -1,10 +1,12 @@
 """Defines one suite's part in an invocation, and runs it when the server has its target."""
 
+import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from evalgate.client.backend import SUITE_CHANGED, Backend, Send, send_for_own_suite, start
 from evalgate.client.waiting import raise_problem, suite_result, wait_for_suite_run
@@ -134,6 +136,17 @@ def usual_model(job: Ran, asked: str) -> str | None:
     # A reply may give the name with a date.
     same = re.compile(rf"(.*[:/])?{re.escape(parse_model(asked).name)}(-\d{{3}}.*)?")
     return None if any(map(same.fullmatch, models)) else min(models, default=None)
+
+
+async def to_its_end(finishing: Coroutine[Any, Any, None]) -> None:
+    """Await a recorder's last work. A cancellation takes effect only once that is done."""
+    task = asyncio.create_task(finishing)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(EvalgateError):
+            await task
+        raise
 
 
 def archive_notice(suite_name: str, ensured: JsonObject) -> list[str]:

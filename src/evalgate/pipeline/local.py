@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from evalgate.client.backend import Backend
 from evalgate.pipeline.details import Details
-from evalgate.pipeline.job import Job, Observer
+from evalgate.pipeline.job import Job, Observer, to_its_end
 from evalgate.runner.plan import Plan
 from evalgate.runner.share import Share
 from evalgate.runner.suite import Graded, SuiteRunner
@@ -75,7 +75,7 @@ class LocalJob(Job):
             try:
                 if recorder:
                     fault = runner.fault or idle
-                    await asyncio.shield(recorder.finish(fault, result.warnings + stopped))
+                    await to_its_end(recorder.finish(fault, result.warnings + stopped))
                     self._stored_warnings = len(result.warnings)
             except EvalgateError as error:
                 if progress:

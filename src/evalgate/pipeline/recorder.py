@@ -3,9 +3,8 @@
 import asyncio
 import functools
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 from itertools import starmap, zip_longest
 
 from evalgate.client.backend import Backend, new_key
@@ -143,17 +142,6 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
         # The store may have opened it all the same, and would show it as running.
         with suppress(EvalgateError):
             await (await beginning).finish(None)
-        raise
-
-
-async def to_its_end(finishing: Coroutine[Any, Any, None]) -> None:
-    """Await a recorder's last work. A cancellation takes effect only once that is done."""
-    task = asyncio.create_task(finishing)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        with suppress(EvalgateError):
-            await task
         raise
 
 

@@ -1,6 +1,5 @@
 """Puts one stored suite run through the runner, which grades it and calls no target."""
 
-import asyncio
 import dataclasses
 from collections.abc import AsyncIterator, Callable
 from dataclasses import field
@@ -8,7 +7,7 @@ from dataclasses import field
 from evalgate.client.backend import Backend
 from evalgate.client.results import whole_results
 from evalgate.client.waiting import suite_result
-from evalgate.pipeline.job import Observer
+from evalgate.pipeline.job import Observer, to_its_end
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.recorder import start_recording
 from evalgate.pipeline.regrading.restoring import Restorer, undecided_run
@@ -67,7 +66,7 @@ class RegradeJob(LocalJob):
         finally:
             try:
                 if recorder:
-                    await asyncio.shield(recorder.finish(None, result.warnings))
+                    await to_its_end(recorder.finish(None, result.warnings))
             except EvalgateError as error:
                 note(error)
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Protocol
 
 from evalgate.gate.effect import NOT_TESTED, idle_variant, leave_untested
@@ -130,7 +129,7 @@ def begin(
 ) -> None:
     """Store a new suite run. The transaction must lock `quota.subject`."""
     quota.reserve(connection, caller, suite_run.id)
-    counted = replace(suite_run, suite_cases=count_enabled(connection, suite_run.suite_id))
+    counted = suite_run.changed(suite_cases=count_enabled(connection, suite_run.suite_id))
     suite_runs.insert_suite_run(connection, counted, cases, criteria, notes, graders)
 
 
