@@ -1,6 +1,7 @@
 """Variants through the installed command: each is a suite run of its own, and all must pass."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -190,9 +191,24 @@ def test_a_model_that_is_never_read_passes_on_no_path(project):
     ):
         assert done.code != 0
         assert "the variant had no effect" in " ".join(done.output.split()), done.output
+        assert not re.search(r" [1-9]\d* passed|PASS", done.output), done.output
     replaced = project.gate("--model", C)
     assert (replaced.code, "--model cannot replace" in replaced.output) == (2, True)
     assert project.gate("--case", "a").code == 0
+
+
+@pytest.mark.slow
+def test_under_pytest_a_later_case_may_show_the_effect(project):
+    project.suite(f"""
+        def answer(ask):
+            return current_model() if ask == "d" else "x"
+
+        suite = define_eval(name="late", target=answer, variants={IDLE["model"][1]}, cases=[
+            Case(name, variables={{"ask": name}}, expect=[no_error()]) for name in "abcd"
+        ])
+    """)
+    done = project.cli("--evalgate", "-x", program="pytest", env={"EVALGATE_CONCURRENCY": "1"})
+    assert (done.code, "8 passed" in done.output) == (0, True), done.output
 
 
 @pytest.mark.slow

@@ -18,8 +18,10 @@ from evalgate.definitions.discovery import FoundSuite, discover
 from evalgate.definitions.filenames import SUFFIXES
 from evalgate.definitions.measures import thresholds_for
 from evalgate.definitions.suite import SuiteCase
+from evalgate.gate.effect import attempts_of, leave_untested
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, decide_case, decide_suite
 from evalgate.pipeline.event_loop import EventLoop
+from evalgate.pipeline.job import idle_variant
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Planner
 from evalgate.pipeline.selection import Choose, load_project_settings
@@ -148,7 +150,9 @@ class SuiteRun:
     ) -> None:
         """`skippable` cases run only when their own test does."""
         self._engine = engine
-        self.result = job.result
+        self._job, self.result = job, job.result
+        # Why the variant has no results, if it had no effect.
+        self.idle: str | None = None
         self._skippable = skippable
         self._stops_early = stops_early
         self._reported: set[int] = set()
@@ -171,6 +175,7 @@ class SuiteRun:
         if not cases[index].attempts:
             ahead = 0 if self._stops_early else self._runner.plan.width - 1
             self._run([index, *islice(self._waiting(index + 1), ahead)])
+            self._require_effect()
         case = self._decide(index)
         case.blocking = case.status != "passed" and not case.known
         # Whether an abstention passes depends on how the suite's other cases were judged.
@@ -186,6 +191,7 @@ class SuiteRun:
         if self._whole is None:
             if batch := list(self._waiting(0)):
                 self._run(batch)
+                self._require_effect()
             plan, result, counted = self._runner.plan, self.result, self._counted()
             # Skip marks leave cases out, as a filter does.
             applied = thresholds_for(plan.suite, [plan.entries[i] for i in counted])
@@ -197,6 +203,16 @@ class SuiteRun:
             scored = dataclasses.replace(result, cases=cases, thresholds=specs)
             self._whole = decide_suite(scored, self._engine.policy)
         return self._whole
+
+    def _require_effect(self) -> None:
+        """Run cases until one shows that the variant has an effect, so that none passes before."""
+        waiting = iter(self._waiting(0))
+        while fault := idle_variant(self._job):
+            if batch := list(islice(waiting, self._runner.plan.width)):
+                self._run(batch)
+            else:
+                self.idle = fault
+                leave_untested(attempts_of(self.result))
 
     def _counted(self) -> list[int]:
         cases = enumerate(self.result.cases)

@@ -109,7 +109,7 @@ class SuiteNode(pytest.Collector):
         if complaint:
             heading = one_line(f"UNDECIDED {self.found.file}  {self.name}")
             pytest.fail(f"{heading}\n  {printable(complaint)}", pytrace=False)
-        if fault := idle_variant(self._job):
+        if fault := self.run.idle or idle_variant(self._job):
             pytest.fail(printable(fault), pytrace=False)
         if model := self.engine.settings.model:
             self._require_model_used(model)
