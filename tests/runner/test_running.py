@@ -305,3 +305,24 @@ def test_a_bad_input_is_refused_after_good_ones_like_it(project, annotation, goo
     assert done.code == 2
     assert "case '2'" in done.output
     assert fault in done.output
+
+
+@pytest.mark.parametrize("quick", [0, 100])
+def test_the_whole_concurrency_is_used_once_cases_wait(project, quick):
+    project.suite(f"""
+        import asyncio
+
+        everyone = asyncio.Barrier(32)
+
+        async def bot(waits):
+            if waits:
+                await everyone.wait()
+            return "ok"
+
+        suite = define_eval(
+            target=bot, graders=[contains("ok")], timeout=30,
+            cases=[Case(str(n), variables={{"waits": n >= {quick}}}) for n in range({quick} + 64)],
+        )
+    """)
+    done = project.gate("--concurrency", 32)
+    assert done.code == 0, done.output

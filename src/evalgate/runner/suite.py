@@ -40,6 +40,9 @@ if TYPE_CHECKING:
     from evalgate.llm.metering import AttemptMeter
 
 _PAUSE_EVERY_SECONDS = 0.02
+_FIRST_LANES = 8
+# The turns of the event loop that a case takes if its target never waits.
+_TURNS_OF_A_CASE = 2
 _CLAIM_POLL_SECONDS = 0.02
 _UNMETERED = nullcontext()
 
@@ -48,19 +51,30 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
     """Await `width` items at a time. A failure or a cancellation stops all, and awaits them."""
     pending = iter(work)
     guard_tasks(asyncio.get_running_loop())
-    pause_at = 0.0
+    pause_at, finished = 0.0, 0
 
     async def take() -> None:
-        nonlocal pause_at
+        nonlocal pause_at, finished
         for item in pending:
             await item
+            finished += 1
             # Work may never wait, and a signal is acted on only between waits.
             if time.monotonic() > pause_at:
                 pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
                 await asyncio.sleep(0)
 
-    tasks = [asyncio.create_task(take()) for _ in range(width)]
+    tasks = [asyncio.create_task(take()) for _ in range(min(width, _FIRST_LANES))]
     try:
+        await asyncio.sleep(0)
+        # Work that never waits gains nothing from more lanes, and is slower for their memory.
+        while len(tasks) < width:
+            before = finished
+            for _ in range(_TURNS_OF_A_CASE):
+                await asyncio.sleep(0)
+            if any(map(asyncio.Task.done, tasks)):  # The work has run out, or has failed.
+                break
+            if finished - before < _FIRST_LANES / 2:
+                tasks += [asyncio.create_task(take()) for _ in range(width - _FIRST_LANES)]
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
