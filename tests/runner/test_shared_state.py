@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from evalgate.pipeline.state import SharedState
+from evalgate.pipeline.state import Footprint, SharedState
 
 ALLOWED = {"a", "b"}
 LIMIT = 5
@@ -75,4 +75,4 @@ def shorter_than(limit, run):
     ],
 )
 def test_what_a_check_reads_outside_its_run_is_named(check, read):
-    assert SharedState([target], [fixture]).read_by(check) == read
+    assert SharedState(Footprint([target]), [fixture]).read_by(check) == read
