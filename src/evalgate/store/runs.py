@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from evalgate.gate.cases import attempt_status
+from evalgate.gate.effect import NOT_TESTED
 from evalgate.gate.policy import Policy
 from evalgate.schema.codec import encode, outcome_record, restore, run_record
 from evalgate.schema.jsonvalue import JsonObject
@@ -136,10 +137,13 @@ def record_columns(record: JsonObject) -> JsonObject:
 
 
 def mark_undecided(connection: AnyConnection, suite_run_id: str, reason: str) -> None:
-    """Leave a suite run's runs undecided. One that is so already keeps its own reason."""
+    """Leave a suite run's runs undecided.
+
+    An idle variant's reason replaces no other, since a client may take that one back.
+    """
     stored = runs.select(connection, ("id", "summary"), _OF_SUITE_RUN, suite_run_id)
-    decided = ((id_, summary) for id_, summary in stored if not summary.get("undecided"))
-    amended = [{"id": id_, "summary": summary | {"undecided": reason}} for id_, summary in decided]
+    chosen = (each for each in stored if reason != NOT_TESTED or not each[1].get("undecided"))
+    amended = [{"id": id_, "summary": summary | {"undecided": reason}} for id_, summary in chosen]
     runs.update_by_id(connection, amended)
 
 
