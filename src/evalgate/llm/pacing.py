@@ -312,16 +312,20 @@ def pacer_at(url: str, vendor: str, providers: Providers) -> Pacer:
 
     `vendor` names the protocol that the call speaks.
     """
-
-    def serving(among: Iterable[Provider]) -> list[Provider]:
-        return [each for each in among if _serves(each.kind, each.address(), url)]
-
-    def fit(provider: Provider) -> tuple[bool, int]:
-        return bool(provider.rpm or provider.max_concurrency), len(provider.address() or "")
-
     every = providers.values()
-    found = serving([each for each in every if each.kind.startswith(vendor)]) or serving(every)
-    return pacer_of(max(found, key=fit, default=None) or Provider("", vendor), url)
+    kin = [each for each in every if each.kind.startswith(vendor)]
+    return pacer_of(_best_at(url, kin) or _best_at(url, every) or Provider("", vendor), url)
+
+
+def _best_at(url: str, providers: Iterable[Provider]) -> Provider | None:
+    """Of those that serve `url`, prefer one with limits, and then the longest address."""
+    best, best_fit = None, (False, -1)
+    for each in providers:
+        address = each.address()
+        fit = bool(each.rpm or each.max_concurrency), len(address or "")
+        if fit > best_fit and _serves(each.kind, address, url):
+            best, best_fit = each, fit
+    return best
 
 
 @lru_cache(maxsize=1024)

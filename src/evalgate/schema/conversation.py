@@ -67,6 +67,8 @@ def turns_in(messages: Iterable[JsonObject]) -> list[Turn]:
 def spoken_text(message: JsonObject) -> str:
     """What a message says, in words, in a refusal or aloud."""
     content = message.get("content")
+    if type(content) is str and message.keys() <= {"role", "content"}:
+        return content_text(content).strip()
     holders = (message, *objects_in(content), *objects_in([message.get("audio")]))
     others = (holder.get(key) for holder in holders for key in ("refusal", "transcript"))
     return (content_text(content) + "".join(t for t in others if isinstance(t, str))).strip()
