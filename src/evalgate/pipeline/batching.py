@@ -120,7 +120,8 @@ class Batcher:
                 results = [graded.attempt.with_detail(graded.run) for graded in each.graded]
                 call("add_results", AddResults(run_id, results))
             for each, run_id in zip(batch, run_ids, strict=True):
-                call("finish_run", finish_request(run_id, None, each.warnings))
+                sent = [graded.attempt for graded in each.graded]
+                call("finish_run", finish_request(run_id, None, each.warnings, sent))
             return run_ids
 
         try:

@@ -45,6 +45,7 @@ class Recorder:
         self._run_id = run_id
         self._waiting: list[RunResult] = []
         self._waiting_bytes = 0
+        self._added: list[RunResult] = []
         self._due = asyncio.Event()
         self._room = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -57,6 +58,7 @@ class Recorder:
         if self._sender.done():
             return
         run = graded.run
+        self._added.append(graded.attempt)
         self._waiting.append(graded.attempt.with_detail(run))
         self._waiting_bytes += len(run.text) + 1000 * (len(run.steps) + len(run.tool_calls))
         if len(self._waiting) >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
@@ -73,7 +75,8 @@ class Recorder:
             await asyncio.shield(self._sender)
             if self._failure:
                 raise self._failure
-            await self._call("finish_run", finish_request(self._run_id, undecided, warnings))
+            request = finish_request(self._run_id, undecided, warnings, self._added)
+            await self._call("finish_run", request)
         finally:
             self._heartbeat.end()
 
@@ -145,8 +148,10 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
         raise
 
 
-def finish_request(run_id: str, undecided: str | None, warnings: Sequence[str]) -> FinishRun:
-    return FinishRun(run_id, undecided, [*map(mask, warnings)] or None)
+def finish_request(
+    run_id: str, undecided: str | None, warnings: Sequence[str], sent: list[RunResult]
+) -> FinishRun:
+    return FinishRun(run_id, undecided, [*map(mask, warnings)] or None, sent)
 
 
 def start_request(job: Job, entries: Sequence[SuiteCase]) -> StartRun:

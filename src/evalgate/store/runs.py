@@ -3,8 +3,9 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from evalgate.gate.cases import attempt_status
@@ -163,6 +164,19 @@ def count_finished_cases(connection: AnyConnection, suite_run_id: str, repeats: 
 
 def count_runs(connection: AnyConnection, suite_run_id: str) -> int:
     return runs.count(connection, _OF_SUITE_RUN, suite_run_id)
+
+
+def run_ids(connection: AnyConnection, suite_run_id: str) -> list[str]:
+    query = f"SELECT id FROM runs WHERE {_OF_SUITE_RUN}"
+    return sorted([row[0] for row in execute(connection, query, suite_run_id)])
+
+
+def by_case(results: Iterable[RunResult]) -> defaultdict[str, list[RunResult]]:
+    """Arrange runs as `run_results` gives them."""
+    found = defaultdict(list)
+    for result in sorted(results, key=attrgetter("rerun", "repeat")):
+        found[result.case].append(result)
+    return found
 
 
 def run_results(

@@ -43,7 +43,7 @@ from evalgate.store.suite_runs import Notes, SelectedCase, SuiteRun
 from evalgate.store.suites import SuiteRow
 
 # Small enough that other writers never wait long.
-_RESULTS_PER_TRANSACTION = 512
+_RESULTS_PER_TRANSACTION = 2048
 
 # Some cases' graders, and their expected class.
 _Group: TypeAlias = tuple[tuple[CaseGrader, ...], str | None]
@@ -138,7 +138,8 @@ def finish_run(service: Service, caller: Caller, request: FinishRun) -> Measured
         if request.undecided and suite_run.is_open:
             runs.mark_undecided(connection, suite_run.id, mask(request.undecided))
         lifecycle.add_warnings(connection, suite_run.id, request.warnings or ())
-        closed = lifecycle.close(connection, suite_run)
+        sent = None if request.undecided else request.sent
+        closed = lifecycle.close(connection, suite_run, sent=sent)
         return MeasuredSummary(**summary(closed), **stored_measures(connection, closed))
 
 

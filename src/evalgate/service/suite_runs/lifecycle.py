@@ -175,15 +175,22 @@ def add_warnings(connection: AnyConnection, suite_run_id: str, warnings: Sequenc
 
 
 def close(
-    connection: AnyConnection, suite_run: SuiteRun, problem: EvalgateError | None = None
+    connection: AnyConnection,
+    suite_run: SuiteRun,
+    problem: EvalgateError | None = None,
+    sent: Sequence[RunResult] | None = None,
 ) -> SuiteRun:
     """Decide an open suite run and store the verdict.
 
     One that a `problem` cut short never passes, and does not count against a key's limit.
+    `sent` stands in for its stored results, if they are the same runs.
     """
     if not suite_run.is_open:
         return suite_run
-    results = runs.run_results(connection, suite_run.id)
+    if sent and sorted(each.id for each in sent) == runs.run_ids(connection, suite_run.id):
+        results = runs.by_case(sent)
+    else:
+        results = runs.run_results(connection, suite_run.id)
     selected = suite_runs.selected_cases(connection, suite_run.id)
     criteria = suite_runs.criteria_of(connection, suite_run.id)
     if idle := void_if_idle(suite_run, criteria, results):

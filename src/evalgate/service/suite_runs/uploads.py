@@ -7,7 +7,7 @@ from evalgate.definitions.thresholds import as_thresholds
 from evalgate.graders.base import Grader
 from evalgate.graders.metrics import Metric
 from evalgate.schema.dataclass import dataclass
-from evalgate.schema.fields import Check, Count, Id, Limits, Number, Text
+from evalgate.schema.fields import LOCAL, Check, Count, Id, Limits, Number, Text
 from evalgate.schema.limits import MAX_CASES, MAX_GRADERS, MAX_REPEATS
 from evalgate.schema.results import RunResult, Severity, Shard, TurnNumber
 from evalgate.schema.secrets import mask
@@ -113,3 +113,5 @@ class FinishRun:
     run_id: Id
     undecided: str | None = None
     warnings: list[str] | None = None
+    # All that was sent, which spares a service in the same process from reading it back.
+    sent: Annotated[list[RunResult] | None, LOCAL] = None
