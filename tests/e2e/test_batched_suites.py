@@ -70,6 +70,18 @@ def test_the_store_has_what_the_report_says(project, gate):
 
 
 @in_turn
+def test_only_the_suite_that_changed_is_updated(project, gate):
+    assert {each["ensure"] for each in gate({}).report["suites"]} == {"created"}
+    added = project.write("added.jsonl", '{"name": "extra"}')
+    assert project.cli("suites", "add-cases", "s05", added).code == 0
+    changed = project.root / "s07_eval.py"
+    changed.write_text(changed.read_text().replace('"one"', '"two"'))
+    suites = project.gate(stored=True).report["suites"]
+    assert [each["name"] for each in suites if each["ensure"] != "unchanged"] == ["s07"]
+    assert [case["name"] for case in suites[5]["cases"]] == ["one", "extra"]
+
+
+@in_turn
 def test_suites_wait_for_a_batch_and_keep_their_order(project, gate):
     ran = gate(dict.fromkeys(range(COUNT), "return f'yes {stored()}'"))
     seen = [each["cases"][0]["outputExcerpt"] for each in ran.report["suites"]]

@@ -8,7 +8,11 @@ import contextvars
 import time
 from collections.abc import Callable, Sequence
 
+from evalgate.client.backend import Backend
+from evalgate.client.ensure import ensure_request
 from evalgate.client.local import Call, LocalBackend
+from evalgate.definitions.catalog import Catalog
+from evalgate.definitions.suite import Suite
 from evalgate.gate.cases import attempt_status
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.recorder import (
@@ -20,6 +24,7 @@ from evalgate.pipeline.recorder import (
 )
 from evalgate.runner.suite import Graded
 from evalgate.schema.errors import EvalgateError
+from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, NotFound
 from evalgate.service.suite_runs.uploads import AddResults
 
@@ -30,12 +35,29 @@ _STREAK = 10
 _BATCH_SECONDS = 0.15
 
 
+async def find_unchanged(
+    backend: Backend, suites: Sequence[tuple[Suite, Catalog]]
+) -> dict[Suite, JsonObject]:
+    """Ensure by hash in one transaction, and give the replies of the suites that need no more."""
+    if not (isinstance(backend, LocalBackend) and backend.is_on_sqlite):
+        return {}
+
+    def probe(call: Call) -> list[JsonObject]:
+        return [call("ensure_suite", request) for request in requests]
+
+    requests = [ensure_request(suite, catalog)[0] for suite, catalog in suites]
+    for request in requests:
+        request.added_cases, request.detail = "keep", True
+    replies = zip(suites, await backend.in_one_transaction(probe), strict=True)
+    return {suite: reply for (suite, _), reply in replies if reply["result"] == "unchanged"}
+
+
 def share_a_batcher(
     jobs: Sequence[LocalJob], note: Callable[[EvalgateError], None]
 ) -> "Batcher | None":
     """Give stored jobs one batcher, if their backend allows. `note` takes a batch's failure."""
     backend = jobs[0].backend
-    if len(jobs) <= _STREAK or not (isinstance(backend, LocalBackend) and backend.is_on_sqlite):
+    if not (isinstance(backend, LocalBackend) and backend.is_on_sqlite):
         return None
     batcher = Batcher(backend, note)
     for job in jobs:

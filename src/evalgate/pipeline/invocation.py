@@ -22,7 +22,7 @@ from evalgate.pipeline.job import (
     usual_model,
 )
 from evalgate.pipeline.local import LocalJob
-from evalgate.pipeline.planner import Converged, Planner
+from evalgate.pipeline.planner import Converged, Planner, worth_batching
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.session import hold_process, open_service
 from evalgate.pipeline.settings import Settings
@@ -139,7 +139,7 @@ class Invocation:
 
     def _batcher_for(self, jobs: Sequence[LocalJob]) -> "Batcher | None":
         stored = [job for job in jobs if job.backend]
-        if len(stored) < 2 or self._settings.url:
+        if not worth_batching(self._settings, len(stored)):
             return None
         from evalgate.pipeline.batching import share_a_batcher
 
@@ -222,7 +222,9 @@ class Invocation:
         self._results.selected = self._selection.coverage(chosen)
         stores = not all(found.suite.virtual for found in chosen)
         converged = {}
-        for found in workspace.suites if stores else chosen:
+        wanted = workspace.suites if stores else chosen
+        await planner.look_ahead(wanted, workspace.catalog)
+        for found in wanted:
             suite = await planner.converge(found.suite, workspace.catalog.seen_from(found.module))
             for run in runs.get(found.suite.name, ()):
                 converged[run] = suite.in_variant(run.suite)

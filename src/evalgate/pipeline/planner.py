@@ -39,11 +39,16 @@ from evalgate.schema.secrets import mask, mask_json
 from evalgate.targets.base import DefinedTarget, TargetName
 from evalgate.tracing import debugging
 
+_FEW_SUITES = 10
 _NAME_KEY = re.compile(r"""["']name["']\s*:\s*(["'])(.*?)\1""")
 _AS_WRITTEN = (
     "the repository's cases ran as they are written: disabling, editing or deleting one in the "
     "store affects only runs by id"
 )
+
+
+def worth_batching(settings: Settings, stored_suites: int) -> bool:
+    return stored_suites > _FEW_SUITES and not (settings.virtual or settings.url)
 
 
 def blank_results(
@@ -152,6 +157,8 @@ class Planner:
         # Where to look for a name that no loaded module defines.
         self.workspace: Workspace | None = None
         self._backend, self._owns_backend = backend, backend is None
+        # The replies of suites that were ensured ahead of `converge`.
+        self._unchanged: dict[Suite, JsonObject] = {}
         self._invocation, self._head = os.urandom(12).hex(), commit_and_branch(settings.root)
 
     def backend(self) -> Backend:
@@ -172,6 +179,15 @@ class Planner:
         result.invocation, (result.commit, result.branch) = self._invocation, self._head
         return Converged(suite, suite.entries, result)
 
+    async def look_ahead(self, found: Iterable[FoundSuite], catalog: Catalog) -> None:
+        """Find at once which of many suites are saved as they are, so that `converge` is quick."""
+        stored = [each for each in found if not each.suite.virtual]
+        if worth_batching(self.settings, len(stored)):
+            from evalgate.pipeline.batching import find_unchanged
+
+            suites = [(each.suite, catalog.seen_from(each.module)) for each in stored]
+            self._unchanged = await find_unchanged(self.backend(), suites)
+
     async def converge(self, suite: Suite, catalog: Catalog | None = None) -> Converged:
         """Ensure the suite. Its run covers the checkout's cases, and those added in the store."""
         converged = self.as_written(suite)
@@ -180,7 +196,9 @@ class Planner:
         result = converged.result
         from evalgate.client.ensure import ensure_suite
 
-        reply = await ensure_suite(self.backend(), suite, catalog, detail=True)
+        reply = self._unchanged.pop(suite, None) or await ensure_suite(
+            self.backend(), suite, catalog, detail=True
+        )
         result.ensure, result.suite_id = reply["result"], reply["suiteId"]
         result.warnings += archive_notice(suite.name, reply)
         result.drift = reply.get("drift", [])
