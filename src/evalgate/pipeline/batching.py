@@ -66,6 +66,8 @@ def share_a_batcher(
 
 
 class Batcher:
+    """Opens each suite's run at once, or holds the suite back for a batch."""
+
     def __init__(self, backend: LocalBackend, note: Callable[[EvalgateError], None]) -> None:
         self._backend, self._note = backend, note
         self._streak = 0

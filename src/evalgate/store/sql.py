@@ -89,7 +89,7 @@ class PlainTable:
     def insert(
         self, connection: AnyConnection, rows: Sequence[Mapping[str, object]], ending: str = ""
     ) -> None:
-        """Insert rows that have the same keys, of which there are at least two.
+        """Insert rows that all have the same two or more keys. `ending` follows the values.
 
         Python's sqlite3 gives up the interpreter lock for each row of an `executemany`, and waits
         to get it back from the threads that run the cases. A statement of many rows waits once.
