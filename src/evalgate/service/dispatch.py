@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import typing
+from types import ModuleType
 from typing import Any
 
 from evalgate.schema.errors import ConfigError, DefinitionError
@@ -61,9 +62,13 @@ async def _perform_metered(service: Service, caller: Caller, name: str, request:
         raise Invalid(mask(str(error))) from None
 
 
-@functools.cache
 def handler_of(name: str) -> Any:
-    return getattr(importlib.import_module(OPERATIONS[name].module), name)
+    return getattr(_module_of(name), name)
+
+
+@functools.cache
+def _module_of(name: str) -> ModuleType:
+    return importlib.import_module(OPERATIONS[name].module)
 
 
 @functools.cache
