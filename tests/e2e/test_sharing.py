@@ -253,12 +253,13 @@ def test_a_counter_a_cache_and_a_lazy_client_keep_no_suites_apart(stage):
 
 
 APP = """
-import collections, dataclasses, functools, heapq, types
+import collections, dataclasses, functools, heapq, threading, types
 
 CART, STOCK, SESSIONS, log, cache = ["tea"], {"tea": [1]}, {}, [], {}
 JOBS, REPLIES, calls, mode, later = collections.deque("ab"), iter("abcd"), 0, "a", None
 PROMPTS, START = {"a": "Be brief."}, [{"role": "system"}]
 space, push = types.SimpleNamespace(items=[1]), CART.append
+READY = threading.Event()
 
 def keeper():
     user, settings = None, {"user": None}
@@ -319,6 +320,13 @@ SHARED = [
     ("CART.pop()", "cart()"),
     ("del CART[:]", "len(CART)"),
     ("items = CART; items += [who]", "len(CART)"),
+    ("items = CART; items += who.split()", "len(CART)"),
+    ("stock = STOCK; stock |= {who: 1}", "len(STOCK)"),
+    ("globals()['mode'] = who", "mode.upper()"),
+    ("vars(space)[who] = 1", "space.items"),
+    ("space.__dict__.update(more=1)", "space.items"),
+    ("getattr(space, 'items').append(who)", "len(space.items)"),
+    ("READY.set()", "READY.is_set()"),
     ("from app import CART as mine; mine.append(who)", "import app; len(app.CART)"),
     ("add(CART, who)", "len(CART)"),
     ("cart().append(who)", "len(CART)"),
@@ -349,6 +357,7 @@ INDEPENDENT = [
     ("said = [*START]; said.append(who); text = PROMPTS['a']; text += who",) * 2,
     ("said = START[:]; add(said, who); Chat().say(who); Basket([]).fill(who)",) * 2,
     ("chat.say(who)", "other_chat.say(who)"),
+    ("key = 'a'; text = PROMPTS[key]; text += who",) * 2,
     ("CART.append(who); len(CART)", "len(STOCK)"),
     ("keeper()[0](who)", "keeper()[2]()"),
 ]

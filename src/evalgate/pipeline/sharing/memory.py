@@ -10,7 +10,8 @@ import inspect
 import io
 import queue
 import sys
-from asyncio import Queue
+import threading
+from asyncio import Event, Queue
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, MutableSequence
 from contextlib import suppress
@@ -30,7 +31,8 @@ from evalgate.pipeline.sharing.writes import CONSTRUCTORS
 from evalgate.pipeline.state import Footprint, with_inner, writes_of
 
 _CHANGEABLE = (
-    MutableMapping, MutableSequence, set, Iterator, Queue, queue.Queue, queue.SimpleQueue, io.IOBase
+    MutableMapping, MutableSequence, set, Iterator, Queue, queue.Queue, queue.SimpleQueue,
+    io.IOBase, Event, threading.Event
 )  # fmt: skip
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _MOST_ITEMS = 500
@@ -95,6 +97,8 @@ class Memory:
         if code.assigned or code.changes_collections or not names.isdisjoint(code.names):
             for fn, source in self._sources.items():
                 changed += [value for each in source.changed for value in self._values(fn, each)]
+                augmented = (v for each in source.augmented for v in self._values(fn, each))
+                changed += filter(_is_changeable, augmented)
                 found.update(change for each in source.set for change in self._set_by(fn, each))
             for fn in code.functions:  # One with no source may change whatever it mentions.
                 if fn not in self._sources and writes_of(fn.__code__)[1]:
@@ -181,6 +185,12 @@ class Memory:
         match node:
             case ast.Name(name):
                 return self._once((fn, name), lambda: self._of_name(fn, name))
+            case ast.Call(ast.Name("globals"), []):
+                return [fn.__globals__]
+            case ast.Call(ast.Name("vars"), [holder]) | ast.Attribute(holder, "__dict__"):
+                return [_variables_of(v) for v in self._values(fn, holder) if type(v) is not _New]
+            case ast.Call(ast.Name("getattr"), [holder, ast.Constant(str() as name), *_]):
+                return self._once((fn, node), lambda: self._of_attribute(fn, holder, name))
             case ast.Attribute(holder, name):
                 return self._once((fn, node), lambda: self._of_attribute(fn, holder, name))
             case ast.Subscript(_, ast.Slice()):
@@ -294,6 +304,12 @@ def _variable(fn: FunctionType, name: str) -> Iterator[Change]:
         yield Change(id(fn.__closure__[code.co_freevars.index(name)]), name)
     elif name not in code.co_varnames and name not in code.co_cellvars:
         yield Change(id(fn.__globals__), name)
+
+
+def _variables_of(holder: object) -> Change:
+    if type(holder) is Change:
+        return holder
+    return Change(id(vars(holder) if type(holder) is ModuleType else holder))
 
 
 def _is_changeable(value: object) -> bool:

@@ -10,7 +10,8 @@ from types import CodeType
 _BLIND = frozenset({
     "append", "appendleft", "extend", "extendleft", "insert", "add", "discard", "update", "clear",
     "sort", "reverse", "rotate", "subtract", "put", "put_nowait", "write", "move_to_end",
-    "difference_update", "intersection_update", "symmetric_difference_update", "__setitem__"
+    "difference_update", "intersection_update", "symmetric_difference_update", "__setitem__",
+    "set"
 })  # fmt: skip
 CHANGING_METHODS = _BLIND | {
     "pop", "popleft", "popitem", "remove", "setdefault", "get_nowait", "__delitem__", "__next__"
@@ -20,6 +21,8 @@ CHANGING_FUNCTIONS = frozenset({
     "next", "anext", "shuffle", "insort", "heappush", "heappop", "heapify", "setitem", "delitem"
 })  # fmt: skip
 
+_COLLECTIONS = (ast.List, ast.Set, ast.Dict, ast.ListComp, ast.SetComp, ast.DictComp)
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -27,8 +30,11 @@ class Source:
     """What a function does, together with those inside it, in no order."""
 
     def __init__(self, definitions: list[Definition]) -> None:
-        # The collections that it changes, and the variables and attributes that it sets.
+        # The collections that it changes.
         self.changed: list[ast.expr] = []
+        # The `x` of each `x += y`. A collection is changed where it is, but text is replaced.
+        self.augmented: list[ast.expr] = []
+        # The variables and attributes that it sets.
         self.set: list[ast.Name | ast.Attribute] = []
         # What it gives to each variable, and to each attribute under its name after a dot.
         self.given: dict[str, list[ast.expr]] = defaultdict(list)
@@ -104,9 +110,8 @@ class Source:
                 self.changed.append(whole)
                 self._blind.add(whole)
             case ast.AugAssign(ast.Attribute() | ast.Name() as target, _, value):
-                # Text and numbers are replaced, and a list is changed where it is.
-                if isinstance(target, ast.Attribute) or isinstance(value, ast.List | ast.Set):
-                    self.changed.append(target)
+                is_sure = isinstance(target, ast.Attribute) or isinstance(value, _COLLECTIONS)
+                (self.changed if is_sure else self.augmented).append(target)
             case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
                 (self.added_to if node in self._blind else self.read).add(last_name(node))
                 if isinstance(node, ast.Attribute) and node.attr in CHANGING_METHODS:
