@@ -1,6 +1,7 @@
 """Selecting cases by name and by their last result, and known failures, through the command."""
 
 import json
+import os
 import shlex
 
 import pytest
@@ -74,6 +75,19 @@ def test_each_case_keeps_its_latest_result(tmp_path):
     assert after("NNNNP") == "03"
     assert after("PPPP") == ""
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_list_that_cannot_be_replaced_gives_way_to_a_newer_one(tmp_path):
+    (tmp_path / ".evalgate").mkdir()
+    stale = tmp_path / ".evalgate" / "failed.json"
+    stale.write_text('{"other": ["old"]}')
+    os.utime(stale, (1, 1))
+    stale.with_suffix(".tmp").mkdir()
+    LastFailed(tmp_path).update(decide(Results([suite("F")]), Policy()))
+    assert LastFailed(tmp_path).read().keys() == {"other", "flow:bot"}
+    stale.with_suffix(".tmp").rmdir()
+    LastFailed(tmp_path).update(decide(Results([suite("P")]), Policy()))
+    assert LastFailed(tmp_path).read() == {"other": {"old"}}
 
 
 def test_a_damaged_list_is_refused_and_then_replaced(tmp_path):

@@ -1,7 +1,8 @@
 """Remembers which cases did not pass when they last ran in a project, for `--failed`.
 
 The list lies beside the local store. Until a run has used that store it lies in the home folder,
-so that `--virtual` and `--url` add nothing to the project.
+so that `--virtual` and `--url` add nothing to the project. It also does when the store's folder
+cannot be written.
 """
 
 import json
@@ -37,7 +38,7 @@ class LastFailed:
 
     def read(self) -> Failures:
         """Read the list, or raise `ConfigError` if it is damaged."""
-        path = self._in_project if os.path.exists(self._in_project) else self._in_home
+        path = max(self._in_project, self._in_home, key=_written_at)
         try:
             return {
                 suite: frozenset(names) for suite, names in json.loads(path.read_bytes()).items()
@@ -54,27 +55,39 @@ class LastFailed:
         """Take in the result of each case that ran. A list that cannot be written is dropped."""
         is_stored = any(suite.result.run_id for suite in verdict.suites)
         is_here = os.path.exists(self._in_project if not is_stored else self._in_project.parent)
-        path = self._in_project if is_here else self._in_home
-        try:
-            if not os.path.exists(path.parent):
-                if not _updated(self._known() or {}, verdict):
-                    return self._in_home.unlink(missing_ok=True)
-                path.parent.mkdir(parents=True, exist_ok=True)
-            with _locked(path.parent):
-                before = self._known()
-                after = _updated(before or {}, verdict)
-                if after != before:
-                    _write(path, after)
-                    if is_here:
-                        _remove(self._in_home)
-        except OSError:
-            _remove(path)
+        for path in (self._in_project, self._in_home) if is_here else (self._in_home,):
+            with suppress(OSError):
+                self._update_at(path, verdict)
+                return
+        _remove(self._in_project)
+        _remove(self._in_home)
+
+    def _update_at(self, path: Path, verdict: Verdict) -> None:
+        if not os.path.exists(path.parent):
+            if not (self._known() or _updated({}, verdict)):
+                self._in_home.unlink(missing_ok=True)
+                return
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path.parent):
+            before = self._known()
+            after = _updated(before or {}, verdict)
+            if after != before:
+                _write(path, after)
+                if path != self._in_home:
+                    _remove(self._in_home)
 
     def _known(self) -> Failures | None:
         try:
             return self.read()
         except ConfigError:
             return None
+
+
+def _written_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return -1
 
 
 def _updated(before: Failures, verdict: Verdict) -> Failures:
