@@ -291,6 +291,23 @@ def test_a_repeated_flag_is_refused_and_leaves_no_green_report(project):
     assert project.gate("-k", "fine", "--strict", "--no-strict").code == 0
 
 
+@pytest.mark.parametrize(
+    "words", [("--label", "--strict"), ("--exclude-tag", "--timeout=5"), ("-k", "-q")]
+)
+def test_a_flag_is_not_taken_as_the_value_of_another(project, words):
+    project.suite(THREE)
+    done = project.gate("-k", "fine", *words)
+    assert (done.code, done.report["exitCode"]) == (2, 2)
+    assert f"{words[0]} needs a value, and is followed by the flag {words[1]}" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_value_may_begin_with_a_dash(project):
+    project.suite(THREE)
+    for words in (["--label=--strict"], ["--label", "-1"], ["--label", "--no such flag"]):
+        assert project.gate("-k", "fine", *words).code == 0
+
+
 @pytest.mark.slow
 def test_a_misspelt_variable_is_refused(project):
     project.suite(THREE)

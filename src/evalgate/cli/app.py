@@ -3,6 +3,7 @@
 import importlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import pairwise, takewhile
 from typing import Annotated, Any
 
 import typer
@@ -92,14 +93,30 @@ def command_for(arguments: Sequence[str]) -> Any:
         else:
             app.command(name)(command)
     tree = typer.main.get_command(app)
-    _refuse_repeated_flags(tree, list(arguments))
+    words = list(arguments)
+    chosen: Any = tree
+    while words and words[0] in getattr(chosen, "commands", ()):
+        chosen = chosen.commands[words.pop(0)]
+    _refuse_swallowed_flags(chosen, words)
+    _refuse_repeated_flags(chosen, words)
     return tree
+
+
+def _refuse_swallowed_flags(command: Any, arguments: list[str]) -> None:
+    """Refuse a flag that would be taken as a value, as in `--label $UNSET --strict`."""
+    options = [each for each in command.params if each.param_type_name == "option"]
+    takes_value = {flag: not o.is_flag for o in options for flag in (*o.opts, *o.secondary_opts)}
+    for flag, following in pairwise(takewhile("--".__ne__, arguments)):
+        if takes_value.get(flag) and following.partition("=")[0] in takes_value:
+            joined = f"{flag}={following}" if flag.startswith("--") else flag + following
+            raise ConfigError(
+                f"{flag} needs a value, and is followed by the flag {following}. Give it one, or "
+                f"write {joined} if that is the value."
+            )
 
 
 def _refuse_repeated_flags(command: Any, arguments: list[str]) -> None:
     """Refuse a repeated single-value flag, of which the parser would keep the last value."""
-    while arguments and arguments[0] in getattr(command, "commands", ()):
-        command = command.commands[arguments.pop(0)]
     parser = command.make_parser(typer.Context(command, resilient_parsing=True))
     for flag, count in Counter(parser.parse_args(arguments)[2]).items():
         if count > 1 and not (flag.is_flag or flag.multiple):

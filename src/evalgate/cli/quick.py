@@ -63,7 +63,8 @@ def read_run(arguments: Sequence[str]) -> dict[str, Any] | None:
             if isinstance(kind, bool):
                 value = None if equals else kind
             else:
-                value = _convert(attached if equals else next(words, ""), kind)
+                typed = attached if equals else next(words, "")
+                value = None if typed.startswith("-") else _convert(typed, kind)
         if value is None or (kind is not list and values[name] is not None):
             return None
         values[name] = [*(values[name] or ()), value] if kind is list else value
