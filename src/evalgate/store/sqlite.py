@@ -67,8 +67,6 @@ def configure(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
     # In KiB. With the default, a large run's indexes do not fit and are read again and again.
     connection.execute("PRAGMA cache_size = -16000")
-    # In pages. Each checkpoint waits for the disk twice.
-    connection.execute("PRAGMA wal_autocheckpoint = 8000")
 
 
 def result_code(error: BaseException | None) -> int:
