@@ -101,7 +101,7 @@ def test_a_report_flag_does_not_swallow_the_next_flag(project):
     project.suite(PASSING)
     done = project.cli("run", "--virtual", "--junit", "--strict")
     assert done.code == 2
-    assert "--junit needs a file name" in done.output
+    assert "--junit needs a value" in done.output
 
 
 def test_a_dash_is_not_taken_for_a_file(project):

@@ -108,10 +108,9 @@ def _refuse_swallowed_flags(command: Any, arguments: list[str]) -> None:
     takes_value = {flag: not o.is_flag for o in options for flag in (*o.opts, *o.secondary_opts)}
     for flag, following in pairwise(takewhile("--".__ne__, arguments)):
         if takes_value.get(flag) and following.partition("=")[0] in takes_value:
-            joined = f"{flag}={following}" if flag.startswith("--") else flag + following
             raise ConfigError(
-                f"{flag} needs a value, and is followed by the flag {following}. Give it one, or "
-                f"write {joined} if that is the value."
+                f"{flag} needs a value, and is followed by the flag {following}. "
+                f"Give {flag} its value, or leave it out."
             )
 
 
