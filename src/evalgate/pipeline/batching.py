@@ -7,6 +7,7 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 from evalgate.client.backend import Backend
 from evalgate.client.ensure import ensure_request
@@ -35,11 +36,15 @@ _STREAK = 10
 _BATCH_SECONDS = 0.15
 
 
+def _can_batch(backend: Backend | None) -> TypeGuard[LocalBackend]:
+    return isinstance(backend, LocalBackend) and backend.is_on_sqlite
+
+
 async def find_unchanged(
     backend: Backend, suites: Sequence[tuple[Suite, Catalog]]
 ) -> dict[Suite, JsonObject]:
     """Ensure by hash in one transaction, and give the replies of the suites that need no more."""
-    if not (isinstance(backend, LocalBackend) and backend.is_on_sqlite):
+    if not _can_batch(backend):
         return {}
 
     def probe(call: Call) -> list[JsonObject]:
@@ -57,7 +62,7 @@ def share_a_batcher(
 ) -> "Batcher | None":
     """Give stored jobs one batcher, if their backend allows. `note` takes a batch's failure."""
     backend = jobs[0].backend
-    if not (isinstance(backend, LocalBackend) and backend.is_on_sqlite):
+    if not _can_batch(backend):
         return None
     batcher = Batcher(backend, note)
     for job in jobs:

@@ -14,7 +14,7 @@ from evalgate.definitions.catalog import Catalog
 from evalgate.definitions.checkouts import ENVIRONMENT_MARKS, checkout_at, checkout_of
 from evalgate.definitions.discovery import Workspace
 from evalgate.definitions.filenames import SUFFIXES
-from evalgate.definitions.suite import SuiteCase
+from evalgate.definitions.suite import SuiteCase, graders_of
 from evalgate.graders.base import Code
 from evalgate.graders.calibration import calibration
 from evalgate.graders.judging.judge import judge
@@ -218,9 +218,9 @@ class Supplied:
         return needed
 
     def _add_graders(self, entries: Sequence[SuiteCase]) -> None:
-        graders = {id(grader): grader for entry in entries for grader in entry.graders}
+        graders = graders_of(entries)
         found: dict[str, bool] = {}
-        for given in graders.values():
+        for given in graders:
             grader = given.grader if isinstance(given, calibration) else given
             if isinstance(grader, judge) and grader.judge_flow_id:
                 self.add_target(TargetName("flow", grader.judge_flow_id))

@@ -6,7 +6,7 @@ several times as long as the statement. The SQL must suit both databases, and ha
 
 import functools
 import sqlite3
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -116,23 +116,20 @@ class PlainTable:
     def update(
         self, connection: AnyConnection, changes: Mapping[str, object], where: str, *values: object
     ) -> None:
-        dumpers = self.dumpers
-        new = [dumpers[key](value) if key in dumpers else value for key, value in changes.items()]
+        new = self._dumped(changes, changes)
         execute(connection, _updating(self, tuple(changes)) + where, *new, *values)
 
     def update_by_id(self, connection: AnyConnection, rows: Sequence[Mapping[str, object]]) -> None:
         """Set the other columns of each row that has the `id` given. All have the same keys."""
-        columns = tuple(key for key in rows[0] if key != "id") if rows else ()
+        if not rows:
+            return
+        columns = tuple(key for key in rows[0] if key != "id")
+        each = [(*self._dumped(row, columns), row["id"]) for row in rows]
+        execute_each(connection, _updating(self, columns) + "id = ?", each)
+
+    def _dumped(self, row: Mapping[str, object], columns: Iterable[str]) -> list[object]:
         dumpers = self.dumpers
-        each = [
-            (
-                *(dumpers[key](row[key]) if key in dumpers else row[key] for key in columns),
-                row["id"],
-            )
-            for row in rows
-        ]
-        if each:
-            execute_each(connection, _updating(self, columns) + "id = ?", each)
+        return [dumpers[key](row[key]) if key in dumpers else row[key] for key in columns]
 
     def delete(self, connection: AnyConnection, where: str, *values: object) -> None:
         execute(connection, f"DELETE FROM {self.name} WHERE {where}", *values)

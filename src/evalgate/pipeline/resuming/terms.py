@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evalgate.definitions.suite import graders_of
 from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
@@ -133,9 +134,9 @@ def suite_terms(job: LocalJob) -> JsonObject:
 
 def _default_judges(job: LocalJob) -> list[str]:
     """The models of the judges and simulated users that pin none, which depend on the keys set."""
-    graders = {id(grader): grader for entry in job.plan.entries for grader in entry.graders}
+    graders = graders_of(job.plan.entries)
     users = [entry.case.user for entry in job.plan.entries if entry.case.user]
-    callers = [*users, *(each for each in graders.values() if each.calls_model)]
+    callers = [*users, *(each for each in graders if each.calls_model)]
     if any(not getattr(each, "model", None) for each in callers):
         from evalgate.graders.judging.asking import default_judges
 

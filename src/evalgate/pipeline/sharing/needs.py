@@ -10,6 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from evalgate.definitions.replay import is_replay
+from evalgate.definitions.suite import graders_of
 from evalgate.gate.metrics import LATENCY
 from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
@@ -120,7 +121,7 @@ class Survey:
         # Its real tools would be refused, in a child process, wherever a neighbour mocks them.
         if has_replays and suite.recorded_tool_unmatched_policy == "call":
             return None
-        graders = [*{id(g): g for entry in plan.entries for g in entry.graders}.values()]
+        graders = graders_of(plan.entries)
         is_timed = latency in map(type, _with_members(graders))
         if is_timed or any(spec.name == LATENCY for spec in job.result.thresholds):
             return None

@@ -241,11 +241,11 @@ def void_if_idle(
 ) -> ConfigError | None:
     """Leave the results of a variant that changed nothing undecided, and say why."""
     title = variant_title(suite_run.name, suite_run.variant)
-    every = (result for each in results.values() for result in each)
+    every = [result for each in results.values() for result in each]
     fault = idle_variant(title, criteria.get("withoutEffect"), suite_run.model_override_used, every)
     if fault is None:
         return None
-    leave_untested(result for each in results.values() for result in each)
+    leave_untested(every)
     return ConfigError(fault)
 
 
