@@ -28,18 +28,11 @@ from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.planner import Converged, Planner
 from evalgate.pipeline.selection import Selection
 from evalgate.pipeline.settings import Settings
+from evalgate.runner.case import Attempt, in_case, metered
 from evalgate.runner.grading import grade, withhold
 from evalgate.runner.plan import Plan
 from evalgate.runner.session import Session
-from evalgate.runner.suite import (
-    in_case,
-    in_suite,
-    metered,
-    run_cases,
-    run_concurrently,
-    run_target,
-    watch_for,
-)
+from evalgate.runner.suite import in_suite, run_cases, run_concurrently
 from evalgate.schema.errors import ConfigError, GraderError, Unavailable
 from evalgate.schema.results import CaseResult, Outcome, RunResult, SuiteResult
 from evalgate.schema.run import Run
@@ -125,7 +118,7 @@ class AuditedRun:
         plan, entry = self._plan, self._entry
 
         async def work() -> None:
-            await run_target(plan, entry, watch_for(plan, entry, self.run), meter)
+            await attempt.work(graded=False)
             self._real.outcomes = await self._grade(self.run, self._checks)
             self._stop_recording()
             versions = broken_versions(self.run, self._is_measured) if self._standing else {}
@@ -135,6 +128,8 @@ class AuditedRun:
             enter_meter(meter)
 
         with metered(plan, entry.case.name) as meter:
+            attempt = Attempt(plan, entry, meter)
+            self.run = self._real.run = attempt.run
             await in_case(plan, entry, self.run, work)
         if meter and meter.denials:
             self.run.undecided = str(meter.denials[0])

@@ -1,5 +1,7 @@
 """The status of one attempt, and of a case from all of its attempts."""
 
+from collections.abc import Iterable
+
 from evalgate.gate.policy import Policy
 from evalgate.schema.dataclass import dataclass
 from evalgate.schema.results import CaseResult, Outcome, RunResult, Status
@@ -50,6 +52,11 @@ class CaseVerdict:
         for outcome in attempt.outcomes:
             if outcome.crashed or outcome.abstained or not outcome.passed:
                 (self.faults if policy.is_fault(outcome) else self.warnings).append(outcome)
+
+
+def notable_cases(cases: Iterable[CaseVerdict]) -> list[CaseVerdict]:
+    """Leave out the cases that passed with no remark. Most do, so later passes are short."""
+    return [c for c in cases if c.status != "passed" or c.warnings or c.failures or c.blocking]
 
 
 def attempt_status(attempt: RunResult, policy: Policy) -> Status:

@@ -77,10 +77,11 @@ class Policy:
 def policy_for(cases: Sequence[CaseResult], policy: Policy) -> Policy:
     """The policy that decides a suite's cases. It requires verdicts if abstaining is the rule."""
     if policy.require_verdicts or not any(
-        outcome.verdict and policy.lacks_verdict(outcome)
+        policy.lacks_verdict(outcome)
         for case in cases
         for attempt in case.attempts
         for outcome in attempt.outcomes
+        if outcome.verdict
     ):
         return policy
     why = _why_required(cases, policy) or _why_required([c for c in cases if not c.added], policy)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import field, replace
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from evalgate.gate.blocking import apply_rule
@@ -100,13 +101,18 @@ class SuiteVerdict:
     @property
     def pass_hat_k(self) -> list[float]:
         """pass^k for each k. Empty without repeats; what is undecided is not a pass."""
-        repeats = max((case.repeats for case in self.cases), default=1)
+        repeats = max([case.repeats for case in self.cases], default=1)
         return pass_hat_k((case.passes for case in self.cases), repeats) if repeats > 1 else []
 
     @property
     def tag_scores(self) -> dict[str, tuple[int, int]]:
         """Passed cases and all cases of each tag, in alphabetical order."""
-        tagged = [(tag, case.status) for case in self.cases for tag in set(case.result.tags)]
+        tagged = [
+            (tag, case.status)
+            for case in self.cases
+            if case.result.tags
+            for tag in set(case.result.tags)
+        ]
         totals = Counter(tag for tag, _ in tagged)
         passed = Counter(tag for tag, status in tagged if status == "passed")
         return {tag: (passed[tag], totals[tag]) for tag in sorted(totals)}
@@ -167,7 +173,7 @@ def decide_suite(suite: SuiteResult, policy: Policy, *, alone: bool = True) -> S
 
 def _measures(suite: SuiteResult, cases: list[CaseVerdict]) -> "Measures | None":
     """Read the suite's metrics and labels. Most have none, and never import that code."""
-    if not (suite.thresholds or any(case.measures for case in suite.cases)):
+    if not (suite.thresholds or any(map(attrgetter("measures"), suite.cases))):
         return None
     from evalgate.gate.thresholds import Measures
 
@@ -284,7 +290,8 @@ def _apply_min_score(
     groups = [cases, own] if 0 < len(own) < len(cases) else [cases]
     statuses: list[SuiteStatus] = ["passed"]
     for group in groups:
-        if (scored := [case for case in group if not case.known]) or not group:
+        scored = [case for case in group if case.status == "passed" or not case.known]
+        if scored or not group:
             statuses.append(_score_status(scored, min_score))
         elif alone:
             block_alone(group)

@@ -6,7 +6,7 @@ Only a suite that passed waits for a batch, so a kill cannot lose a miss.
 import asyncio
 import contextvars
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeGuard
 
 from evalgate.client.backend import Backend
@@ -23,7 +23,7 @@ from evalgate.pipeline.recorder import (
     start_recording,
     start_request,
 )
-from evalgate.runner.suite import Graded
+from evalgate.runner.suite import Graded, hand_over
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.refusals import Conflict, NotFound
@@ -176,11 +176,12 @@ class LateRecorder:
         self._batcher = batcher
         self._failure: EvalgateError | None = None
 
-    async def add(self, graded: Graded) -> None:
+    def add(self, graded: Graded) -> Awaitable[None] | None:
         if self.opened:
-            await self.opened.add(graded)
-        elif not self._failure:
+            return self.opened.add(graded)
+        if not self._failure:
             self.graded.append(graded)
+        return None
 
     async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
         self.warnings = warnings
@@ -197,7 +198,7 @@ class LateRecorder:
             return
         self.opened, held, self.graded = opened, self.graded, []
         for graded in held:
-            await opened.add(graded)
+            await hand_over(graded, opened.add)
 
     async def close(self, undecided: str | None) -> None:
         if self._failure:

@@ -9,7 +9,7 @@ from evalgate.gate.verdict import Policy
 from evalgate.pipeline.job import Job, Observer, RemoteJob, to_its_end
 from evalgate.pipeline.local import LocalJob
 from evalgate.runner.reruns import rerun
-from evalgate.runner.suite import Graded, Item
+from evalgate.runner.suite import Graded, Item, hand_over
 from evalgate.schema.codec import restore
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.results import CaseResult, Results, RunResult, SuiteResult
@@ -83,12 +83,12 @@ async def _rerun_here(
         if recorder and plan.suite.around_suite:
             held.append(graded)
         elif recorder:
-            await recorder.add(graded)
+            await hand_over(graded, recorder.add)
 
     async def store_the_rest() -> None:
         if recorder:
             for graded in held:
-                await recorder.add(graded)
+                await hand_over(graded, recorder.add)
             await recorder.finish(None)
 
     try:

@@ -1,7 +1,7 @@
 """Runs a suite in this process."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import field
 from typing import TYPE_CHECKING
 
@@ -47,20 +47,18 @@ class LocalJob(Job):
     ) -> None:
         result, progress, recorder = self.result, self.progress, await self._start_recording()
 
-        async def record(graded: Graded) -> None:
+        def record(graded: Graded) -> Awaitable[None] | None:
             if self.details and not graded.attempt.rerun:
                 self.details.offer(result, graded)
-            if recorder:
-                await recorder.add(graded)
+            return recorder.add(graded) if recorder else None
 
-        async def on_graded(graded: Graded) -> None:
+        def on_graded(graded: Graded) -> Awaitable[None] | None:
             case = result.cases[graded.case_index]
             if progress:
                 progress.graded(graded.attempt)
             if len(case.attempts) == result.repeats:
                 observer.case_finished(result, case)
-            if recorder or self.details:
-                await record(graded)
+            return record(graded)
 
         runner = SuiteRunner(self.plan, result, on_graded, share)
         stopped, idle = [], None

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from itertools import starmap, zip_longest
 
@@ -54,9 +54,10 @@ class Recorder:
         self._sender = asyncio.create_task(self._send())
         self._heartbeat = Heartbeat(backend, run_id)
 
-    async def add(self, graded: Graded) -> None:
+    def add(self, graded: Graded) -> Awaitable[None] | None:
+        """Take a result. If too many are waiting, give what to await before the next."""
         if self._sender.done():
-            return
+            return None
         run = graded.run
         self._added.append(graded.attempt)
         self._waiting.append(graded.attempt.with_detail(run))
@@ -64,9 +65,13 @@ class Recorder:
         if len(self._waiting) >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
             self._room.clear()
             self._due.set()
-            await self._room.wait()
-        elif self._timer is None:
+            return self._wait_for_room()
+        if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._due.set)
+        return None
+
+    async def _wait_for_room(self) -> None:
+        await self._room.wait()
 
     async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
         self._closing = True

@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import TYPE_CHECKING, TextIO
 
-from evalgate.gate.cases import case_status
+from evalgate.gate.cases import case_status, notable_cases
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
@@ -82,6 +82,8 @@ class Console:
         self._command = command
         self._policy = Policy()
         self._reported = 0
+        # The suite that the progress names.
+        self._latest: SuiteResult | None = None
         self._warned: set[str] = set()
         self._confirmed: set[str] = set()
 
@@ -92,10 +94,11 @@ class Console:
         self._progress.start(total_cases, shown=self._has_bar and not self._quiet)
 
     def suite_started(self, suite: SuiteResult) -> None:
-        self._progress.suite_name = suite.title
+        self._latest, self._progress.suite_name = suite, suite.title
 
     def case_finished(self, suite: SuiteResult, case: CaseResult) -> None:
-        self._progress.suite_name = suite.title
+        if suite is not self._latest:
+            self.suite_started(suite)
         self._progress.count(case_status(case, self._policy, suite.repeats, suite.min_passes))
 
     def cases_finished_elsewhere(self, count: int) -> None:
@@ -113,6 +116,7 @@ class Console:
 
     def confirming(self, suite: SuiteResult, cases: int) -> None:
         """Say that a round of reruns begins. Only a suite's first gets a line of its own."""
+        self._latest = None
         self._progress.suite_name = f"confirming {cases:,} in {suite.title}"
         if suite.title not in self._confirmed:
             self._confirmed.add(suite.title)
@@ -156,7 +160,7 @@ class Console:
                 self._show_suite(suite, verdict.policy)
 
     def _show_all(self, verdict: Verdict) -> None:
-        entries = entries_of(verdict)
+        notable = [(suite, case) for suite in verdict.suites for case in notable_cases(suite.cases)]
         measured = [measurements(suite) for suite in verdict.suites]
         # The long tables go first, so that what blocks is still on the screen at the end.
         for suite, found in zip(verdict.suites, measured, strict=True):
@@ -164,11 +168,11 @@ class Console:
                 self._show_labels(suite.result, found)
         self._show_fixes(fixed_cases(verdict))
         # One case alone is what a rerun line selects, to see its detail.
-        if self._verbose or len(entries) == 1:
-            self._show_cases(entries)
+        if self._verbose or sum(suite.total_cases for suite in verdict.suites) == 1:
+            self._show_cases(notable)
         else:
-            self._list_excused([e for e in entries if e[1].missed and not e[1].blocking])
-            self._show_cases([e for e in entries if e[1].blocking or not e[1].missed])
+            self._list_excused([e for e in notable if e[1].missed and not e[1].blocking])
+            self._show_cases([e for e in notable if e[1].blocking or not e[1].missed])
         self._show_checks(unmet_checks(verdict))
         if verdict.suites:
             self._screen.say()
@@ -178,7 +182,8 @@ class Console:
                 self._show_table(each)
             if found and suite is not verdict.suites[-1]:
                 self._screen.say()
-        if len(verdict.suites) > 1 and (spent := spend_line(case.result for _, case in entries)):
+        every_case = (case.result for suite in verdict.suites for case in suite.cases)
+        if len(verdict.suites) > 1 and (spent := spend_line(every_case)):
             self._screen.say(f"Spent in all: {spent}")
         for name, shown in variant_tables(verdict).items():
             self._paragraph(f"Variants of {_name(name)}")

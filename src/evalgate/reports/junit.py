@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from evalgate.gate.cases import notable_cases
 from evalgate.gate.explain import comparison_sentence
 from evalgate.gate.verdict import CaseVerdict, Policy, SuiteVerdict, Verdict
 from evalgate.reports.failure import (
@@ -43,7 +44,7 @@ def render_junit(verdict: Verdict, command: str) -> bytes:
     detailed = sum(
         (case.status != "passed") + bool(case.warnings or case.flaky)
         for suite in verdict.suites
-        for case in suite.cases
+        for case in notable_cases(suite.cases)
     )
     detailed += sum(len(suite.thresholds) for suite in verdict.suites)
     detail = min(_MAX_DETAIL, _TOTAL_DETAIL // max(detailed, 1))
@@ -89,11 +90,14 @@ class _Document:
         for metric, summary in suite.metrics.items():
             facts[f"metric.{_name(metric)}"] = summary.mean
         seconds = [_seconds_of(case) for case in suite.cases]
+        classname = _escape(name)
         tests = [
-            self._test(name, case.result.name, self._details(suite, case), taken)
+            self._test(classname, case.result.name, self._details(suite, case), taken)
             for case, taken in zip(suite.cases, seconds, strict=True)
         ]
-        tests += [self._test(name, check.name, self._check(check)) for check in checks_of(suite)]
+        tests += [
+            self._test(classname, check.name, self._check(check)) for check in checks_of(suite)
+        ]
         file = result.file and one_line(result.file)
         known = {key: value for key, value in facts.items() if value is not None}
         printed = _clip("\n".join(notes), _MAX_DETAIL)
@@ -148,15 +152,17 @@ class _Document:
         return [_test_suite(file or "evalgate", file, cases) for file, cases in tests.items()]
 
     def _test(self, classname: str, name: str, details: list[str], seconds: float = 0) -> str:
-        """A testcase with a unique name: cleaned names can collide, and GitLab hides duplicates."""
+        """A testcase with a unique name: cleaned names can collide, and GitLab hides duplicates.
+
+        `classname` is escaped already.
+        """
         taken = self._names[classname]
         unique = name = _name(name)
         while unique in taken:
             taken[name] += 1
             unique = f"{name} ({taken[name]})"
         taken[unique] = 1
-        name, classname = _escape(unique), _escape(classname)
-        attributes = f' name="{name}" time="{_seconds(seconds)}" classname="{classname}"'
+        attributes = f' name="{_escape(unique)}" time="{_seconds(seconds)}" classname="{classname}"'
         return _parent("testcase", attributes, details)
 
 

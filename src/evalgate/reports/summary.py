@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from evalgate.gate.cases import CaseVerdict, attempt_status
+from evalgate.gate.cases import CaseVerdict, attempt_status, notable_cases
 from evalgate.gate.policy import Policy
 from evalgate.gate.regression import Removal
 from evalgate.gate.verdict import SuiteVerdict, Verdict
@@ -40,12 +40,13 @@ def conclusion(verdict: Verdict) -> tuple[str, str]:
     """The verdict in a word, and the counts behind it."""
     cases = [case for suite in verdict.suites for case in suite.cases]
     nothing = "no case fell to it" if verdict.shard else "nothing was checked"
-    parts = [tally(Counter(case.status for case in cases)) or nothing]
-    if excused := sum(case.status != "passed" and not case.blocking for case in cases):
+    parts = [tally(Counter([case.status for case in cases])) or nothing]
+    notable = notable_cases(cases)
+    if excused := sum(case.status != "passed" and not case.blocking for case in notable):
         parts[0] += f" ({excused:,} not blocking)"
-    if flaky := sum(case.flaky for case in cases):
+    if flaky := sum(case.flaky for case in notable):
         parts.append(f"{flaky:,} flaky")
-    if warnings := sum(len(case.warnings) for case in cases):
+    if warnings := sum(len(case.warnings) for case in notable):
         parts.append(plural(warnings, "warning"))
     parts += _suite_findings(verdict)
     if lost := sum(isinstance(problem, Removal) for problem in verdict.problems):
@@ -178,7 +179,8 @@ def run_notes(verdict: Verdict, name: Callable[[str], str] = name_text) -> list[
 
 def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> list[str]:
     """A line for each thing worth saying beside the score. `name` renders the user's words."""
-    flaky = [case for case in suite.cases if case.flaky]
+    notable = notable_cases(suite.cases)
+    flaky = [case for case in notable if case.flaky]
     lowest_first = sorted(suite.tag_scores.items(), key=lambda item: item[1][0] / item[1][1])
     facts = {
         "shard": _share(suite),
@@ -186,7 +188,7 @@ def suite_facts(suite: SuiteVerdict, name: Callable[[str], str] = name_text) -> 
         "replayed": replay_line(suite.result),
         "repeats": _pass_hat_k(suite.pass_hat_k),
         "flaky": _some([f"{name(c.result.name)} ({c.passes}/{c.repeats})" for c in flaky]),
-        "known failures": _some([name(case.result.name) for case in suite.cases if case.known]),
+        "known failures": _some([name(case.result.name) for case in notable if case.known]),
         "reruns": _some(
             [_reruns(c.result, suite.policy, name) for c in suite.cases if c.result.reruns]
         ),

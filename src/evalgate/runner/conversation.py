@@ -7,7 +7,7 @@ from evalgate.definitions.suite import SuiteCase
 from evalgate.definitions.turns import Turn
 from evalgate.llm.billing import billed_to
 from evalgate.llm.meter import current_meter
-from evalgate.runner.deadline import Ending, Overdue, seconds_left, within
+from evalgate.runner.deadline import Overdue, seconds_left, within
 from evalgate.runner.execute import price_usage
 from evalgate.runner.grading import check_turn
 from evalgate.schema.conversation import turns_in
@@ -18,9 +18,11 @@ from evalgate.schema.run import Run, TurnRecord
 from evalgate.schema.session_ids import new_session_id
 from evalgate.schema.text import plural
 from evalgate.targets.base import Runtime, TakeTurn, Target, TurnInput
+from evalgate.targets.output import reply_of
 from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import Trace, Watcher, describe_exception
 from evalgate.tracing.turns import Turns, current_turn
+from evalgate.tracing.workers import Ending
 
 # What the simulated user may take over one message: so many timeouts, and at least this long.
 _USER_TIMEOUTS = 5
@@ -58,18 +60,19 @@ class Conversation:
     async def play(
         self,
         trace: Trace,
-        work: Callable[[], Awaitable[tuple[object, str]]],
+        work: Callable[[], Awaitable[object]],
         scope: Scope,
         watch: Watcher | None,
     ) -> Ending:
         """Do `work`, which calls `take_turn`, once a turn. The turns share the timeout."""
-        run, timeout, ending = trace.run, self._runtime.timeout, Ending((None, ""))
+        run, timeout = trace.run, self._runtime.timeout
+        reply, error = (None, ""), None
         run.session_id, self._seconds_left = new_session_id(), timeout
         trace.turns = turns = Turns(trace)
 
         async def timed() -> tuple[object, str]:
             current_turn.set(len(run.turns))
-            reply = await work()
+            reply = reply_of(trace, await work())
             self._seconds_left = seconds_left()
             self._bytes += utf8_size(reply[1])
             if self._bytes > MAX_OUTPUT_BYTES:
@@ -86,13 +89,13 @@ class Conversation:
             turns.begin(trace, record)
             self._transcript.append({"role": "user", "content": turn.message})
             began_ms = _target_ms(trace)
-            ending = await within(
+            reply, error = await within(
                 self._seconds_left, timed, scope, lambda _: trace.waiting.note_timeout(timeout)
             )
             trace.stop_clock()
-            if ending.error is None:
-                self._hear(record, *ending.value)
-            goes_on = ending.error is None and self._has_more(run)
+            if error is None:
+                self._hear(record, *reply)
+            goes_on = error is None and self._has_more(run)
             if goes_on and watch and not trace.aborted:
                 await watch.pause()
             if goes_on:
@@ -102,7 +105,7 @@ class Conversation:
                 break
             record.finished = True
             await self._check(trace, turns)
-        return ending
+        return reply, error
 
     def take_turn(self, target: Target, trace: Trace) -> Awaitable[object]:
         """Give the target the turn that has begun."""

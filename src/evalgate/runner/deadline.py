@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import Context, ContextVar
-from typing import Any, NamedTuple
+from contextvars import Context, ContextVar, copy_context
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from evalgate.runner.guards import start_own_task
@@ -17,6 +17,7 @@ from evalgate.runner.leftovers import stop
 from evalgate.tracing import debugging
 from evalgate.tracing.scope import Scope, current_scope
 from evalgate.tracing.time_limits import RECHECK_SECONDS, TimeLimit, current_limit
+from evalgate.tracing.workers import Ending, submit
 
 _TICK = 0.1
 
@@ -25,42 +26,86 @@ class Overdue(BaseException):
     """The time is up. Not an Exception, so that `except Exception` in a target lets it through."""
 
 
-class Ending(NamedTuple):
-    value: Any = None
-    error: BaseException | None = None
+class Deadline(TimeLimit):
+    """Ends the work that it starts with Overdue, if that has not ended in time. Close it after."""
 
+    __slots__ = ("_alarm", "_loop", "ended")
 
-class _Deadline(TimeLimit):
-    __slots__ = ("ended",)
+    ended: "asyncio.Future[Ending]"
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
-        super().__init__(seconds)
-        self.ended: asyncio.Future[Ending] = loop.create_future()
+    def __init__(self, seconds: float) -> None:
+        TimeLimit.__init__(self, seconds)
+        loop = self._loop = asyncio.get_running_loop()
+        self._alarm = _alarm_of(loop)
 
-    async def watch(self, work: Callable[[], Awaitable[Any]], scope: Scope) -> None:
+    def begin(self) -> "asyncio.Future[Ending]":
+        self.ended = asyncio.Future(loop=self._loop)
+        self._alarm.add(self)
+        return self.ended
+
+    def in_task(
+        self, scope: Scope, work: Callable[[], Awaitable[Any]], then: Callable[[Any], Any] | None
+    ) -> "asyncio.Future[Ending]":
+        """Await `work` in a task of its own, and there pass its value through `then`."""
+        if debugging.active and debugging.active.has_quit:
+            return self._loop.create_future()  # Nothing more starts: the caller will be cancelled.
+        scope.main = start_own_task(self._loop, self._await(scope, work, then))
+        return self.begin()
+
+    def on_thread(
+        self, scope: Scope, prepare: Callable[[], None], call: Callable[[], Any]
+    ) -> "asyncio.Future[Ending]":
+        """Call `prepare` now, and then `call` on a thread, in a context of their own.
+
+        A task around a blocking call would cost more than a quick call does.
+        """
+        if debugging.active and debugging.active.has_quit:
+            return self._loop.create_future()
+        context = copy_context()
+        context.run(prepare)
+        submit(self.begin(), context.run, self._call, scope, call)
+        return self.ended
+
+    def close(self) -> None:
+        self._alarm.running.discard(self)
+
+    def _enter(self, scope: Scope) -> None:
         _current.set(self)
         current_limit.set(self)
         current_scope.set(scope)
+
+    async def _await(
+        self, scope: Scope, work: Callable[[], Awaitable[Any]], then: Callable[[Any], Any] | None
+    ) -> None:
+        self._enter(scope)
+        ending: Ending
         try:
-            ending = Ending(await work())
+            value = await work()
+            ending = then(value) if then else value, None
         except GeneratorExit:
             raise
         except BaseException as error:
-            ending = Ending(error=error)
-        if time.monotonic() > self.due:
-            ending = Ending(error=Overdue())
+            ending = None, error
         if not self.ended.done():
-            self.ended.set_result(ending)
+            self.ended.set_result((None, Overdue()) if self.has_passed() else ending)
+
+    def _call(self, scope: Scope, call: Callable[[], Any]) -> Any:
+        self._enter(scope)
+        try:
+            return scope.run(False, call)
+        finally:
+            if self.has_passed():
+                raise Overdue
 
 
 class _Alarm:
     """One timer for all of a loop's deadlines, since hardly any is ever reached."""
 
     def __init__(self) -> None:
-        self.running: set[_Deadline] = set()
+        self.running: set[Deadline] = set()
         self._rings_at = math.inf
 
-    def add(self, deadline: _Deadline) -> None:
+    def add(self, deadline: Deadline) -> None:
         self.running.add(deadline)
         if deadline.expires < self._rings_at:
             self._set(deadline.expires)
@@ -81,12 +126,12 @@ class _Alarm:
             if (due := deadline.due) > now:
                 later.append(max(due, now + RECHECK_SECONDS))
             elif not deadline.ended.done():
-                deadline.ended.set_result(Ending(error=Overdue()))
+                deadline.ended.set_result((None, Overdue()))
         if later:
             self._set(min(later))
 
 
-_current: ContextVar[_Deadline | None] = ContextVar("evalgate_deadline", default=None)
+_current: ContextVar[Deadline | None] = ContextVar("evalgate_deadline", default=None)
 _alarms: WeakKeyDictionary[asyncio.AbstractEventLoop, _Alarm] = WeakKeyDictionary()
 
 
@@ -101,26 +146,20 @@ async def within(
     on_overdue: Callable[[float], None] | None = None,
 ) -> Ending:
     """Runs `work` in a task of its own, and stops all that it started if it is cut short."""
-    loop = asyncio.get_running_loop()
-    if debugging.active and debugging.active.has_quit:
-        await loop.create_future()  # Nothing more starts: this task is about to be cancelled.
-    alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
-    alarm.add(deadline)
-    scope = scope or Scope()
-    scope.main = start_own_task(loop, deadline.watch(work, scope))
+    deadline, scope = Deadline(seconds), scope or Scope()
     try:
-        ending = await deadline.ended
+        value, error = await deadline.in_task(scope, work, None)
     except asyncio.CancelledError:
         await stop(scope)
         raise
     finally:
-        alarm.running.discard(deadline)
-    if isinstance(ending.error, Overdue):
+        deadline.close()
+    if isinstance(error, Overdue):
         if on_overdue:  # While what it was waiting for can still be seen.
             on_overdue(seconds)
         await stop(scope)
     scope.main = None  # Its context holds the scope, a cycle that is slow to collect.
-    return ending
+    return value, error
 
 
 def seconds_left() -> float:
@@ -132,24 +171,23 @@ def seconds_left() -> float:
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Raises Overdue in the calling task, for work that cannot move to a task of its own."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    task, deadline = asyncio.current_task(), Deadline(seconds)
     assert task is not None
-    alarm, deadline = _alarm_of(loop), _Deadline(loop, seconds)
-    struck = False
+    struck, is_open = False, True
 
     def strike(_: object) -> None:
         nonlocal struck
-        struck = deadline in alarm.running and task.cancel()
+        struck = is_open and task.cancel()
 
-    deadline.ended.add_done_callback(strike, context=Context())
-    alarm.add(deadline)
+    deadline.begin().add_done_callback(strike, context=Context())
     token, limit_token = _current.set(deadline), current_limit.set(deadline)
     try:
         yield
     finally:
         _current.reset(token)
         current_limit.reset(limit_token)
-        alarm.running.discard(deadline)
+        is_open = False
+        deadline.close()
         deadline.expires = math.inf  # Tasks that were started meanwhile still refer to it.
         if struck and task.uncancel() == 0:
             raise Overdue

@@ -2,28 +2,31 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from evalgate.llm.meter import current_meter
 from evalgate.llm.observing.blame import provider_fault
 from evalgate.llm.observing.setting import Setting, current_setting, enter_setting
-from evalgate.runner.deadline import Overdue, within
+from evalgate.runner.deadline import Deadline, Overdue
 from evalgate.runner.guards import guard_exec
 from evalgate.runner.leftovers import stop, stop_with_fixture
 from evalgate.schema.errors import Aborted, Unavailable
-from evalgate.schema.jsonvalue import copy_json
+from evalgate.schema.jsonvalue import JsonObject, copy_json
 from evalgate.schema.run import Run
 from evalgate.schema.tracebacks import user_traceback
 from evalgate.targets.base import Runtime, Target, enter_runtime
 from evalgate.targets.journal import Journal, enter_journal
-from evalgate.targets.output import output_text
+from evalgate.targets.output import is_pending, reply_of, resolve
 from evalgate.targets.tools.checkpoint import Checkpoint
+from evalgate.targets.tools.mocks import guard_replay
 from evalgate.targets.tools.tool import is_tool_name
 from evalgate.tracing.background.replays import replays
 from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
-from evalgate.tracing.waits import current_contention
+from evalgate.tracing.waits import Contention, current_contention
 
 if TYPE_CHECKING:
     from evalgate.runner.conversation import Conversation
@@ -40,6 +43,7 @@ async def execute(
     journal: Journal | None = None,
     watch: Watcher | None = None,
     conversation: "Conversation | None" = None,
+    contention: Contention | None = None,
 ) -> None:
     """Run a target on the input in `run`, and fill that in. Aborted means no case can succeed."""
     journal = journal or Journal(
@@ -49,8 +53,6 @@ async def execute(
     trace = Trace(run, mocks)
     checkpoint = trace.checkpoint = mocks if isinstance(mocks, Checkpoint) else None
     timeout = runtime.timeout
-    # A run inside another, or a judge's, is not the one that is being timed.
-    contention = current_contention.get() if run.case_name else None
     guard_exec()
     if watch is None and mocks is None:
         replays.live_run_began()
@@ -58,34 +60,57 @@ async def execute(
     if setting.prices is not prices or setting.is_mockable is not is_tool_name:
         enter_setting(Setting(prices, is_tool_name))
 
-    async def work() -> tuple[object, str]:
-        trace.task = asyncio.current_task()
+    def enter() -> None:
         enter_trace(trace)
         if watch:
             watch.enter(trace)
         enter_runtime(runtime)
         enter_journal(journal)
-        if conversation:
+        if contention:
+            current_contention.set(contention)
+
+    def work(pending: object = None) -> Awaitable[object]:
+        """Start the target in its task, or go on with what its call on a thread returned."""
+        trace.task = asyncio.current_task()
+        enter()
+        running: Awaitable[object]
+        if pending is not None:
+            guard_replay(trace)
+            running = resolve(trace, pending)
+        elif conversation:
             running = conversation.take_turn(target, trace)
         else:
-            variables = copy_json(journal.variables)
-            messages = copy_json(run.messages) if run.messages else []
+            variables, messages = _own_input(journal, run)
             if checkpoint:
                 messages = checkpoint.opening(trace, variables, messages)
             trace.start_clock()
             running = target.execute(trace, variables, messages)
-        output = await (contention.on_loop(running) if contention else running)
-        # Other cases may run before this one is taken up again.
-        trace.stop_clock()
-        return output, output_text(output)
+        if contention and pending is None:
+            contention.begin()
+        return contention.on_loop(running) if contention else running
 
     run.started_at = time.time()
-    scope, meter = Scope(), current_meter()
+    scope, meter, deadline = Scope(), current_meter(), Deadline(timeout)
     try:
         if conversation:
             value, error = await conversation.play(trace, work, scope, watch)
+        elif checkpoint or not (blocking := target.execute_blocking):
+            value, error = await deadline.in_task(scope, work, partial(reply_of, trace))
         else:
-            value, error = await within(timeout, work, scope, trace.waiting.note_timeout)
+            call = partial(_call_blocking, blocking, trace, *_own_input(journal, run))
+            if contention:
+                contention.begin()
+                call = partial(contention.on_thread, call)
+            value, error = await deadline.on_thread(scope, enter, call)
+            if error is None and value[1] is None:
+                rest = partial(work, value[0])
+                value, error = await deadline.in_task(scope, rest, partial(reply_of, trace))
+            elif contention:
+                contention.end()
+        if isinstance(error, Overdue) and not conversation:
+            trace.waiting.note_timeout(timeout)  # While what it waited for can still be seen.
+            await stop(scope)
+        scope.main = None  # Its context holds the scope, a cycle that is slow to collect.
         if trace.aborted or isinstance(error, Aborted) or (meter and meter.denials):
             await stop(scope)
         if watch and watch.handed and not isinstance(error, Overdue):
@@ -96,6 +121,7 @@ async def execute(
         await stop(scope)
         raise
     finally:
+        deadline.close()
         stop_with_fixture(scope)
         if watch:
             watch.close()
@@ -115,13 +141,25 @@ async def execute(
         run.transcript = trace.dialogue.transcript(run)
     if runtime.options.store_prompts:
         run.prompts = trace.dialogue.prompts()
-    if error is not None or trace.fault or trace.model_calls.has_unanswered:
+    if error is not None or trace.fault or trace.model_calls.unanswered:
         _attribute_fault(run, trace, error, timeout)
     # A case with real tools is not to blame for what it made of losing one.
     if trace.doubt and not (trace.fault or run.undecided or (mocks and run.error)):
         run.error, run.traceback, run.undecided = None, "", trace.doubt
     if conversation:
         conversation.conclude(trace)
+
+
+def _own_input(journal: Journal, run: Run) -> tuple[JsonObject, list[JsonObject]]:
+    return copy_json(journal.variables), copy_json(run.messages) if run.messages else []
+
+
+def _call_blocking(
+    call: Callable[..., object], trace: Trace, variables: JsonObject, messages: list[JsonObject]
+) -> tuple[object, str | None]:
+    """Give the output with its text, or with None if the output has yet to be awaited."""
+    output = call(trace, variables, messages)
+    return (output, None) if is_pending(output) else reply_of(trace, output)
 
 
 def price_usage(run: Run, runtime: Runtime) -> None:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 from collections.abc import Awaitable, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from evalgate.graders.base import PASSED, Finding, Grader, Measurement
 from evalgate.graders.calibration import calibration
@@ -51,6 +51,27 @@ async def grade(
     if run.assertions and not run.undecided:
         outcomes += assertion_misses(run, graders, turns)
     return outcomes
+
+
+def begin_grading(
+    run: Run, graders: tuple[Grader, ...], timeout: float, turns: Sequence[int | None]
+) -> list[Outcome] | Awaitable[list[Outcome]]:
+    """Do as `grade`, at once if nothing has to be awaited."""
+    if turns or run.undecided or run.unknown or run.assertions or not _answer_at_once(graders):
+        return grade(run, graders, timeout, turns)
+    outcomes: list[Any] = []
+    for index, grader in enumerate(graders):
+        outcomes.append(_check(index, grader, run, timeout))
+    return outcomes
+
+
+@functools.lru_cache(maxsize=256)
+def _answer_at_once(graders: tuple[Grader, ...]) -> bool:
+    return all(
+        type(grader).grade.__annotations__.get("return") is Finding
+        and not inspect.iscoroutinefunction(grader.grade)
+        for grader in graders
+    )
 
 
 async def _grade_by_turn(

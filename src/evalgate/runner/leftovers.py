@@ -109,9 +109,8 @@ def _own_threads(scope: Scope) -> list[int]:
     tops = sys._current_frames() if scope.calls else {}
     return [
         ident
-        for ident, call in scope.calls.copy().items()
-        if not call.is_background
-        or not _serves(scope, list(_frames(tops.get(ident), call.boundary)))
+        for ident, (boundary, is_background) in scope.calls.copy().items()
+        if not is_background or not _serves(scope, list(_frames(tops.get(ident), boundary)))
     ]
 
 
@@ -163,7 +162,8 @@ def _stop_threads(scope: Scope) -> None:
             import ctypes
 
             scope.stopped.add(ident)
-            error = ctypes.py_object(_stop_as_far_as(scope.calls[ident].boundary))
+            boundary, _ = scope.calls[ident]
+            error = ctypes.py_object(_stop_as_far_as(boundary))
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), error)
 
 

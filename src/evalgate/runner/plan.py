@@ -158,7 +158,7 @@ def check_inputs(
 def _input_form(entry: SuiteCase) -> object:
     """Describe a case whose input is only variables of text, without those texts. Else None."""
     case = entry.case
-    if case.messages or case.is_conversation or is_replay(case) or entry.added:
+    if case.messages or case.turns or case.user or is_replay(case) or entry.added:
         return None
     for value in case.variables.values():
         if type(value) is not str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from evalgate.runner.plan import Plan
-from evalgate.runner.suite import Graded, Item, OnGraded, SuiteRunner
+from evalgate.runner.suite import Graded, Item, OnGraded, SuiteRunner, hand_over
 from evalgate.schema.run import Run
 from evalgate.schema.secrets import mask
 
@@ -27,7 +27,7 @@ async def rerun(plan: Plan, rounds: Iterator[Sequence[Item]], keep: OnGraded) ->
     async def on_graded(graded: Graded) -> None:
         graded.attempt.rerun = True
         kept[:] = [graded]
-        await keep(graded)
+        await hand_over(graded, keep)
 
     runner = SuiteRunner(dataclasses.replace(plan, is_rerun=True, warnings=[]), None, on_graded)
     result = await runner.run_batches(batches())

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -99,7 +100,7 @@ class Session:
             runtime.offline = bool(session.metering and session.metering.offline)
             return session._bind(suite, chosen, catalog, runtime, repeats_for(suite, repeats))
 
-        if stored or any(entry.problem for entry in entries):
+        if stored or any(map(attrgetter("problem"), entries)):
             plan = _plan_with_stored(make_plan, entries, stored)
         else:
             plan = make_plan(entries)

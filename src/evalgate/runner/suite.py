@@ -1,50 +1,41 @@
 """Runs and grades a planned suite's cases concurrently, and collects their results."""
 
 import asyncio
-import functools
+import itertools
 import time
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from evalgate.definitions.replay import mocks_for
-from evalgate.definitions.suite import SuiteCase
 from evalgate.llm.billing import billed_to
 from evalgate.llm.observing import observing_models
 from evalgate.llm.observing.setting import Setting, enter_setting
-from evalgate.runner.capture import printed_tail, release_lines, start_capture
-from evalgate.runner.execute import execute
+from evalgate.runner.case import Attempt, metered
 from evalgate.runner.fixtures import run_inside
-from evalgate.runner.grading import grade, reads_calls, rests_on_calls, withhold
+from evalgate.runner.grading import rests_on_calls, withhold
 from evalgate.runner.guards import guard_tasks
-from evalgate.runner.late_spans import rests_on_spans, span_could_fail
-from evalgate.runner.leftovers import wait_for_queued
+from evalgate.runner.late_spans import rests_on_spans
 from evalgate.runner.plan import Plan
 from evalgate.runner.share import CaseWork, Share
 from evalgate.runner.timing import FairTiming
 from evalgate.runner.warnings import metering_warnings
-from evalgate.schema.results import Outcome, RunResult, SuiteResult
+from evalgate.schema.results import RunResult, SuiteResult
 from evalgate.schema.run import Run, Usage
 from evalgate.schema.secrets import learn_secrets, mask
 from evalgate.targets.base import enter_runtime
 from evalgate.targets.tools.tool import is_tool_name
 from evalgate.tracing.background.hooks import following_work
 from evalgate.tracing.background.watch import Watch, last_calls
-from evalgate.tracing.background.work import Aside
-from evalgate.tracing.slots import Slot, Slots, current_slots
+from evalgate.tracing.slots import Slots, current_slots
 from evalgate.tracing.threads import threads_join_their_run
 from evalgate.tracing.trace import Remote
-
-if TYPE_CHECKING:
-    from evalgate.llm.metering import AttemptMeter
 
 _PAUSE_EVERY_SECONDS = 0.02
 _FIRST_LANES = 8
 # The turns of the event loop that a case takes if its target never waits.
 _TURNS_OF_A_CASE = 2
 _CLAIM_POLL_SECONDS = 0.02
-_UNMETERED = nullcontext()
 
 
 async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
@@ -115,7 +106,13 @@ class Graded(NamedTuple):
     attempt: RunResult
 
 
-OnGraded: TypeAlias = Callable[[Graded], Awaitable[None]]
+# What it gives, if anything, is awaited before the next case takes this one's place.
+OnGraded: TypeAlias = Callable[[Graded], Awaitable[None] | None]
+
+
+async def hand_over(graded: Graded, on_graded: OnGraded) -> None:
+    if waiting := on_graded(graded):
+        await waiting
 
 
 class SuiteRunner:
@@ -179,7 +176,7 @@ class SuiteRunner:
                 last.attempt.count_usage(last.run)
                 bill.clear()
                 if self._on_graded:
-                    await self._on_graded(last)
+                    await hand_over(last, self._on_graded)
         for case in self.result.cases if self.fault else ():
             if not case.attempts:
                 case.attempts = [RunResult()]
@@ -195,8 +192,9 @@ class SuiteRunner:
         running = (self.plan.entries[item.case_index] for item in items if item.run is None)
         timing = FairTiming.for_cases(running, width, self.plan.suite.thresholds)
         try:
-            work = (self._run_item(item, timing) for item in items)
-            await run_cases(self.plan, work, len(items), self._share)
+            with billed_to(None):
+                work = map(self._run_item, items, itertools.repeat(timing))
+                await run_cases(self.plan, work, len(items), self._share)
             if (linger := self._spans_due - time.monotonic()) > 0:
                 await asyncio.sleep(linger)
         finally:
@@ -204,33 +202,41 @@ class SuiteRunner:
                 timing.close()
 
     async def _run_item(self, item: Item, timing: FairTiming | None) -> None:
-        plan, held = self.plan, self._held
-        entry = plan.entries[item.case_index]
-        # Two, if the case is run again to be timed.
-        watches: list[Watch] = []
-        with metered(plan, entry.case.name, item.repeat) as meter:
-            if timing and item.run is None:
-                run_case = functools.partial(_run_case, plan, watches, None)
-                run, attempt = await timing.run(entry, meter, run_case)
+        index, repeat, finished = item
+        entry, held = self.plan.entries[index], self._held
+        with metered(self.plan, entry.case.name, repeat) as meter:
+            attempt = Attempt(self.plan, entry, meter, finished)
+            if timing is None or finished:
+                await attempt.start()
+                result = attempt.result()
             else:
-                run, attempt = await _run_case(plan, watches, item.run, entry, meter)
-        attempt.repeat = item.repeat
-        watch, graded = watches[0], Graded(item.case_index, run, attempt)
-        if len(watches) > 1:
-            watches[1].release()
-        if (remote := _remote(watch)) and rests_on_spans(entry.graders, attempt.outcomes):
+                if not timing.enter(attempt):
+                    await timing.enter_in_turn(attempt)
+                try:
+                    await attempt.start()
+                finally:
+                    timing.leave(attempt)
+                result = attempt.result()
+                if timing.is_in_doubt(attempt):
+                    result = await timing.correct(attempt, result)
+        result.repeat = repeat
+        watch, graded = attempt.watch, Graded(index, attempt.run, result)
+        remote = _remote(watch)
+        if remote and rests_on_spans(entry.graders, result.outcomes):
             self._spans_due = max(self._spans_due, remote.batch_due)
             held.append((watch, graded))
-        elif watch.is_final or not (
-            watch.replay or rests_on_calls(run, entry.graders, attempt.outcomes)
+        elif watch.is_final() or not (
+            watch.replay or rests_on_calls(attempt.run, entry.graders, result.outcomes)
         ):
-            await self._collect(watch, graded)
+            if waiting := self._collect(watch, graded):
+                await waiting
         else:
             held.append((watch, graded))
         while held and _is_final(held[0][0]):
-            await self._collect(*held.popleft())
+            if waiting := self._collect(*held.popleft()):
+                await waiting
 
-    async def _collect(self, watch: Watch, graded: Graded) -> None:
+    def _collect(self, watch: Watch, graded: Graded) -> Awaitable[None] | None:
         index, run, attempt = graded
         watch.release()
         if (remote := _remote(watch)) and remote.conclude(run):
@@ -248,14 +254,15 @@ class SuiteRunner:
         if self._uncollected == 0 and self.plan.suite.around_suite:
             self._last = graded
         elif self._on_graded:
-            await self._on_graded(graded)
+            return self._on_graded(graded)
+        return None
 
     async def _collect_held(self) -> None:
         while self._held:
             if self._held[0][0].claims:  # By a case of another suite, on a server.
                 await asyncio.sleep(_CLAIM_POLL_SECONDS)
-            else:
-                await self._collect(*self._held.popleft())
+            elif waiting := self._collect(*self._held.popleft()):
+                await waiting
 
 
 def _remote(watch: Watch) -> Remote | None:
@@ -264,7 +271,7 @@ def _remote(watch: Watch) -> Remote | None:
 
 def _is_final(watch: Watch) -> bool:
     remote = _remote(watch)
-    return watch.is_final and (remote is None or time.monotonic() > remote.ends)
+    return watch.is_final() and (remote is None or time.monotonic() > remote.ends)
 
 
 def _receiving(plan: Plan) -> AbstractContextManager[object]:
@@ -302,106 +309,3 @@ async def in_suite(plan: Plan, cases: Callable[[], Awaitable[None]]) -> str | No
     finally:
         if plan.metering and plan.metering.recording_folder:
             plan.metering.recording_folder.save_unfinished(plan.suite.title)
-
-
-async def in_case(
-    plan: Plan, entry: SuiteCase, run: Run, work: Callable[[], Awaitable[None]]
-) -> None:
-    """Do `work` inside the case's fixture. The run gets what was printed, and a fixture's fault."""
-    printed, fixture = start_capture(), plan.suite.around_case
-    with Aside():
-        if slots := current_slots.get():  # There are none with a fixture.
-            is_patient = not entry.case.is_conversation and any(map(span_could_fail, entry.graders))
-            async with Slot(slots, is_patient=is_patient).held():
-                await work()
-        elif fixture is None:
-            await work()
-        elif broke := await run_inside(
-            "around_case", fixture, (entry.case,), work, plan.runtime.timeout
-        ):
-            run.undecided = broke
-    if printed:
-        release_lines(printed)
-        run.printed = run.printed or printed_tail(printed)
-
-
-def metered(
-    plan: Plan, case: str | None, repeat: int = 0
-) -> AbstractContextManager["AttemptMeter | None"]:
-    """Record, replay and budget the model calls of a case, or with None of the suite's fixture."""
-    if plan.metering is None:
-        return _UNMETERED
-    return plan.metering.attempt(
-        plan.suite.title,
-        case,
-        repeat,
-        repeats=1 if case is None else plan.repeats,
-        all_repeats=plan.repeats >= plan.suite.repeats,
-        is_rerun=plan.is_rerun,
-    )
-
-
-def watch_for(plan: Plan, entry: SuiteCase, run: Run) -> Watch:
-    return Watch(run, plan.runtime.timeout, lambda: reads_calls(entry.graders))
-
-
-async def run_target(
-    plan: Plan, entry: SuiteCase, watch: Watch, meter: "AttemptMeter | None"
-) -> None:
-    """Run the target on a case, which fills in the watched run."""
-    run, fixture_ms = watch.run, meter.replayed_ms if meter else 0
-    mocks = mocks_for(plan.suite, entry.case, plan.target)
-    handed, conversation = watch.handed, None
-    if entry.case.is_conversation:
-        from evalgate.runner.conversation import Conversation
-        from evalgate.runner.simulator import simulator_for
-
-        user, runtime = entry.case.user, plan.runtime
-        conversation = Conversation(entry, runtime, simulator_for(user, runtime) if user else None)
-    with billed_to(None):
-        await execute(plan.target, run, plan.runtime, mocks, watch=watch, conversation=conversation)
-    if handed and plan.suite.around_case:
-        await wait_for_queued(handed, plan.runtime.timeout)
-    plan.review(entry, run)
-    if meter:
-        meter.raise_if_aborted()
-        if conversation is None:  # Each turn has counted its own.
-            run.duration_ms += meter.replayed_ms - fixture_ms
-        if meter.denials:
-            run.error, run.traceback, run.undecided = None, "", str(meter.denials[0])
-
-
-async def _run_case(
-    plan: Plan,
-    watches: list[Watch],
-    finished: Run | None,
-    entry: SuiteCase,
-    meter: "AttemptMeter | None",
-) -> tuple[Run, RunResult]:
-    case = entry.case
-    run = finished or Run(case.name, case.variables, case.messages, case.expected)
-    watch = watch_for(plan, entry, run)
-    watches.append(watch)
-    if entry.problem:
-        run.error = entry.problem
-        return run, RunResult.of(run, [])
-    outcomes: list[Outcome] = []
-
-    async def run_and_grade() -> None:
-        if finished is None:
-            await run_target(plan, entry, watch, meter)
-        outcomes.extend(await grade(run, entry.graders, plan.runtime.timeout, entry.grader_turns))
-        plan.checkout.check_new_imports()  # A grader may import too.
-
-    bill: list[Usage] = []
-    with billed_to(bill):
-        await in_case(plan, entry, run, run_and_grade)
-    # After grading, so that the fixture's calls count against no limit on the target's.
-    run.usage[:0] = bill
-    if meter and meter.denials:
-        run.undecided = str(meter.denials[0])
-    attempt = RunResult.of(run, outcomes)
-    if meter:
-        attempt.replayed_calls = meter.replayed_calls
-        meter.ran_to_its_end = not (run.error or run.undecided or any(o.crashed for o in outcomes))
-    return run, attempt

@@ -8,25 +8,19 @@ import asyncio
 import dataclasses
 import functools
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable, Sequence
 
 from evalgate.definitions.suite import SuiteCase
 from evalgate.graders.base import Grader
 from evalgate.graders.output import latency
 from evalgate.llm.meter import enter_meter
+from evalgate.runner.case import Attempt
 from evalgate.schema.errors import Aborted
 from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
 from evalgate.schema.thresholds import ThresholdSpec
-from evalgate.tracing.waits import Contention, LoopLag, current_contention
-
-if TYPE_CHECKING:
-    from evalgate.llm.metering import AttemptMeter
-
-RunCase: TypeAlias = Callable[[SuiteCase, "AttemptMeter | None"], Awaitable[tuple[Run, RunResult]]]
+from evalgate.tracing.waits import Contention, LoopLag
 
 # A threshold reads every case's time. Below this share of it, a loss is not worth a second run.
 _TOLERATED_LOSS = 0.2
@@ -42,6 +36,7 @@ class FairTiming:
         self._second_runs_left = concurrency
         self._entrance = asyncio.Lock()
         self._running = 0
+        self._alone: Attempt | None = None
         self._idle = asyncio.Event()
 
     @classmethod
@@ -56,31 +51,57 @@ class FairTiming:
     def close(self) -> None:
         self._lag.close()
 
-    async def run(
-        self, entry: SuiteCase, meter: "AttemptMeter | None", run_case: RunCase
-    ) -> tuple[Run, RunResult]:
-        """Runs and grades the case. A second run gives nothing but its duration."""
-        limits = _limits(entry.graders)
-        bounds = self._bounds(entry) if self._thresholds else ()
-        if (limits or bounds) and self._second_runs_left <= 0:
-            async with self._alone():
-                return await run_case(entry, meter)
+    def enter(self, attempt: Attempt) -> bool:
+        """Let a case begin beside the others, unless it must wait its turn. It must `leave`."""
         if self._entrance.locked():  # A case is being timed alone, or waits to be.
+            return False
+        is_timed = self._is_timed(attempt.entry)
+        if is_timed and self._second_runs_left <= 0:
+            return False
+        self._admit(attempt, is_timed)
+        return True
+
+    async def enter_in_turn(self, attempt: Attempt) -> None:
+        is_timed = self._is_timed(attempt.entry)
+        if is_timed and self._second_runs_left <= 0:
+            await self._enter_alone(attempt)
+        else:
             async with self._entrance:
-                pass
-        contention = Contention(self._lag)
-        token = current_contention.set(contention if limits or bounds else None)
+                self._admit(attempt, is_timed)
+
+    def leave(self, attempt: Attempt) -> None:
+        if attempt is self._alone:
+            self._alone = None
+            self._entrance.release()
+            return
+        self._running -= 1
+        if not self._running:
+            self._idle.set()
+
+    def is_in_doubt(self, attempt: Attempt) -> bool:
+        """Whether the case's time may have crossed a limit or a bound while others ran."""
+        run = attempt.run
+        return attempt.contention is not None and bool(
+            self._thresholds or run.turns or run.duration_ms > _tightest_ms(attempt.entry.graders)
+        )
+
+    def _is_timed(self, entry: SuiteCase) -> bool:
+        return bool(_limits(entry.graders) or (self._thresholds and self._bounds(entry)))
+
+    def _admit(self, attempt: Attempt, is_timed: bool) -> None:
+        attempt.contention = Contention(self._lag) if is_timed else None
         self._running += 1
+
+    async def _enter_alone(self, attempt: Attempt) -> None:
+        await self._entrance.acquire()
         try:
-            run, attempt = await run_case(entry, meter)
-        finally:
-            self._running -= 1
-            if not self._running:
-                self._idle.set()
-            current_contention.reset(token)
-        if not (bounds or run.turns) and run.duration_ms <= _tightest_ms(entry.graders):
-            return run, attempt
-        return await self._correct(entry, meter, run_case, run, attempt, contention)
+            while self._running:
+                self._idle.clear()
+                await self._idle.wait()
+        except BaseException:
+            self._entrance.release()
+            raise
+        self._alone = attempt
 
     def _bounds(self, entry: SuiteCase) -> list[float]:
         return [
@@ -89,16 +110,13 @@ class FairTiming:
             if spec.at_most is not None and spec.tag in (None, *entry.case.tags)
         ]
 
-    async def _correct(
-        self,
-        entry: SuiteCase,
-        meter: "AttemptMeter | None",
-        run_case: RunCase,
-        run: Run,
-        attempt: RunResult,
-        contention: Contention,
-    ) -> tuple[Run, RunResult]:
-        """Time a case again if the others may have pushed it past a limit or a bound."""
+    async def correct(self, attempt: Attempt, result: RunResult) -> RunResult:
+        """Time a case again if the others may have pushed it past a limit or a bound.
+
+        The second run gives nothing but its duration.
+        """
+        run, entry, contention = attempt.run, attempt.entry, attempt.contention
+        assert contention
         limits, bounds = _limits(entry.graders), self._bounds(entry)
         # By turn, and under None for the whole run.
         taken = _durations(run)
@@ -107,7 +125,7 @@ class FairTiming:
         least = {turn: ms - lost.get(turn, 0) for turn, ms in taken.items()}
         timed = {
             outcome.grader_index: outcome.turn
-            for outcome in attempt.outcomes
+            for outcome in result.outcomes
             if outcome.grader_index in limits and (outcome.turn or not run.undecided)
         }
         uncertain = [
@@ -119,11 +137,11 @@ class FairTiming:
             bound < run.duration_ms for bound in bounds
         )
         if not (uncertain or (is_inflated and not run.undecided)) or run.error:
-            return run, attempt
+            return result
 
         self._second_runs_left -= 1
-        failure = run.undecided or await self._time_alone(entry, meter, run_case, run, least)
-        outcomes = list(attempt.outcomes)
+        failure = run.undecided or await self._time_alone(attempt, least)
+        outcomes = list(result.outcomes)
         for position, outcome in enumerate(outcomes):
             if (index := outcome.grader_index) in timed:
                 finding = limits[index].grade(run.for_turn(outcome.turn) if outcome.turn else run)
@@ -137,33 +155,31 @@ class FairTiming:
                     f"{shorten(failure, 400)}. Use --concurrency 1."
                 )
         retimed = RunResult.of(run, outcomes)
-        retimed.replayed_calls = attempt.replayed_calls
+        retimed.replayed_calls = result.replayed_calls
         if failure and is_inflated:
             # Its time is not known, so a threshold reads it as missing.
             run.duration_ms = retimed.duration_ms = 0.0
-        return run, retimed
+        return retimed
 
-    async def _time_alone(
-        self,
-        entry: SuiteCase,
-        meter: "AttemptMeter | None",
-        run_case: RunCase,
-        run: Run,
-        least: dict[int | None, float],
-    ) -> str | None:
+    async def _time_alone(self, first: Attempt, least: dict[int | None, float]) -> str | None:
         """Corrects the run's duration and spend. Returns what went wrong, if it could not."""
-        again, ungraded = (
-            meter and meter.again(),
-            dataclasses.replace(entry, graders=(), grader_turns=()),
-        )
-        enter_meter(again)
+        run, meter = first.run, first.meter
+        ungraded = dataclasses.replace(first.entry, graders=(), grader_turns=())
+        again = Attempt(first.plan, ungraded, meter and meter.again())
+        enter_meter(again.meter)
         try:
-            async with self._alone():
-                second, _ = await run_case(ungraded, again)
+            await self._enter_alone(again)
+            try:
+                await again.start()
+            finally:
+                self.leave(again)
+                again.watch.release()
         except Aborted as error:
             return str(error)
         finally:
             enter_meter(meter)
+        again.result()
+        second = again.run
         if not (meter and meter.has_recording):
             run.usage = [*second.usage, *run.usage]
             run.simulator_usage += second.simulator_usage
@@ -174,14 +190,6 @@ class FairTiming:
         for number, (turn, alone) in enumerate(zip(run.turns, second.turns, strict=False), 1):
             turn.duration_ms = max(alone.duration_ms, least[number])
         return None
-
-    @asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
-        async with self._entrance:
-            while self._running:
-                self._idle.clear()
-                await self._idle.wait()
-            yield
 
 
 def _durations(run: Run) -> dict[int | None, float]:

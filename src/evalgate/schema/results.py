@@ -325,14 +325,17 @@ class RunResult:
             repeat=repeat,
             started_at=run.started_at,
         )
-        result.count_usage(run)
+        if run.usage:
+            result.count_usage(run)
         if run.tool_calls or run.next_step_calls:
             result.path = call_path([*run.tool_calls, *(run.next_step_calls or ())])
         if run.scores:
             result.values = _own_values(run.scores, run.turns)
-        if any(map(_usage_of, outcomes)):
-            judged = [usage for outcome in outcomes for usage in outcome.usage]
-            result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
+        for outcome in outcomes:
+            if outcome.usage:
+                judged = [usage for each in outcomes for usage in each.usage]
+                result.judge_tokens, result.judge_cost_usd = Spend.total(judged)
+                break
         if run.simulator_usage:
             result.simulator_model = mask(run.simulator_usage[-1].model)
             result.simulator_tokens, result.simulator_cost_usd = Spend.total(run.simulator_usage)
@@ -443,7 +446,6 @@ def _own_values(scores: list[Score], turns: Sequence[TurnRecord] = ()) -> dict[s
     return {name: value for name, value in own.items() if value is not None}
 
 
-_usage_of = attrgetter("usage")
 _DETAIL_FIELDS = frozenset(each.name for each in fields(RunDetail))
 # Several times quicker than `dataclasses.replace`.
 _every_field = attrgetter(*(each.name for each in fields(RunResult)))
@@ -540,7 +542,7 @@ class SuiteResult:
 
     @property
     def replayed_calls(self) -> int:
-        return sum(run.replayed_calls for case in self.cases for run in case.runs)
+        return sum([run.replayed_calls for c in self.cases for run in c.attempts + c.reruns])
 
 
 @dataclass(slots=True)

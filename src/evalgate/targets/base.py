@@ -103,6 +103,9 @@ class Target(ABC):
     reports_usage = False
     # Whether its tools can be given mocks.
     serves_mocks = True
+    # For a target that only calls a sync function: does as `execute` on the calling thread, and
+    # may return a value that `is_pending`.
+    execute_blocking: Callable[[Trace, JsonObject, list[JsonObject]], object] | None = None
 
     def prepare(self, runtime: Runtime, replay: bool) -> None:  # noqa: B027
         """Raises ConfigError for what would stop every run, such as a missing key.

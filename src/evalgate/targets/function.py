@@ -20,6 +20,7 @@ class FunctionTarget(Target):
         self.fn = fn
         self.binder = Binder(fn, name)
         self._on_loop = is_async(fn) or inspect.isasyncgenfunction(fn)
+        self.execute_blocking = None if self._on_loop else self._bind_and_call
 
     def refuse_misspelt(
         self, variables: JsonObject, messages: list[JsonObject], meant: Container[str] = ()
@@ -63,6 +64,13 @@ class FunctionTarget(Target):
         else:
             value = await in_thread(self._call_timed, trace, args, kwargs)
         return await resolve(trace, value) if is_pending(value) else value
+
+    def _bind_and_call(
+        self, trace: Trace, variables: JsonObject, messages: list[JsonObject]
+    ) -> object:
+        guard_replay(trace)
+        args, kwargs = self.binder.bind(variables, messages)
+        return self._call_timed(trace, args, kwargs)
 
     def _call_timed(self, trace: Trace, args: list[Any], kwargs: dict[str, Any]) -> object:
         """Call and time the function on its thread, so that a busy event loop adds no latency."""

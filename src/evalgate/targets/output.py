@@ -39,6 +39,12 @@ def output_text(output: object) -> str:
     return text
 
 
+def reply_of(trace: Trace, output: object) -> tuple[object, str]:
+    """Stop the run's clock, since other cases may run next, and give the output with its text."""
+    trace.stop_clock()
+    return output, output_text(output)
+
+
 def _is_graded() -> bool:
     journal = current_journal(None)
     return journal is None or journal.is_eval

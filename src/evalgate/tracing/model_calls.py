@@ -32,25 +32,21 @@ class ModelCall:
 class ModelCalls:
     def __init__(self) -> None:
         # Those in flight, given up by the target, or failed with no later call taking their place.
-        self._unanswered: list[ModelCall] = []
+        self.unanswered: list[ModelCall] = []
         self._has_answer = False
-
-    @property
-    def has_unanswered(self) -> bool:
-        return bool(self._unanswered)
 
     def begin(self, label: str, step: str | None, *, is_auxiliary: bool = False) -> ModelCall:
         call = ModelCall(label, _tick(), step, is_auxiliary)
         with _lock:
-            self._unanswered.append(call)
+            self.unanswered.append(call)
         return call
 
     def end(self, call: ModelCall, error: EvalgateError | None = None) -> None:
         """Notes how a call ended, in place of the failures from before it began."""
         with _lock:
             call.ended, call.error = _tick(), error
-            kept = [c for c in self._unanswered if c is not call and not _replaces(call, c)]
-            self._unanswered = [*kept, call] if error else kept
+            kept = [c for c in self.unanswered if c is not call and not _replaces(call, c)]
+            self.unanswered = [*kept, call] if error else kept
             if not (error or call.is_auxiliary):
                 self._has_answer = True
                 for other in kept:
@@ -60,7 +56,7 @@ class ModelCalls:
         """Start a conversation's next turn, for which no earlier answer stands in."""
         with _lock:
             self._has_answer = False
-            for call in self._unanswered:
+            for call in self.unanswered:
                 call.was_overtaken = True
 
     def give_up(self, call: ModelCall) -> None:
@@ -69,12 +65,12 @@ class ModelCalls:
 
     def failure(self, step: str | None = None) -> EvalgateError | None:
         """Returns the gravest failure that stands, of the whole run or of one step."""
-        errors = [c.error for c in self._unanswered if c.error and step in (None, c.step)]
+        errors = [c.error for c in self.unanswered if c.error and step in (None, c.step)]
         return max(reversed(errors), key=_gravity, default=None)
 
     def abandoned(self) -> Unavailable | None:
         """Returns the outage of a target that ended without a reply that it had asked for."""
-        for call in self._unanswered:
+        for call in self.unanswered:
             # One still in flight after another's answer is work in the background.
             is_background = call.ended is None and (self._has_answer or call.is_auxiliary)
             if not (is_background or call.was_overtaken):
@@ -83,7 +79,7 @@ class ModelCalls:
 
     def held_too_long(self) -> Unavailable | None:
         """Returns the outage of a target whose own time limit ran out over a wait of ours."""
-        for call in self._unanswered:
+        for call in self.unanswered:
             if call.was_held and not call.error:
                 return Unavailable(
                     f"{call.label} had to wait for its rate limit, and the target stopped waiting"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 # Work is handed over through these, on behalf of whoever called them.
 _PLUMBING = ("asyncio.", "concurrent.futures.", "evalgate.tracing.", "evalgate.runner.guards")
@@ -15,15 +15,6 @@ _PLUMBING = ("asyncio.", "concurrent.futures.", "evalgate.tracing.", "evalgate.r
 
 class Stopped(BaseException):
     """Ends code that was left behind. Not an Exception, which apps tend to catch."""
-
-
-class Call(NamedTuple):
-    """A function that a thread is running."""
-
-    # The frame of `Scope.run`, where stopping ends. The thread may go on to other work.
-    boundary: FrameType
-    # The app started it beside the target, so it may be one of the app's long-lived workers.
-    is_background: bool
 
 
 class Scope:
@@ -47,7 +38,9 @@ class Scope:
         self.is_stopped = False
         # Its target ended by itself, and was not cut short.
         self.has_returned = False
-        self.calls: dict[int, Call] = {}
+        # By thread: the frame of `run`, where stopping ends, and whether the app started the call
+        # beside the target, so that it may be one of the app's long-lived workers.
+        self.calls: dict[int, tuple[FrameType, bool]] = {}
         # The task that is timed, and those that it started.
         self.main: asyncio.Task[Any] | None = None
         self.tasks: list[asyncio.Task[Any]] = []
@@ -77,7 +70,7 @@ class Scope:
                 with self.lock:
                     if self.is_stopped:
                         raise Stopped
-                    self.calls[ident] = Call(sys._getframe(), is_background)
+                    self.calls[ident] = sys._getframe(), is_background
                 return fn(*args, **kwargs)
             finally:
                 # A stop is sent under this lock, so it lands here at the latest.

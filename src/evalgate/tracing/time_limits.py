@@ -36,6 +36,10 @@ class TimeLimit:
         excused = self._excused + self._uncounted(time.monotonic())
         return self.expires + min(excused, MAX_EXCUSED_SECONDS)
 
+    def has_passed(self) -> bool:
+        now = time.monotonic()
+        return now > self.expires and now > self.due
+
     def _uncounted(self, now: float) -> float:
         end = now if self._waits else min(now, self._excused_until)
         return max(0.0, end - self._counted_to)

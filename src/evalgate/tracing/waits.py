@@ -74,6 +74,8 @@ class Waiting:
 
 
 _BEAT_SECONDS = 0.005
+# A call this short is not worth a second reading of the thread's clock, which is a system call.
+_INSTANT_SECONDS = 0.0001
 
 
 class LoopLag:
@@ -103,7 +105,7 @@ class Contention:
 
     def __init__(self, lag: LoopLag) -> None:
         self._lag = lag
-        self._own_loop = self._own_processor = self._idle_lag = self._idle_processor = 0.0
+        self._own_processor = self._idle_lag = self._idle_processor = 0.0
         # An upper bound for each call of the target: one, or one for each turn of a conversation.
         self.losses_ms: list[float] = []
 
@@ -121,11 +123,14 @@ class Contention:
             self._idle_lag += self._lag.seconds() - lag
             self._idle_processor += time.process_time() - processor
 
+    def begin(self) -> None:
+        """Begin a call of the target."""
+        self._own_loop = self._own_processor = self._idle_lag = self._idle_processor = 0.0
+        self._began = self._lag.total, self._lag.processor_seconds, time.perf_counter()
+
     @types.coroutine
     def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
-        """Awaits `work`, timing each of its steps, and then adds what it lost to `losses_ms`."""
-        self._own_loop = self._own_processor = self._idle_lag = self._idle_processor = 0.0
-        lag, processor, began = self._lag.total, self._lag.processor_seconds, time.perf_counter()
+        """Awaits `work`, timing each of its steps, and then ends the call."""
         steps = work.__await__()
         resume: Callable[[Any], Any] = steps.send
         given: Any = None
@@ -142,22 +147,28 @@ class Contention:
                 resume, given = steps.send, (yield awaited)
             except BaseException as error:
                 resume, given = steps.throw, error
+        self.end()
+        return result
+
+    def end(self) -> None:
+        """End a call of the target, and add what it lost to `losses_ms`."""
+        lag, processor, began = self._began
         if (taken := time.perf_counter() - began) < _BEAT_SECONDS:  # Too short to be worth telling.
             self.losses_ms.append((taken - self._own_loop) * 1000)
-            return result
+            return
         blocked = self._lag.seconds() - lag - self._own_loop
         computed = time.process_time() - processor - self._own_processor - self._own_loop
         blocked, computed = blocked - self._idle_lag, computed - self._idle_processor
         self.losses_ms.append((max(blocked, 0.0) + max(computed, 0.0)) * 1000)
-        return result
 
     def on_thread(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Calls `fn`, and counts its processor time as the run's own."""
-        started = time.thread_time()
+        used, started = time.thread_time(), time.perf_counter()
         try:
             return fn(*args)
         finally:
-            self._own_processor += time.thread_time() - started
+            if time.perf_counter() - started > _INSTANT_SECONDS:
+                self._own_processor += time.thread_time() - used
 
 
 # Set only for a case whose time is graded while others run.

@@ -17,8 +17,11 @@ from weakref import WeakKeyDictionary
 from evalgate.tracing.scope import current_scope, raise_if_stopped
 from evalgate.tracing.waits import current_contention
 
-_Future = asyncio.Future[tuple[Any, BaseException | None]]
-_Job = tuple[Callable[[], Any], _Future]
+# What some work returned, and what it raised. One of them is None.
+Ending = tuple[Any, BaseException | None]
+_Future = asyncio.Future[Ending]
+# A function with its arguments, and who awaits it.
+_Job = tuple[tuple[Any, ...], _Future]
 _WORKER = "evalgate-worker"
 # How long a call may wait behind another before it gets a thread of its own.
 _PATIENCE_SECONDS = 0.001
@@ -37,8 +40,7 @@ class Worker:
 
     async def run(self, context: contextvars.Context, fn: Callable[..., Any], *args: Any) -> Any:
         future: _Future = asyncio.get_running_loop().create_future()
-        job = functools.partial(context.run, fn, *args)
-        self.start(lambda: _wake(future, _settle, future, _perform(job)))
+        self.start(lambda: _wake(future, _settle, future, _perform(context.run, fn, *args)))
         return _result(await future)
 
     def _serve(self) -> None:
@@ -110,7 +112,7 @@ class _Backlog:
         while job is not None:
             call, future = job
             if not future.done():
-                self._endings.append((future, _perform(call)))
+                self._endings.append((future, _perform(*call)))
             job = self._take()
         was_quick = time.monotonic() - shift.started < _PATIENCE_SECONDS
         self._quick_shifts = self._quick_shifts + 1 if was_quick else 0
@@ -125,9 +127,9 @@ class _Backlog:
             _settle(*self._endings.popleft())
 
 
-def _perform(job: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+def _perform(fn: Callable[..., Any], *args: Any) -> Ending:
     try:
-        return job(), None
+        return fn(*args), None
     except BaseException as error:
         return None, error
 
@@ -137,12 +139,12 @@ def _wake(future: _Future, callback: Callable[..., None], *args: Any) -> None:
         future.get_loop().call_soon_threadsafe(callback, *args)
 
 
-def _settle(future: _Future, ending: tuple[Any, BaseException | None]) -> None:
+def _settle(future: _Future, ending: Ending) -> None:
     if not future.done():
         future.set_result(ending)
 
 
-def _result(ending: tuple[Any, BaseException | None]) -> Any:
+def _result(ending: Ending) -> Any:
     value, error = ending
     if error is not None:
         raise error
@@ -173,17 +175,22 @@ def lease_worker() -> Iterator[Worker]:
         worker.start(functools.partial(_idle.append, worker))
 
 
-async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
-    loop = asyncio.get_running_loop()
-    future: _Future = loop.create_future()
+def submit(future: _Future, *call: Any) -> None:
+    """Calls a function with its arguments on a thread, unless the future is done by then."""
+    loop = future.get_loop()
     backlog = _backlogs.get(loop) or _backlogs.setdefault(loop, _Backlog())
+    backlog.add((call, future))
+
+
+async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
+    future: _Future = asyncio.get_running_loop().create_future()
     if contention := current_contention.get():
         fn = functools.partial(contention.on_thread, fn)
     if (scope := current_scope.get()) and not scope.is_stopped:
         fn = functools.partial(scope.run, False, fn)
     elif scope:
         raise_if_stopped()
-    backlog.add((functools.partial(contextvars.copy_context().run, fn, *args), future))
+    submit(future, contextvars.copy_context().run, fn, *args)
     return _result(await future)
 
 

@@ -12,7 +12,7 @@ from evalgate.pipeline.local import LocalJob
 from evalgate.pipeline.recorder import start_recording
 from evalgate.pipeline.regrading.restoring import Restorer, undecided_run
 from evalgate.runner.share import Share
-from evalgate.runner.suite import Graded, Item, SuiteRunner
+from evalgate.runner.suite import Graded, Item, SuiteRunner, hand_over
 from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
@@ -51,7 +51,7 @@ class RegradeJob(LocalJob):
                 if len(case.attempts) == result.repeats:
                     observer.case_finished(result, case)
             if recorder:
-                await recorder.add(graded)
+                await hand_over(graded, recorder.add)
 
         suite = dataclasses.replace(self.suite, around_suite=None, around_case=None)
         plan = dataclasses.replace(self.plan, suite=suite)

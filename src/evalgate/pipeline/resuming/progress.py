@@ -7,7 +7,7 @@ from evalgate.gate.cases import attempt_status
 from evalgate.gate.policy import Policy, policy_for
 from evalgate.pipeline.job import Observer
 from evalgate.pipeline.resuming.journal import Journal, Note
-from evalgate.runner.suite import Graded, Item, OnGraded, SuiteRunner
+from evalgate.runner.suite import Graded, Item, OnGraded, SuiteRunner, hand_over
 from evalgate.schema.results import RunResult, SuiteResult
 from evalgate.schema.secrets import mask
 
@@ -86,7 +86,7 @@ class Progress:
         """Record the kept runs again, for the new suite run and the reports, and make the rest."""
         result, journal = self._job.result, self._journal
         async for graded in self._whole():
-            await record(graded)
+            await hand_over(graded, record)
         items: list[Item] = []
         for index, case in enumerate(result.cases):
             done = {attempt.repeat for attempt in case.attempts}

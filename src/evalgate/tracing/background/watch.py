@@ -195,7 +195,6 @@ class Watch:
     def is_watched(self) -> bool:
         return self.is_open or self in _lingering
 
-    @property
     def is_final(self) -> bool:
         """Whether no more calls are expected that may be this case's."""
         is_over = self not in _lingering or time.monotonic() > self.ended + _PATIENCE_SECONDS
