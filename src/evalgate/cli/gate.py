@@ -115,7 +115,14 @@ def run_gate(
         last_failed.update(verdict)
         console.show(verdict, resumption.end(verdict) if resumption else None)
         github.publish(verdict, command)
+    _keep_to_the_end(results, verdict)
     return verdict.exit_code
+
+
+def _keep_to_the_end(*values: object) -> None:
+    """Put values in a cycle, since the exit frees a large run's far sooner than Python would."""
+    cycle = [*values]
+    cycle.append(cycle)
 
 
 def open_reports(settings: Settings, command: str) -> ReportFiles:

@@ -64,7 +64,7 @@ def attempt_status(attempt: RunResult, policy: Policy) -> Status:
         return "errored"
     undecided = attempt.undecided is not None
     for outcome in attempt.outcomes:
-        if outcome.crashed or outcome.abstained:
+        if outcome.crashed or (outcome.verdict and outcome.abstained):
             undecided = undecided or policy.is_fault(outcome)
         elif not outcome.passed and policy.gates(outcome):
             return "failed"

@@ -221,8 +221,7 @@ class SuiteRunner:
                     result = await timing.correct(attempt, result)
         result.repeat = repeat
         watch, graded = attempt.watch, Graded(index, attempt.run, result)
-        remote = _remote(watch)
-        if remote and rests_on_spans(entry.graders, result.outcomes):
+        if (remote := _remote(watch)) and rests_on_spans(entry.graders, result.outcomes):
             self._spans_due = max(self._spans_due, remote.batch_due)
             held.append((watch, graded))
         elif watch.is_final() or not (

@@ -8,7 +8,15 @@ import math
 import os
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator, Mapping, MappingView
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    MappingView,
+)
 from contextlib import suppress
 from enum import Enum
 from types import SimpleNamespace
@@ -20,8 +28,6 @@ from evalgate.schema.limits import MAX_CASE_BYTES, MAX_DEPTH, MIB
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
-# ASCII, so that lone surrogates hash too and no machine's encoding matters.
-canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
 readable = json.JSONEncoder(ensure_ascii=False).encode
 
 # Python refuses to print integers much longer than this.
@@ -32,6 +38,25 @@ _SURELY_SMALL = MAX_CASE_BYTES // 5
 
 class TooLarge(DefinitionError):
     """A value is past the limit on size or nesting."""
+
+
+def compact_encoder(*, sort_keys: bool, allow_nan: bool) -> Callable[[Json], str]:
+    """Make a function that writes ASCII JSON with no spaces.
+
+    `json.JSONEncoder` builds its C encoder anew for every value, which doubles a small one's cost.
+    """
+    module: Any = json.encoder
+    refuse, quote = json.JSONEncoder().default, module.encode_basestring_ascii
+    chunks = module.c_make_encoder(None, refuse, quote, None, ":", ",", sort_keys, False, allow_nan)
+
+    def encode(value: Json) -> str:
+        return "".join(chunks(value, 0))
+
+    return encode
+
+
+# ASCII, so that lone surrogates hash too and no machine's encoding matters.
+canonical = compact_encoder(sort_keys=True, allow_nan=False)
 
 
 def parse_json(text: str | bytearray, max_depth: int | None = MAX_DEPTH, **hooks: Any) -> Json:

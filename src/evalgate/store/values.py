@@ -7,14 +7,14 @@ import re
 import time
 from typing import NamedTuple
 
-from evalgate.schema.jsonvalue import Json
+from evalgate.schema.jsonvalue import Json, compact_encoder
 
 # PostgreSQL refuses NUL and no driver encodes a surrogate. The backslash makes it reversible.
 _UNSTORABLE = re.compile(r"[\\\x00\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
 # Cheaper than `json.loads`, which looks for white space that is never written here.
 _decode = json.JSONDecoder().raw_decode
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = compact_encoder(sort_keys=False, allow_nan=True)
 
 
 class Dumped(NamedTuple):

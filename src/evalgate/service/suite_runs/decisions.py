@@ -145,26 +145,26 @@ def decide(
     times = [
         attempt.duration_ms for attempt in attempts if attempt.duration_ms and not attempt.rerun
     ]
-    closed = suite_run.changed(
-        status=verdict.status,
-        score=verdict.score,
-        passed_cases=verdict.passed_cases,
-        undecided_cases=sum(case.status == "undecided" for case in verdict.cases),
-        passed_runs=sum(case.passes for case in verdict.cases),
-        missed_runs=sum(case.failures for case in verdict.cases),
-        why_verdicts=verdict.policy.why_verdicts,
-        blocking_thresholds=blocking_thresholds(measures),
-        finished_at=time.time(),
-        model=suite_run.model or suite_run.model_override or commonest_model(attempts),
-        latency_ms=_total(taken / len(times) for taken in times),
-        **spend_with(suite_run, attempts),
-    )
     tally = Tally(
         names=[case.name for case in cases],
         fingerprints=[case.fingerprint[-_FINGERPRINT_KEPT:] for case in cases],
         statuses=[case.status for case in verdict.cases],
         passes=[case.passes for case in verdict.cases],
         failures=[case.failures for case in verdict.cases],
+    )
+    closed = suite_run.changed(
+        status=verdict.status,
+        score=verdict.score,
+        passed_cases=verdict.passed_cases,
+        undecided_cases=tally.statuses.count("undecided"),
+        passed_runs=sum(tally.passes),
+        missed_runs=sum(tally.failures),
+        why_verdicts=verdict.policy.why_verdicts,
+        blocking_thresholds=blocking_thresholds(measures),
+        finished_at=time.time(),
+        model=suite_run.model or suite_run.model_override or commonest_model(attempts),
+        latency_ms=_total([taken / len(times) for taken in times]),
+        **spend_with(suite_run, attempts),
     )
     reasons = {
         at: _reasons(case, verdict.policy)

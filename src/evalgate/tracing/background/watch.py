@@ -92,7 +92,7 @@ class Watch:
         # Calls that its own workers made for another case's item.
         self.lent: list[tuple[Work, str]] = []
         self._from_children: dict[str, ToolCall] = {}
-        self._aside: Work | None = None
+        self._aside: Aside | None = None
         # How much of `handed` the earlier turns of a conversation have waited for.
         self._waited_for = 0
 
@@ -100,8 +100,9 @@ class Watch:
         if self.is_open:  # A conversation's next turn.
             current_work.set(Work(self))
             return
-        self.trace, self._aside = trace, current_work.get()
-        if isinstance(self._aside, Aside):
+        self.trace, outer = trace, current_work.get()
+        self._aside = outer if type(outer) is Aside else None
+        if self._aside:
             self._aside.is_active = False
         current_work.set(Work(self))
         with _lock:
@@ -170,10 +171,7 @@ class Watch:
         # Looking costs a system call, which a suite with no tool and no trace grader is spared.
         looks = bool(tool_packages or self.handed or self.replay) or self._reads_calls()
         # First, so that a call is either seen below or made by a worker that is seen awake.
-        lingers = bool(self.left) or (looks and stacks.any_is_awake())
-        lingers = lingers or bool(self.replay and replays.has_unseen_children)
-        for work in self.handed:
-            lingers = lingers or (work.is_unfinished() and not work.stack().is_parked)
+        lingers = bool(self.left) or (looks and self._may_have_more())
         with _lock:
             if looks:
                 hear_children()
@@ -182,14 +180,27 @@ class Watch:
             replays.case_ended(self, lingers=lingers)
             if lingers:
                 _lingering[self] = None
-            for contest in self._contests:
-                self._resolve(contest)
-            for worker, name in self.lent:
-                if not worker.is_alive():
-                    self.flag_missed(name, _UNTIED, who="a worker that took another case's item")
-        self.handed, self._contests, self.lent = [], [], []
-        if isinstance(self._aside, Aside):
+            if self._contests or self.lent:
+                self._settle_claims()
+        self.handed = []
+        if self._aside:
             self._aside.is_active = True
+
+    def _may_have_more(self) -> bool:
+        """Whether a worker is awake, or a child unseen, that may yet call a tool for this case."""
+        return (
+            stacks.any_is_awake()
+            or bool(self.replay and replays.has_unseen_children)
+            or any(work.is_unfinished() and not work.stack().is_parked for work in self.handed)
+        )
+
+    def _settle_claims(self) -> None:
+        for contest in self._contests:
+            self._resolve(contest)
+        for worker, name in self.lent:
+            if not worker.is_alive():
+                self.flag_missed(name, _UNTIED, who="a worker that took another case's item")
+        self._contests, self.lent = [], []
 
     @property
     def is_watched(self) -> bool:

@@ -64,7 +64,7 @@ class Aside(Work):
     """A case's fixture and graders, whose tool calls are nobody's."""
 
     def __init__(self) -> None:
-        super().__init__(None)
+        self.watch = None
         # Not while the target runs, nor after the case: a thread begun here may serve the app.
         self.is_active = True
 
