@@ -25,7 +25,9 @@ class ExactOption(OutputGrader, abstract=True):
     """Lets a grader take the output character by character, with `exact=True`."""
 
     def grade(self, run: Run) -> Finding:
-        if self._is_exact and not isinstance(run.output, str | None):
+        if isinstance(run.output, str):
+            return self._grade_output(run)
+        if self._is_exact and run.output is not None:
             run = replace(run, text=exact_text(run))
         return super().grade(run)
 

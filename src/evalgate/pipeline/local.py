@@ -58,7 +58,7 @@ class LocalJob(Job):
                 progress.graded(graded.attempt)
             if len(case.attempts) == result.repeats:
                 observer.case_finished(result, case)
-            return record(graded)
+            return record(graded) if recorder or self.details else None
 
         runner = SuiteRunner(self.plan, result, on_graded, share)
         stopped, idle = [], None

@@ -50,7 +50,7 @@ async def execute(
         run.id, target.name, run.variables, run.expected, is_eval=bool(run.case_name)
     )
     run.id, run.app = journal.run_id, target.app
-    trace = Trace(run, mocks)
+    trace, scope = Trace(run, mocks), Scope()
     checkpoint = trace.checkpoint = mocks if isinstance(mocks, Checkpoint) else None
     timeout = runtime.timeout
     guard_exec()
@@ -71,7 +71,7 @@ async def execute(
 
     def work(pending: object = None) -> Awaitable[object]:
         """Start the target in its task, or go on with what its call on a thread returned."""
-        trace.task = asyncio.current_task()
+        trace.task = scope.main
         enter()
         running: Awaitable[object]
         if pending is not None:
@@ -90,7 +90,7 @@ async def execute(
         return contention.on_loop(running) if contention else running
 
     run.started_at = time.time()
-    scope, meter, deadline = Scope(), current_meter(), Deadline(timeout)
+    meter, deadline = current_meter(), Deadline(timeout)
     try:
         if conversation:
             value, error = await conversation.play(trace, work, scope, watch)

@@ -32,7 +32,7 @@ from evalgate.tracing.threads import threads_join_their_run
 from evalgate.tracing.trace import Remote
 
 _PAUSE_EVERY_SECONDS = 0.02
-_FIRST_LANES = 8
+_FIRST_LANES = 16
 # The turns of the event loop that a case takes if its target never waits.
 _TURNS_OF_A_CASE = 2
 _CLAIM_POLL_SECONDS = 0.02

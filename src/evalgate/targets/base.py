@@ -187,7 +187,11 @@ class DefinedTarget(Target):
 
 _current: ContextVar[Runtime | None] = ContextVar("evalgate_runtime", default=None)
 carry(_current)
-enter_runtime = _current.set
+
+
+def enter_runtime(runtime: Runtime) -> None:
+    if _current.get() is not runtime:  # Mostly it is, and setting it copies the context.
+        _current.set(runtime)
 
 
 def current_runtime() -> Runtime:

@@ -105,7 +105,6 @@ class Contention:
 
     def __init__(self, lag: LoopLag) -> None:
         self._lag = lag
-        self._own_processor = self._idle_lag = self._idle_processor = 0.0
         # An upper bound for each call of the target: one, or one for each turn of a conversation.
         self.losses_ms: list[float] = []
 
