@@ -56,6 +56,7 @@ def test_a_saved_suite_does_not_pass_on_a_model_that_it_never_used(project):
         assert project.cli(*command.split()).code == 0
     done = project.cli("suites", "run", "flow:triage", "--model", "openai:other")
     assert (done.code, "the target never read it" in done.output) == (2, True)
+    assert "openai:other" not in project.cli("history").stdout
 
 
 @pytest.mark.slow

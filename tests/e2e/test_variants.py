@@ -367,3 +367,15 @@ def test_four_gsm8k_models_are_four_variants_in_one_table(project):
         for row, (name, count) in zip(rows, correct.items(), strict=True):
             assert name in row, text
             assert str(count) in row, text
+
+
+def test_a_suite_run_is_not_credited_to_a_model_that_it_never_read(project):
+    project.suite("""
+        cases = [Case("one", expect=[contains("a")])]
+        reads = define_eval(name="reads", target=lambda: current_model("openai:a"), cases=cases)
+        ignores = define_eval(name="ignores", target=lambda: "a", cases=cases)
+    """)
+    done = project.gate("--model", A, stored=True)
+    expected = {"reads": A, "ignores": None}
+    assert {suite["name"]: suite.get("model") for suite in done.report["suites"]} == expected
+    assert [A in project.cli("history", name).stdout for name in expected] == [True, False]

@@ -173,6 +173,7 @@ class LateRecorder:
         # What it holds until then.
         self.graded: list[Graded] = []
         self.warnings: Sequence[str] = ()
+        self._model_unused = False
         self._batcher = batcher
         self._failure: EvalgateError | None = None
 
@@ -183,8 +184,10 @@ class LateRecorder:
             self.graded.append(graded)
         return None
 
-    async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
-        self.warnings = warnings
+    async def finish(
+        self, undecided: str | None, warnings: Sequence[str] = (), *, model_unused: bool = False
+    ) -> None:
+        self.warnings, self._model_unused = warnings, model_unused
         is_quick = time.monotonic() < self.began + _QUICK_SECONDS
         is_quick_pass = is_quick and not undecided and self._has_passed()
         if not await self._batcher.ended(self, is_quick_pass=is_quick_pass):
@@ -204,7 +207,7 @@ class LateRecorder:
         if self._failure:
             raise self._failure
         assert self.opened
-        await self.opened.finish(undecided, self.warnings)
+        await self.opened.finish(undecided, self.warnings, model_unused=self._model_unused)
 
     def _has_passed(self) -> bool:
         result, policy = self.job.result, self.job.policy

@@ -82,6 +82,13 @@ class Job(ABC):
             return fault if model and usual_model(self, model) else None
         return fault
 
+    def drop_unused_model(self) -> bool:
+        """Take a single --model off the result if the suite ran without it, and say if so."""
+        asked = self.result.model and not (self.without_effect or self.shard)
+        if is_unused := bool(asked and ignoring_model_override([self])):
+            self.result.model = None
+        return is_unused
+
     def began(self, run_id: str) -> None:
         """Take the id of its stored suite run."""
         self.result.run_id = run_id
@@ -188,6 +195,7 @@ class RemoteJob(Job):
         untrue = tuple(f"{mask(spec.text)} was skipped:" for spec in merged)
         result.warnings += [each for each in graded.warnings if not each.startswith(untrue)]
         self._override_used = bool(record.get("modelOverrideUsed"))
+        self.drop_unused_model()
         # The server knows neither of --case nor of what other shards read, so it is decided again.
         for attempt in attempts_of(result):
             if attempt.undecided == NOT_TESTED:

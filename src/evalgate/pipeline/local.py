@@ -71,9 +71,10 @@ class LocalJob(Job):
             raise
         finally:
             try:
+                is_unused = self.drop_unused_model()
                 if recorder:
-                    fault = runner.fault or idle
-                    await to_its_end(recorder.finish(fault, result.warnings + stopped))
+                    fault, warnings = runner.fault or idle, result.warnings + stopped
+                    await to_its_end(recorder.finish(fault, warnings, model_unused=is_unused))
                     self._stored_warnings = len(result.warnings)
             except EvalgateError as error:
                 if progress:

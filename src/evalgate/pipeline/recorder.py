@@ -73,7 +73,9 @@ class Recorder:
     async def _wait_for_room(self) -> None:
         await self._room.wait()
 
-    async def finish(self, undecided: str | None, warnings: Sequence[str] = ()) -> None:
+    async def finish(
+        self, undecided: str | None, warnings: Sequence[str] = (), *, model_unused: bool = False
+    ) -> None:
         self._closing = True
         self._due.set()
         try:
@@ -81,6 +83,7 @@ class Recorder:
             if self._failure:
                 raise self._failure
             request = finish_request(self._run_id, undecided, warnings, self._added)
+            request.model_unused = model_unused or None
             await self._call("finish_run", request)
         finally:
             self._heartbeat.end()
@@ -156,7 +159,7 @@ async def start_recording(job: Job, entries: Sequence[SuiteCase], backend: Backe
 def finish_request(
     run_id: str, undecided: str | None, warnings: Sequence[str], sent: list[RunResult]
 ) -> FinishRun:
-    return FinishRun(run_id, undecided, [*map(mask, warnings)] or None, sent)
+    return FinishRun(run_id, undecided, [*map(mask, warnings)] or None, sent=sent)
 
 
 def start_request(job: Job, entries: Sequence[SuiteCase]) -> StartRun:

@@ -139,7 +139,7 @@ def finish_run(service: Service, caller: Caller, request: FinishRun) -> Measured
             runs.mark_undecided(connection, suite_run.id, mask(request.undecided))
         lifecycle.add_warnings(connection, suite_run.id, request.warnings or ())
         sent = None if request.undecided else request.sent
-        closed = lifecycle.close(connection, suite_run, sent=sent)
+        closed = lifecycle.close(connection, suite_run, None, sent, bool(request.model_unused))
         return MeasuredSummary(**summary(closed), **stored_measures(connection, closed))
 
 

@@ -4,14 +4,14 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from evalgate.gate.effect import NOT_TESTED, idle_variant, leave_untested
+from evalgate.gate.effect import NOT_TESTED, gave_output, idle_variant, leave_untested
 from evalgate.runner.plan import min_passes_for
 from evalgate.schema.codec import encode
 from evalgate.schema.errors import ConfigError, EvalgateError
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.limits import MAX_RERUNS
 from evalgate.schema.refusals import Conflict, Invalid
-from evalgate.schema.results import RunResult, Shard, TargetType
+from evalgate.schema.results import RunResult, Shard, TargetType, commonest_model
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import quote
 from evalgate.schema.variants import variant_title
@@ -179,6 +179,7 @@ def close(
     suite_run: SuiteRun,
     problem: EvalgateError | None = None,
     sent: Sequence[RunResult] | None = None,
+    model_unused: bool = False,
 ) -> SuiteRun:
     """Decide an open suite run and store the verdict.
 
@@ -202,6 +203,9 @@ def close(
     runs.set_verdicts(connection, _undecided_runs(decision, results))
     add_warnings(connection, suite_run.id, decision.warnings)
     closed = decision.closed
+    if model_unused or _never_read_its_override(suite_run, criteria):
+        every = [result for each in results.values() for result in each]
+        closed.model = commonest_model(every) if gave_output(every) else closed.model
     if problem is not None:
         quota.release(connection, suite_run.id)
     if problem := problem or idle or _stray_results(results.keys() - decision.tally.names):
@@ -221,6 +225,12 @@ def finish(
 ) -> SuiteRun:
     with store.write_plain(run_id) as connection:
         return close(connection, find_run(connection, account, run_id), problem)
+
+
+def _never_read_its_override(suite_run: SuiteRun, criteria: Criteria) -> bool:
+    """Leaves out a variant, which is undecided instead, and a shard, which sees too few cases."""
+    asked = suite_run.model_override and not (criteria.get("withoutEffect") or suite_run.shard)
+    return bool(asked and not suite_run.model_override_used)
 
 
 def _undecided_runs(decision: Decision, results: Mapping[str, list[RunResult]]) -> dict[str, str]:

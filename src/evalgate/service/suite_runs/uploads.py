@@ -113,5 +113,7 @@ class FinishRun:
     run_id: Id
     undecided: str | None = None
     warnings: list[str] | None = None
+    # Whether the target never read the `model` that the run began with.
+    model_unused: bool | None = None
     # All that was sent, which spares a service in the same process from reading it back.
     sent: Annotated[list[RunResult] | None, LOCAL] = None
