@@ -326,3 +326,54 @@ def test_the_whole_concurrency_is_used_once_cases_wait(project, quick):
     """)
     done = project.gate("--concurrency", 32)
     assert done.code == 0, done.output
+
+
+def test_a_sync_target_and_what_it_returns_to_be_awaited_are_one_run(project):
+    project.suite("""
+        import asyncio, time
+
+        @tool
+        def look(part):
+            return part
+
+        async def rest(seconds):
+            await asyncio.sleep(seconds)
+            return look("second")
+
+        def bot(seconds):
+            look("first")
+            time.sleep(seconds)
+            return rest(seconds)
+
+        both = check(lambda run: [c.output for c in run.tool_calls] == ["first", "second"])
+        suite = define_eval(target=bot, timeout=1, graders=[both], cases=[
+            Case("quick", variables={"seconds": 0.01}),
+            Case("each half is in time", variables={"seconds": 0.6}),
+        ])
+    """)
+    done = project.gate()
+    assert done.statuses == {"quick": "passed", "each half is in time": "errored"}, done.output
+    assert done.cases["quick"]["durationMs"] >= 20
+    assert "timed out after 1 s" in done.stdout
+
+
+def test_a_sync_target_is_errored_by_whatever_ends_it_or_its_outputs_text(project):
+    project.suite("""
+        import asyncio, threading
+
+        class Endless:
+            def __str__(self):
+                threading.Event().wait()
+
+        def bot(how):
+            if how == "Endless":
+                return Endless()
+            raise {"StopIteration": StopIteration, "Cancelled": asyncio.CancelledError}[how]
+
+        suite = define_eval(target=bot, timeout=0.5, graders=[no_error()], cases=[
+            Case(how, variables={"how": how}) for how in ("StopIteration", "Cancelled", "Endless")
+        ])
+    """)
+    done = project.gate()
+    errors = [case["error"].partition(";")[0] for case in done.cases.values()]
+    assert (done.code, errors) == (1, ["StopIteration", "CancelledError", "timed out after 0.5 s"])

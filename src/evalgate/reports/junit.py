@@ -66,11 +66,12 @@ class _Document:
     def render(self, verdict: Verdict) -> bytes:
         suites = [self._suite(suite, verdict.policy) for suite in verdict.suites]
         suites += self._invocation(verdict)
+        tests, failures, errors = _counts(suites, "testcase", "failure", "error")
         attributes = _attributes(
             name="evalgate",
-            tests=_count("testcase", suites),
-            failures=_count("failure", suites),
-            errors=_count("error", suites),
+            tests=tests,
+            failures=failures,
+            errors=errors,
             time=_seconds(verdict.duration_ms / 1000),
         )
         body = _parent("testsuites", attributes, suites)
@@ -175,11 +176,12 @@ def _test_suite(
     printed: str = "",
 ) -> str:
     """Make a testsuite that fits the schema against which Jenkins validates."""
+    errors, failures, skipped = _counts(tests, "error", "failure", "skipped")
     attributes = _attributes(
-        errors=_count("error", tests),
-        failures=_count("failure", tests),
+        errors=errors,
+        failures=failures,
         name=name,
-        skipped=_count("skipped", tests),
+        skipped=skipped,
         tests=len(tests),
         time=_seconds(seconds),
         file=file or None,
@@ -223,9 +225,10 @@ def _escape(value: str) -> str:
     return value.translate(_IN_ATTRIBUTES) if _NEEDS_ESCAPE.search(value) else value
 
 
-def _count(tag: str, elements: list[str]) -> int:
+def _counts(elements: list[str], *tags: str) -> list[int]:
     """Count elements at any depth. Text is escaped, so each "<" begins a tag."""
-    return "".join(elements).count(f"<{tag} ")
+    text = "".join(elements)
+    return [text.count(f"<{tag} ") for tag in tags]
 
 
 def _seconds_of(case: CaseVerdict) -> float:

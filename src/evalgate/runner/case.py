@@ -30,10 +30,7 @@ _UNMETERED = nullcontext()
 
 
 class Attempt:
-    """One run of a case. Await what `start` gives, and then read `result`.
-
-    Few of the functions on this path are coroutines, since each costs a hundredth of a quick case.
-    """
+    """One run of a case. Await what `start` gives, and then call `finish`."""
 
     def __init__(
         self, plan: Plan, entry: SuiteCase, meter: "AttemptMeter | None", run: Run | None = None
@@ -55,7 +52,8 @@ class Attempt:
             return self._with_fixture()
         return in_case(self.plan, self.entry, self.run, self.work)
 
-    def result(self) -> RunResult:
+    def finish(self) -> RunResult:
+        """Tell the meter how the run ended, and give the result."""
         run, meter, outcomes = self.run, self.meter, self._outcomes
         if meter is None or self.entry.problem:
             return RunResult.of(run, outcomes)
@@ -84,8 +82,7 @@ class Attempt:
         """Do what belongs inside the case's fixture: run the target, and grade the run."""
         plan, entry, meter, run, watch = self.plan, self.entry, self.meter, self.run, self.watch
         if not self._is_finished:
-            fixture_ms, handed = meter.replayed_ms if meter else 0, watch.handed
-            case = entry.case
+            case, handed, fixture_ms = entry.case, watch.handed, meter.replayed_ms if meter else 0
             mocks = mocks_for(plan.suite, case, plan.target)
             conversation = _conversation(plan, entry) if case.turns or case.user else None
             await execute(

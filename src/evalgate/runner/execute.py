@@ -26,7 +26,8 @@ from evalgate.tracing.background.replays import replays
 from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import MockServer, Trace, Watcher, describe_exception, enter_trace
-from evalgate.tracing.waits import Contention, current_contention
+from evalgate.tracing.waits import Contention
+from evalgate.tracing.workers import Ending
 
 if TYPE_CHECKING:
     from evalgate.runner.conversation import Conversation
@@ -50,7 +51,7 @@ async def execute(
         run.id, target.name, run.variables, run.expected, is_eval=bool(run.case_name)
     )
     run.id, run.app = journal.run_id, target.app
-    trace, scope = Trace(run, mocks), Scope()
+    trace, scope = Trace(run, mocks), Scope(contention)
     checkpoint = trace.checkpoint = mocks if isinstance(mocks, Checkpoint) else None
     timeout = runtime.timeout
     guard_exec()
@@ -66,8 +67,6 @@ async def execute(
             watch.enter(trace)
         enter_runtime(runtime)
         enter_journal(journal)
-        if contention:
-            current_contention.set(contention)
 
     def work(pending: object = None) -> Awaitable[object]:
         """Start the target in its task, or go on with what its call on a thread returned."""
@@ -102,7 +101,7 @@ async def execute(
                 contention.begin()
                 call = partial(contention.on_thread, call)
             value, error = await deadline.on_thread(scope, enter, call)
-            if error is None and value[1] is None:
+            if error is None and value[1] is None:  # As from `lambda: fetch(url)`.
                 rest = partial(work, value[0])
                 value, error = await deadline.in_task(scope, rest, partial(reply_of, trace))
             elif contention:
@@ -128,11 +127,19 @@ async def execute(
         trace.close()
     if trace.aborted:
         raise trace.aborted
+    _fill_in(trace, (value, error), runtime, conversation)
+
+
+def _fill_in(
+    trace: Trace, ending: Ending, runtime: Runtime, conversation: "Conversation | None"
+) -> None:
+    """Give a closed trace's run its output or its fault, its prices and its transcript."""
+    run, mocks, (value, error) = trace.run, trace.mocks, ending
     if run.usage:
         price_usage(run, runtime)
-    if checkpoint:
-        said = checkpoint.conclude(run)
-        if checkpoint.has_stopped:
+    if isinstance(mocks, Checkpoint):
+        said = mocks.conclude(run)
+        if mocks.has_stopped:
             value, error = (said, said), None
     if error is None:
         run.output, run.text = value
@@ -142,7 +149,7 @@ async def execute(
     if runtime.options.store_prompts:
         run.prompts = trace.dialogue.prompts()
     if error is not None or trace.fault or trace.model_calls.unanswered:
-        _attribute_fault(run, trace, error, timeout)
+        _attribute_fault(run, trace, error, runtime.timeout)
     # A case with real tools is not to blame for what it made of losing one.
     if trace.doubt and not (trace.fault or run.undecided or (mocks and run.error)):
         run.error, run.traceback, run.undecided = None, "", trace.doubt

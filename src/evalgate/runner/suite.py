@@ -208,7 +208,7 @@ class SuiteRunner:
             attempt = Attempt(self.plan, entry, meter, finished)
             if timing is None or finished:
                 await attempt.start()
-                result = attempt.result()
+                result = attempt.finish()
             else:
                 if not timing.enter(attempt):
                     await timing.enter_in_turn(attempt)
@@ -216,7 +216,7 @@ class SuiteRunner:
                     await attempt.start()
                 finally:
                     timing.leave(attempt)
-                result = attempt.result()
+                result = attempt.finish()
                 if timing.is_in_doubt(attempt):
                     result = await timing.correct(attempt, result)
         result.repeat = repeat

@@ -178,7 +178,7 @@ class FairTiming:
             return str(error)
         finally:
             enter_meter(meter)
-        again.result()
+        again.finish()
         second = again.run
         if not (meter and meter.has_recording):
             run.usage = [*second.usage, *run.usage]

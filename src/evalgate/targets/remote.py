@@ -17,10 +17,10 @@ from evalgate.schema.errors import Aborted, Unavailable
 from evalgate.schema.jsonvalue import Json
 from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.targets.base import Runtime, current_runtime
+from evalgate.tracing.scope import current_scope
 from evalgate.tracing.slots import current_slot
 from evalgate.tracing.time_limits import clocks_stopped
 from evalgate.tracing.trace import Trace
-from evalgate.tracing.waits import current_contention
 
 # An SDK's default batching holds a span for up to 5 s.
 _BATCH_SECONDS = 6.0
@@ -122,7 +122,8 @@ class TracedRequest:
         `has_exited` says that their sender has ended, and `usage` stands in if they hold none.
         Raises Unavailable if they show an outage.
         """
-        trace, remote, contention = self._trace, self._remote, current_contention.get()
+        trace, remote, scope = self._trace, self._remote, current_scope.get()
+        contention = scope.contention if scope else None
         slot = current_slot.get() if trace.run.case_name and not has_exited else None
         with clocks_stopped(), contention.left_out() if contention else nullcontext():
             if slot:

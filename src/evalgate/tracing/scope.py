@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+from evalgate.tracing.waits import Contention
+
 # Work is handed over through these, on behalf of whoever called them.
 _PLUMBING = ("asyncio.", "concurrent.futures.", "evalgate.tracing.", "evalgate.runner.guards")
 
@@ -24,6 +26,7 @@ class Scope:
         "barred",
         "calls",
         "children",
+        "contention",
         "has_returned",
         "is_stopped",
         "lock",
@@ -33,7 +36,9 @@ class Scope:
         "timers",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, contention: Contention | None = None) -> None:
+        """`contention` is for a run whose time is graded while others run."""
+        self.contention = contention
         self.lock = threading.Lock()
         self.is_stopped = False
         # Its target ended by itself, and was not cut short.

@@ -5,7 +5,7 @@ import time
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
-from contextvars import Context, ContextVar
+from contextvars import Context
 from typing import Any
 
 
@@ -168,7 +168,3 @@ class Contention:
         finally:
             if time.perf_counter() - started > _INSTANT_SECONDS:
                 self._own_processor += time.thread_time() - used
-
-
-# Set only for a case whose time is graded while others run.
-current_contention: ContextVar[Contention | None] = ContextVar("evalgate_contention", default=None)

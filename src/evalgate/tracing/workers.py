@@ -15,7 +15,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from evalgate.tracing.scope import current_scope, raise_if_stopped
-from evalgate.tracing.waits import current_contention
 
 # What some work returned, and what it raised. One of them is None.
 Ending = tuple[Any, BaseException | None]
@@ -184,9 +183,9 @@ def submit(future: _Future, *call: Any) -> None:
 
 async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
     future: _Future = asyncio.get_running_loop().create_future()
-    if contention := current_contention.get():
-        fn = functools.partial(contention.on_thread, fn)
     if (scope := current_scope.get()) and not scope.is_stopped:
+        if scope.contention:
+            fn = functools.partial(scope.contention.on_thread, fn)
         fn = functools.partial(scope.run, False, fn)
     elif scope:
         raise_if_stopped()
