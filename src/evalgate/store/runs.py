@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from evalgate.gate.cases import attempt_status
-from evalgate.gate.effect import NOT_TESTED
 from evalgate.gate.policy import Policy
 from evalgate.schema.codec import encode, outcome_record, restore, run_record
 from evalgate.schema.jsonvalue import JsonObject
@@ -137,13 +136,12 @@ def record_columns(record: JsonObject) -> JsonObject:
     return {"summary": summary, "detail": detail}
 
 
-def mark_undecided(connection: AnyConnection, suite_run_id: str, reason: str) -> None:
-    """Leave a suite run's runs undecided.
-
-    An idle variant's reason replaces no other, since a client may take that one back.
-    """
+def mark_undecided(
+    connection: AnyConnection, suite_run_id: str, reason: str, *, replace: bool = True
+) -> None:
+    """Leave a suite run's runs undecided. Without `replace`, one that is keeps its own reason."""
     stored = runs.select(connection, ("id", "summary"), _OF_SUITE_RUN, suite_run_id)
-    chosen = (each for each in stored if reason != NOT_TESTED or not each[1].get("undecided"))
+    chosen = (each for each in stored if replace or not each[1].get("undecided"))
     amended = [{"id": id_, "summary": summary | {"undecided": reason}} for id_, summary in chosen]
     runs.update_by_id(connection, amended)
 

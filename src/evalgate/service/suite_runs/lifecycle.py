@@ -195,7 +195,8 @@ def close(
     selected = suite_runs.selected_cases(connection, suite_run.id)
     criteria = suite_runs.criteria_of(connection, suite_run.id)
     if idle := void_if_idle(suite_run, criteria, results):
-        runs.mark_undecided(connection, suite_run.id, NOT_TESTED)
+        # A client may take this reason back, so it must hide no other.
+        runs.mark_undecided(connection, suite_run.id, NOT_TESTED, replace=False)
     decision = decide(suite_run, selected, criteria, results)
     measures = decision.measures
     parts = decision.tally, decision.reasons, measures, figures(measures), decision.charts or {}
