@@ -180,3 +180,22 @@ def test_a_suite_file_cannot_replace_the_process(project):
     done = project.gate()
     assert done.code == 2
     assert "os.exec would replace the gate" in done.output
+
+
+@pytest.mark.slow
+def test_a_cache_hides_no_miss_that_the_other_cases_cannot_explain(project):
+    project.suite("""
+        import functools, time
+
+        @functools.cache
+        def bot(n: int):
+            done = time.thread_time() + 0.2
+            while n and time.thread_time() < done:
+                pass
+            return "ok" if n else time.sleep(3) or "ok"
+
+        cases = [Case(str(n), variables={"n": n}, expect=[no_error()]) for n in range(1, 8)]
+        cold = Case("cold", variables={"n": 0}, expect=[latency(500)])
+        suite = define_eval(target=bot, cases=[cold, *cases])
+    """)
+    assert project.gate().statuses["cold"] == "failed"

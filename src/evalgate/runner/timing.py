@@ -20,7 +20,7 @@ from evalgate.schema.results import RunResult
 from evalgate.schema.run import Run
 from evalgate.schema.text import shorten
 from evalgate.schema.thresholds import ThresholdSpec
-from evalgate.tracing.waits import Contention, LoopLag
+from evalgate.tracing.waits import Contention, LoadMeter
 
 # A threshold reads every case's time. Below this share of it, a loss is not worth a second run.
 _TOLERATED_LOSS = 0.2
@@ -31,7 +31,7 @@ class FairTiming:
 
     def __init__(self, concurrency: int, thresholds: Sequence[ThresholdSpec]) -> None:
         self._thresholds = thresholds
-        self._lag = LoopLag()
+        self._load = LoadMeter()
         # Once this is used up, the cases plainly do hold each other up, and take turns instead.
         self._second_runs_left = concurrency
         self._entrance = asyncio.Lock()
@@ -49,7 +49,7 @@ class FairTiming:
         return cls(concurrency, timed) if needed else None
 
     def close(self) -> None:
-        self._lag.close()
+        self._load.close()
 
     def enter(self, attempt: Attempt) -> bool:
         """Let a case begin beside the others, unless it must wait its turn. It must `leave`."""
@@ -89,7 +89,7 @@ class FairTiming:
         return bool(_limits(entry.graders) or (self._thresholds and self._bounds(entry)))
 
     def _admit(self, attempt: Attempt, is_timed: bool) -> None:
-        attempt.contention = Contention(self._lag) if is_timed else None
+        attempt.contention = Contention(self._load) if is_timed else None
         self._running += 1
 
     async def _enter_alone(self, attempt: Attempt) -> None:

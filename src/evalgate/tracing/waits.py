@@ -1,12 +1,13 @@
 """Measures the time that is not a target's latency: a provider's troubles, and other cases."""
 
 import asyncio
+import operator
 import time
 import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class _Call:
@@ -78,23 +79,36 @@ _BEAT_SECONDS = 0.005
 _INSTANT_SECONDS = 0.0001
 
 
-class LoopLag:
-    """Adds up how late the running event loop is, until closed."""
+class Load(NamedTuple):
+    """Seconds in which the event loop was late, the process computed, and either was so."""
+
+    lag: float = 0.0
+    processor: float = 0.0
+    either: float = 0.0
+
+    def minus(self, other: "Load") -> "Load":
+        return Load(*map(operator.sub, self, other))
+
+
+class LoadMeter:
+    """Adds up the load on the running event loop and its process, until closed."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self.total, self._due = 0.0, time.monotonic()
+        self._due = time.monotonic()
+        # Reading the processor's clock is a system call, so runs that start between beats share it.
+        self.at_last_beat = Load(processor=time.process_time())
         self._beat()
 
     def _beat(self) -> None:
-        self.total, self._due = self.seconds(), time.monotonic() + _BEAT_SECONDS
-        # Reading this clock is a system call, so the runs that start between beats share one.
-        self.processor_seconds = time.process_time()
+        self.at_last_beat, self._due = self.now(), time.monotonic() + _BEAT_SECONDS
         self._timer = self._loop.call_later(_BEAT_SECONDS, self._beat, context=Context())
 
-    def seconds(self) -> float:
+    def now(self) -> Load:
+        last, processor = self.at_last_beat, time.process_time()
         # A timer rings a little late on an idle loop too.
-        return self.total + max(0.0, time.monotonic() - self._due - _BEAT_SECONDS)
+        late = max(0.0, time.monotonic() - self._due - _BEAT_SECONDS)
+        return Load(last.lag + late, processor, last.either + max(late, processor - last.processor))
 
     def close(self) -> None:
         self._timer.cancel()
@@ -103,8 +117,11 @@ class LoopLag:
 class Contention:
     """Tells one run's own use of the loop and the processor from everyone's."""
 
-    def __init__(self, lag: LoopLag) -> None:
-        self._lag = lag
+    # At the call's start, and put forward by each wait that is left out.
+    _load_at_start: Load
+
+    def __init__(self, meter: LoadMeter) -> None:
+        self._meter = meter
         # An upper bound for each call of the target: one, or one for each turn of a conversation.
         self.losses_ms: list[float] = []
 
@@ -115,17 +132,16 @@ class Contention:
     @contextmanager
     def left_out(self) -> Iterator[None]:
         """Count no loss during a wait that is no part of the case's time."""
-        lag, processor = self._lag.seconds(), time.process_time()
+        before = self._meter.now()
         try:
             yield
         finally:
-            self._idle_lag += self._lag.seconds() - lag
-            self._idle_processor += time.process_time() - processor
+            self._load_at_start = self._load_at_start.minus(before.minus(self._meter.now()))
 
     def begin(self) -> None:
         """Begin a call of the target."""
-        self._own_loop = self._own_processor = self._idle_lag = self._idle_processor = 0.0
-        self._began = self._lag.total, self._lag.processor_seconds, time.perf_counter()
+        self._own_loop = self._own_processor = 0.0
+        self._load_at_start, self._began = self._meter.at_last_beat, time.perf_counter()
 
     @types.coroutine
     def on_loop(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
@@ -151,14 +167,11 @@ class Contention:
 
     def end(self) -> None:
         """End a call of the target, and add what it lost to `losses_ms`."""
-        lag, processor, began = self._began
-        if (taken := time.perf_counter() - began) < _BEAT_SECONDS:  # Too short to be worth telling.
-            self.losses_ms.append((taken - self._own_loop) * 1000)
-            return
-        blocked = self._lag.seconds() - lag - self._own_loop
-        computed = time.process_time() - processor - self._own_processor - self._own_loop
-        blocked, computed = blocked - self._idle_lag, computed - self._idle_processor
-        self.losses_ms.append((max(blocked, 0.0) + max(computed, 0.0)) * 1000)
+        lost = time.perf_counter() - self._began
+        if lost >= _BEAT_SECONDS:  # Otherwise it is too short to be worth telling.
+            load, own = self._meter.now().minus(self._load_at_start), self._own_processor
+            lost = max(load.lag, load.processor - own, load.either - own)
+        self.losses_ms.append(max(lost - self._own_loop, 0.0) * 1000)
 
     def on_thread(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Calls `fn`, and counts its processor time as the run's own."""
