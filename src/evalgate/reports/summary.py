@@ -156,7 +156,9 @@ def score_digits(score: float, min_score: float) -> str:
 
 def interval_text(suite: SuiteVerdict) -> str:
     low, high = suite.interval
-    return f"{low:.2f}-{high:.2f}"
+    # With fewer digits than the score, it could seem not to hold the score.
+    digits = len(score_text(suite).partition(".")[2])
+    return f"{low:.{digits}f}-{high:.{digits}f}"
 
 
 def name_text(name: str) -> str:
