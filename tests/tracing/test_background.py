@@ -431,3 +431,69 @@ suite = suite_of(
 """)
     done = project.gate()
     assert list(done.statuses.values()) == ["passed"] * 11, done.output
+
+
+IN_ANOTHER_CONTEXT = """
+import contextvars, pathlib
+from app import *
+
+AT_IMPORT = contextvars.copy_context()
+
+@tool
+def charge():
+    pathlib.Path("charged").touch()
+
+@functools.cache
+def of_the_first_case():
+    return contextvars.copy_context()
+
+@tool
+async def delegate():
+    AT_IMPORT.run(charge)
+
+def saved():
+    return lookup(), AT_IMPORT.run(charge)
+
+def kept():
+    return lookup(), of_the_first_case().run(charge)
+
+async def blank():
+    return lookup(), contextvars.Context().run(charge)
+
+@flow("in_steps")
+async def in_steps(ctx):
+    return await asyncio.gather(ctx.step.run("a", delegate), ctx.step.run("b", lookup))
+"""
+
+
+def test_a_call_in_another_context_is_its_targets(project):
+    project.write("app.py", APP)
+    project.suite(
+        IN_ANOTHER_CONTEXT
+        + """
+suites = [
+    define_eval(target=way, concurrency=1, graders=[not_called_tool("charge")],
+                cases=[Case(f"{n} {at}") for at in range(2)])
+    for n, way in enumerate([saved, kept, blank, in_steps])
+]
+"""
+    )
+    done = project.gate()
+    assert [*done.statuses.values()] == ["failed"] * 8, done.output
+
+
+def test_a_call_in_another_context_is_mocked(project):
+    project.write("app.py", APP)
+    project.suite(
+        IN_ANOTHER_CONTEXT
+        + """
+mocks = [{"toolName": name, "output": 1} for name in ("lookup", "charge")]
+suites = [
+    define_eval(target=way, recorded_tool_mode="continue",
+                cases=[Case(str(n), tool_mocks=mocks, expect=[called_tool("charge")])])
+    for n, way in enumerate([saved, blank])
+]
+"""
+    )
+    done = project.gate()
+    assert (done.code, (project.root / "charged").exists()) == (0, False), done.output

@@ -64,7 +64,7 @@ async def execute(
     def enter() -> None:
         enter_trace(trace)
         if watch:
-            watch.enter(trace)
+            watch.enter(trace, scope)
         enter_runtime(runtime)
         enter_journal(journal)
 

@@ -17,6 +17,7 @@ from evalgate.schema.run import Run, Step, ToolCall, Usage
 from evalgate.schema.scores import Score
 from evalgate.tracing.mocking import held_back_by
 from evalgate.tracing.model_calls import ModelCalls
+from evalgate.tracing.scope import Scope
 from evalgate.tracing.threads import carry
 from evalgate.tracing.tool_calls import merge_asked, merge_tool_calls
 from evalgate.tracing.transcript import Dialogue
@@ -44,7 +45,7 @@ class Watcher(Protocol):
     @property
     def handed(self) -> Sized: ...
 
-    def enter(self, trace: "Trace") -> None: ...
+    def enter(self, trace: "Trace", scope: Scope) -> None: ...
 
     async def pause(self) -> None: ...
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextvars import Context
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -18,7 +19,14 @@ from typing import Any
 from evalgate.tracing.background import children, queues, stacks, stopping
 from evalgate.tracing.background.replays import replays
 from evalgate.tracing.background.watch import start_watching, stop_watching
-from evalgate.tracing.background.work import Handed, OneOff, Service, Work, current_work
+from evalgate.tracing.background.work import (
+    Handed,
+    OneOff,
+    Service,
+    Work,
+    current_work,
+    inner_tasks,
+)
 from evalgate.tracing.imports import Hook, Patches, after_import
 from evalgate.tracing.scope import Stopped, open_scope
 from evalgate.tracing.threads import (
@@ -239,7 +247,11 @@ def _following_pool_task(original: _Method) -> _Method:
 def _following_task(original: _Method) -> _Method:
     def create_task(loop: Any, coro: Any, **options: Any) -> Any:
         if stacks.is_ours(coro):
-            return original(loop, coro, **options)
+            task = original(loop, coro, **options)
+            if (outer := current_work.get()) and outer.watch:
+                inner_tasks[task] = outer.watch
+                task.add_done_callback(inner_tasks.pop, context=Context())
+            return task
         if (parent := _in_a_case()) is None:
             stacks.note_task(task := original(loop, coro, **options))
             return task

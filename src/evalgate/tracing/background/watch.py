@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
 from evalgate.schema.run import Run, ToolCall
@@ -16,7 +16,8 @@ from evalgate.tracing.background.children import Inbox
 from evalgate.tracing.background.queues import Item
 from evalgate.tracing.background.reach import tool_packages
 from evalgate.tracing.background.replays import replays
-from evalgate.tracing.background.work import Aside, Handed, Work, current_work
+from evalgate.tracing.background.work import Aside, Handed, Work, current_work, inner_tasks
+from evalgate.tracing.scope import Scope
 from evalgate.tracing.trace import RunStopped, Trace
 from evalgate.tracing.workers import on_our_thread
 
@@ -96,11 +97,11 @@ class Watch:
         # How much of `handed` the earlier turns of a conversation have waited for.
         self._waited_for = 0
 
-    def enter(self, trace: Trace) -> None:
+    def enter(self, trace: Trace, scope: Scope) -> None:
         if self.is_open:  # A conversation's next turn.
             current_work.set(Work(self))
             return
-        self.trace, outer = trace, current_work.get()
+        self.trace, self._scope, outer = trace, scope, current_work.get()
         self._aside = outer if type(outer) is Aside else None
         if self._aside:
             self._aside.is_active = False
@@ -202,6 +203,13 @@ class Watch:
                 self.flag_missed(name, _UNTIED, who="a worker that took another case's item")
         self._contests, self.lent = [], []
 
+    def is_running_here(self, task: "asyncio.Task[Any] | None") -> bool:
+        """Whether this thread or task is the target's own, and no worker that it started."""
+        if call := self._scope.calls.get(threading.get_ident()):
+            _, is_background = call
+            return not is_background
+        return task is not None and (task is self.trace.task or inner_tasks.get(task) is self)
+
     @property
     def is_watched(self) -> bool:
         return self.is_open or self in _lingering
@@ -292,9 +300,17 @@ def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
         if _inbox is not None and watch and watch.handed:
             hear_children()  # So that the calls are in order.
         return trace
-    if watch or not _is_aside(work):
+    # What a replay left behind is refused, whoever runs it.
+    own = None if trace or (watch and watch.replay) else trace_of_this_worker()
+    if watch or not (own or _is_aside(work)):
         _spread(name, work, _name_this_worker())
-    return None
+    return own
+
+
+def trace_of_this_worker() -> Trace | None:
+    """Finds the run of a target that has left its context, as by `Context().run(...)`."""
+    task = asyncio.current_task() if _open and asyncio._get_running_loop() else None
+    return next((watch.trace for watch in _open.copy() if watch.is_running_here(task)), None)
 
 
 def note_call(trace: Trace, call: ToolCall) -> None:

@@ -1,5 +1,6 @@
 """The pieces of work that a case hands over: threads, tasks, timers, jobs and a queue's items."""
 
+import asyncio
 import inspect
 import time
 from collections.abc import Callable
@@ -163,3 +164,5 @@ def name_of(fn: Any) -> str:
 
 current_work: ContextVar[Work | None] = ContextVar("evalgate_work", default=None)
 carry(current_work)
+# The tasks in which our own code works for a case, as when an agent calls several tools at once.
+inner_tasks: "dict[asyncio.Task[Any], Owner]" = {}
