@@ -379,3 +379,13 @@ def test_a_suite_run_is_not_credited_to_a_model_that_it_never_read(project):
     expected = {"reads": A, "ignores": None}
     assert {suite["name"]: suite.get("model") for suite in done.report["suites"]} == expected
     assert [A in project.cli("history", name).stdout for name in expected] == [True, False]
+
+
+@pytest.mark.parametrize("flags", [("--model", A), BOTH])
+def test_a_check_that_reads_the_model_does_not_stand_in_for_the_target(project, flags):
+    project.suite("""
+        knows = check(lambda run: current_model() and current_variant("none") and True)
+        suite = define_eval(name="s", target=lambda: "a", cases=[Case("one", expect=[knows])])
+    """)
+    done = project.gate(*flags)
+    assert (done.code, "had no effect" in done.stdout) == (2, True), done.output

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 
+from evalgate.llm.observing.blame import raise_if_misconfigured
 from evalgate.runner.deadline import Overdue, time_limit
 from evalgate.runner.leftovers import leaving_nothing
 from evalgate.schema.text import shorten_middle
@@ -52,6 +53,7 @@ async def run_inside(
                 f"{_TIMEOUTS_ALLOWED} times a case's timeout: raise --timeout if it needs longer"
             )
         if ours is None:
+            raise_if_misconfigured(error)
             post_mortem(error)
             return shorten_middle(f"the {name} fixture raised {describe_exception(error)}", 1000)
     if ours is not None:

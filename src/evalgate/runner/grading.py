@@ -18,7 +18,7 @@ from evalgate.graders.trace import TraceGrader
 from evalgate.graders.unknowns import unknown_part
 from evalgate.llm.billing import billed_to
 from evalgate.llm.meter import current_meter
-from evalgate.llm.observing.blame import unobserved_outage
+from evalgate.llm.observing.blame import raise_if_misconfigured, unobserved_outage
 from evalgate.runner.deadline import Overdue, within
 from evalgate.schema.errors import Aborted, EvalgateError, GraderError, Unavailable
 from evalgate.schema.limits import MAX_GRADERS
@@ -27,6 +27,7 @@ from evalgate.schema.run import Run, TurnRecord, Usage
 from evalgate.schema.secrets import mask
 from evalgate.schema.text import shorten_middle
 from evalgate.schema.tracebacks import user_traceback
+from evalgate.targets.base import stop_noting_reads
 from evalgate.tracing.background.reach import ANY, Reach
 from evalgate.tracing.debugging import post_mortem
 from evalgate.tracing.trace import describe_exception
@@ -237,10 +238,13 @@ async def _await_check(
     meter = current_meter()
     denied = len(meter.denials) if meter else 0
     bill: list[Usage] = []
+
+    def start() -> Awaitable[object]:
+        stop_noting_reads()
+        return pending
+
     with billed_to(bill):
-        finding, error = await within(
-            math.inf if grader.has_own_time_limit else timeout, lambda: pending
-        )
+        finding, error = await within(math.inf if grader.has_own_time_limit else timeout, start)
     if meter and len(meter.denials) > denied:
         error = meter.denials[-1]
     if isinstance(error, Overdue):
@@ -298,6 +302,7 @@ def _crash(index: int, grader: Grader, error: BaseException) -> Outcome:
     if isinstance(error, EvalgateError):
         reason = str(error)
     else:
+        raise_if_misconfigured(error)
         post_mortem(error)
         reason = f"the grader raised {describe_exception(error)}\n{user_traceback(error)}".rstrip()
     outcome = _outcome(index, grader, Finding(False, reason))

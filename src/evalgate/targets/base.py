@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Container
 from contextvars import ContextVar
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from evalgate.llm.gateway import Models
@@ -73,6 +73,11 @@ class Runtime:
     def model_override(self) -> str | None:
         self.override_was_read = True
         return self.options.model
+
+    @functools.cached_property
+    def unnoted(self) -> "Runtime":
+        """A copy, so that what is read of it is not noted here."""
+        return replace(self)
 
 
 class TurnInput(NamedTuple):
@@ -192,6 +197,12 @@ carry(_current)
 def enter_runtime(runtime: Runtime) -> None:
     if _current.get() is not runtime:  # Mostly it is, and setting it copies the context.
         _current.set(runtime)
+
+
+def stop_noting_reads() -> None:
+    """Call this in a grader's task: its reading the model or the variant tests neither."""
+    if runtime := _current.get():
+        _current.set(runtime.unnoted)
 
 
 def current_runtime() -> Runtime:

@@ -189,3 +189,44 @@ def test_a_key_echoed_in_its_refusal_is_masked(project, provider, agent_suite):
     assert "Incorrect API key provided" in done.output
     kept = b"".join(path.read_bytes() for path in project.root.rglob("*") if path.is_file())
     assert KEYS["openai"].encode() not in kept + done.output.encode()
+
+
+ASKING_APP = """
+    import contextlib, contextvars, openai
+
+    client = openai.OpenAI(max_retries=0)
+
+    def ask(*_):
+        asked = [{"role": "user", "content": "Hi"}]
+        return bool(client.chat.completions.create(model="gpt-5.4-mini", messages=asked))
+
+    @contextlib.contextmanager
+    def asking(*_):
+        yield ask()
+
+    def asks_twice():
+        return ask(), contextvars.Context().run(ask)
+
+    suite = define_eval(name="s", cases=[Case("one", expect=[no_error()])], %s)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reply", "code"), [(REFUSALS["openai"]["key"], 2), (Fail(503, "no"), 3)])
+@pytest.mark.parametrize(
+    "caller", ["graders=[check(lambda run: ask())]", "around_case=asking", "around_suite=asking"]
+)
+def test_a_checks_or_fixtures_refused_key_is_no_outage(project, provider, caller, reply, code):
+    project.suite(ASKING_APP % f"target=lambda: 'ok', {caller}")
+    provider.script(reply)
+    done = project.gate(env=provider.env("openai"))
+    assert (done.code, "OPENAI_API_KEY" in done.output) == (code, code == 2), done.output
+
+
+@pytest.mark.slow
+def test_a_model_call_in_another_context_leaves_the_cost_unknown(project, provider):
+    project.suite(ASKING_APP % "target=asks_twice, graders=[cost(1)]")
+    provider.script(Say("Hello"))
+    done = project.gate(env=provider.env("openai"))
+    assert (done.code != 0, len(provider.calls)) == (True, 2), done.output
+    assert done.cases["one"]["costUsd"] is None

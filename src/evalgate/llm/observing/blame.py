@@ -24,6 +24,7 @@ _REMEDIES = {
     "model": "The model is unknown there: check its name, and the app's base URL.",
     "address": "Check the app's base URL, the proxy variables and SSL_CERT_FILE.",
 }
+_MOST_CAUSES = 20
 _AWS_KEYS = "AWS_PROFILE, AWS_ACCESS_KEY_ID or AWS_BEARER_TOKEN_BEDROCK"
 _OTHER_KEYS = {
     "bedrock": _AWS_KEYS,
@@ -72,7 +73,7 @@ def error_event(event: JsonObject) -> Failure:
 
 
 def provider_fault(
-    error: BaseException | None, trace: Trace, depth: int = 20
+    error: BaseException | None, trace: Trace, depth: int = _MOST_CAUSES
 ) -> Aborted | Unavailable | None:
     """Find the outage or the refused key behind an exception, however the app has wrapped it."""
     if error is None or isinstance(error, Unavailable):
@@ -119,6 +120,17 @@ def unobserved_outage(error: BaseException) -> Aborted | Unavailable | None:
     kind = classify(status, {}, text).kind
     # Here a 404 may be about a file or a batch, which is the app's to fix.
     return _blame(kind, provider, reason) if kind in ("outage", "key", "quota") else None
+
+
+def raise_if_misconfigured(error: BaseException) -> None:
+    """Raise Aborted if a check's or a fixture's error is a provider's refusal of its key."""
+    cause: BaseException | None = error
+    for _ in range(_MOST_CAUSES):
+        if cause is None:
+            return
+        if isinstance(fault := unobserved_outage(cause), Aborted):
+            raise fault
+        cause = cause.__cause__
 
 
 def _raised_by(error: BaseException) -> str | None:
