@@ -22,8 +22,8 @@ def _peak(work: str, ours: Cost, limit: float) -> None:
 def beside_the_peer(scratch: Path, peer: str, rounds: int) -> None:
     for label, cases, is_async, goals, turns in (
         ("1 case", 1, 0, (0.25, 0.4), rounds * 3),
-        (f"{_MANY:,} cases, sync", _MANY, 0, (0.15, 0.3), rounds),
-        (f"{_MANY:,} cases, async, 64 at once", _MANY, 1, (0.15, 0.3), rounds),
+        (f"{_MANY:,} cases, sync", _MANY, 0, (0.15, 0.3), rounds * 2 + 1),
+        (f"{_MANY:,} cases, async, 64 at once", _MANY, 1, (0.15, 0.3), rounds * 2 + 1),
     ):
         folder, work = project(scratch, "checks"), {"CASES": cases, "ASYNC": is_async}
         flags = ["--concurrency", "64"] if is_async else []
