@@ -29,29 +29,28 @@ async def ensure_suite(
     A target given as an object is `external`, unless the caller has just ensured it too.
     `catalog` may hold a target that is given by name. `detail` asks for the drift and added cases.
     """
-    request, definition = ensure_request(suite, catalog, external)
+    request = ensure_request(suite, catalog, external)
     request.added_cases = "archive" if replace_all else "keep"
     request.dry_run, request.detail = dry_run or None, detail or None
     reply: JsonObject = await backend.call("ensure_suite", request)
     if reply["result"] == "definitionRequired":
-        request.definition = definition
+        definition, request.content_hash = suite.stored_form()
+        request.name, request.definition = definition["name"], definition
         reply = await backend.call("ensure_suite", request)
     return reply
 
 
 def ensure_request(
     suite: Suite, catalog: Catalog | None, external: bool | None = None
-) -> tuple[EnsureSuite, JsonObject]:
-    """Make the request that holds only the suite's hash, and the definition that may be needed."""
-    definition, digest = suite.stored_form()
+) -> EnsureSuite:
+    """Make the request that holds only the suite's hash."""
     if external is None:
         # Every backend has a calibration's target.
         external = not (isinstance(suite.target, TargetName) or suite.calibration)
-    # The definition's name rather than the suite's, because it is masked.
-    request = EnsureSuite(definition["name"], digest, external=external)
+    request = EnsureSuite(mask(suite.name), suite.stored_hash(), external=external)
     if catalog is not None or isinstance(suite.target, Target):
         request.parameters = parameters_of(suite, _target(suite, catalog))
-    return request, definition
+    return request
 
 
 def _target(suite: Suite, catalog: Catalog | None) -> Target | TargetName | None:

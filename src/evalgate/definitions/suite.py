@@ -81,6 +81,15 @@ class SuiteCase:
         given = self.definition
         return case_to_wire(*given) if isinstance(given, tuple) else given
 
+    def wire_text(self) -> str:
+        """Write `canonical(self.wire)`, with the text of shared graders made only once."""
+        if not isinstance(self.definition, tuple):
+            return canonical(self.definition)
+        case, graders = self.definition
+        rest = case_to_wire(case, ())
+        del rest["expect"]
+        return _with_expect(graders, canonical(rest))
+
     @property
     def grader_keys(self) -> tuple[str, ...]:
         return _keys_of(self.graders, self.grader_turns)
@@ -164,7 +173,12 @@ class Suite:
 
     @functools.cached_property
     def content_hash(self) -> str:
-        return content_hash(self._hashed_form())
+        return sha256(self._hashed_text())
+
+    def stored_hash(self) -> str:
+        """Give the hash of `stored_form`, mostly without building that."""
+        text = self._hashed_text()
+        return sha256(text) if mask(text) == text else self.stored_form()[1]
 
     def stored_form(self) -> tuple[JsonObject, str]:
         """Return the definition with its secrets masked, and the hash of that."""
@@ -175,11 +189,19 @@ class Suite:
         masked = mask_json(wire)
         return masked, content_hash(masked)
 
+    def _hashed_text(self) -> str:
+        """Write `canonical(self._hashed_form())`, in which "cases" sorts first."""
+        cases = ",".join([entry.wire_text() for entry in self.entries])
+        return canonical(self._with_cases([])).replace("[]", f"[{cases}]", 1)
+
     def _hashed_form(self) -> JsonObject:
+        return self._with_cases([entry.wire for entry in self.entries])
+
+    def _with_cases(self, cases: list[JsonObject]) -> JsonObject:
         wire: JsonObject = {
             "name": self.name,
             "target": {self.target.type: self.target.name},
-            "cases": [entry.wire for entry in self.entries],
+            "cases": cases,
         }
         if self.graders:
             wire["graders"] = [grader.wire for grader in self.graders]
@@ -399,8 +421,7 @@ def suite_case(
             grader.check_case(case.expected)
         content = case_content(case)
         ungraded = canonical(_ungraded(content) if case.turns else content)
-        # The canonical form with `expect`, which sorts first. This way each part is encoded once.
-        text = f'{{"expect":[{_wire_texts(own)}],{(canonical(content) if turns else ungraded)[1:]}'
+        text = _with_expect(own, canonical(content) if turns else ungraded)
         if len(text) > MAX_CASE_BYTES:
             content["expect"] = [grader.wire for grader in own]
             if utf8_size(readable(content)) > MAX_CASE_BYTES:
@@ -411,6 +432,11 @@ def suite_case(
     return SuiteCase(
         case, graders, (case, own), sha256(text), input_fingerprint=of_input, grader_turns=turns
     )
+
+
+def _with_expect(graders: tuple[Grader, ...], rest: str) -> str:
+    """Add `expect`, which sorts first, to a case's canonical form. So each part is encoded once."""
+    return f'{{"expect":[{_wire_texts(graders)}],{rest[1:]}'
 
 
 @functools.lru_cache(maxsize=256)

@@ -50,7 +50,7 @@ async def find_unchanged(
     def probe(call: Call) -> list[JsonObject]:
         return [call("ensure_suite", request) for request in requests]
 
-    requests = [ensure_request(suite, catalog)[0] for suite, catalog in suites]
+    requests = [ensure_request(suite, catalog) for suite, catalog in suites]
     for request in requests:
         request.added_cases, request.detail = "keep", True
     replies = zip(suites, await backend.in_one_transaction(probe), strict=True)

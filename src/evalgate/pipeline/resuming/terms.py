@@ -122,7 +122,7 @@ def suite_terms(job: LocalJob) -> JsonObject:
     plan, target = job.plan, job.plan.target
     cases = "\n".join(f"{entry.case.name}\0{entry.fingerprint}" for entry in plan.entries)
     return {
-        "definition": job.content_hash or job.suite.stored_form()[1],
+        "definition": job.content_hash or job.suite.stored_hash(),
         "target": target.stored_form()[1] if isinstance(target, DefinedTarget) else None,
         "count": len(plan.entries),
         "cases": sha256(canonical(cases)),
