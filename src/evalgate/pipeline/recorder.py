@@ -33,6 +33,9 @@ from evalgate.service.suite_runs.uploads import (
 _MAX_WAITING = 2000
 _MAX_WAITING_BYTES = 8 * MIB
 LINGER_SECONDS = 0.25
+# A loop that never waits takes the interpreter lock back before the store's thread can wake. So
+# while that is at work, the loop stands back for a moment after this many results.
+_STAND_BACK_EVERY, _STAND_BACK_SECONDS = 16, 0.00001
 # A loop that is this late was blocked by a case, or its process was suspended.
 _STALL_SECONDS = 5
 
@@ -49,7 +52,7 @@ class Recorder:
         self._due = asyncio.Event()
         self._room = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._closing = False
+        self._is_sending = self._closing = False
         self._failure: EvalgateError | None = None
         self._sender = asyncio.create_task(self._send())
         self._heartbeat = Heartbeat(backend, run_id)
@@ -66,6 +69,8 @@ class Recorder:
             self._room.clear()
             self._due.set()
             return self._wait_for_room()
+        if self._is_sending and not len(self._waiting) % _STAND_BACK_EVERY:
+            time.sleep(_STAND_BACK_SECONDS)
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._due.set)
         return None
@@ -124,7 +129,9 @@ class Recorder:
                 self._due.clear()
                 self._room.set()
                 if batch:
+                    self._is_sending = True
                     await self._call("add_results", AddResults(self._run_id, batch))
+                    self._is_sending = False
         except EvalgateError as error:
             self._failure = error
         finally:

@@ -35,6 +35,7 @@ _PAUSE_EVERY_SECONDS = 0.02
 _FIRST_LANES = 16
 # The turns of the event loop that a case takes if its target never waits.
 _TURNS_OF_A_CASE = 2
+_LOOK_AGAIN_SECONDS = 0.005
 _CLAIM_POLL_SECONDS = 0.02
 
 
@@ -66,6 +67,8 @@ async def run_concurrently(work: Iterable[Awaitable[None]], width: int) -> None:
                 break
             if finished - before < _FIRST_LANES / 2:
                 tasks += [asyncio.create_task(take()) for _ in range(width - _FIRST_LANES)]
+            else:
+                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
