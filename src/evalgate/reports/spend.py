@@ -41,7 +41,7 @@ def replay_line(suite: SuiteResult) -> str:
 def _totals(cases: Iterable[CaseResult]) -> list[Spend | None]:
     target, judges, simulator = [], [], []
     for case in cases:
-        for attempt in case.runs if case.reruns else case.attempts:
+        for attempt in case.runs:
             if attempt.model is not None and not attempt.regraded:
                 target.append(Spend(attempt.tokens, attempt.cost_usd))
             if attempt.simulator_model is not None and not attempt.regraded:

@@ -542,7 +542,7 @@ class SuiteResult:
 
     @property
     def replayed_calls(self) -> int:
-        return sum([run.replayed_calls for c in self.cases for run in c.attempts + c.reruns])
+        return sum([run.replayed_calls for case in self.cases for run in case.runs])
 
 
 @dataclass(slots=True)

@@ -59,13 +59,9 @@ def goes_unseen(model: str, how: str, remedy: str, *, offers_tools: bool) -> Non
     if (bill := current_bill()) is not None:
         bill.append(Usage(model, None, None))
     if trace:
-        note_unseen(trace, model, reason, offers_tools=offers_tools)
-
-
-def note_unseen(trace: Trace, model: str, reason: str, *, offers_tools: bool) -> None:
-    trace.run.usage.append(Usage(model, None, None))
-    if offers_tools:
-        trace.lose_sight(reason)
+        trace.run.usage.append(Usage(model, None, None))
+        if offers_tools:
+            trace.lose_sight(reason)
 
 
 class ObservedCall:

@@ -9,11 +9,10 @@ from typing import Any
 
 from evalgate.llm.meter import known_request, sending
 from evalgate.llm.observing.auxiliary import watching
-from evalgate.llm.observing.call import ObservedCall, is_observed, note_unseen
+from evalgate.llm.observing.call import ObservedCall, is_observed
 from evalgate.llm.observing.recognising import recognise
 from evalgate.schema.dataclass import dataclass
 from evalgate.schema.errors import EvalgateError
-from evalgate.tracing.background.watch import trace_of_this_worker
 from evalgate.tracing.imports import Hook
 from evalgate.tracing.scope import raise_if_stopped
 
@@ -80,18 +79,11 @@ class _Relay:
     def of(cls, httpx: Any, request: Any) -> "_Relay | None":
         raise_if_stopped()
         # A transport with a client of its own makes no second call.
-        if request.method != "POST" or sending.get():
-            return None
-        left = None
-        if not is_observed() and (left := trace_of_this_worker()) is None:
+        if request.method != "POST" or sending.get() or not is_observed():
             return None
         try:
             found = recognise(str(request.url), request.content)
         except httpx.RequestNotRead:  # An upload.
-            return None
-        if found and left:
-            reason = f"{found.model} was called in a contextvars.Context that is not the case's"
-            note_unseen(left, found.model, reason, offers_tools=found.offers_tools)
             return None
         return cls(httpx, request, ObservedCall(found, request.stream)) if found else None
 
