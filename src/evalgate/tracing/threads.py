@@ -41,6 +41,18 @@ def rejoin(values: Carried) -> None:
         variable.set(value)
 
 
+@contextmanager
+def rejoined(context: contextvars.Context) -> Iterator[None]:
+    """Gives the carried variables their values in `context`, for a while."""
+    tokens = [variable.set(context[variable]) for variable in _carried if variable in context]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            with suppress(ValueError):  # An abandoned task is collected in another context.
+                token.var.reset(token)
+
+
 def in_this_run(fn: Callable[..., Any]) -> Callable[..., Any]:
     values = carried()
 

@@ -224,9 +224,15 @@ def test_a_checks_or_fixtures_refused_key_is_no_outage(project, provider, caller
 
 
 @pytest.mark.slow
-def test_a_model_call_in_another_context_leaves_the_cost_unknown(project, provider):
+def test_a_model_call_in_another_context_is_counted_and_replayed(project, provider):
     project.suite(ASKING_APP % "target=asks_twice, graders=[cost(1)]")
     provider.script(Say("Hello"))
-    done = project.gate(env=provider.env("openai"))
-    assert (done.code != 0, len(provider.calls)) == (True, 2), done.output
-    assert done.cases["one"]["costUsd"] is None
+    both = project.gate("--record", "calls", env=provider.env("openai"))
+    assert both.code == 0, both.output
+    both_cost = both.cases["one"]["costUsd"]
+    replayed = project.gate("--replay", "calls", env=provider.env("openai"))
+    assert (replayed.code, len(provider.calls)) == (0, 2), replayed.output
+    project.suite(ASKING_APP % "target=ask, graders=[cost(1)]")
+    one_cost = project.gate(env=provider.env("openai")).cases["one"]["costUsd"]
+    assert one_cost > 0
+    assert both_cost == pytest.approx(2 * one_cost)

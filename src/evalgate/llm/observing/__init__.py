@@ -1,16 +1,20 @@
 """Watches the model calls that an app makes through its own SDK, by hooking its HTTP library."""
 
+import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from evalgate.llm.loading import load_httpx
 from evalgate.llm.observing.recognising import SDKS
 from evalgate.llm.prices import Prices
+from evalgate.tracing.background.watch import targets_own_context
 from evalgate.tracing.imports import ImportWatcher, Patches, after_import
+from evalgate.tracing.threads import rejoined
 
 # Each library, and our module whose `hooks(library)` says what to wrap in it.
 _HOOKS = {
@@ -44,7 +48,28 @@ def _patch(name: str, library: ModuleType) -> None:
         # OpenAI's SDK reads httpx from sys.modules on every call, and would find it half made
         # while a judge on another thread imports it.
         load_httpx()
-    _patches.apply(import_module(f"{__package__}.{_HOOKS[name]}").hooks(library))
+    hooks = import_module(f"{__package__}.{_HOOKS[name]}").hooks(library)
+    _patches.apply([(owner, key, partial(_in_its_run, hook)) for owner, key, hook in hooks])
+
+
+def _in_its_run(hook: Callable[[Any], Any], original: Any) -> Any:
+    """Apply a hook so that it sees a target's run, whatever context the target calls it in."""
+    hooked = hook(original)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _own_run():
+            return hooked(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with _own_run():
+            return await hooked(*args, **kwargs)
+
+    return call_async if inspect.iscoroutinefunction(hooked) else call
+
+
+def _own_run() -> AbstractContextManager[None]:
+    context = targets_own_context()
+    return nullcontext() if context is None else rejoined(context)
 
 
 def _watch_imports() -> None:

@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, NamedTuple
 
 from evalgate.schema.jsonvalue import JsonObject
@@ -18,7 +18,7 @@ from evalgate.tracing.background.reach import tool_packages
 from evalgate.tracing.background.replays import replays
 from evalgate.tracing.background.work import Aside, Handed, Work, current_work, inner_tasks
 from evalgate.tracing.scope import Scope
-from evalgate.tracing.trace import RunStopped, Trace
+from evalgate.tracing.trace import RunStopped, Trace, current_trace
 from evalgate.tracing.workers import on_our_thread
 
 # How long a case waits for the work that its target left going.
@@ -94,6 +94,8 @@ class Watch:
         self.lent: list[tuple[Work, str]] = []
         self._from_children: dict[str, ToolCall] = {}
         self._aside: Aside | None = None
+        # The target's own, while the case is open.
+        self.context: Context | None = None
         # How much of `handed` the earlier turns of a conversation have waited for.
         self._waited_for = 0
 
@@ -106,6 +108,7 @@ class Watch:
         if self._aside:
             self._aside.is_active = False
         current_work.set(Work(self))
+        self.context = copy_context()
         with _lock:
             if replays.count:
                 hear_children()  # What they did before now is not this case's.
@@ -183,7 +186,7 @@ class Watch:
                 _lingering[self] = None
             if self._contests or self.lent:
                 self._settle_claims()
-        self.handed = []
+        self.handed, self.context = [], None
         if self._aside:
             self._aside.is_active = True
 
@@ -301,16 +304,22 @@ def trace_for_call(name: str, trace: Trace | None) -> Trace | None:
             hear_children()  # So that the calls are in order.
         return trace
     # What a replay left behind is refused, whoever runs it.
-    own = None if trace or (watch and watch.replay) else trace_of_this_worker()
+    own = None if trace or (watch and watch.replay) else _watch_of_this_worker()
     if watch or not (own or _is_aside(work)):
         _spread(name, work, _name_this_worker())
-    return own
+    return own.trace if own else None
 
 
-def trace_of_this_worker() -> Trace | None:
-    """Finds the run of a target that has left its context, as by `Context().run(...)`."""
+def targets_own_context() -> Context | None:
+    """Gives the context of the target that is running here, if it has left that."""
+    watch = None if current_trace() else _watch_of_this_worker()
+    return watch.context if watch else None
+
+
+def _watch_of_this_worker() -> Watch | None:
+    """Finds the case of a target that has left its context, as by `Context().run(...)`."""
     task = asyncio.current_task() if _open and asyncio._get_running_loop() else None
-    return next((watch.trace for watch in _open.copy() if watch.is_running_here(task)), None)
+    return next((watch for watch in _open.copy() if watch.is_running_here(task)), None)
 
 
 def note_call(trace: Trace, call: ToolCall) -> None:
